@@ -1,0 +1,4 @@
+//! The side of the SDK that exists only in the sandbox.
+
+pub mod bindings;
+pub mod calls;
