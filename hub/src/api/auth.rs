@@ -1,0 +1,154 @@
+//! The one gate in front of `/v1` and `/admin`: credential, scope, tenant, deadline and audit.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    extract::{FromRequestParts, Request, State},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use http::{
+    HeaderMap, Method, StatusCode,
+    header::{AUTHORIZATION, LOCATION},
+    request,
+};
+use moka::future::Cache;
+
+use super::{Api, Problem, Result};
+use crate::{
+    access::{Principal, Scope, Tenants},
+    event::TenantId,
+    store::api_keys::{self, ApiKey, KEY_PREFIX, KeyHash},
+};
+
+/// A revoked key works for at most this long.
+const KEY_CACHE: Duration = Duration::from_secs(2);
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
+
+pub type Keys = Cache<KeyHash, Option<Arc<Principal>>>;
+
+pub fn key_cache() -> Keys {
+    Cache::builder().max_capacity(10_000).time_to_live(KEY_CACHE).build()
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub principal: Arc<Principal>,
+    /// `None` for a producer of every tenant's events, and under `/admin`.
+    pub tenant: Option<TenantId>,
+}
+
+/// The tenant of a route with the `tenant` scope.
+pub struct Tenant(pub TenantId);
+
+pub async fn guard(
+    State((api, scope)): State<(Arc<Api>, Scope)>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let _in_flight = api.requests.token();
+    if api.requests.is_closed() {
+        return Problem::unavailable("this replica is shutting down").into_response();
+    }
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let mut caller = None;
+    let serve = async {
+        let admitted = admit(&api, scope, request.headers(), &method).await?;
+        request.extensions_mut().insert(caller.insert(admitted).clone());
+        Ok::<_, Problem>(next.run(request).await)
+    };
+    let response = match tokio::time::timeout(REQUEST_TIMEOUT, serve).await {
+        Ok(response) => response.into_response(),
+        Err(_) => Problem::unavailable("the request took too long").into_response(),
+    };
+
+    // Published events are their own record.
+    let is_audited = scope == Scope::Admin || (!method.is_safe() && uri.path() != "/v1/events");
+    if let Some(Caller { principal, tenant }) = caller.filter(|_| is_audited) {
+        let created = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
+        tracing::info!(
+            target: "audit",
+            actor = principal.actor,
+            tenant = tenant.as_ref().map(TenantId::as_str),
+            action = method.as_str(),
+            resource = created.unwrap_or(uri.path()),
+            query = uri.query(),
+            status = response.status().as_u16(),
+            "audit",
+        );
+    }
+    response
+}
+
+async fn admit(api: &Api, scope: Scope, headers: &HeaderMap, method: &Method) -> Result<Caller> {
+    let unauthorized = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
+    let Some((_, token)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+        return Err(unauthorized(
+            "send `Authorization: Bearer KEY`; `streaming-hub keys create` makes a key",
+        ));
+    };
+    let token = token.trim();
+    let principal = match &api.authorizer {
+        Some(authorizer) if !token.starts_with(KEY_PREFIX) => {
+            Box::pin(authorizer.authorize(token, scope, method)).await?
+        }
+        _ => look_up(api, token)
+            .await?
+            .ok_or_else(|| unauthorized("the key is unknown, expired or revoked"))?,
+    };
+    if !principal.scopes.contains(&scope) {
+        return Err(Problem::forbidden(format!("this route needs a key with the `{scope}` scope")));
+    }
+
+    let tenancy = &api.parts.config.tenancy;
+    let tenant = match (scope, &principal.tenants) {
+        (Scope::Admin, _) | (Scope::Producer, Tenants::Every) => None,
+        (_, Tenants::One(tenant)) if tenancy.multi_tenant || *tenant == tenancy.tenant => {
+            Some(tenant.clone())
+        }
+        (_, Tenants::Unstated) if !tenancy.multi_tenant => Some(tenancy.tenant.clone()),
+        (_, Tenants::One(_)) => {
+            return Err(Problem::forbidden("this hub serves one tenant, and it is another"));
+        }
+        _ => return Err(Problem::forbidden("this route needs a credential that names one tenant")),
+    };
+    Ok(Caller { principal, tenant })
+}
+
+async fn look_up(api: &Api, key: &str) -> Result<Option<Arc<Principal>>> {
+    let hash = api_keys::hash(key);
+    if let Some(known) = api.keys.get(&hash).await {
+        return Ok(known);
+    }
+    let load =
+        async { crate::store::bounded(api.parts.store.live_key(hash)).await.map(|key| key.map(principal)) };
+    Box::pin(api.keys.try_get_with(hash, load)).await.map_err(|error| Problem::from(&*error))
+}
+
+fn principal(key: ApiKey) -> Arc<Principal> {
+    Arc::new(Principal {
+        actor: format!("key:{}", key.id),
+        tenants: key.tenant.map_or(Tenants::Every, |tenant| Tenants::One(TenantId::stored(&tenant))),
+        scopes: key.scopes.into_iter().filter_map(|scope| scope.try_into().ok()).collect(),
+        source: key.source,
+    })
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut request::Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(|| Problem::forbidden("this route has no gate"))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Tenant {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut request::Parts, state: &S) -> Result<Self> {
+        let tenant = Caller::from_request_parts(parts, state).await?.tenant;
+        tenant.map(Self).ok_or_else(|| Problem::forbidden("this route needs a tenant"))
+    }
+}

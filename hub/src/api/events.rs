@@ -1,0 +1,84 @@
+//! `POST /v1/events`: the CloudEvents HTTP binding.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::{Request, State},
+};
+use http::{HeaderMap, StatusCode};
+
+use super::{
+    Api, Problem, Result,
+    auth::Caller,
+    body::{Limit, content_type},
+};
+use crate::{
+    event::{self, Draft, Event, MAX_ATTRIBUTE_BYTES, json},
+    ingest::{Receipt, Transport},
+};
+
+const BATCH: Limit = Limit { what: "a batch", bytes: 16 << 20 };
+const BATCH_EVENTS: usize = 1000;
+
+pub async fn publish(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    request: Request,
+) -> Result<(StatusCode, Json<Receipt>)> {
+    let (http::request::Parts { headers, .. }, body) = request.into_parts();
+    let data_bytes = api.parts.config.limits.data_bytes;
+    let kind = content_type(&headers).unwrap_or_default();
+    let limit = match kind.as_str() {
+        json::BATCH => BATCH,
+        // Room for data in base64 or with escapes. The data's own limit applies once it is decoded.
+        json::STRUCTURED => {
+            Limit { what: "a structured event", bytes: 2 * (data_bytes + MAX_ATTRIBUTE_BYTES) }
+        }
+        _ => Limit { what: "the event's data", bytes: data_bytes },
+    };
+    let body = api.read_body(caller.tenant.as_ref(), &headers, body, limit).await?;
+
+    let admit = |draft| admit(&api, &caller, &headers, draft);
+    let events = match kind.as_str() {
+        json::BATCH => {
+            let members = json::split_batch(&body.bytes)?;
+            if members.len() > BATCH_EVENTS {
+                let detail = format!("a batch may have {BATCH_EVENTS} events at most");
+                return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+            }
+            let parse = |member: &str| admit(json::parse(member.as_bytes())?);
+            let events =
+                members.iter().enumerate().map(|(at, raw)| parse(raw.get()).map_err(|why| why.in_event(at)));
+            events.collect::<Result<_>>()?
+        }
+        json::STRUCTURED => vec![admit(json::parse(&body.bytes)?)?],
+        _ if headers.keys().any(|name| name.as_str().starts_with("ce-")) => {
+            vec![admit(event::http::parse_binary(&headers, body.bytes.clone())?)?]
+        }
+        _ => {
+            let (one, many) = (json::STRUCTURED, json::BATCH);
+            let detail = format!("send Content-Type {one} or {many}, or the attributes as `ce-` headers");
+            return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail).at("Content-Type"));
+        }
+    };
+    Ok((StatusCode::ACCEPTED, Json(api.ingest.submit(events, Transport::Http).await?)))
+}
+
+fn admit(api: &Api, caller: &Caller, headers: &HeaderMap, mut draft: Draft) -> Result<Arc<Event>> {
+    let config = &api.parts.config;
+    event::http::adopt_trace(&mut draft, |name| headers.get(name).map(|value| value.as_bytes()));
+    let names_tenant = draft.attributes.get("tenantid").is_some();
+    let event =
+        draft.admit(caller.tenant.as_ref().or(config.tenancy.fallback.as_ref()), config.limits.data_bytes)?;
+    if names_tenant && caller.tenant.as_ref().is_some_and(|tenant| tenant != event.tenant()) {
+        return Err(Problem::forbidden("`tenantid` is not this key's tenant").at("tenantid"));
+    }
+    match &caller.principal.source {
+        Some(source) if source != event.source() => {
+            Err(Problem::forbidden(format!("this key may publish only with the `source` {source}"))
+                .at("source"))
+        }
+        _ => Ok(Arc::new(event)),
+    }
+}

@@ -1,0 +1,92 @@
+//! The HTTP API. Handlers are thin, and hold no SQL.
+
+mod auth;
+mod body;
+mod deliveries;
+mod events;
+mod probes;
+mod problem;
+mod query;
+mod rejected;
+pub mod server;
+mod subscriptions;
+
+use std::{sync::Arc, time::Instant};
+
+use axum::{
+    Router, middleware,
+    routing::{get, post},
+};
+use http::StatusCode;
+use problem::{Problem, Result};
+use tokio_util::task::TaskTracker;
+
+use crate::{
+    access::Scope, ingest::Ingest, ops::readiness::Readiness, parts::Parts, platform::auth::Authorizer,
+    share::Budget, store::schema,
+};
+
+pub struct Api {
+    parts: Parts,
+    ingest: Ingest,
+    readiness: Arc<Readiness>,
+    authorizer: Option<Authorizer>,
+    keys: auth::Keys,
+    bodies: Arc<Budget>,
+    /// Requests under way. Once it is closed, `/v1` and `/admin` answer 503 and only the probes work.
+    requests: TaskTracker,
+    started: Instant,
+    schema_version: i64,
+}
+
+impl Api {
+    pub fn new(parts: Parts, ingest: Ingest, readiness: Arc<Readiness>) -> reqwest::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            authorizer: Authorizer::new(&parts.config.auth)?,
+            keys: auth::key_cache(),
+            bodies: Budget::new(parts.config.limits.request_bytes),
+            requests: TaskTracker::new(),
+            started: Instant::now(),
+            schema_version: schema::known_version(),
+            parts,
+            ingest,
+            readiness,
+        }))
+    }
+
+    /// Refuses new requests and waits for those under way.
+    pub async fn stop(&self) {
+        self.requests.close();
+        self.requests.wait().await;
+    }
+
+    pub fn router(self: &Arc<Self>) -> Router {
+        let gate = |scope| middleware::from_fn_with_state((self.clone(), scope), auth::guard);
+        let tenant = Router::new()
+            .route("/v1/subscriptions", post(subscriptions::create).get(subscriptions::list))
+            .route(
+                "/v1/subscriptions/{id}",
+                get(subscriptions::get).patch(subscriptions::patch).delete(subscriptions::delete),
+            )
+            .route("/v1/subscriptions/{id}/pause", post(subscriptions::pause))
+            .route("/v1/subscriptions/{id}/resume", post(subscriptions::resume))
+            .route("/v1/subscriptions/{id}/deliveries", get(deliveries::list))
+            .route("/v1/subscriptions/{id}/deliveries/{sequence}", get(deliveries::get));
+        let producer = Router::new().route("/v1/events", post(events::publish));
+        let admin = Router::new().route("/admin/rejected", get(rejected::list));
+        Router::new()
+            .route("/healthz", get(probes::healthz))
+            .route("/readyz", get(probes::readyz))
+            .route("/version", get(probes::version))
+            .route("/runtime", get(probes::runtime))
+            .route("/metrics", get(probes::metrics))
+            .merge(tenant.route_layer(gate(Scope::Tenant)))
+            .merge(producer.route_layer(gate(Scope::Producer)))
+            .merge(admin.route_layer(gate(Scope::Admin)))
+            .fallback(async || Problem::not_found("route"))
+            .method_not_allowed_fallback(async || {
+                Problem::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header")
+            })
+            .with_state(self.clone())
+    }
+}

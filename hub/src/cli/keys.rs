@@ -1,0 +1,116 @@
+//! `keys`: create, list and revoke API keys.
+
+use anyhow::{Result, anyhow, bail, ensure};
+use chrono::{DateTime, SecondsFormat, Utc};
+use clap::Subcommand;
+
+use crate::{
+    access::Scope,
+    config::{Env, Tenancy, read_with_database},
+    duration::Span,
+    event::TenantId,
+    store::{
+        Store,
+        api_keys::{KEY_PREFIX, NewKey},
+        schema,
+    },
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a new key. It is shown only this once
+    Create {
+        /// What the key may do: tenant, producer, admin, or several with commas
+        #[arg(long, required = true, value_delimiter = ',')]
+        scope: Vec<Scope>,
+        /// Whose key it is; '*' lets a producer publish for every tenant [default: STREAMING_HUB_TENANT_ID]
+        #[arg(long)]
+        tenant: Option<String>,
+        /// The only source that a producer may publish as
+        #[arg(long)]
+        source: Option<String>,
+        /// How long the key works, such as 90d or 12h [default: until it is revoked]
+        #[arg(long, value_name = "DURATION")]
+        expires: Option<Span>,
+    },
+    /// List the keys, without their secrets
+    List,
+    /// Revoke a key. Every replica refuses it within 5 s
+    Revoke {
+        /// The key's id from `keys list`, or the key itself
+        id: String,
+    },
+}
+
+pub async fn run(command: Command) -> Result<()> {
+    let (database, tenancy) = read_with_database(Env::of_process(), |env| Some(Tenancy::read(env)))?;
+    schema::check(&database).await?;
+    let store = Store::new(&database);
+    match command {
+        Command::Create { scope, tenant, source, expires } => {
+            let tenant = owner(tenant.as_deref(), &scope, &tenancy)?;
+            let source = source.as_deref().map(str::trim);
+            ensure!(source != Some(""), "--source may not be empty");
+            ensure!(
+                source.is_none() || scope.contains(&Scope::Producer),
+                "--source needs the producer scope"
+            );
+            ensure!(expires.is_none_or(|span| !span.0.is_zero()), "--expires must be longer than zero");
+            let scopes = scope.iter().map(Scope::to_string).collect();
+            let new =
+                NewKey { tenant: tenant.as_ref(), scopes, source, lifetime: expires.map(|span| span.0) };
+            println!("{}", store.create_key(new).await?);
+        }
+        Command::List => list(&store).await?,
+        Command::Revoke { id } => {
+            let id = id.trim().to_ascii_lowercase();
+            let id = id.trim_start_matches(KEY_PREFIX).split('_').next().unwrap_or_default();
+            ensure!(
+                store.revoke_key(id).await?,
+                "there is no such key; `streaming-hub keys list` shows the ids"
+            );
+            eprintln!("Revoked {id}.");
+        }
+    }
+    store.close().await;
+    Ok(())
+}
+
+fn owner(given: Option<&str>, scopes: &[Scope], tenancy: &Tenancy) -> Result<Option<TenantId>> {
+    let tenant = match given.map(str::trim) {
+        None => tenancy.tenant.clone(),
+        Some("*") if scopes.contains(&Scope::Tenant) => {
+            bail!("a key with the tenant scope needs one tenant, not '*'")
+        }
+        Some("*") => return Ok(None),
+        Some(text) => text.parse().map_err(|why| anyhow!("--tenant {why}"))?,
+    };
+    if tenant != tenancy.tenant && !tenancy.multi_tenant {
+        eprintln!(
+            "Note: /v1 refuses this key unless the hub runs with MULTI_TENANT_ENABLED=true or as this tenant."
+        );
+    }
+    Ok(Some(tenant))
+}
+
+async fn list(store: &Store) -> Result<()> {
+    let time = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Secs, true);
+    let mut rows = vec![["ID", "TENANT", "SCOPES", "SOURCE", "CREATED", "STATE"].map(String::from)];
+    for key in store.keys().await? {
+        let state = match (key.revoked_at, key.expires_at) {
+            (Some(at), _) => format!("revoked {}", time(at)),
+            (None, Some(at)) => {
+                format!("{} {}", if at <= Utc::now() { "expired" } else { "expires" }, time(at))
+            }
+            (None, None) => "active".into(),
+        };
+        let (tenant, source) = (key.tenant.unwrap_or("*".into()), key.source.unwrap_or("-".into()));
+        rows.push([key.id, tenant, key.scopes.join(","), source, time(key.created_at), state]);
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    for row in &rows {
+        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
+        println!("{}", cells.collect::<Vec<_>>().join("  ").trim_end());
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! The commands.
+
+mod database;
+mod dev;
+mod keys;
+mod serve;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Takes CloudEvents from Kafka and HTTP, stores them in PostgreSQL and delivers them to subscriptions.
+///
+/// Settings come from the environment. To try it with nothing set up, run `streaming-hub dev --demo`.
+#[derive(Parser)]
+#[command(name = "streaming-hub", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the hub (the default). It never migrates
+    Serve,
+    /// Apply the migrations and create the first partitions. Safe to repeat
+    Migrate {
+        /// Let this role, which need own nothing, serve and maintain partitions
+        #[arg(long, value_name = "ROLE")]
+        grant: Option<String>,
+    },
+    /// Run on loopback with a private Postgres and an in-process Kafka broker
+    Dev {
+        /// Add a producer, a subscription and a receiver that verifies and prints what it gets
+        #[arg(long)]
+        demo: bool,
+        /// Where the data lives [default: ~/.local/share/streaming-hub, or for root /var/lib/streaming-hub]
+        #[arg(long, value_name = "DIR")]
+        data_dir: Option<PathBuf>,
+    },
+    /// Create, list and revoke API keys
+    #[command(subcommand)]
+    Keys(keys::Command),
+    /// Manage the key-encryption key
+    #[command(subcommand)]
+    Kek(KekCommand),
+}
+
+#[derive(Subcommand)]
+enum KekCommand {
+    /// Rewrap the data keys under the current KEK
+    Rotate,
+}
+
+impl Cli {
+    pub fn run(self) -> Result<()> {
+        match self.command.unwrap_or(Command::Serve) {
+            Command::Serve => block_on(serve::run()),
+            Command::Migrate { grant } => block_on(database::migrate(grant.as_deref().map(str::trim))),
+            Command::Dev { demo, data_dir } => block_on(dev::run(demo, data_dir)),
+            Command::Keys(command) => block_on(keys::run(command)),
+            Command::Kek(KekCommand::Rotate) => block_on(database::rotate_kek()),
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command);
+    // Dropping it would wait for blocking calls, such as a name lookup that hangs.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,135 @@
+//! The settings that need no more than their declaration. Each comment is a row of the reference.
+
+use std::{net::SocketAddr, time::Duration};
+
+use ipnet::IpNet;
+use url::Url;
+
+use super::{
+    env::{at_least, between, settings},
+    values::{Pem, choice},
+};
+use crate::event::TenantId;
+
+const SECOND: Duration = Duration::from_secs(1);
+const MIB: usize = 1 << 20;
+
+choice!(Role { All = "all", Ingest = "ingest", Delivery = "delivery" });
+choice!(Environment { Local = "local", Staging = "staging", Production = "production" });
+choice!(LogLevel {
+    Error = "error" | "fatal",
+    Warn = "warn" | "warning",
+    Info = "info",
+    Debug = "debug" | "trace"
+});
+
+impl Role {
+    pub fn ingests(self) -> bool {
+        self != Self::Delivery
+    }
+
+    pub fn delivers(self) -> bool {
+        self != Self::Ingest
+    }
+}
+
+settings!(Service {
+    /// `all`; `ingest` reads Kafka and sends nothing; `delivery` sends and opens no Kafka client.
+    /// Every role serves the whole API.
+    role: Role = "STREAMING_HUB_ROLE" or "all",
+    /// `local`, `staging` or `production`. Production refuses the settings marked "development only".
+    environment: Environment = "STREAMING_HUB_ENV" or "production",
+    /// `error`, `warn`, `info` or `debug`. The audit log is written at every level.
+    log_level: LogLevel = "STREAMING_HUB_LOG_LEVEL" or "info",
+    /// `host:port`, or `:port` for every IPv4 address.
+    listen: SocketAddr = "STREAMING_HUB_HTTP_LISTEN_ADDR" or ":8080",
+    /// How long the hub keeps serving after SIGTERM, while `/readyz` says `NotReady`.
+    pre_stop: Duration = "STREAMING_HUB_PRE_STOP_DRAIN_TIMEOUT" or "5s",
+    /// How long requests and the consumer get to finish. Sends in flight get as long again, 55 s at most.
+    shutdown_timeout: Duration = "STREAMING_HUB_SHUTDOWN_TIMEOUT" or "30s" if at_least(SECOND),
+    /// A round trip to Postgres that takes longer makes the hub `Degraded`.
+    degraded_latency: Duration = "STREAMING_HUB_DEGRADED_LATENCY" or "500ms",
+    /// So does a consumer that is more than this many records behind.
+    degraded_lag: u64 = "STREAMING_HUB_DEGRADED_LAG" or "10000",
+});
+
+settings!(Tenancy {
+    /// The only tenant of `/v1`, unless the hub is multi-tenant, and the default for new keys.
+    tenant: TenantId = "STREAMING_HUB_TENANT_ID" or "default",
+    /// Serve every tenant that has a credential.
+    multi_tenant: bool = "MULTI_TENANT_ENABLED" or "false",
+    /// The tenant of a Kafka record that names none. Unset, such a record is rejected.
+    fallback: Option<TenantId> = "STREAMING_HUB_FALLBACK_TENANT" or "",
+});
+
+settings!(Auth {
+    /// Accept Lerian's tokens beside the hub's own keys.
+    enabled: bool = "PLUGIN_AUTH_ENABLED" or "false",
+    /// The URL of Lerian's authorization service. Required when it is enabled.
+    address: Option<Url> = "PLUGIN_AUTH_ADDRESS" or "",
+    /// The product that the service is asked about.
+    product: String = "STREAMING_HUB_AUTH_PRODUCT" or "streaming-hub",
+    /// The resource that stands for the `tenant` scope.
+    tenant_resource: String = "STREAMING_HUB_AUTH_TENANT_RESOURCE" or "subscriptions",
+    /// The resource that stands for the `producer` scope.
+    producer_resource: String = "STREAMING_HUB_AUTH_PRODUCER_RESOURCE" or "events",
+    /// The resource that stands for the `admin` scope.
+    admin_resource: String = "STREAMING_HUB_AUTH_ADMIN_RESOURCE" or "admin",
+    /// Comma-separated client ids (the `azp` claim) whose machine tokens may have the `producer` scope.
+    producer_clients: Vec<String> = "STREAMING_HUB_AUTH_PRODUCER_CLIENTS" or "",
+    /// The same for the `admin` scope.
+    admin_clients: Vec<String> = "STREAMING_HUB_AUTH_ADMIN_CLIENTS" or "",
+    /// How long an answer is remembered, and never past the token's expiry.
+    cache: Duration = "STREAMING_HUB_AUTH_CACHE_TTL" or "5s" if between(Duration::ZERO, 300 * SECOND),
+});
+
+settings!(Limits {
+    /// An event's data, in bytes.
+    data_bytes: usize = "STREAMING_HUB_MAX_EVENT_BYTES" or "2097152" if between(1024, 8 * MIB),
+    /// Subscriptions per tenant.
+    subscriptions: u64 = "STREAMING_HUB_MAX_SUBSCRIPTIONS" or "20000" if at_least(1),
+    /// The selectors and filters of all a tenant's subscriptions, in bytes.
+    selector_bytes: u64 = "STREAMING_HUB_MAX_SELECTOR_BYTES" or "8388608" if at_least(1),
+    /// Request bodies that one replica holds at once, in bytes, shared fairly among tenants.
+    request_bytes: usize = "STREAMING_HUB_HTTP_BUFFER_BYTES" or "67108864" if between(MIB, 1 << 40),
+});
+
+settings!(Dispatch {
+    /// Dispatch queries at once. It does not cap requests in flight.
+    workers: usize = "STREAMING_HUB_DISPATCH_WORKERS" or "8" if between(1, 1000),
+    /// Lanes taken per claim.
+    claim_batch: usize = "STREAMING_HUB_DISPATCH_CLAIM_BATCH" or "16" if at_least(1),
+    /// The period of the sweep for lanes with work, in milliseconds.
+    sweep_ms: u64 = "STREAMING_HUB_DISPATCH_IDLE_INTERVAL_MS" or "250" if between(10, 60_000),
+    /// How long a dead replica's lanes wait.
+    lease: Duration = "STREAMING_HUB_DISPATCH_LEASE" or "15s" if at_least(SECOND),
+    /// Requests in flight on one replica, shared fairly. One subscription gets a third at most.
+    max_in_flight: usize = "STREAMING_HUB_DISPATCH_MAX_IN_FLIGHT" or "4096" if between(4, 1_000_000),
+    /// Events that one replica holds for sending, in bytes, shared in the same way.
+    buffer_bytes: usize = "STREAMING_HUB_DISPATCH_BUFFER_BYTES" or "67108864" if between(MIB, 1 << 40),
+    /// After this many lapsed leases with no progress, a lane sends one job at a time.
+    poison_threshold: u32 = "STREAMING_HUB_POISON_THRESHOLD" or "5" if at_least(1),
+});
+
+settings!(Sinks {
+    /// Comma-separated private ranges that sinks may use. In production only these may be reached
+    /// without TLS.
+    allow: Vec<IpNet> = "STREAMING_HUB_SINK_ALLOW_CIDRS" or "",
+    /// A CA to trust beside the system's, as PEM or PEM in base64.
+    ca: Option<Pem> = "STREAMING_HUB_SINK_CA_CERT" or "",
+    /// An HTTP proxy for webhooks. `HTTPS_PROXY` and its kin are not used.
+    proxy: Option<Url> = "STREAMING_HUB_SINK_PROXY" or "",
+    /// Development only: turns the address guard off.
+    allow_private: bool = "STREAMING_HUB_ALLOW_PRIVATE_SINKS" or "false",
+});
+
+settings!(Partitions {
+    /// How often future weeks are created and old ones dropped.
+    interval: Duration = "STREAMING_HUB_PARTITION_CRON_INTERVAL" or "6h" if at_least(SECOND / 10),
+    /// Weeks kept ready after the current one.
+    future_weeks: u32 = "STREAMING_HUB_PARTITION_FUTURE_BUFFER_WEEKS" or "4" if between(1, 52),
+    /// Drop old weeks of events, deliveries and rejected records.
+    retention: bool = "STREAMING_HUB_PARTITION_RETENTION_ENABLED" or "false",
+    /// A week is dropped once all of it is this old. Two weeks (`336h`) at least.
+    horizon: Duration = "STREAMING_HUB_PARTITION_RETENTION_HORIZON" or "0",
+});

@@ -1,0 +1,161 @@
+//! From the environment to typed settings.
+
+mod database;
+mod env;
+mod groups;
+mod kafka;
+mod kek;
+mod telemetry;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::time::Duration;
+
+pub use database::Database;
+use database::DatabaseSettings;
+use env::{Entry, PREFIX};
+pub use env::{Env, Problems};
+pub use groups::*;
+pub use kafka::{Kafka, Start, TopicRule};
+use kek::KekSettings;
+pub use kek::Keks;
+use regex::Regex;
+use telemetry::TelemetrySettings;
+pub use telemetry::{Export, Telemetry};
+pub use values::{Pem, Setting};
+
+const REFERENCE: &[(&str, &[Entry])] = &[
+    ("Service", Service::REFERENCE),
+    ("Postgres", DatabaseSettings::REFERENCE),
+    ("Key-encryption key", KekSettings::REFERENCE),
+    ("Tenants", Tenancy::REFERENCE),
+    ("Lerian's authorization", Auth::REFERENCE),
+    ("Kafka", Kafka::REFERENCE),
+    ("Dispatch", Dispatch::REFERENCE),
+    ("Sinks", Sinks::REFERENCE),
+    ("Limits", Limits::REFERENCE),
+    ("Partitions", Partitions::REFERENCE),
+    ("Telemetry", TelemetrySettings::REFERENCE),
+];
+
+const SHORTEST_HORIZON: Duration = Duration::from_secs(14 * 86_400);
+
+/// Everything that `serve` needs.
+pub struct Config {
+    pub service: Service,
+    pub database: Database,
+    pub keks: Keks,
+    pub tenancy: Tenancy,
+    pub auth: Auth,
+    pub kafka: Kafka,
+    pub dispatch: Dispatch,
+    pub sinks: Sinks,
+    pub limits: Limits,
+    pub partitions: Partitions,
+    pub telemetry: Telemetry,
+    /// To be logged once logging has started.
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    pub fn read(mut env: Env) -> Result<Self, Problems> {
+        let config = Self::gather(&mut env);
+        env.finish(config)
+    }
+
+    fn gather(env: &mut Env) -> Option<Self> {
+        let service = Service::read(env);
+        refuse_development_switches(env);
+        let (database, keks) = (Database::read(env), Keks::read(env));
+        let kafka = Kafka::read(env);
+        if kafka.enabled && service.role.ingests() {
+            kafka.check(env);
+        }
+        let partitions = Partitions::read(env);
+        if partitions.retention && partitions.horizon < SHORTEST_HORIZON {
+            let problem = "must be at least two weeks (336h) when retention is enabled";
+            env.problem("STREAMING_HUB_PARTITION_RETENTION_HORIZON", problem);
+        }
+        let auth = Auth::read(env);
+        if auth.enabled && auth.address.is_none() {
+            env.problem("PLUGIN_AUTH_ADDRESS", "is required while PLUGIN_AUTH_ENABLED is true");
+        }
+        let tenancy = Tenancy::read(env);
+        let mut warnings = unknown_variables(env);
+        if tenancy.tenant.as_str() != "default" && !tenancy.multi_tenant {
+            warnings.push(format!(
+                "STREAMING_HUB_TENANT_ID is `{}`: events must carry that tenant, or nothing is delivered. \
+                 A single-tenant ledger sends `default`.",
+                tenancy.tenant
+            ));
+        }
+        Some(Self {
+            dispatch: Dispatch::read(env),
+            sinks: Sinks::read(env),
+            limits: Limits::read(env),
+            telemetry: Telemetry::read(env, service.environment),
+            database: database?,
+            keks: keks?,
+            service,
+            tenancy,
+            auth,
+            kafka,
+            partitions,
+            warnings,
+        })
+    }
+
+    pub fn is_production(&self) -> bool {
+        self.service.environment == Environment::Production
+    }
+
+    pub fn reads_kafka(&self) -> bool {
+        self.kafka.enabled && self.service.role.ingests()
+    }
+}
+
+/// For a command that needs the database and whatever `more` reads, and no other setting.
+pub fn read_with_database<T>(
+    mut env: Env,
+    more: impl FnOnce(&mut Env) -> Option<T>,
+) -> Result<(Database, T), Problems> {
+    refuse_development_switches(&mut env);
+    let settings = Database::read(&mut env).zip(more(&mut env));
+    env.finish(settings)
+}
+
+fn refuse_development_switches(env: &mut Env) {
+    if env.read("STREAMING_HUB_ENV", "production", |_: &Environment| Ok(())) != Environment::Production {
+        return;
+    }
+    for switch in ["ALLOW_INSECURE_DB_TLS", "ALLOW_INSECURE_KAFKA", "ALLOW_PRIVATE_SINKS", "DEV_KEK"] {
+        let name = format!("{PREFIX}{switch}");
+        if env.get(&name).is_some_and(|value| bool::parse(value) != Ok(false)) {
+            env.problem(&name, "is for development, and is refused while STREAMING_HUB_ENV is production");
+        }
+    }
+}
+
+fn unknown_variables(env: &Env) -> Vec<String> {
+    let known: Vec<&str> =
+        REFERENCE.iter().flat_map(|(_, group)| group.iter().map(|entry| entry.name)).collect();
+    let keks = ["STREAMING_HUB_KEK_REF", "STREAMING_HUB_KEK_PREVIOUS_REF"].map(|name| env.get(name));
+    // What Kubernetes injects for a Service whose name begins with streaming-hub.
+    let service_link = Regex::new(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)$");
+    let service_link = service_link.expect("a valid pattern");
+    let is_link =
+        |name| service_link.is_match(name) || env.get(name).is_some_and(|url| url.starts_with("tcp://"));
+
+    env.names()
+        .filter(|name| name.to_ascii_uppercase().starts_with(PREFIX))
+        .filter(|name| !known.contains(name) && !keks.contains(&Some(name)) && !is_link(name))
+        .map(|name| {
+            let distance = |known: &&str| strsim::levenshtein(&name.to_ascii_uppercase(), known);
+            match known.iter().copied().filter(|known| distance(known) <= 3).min_by_key(distance) {
+                Some(near) => format!("{name} is not a setting and has no effect; did you mean {near}?"),
+                None => format!("{name} is not a setting and has no effect"),
+            }
+        })
+        .collect()
+}

@@ -1,0 +1,116 @@
+use std::fmt::Write;
+
+use super::*;
+
+/// Names are given without the prefix, over the least that a production hub needs.
+fn read(variables: &[(&str, &str)]) -> Result<Config, Problems> {
+    let key = "ab".repeat(32);
+    let least = [
+        ("POSTGRES_DSN", "postgres://hub@db/hub"),
+        ("KEK_REF", "STREAMING_HUB_MY_KEK"),
+        ("MY_KEK", &key),
+        ("KAFKA_BROKERS", "broker:9093"),
+        ("KAFKA_TLS_ENABLED", "true"),
+    ];
+    let mut all: std::collections::BTreeMap<_, _> = least.into_iter().collect();
+    all.extend(variables.iter().copied());
+    Config::read(Env::new(all.into_iter().map(|(name, value)| (format!("{PREFIX}{name}"), value.to_owned()))))
+}
+
+#[test]
+fn values_work_as_people_type_them() {
+    let config = read(&[
+        ("ROLE", " Delivery\n"),
+        ("SHUTDOWN_TIMEOUT", "45"),
+        ("HTTP_LISTEN_ADDR", "9000"),
+        ("SINK_ALLOW_CIDRS", "10.0.0.0/8, 192.168.1.7,"),
+        ("DISPATCH_WORKERS", ""),
+        ("ALLOW_PRIVATE_SINKS", "FALSE"),
+    ])
+    .unwrap();
+    assert_eq!(config.service.role, Role::Delivery);
+    assert_eq!(config.service.shutdown_timeout, Duration::from_secs(45));
+    assert_eq!(config.service.listen.to_string(), "0.0.0.0:9000");
+    assert_eq!(format!("{:?}", config.sinks.allow), "[10.0.0.0/8, 192.168.1.7/32]");
+    assert_eq!(config.dispatch.workers, 8);
+    assert_eq!(config.warnings, Vec::<String>::new());
+}
+
+#[test]
+fn every_bad_setting_is_reported_at_once_without_its_value() {
+    let bad = [
+        ("POSTGRES_DSN", "hunter2"),
+        ("KEK_REF", "hunter2"),
+        ("ROLE", "hunter2"),
+        ("DISPATCH_WORKERS", "0"),
+        ("KAFKA_OPTIONS", "enable.auto.commit=hunter2"),
+        ("KAFKA_TOPICS", "^("),
+        ("KAFKA_CA_CERT", "hunter2"),
+        ("KAFKA_TLS_ENABLED", "false"),
+        ("DEV_KEK", "hunter2"),
+        ("ALLOW_PRIVATE_SINKS", "true"),
+        ("PARTITION_RETENTION_HORIZON", "24h"),
+    ];
+    let report =
+        read(&[&bad[..], &[("PARTITION_RETENTION_ENABLED", "true")]].concat()).err().unwrap().to_string();
+    for (name, _) in bad {
+        assert!(report.contains(&format!("{PREFIX}{name}: ")), "{name} is not in {report}");
+    }
+    assert!(!report.contains("hunter2"), "{report}");
+}
+
+#[test]
+fn only_a_replica_that_ingests_needs_brokers() {
+    assert!(read(&[("KAFKA_BROKERS", "")]).is_err());
+    assert!(read(&[("KAFKA_BROKERS", ""), ("ROLE", "delivery")]).is_ok());
+    assert!(read(&[("KAFKA_BROKERS", ""), ("KAFKA_ENABLED", "false")]).is_ok());
+}
+
+#[test]
+fn unknown_variables_are_named_but_service_links_are_not() {
+    let config = read(&[
+        ("KAFKA_BROKER", "x"),
+        ("SERVICE_HOST", "10.0.0.1"),
+        ("HELM_INGEST_SERVICE_PORT_HTTP", "8080"),
+        ("PORT", "tcp://10.0.0.1:8080"),
+        ("PORT_8080_TCP_ADDR", "10.0.0.1"),
+        ("TENANT_ID", "acme"),
+    ])
+    .unwrap();
+    let [unknown, tenant] = &config.warnings[..] else { panic!("{:?}", config.warnings) };
+    assert!(unknown.ends_with("did you mean STREAMING_HUB_KAFKA_BROKERS?"), "{unknown}");
+    assert!(tenant.contains("events must carry that tenant, or nothing is delivered"), "{tenant}");
+}
+
+#[test]
+fn scram_over_tls_configures_the_client() {
+    let scram = [
+        ("KAFKA_SCRAM_MECHANISM", "sha-512"),
+        ("KAFKA_SCRAM_USERNAME", "hub"),
+        ("KAFKA_SCRAM_PASSWORD", "pw"),
+    ];
+    let client = read(&scram).unwrap().kafka.client(&[]);
+    let values =
+        ["security.protocol", "sasl.mechanism", "sasl.username", "sasl.password"].map(|key| client.get(key));
+    assert_eq!(values, [Some("sasl_ssl"), Some("SCRAM-SHA-512"), Some("hub"), Some("pw")]);
+    assert!(read(&scram[..2]).err().unwrap().to_string().contains("SCRAM_PASSWORD: is required"));
+}
+
+/// `UPDATE_DOCS=1 cargo test` rewrites the page.
+#[test]
+fn the_reference_page_equals_the_code() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let mut expected = page.split("\n## ").next().unwrap().to_owned();
+    for (title, entries) in REFERENCE {
+        write!(expected, "\n## {title}\n\n| variable | default | meaning |\n|---|---|---|\n").unwrap();
+        for Entry { name, default, meaning } in *entries {
+            let default = if default.is_empty() { String::new() } else { format!("`{default}`") };
+            writeln!(expected, "| `{name}` | {default} |{meaning} |").unwrap();
+        }
+    }
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, expected).unwrap();
+    }
+    assert!(page == expected, "docs/settings.md is out of date: run `UPDATE_DOCS=1 cargo test`");
+}

@@ -1,0 +1,109 @@
+//! The demo: a producer, subscriptions made through the API, and a receiver that verifies them.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use axum::{
+    Router,
+    extract::{Path, State},
+    routing::post,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+use ring::hmac;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use super::ledger;
+use crate::event::TenantId;
+
+pub const TOPIC: &str = "lerian.streaming.ledger";
+const NAME_PREFIX: &str = "demo: ";
+
+pub struct Demo {
+    client: reqwest::Client,
+    url: String,
+    key: String,
+}
+
+impl Demo {
+    pub fn new(url: String, key: String) -> Result<Self> {
+        Ok(Self { client: reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?, url, key })
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
+        let mut request = self.client.request(method, format!("{}{path}", self.url)).bearer_auth(&self.key);
+        if let Some(body) = body {
+            request = request.json(&body);
+        }
+        let response = request.send().await?;
+        let (status, text) = (response.status(), response.text().await?);
+        ensure!(status.is_success(), "{path} answered {status}: {text}");
+        Ok(serde_json::from_str(&text).unwrap_or_default())
+    }
+
+    /// Deletes an earlier demo's subscriptions, whose receiver is gone.
+    pub async fn clear(&self) -> Result<()> {
+        let page = self.call(Method::GET, "/v1/subscriptions?limit=200", None).await?;
+        for item in page["items"].as_array().into_iter().flatten() {
+            if let (Some(id), Some(name)) = (item["id"].as_str(), item["name"].as_str())
+                && name.starts_with(NAME_PREFIX)
+            {
+                self.call(Method::DELETE, &format!("/v1/subscriptions/{id}"), None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn run(&self, brokers: &str, tenant: &TenantId) -> Result<()> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let subscriptions = [("all", "every transaction", json!({}))];
+        let mut keys = HashMap::new();
+        for (path, meaning, mut document) in subscriptions {
+            document["name"] = json!(format!("{NAME_PREFIX}{meaning}"));
+            document["types"] = json!(["transaction.posted@1"]);
+            document["sink"] =
+                json!({"kind": "webhook", "url": format!("http://{}/{path}", listener.local_addr()?)});
+            let created = self.call(Method::POST, "/v1/subscriptions", Some(document)).await?;
+            let secret = created["secret"].as_str().and_then(|secret| secret.strip_prefix("whsec_"));
+            let secret = BASE64_STANDARD.decode(secret.context("the subscription has no secret")?)?;
+            keys.insert(path, hmac::Key::new(hmac::HMAC_SHA256, &secret));
+            println!("Demo: /{path} gets {meaning}.");
+        }
+        println!("Demo: a ledger produces to {TOPIC}; the receiver prints what arrives.\n");
+        let receiver = Router::new().route("/{path}", post(receive)).with_state(Arc::new(keys));
+        // The receiver outlives the producer, to take what the hub sends while it drains.
+        tokio::spawn(axum::serve(listener, receiver).into_future());
+        ledger::produce(brokers, tenant).await
+    }
+}
+
+async fn receive(
+    State(keys): State<Arc<HashMap<&'static str, hmac::Key>>>,
+    Path(path): Path<String>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> StatusCode {
+    if keys.get(path.as_str()).and_then(|key| verify(key, &headers, &body)).is_none() {
+        println!("/{path:<5}  BAD SIGNATURE");
+        return StatusCode::UNAUTHORIZED;
+    }
+    let mut event: Value = serde_json::from_slice(&body).unwrap_or_default();
+    event["data"].as_object_mut().map(|data| data.remove("id"));
+    let [resource, change] =
+        ["resourcetype", "eventtype"].map(|name| event[name].as_str().unwrap_or_default());
+    println!("/{path:<5}  signature verified  {resource}.{change}  {}", event["data"]);
+    StatusCode::NO_CONTENT
+}
+
+/// As Standard Webhooks specifies, and apart from the hub's own signing code.
+fn verify(key: &hmac::Key, headers: &HeaderMap, body: &[u8]) -> Option<()> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    let signed =
+        [format!("{}.{}.", header("webhook-id")?, header("webhook-timestamp")?).as_bytes(), body].concat();
+    let signatures = header("webhook-signature")?.split(' ');
+    let mut tags =
+        signatures.filter_map(|signature| BASE64_STANDARD.decode(signature.strip_prefix("v1,")?).ok());
+    tags.find_map(|tag| hmac::verify(key, &signed, &tag).ok())
+}

@@ -1,0 +1,392 @@
+//! A seeded model of one lane: the real [`Window`] against a model of its tables, a receiver that
+//! fails, ingest, owners that crash and a tenant who changes things.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use chrono::{Days, NaiveDate};
+use tokio::time::Instant;
+
+use super::{
+    retry::Verdict,
+    window::{Policy, Step, Ticket, Window},
+};
+use crate::{
+    duration::Span,
+    store::{
+        jobs::{Allowance, Job, JobRef, LogPage, OwedPage},
+        progress::{Attempt, BreakerState, Outcome, Progress},
+    },
+    subscription::{Delivery, Ordering},
+    testing::event,
+};
+
+struct Row {
+    subject: Option<i64>,
+    due: Option<Instant>,
+    spent: u32,
+}
+
+/// What `store::progress`, `store::jobs` and `store::leases` do in SQL.
+#[derive(Default)]
+struct Tables {
+    jobs: Vec<Job>,
+    week: NaiveDate,
+    cursor: i64,
+    woken: i64,
+    breaker: BreakerState,
+    retries: BTreeMap<i64, Row>,
+    settled: BTreeMap<i64, Outcome>,
+    ready: bool,
+    wake_at: Option<Instant>,
+}
+
+impl Tables {
+    fn job(&self, sequence: i64) -> &Job {
+        &self.jobs[sequence as usize - 1]
+    }
+
+    fn first_owed(&self, subject: Option<i64>) -> Option<i64> {
+        self.retries
+            .iter()
+            .find(|(_, row)| subject.is_some() && row.subject == subject)
+            .map(|(sequence, _)| *sequence)
+    }
+
+    fn record(&mut self, progress: Progress, now: Instant) {
+        for (job, outcome, _) in progress.attempts {
+            assert_eq!(job.week, self.job(job.sequence).at.week, "an attempt belongs in its job's week");
+            if outcome != Outcome::Retry {
+                assert_eq!(
+                    self.settled.insert(job.sequence, outcome),
+                    None,
+                    "job {} settled twice",
+                    job.sequence
+                );
+            }
+        }
+        let mut subjects = BTreeSet::new();
+        for (sequence, (subject, retry)) in progress.retries {
+            subjects.insert(subject);
+            match retry {
+                Some(row) => self
+                    .retries
+                    .insert(sequence, Row { subject, due: row.delay.map(|d| now + d), spent: row.spent }),
+                None => self.retries.remove(&sequence),
+            };
+        }
+        for subject in subjects {
+            self.first_owed(subject)
+                .and_then(|first| self.retries.get_mut(&first))
+                .map(|row| row.due.get_or_insert(now));
+        }
+        for sequence in self.cursor + 1..=progress.cursor {
+            let is_kept = self.settled.contains_key(&sequence) || self.retries.contains_key(&sequence);
+            assert!(is_kept, "the cursor passed job {sequence}, which is now lost");
+        }
+        (self.cursor, self.breaker) = (self.cursor.max(progress.cursor), progress.breaker);
+    }
+
+    fn wake(&mut self, ordering: Ordering, wakes: i64, now: Instant) {
+        let mut subjects = BTreeSet::new();
+        for row in self.retries.values_mut() {
+            let is_parked =
+                ordering == Ordering::Subject && row.subject.is_some_and(|subject| !subjects.insert(subject));
+            row.due = (!is_parked).then(|| row.due.map_or(now, |due| due.min(now)));
+        }
+        self.woken = wakes;
+    }
+
+    fn read_log(&self, ordering: Ordering, after: i64, allowance: Allowance) -> LogPage {
+        let tail = self.jobs.len() as i64;
+        let end = tail.min(after + allowance.jobs as i64);
+        let open =
+            (after + 1..=end).filter(|at| !self.settled.contains_key(at) && !self.retries.contains_key(at));
+        let mut jobs: Vec<Job> = open.map(|sequence| self.job(sequence).clone()).collect();
+        let (count, largest) = allowance.fit(jobs.iter().map(|job| job.at.size));
+        let upto = jobs.get(count).map_or(end, |job| job.at.sequence - 1);
+        jobs.truncate(count);
+        for job in jobs.iter_mut().filter(|_| ordering == Ordering::Subject) {
+            job.blocked = self.first_owed(job.subject()).is_some_and(|first| first < job.at.sequence);
+        }
+        LogPage { upto, tail, signal: 0, jobs, largest }
+    }
+
+    fn read_owed(&self, ordering: Ordering, in_hand: &[i64], allowance: Allowance, now: Instant) -> OwedPage {
+        let rows = self.retries.iter().filter(|(sequence, _)| !in_hand.contains(sequence));
+        let mut rows: Vec<(Instant, i64)> = match ordering {
+            Ordering::All => {
+                rows.take(1).map(|(sequence, row)| (row.due.unwrap_or(now), *sequence)).collect()
+            }
+            _ => rows.filter_map(|(sequence, row)| Some((row.due?, *sequence))).collect(),
+        };
+        rows.sort();
+        let (count, largest) = allowance
+            .fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| self.job(*at).at.size));
+        let jobs = rows[..count]
+            .iter()
+            .map(|(_, at)| Job { spent: self.retries[at].spent, ..self.job(*at).clone() });
+        OwedPage { jobs: jobs.collect(), next: rows.get(count).map(|(due, _)| *due - now), largest }
+    }
+}
+
+/// A step is asked for, then takes effect, and only then is answered. A crash can come in between.
+enum Call {
+    Asked(Step),
+    Recorded,
+    Woken(i64),
+    Log(LogPage),
+    Owed(OwedPage),
+}
+
+struct Owner {
+    window: Window,
+    call: Option<Call>,
+    sends: Vec<Ticket>,
+    must_reload: bool,
+}
+
+#[derive(Default)]
+struct Seen {
+    takeovers: usize,
+    breakers: usize,
+    parked: usize,
+    failed: usize,
+}
+
+struct World<'a> {
+    random: fastrand::Rng,
+    now: Instant,
+    tables: Tables,
+    policy: Policy,
+    owner: Option<Owner>,
+    /// From this job on, the ordering has not changed, so it is promised.
+    ordered_from: i64,
+    is_down: bool,
+    /// The receiver refuses every job whose sequence is a multiple of this.
+    poison: i64,
+    received: BTreeSet<i64>,
+    room: usize,
+    seen: &'a mut Seen,
+}
+
+impl World<'_> {
+    fn ingest(&mut self) {
+        if self.random.u8(..10) == 0 {
+            self.tables.week = self.tables.week + Days::new(7);
+        }
+        let first = self.tables.jobs.len();
+        for _ in 0..self.random.usize(1..12) {
+            let subject = ["", "hot", "hot", "hot", "a", "b", "c"][self.random.usize(..7)];
+            let (sequence, week) = (self.tables.jobs.len() as i64 + 1, self.tables.week);
+            let at = JobRef { sequence, week, size: self.random.i32(500..5000), ..JobRef::default() };
+            self.tables.jobs.push(Job::new(at, Some(Arc::new(event(&[("subject", subject)])))));
+        }
+        self.tables.ready |= self.policy.active;
+        let Some(owner) = &mut self.owner else { return };
+        owner.window.raise_tail(self.tables.jobs.len() as i64);
+        if self.random.bool() && owner.call.is_none() {
+            let room = self.room.saturating_sub(owner.window.bytes());
+            owner.window.offer(self.tables.jobs[first..].to_vec(), room, self.now);
+        }
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Policy)) {
+        change(&mut self.policy);
+        self.policy.wakes += 1;
+        self.tables.ready = true;
+        self.owner.iter_mut().for_each(|owner| owner.must_reload = true);
+    }
+
+    fn disturb(&mut self) {
+        match self.random.u8(..8) {
+            0 | 1 => self.seen.takeovers += usize::from(self.owner.take().is_some()),
+            2..=4 => self.is_down ^= true,
+            5 => self.change(|policy| policy.active ^= true),
+            6 => self.change(|policy| (policy.active, policy.resets) = (true, policy.resets + 1)),
+            _ if self.random.u8(..4) == 0 => {
+                let ordering = [Ordering::None, Ordering::Subject, Ordering::All][self.random.usize(..3)];
+                self.change(|policy| policy.delivery.ordering = ordering);
+                self.ordered_from = self.tables.jobs.len() as i64 + 1;
+            }
+            _ => {}
+        }
+    }
+
+    fn check_order(&self, job: &Job) {
+        let sequence = job.at.sequence;
+        assert!(!self.tables.settled.contains_key(&sequence), "job {sequence} was sent after it had settled");
+        let must_precede = |earlier: &Job| match self.policy.delivery.ordering {
+            Ordering::None => false,
+            Ordering::Subject => job.subject().is_some() && earlier.subject() == job.subject(),
+            Ordering::All => true,
+        };
+        for earlier in (self.ordered_from..sequence).filter(|at| !self.tables.settled.contains_key(at)) {
+            assert!(!must_precede(self.tables.job(earlier)), "job {sequence} overtook job {earlier}");
+        }
+    }
+
+    /// One pass of `lane.rs`, and then one thing that it waits for. Returns whether anything happened.
+    fn work(&mut self) -> bool {
+        let (now, tables) = (self.now, &mut self.tables);
+        let mut owner = match self.owner.take() {
+            Some(owner) => owner,
+            None if tables.ready || tables.wake_at.is_some_and(|at| at <= now) => {
+                tables.wake_at = Some(now);
+                let (tail, breaker) = (tables.jobs.len() as i64, tables.breaker.clone());
+                let window =
+                    Window::new(tables.cursor, tail, tables.woken, breaker, self.random.u64(..), now);
+                Owner { window, call: None, sends: Vec::new(), must_reload: true }
+            }
+            None => return false,
+        };
+        if owner.must_reload && owner.call.is_none() {
+            owner.window.set_policy(self.policy.clone());
+            owner.must_reload = false;
+        }
+        while let Some((ticket, job)) = (!owner.must_reload).then(|| owner.window.next_send(now)).flatten() {
+            assert!(self.policy.active, "a paused lane sent a job");
+            self.check_order(&job);
+            owner.sends.push(ticket);
+            assert!(owner.sends.len() as u64 <= self.policy.delivery.max_in_flight);
+        }
+        if owner.call.is_none() {
+            let room = self.room.saturating_sub(owner.window.bytes());
+            owner.call = owner.window.next_step(room, now).map(Call::Asked);
+        }
+        if owner.call.is_none() && owner.window.is_idle(now) && self.random.u8(..4) == 0 {
+            (self.tables.ready, self.tables.wake_at) = (false, owner.window.next_retry());
+            return true;
+        }
+
+        let is_busy = owner.call.is_some() || !owner.sends.is_empty();
+        if !owner.sends.is_empty() && (owner.call.is_none() || self.random.bool()) {
+            let ticket = owner.sends.swap_remove(self.random.usize(..owner.sends.len()));
+            let verdict = match self.is_down || ticket.sequence % self.poison == 0 {
+                true => {
+                    Verdict::Refused { retry_after: self.random.bool().then_some(Duration::from_secs(3)) }
+                }
+                false => Verdict::Delivered,
+            };
+            self.received.extend((verdict == Verdict::Delivered).then_some(ticket.sequence));
+            let was_open = owner.window.is_breaker_open();
+            owner.window.finish(ticket, verdict, Attempt::default(), now);
+            self.seen.breakers += usize::from(!was_open && owner.window.is_breaker_open());
+        } else if let Some(call) = owner.call.take() {
+            owner.call = self.progress(call, &mut owner.window);
+        }
+        self.owner = Some(owner);
+        is_busy
+    }
+
+    fn progress(&mut self, call: Call, window: &mut Window) -> Option<Call> {
+        let (now, tables, ordering) = (self.now, &mut self.tables, window.ordering());
+        match call {
+            Call::Asked(Step::Record(progress)) => {
+                tables.record(progress, now);
+                self.seen.parked += usize::from(tables.retries.values().any(|row| row.due.is_none()));
+                return Some(Call::Recorded);
+            }
+            Call::Asked(Step::Wake(wakes)) => {
+                tables.wake(ordering, wakes, now);
+                return Some(Call::Woken(wakes));
+            }
+            Call::Asked(Step::ReadLog { after, allowance }) => {
+                return Some(Call::Log(tables.read_log(ordering, after, allowance)));
+            }
+            Call::Asked(Step::ReadOwed { in_hand, allowance }) => {
+                return Some(Call::Owed(tables.read_owed(ordering, &in_hand, allowance, now)));
+            }
+            Call::Recorded => window.was_recorded(now),
+            Call::Woken(wakes) => window.was_woken(wakes),
+            Call::Log(page) => window.log_was_read(page, now),
+            Call::Owed(page) => window.owed_was_read(page, now),
+        }
+        None
+    }
+
+    /// With no more faults, time moves only to the deadlines that the lane itself names.
+    fn settle(&mut self) {
+        self.is_down = false;
+        if !self.policy.active {
+            self.change(|policy| policy.active = true);
+        }
+        let mut stuck_since = self.now;
+        for _ in 0..200_000 {
+            if self.work() {
+                continue;
+            }
+            let is_idle = self.owner.as_ref().is_some_and(|owner| owner.window.is_idle(self.now));
+            match self.owner.as_ref().map_or(self.tables.wake_at, |owner| owner.window.deadline(self.now)) {
+                Some(deadline) => self.now = deadline,
+                None if is_idle => {}
+                None => return assert!(self.owner.is_none(), "the lane has work and waits for nothing"),
+            }
+            // Jobs that are always refused can keep the breaker open, if no other job may pass them.
+            if self.tables.breaker.open && self.now - stuck_since > Duration::from_secs(6 * 3600) {
+                let is_held_up = |at: i64| at % self.poison != 0 && !self.tables.settled.contains_key(&at);
+                let holds_up_good_jobs = (1..=self.tables.jobs.len() as i64).any(is_held_up);
+                assert!(!holds_up_good_jobs || self.policy.delivery.ordering != Ordering::None);
+                self.change(|policy| policy.resets += 1);
+                stuck_since = self.now;
+            }
+        }
+        panic!("the lane never came to rest");
+    }
+}
+
+fn run(seed: u64, seen: &mut Seen) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let delivery = Delivery {
+        ordering: [Ordering::None, Ordering::Subject, Ordering::Subject, Ordering::All][random.usize(..4)],
+        max_in_flight: [1, 3, 32][random.usize(..3)],
+        retry_schedule: vec![Span::seconds(1); random.usize(..6)],
+        ..Delivery::default()
+    };
+    let mut world = World {
+        now: Instant::now(),
+        tables: Tables::default(),
+        policy: Policy { delivery, active: true, ..Policy::default() },
+        owner: None,
+        ordered_from: 1,
+        is_down: false,
+        poison: [2, 13, i64::MAX][random.usize(..3)],
+        received: BTreeSet::new(),
+        room: [1, 20_000, 1 << 20][random.usize(..3)],
+        random,
+        seen,
+    };
+    for _ in 0..1500 {
+        match world.random.u8(..100) {
+            0 | 1 => world.ingest(),
+            2 => world.disturb(),
+            3..=12 => world.now += Duration::from_millis(world.random.u64(..700)),
+            _ => _ = world.work(),
+        }
+    }
+    world.settle();
+
+    let tables = &world.tables;
+    assert_eq!((tables.cursor, tables.retries.len()), (tables.jobs.len() as i64, 0), "jobs are left behind");
+    for sequence in 1..=tables.cursor {
+        match tables.settled[&sequence] {
+            Outcome::Delivered => assert!(world.received.contains(&sequence), "job {sequence} never arrived"),
+            Outcome::Failed => world.seen.failed += 1,
+            outcome => panic!("job {sequence} ended as {outcome:?}"),
+        }
+    }
+}
+
+#[test]
+fn no_job_is_lost_or_reordered() {
+    let mut seen = Seen::default();
+    for seed in 0..std::env::var("MODEL_SEEDS").map_or(200, |seeds| seeds.parse().unwrap()) {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(seed, &mut seen)));
+        assert!(outcome.is_ok(), "seed {seed}");
+    }
+    let Seen { takeovers, breakers, parked, failed } = seen;
+    assert!([takeovers, breakers, parked, failed].iter().all(|count| *count > 20), "the runs were too tame");
+}

@@ -1,0 +1,159 @@
+//! Finds lanes with work, claims them and runs them, for as long as one lease lasts.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    task::{self, JoinError, JoinSet},
+    time::{Instant, MissedTickBehavior},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Shared, balance::surplus, lane, lease::Lease};
+use crate::{
+    store::{self, bounded, leases::Busy},
+    subscription::LaneId,
+    wake::Mailbox,
+};
+
+/// A lane must have run here for this long before it is passed on to even out the replicas.
+const SETTLE: Duration = Duration::from_secs(2);
+
+struct Running {
+    mailbox: Arc<Mailbox>,
+    task: task::AbortHandle,
+    since: Instant,
+}
+
+pub struct Owner {
+    shared: Arc<Shared>,
+    lease: Arc<Lease>,
+    tasks: JoinSet<()>,
+    lanes_of_tasks: HashMap<task::Id, LaneId>,
+    running: HashMap<LaneId, Running>,
+    /// Newly woken lanes go to the front, so one tenant's thousands do not keep another's one waiting.
+    to_claim: VecDeque<LaneId>,
+    /// Lanes that another replica had at the last look. Their wake-ups are not for this one.
+    elsewhere: HashSet<LaneId>,
+}
+
+impl Owner {
+    pub fn new(shared: Arc<Shared>, lease: Arc<Lease>) -> Self {
+        let (lanes_of_tasks, running, to_claim, elsewhere) = Default::default();
+        Self { shared, lease, tasks: JoinSet::new(), lanes_of_tasks, running, to_claim, elsewhere }
+    }
+
+    /// Returns when `stop` has fired and every lane has been handed back.
+    pub async fn run(mut self, stop: &CancellationToken) {
+        stop.run_until_cancelled(self.work()).await;
+        self.lease.drain();
+        self.running.values().for_each(|lane| lane.mailbox.ask_to_leave(None));
+        while let Some(ended) = self.tasks.join_next_with_id().await {
+            self.ended(ended);
+        }
+    }
+
+    async fn work(&mut self) {
+        let mut sweeps = tokio::time::interval(Duration::from_millis(self.shared.settings.sweep_ms));
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut is_failing = false;
+        loop {
+            let result = tokio::select! {
+                Some(ended) = self.tasks.join_next_with_id() => {
+                    self.ended(ended);
+                    continue;
+                }
+                woken = self.shared.wakeups.unclaimed() => {
+                    for lane in woken.into_iter().filter(|lane| !self.elsewhere.contains(lane)) {
+                        self.to_claim.push_front(lane);
+                    }
+                    continue;
+                }
+                _ = sweeps.tick() => self.sweep().await,
+                () = std::future::ready(()), if !self.to_claim.is_empty() => self.claim().await,
+            };
+            if let Err(error) = &result {
+                self.to_claim.clear();
+                if !is_failing {
+                    tracing::warn!(%error, "could not look for work; trying again");
+                }
+            }
+            is_failing = result.is_err();
+        }
+    }
+
+    async fn sweep(&mut self) -> store::Result<()> {
+        let me = self.lease.replica;
+        let (replicas, busy) = bounded(self.shared.queries.store.sweep(me)).await?;
+        let mut loads: HashMap<_, usize> =
+            replicas.into_iter().filter(|id| *id != me).map(|id| (id, 0)).collect();
+        let mut mine = HashSet::new();
+        self.to_claim.clear();
+        self.elsewhere.clear();
+        for Busy { news, owner } in busy {
+            match (owner, self.running.get(&news.lane)) {
+                (Some(owner), _) if owner != me => {
+                    self.elsewhere.insert(news.lane);
+                    loads.entry(owner).and_modify(|lanes| *lanes += 1);
+                }
+                (Some(_), Some(lane)) => {
+                    lane.mailbox.post(news, Vec::new());
+                    mine.insert(news.lane);
+                }
+                _ => self.to_claim.push_back(news.lane),
+            }
+        }
+        // These were deleted or have let go. A deleted one must not go on with what it holds.
+        for (_, lane) in self.running.iter().filter(|(id, _)| !mine.contains(id)) {
+            lane.task.abort();
+        }
+        fastrand::shuffle(self.to_claim.make_contiguous());
+        self.shared.metrics.lanes.record(mine.len() as u64, &[]);
+
+        let is_settled = |lane: &&Running| lane.since.elapsed() > SETTLE;
+        let is_passing_some = self.running.values().any(|lane| lane.mailbox.mail.lock().leave.is_some());
+        let settled = self.running.values().filter(is_settled);
+        if let Some((heir, count)) =
+            surplus(me, mine.len(), &Vec::from_iter(loads)).filter(|_| !is_passing_some)
+        {
+            settled.take(count).for_each(|lane| lane.mailbox.ask_to_leave(Some(heir)));
+        }
+        Ok(())
+    }
+
+    async fn claim(&mut self) -> store::Result<()> {
+        let count = self.shared.settings.claim_batch.min(self.to_claim.len());
+        let mut lanes: Vec<LaneId> = self.to_claim.drain(..count).collect();
+        lanes.retain(|lane| !self.running.contains_key(lane) && !self.elsewhere.contains(lane));
+        if lanes.is_empty() {
+            return Ok(());
+        }
+        for claim in bounded(self.shared.queries.store.claim(self.lease.replica, &lanes)).await? {
+            let (id, mailbox) = (claim.fence.lane, self.shared.wakeups.open_mailbox(claim.fence.lane));
+            let task =
+                self.tasks.spawn(lane::run(self.shared.clone(), self.lease.clone(), claim, mailbox.clone()));
+            self.lanes_of_tasks.insert(task.id(), id);
+            self.running.insert(id, Running { mailbox, task, since: Instant::now() });
+        }
+        self.elsewhere.extend(lanes.into_iter().filter(|lane| !self.running.contains_key(lane)));
+        Ok(())
+    }
+
+    /// A lane that panicked is still this replica's, so the next sweep claims it afresh.
+    fn ended(&mut self, ended: Result<(task::Id, ()), JoinError>) {
+        let task = ended.map_or_else(|error| error.id(), |(task, ())| task);
+        if let Some(lane) = self.lanes_of_tasks.remove(&task) {
+            self.running.remove(&lane);
+            self.shared.wakeups.close_mailbox(lane);
+        }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.running.keys().for_each(|lane| self.shared.wakeups.close_mailbox(*lane));
+    }
+}

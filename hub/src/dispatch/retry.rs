@@ -1,0 +1,66 @@
+//! What happens to a job after an attempt.
+
+use std::time::Duration;
+
+use crate::{duration::Span, store::progress::Outcome};
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Delivered,
+    /// Retention dropped the event.
+    Expired,
+    /// The sink did not take it.
+    Refused {
+        retry_after: Option<Duration>,
+    },
+    /// The sink asked for no more. The job waits for the subscription to be resumed.
+    Gone,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    Settle(Outcome),
+    Retry { delay: Duration, spent: u32 },
+}
+
+/// A `free` attempt uses no step of the schedule. `jitter` is from 0 to 1, and adds up to a tenth.
+pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitter: f64) -> Next {
+    let at_least = match verdict {
+        Verdict::Delivered => return Next::Settle(Outcome::Delivered),
+        Verdict::Expired => return Next::Settle(Outcome::Expired),
+        Verdict::Gone => return Next::Retry { delay: Duration::ZERO, spent },
+        Verdict::Refused { retry_after } => retry_after.unwrap_or_default(),
+    };
+    match schedule.get(spent as usize) {
+        _ if free => Next::Retry { delay: at_least, spent },
+        Some(Span(step)) => {
+            Next::Retry { delay: at_least.max(step.mul_f64(1.0 + jitter / 10.0)), spent: spent + 1 }
+        }
+        None => Next::Settle(Outcome::Failed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_follows_the_schedule_and_retry_after() {
+        let schedule = [Span::seconds(10), Span::seconds(100)];
+        let retry = |seconds, spent| Next::Retry { delay: Duration::from_secs(seconds), spent };
+        for (retry_after, spent, free, jitter, expected) in [
+            (None, 0, false, 0.0, retry(10, 1)),
+            (None, 1, false, 1.0, retry(110, 2)),
+            (None, 2, false, 0.0, Next::Settle(Outcome::Failed)),
+            (Some(60), 0, false, 0.0, retry(60, 1)),
+            (Some(60), 1, false, 0.0, retry(100, 2)),
+            (None, 2, true, 0.0, retry(0, 2)),
+            (Some(60), 2, true, 0.0, retry(60, 2)),
+        ] {
+            let verdict = Verdict::Refused { retry_after: retry_after.map(Duration::from_secs) };
+            assert_eq!(decide(verdict, &schedule, spent, free, jitter), expected);
+        }
+        assert_eq!(decide(Verdict::Gone, &[], 0, false, 0.0), retry(0, 0));
+    }
+}

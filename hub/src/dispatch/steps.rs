@@ -1,0 +1,110 @@
+//! A lane's calls to Postgres. Each waits out an outage.
+
+use std::sync::Arc;
+
+use futures_util::{FutureExt, future::BoxFuture};
+use uuid::Uuid;
+
+use super::{Shared, window::Step};
+use crate::{
+    store::{
+        jobs::{LogPage, OwedPage},
+        leases::{Fence, Idle},
+        notify::News,
+        progress::Write,
+    },
+    subscription::Subscription,
+};
+
+pub enum Done {
+    /// The subscription was deleted, or another replica has the lane.
+    Lost,
+    Loaded(Box<Subscription>, News),
+    Log(LogPage),
+    Owed(OwedPage),
+    Woken(i64),
+    Recorded,
+}
+
+pub struct Steps {
+    shared: Arc<Shared>,
+    fence: Fence,
+    serial: i64,
+}
+
+impl Steps {
+    pub fn new(shared: Arc<Shared>, fence: Fence) -> Self {
+        Self { shared, fence, serial: 0 }
+    }
+
+    pub fn load(&self) -> BoxFuture<'static, Done> {
+        let (shared, lane) = (self.shared.clone(), self.fence.lane);
+        Box::pin(async move {
+            let Shared { queries, vault, .. } = &*shared;
+            let loaded =
+                queries.persist("load a subscription", || queries.store.subscription_of(vault, lane)).await;
+            loaded.map_or(Done::Lost, |(subscription, news)| Done::Loaded(Box::new(subscription), news))
+        })
+    }
+
+    /// Disables the subscription unless it has changed since, and loads it either way.
+    pub fn disable(&self, mut subscription: Subscription) -> BoxFuture<'static, Done> {
+        let (shared, load) = (self.shared.clone(), self.load());
+        subscription.disable("the receiver answered 410 Gone");
+        Box::pin(async move {
+            let Shared { queries, vault, .. } = &*shared;
+            let save =
+                || async { queries.store.save_subscription(vault, None, &mut subscription.clone()).await };
+            if queries.persist("disable a subscription", save).await.is_ok() {
+                let Subscription { id, tenant, .. } = &subscription;
+                tracing::warn!(subscription = %id, %tenant, "disabled: the receiver answered 410 Gone");
+            }
+            load.await
+        })
+    }
+
+    pub fn take(&mut self, step: Step, subscription: &Subscription) -> BoxFuture<'static, Done> {
+        self.serial += 1;
+        let (shared, fence, serial) = (self.shared.clone(), self.fence, self.serial);
+        let (tenant, ordering) = (subscription.tenant.clone(), subscription.document.delivery.ordering);
+        async move {
+            let (queries, store) = (&shared.queries, &shared.queries.store);
+            match step {
+                Step::Record(progress) => {
+                    match shared.recorder.record(Write { fence, serial, progress }).await {
+                        true => Done::Recorded,
+                        false => Done::Lost,
+                    }
+                }
+                Step::ReadLog { after, allowance } => {
+                    let read = || store.read_log(&tenant, fence.lane, ordering, after, allowance);
+                    queries.persist("read jobs", read).await.map_or(Done::Lost, Done::Log)
+                }
+                Step::ReadOwed { in_hand, allowance } => {
+                    let read = || store.read_owed(&tenant, fence.lane, ordering, &in_hand, allowance);
+                    Done::Owed(queries.persist("read retries", read).await)
+                }
+                Step::Wake(wakes) => {
+                    let mut next = Some(0);
+                    while let Some(after) = next {
+                        next = queries
+                            .persist("wake retries", || store.wake_retries(fence, ordering, wakes, after))
+                            .await;
+                    }
+                    Done::Woken(wakes)
+                }
+            }
+        }
+        .boxed()
+    }
+
+    pub async fn release(&self, idle: Idle) {
+        let queries = &self.shared.queries;
+        queries.persist("release a lane", || queries.store.release_idle(self.fence, idle)).await;
+    }
+
+    pub async fn hand_over(&self, heir: Option<Uuid>) {
+        let queries = &self.shared.queries;
+        queries.persist("hand over a lane", || queries.store.hand_over(self.fence, heir)).await;
+    }
+}

@@ -1,0 +1,113 @@
+//! An event's context attributes, checked one at a time as they are set.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::EventError;
+
+pub const MAX_ATTRIBUTE_BYTES: usize = 64 * 1024;
+
+/// The attributes that the specification defines. All of them are strings.
+const CONTEXT: [&str; 8] =
+    ["specversion", "id", "source", "type", "subject", "time", "datacontenttype", "dataschema"];
+
+/// A value keeps its JSON type, so an extension that came as `5` or `true` leaves that way.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+enum Value {
+    Text(String),
+    Literal(Box<RawValue>),
+}
+
+impl Value {
+    fn text(&self) -> &str {
+        match self {
+            Self::Text(text) => text,
+            Self::Literal(raw) => raw.get(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Attributes {
+    values: BTreeMap<String, Value>,
+    bytes: usize,
+}
+
+impl Attributes {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(Value::text)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(name, value)| (name.as_str(), value.text()))
+    }
+
+    /// Sets an attribute. A later value replaces an earlier one.
+    pub fn set(&mut self, name: &str, text: impl Into<String>) -> Result<(), EventError> {
+        self.insert(name, Value::Text(text.into()))
+    }
+
+    /// Sets an attribute from a member of a structured event. `null` means absent.
+    pub fn set_json(&mut self, name: &str, raw: &RawValue) -> Result<(), EventError> {
+        match raw.get().as_bytes().first() {
+            Some(b'n') => Ok(()),
+            Some(b'"') => match serde_json::from_str::<String>(raw.get()) {
+                Ok(text) => self.set(name, text),
+                Err(_) => Err(EventError::invalid(name, "is not valid Unicode")),
+            },
+            _ if CONTEXT.iter().any(|known| name.eq_ignore_ascii_case(known)) => {
+                Err(EventError::invalid(name, "must be a string"))
+            }
+            Some(b'{' | b'[') => Err(EventError::invalid(name, "must be a string, a number or a boolean")),
+            _ => self.insert(name, Value::Literal(raw.to_owned())),
+        }
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if let Some(old) = self.values.remove(name) {
+            self.bytes -= name.len() + old.text().len();
+        }
+    }
+
+    fn insert(&mut self, name: &str, value: Value) -> Result<(), EventError> {
+        let name = name.to_ascii_lowercase();
+        if name.is_empty() || name == "data" || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return Err(EventError::invalid(&name, "is not an attribute name: use letters and digits only"));
+        }
+        if value.text().contains(char::is_control) {
+            return Err(EventError::invalid(&name, "contains a control character"));
+        }
+        self.remove(&name);
+        if value.text().is_empty() && (name == "tenantid" || CONTEXT.contains(&name.as_str())) {
+            return Ok(());
+        }
+        let bytes = self.bytes + name.len() + value.text().len();
+        if bytes > MAX_ATTRIBUTE_BYTES {
+            return Err(EventError::TooLarge { what: "attributes", limit: MAX_ATTRIBUTE_BYTES });
+        }
+        self.bytes = bytes;
+        self.values.insert(name, value);
+        Ok(())
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        serde_json::to_string(&self.values).expect("string keys always serialize")
+    }
+
+    /// Reads what [`Self::to_json`] wrote. It checks nothing, so a stricter rule never strands an event.
+    pub(super) fn from_stored(json: &str) -> serde_json::Result<Self> {
+        let mut attributes = Self::default();
+        for (name, raw) in serde_json::from_str::<BTreeMap<String, &RawValue>>(json)? {
+            let value = match raw.get().starts_with('"') {
+                true => Value::Text(serde_json::from_str(raw.get())?),
+                false => Value::Literal(raw.to_owned()),
+            };
+            attributes.bytes += name.len() + value.text().len();
+            attributes.values.insert(name, value);
+        }
+        Ok(attributes)
+    }
+}

@@ -1,0 +1,118 @@
+//! The JSON event format. Data passes through as raw bytes.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use serde_json::value::RawValue;
+
+use super::{Draft, Event, EventError};
+
+pub const STRUCTURED: &str = "application/cloudevents+json";
+pub const BATCH: &str = "application/cloudevents-batch+json";
+
+/// How data is embedded in a structured event.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DataForm {
+    Json,
+    Text,
+    Binary,
+}
+
+/// A content type without its parameters, in lower case.
+pub fn essence(content_type: &str) -> String {
+    content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// What a content type promises. With none, the format implies JSON.
+fn declared_form(content_type: Option<&str>) -> DataForm {
+    match content_type.map(essence) {
+        None => DataForm::Json,
+        Some(kind) if kind.ends_with("/json") || kind.ends_with("+json") => DataForm::Json,
+        Some(kind) if kind.starts_with("text/") || kind.ends_with("/xml") || kind.ends_with("+xml") => {
+            DataForm::Text
+        }
+        Some(_) => DataForm::Binary,
+    }
+}
+
+pub fn parse(body: &[u8]) -> Result<Draft, EventError> {
+    let mut members: BTreeMap<String, &RawValue> = serde_json::from_slice(body)
+        .map_err(|error| malformed("a structured event must be one JSON object", &error))?;
+    let data = members.remove("data");
+    let encoded = members.remove("data_base64").filter(|raw| raw.get() != "null");
+
+    let mut draft = Draft::default();
+    for (name, raw) in members {
+        draft.attributes.set_json(&name, raw)?;
+    }
+    let is_json = declared_form(draft.attributes.get("datacontenttype")) == DataForm::Json;
+    // In JSON data, and only there, `null` is a value.
+    let data = data.filter(|raw| raw.get() != "null" || (is_json && encoded.is_none()));
+    draft.data = match (data, encoded) {
+        (None, None) => None,
+        (Some(_), Some(_)) => return Err(EventError::invalid("data_base64", "cannot stand beside `data`")),
+        (None, Some(raw)) => {
+            let text = serde_json::from_str::<String>(raw.get()).ok();
+            let bytes = text.and_then(|text| BASE64_STANDARD.decode(text.trim()).ok());
+            Some(bytes.ok_or_else(|| EventError::invalid("data_base64", "must be a base64 string"))?.into())
+        }
+        (Some(raw), None) if !is_json && raw.get().starts_with('"') => {
+            let text = serde_json::from_str::<String>(raw.get());
+            Some(text.map_err(|_| EventError::invalid("data", "is not valid Unicode"))?.into())
+        }
+        (Some(raw), None) => Some(Bytes::copy_from_slice(raw.get().as_bytes())),
+    };
+    Ok(draft)
+}
+
+/// Splits a batch into its events, still unparsed.
+pub fn split_batch(body: &[u8]) -> Result<Vec<&RawValue>, EventError> {
+    serde_json::from_slice(body).map_err(|error| malformed("a batch must be a JSON array", &error))
+}
+
+fn malformed(expected: &str, error: &serde_json::Error) -> EventError {
+    // A type error quotes the input, which may be long or confidential.
+    EventError::Malformed(match error.is_data() {
+        true => expected.to_owned(),
+        false => format!("malformed JSON: {error}"),
+    })
+}
+
+impl Event {
+    pub fn data_form(&self) -> DataForm {
+        *self.form.get_or_init(|| {
+            let data = self.data.as_deref().unwrap_or_default();
+            match declared_form(self.get("datacontenttype")) {
+                DataForm::Json if serde_json::from_slice::<&RawValue>(data).is_ok() => DataForm::Json,
+                DataForm::Text if str::from_utf8(data).is_ok() => DataForm::Text,
+                _ => DataForm::Binary,
+            }
+        })
+    }
+
+    /// The event as `application/cloudevents+json`.
+    pub fn to_structured(&self) -> Vec<u8> {
+        let Some(data) = &self.data else { return self.head.clone().into_bytes() };
+        let mut body = Vec::with_capacity(self.head.len() + data.len() + 24);
+        body.extend_from_slice(&self.head.as_bytes()[..self.head.len() - 1]);
+        match self.data_form() {
+            DataForm::Json => {
+                body.extend_from_slice(b",\"data\":");
+                body.extend_from_slice(data);
+            }
+            DataForm::Text => {
+                body.extend_from_slice(b",\"data\":");
+                serde_json::to_writer(&mut body, &String::from_utf8_lossy(data))
+                    .expect("a Vec takes any write");
+            }
+            DataForm::Binary => {
+                body.extend_from_slice(b",\"data_base64\":\"");
+                body.extend_from_slice(BASE64_STANDARD.encode(data).as_bytes());
+                body.push(b'"');
+            }
+        }
+        body.push(b'}');
+        body
+    }
+}

@@ -1,0 +1,63 @@
+//! The Kafka binding: both standard modes, and Lerian's `ce-` spelling of binary mode.
+
+use bytes::Bytes;
+
+use super::{Draft, EventError, json};
+
+/// A Kafka record as it came.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub key: Option<Bytes>,
+    pub headers: Vec<(String, Option<Vec<u8>>)>,
+    pub value: Option<Bytes>,
+}
+
+impl Record {
+    /// Where a header repeats, the last wins.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers.iter().rev().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1.as_deref()
+    }
+
+    pub fn size(&self) -> usize {
+        let headers =
+            self.headers.iter().map(|(name, value)| name.len() + value.as_ref().map_or(0, Vec::len));
+        headers.sum::<usize>() + [&self.key, &self.value].into_iter().flatten().map(Bytes::len).sum::<usize>()
+    }
+
+    pub fn parse(&self) -> Result<Draft, EventError> {
+        let content_type =
+            self.header("content-type").map(|value| text("content-type", value)).transpose()?;
+        let mut draft = match content_type {
+            Some(kind) if json::essence(kind) == json::STRUCTURED => {
+                json::parse(self.value.as_deref().unwrap_or_default())?
+            }
+            _ => self.parse_binary(content_type)?,
+        };
+        super::http::adopt_trace(&mut draft, |name| self.header(name));
+        Ok(draft)
+    }
+
+    fn parse_binary(&self, content_type: Option<&str>) -> Result<Draft, EventError> {
+        let mut draft = Draft { data: self.value.clone(), ..Draft::default() };
+        if let Some(kind) = content_type {
+            draft.attributes.set("datacontenttype", kind)?;
+        }
+        for (header, value) in &self.headers {
+            let Some((prefix, name)) = header.split_at_checked(3) else { continue };
+            if prefix.eq_ignore_ascii_case("ce-") || prefix.eq_ignore_ascii_case("ce_") {
+                match value {
+                    Some(value) => draft.attributes.set(name, text(name, value)?)?,
+                    None => draft.attributes.remove(&name.to_ascii_lowercase()),
+                }
+            }
+        }
+        Ok(draft)
+    }
+}
+
+fn text<'a>(name: &str, value: &'a [u8]) -> Result<&'a str, EventError> {
+    str::from_utf8(value).map_err(|_| EventError::invalid(name, "is not UTF-8"))
+}

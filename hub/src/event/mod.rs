@@ -1,0 +1,198 @@
+//! An event as bytes, and the Kafka, HTTP and JSON bindings. No I/O.
+
+mod attributes;
+pub mod http;
+pub mod json;
+pub mod kafka;
+mod tenant;
+#[cfg(test)]
+mod tests;
+
+use std::sync::OnceLock;
+
+pub use attributes::{Attributes, MAX_ATTRIBUTE_BYTES};
+use bytes::Bytes;
+use ring::digest;
+pub use tenant::TenantId;
+use uuid::Uuid;
+
+/// Types with this prefix come from the hub itself.
+pub const RESERVED_PREFIX: &str = "hub.";
+
+#[derive(Debug, thiserror::Error)]
+pub enum EventError {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("`{attribute}` {problem}")]
+    Invalid { attribute: String, problem: String },
+    #[error("the event's {what} may be {limit} bytes at most")]
+    TooLarge { what: &'static str, limit: usize },
+}
+
+impl EventError {
+    pub fn invalid(attribute: &str, problem: impl Into<String>) -> Self {
+        let attribute = attribute.chars().take(64).flat_map(char::escape_debug).collect();
+        Self::Invalid { attribute, problem: problem.into() }
+    }
+}
+
+/// What a binding read, before it is known to be a usable event.
+#[derive(Debug, Default)]
+pub struct Draft {
+    pub attributes: Attributes,
+    pub data: Option<Bytes>,
+}
+
+impl Draft {
+    /// Checks an event from a producer. `fallback` owns it if it names no tenant.
+    pub fn admit(self, fallback: Option<&TenantId>, max_data: usize) -> Result<Event, EventError> {
+        if self.attributes.get("type").is_some_and(|kind| kind.starts_with(RESERVED_PREFIX)) {
+            return Err(EventError::invalid("type", "may not begin with `hub.`, which is reserved"));
+        }
+        self.finish(fallback, max_data)
+    }
+
+    /// As [`Self::admit`], but a reserved type passes.
+    pub fn finish(mut self, fallback: Option<&TenantId>, max_data: usize) -> Result<Event, EventError> {
+        let attributes = &mut self.attributes;
+        match attributes.get("specversion") {
+            Some("1.0") => {}
+            Some(_) => return Err(EventError::invalid("specversion", "must be 1.0")),
+            None => return Err(EventError::invalid("specversion", "is missing: this is not a CloudEvent")),
+        }
+        if let Some(name) = ["id", "source", "type"].into_iter().find(|name| attributes.get(name).is_none()) {
+            return Err(EventError::invalid(name, "is missing"));
+        }
+        if attributes.get("time").is_some_and(|time| chrono::DateTime::parse_from_rfc3339(time).is_err()) {
+            return Err(EventError::invalid("time", "must be RFC 3339, like 2026-12-01T09:00:00Z"));
+        }
+        if self.data.as_ref().is_some_and(|data| data.len() > max_data) {
+            return Err(EventError::TooLarge { what: "data", limit: max_data });
+        }
+        let tenant = match (attributes.get("tenantid"), fallback) {
+            (Some(text), _) => text.parse().map_err(|why: String| EventError::invalid("tenantid", why))?,
+            (None, _) if is_system(attributes) => TenantId::nobody(),
+            (None, Some(tenant)) => {
+                attributes.set("tenantid", tenant.as_str())?;
+                tenant.clone()
+            }
+            (None, None) => return Err(EventError::invalid("tenantid", "is missing")),
+        };
+        let head = attributes.to_json();
+        Ok(Event { tenant, attributes: self.attributes, head, data: self.data, form: OnceLock::new() })
+    }
+}
+
+fn is_system(attributes: &Attributes) -> bool {
+    attributes.get("systemevent").is_some_and(|flag| flag.trim().eq_ignore_ascii_case("true"))
+}
+
+/// A usable event. Its data is never parsed into values, so it leaves as it came.
+#[derive(Debug)]
+pub struct Event {
+    tenant: TenantId,
+    attributes: Attributes,
+    /// The attributes as a JSON object.
+    head: String,
+    data: Option<Bytes>,
+    form: OnceLock<json::DataForm>,
+}
+
+impl Event {
+    pub fn from_stored(tenant: TenantId, head: String, data: Option<Bytes>) -> serde_json::Result<Self> {
+        Ok(Self { tenant, attributes: Attributes::from_stored(&head)?, head, data, form: OnceLock::new() })
+    }
+
+    pub fn tenant(&self) -> &TenantId {
+        &self.tenant
+    }
+
+    pub fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
+    pub fn attributes_json(&self) -> &str {
+        &self.head
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.attributes.get(name)
+    }
+
+    pub fn id(&self) -> &str {
+        self.get("id").unwrap_or_default()
+    }
+
+    pub fn source(&self) -> &str {
+        self.get("source").unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> &str {
+        self.get("type").unwrap_or_default()
+    }
+
+    pub fn data(&self) -> Option<&Bytes> {
+        self.data.as_ref()
+    }
+
+    /// `resourcetype.eventtype`.
+    pub fn event_key(&self) -> Option<String> {
+        Some([self.get("resourcetype")?, self.get("eventtype")?].join("."))
+    }
+
+    pub fn major(&self) -> Option<u32> {
+        self.get("schemaversion").map_or(Some(1), major_of)
+    }
+
+    /// A platform event: stored, never delivered.
+    pub fn is_system(&self) -> bool {
+        is_system(&self.attributes)
+    }
+
+    /// About how much memory it takes, for the byte budgets.
+    pub fn size(&self) -> usize {
+        512 + 3 * self.head.len() + self.data.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// What makes two events the same one. Its first bytes depend on the tenant and id alone, so the
+    /// index that finds duplicates also finds an event by id: see [`key_range`].
+    pub fn key(&self) -> Uuid {
+        let mut key = hash(&[self.tenant.as_str(), self.source(), self.id()]);
+        key[..ID_BYTES].copy_from_slice(&hash(&[self.tenant.as_str(), self.id()])[..ID_BYTES]);
+        Uuid::from_bytes(key)
+    }
+
+    /// Groups events for ordering by subject. Two subjects that collide only wait for each other.
+    pub fn subject_hash(&self) -> Option<i64> {
+        self.get("subject").map(|subject| i128::from_be_bytes(hash(&[subject])) as i64)
+    }
+}
+
+const ID_BYTES: usize = 6;
+
+/// The lowest and highest key that a tenant's events with this id can have.
+pub fn key_range(tenant: &TenantId, id: &str) -> (Uuid, Uuid) {
+    let (mut low, mut high) = (hash(&[tenant.as_str(), id]), [0xff; 16]);
+    low[ID_BYTES..].fill(0);
+    high[..ID_BYTES].copy_from_slice(&low[..ID_BYTES]);
+    (Uuid::from_bytes(low), Uuid::from_bytes(high))
+}
+
+fn hash(parts: &[&str]) -> [u8; 16] {
+    let mut context = digest::Context::new(&digest::SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_be_bytes());
+        context.update(part.as_bytes());
+    }
+    let mut short = [0; 16];
+    short.copy_from_slice(&context.finish().as_ref()[..16]);
+    short
+}
+
+/// The major of `1`, `v1`, `1.0.0` or `v1.0.0`. An empty version is 1.0.0.
+pub fn major_of(version: &str) -> Option<u32> {
+    match version.trim() {
+        "" => Some(1),
+        version => version.trim_start_matches(['v', 'V']).split(['.', '-', '+']).next()?.parse().ok(),
+    }
+}

@@ -1,0 +1,143 @@
+//! Finds an event's subscriptions at a cost that follows the matches, not the number of subscriptions.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use crate::{
+    event::{Event, RESERVED_PREFIX, TenantId},
+    store::subscriptions::Indexed,
+    subscription::{LaneId, MAX_SELECTOR_BYTES, Selection},
+};
+
+/// The subscriptions that have one selector name, with the major that each asks for.
+type Bucket = BTreeMap<(LaneId, Option<u32>), Arc<Selection>>;
+
+#[derive(Default)]
+struct Selectors {
+    exact: HashMap<String, Bucket>,
+    prefixes: HashMap<String, Bucket>,
+}
+
+#[derive(Default)]
+pub struct Index {
+    /// Every write through this value of the counter is in the index.
+    pub revision: i64,
+    tenants: HashMap<TenantId, Selectors>,
+    lanes: HashMap<LaneId, Arc<Selection>>,
+}
+
+impl Selectors {
+    fn buckets(&mut self, wildcard: bool) -> &mut HashMap<String, Bucket> {
+        if wildcard { &mut self.prefixes } else { &mut self.exact }
+    }
+
+    /// The buckets of every selector that `name` matches, except `*`.
+    fn matching(&self, name: &str) -> impl Iterator<Item = &Bucket> {
+        let dots = name
+            .match_indices('.')
+            .take_while(|(at, _)| *at < MAX_SELECTOR_BYTES && !self.prefixes.is_empty());
+        dots.filter_map(|(at, _)| self.prefixes.get(&name[..=at])).chain(self.exact.get(name))
+    }
+}
+
+impl Index {
+    pub fn apply(&mut self, Indexed { lane, tenant, revision, selection }: Indexed) {
+        self.revision = revision;
+        let selectors = self.tenants.entry(tenant).or_default();
+        for selector in self.lanes.remove(&lane).iter().flat_map(|old| &old.types) {
+            let buckets = selectors.buckets(selector.wildcard);
+            buckets.get_mut(&selector.name).map(|bucket| bucket.remove(&(lane, selector.major)));
+            if buckets.get(&selector.name).is_some_and(Bucket::is_empty) {
+                buckets.remove(&selector.name);
+            }
+        }
+        let Some(selection) = selection.map(Arc::new) else { return };
+        for selector in &selection.types {
+            let bucket = selectors.buckets(selector.wildcard).entry(selector.name.clone()).or_default();
+            bucket.insert((lane, selector.major), selection.clone());
+        }
+        self.lanes.insert(lane, selection);
+    }
+
+    /// Each lane once, however many of its selectors match.
+    pub fn select(&self, event: &Event) -> Vec<LaneId> {
+        let Some(selectors) = self.tenants.get(event.tenant()).filter(|_| !event.is_system()) else {
+            return Vec::new();
+        };
+        // The hub's own events must be asked for by name, and a producer's key cannot pose as one.
+        let everything = selectors.prefixes.get("").filter(|_| !event.kind().starts_with(RESERVED_PREFIX));
+        let key = event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX));
+        let names = [Some(event.kind()), key.as_deref()].into_iter().flatten();
+        let major = event.major();
+
+        let candidates = names.flat_map(|name| selectors.matching(name)).chain(everything).flatten();
+        let mut matches: Vec<_> =
+            candidates.filter(|((_, wanted), _)| wanted.is_none() || *wanted == major).collect();
+        matches.sort_by_key(|((lane, _), _)| *lane);
+        matches.dedup_by_key(|((lane, _), _)| *lane);
+        matches
+            .into_iter()
+            .filter(|(_, selection)| selection.admits(event))
+            .map(|((lane, _), _)| *lane)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::event;
+
+    fn write(index: &mut Index, tenant: &str, selection: serde_json::Value) {
+        let (tenant, selection) = (TenantId::stored(tenant), serde_json::from_value(selection).unwrap());
+        index.apply(Indexed { lane: LaneId(1), tenant, revision: 1, selection });
+    }
+
+    #[test]
+    fn a_selector_matches_the_type_or_the_key() {
+        let posted = [
+            ("type", "studio.lerian.ledger.transaction.posted"),
+            ("resourcetype", "transaction"),
+            ("eventtype", "posted"),
+            ("schemaversion", "v2.1.0"),
+        ];
+        let notice = [("type", "hub.subscription.disabled")];
+        let impostor = [("resourcetype", "hub"), ("eventtype", "subscription.disabled")];
+        let cases: [(&str, &[_], bool); 14] = [
+            ("transaction.posted", &posted, true),
+            ("studio.lerian.ledger.transaction.posted@2", &posted, true),
+            ("transaction.*", &posted, true),
+            ("studio.lerian.*@2", &posted, true),
+            ("*", &posted, true),
+            ("*@1", &posted, false),
+            ("*@1", &[], true),
+            ("Transaction.posted", &posted, false),
+            ("transaction", &posted, false),
+            ("transaction.posted.*", &posted, false),
+            ("*", &[("systemevent", "true")], false),
+            ("*", &notice, false),
+            ("hub.*", &notice, true),
+            ("hub.*", &impostor, false),
+        ];
+        for (selector, attributes, expected) in cases {
+            let mut index = Index::default();
+            write(&mut index, "a", serde_json::json!({"types": [selector, selector]}));
+            assert_eq!(index.select(&event(attributes)).len(), usize::from(expected), "{selector}");
+        }
+    }
+
+    #[test]
+    fn a_write_replaces_what_the_lane_selected() {
+        let mut index = Index::default();
+        let mut matches = |selection| {
+            write(&mut index, "a", selection);
+            [&[][..], &[("tenantid", "b")]].map(|attributes| index.select(&event(attributes)).len())
+        };
+        assert_eq!(matches(serde_json::json!({"types": ["t", "*"], "source": "s"})), [1, 0]);
+        assert_eq!(matches(serde_json::json!({"types": ["t"], "source": "other"})), [0, 0]);
+        assert_eq!(matches(serde_json::json!({"types": ["t"]})), [1, 0]);
+        assert_eq!(matches(serde_json::Value::Null), [0, 0]);
+    }
+}

@@ -1,0 +1,215 @@
+//! What `/readyz` says. Facts are gathered in the background, so that a probe never waits.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use opentelemetry::{KeyValue, metrics::Meter};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::{config::Config, ingest::topics, store::Store};
+
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A consumer is dead once it has missed this many looks at the broker.
+const MISSED_LOOKS: u32 = 6;
+
+/// How long a refusal by the broker is held against it.
+const DENIED_FOR: Duration = Duration::from_secs(60);
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Health {
+    Ready,
+    Degraded,
+    Down,
+    NotReady,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    status: Health,
+    detail: String,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub status: Health,
+    checks: BTreeMap<&'static str, Check>,
+}
+
+/// The last probe of Postgres: how long it took and how many weeks are ready, or nothing if it failed.
+type Probe = Option<(Duration, u32)>;
+
+pub struct Readiness {
+    config: Arc<Config>,
+    postgres: Mutex<Probe>,
+    pub kafka: Arc<Mutex<topics::Status>>,
+    draining: AtomicBool,
+}
+
+impl Readiness {
+    pub fn new(config: Arc<Config>) -> Arc<Self> {
+        Arc::new(Self { config, postgres: Mutex::default(), kafka: Arc::default(), draining: false.into() })
+    }
+
+    pub fn drain(&self) {
+        self.draining.store(true, Relaxed);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Relaxed)
+    }
+
+    pub async fn probe(&self, store: &Store) {
+        let started = Instant::now();
+        let weeks = tokio::time::timeout(PROBE_TIMEOUT, store.weeks_ready()).await;
+        *self.postgres.lock() = weeks.ok().and_then(Result::ok).map(|weeks| (started.elapsed(), weeks));
+    }
+
+    /// Probes for ever, and logs each change of state.
+    pub async fn watch(&self, store: &Store) {
+        let mut last = None;
+        loop {
+            tokio::time::sleep(PROBE_EVERY).await;
+            self.probe(store).await;
+            let Report { status, checks } = self.report();
+            if last.replace(status) != Some(status) {
+                let unwell = checks.iter().filter(|(_, check)| check.status != Health::Ready);
+                let causes: Vec<_> =
+                    unwell.map(|(name, check)| format!("{name}: {}", check.detail)).collect();
+                tracing::info!(?status, causes = causes.join("; "), "readiness changed");
+            }
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        let Config { service, partitions, kafka, .. } = &*self.config;
+        let probe = *self.postgres.lock();
+        let mut checks = BTreeMap::from([("postgres", postgres(probe, service.degraded_latency))]);
+        if let Some((_, weeks)) = probe.filter(|_| service.role.ingests()) {
+            checks.insert("partitions", weeks_ahead(weeks, partitions.future_weeks));
+        }
+        if self.config.reads_kafka() {
+            let (status, now) = (self.kafka.lock(), Instant::now());
+            checks.insert("consumer", consumer(&status, kafka.discovery * MISSED_LOOKS, now));
+            if status.contact.is_some() {
+                checks.insert("topics", followed(&status, now));
+                checks.insert("lag", lag(status.lag.values().sum(), service.degraded_lag));
+            }
+        }
+        if self.is_draining() {
+            checks.insert("shutdown", check(Health::NotReady, "this replica is draining"));
+        }
+        Report { status: checks.values().map(|check| check.status).max().unwrap_or(Health::Ready), checks }
+    }
+
+    pub fn observe(self: &Arc<Self>, meter: &Meter) {
+        let readiness = self.clone();
+        let states = meter.u64_observable_gauge("streaming_hub_readiness").with_callback(move |gauge| {
+            for (name, check) in readiness.report().checks {
+                gauge.observe(check.status as u64, &[KeyValue::new("check", name)]);
+            }
+        });
+        states.build();
+        let kafka = self.kafka.clone();
+        let lag =
+            meter.u64_observable_gauge("streaming_hub_consumer_lag_records").with_callback(move |gauge| {
+                for (topic, lag) in &kafka.lock().lag {
+                    gauge.observe(*lag, &[KeyValue::new("topic", topic.clone())]);
+                }
+            });
+        lag.build();
+    }
+}
+
+fn check(status: Health, detail: impl Into<String>) -> Check {
+    Check { status, detail: detail.into() }
+}
+
+fn degraded_if(condition: bool, detail: String) -> Check {
+    check(if condition { Health::Degraded } else { Health::Ready }, detail)
+}
+
+fn postgres(probe: Probe, slow: Duration) -> Check {
+    match probe {
+        Some((took, _)) => degraded_if(took > slow, format!("answered in {} ms", took.as_millis())),
+        None => check(Health::Down, "unreachable"),
+    }
+}
+
+/// Until the job next runs after a week's end, the buffer is one week short. That is not thin.
+fn weeks_ahead(ready: u32, wanted: u32) -> Check {
+    let ahead = ready.saturating_sub(1);
+    degraded_if(ready == 0 || ahead < wanted / 2, format!("{ahead} of {wanted} future weeks are ready"))
+}
+
+fn consumer(status: &topics::Status, patience: Duration, now: Instant) -> Check {
+    let cause =
+        [&status.error, &status.complaint].into_iter().flatten().cloned().collect::<Vec<_>>().join("; ");
+    match (status.contact, &status.error) {
+        (None, None) => check(Health::Down, "has not reached a broker yet"),
+        (Some(_), None) => check(Health::Ready, "connected"),
+        (Some(contact), Some(_)) if now - contact <= patience => check(Health::Degraded, cause),
+        _ => check(Health::Down, cause),
+    }
+}
+
+fn followed(status: &topics::Status, now: Instant) -> Check {
+    let topics::Status { followed, missing, refused, denied, .. } = status;
+    let faults = [
+        (!missing.is_empty()).then(|| format!("missing or not visible: {}", missing.join(", "))),
+        (!refused.is_empty()).then(|| format!("refused: {}", refused.join(", "))),
+        denied.as_ref().filter(|(at, _)| now - *at < DENIED_FOR).map(|(_, why)| format!("refused: {why}")),
+        followed.is_empty().then(|| "no topic matches STREAMING_HUB_KAFKA_TOPICS".into()),
+    ];
+    match faults.into_iter().flatten().collect::<Vec<_>>() {
+        faults if faults.is_empty() => check(Health::Ready, format!("following {}", followed.len())),
+        faults => check(Health::Degraded, faults.join("; ")),
+    }
+}
+
+fn lag(records: u64, limit: u64) -> Check {
+    degraded_if(records > limit, format!("{records} records behind"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Health::*, *};
+
+    #[test]
+    fn the_partition_buffer_is_thin_below_half() {
+        for (ready, wanted, expected) in [
+            (5, 4, Ready),
+            (3, 4, Ready),
+            (2, 4, Degraded),
+            (1, 1, Ready),
+            (0, 1, Degraded),
+            (1, 2, Degraded),
+        ] {
+            assert_eq!(weeks_ahead(ready, wanted).status, expected, "{ready} ready, {wanted} wanted");
+        }
+    }
+
+    #[test]
+    fn a_consumer_that_loses_its_broker_is_degraded_before_it_is_down() {
+        let (then, patience) = (Instant::now(), Duration::from_secs(30));
+        for (contact, failed, seconds, expected) in [
+            (None, false, 0, Down),
+            (None, true, 0, Down),
+            (Some(then), false, 0, Ready),
+            (Some(then), true, 30, Degraded),
+            (Some(then), true, 31, Down),
+        ] {
+            let status = topics::Status { contact, error: failed.then(String::new), ..Default::default() };
+            assert_eq!(consumer(&status, patience, then + Duration::from_secs(seconds)).status, expected);
+        }
+    }
+}

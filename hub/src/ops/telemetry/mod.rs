@@ -1,0 +1,160 @@
+//! Logs on standard output; and logs, metrics and traces over OTLP.
+//!
+//! Each exporter has a thread and a bounded queue of its own, and drops what does not fit, so a dead
+//! collector slows nothing.
+
+mod trace;
+
+use std::time::Duration;
+
+use opentelemetry::{
+    KeyValue,
+    metrics::{Histogram, Meter, MeterProvider, noop::NoopMeterProvider},
+    trace::TracerProvider,
+};
+use opentelemetry_appender_tracing::layer::OpenTelemetryTracingBridge;
+use opentelemetry_otlp::{
+    LogExporter, MetricExporter, Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig,
+    tonic_types::transport::{Certificate, ClientTlsConfig},
+};
+use opentelemetry_sdk::{
+    Resource, logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider,
+};
+pub use trace::Tracer;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    VERSION,
+    config::{Config, Export, LogLevel},
+};
+
+const SCOPE: &str = "streaming-hub";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LogFormat {
+    /// JSON lines on standard output.
+    Json,
+    /// For a person, on standard error.
+    Plain,
+}
+
+pub struct Telemetry {
+    traces: Option<SdkTracerProvider>,
+    metrics: Option<SdkMeterProvider>,
+    logs: Option<SdkLoggerProvider>,
+}
+
+/// The three signals' builders have the same methods and no common trait.
+macro_rules! exporter {
+    ($signal:ty, $export:expr) => {{
+        let (builder, export): (_, &Export) = (<$signal>::builder(), $export);
+        match (export.grpc, &export.ca) {
+            (true, _) if export.url.starts_with("https") => {
+                let tls = ClientTlsConfig::new()
+                    .with_native_roots()
+                    .ca_certificates(export.ca.iter().map(Certificate::from_pem));
+                builder
+                    .with_tonic()
+                    .with_protocol(Protocol::Grpc)
+                    .with_endpoint(&export.url)
+                    .with_tls_config(tls)
+                    .build()?
+            }
+            (true, _) => {
+                builder.with_tonic().with_protocol(Protocol::Grpc).with_endpoint(&export.url).build()?
+            }
+            (false, ca) => {
+                let builder =
+                    builder.with_http().with_protocol(Protocol::HttpBinary).with_endpoint(&export.url);
+                match ca {
+                    Some(ca) => builder.with_http_client(client_trusting(ca)?).build()?,
+                    None => builder.build()?,
+                }
+            }
+        }
+    }};
+}
+
+fn client_trusting(ca: &[u8]) -> reqwest::Result<reqwest::blocking::Client> {
+    let builder =
+        reqwest::blocking::Client::builder().tls_certs_merge(reqwest::Certificate::from_pem_bundle(ca)?);
+    tokio::task::block_in_place(|| builder.build())
+}
+
+impl Telemetry {
+    /// Installs the process's logger.
+    pub fn start(config: &Config, format: LogFormat) -> anyhow::Result<Self> {
+        let settings = &config.telemetry;
+        let resource =
+            Resource::builder().with_service_name(settings.service_name.clone()).with_attributes([
+                KeyValue::new("service.version", VERSION),
+                KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()),
+                KeyValue::new("deployment.environment.name", settings.deployment.clone()),
+            ]);
+        let resource = resource.build();
+        let mut telemetry = Self { traces: None, metrics: None, logs: None };
+        if let Some(export) = &settings.traces {
+            let provider = SdkTracerProvider::builder().with_batch_exporter(exporter!(SpanExporter, export));
+            telemetry.traces = Some(provider.with_resource(resource.clone()).build());
+        }
+        if let Some(export) = &settings.metrics {
+            let provider =
+                SdkMeterProvider::builder().with_periodic_exporter(exporter!(MetricExporter, export));
+            telemetry.metrics = Some(provider.with_resource(resource.clone()).build());
+        }
+        if let Some(export) = &settings.logs {
+            let provider = SdkLoggerProvider::builder().with_batch_exporter(exporter!(LogExporter, export));
+            telemetry.logs = Some(provider.with_resource(resource).build());
+        }
+
+        let level = match config.service.log_level {
+            LogLevel::Error => LevelFilter::ERROR,
+            LogLevel::Warn => LevelFilter::WARN,
+            LogLevel::Info => LevelFilter::INFO,
+            LogLevel::Debug => LevelFilter::DEBUG,
+        };
+        // Libraries log only their warnings: at lower levels they print headers and queries. And only
+        // the hub's own lines are exported, so a failing export cannot feed itself.
+        let audit = if format == LogFormat::Json { LevelFilter::INFO } else { level };
+        let own = Targets::new().with_target("streaming_hub", level).with_target("audit", audit);
+        let all =
+            own.clone().with_default(level.min(LevelFilter::WARN)).with_target("sqlx", LevelFilter::ERROR);
+        let printer = match format {
+            LogFormat::Json => fmt::layer().json().flatten_event(true).with_span_list(false).boxed(),
+            LogFormat::Plain => {
+                fmt::layer().with_target(false).with_ansi(false).with_writer(std::io::stderr).boxed()
+            }
+        };
+        let exported =
+            telemetry.logs.as_ref().map(|logs| OpenTelemetryTracingBridge::new(logs).with_filter(own));
+        tracing_subscriber::registry().with(printer).with(exported).with(all).try_init()?;
+        Ok(telemetry)
+    }
+
+    pub fn meter(&self) -> Meter {
+        self.metrics
+            .as_ref()
+            .map_or_else(|| NoopMeterProvider::new().meter(SCOPE), |metrics| metrics.meter(SCOPE))
+    }
+
+    pub fn tracer(&self) -> Tracer {
+        Tracer(self.traces.as_ref().map(|traces| traces.tracer(SCOPE)))
+    }
+
+    /// Sends what is still queued.
+    pub async fn stop(self, within: Duration) {
+        let Self { traces, metrics, logs } = self;
+        let _ = tokio::join!(
+            tokio::task::spawn_blocking(move || traces.map(|traces| traces.shutdown_with_timeout(within))),
+            tokio::task::spawn_blocking(move || metrics.map(|metrics| metrics.shutdown_with_timeout(within))),
+            tokio::task::spawn_blocking(move || logs.map(|logs| logs.shutdown_with_timeout(within))),
+        );
+    }
+}
+
+pub fn seconds_histogram(meter: &Meter, name: &'static str) -> Histogram<f64> {
+    let bounds =
+        [0.0001, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0, 600.0];
+    meter.f64_histogram(name).with_unit("s").with_boundaries(bounds.to_vec()).build()
+}

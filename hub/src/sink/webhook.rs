@@ -1,0 +1,195 @@
+//! A signed HTTP POST.
+
+use std::{
+    error::Error,
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
+    header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER},
+};
+use reqwest::{Request, Response};
+use tokio::time::{Instant, timeout_at};
+use url::Url;
+
+use super::{Answer, Message, Outbound, Sent, signing::Signer};
+use crate::{
+    duration::Span,
+    event::json::STRUCTURED,
+    subscription::{Format, Signature, Subscription},
+};
+
+const READ_BYTES: usize = 64 * 1024;
+const KEPT_BYTES: usize = 1024;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Webhook {
+    outbound: Arc<Outbound>,
+    url: Url,
+    headers: HeaderMap,
+    format: Format,
+    signature: Signature,
+    signer: Signer,
+    timeout: Span,
+}
+
+impl Webhook {
+    pub fn new(outbound: Arc<Outbound>, subscription: &Subscription) -> Self {
+        let sink = &subscription.document.sink;
+        Self {
+            outbound,
+            url: sink.url.clone(),
+            // They were checked when the subscription was saved.
+            headers: sink
+                .headers
+                .iter()
+                .filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?)))
+                .collect(),
+            format: sink.format,
+            signature: sink.signature,
+            signer: Signer::new(sink.signature, &subscription.secret),
+            timeout: subscription.document.delivery.timeout,
+        }
+    }
+
+    pub async fn send(&self, message: Message<'_>) -> Sent {
+        let deadline = Instant::now() + self.timeout.0;
+        let exchange = async {
+            let client = self.outbound.client_for(&self.url).await.map_err(|refusal| refusal.to_string())?;
+            let request =
+                self.request(message).map_err(|error| format!("the request cannot be made: {error}"))?;
+            client.execute(request).await.map_err(|error| explain(&error))
+        };
+        match timeout_at(deadline, exchange).await {
+            Ok(Ok(response)) => self.judge(response, deadline).await,
+            Ok(Err(error)) => Sent::failed(error),
+            Err(_) => Sent::failed(format!("timed out: no response within {}", self.timeout)),
+        }
+    }
+
+    fn request(&self, Message { id, event, trace }: Message<'_>) -> Result<Request, http::Error> {
+        let mut headers = HeaderMap::with_capacity(self.headers.len() + 8);
+        headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        let body = match self.format {
+            Format::Structured => {
+                headers.insert(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED));
+                Bytes::from(event.to_structured())
+            }
+            Format::Binary => {
+                event.write_binary_headers(&mut headers)?;
+                event.data().cloned().unwrap_or_default()
+            }
+        };
+        // Some servers refuse an empty POST that does not say so.
+        headers.insert(CONTENT_LENGTH, body.len().into());
+
+        let timestamp =
+            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().to_string();
+        let signature = self.signer.sign(&id, &timestamp, &body);
+        let mut put = |name: &'static str, value: String| {
+            headers.try_insert(HeaderName::from_static(name), value.try_into()?)?;
+            Ok::<_, http::Error>(())
+        };
+        put("webhook-id", id)?;
+        match self.signature {
+            Signature::Standard => {
+                put("webhook-timestamp", timestamp)?;
+                put("webhook-signature", signature)?;
+            }
+            Signature::Lerian => {
+                put("x-webhook-timestamp", timestamp)?;
+                put("x-webhook-signature", signature)?;
+                put("x-webhook-event", event.kind().to_owned())?;
+            }
+        }
+        trace.into_iter().try_for_each(|(name, value)| put(name, value))?;
+
+        let mut request = Request::new(Method::POST, self.url.clone());
+        (*request.headers_mut(), *request.body_mut()) = (headers, Some(body.into()));
+        Ok(request)
+    }
+
+    /// The status decides. The body is read to show its owner, and to free the connection.
+    async fn judge(&self, mut response: Response, deadline: Instant) -> Sent {
+        let status = response.status();
+        let retry_after =
+            response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
+        let (answer, refusal) = match status {
+            _ if status.is_success() => (Answer::Accepted, None),
+            StatusCode::GONE => (Answer::Gone, Some(", which disables the subscription")),
+            _ if status.is_redirection() => {
+                (Answer::Refused { retry_after }, Some(": redirects are not followed"))
+            }
+            _ => (Answer::Refused { retry_after }, Some("")),
+        };
+
+        let (mut kept, mut read) = (Vec::new(), 0);
+        let unfinished = loop {
+            match timeout_at(deadline, response.chunk()).await {
+                Ok(Ok(None)) => break None,
+                Ok(Ok(Some(chunk))) => {
+                    kept.extend_from_slice(&chunk[..chunk.len().min(KEPT_BYTES - kept.len())]);
+                    read += chunk.len();
+                    if read > READ_BYTES {
+                        break Some(format!("the response body was cut off after {READ_BYTES} bytes"));
+                    }
+                }
+                Ok(Err(error)) => break Some(format!("the response body broke off: {}", root_cause(&error))),
+                Err(_) => break Some(format!("the response body did not end within {}", self.timeout)),
+            }
+        };
+        let refusal = refusal.map(|note| format!("the receiver answered {status}{note}"));
+        let error =
+            [refusal, unfinished].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
+        Sent { answer, status_code: Some(status.as_u16()), error, response: kept }
+    }
+}
+
+fn retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {
+    let text = value.to_str().ok()?.trim();
+    let wait = match text.parse::<f64>() {
+        Ok(seconds) if seconds >= 0.0 => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+        _ => httpdate::parse_http_date(text).ok()?.duration_since(now).ok()?,
+    };
+    Some(wait.min(LONGEST_RETRY_AFTER))
+}
+
+fn explain(error: &reqwest::Error) -> String {
+    let stage = if error.is_connect() { "could not connect" } else { "the connection failed" };
+    format!("{stage}: {}", root_cause(error))
+}
+
+/// The outer errors only repeat the URL, whose query may hold a token. A certificate's names can
+/// reach this text, so it is cut short and kept to one line.
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let text = causes.last().map_or_else(|| "no cause was given".into(), ToString::to_string);
+    text.chars().filter(|c| !c.is_control()).take(300).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_a_day_at_most() {
+        let now = httpdate::parse_http_date("Tue, 01 Dec 2026 09:00:00 GMT").unwrap();
+        for (text, seconds) in [
+            ("120", Some(120)),
+            ("Tue, 01 Dec 2026 09:01:00 GMT", Some(60)),
+            ("Tue, 01 Dec 2026 08:00:00 GMT", None),
+            ("99999999999999999999999", Some(86_400)),
+            ("-1", None),
+            ("soon", None),
+        ] {
+            assert_eq!(
+                retry_after(&HeaderValue::from_static(text), now),
+                seconds.map(Duration::from_secs),
+                "{text}"
+            );
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! A subscription's history. Each filter walks an index of its own, so no page scans the logs.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use sqlx::{Connection, PgConnection};
+
+use super::{
+    Result, Store,
+    progress::{Attempt, Outcome},
+};
+use crate::{
+    event::key_range,
+    subscription::{Subscription, keyword},
+};
+
+/// The latest attempts that a delivery shows.
+const MAX_ATTEMPTS: i64 = 50;
+
+keyword!(DeliveryStatus {
+    Pending = "pending",
+    Retrying = "retrying",
+    Delivered = "delivered",
+    Skipped = "skipped",
+    Failed = "failed",
+    Expired = "expired"
+});
+
+pub struct Delivery {
+    pub sequence: i64,
+    /// Unknown once retention has dropped the event.
+    pub event_id: Option<String>,
+    pub event_type: Option<String>,
+    pub status: DeliveryStatus,
+    pub next_attempt_at: Option<DateTime<Utc>>,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Default)]
+pub struct DeliveryFilter<'a> {
+    pub status: Option<DeliveryStatus>,
+    pub event_id: Option<&'a str>,
+}
+
+/// Each of these takes the lane, a sequence to stay below and a limit, and lists sequences downwards.
+/// Sequences have no gaps, so those that still have a job are a range.
+const ANY: &str = "
+    SELECT generate_series(least(tail, $2 - 1), greatest(least(tail, $2 - 1) - $3 + 1, first), -1)
+    FROM lane_tails, (SELECT coalesce(min(first_sequence), $2) AS first FROM lane_weeks WHERE lane = $1) w WHERE lane = $1
+    UNION (SELECT sequence FROM delivery_failures WHERE lane = $1 AND expired AND sequence < $2
+           ORDER BY sequence DESC LIMIT $3)
+    ORDER BY 1 DESC LIMIT $3";
+
+const PENDING: &str = "
+    (SELECT sequence FROM delivery_jobs j
+     WHERE lane = $1 AND sequence < $2 AND sequence > (SELECT cursor FROM lanes WHERE lane = $1)
+       AND (SELECT true FROM delivery_attempts WHERE lane = $1 AND outcome = ANY ('{0,1,2,3,4}')
+            AND sequence = j.sequence AND week = j.week LIMIT 1) IS NULL
+     ORDER BY sequence DESC LIMIT $3)
+    UNION (SELECT sequence FROM delivery_retries WHERE lane = $1 AND NOT tried AND sequence < $2
+           ORDER BY sequence DESC LIMIT $3)
+    ORDER BY 1 DESC LIMIT $3";
+
+const RETRYING: &str = "SELECT sequence FROM delivery_retries WHERE lane = $1 AND tried AND sequence < $2 ORDER BY sequence DESC LIMIT $3";
+
+macro_rules! with_outcome {
+    ($outcome:literal) => {
+        concat!(
+            "SELECT DISTINCT sequence FROM delivery_attempts WHERE lane = $1 AND sequence < $2 AND outcome = ",
+            $outcome,
+            " ORDER BY sequence DESC LIMIT $3"
+        )
+    };
+}
+
+macro_rules! given_up {
+    ($condition:literal) => {
+        concat!(
+            "SELECT sequence FROM delivery_failures WHERE lane = $1 AND sequence < $2 AND ",
+            $condition,
+            " ORDER BY sequence DESC LIMIT $3"
+        )
+    };
+}
+
+const OF_EVENT: &str = "
+    SELECT j.sequence FROM event_inbox e,
+    LATERAL (SELECT sequence FROM delivery_jobs
+             WHERE lane = $1 AND event_at = e.received_at AND event_key = e.key AND week >= e.week OFFSET 0) j
+    WHERE e.key BETWEEN $4 AND $5 AND e.attributes::json ->> 'id' = $6 AND j.sequence < $2
+    ORDER BY j.sequence DESC LIMIT $3";
+
+const DETAILS: &str = "
+    SELECT s AS sequence, e.attributes::json ->> 'id' AS event_id, e.attributes::json ->> 'type' AS event_type,
+           r.tried, r.due,
+           (SELECT bool_or(expired) FROM delivery_failures
+            WHERE lane = $1 AND expired = ANY ('{f,t}') AND sequence = s) AS expired
+    FROM unnest($2::bigint[]) s
+    LEFT JOIN LATERAL (SELECT event_at, event_key FROM delivery_jobs
+                       WHERE lane = $1 AND sequence = s AND week = (SELECT lane_week($1, s)) LIMIT 1) j ON true
+    LEFT JOIN LATERAL (SELECT attributes FROM event_inbox
+                       WHERE week = week_of(j.event_at) AND key = j.event_key LIMIT 1) e ON true
+    LEFT JOIN LATERAL (SELECT tried, due FROM delivery_retries WHERE lane = $1 AND sequence = s LIMIT 1) r ON true";
+
+const ATTEMPTS: &str = "
+    SELECT a.* FROM unnest($2::bigint[]) s,
+    LATERAL (SELECT sequence, outcome, at, duration_ms, status_code, error, response, log FROM delivery_attempts
+             WHERE lane = $1 AND outcome = ANY ('{0,1,2,3,4}') AND sequence = s AND week = (SELECT lane_week($1, s))
+             ORDER BY at DESC LIMIT $3) a
+    ORDER BY a.at";
+
+#[derive(sqlx::FromRow)]
+struct Details {
+    sequence: i64,
+    event_id: Option<String>,
+    event_type: Option<String>,
+    tried: Option<bool>,
+    due: Option<DateTime<Utc>>,
+    expired: Option<bool>,
+}
+
+#[derive(sqlx::FromRow)]
+struct AttemptRow {
+    sequence: i64,
+    outcome: Outcome,
+    #[sqlx(flatten)]
+    attempt: Attempt,
+}
+
+impl Store {
+    /// Up to `limit` deliveries below `before`, newest first, and the `before` of the next page.
+    pub async fn deliveries(
+        &self,
+        subscription: &Subscription,
+        filter: &DeliveryFilter<'_>,
+        before: i64,
+        limit: i64,
+    ) -> Result<(Vec<Delivery>, Option<i64>)> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
+        let sql = match (filter.event_id, filter.status) {
+            (Some(_), _) => OF_EVENT,
+            (None, None) => ANY,
+            (None, Some(DeliveryStatus::Pending)) => PENDING,
+            (None, Some(DeliveryStatus::Retrying)) => RETRYING,
+            (None, Some(DeliveryStatus::Delivered)) => with_outcome!(1),
+            (None, Some(DeliveryStatus::Skipped)) => with_outcome!(2),
+            (None, Some(DeliveryStatus::Failed)) => given_up!("NOT expired"),
+            (None, Some(DeliveryStatus::Expired)) => given_up!("expired"),
+        };
+        let mut query = sqlx::query_scalar(sql).bind(subscription.lane).bind(before).bind(limit + 1);
+        if let Some(id) = filter.event_id {
+            let (low, high) = key_range(&subscription.tenant, id);
+            query = query.bind(low).bind(high).bind(id);
+        }
+        let mut sequences: Vec<i64> = query.fetch_all(&mut *tx).await?;
+        let has_more = sequences.len() as i64 > limit;
+        sequences.truncate(limit as usize);
+        let mut deliveries = describe(&mut tx, subscription, &sequences).await?;
+        tx.commit().await?;
+        deliveries.retain(|delivery| filter.status.is_none_or(|status| status == delivery.status));
+        Ok((deliveries, sequences.last().copied().filter(|_| has_more)))
+    }
+}
+
+async fn describe(
+    db: &mut PgConnection,
+    subscription: &Subscription,
+    sequences: &[i64],
+) -> Result<Vec<Delivery>> {
+    let lane = subscription.lane;
+    let details: Vec<Details> =
+        sqlx::query_as(DETAILS).bind(lane).bind(sequences).fetch_all(&mut *db).await?;
+    let rows: Vec<AttemptRow> =
+        sqlx::query_as(ATTEMPTS).bind(lane).bind(sequences).bind(MAX_ATTEMPTS).fetch_all(db).await?;
+    let mut history: BTreeMap<i64, Vec<AttemptRow>> = BTreeMap::new();
+    for row in rows {
+        history.entry(row.sequence).or_default().push(row);
+    }
+    let describe = |details: Details| {
+        let history = history.remove(&details.sequence).unwrap_or_default();
+        let last_final = history.iter().map(|row| row.outcome).rfind(|outcome| *outcome != Outcome::Retry);
+        let status = match (details.tried, details.expired, last_final) {
+            (Some(true), ..) => DeliveryStatus::Retrying,
+            (Some(false), ..) | (None, None, None | Some(Outcome::Retry)) => DeliveryStatus::Pending,
+            (_, Some(true), _) | (_, None, Some(Outcome::Expired)) => DeliveryStatus::Expired,
+            (_, Some(false), _) | (.., Some(Outcome::Failed)) => DeliveryStatus::Failed,
+            (.., Some(Outcome::Skipped)) => DeliveryStatus::Skipped,
+            (.., Some(Outcome::Delivered)) => DeliveryStatus::Delivered,
+        };
+        Delivery {
+            sequence: details.sequence,
+            event_id: details.event_id,
+            event_type: details.event_type,
+            status,
+            next_attempt_at: details.due,
+            attempts: history.into_iter().map(|row| row.attempt).collect(),
+        }
+    };
+    Ok(details.into_iter().map(describe).collect())
+}

@@ -1,0 +1,222 @@
+//! Reading a lane's jobs, with their events.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use chrono::{DateTime, NaiveDate, Utc};
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::{Error, Result, Store, column};
+use crate::{
+    event::{Event, TenantId},
+    subscription::{LaneId, Ordering},
+};
+
+/// A row of `delivery_jobs`.
+#[derive(Clone, Copy, Debug, Default, sqlx::FromRow)]
+pub struct JobRef {
+    pub sequence: i64,
+    pub week: NaiveDate,
+    pub event_at: DateTime<Utc>,
+    pub event_key: Uuid,
+    pub size: i32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub at: JobRef,
+    /// `None` once retention has dropped it.
+    pub event: Option<Arc<Event>>,
+    /// Steps of the retry schedule used.
+    pub spent: u32,
+    pub tried: bool,
+    /// An earlier job of its subject has a row in `delivery_retries`.
+    pub blocked: bool,
+}
+
+impl Job {
+    pub fn new(at: JobRef, event: Option<Arc<Event>>) -> Self {
+        Self { at, event, spent: 0, tried: false, blocked: false }
+    }
+
+    pub fn subject(&self) -> Option<i64> {
+        self.event.as_ref()?.subject_hash()
+    }
+}
+
+/// How much one read may return.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub jobs: usize,
+    pub bytes: usize,
+}
+
+impl Allowance {
+    /// How many of these jobs fit, and the largest size among them and the next.
+    pub fn fit(self, sizes: impl Iterator<Item = i32>) -> (usize, usize) {
+        let (mut count, mut total, mut largest) = (0, 0, 0);
+        for size in sizes.take(self.jobs).map(|size| size as usize) {
+            (total, largest) = (total + size, largest.max(size));
+            if total > self.bytes {
+                break;
+            }
+            count += 1;
+        }
+        (count, largest)
+    }
+}
+
+/// The jobs through `upto` that nobody has dealt with.
+#[derive(Debug)]
+pub struct LogPage {
+    pub upto: i64,
+    pub tail: i64,
+    pub signal: i64,
+    pub jobs: Vec<Job>,
+    pub largest: usize,
+}
+
+/// Retries that are due.
+#[derive(Debug)]
+pub struct OwedPage {
+    pub jobs: Vec<Job>,
+    /// When the first one that is not in `jobs` falls due.
+    pub next: Option<Duration>,
+    pub largest: usize,
+}
+
+/// A job past the cursor has been dealt with if it has an attempt or a row in `delivery_retries`.
+const LOG_STATE: &str = "
+    SELECT tail, signal, array(
+        SELECT sequence FROM delivery_attempts
+        WHERE lane = $1 AND outcome = ANY ('{1,2,3,4}') AND sequence > $2 AND sequence <= $2 + $3
+          AND week >= (SELECT lane_week($1, $2 + 1))
+        UNION ALL SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > $2 AND sequence <= $2 + $3)
+    FROM lane_tails WHERE lane = $1";
+
+pub(super) const LOG_JOBS: &str = "
+    SELECT sequence, week, event_at, event_key, size FROM delivery_jobs
+    WHERE lane = $1 AND sequence > $2 AND sequence <= $3 AND week >= (SELECT lane_week($1, $2 + 1))
+    ORDER BY sequence";
+
+const EVENTS: &str = "
+    SELECT j.key, e.attributes, e.data FROM unnest($2::uuid[], $3::timestamptz[]) j (key, at),
+    LATERAL (SELECT tenant, attributes, data FROM event_inbox WHERE week = week_of(j.at) AND key = j.key LIMIT 1) e
+    WHERE e.tenant = $1";
+
+const FIRST_OWED_BY_SUBJECT: &str = "
+    SELECT s, r.sequence FROM unnest($2::bigint[]) s,
+    LATERAL (SELECT sequence FROM delivery_retries WHERE lane = $1 AND subject = s ORDER BY sequence LIMIT 1) r";
+
+const OWED_BY_DUE: &str = "
+    SELECT sequence, week, event_at, event_key, size, spent, tried, extract(epoch FROM due - now())::float8 AS wait
+    FROM delivery_retries WHERE lane = $1 AND due IS NOT NULL AND sequence <> ALL ($2)
+    ORDER BY due, sequence LIMIT $3";
+
+const OWED_IN_ORDER: &str = "
+    SELECT sequence, week, event_at, event_key, size, spent, tried,
+           coalesce(extract(epoch FROM due - now())::float8, 0) AS wait
+    FROM delivery_retries WHERE lane = $1 AND sequence <> ALL ($2) ORDER BY sequence LIMIT least($3, 1)";
+
+#[derive(sqlx::FromRow)]
+struct OwedRow {
+    #[sqlx(flatten)]
+    at: JobRef,
+    spent: i32,
+    tried: bool,
+    wait: f64,
+}
+
+impl Store {
+    /// `None` if the subscription has been deleted.
+    pub async fn read_log(
+        &self,
+        tenant: &TenantId,
+        lane: LaneId,
+        ordering: Ordering,
+        after: i64,
+        allowance: Allowance,
+    ) -> Result<Option<LogPage>> {
+        let mut db = self.connect().await?;
+        let state = sqlx::query_as(LOG_STATE).bind(lane).bind(after).bind(allowance.jobs as i64);
+        let Some((tail, signal, done)): Option<(i64, i64, Vec<i64>)> = state.fetch_optional(&mut *db).await?
+        else {
+            return Ok(None);
+        };
+        let end = tail.min(after + allowance.jobs as i64);
+        let mut refs: Vec<JobRef> =
+            sqlx::query_as(LOG_JOBS).bind(lane).bind(after).bind(end).fetch_all(&mut *db).await?;
+        let done: HashSet<i64> = done.into_iter().collect();
+        refs.retain(|job| !done.contains(&job.sequence));
+        let (count, largest) = allowance.fit(refs.iter().map(|job| job.size));
+        let upto = refs.get(count).map_or(end, |left_out| left_out.sequence - 1);
+
+        let mut jobs = with_events(&mut db, tenant, &refs[..count]).await?;
+        if ordering == Ordering::Subject && !jobs.is_empty() {
+            let subjects = column(&jobs, Job::subject);
+            let owed = sqlx::query_as(FIRST_OWED_BY_SUBJECT).bind(lane).bind(&subjects);
+            let owed: HashMap<i64, i64> = owed.fetch_all(&mut *db).await?.into_iter().collect();
+            for (job, subject) in jobs.iter_mut().zip(subjects) {
+                job.blocked =
+                    subject.and_then(|s| owed.get(&s)).is_some_and(|first| *first < job.at.sequence);
+            }
+        }
+        Ok(Some(LogPage { upto, tail, signal, jobs, largest }))
+    }
+
+    /// Leaves out the jobs that the lane has `in_hand`.
+    pub async fn read_owed(
+        &self,
+        tenant: &TenantId,
+        lane: LaneId,
+        ordering: Ordering,
+        in_hand: &[i64],
+        allowance: Allowance,
+    ) -> Result<OwedPage> {
+        let mut db = self.connect().await?;
+        let query = sqlx::query_as(if ordering == Ordering::All { OWED_IN_ORDER } else { OWED_BY_DUE });
+        let rows: Vec<OwedRow> =
+            query.bind(lane).bind(in_hand).bind(allowance.jobs as i64 + 1).fetch_all(&mut *db).await?;
+        let (count, largest) =
+            allowance.fit(rows.iter().take_while(|row| row.wait <= 0.0).map(|row| row.at.size));
+        let mut jobs = with_events(&mut db, tenant, &column(&rows[..count], |row| row.at)).await?;
+        for (job, row) in jobs.iter_mut().zip(&rows) {
+            (job.spent, job.tried) = (row.spent as u32, row.tried);
+        }
+        let next = rows.get(count).map(|row| Duration::from_secs_f64(row.wait.max(0.0)));
+        Ok(OwedPage { jobs, next, largest })
+    }
+}
+
+pub(super) async fn with_events(
+    db: &mut PgConnection,
+    tenant: &TenantId,
+    refs: &[JobRef],
+) -> Result<Vec<Job>> {
+    if refs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let rows: Vec<(Uuid, String, Option<Vec<u8>>)> = sqlx::query_as(EVENTS)
+        .bind(tenant.as_str())
+        .bind(column(refs, |job| job.event_key))
+        .bind(column(refs, |job| job.event_at))
+        .fetch_all(db)
+        .await?;
+    let events =
+        rows.into_iter().map(|(key, attributes, data)| Ok((key, stored_event(tenant, attributes, data)?)));
+    let events: HashMap<Uuid, Arc<Event>> = events.collect::<Result<_>>()?;
+    Ok(column(refs, |at| Job::new(*at, events.get(&at.event_key).cloned())))
+}
+
+pub(super) fn stored_event(
+    tenant: &TenantId,
+    attributes: String,
+    data: Option<Vec<u8>>,
+) -> Result<Arc<Event>> {
+    let event = Event::from_stored(tenant.clone(), attributes, data.map(Into::into));
+    event.map(Arc::new).map_err(|error| Error::Corrupt(format!("an event's attributes: {error}")))
+}

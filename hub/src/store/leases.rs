@@ -1,0 +1,138 @@
+//! Who owns which lane. A replica renews one row, and its leases end when that row is deleted.
+
+use std::time::Duration;
+
+use sqlx::types::Json;
+use uuid::Uuid;
+
+use super::{Result, Store, notify::News, progress::BreakerState};
+use crate::subscription::LaneId;
+
+/// The right to write for a lane, until someone else claims it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::FromRow)]
+pub struct Fence {
+    pub lane: LaneId,
+    pub epoch: i64,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Claim {
+    #[sqlx(flatten)]
+    pub fence: Fence,
+    pub cursor: i64,
+    pub woken: i64,
+    pub lapses: i32,
+    pub breaker: Option<Json<BreakerState>>,
+}
+
+/// A lane that has work or an owner.
+#[derive(sqlx::FromRow)]
+pub struct Busy {
+    #[sqlx(flatten)]
+    pub news: News,
+    /// A live replica.
+    pub owner: Option<Uuid>,
+}
+
+/// What a lane knew when it found nothing to do.
+#[derive(Clone, Copy)]
+pub struct Idle {
+    pub tail: i64,
+    pub signal: i64,
+    pub next_retry: Option<Duration>,
+}
+
+const SWEEP: &str = "
+    SELECT w.lane, t.tail, t.signal, (SELECT r.id FROM lanes l JOIN replicas r ON r.id = l.owner WHERE l.lane = w.lane) AS owner
+    FROM (SELECT lane FROM lane_tails WHERE ready UNION SELECT lane FROM lanes WHERE wake_at <= now()) w,
+    LATERAL (SELECT tail, signal FROM lane_tails WHERE lane = w.lane LIMIT 1) t";
+
+/// The epoch must still be the one that was seen free: a newer owner may be missing from this
+/// statement's view of `replicas`. `wake_at` keeps the lane in the sweep for as long as it is owned.
+const CLAIM: &str = "
+    WITH free AS MATERIALIZED (
+        SELECT lane, epoch, coalesce(owner <> $1, false) AS lapsed FROM lanes
+        WHERE lane = ANY ($2) AND EXISTS (SELECT FROM replicas WHERE id = $1)
+          AND (owner = $1 OR NOT EXISTS (SELECT FROM replicas WHERE id = owner))),
+    locked AS MATERIALIZED (
+        SELECT f.* FROM free f,
+        LATERAL (SELECT FROM lanes WHERE lane = f.lane AND epoch = f.epoch FOR UPDATE SKIP LOCKED) l)
+    UPDATE lanes l SET owner = $1, epoch = l.epoch + 1, serial = 0, wake_at = now(), lapses = lapses + lapsed::int
+    FROM locked WHERE l.lane = locked.lane
+    RETURNING l.lane, l.epoch, l.cursor, l.woken, l.lapses, l.breaker";
+
+/// The flag stays up if a job or a signal came in the meantime.
+const RELEASE: &str = "
+    WITH cleared AS (
+        UPDATE lane_tails SET ready = false WHERE lane = $1 AND signal = $4 AND (tail = $3 OR NOT wanted) RETURNING 1)
+    UPDATE lanes SET owner = NULL, lapses = 0, wake_at = now() + make_interval(secs => $5)
+    WHERE lane = $1 AND epoch = $2 AND (SELECT count(*) FROM cleared) >= 0";
+
+impl Store {
+    pub async fn register_replica(&self, id: Uuid, lease: Duration) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO replicas (id, expires_at) VALUES ($1, now() + make_interval(secs => $2))",
+        );
+        query.bind(id).bind(lease.as_secs_f64()).execute(&mut *self.connect().await?).await?;
+        Ok(())
+    }
+
+    /// Returns false if the replica was given up for dead. If not, nobody has taken its lanes.
+    pub async fn renew_replica(&self, id: Uuid, lease: Duration, draining: bool) -> Result<bool> {
+        let query = sqlx::query(
+            "UPDATE replicas SET expires_at = now() + make_interval(secs => $2), draining = $3 WHERE id = $1",
+        );
+        let query = query.bind(id).bind(lease.as_secs_f64()).bind(draining);
+        Ok(query.execute(&mut *self.connect().await?).await?.rows_affected() > 0)
+    }
+
+    pub async fn remove_replica(&self, id: Uuid) -> Result<()> {
+        sqlx::query("DELETE FROM replicas WHERE id = $1")
+            .bind(id)
+            .execute(&mut *self.connect().await?)
+            .await?;
+        Ok(())
+    }
+
+    /// Ends other replicas' lapsed leases. Returns the replicas that take work, and the busy lanes.
+    pub async fn sweep(&self, me: Uuid) -> Result<(Vec<Uuid>, Vec<Busy>)> {
+        let mut db = self.connect().await?;
+        let replicas = sqlx::query_scalar(
+            "WITH lapsed AS (DELETE FROM replicas WHERE id = ANY (array(
+                 SELECT id FROM replicas WHERE expires_at < now() AND id <> $1 FOR UPDATE SKIP LOCKED)))
+             SELECT id FROM replicas WHERE expires_at >= now() AND NOT draining",
+        );
+        let replicas = replicas.bind(me).fetch_all(&mut *db).await?;
+        Ok((replicas, sqlx::query_as(SWEEP).fetch_all(&mut *db).await?))
+    }
+
+    /// Takes those of `lanes` that no other live replica owns.
+    pub async fn claim(&self, me: Uuid, lanes: &[LaneId]) -> Result<Vec<Claim>> {
+        Ok(sqlx::query_as(CLAIM).bind(me).bind(lanes).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    pub async fn release_idle(&self, fence: Fence, idle: Idle) -> Result<()> {
+        let query = sqlx::query(RELEASE).bind(fence.lane).bind(fence.epoch).bind(idle.tail).bind(idle.signal);
+        query
+            .bind(idle.next_retry.map(|wait| wait.as_secs_f64()))
+            .execute(&mut *self.connect().await?)
+            .await?;
+        Ok(())
+    }
+
+    /// Gives up a lane that may still have work, to `heir` or to whoever sweeps next.
+    pub async fn hand_over(&self, fence: Fence, heir: Option<Uuid>) -> Result<()> {
+        let query = sqlx::query("UPDATE lanes SET owner = $3 WHERE lane = $1 AND epoch = $2");
+        query.bind(fence.lane).bind(fence.epoch).bind(heir).execute(&mut *self.connect().await?).await?;
+        Ok(())
+    }
+
+    /// Jobs that are not yet settled, over all subscriptions. It may count a few settled ones.
+    pub async fn backlog(&self) -> Result<i64> {
+        let query = sqlx::query_scalar(
+            "SELECT (SELECT coalesce(sum(tail - cursor), 0)::bigint FROM lanes JOIN lane_tails USING (lane))
+                  + (SELECT count(*) FROM delivery_retries JOIN lanes USING (lane) WHERE sequence <= cursor)",
+        );
+        Ok(query.fetch_one(&mut *self.connect().await?).await?)
+    }
+}

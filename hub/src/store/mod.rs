@@ -1,0 +1,172 @@
+//! All SQL, one file per subject.
+
+pub mod api_keys;
+pub mod data_keys;
+pub mod deliveries;
+pub mod inbox;
+pub mod jobs;
+pub mod leases;
+pub mod notify;
+pub mod partitions;
+pub mod progress;
+pub mod rejected;
+pub mod retention;
+pub mod schema;
+pub mod subscriptions;
+
+use std::{
+    ops::{Deref, DerefMut},
+    time::{Duration, Instant},
+};
+
+use sqlx::{PgConnection, PgPool, Postgres, pool::PoolConnection, postgres::PgPoolOptions};
+
+use crate::config::Database;
+
+/// The client's bound on a call. The server gives up on a statement sooner.
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A connection that was held for this long may have stopped answering, so it is not reused.
+const SUSPECT_AFTER: Duration = Duration::from_millis(1500);
+
+/// Every query is written for its indexes, and the logs grow from nothing each week, so plans are
+/// made once and never depend on a table being small. A commit is durable whatever the server's default.
+const SESSION: &str = "
+    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off;
+    SET default_transaction_isolation = 'read committed'; SET TimeZone = 'UTC';
+    SET statement_timeout = '15s'; SET idle_in_transaction_session_timeout = '5s';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("Postgres: {0}")]
+    Postgres(sqlx::Error),
+    #[error("Postgres did not answer in time")]
+    Timeout,
+    #[error("stored data cannot be read: {0}")]
+    Corrupt(String),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        match error {
+            sqlx::Error::PoolTimedOut => Self::Timeout,
+            error => Self::Postgres(error),
+        }
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// The SQLSTATE, and whether a named constraint was broken.
+    fn state(&self) -> Option<(String, bool)> {
+        let Self::Postgres(sqlx::Error::Database(error)) = self else { return None };
+        Some((error.code()?.into_owned(), error.constraint().is_some()))
+    }
+
+    /// Postgres is up and will never take one of the values. Anything else is worth trying again.
+    pub fn is_refusal(&self) -> bool {
+        self.state().is_some_and(|(code, named)| {
+            code.starts_with("22") || code.starts_with("54") || (code.starts_with("23") && named)
+        })
+    }
+
+    fn is_missing_partition(&self) -> bool {
+        self.state().is_some_and(|(code, named)| code == "23514" && !named)
+    }
+}
+
+/// Bounds a call to the store. Every background worker wraps its calls in this.
+pub async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or(Err(Error::Timeout))
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pool: PgPool,
+    max_idle: usize,
+}
+
+#[derive(serde::Serialize)]
+pub struct PoolState {
+    pub open: u32,
+    pub idle: usize,
+    pub max: u32,
+}
+
+impl Store {
+    /// Connects on first use.
+    pub fn new(database: &Database) -> Self {
+        let settings = &database.settings;
+        let pool = PgPoolOptions::new()
+            .max_connections(settings.max_open)
+            .max_lifetime(Some(settings.max_lifetime).filter(|lifetime| !lifetime.is_zero()))
+            .acquire_timeout(database.connect_timeout)
+            .test_before_acquire(false)
+            .before_acquire(|connection, meta| {
+                // Postgres may have restarted while it lay idle. One in steady use skips the round trip.
+                Box::pin(async move {
+                    if meta.idle_for > Duration::from_millis(250) {
+                        sqlx::Connection::ping(connection).await?;
+                    }
+                    Ok(true)
+                })
+            })
+            .after_connect(|connection, _| {
+                Box::pin(async move { sqlx::Executor::execute(connection, SESSION).await.map(drop) })
+            })
+            .connect_lazy_with(database.options.clone());
+        Self { pool, max_idle: settings.max_idle }
+    }
+
+    async fn connect(&self) -> Result<Connection<'_>> {
+        Ok(Connection { inner: Some(self.pool.acquire().await?), store: self, since: Instant::now() })
+    }
+
+    pub fn pool_state(&self) -> PoolState {
+        let max = self.pool.options().get_max_connections();
+        PoolState { open: self.pool.size(), idle: self.pool.num_idle(), max }
+    }
+
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+}
+
+struct Connection<'a> {
+    inner: Option<PoolConnection<Postgres>>,
+    store: &'a Store,
+    since: Instant,
+}
+
+impl Deref for Connection<'_> {
+    type Target = PgConnection;
+
+    fn deref(&self) -> &PgConnection {
+        self.inner.as_ref().expect("present until dropped")
+    }
+}
+
+impl DerefMut for Connection<'_> {
+    fn deref_mut(&mut self) -> &mut PgConnection {
+        self.inner.as_mut().expect("present until dropped")
+    }
+}
+
+impl Drop for Connection<'_> {
+    fn drop(&mut self) {
+        let Some(mut connection) = self.inner.take() else { return };
+        if self.since.elapsed() > SUSPECT_AFTER {
+            // Returning it would wait for an answer, and hold its place in the pool meanwhile.
+            drop(connection.detach());
+        } else if self.store.pool.num_idle() >= self.store.max_idle {
+            connection.close_on_drop();
+        }
+    }
+}
+
+/// One field of every row, as the array that `unnest` takes.
+fn column<'a, R, T>(rows: &'a [R], field: impl FnMut(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(field).collect()
+}

@@ -1,0 +1,49 @@
+//! Wake-ups between replicas, over `NOTIFY`. One that is lost costs only time.
+
+use sqlx::postgres::PgListener;
+
+use super::{Result, Store};
+use crate::subscription::LaneId;
+
+const CHANNEL: &str = "streaming_hub_lanes";
+
+/// Three 19-digit numbers each stay under a payload's 8,000 bytes.
+const PER_PAYLOAD: usize = 128;
+
+/// Where a lane's tail and signal stood after a commit.
+#[derive(Clone, Copy, Debug, sqlx::FromRow)]
+pub struct News {
+    pub lane: LaneId,
+    pub tail: i64,
+    pub signal: i64,
+}
+
+pub struct Listener(PgListener);
+
+impl Store {
+    pub async fn notify(&self, news: &[News]) -> Result<()> {
+        let line = |news: &News| format!("{} {} {}\n", news.lane.0, news.tail, news.signal);
+        let payloads: Vec<String> =
+            news.chunks(PER_PAYLOAD).map(|chunk| chunk.iter().map(line).collect()).collect();
+        let query = sqlx::query("SELECT pg_notify($1, payload) FROM unnest($2::text[]) payload");
+        query.bind(CHANNEL).bind(payloads).execute(&mut *self.connect().await?).await?;
+        Ok(())
+    }
+
+    /// Takes a connection out of the pool for as long as the listener lives.
+    pub async fn listen(&self) -> Result<Listener> {
+        let mut listener = PgListener::connect_with(&self.pool).await?;
+        listener.listen(CHANNEL).await?;
+        Ok(Listener(listener))
+    }
+}
+
+impl Listener {
+    pub async fn next(&mut self) -> Result<Vec<News>> {
+        let parse = |line: &str| {
+            let mut numbers = line.split(' ').map(|number| number.parse().ok());
+            Some(News { lane: LaneId(numbers.next()??), tail: numbers.next()??, signal: numbers.next()?? })
+        };
+        Ok(self.0.recv().await?.payload().lines().filter_map(parse).collect())
+    }
+}

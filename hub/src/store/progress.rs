@@ -1,0 +1,268 @@
+//! Recording what lanes did. Attempts, retry rows and the cursor commit together, for the current epoch only.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    time::Duration,
+};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::{Connection, PgConnection, types::Json};
+
+use super::{Result, Store, column, jobs::JobRef, leases::Fence};
+use crate::subscription::{LaneId, Ordering};
+
+/// What an attempt meant for its job. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, sqlx::Type)]
+#[repr(i16)]
+pub enum Outcome {
+    Retry = 0,
+    Delivered = 1,
+    Skipped = 2,
+    Failed = 3,
+    Expired = 4,
+}
+
+#[derive(Clone, Debug, Default, sqlx::FromRow)]
+pub struct Attempt {
+    pub at: DateTime<Utc>,
+    pub duration_ms: i32,
+    pub status_code: Option<i16>,
+    pub error: Option<String>,
+    pub response: Option<Vec<u8>>,
+    pub log: Option<Vec<u8>>,
+}
+
+/// A row of `delivery_retries`.
+#[derive(Clone, Debug)]
+pub struct Retry {
+    pub job: JobRef,
+    /// `None` parks it behind an earlier job of its subject.
+    pub delay: Option<Duration>,
+    pub spent: u32,
+    pub tried: bool,
+}
+
+/// A breaker as it outlives its lane's owner.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BreakerState {
+    /// The subscription's `resets` that this state belongs to.
+    pub resets: i64,
+    /// Send failures in a row.
+    pub failures: u32,
+    /// The first few distinct jobs among them.
+    pub jobs: Vec<i64>,
+    pub open: bool,
+    pub probes: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub cursor: i64,
+    pub attempts: Vec<(JobRef, Outcome, Attempt)>,
+    /// By sequence: the job's subject, and its new row or `None` to delete it.
+    pub retries: BTreeMap<i64, (Option<i64>, Option<Retry>)>,
+    pub breaker: BreakerState,
+}
+
+/// A lane's `serial`th write of its epoch. Repeating it changes nothing.
+pub struct Write {
+    pub fence: Fence,
+    pub serial: i64,
+    pub progress: Progress,
+}
+
+const LOCK: &str = "
+    SELECT n, l.epoch, l.serial FROM unnest($1::bigint[]) n,
+    LATERAL (SELECT epoch, serial FROM lanes WHERE lane = n FOR UPDATE) l";
+
+const RECORD: &str = "
+    WITH w AS (
+        SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::jsonb[], $5::bigint[], $6::bigint[],
+                             $7::bigint[], $8::bigint[], $9::bigint[], $10::text[])
+        w (lane, serial, cursor, breaker, delivered, skipped, failed, errors, duration_ms, last_error)),
+    attempted AS (
+        INSERT INTO delivery_attempts (lane, sequence, week, outcome, at, duration_ms, status_code, error, response, log)
+        SELECT * FROM unnest($11::bigint[], $12::bigint[], $13::date[], $14::smallint[], $15::timestamptz[],
+                             $16::int[], $17::smallint[], $18::text[], $19::bytea[], $20::bytea[])),
+    failures AS (
+        INSERT INTO delivery_failures (lane, sequence, expired)
+        SELECT lane, sequence, outcome = 4 FROM unnest($11, $12, $14) a (lane, sequence, outcome) WHERE outcome >= 3
+        ON CONFLICT DO NOTHING),
+    counted AS (
+        INSERT INTO delivery_counts AS c (lane, hour, delivered, skipped, failed, errors, duration_ms)
+        SELECT lane, date_trunc('hour', hub_now()), delivered, skipped, failed, errors, duration_ms FROM w
+        WHERE delivered + skipped + failed + errors > 0
+        ON CONFLICT (lane, hour) DO UPDATE SET delivered = c.delivered + excluded.delivered,
+            skipped = c.skipped + excluded.skipped, failed = c.failed + excluded.failed,
+            errors = c.errors + excluded.errors, duration_ms = c.duration_ms + excluded.duration_ms)
+    UPDATE lanes l SET serial = w.serial, cursor = greatest(l.cursor, w.cursor), breaker = w.breaker,
+        lapses = CASE WHEN w.delivered + w.skipped + w.errors > 0 THEN 0 ELSE l.lapses END,
+        last_success_at = CASE WHEN w.delivered > 0 THEN hub_now() ELSE l.last_success_at END,
+        failing_since = CASE WHEN w.delivered > 0 THEN NULL
+                             WHEN w.errors > 0 THEN coalesce(l.failing_since, hub_now()) ELSE l.failing_since END,
+        last_error_at = CASE WHEN w.errors > 0 THEN hub_now() ELSE l.last_error_at END,
+        last_error = coalesce(w.last_error, l.last_error)
+    FROM w WHERE l.lane = w.lane";
+
+const CHANGE_RETRIES: &str = "
+    WITH settled AS (
+        DELETE FROM delivery_retries r USING unnest($1::bigint[], $2::bigint[]) s (lane, sequence)
+        WHERE r.lane = s.lane AND r.sequence = s.sequence)
+    INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, subject, spent, tried, due)
+    SELECT lane, sequence, event_at, event_key, week, size, subject, spent, tried, now() + make_interval(secs => delay)
+    FROM unnest($3::bigint[], $4::bigint[], $5::timestamptz[], $6::uuid[], $7::date[], $8::int[], $9::bigint[],
+                $10::int[], $11::bool[], $12::float8[])
+         o (lane, sequence, event_at, event_key, week, size, subject, spent, tried, delay)
+    ON CONFLICT (lane, sequence) DO UPDATE SET due = excluded.due, spent = excluded.spent, tried = excluded.tried";
+
+/// Restores the invariant that a subject's first owed job is never parked.
+const RELEASE_PARKED: &str = "
+    UPDATE delivery_retries r SET due = now() FROM unnest($1::bigint[], $2::bigint[]) s (lane, subject),
+    LATERAL (SELECT sequence, due FROM delivery_retries WHERE lane = s.lane AND subject = s.subject
+             ORDER BY sequence LIMIT 1) head
+    WHERE head.due IS NULL AND r.lane = s.lane AND r.sequence = head.sequence";
+
+/// Makes a chunk of retries due, parking them as the ordering in `$4` asks, and returns the last.
+const WAKE: &str = "
+    WITH fence AS (SELECT FROM lanes WHERE lane = $1 AND epoch = $2 FOR UPDATE),
+    chunk AS (
+        SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > $3 AND EXISTS (TABLE fence)
+        ORDER BY sequence LIMIT 5000),
+    woken AS (
+        UPDATE delivery_retries r SET due = CASE
+            WHEN $4 AND (SELECT min(sequence) FROM delivery_retries WHERE lane = $1 AND subject = r.subject) < r.sequence
+            THEN NULL ELSE least(r.due, now()) END
+        WHERE lane = $1 AND sequence > $3 AND sequence <= (SELECT max(sequence) FROM chunk)),
+    finished AS (UPDATE lanes SET woken = $5 WHERE lane = $1 AND epoch = $2 AND NOT EXISTS (TABLE chunk))
+    SELECT max(sequence) FROM chunk";
+
+impl Store {
+    /// Returns the lanes whose writer still holds the epoch. The others' writes are dropped.
+    pub async fn record(&self, writes: &[&Write]) -> Result<HashSet<Fence>> {
+        match self.try_record(writes).await {
+            Err(error) if error.is_missing_partition() => {
+                // A job was retried by hand while its week was being dropped.
+                let attempts = writes.iter().flat_map(|write| &write.progress.attempts);
+                let weeks: BTreeSet<_> = attempts.map(|(job, ..)| job.week).collect();
+                for week in weeks {
+                    self.create_week(week).await?;
+                }
+                self.try_record(writes).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn try_record(&self, writes: &[&Write]) -> Result<HashSet<Fence>> {
+        let mut lanes = column(writes, |write| write.fence.lane);
+        lanes.sort_unstable();
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let locked: Vec<(LaneId, i64, i64)> = sqlx::query_as(LOCK).bind(lanes).fetch_all(&mut *tx).await?;
+        let mut serials: HashMap<Fence, i64> =
+            locked.into_iter().map(|(lane, epoch, serial)| (Fence { lane, epoch }, serial)).collect();
+        // Moving the serial here too drops a write that is in this batch twice.
+        let is_new = |write: &&Write| {
+            let serial = serials.get_mut(&write.fence).filter(|serial| **serial < write.serial);
+            serial.map(|serial| *serial = write.serial).is_some()
+        };
+        let new: Vec<&Write> = writes.iter().copied().filter(is_new).collect();
+        record_attempts(&mut tx, &new).await?;
+        change_retries(&mut tx, &new).await?;
+        tx.commit().await?;
+        Ok(serials.into_keys().collect())
+    }
+
+    /// One step of making a lane's retries due. Returns where to go on, or `None` when `wakes` is done.
+    pub async fn wake_retries(
+        &self,
+        fence: Fence,
+        ordering: Ordering,
+        wakes: i64,
+        after: i64,
+    ) -> Result<Option<i64>> {
+        let query = sqlx::query_scalar(WAKE).bind(fence.lane).bind(fence.epoch).bind(after);
+        Ok(query
+            .bind(ordering == Ordering::Subject)
+            .bind(wakes)
+            .fetch_one(&mut *self.connect().await?)
+            .await?)
+    }
+}
+
+async fn record_attempts(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
+    fn with<'a>(write: &'a Write, outcomes: &'a [Outcome]) -> impl Iterator<Item = &'a Attempt> {
+        let attempts = write.progress.attempts.iter();
+        attempts.filter(|(_, outcome, _)| outcomes.contains(outcome)).map(|(.., attempt)| attempt)
+    }
+    const ERRORS: &[Outcome] = &[Outcome::Retry, Outcome::Failed];
+    let count = |outcomes: &[Outcome]| column(writes, |write| with(write, outcomes).count() as i64);
+    let attempts: Vec<_> = writes
+        .iter()
+        .flat_map(|write| write.progress.attempts.iter().map(|row| (write.fence.lane, row)))
+        .collect();
+    sqlx::query(RECORD)
+        .bind(column(writes, |write| write.fence.lane))
+        .bind(column(writes, |write| write.serial))
+        .bind(column(writes, |write| write.progress.cursor))
+        .bind(column(writes, |write| {
+            Some(&write.progress.breaker).filter(|state| state.failures > 0).map(Json)
+        }))
+        .bind(count(&[Outcome::Delivered]))
+        .bind(count(&[Outcome::Skipped]))
+        .bind(count(&[Outcome::Failed, Outcome::Expired]))
+        .bind(count(ERRORS))
+        .bind(column(writes, |write| {
+            with(write, &[Outcome::Delivered]).map(|a| i64::from(a.duration_ms)).sum::<i64>()
+        }))
+        .bind(column(writes, |write| with(write, ERRORS).last().and_then(|attempt| attempt.error.as_deref())))
+        .bind(column(&attempts, |(lane, _)| *lane))
+        .bind(column(&attempts, |(_, (job, ..))| job.sequence))
+        .bind(column(&attempts, |(_, (job, ..))| job.week))
+        .bind(column(&attempts, |(_, (_, outcome, _))| *outcome as i16))
+        .bind(column(&attempts, |(_, (.., attempt))| attempt.at))
+        .bind(column(&attempts, |(_, (.., attempt))| attempt.duration_ms))
+        .bind(column(&attempts, |(_, (.., attempt))| attempt.status_code))
+        .bind(column(&attempts, |(_, (.., attempt))| attempt.error.as_deref()))
+        .bind(column(&attempts, |(_, (.., attempt))| attempt.response.as_deref()))
+        .bind(column(&attempts, |(_, (.., attempt))| attempt.log.as_deref()))
+        .execute(tx)
+        .await?;
+    Ok(())
+}
+
+async fn change_retries(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
+    let (mut settled, mut owed, mut subjects) = (Vec::new(), Vec::new(), BTreeSet::new());
+    for write in writes {
+        let lane = write.fence.lane;
+        for (sequence, (subject, retry)) in &write.progress.retries {
+            subjects.extend(subject.map(|subject| (lane, subject)));
+            match retry {
+                Some(retry) => owed.push((lane, *subject, retry)),
+                None => settled.push((lane, *sequence)),
+            }
+        }
+    }
+    if settled.is_empty() && owed.is_empty() {
+        return Ok(());
+    }
+    sqlx::query(CHANGE_RETRIES)
+        .bind(column(&settled, |(lane, _)| *lane))
+        .bind(column(&settled, |(_, sequence)| *sequence))
+        .bind(column(&owed, |(lane, ..)| *lane))
+        .bind(column(&owed, |(.., retry)| retry.job.sequence))
+        .bind(column(&owed, |(.., retry)| retry.job.event_at))
+        .bind(column(&owed, |(.., retry)| retry.job.event_key))
+        .bind(column(&owed, |(.., retry)| retry.job.week))
+        .bind(column(&owed, |(.., retry)| retry.job.size))
+        .bind(column(&owed, |(_, subject, _)| *subject))
+        .bind(column(&owed, |(.., retry)| retry.spent as i32))
+        .bind(column(&owed, |(.., retry)| retry.tried))
+        .bind(column(&owed, |(.., retry)| retry.delay.map(|delay| delay.as_secs_f64())))
+        .execute(&mut *tx)
+        .await?;
+    let (lanes, subjects): (Vec<LaneId>, Vec<i64>) = subjects.into_iter().unzip();
+    sqlx::query(RELEASE_PARKED).bind(lanes).bind(subjects).execute(tx).await?;
+    Ok(())
+}

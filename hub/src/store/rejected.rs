@@ -1,0 +1,101 @@
+//! Kafka records that the hub could not use, kept whole.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use chrono::{DateTime, Utc};
+use ring::digest;
+
+use super::{Error, Result, Store, column};
+use crate::event::kafka::Record;
+
+/// How much of a value a list shows.
+pub const PREVIEW_BYTES: i32 = 16 * 1024;
+
+pub struct Rejected {
+    pub id: i64,
+    pub received_at: DateTime<Utc>,
+    pub reason: String,
+    pub record: Record,
+    /// The whole value's length, which `record` may not have.
+    pub value_bytes: Option<i32>,
+}
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    id: i64,
+    received_at: DateTime<Utc>,
+    reason: String,
+    topic: String,
+    partition: i32,
+    offset: i64,
+    key: Option<Vec<u8>>,
+    headers: String,
+    value: Option<Vec<u8>>,
+    value_bytes: Option<i32>,
+}
+
+impl Row {
+    fn open(self) -> Result<Rejected> {
+        let Self { id, received_at, reason, topic, partition, offset, key, headers, value, value_bytes } =
+            self;
+        let (key, value) = (key.map(Into::into), value.map(Into::into));
+        let record = Record { topic, partition, offset, key, headers: decode_headers(&headers)?, value };
+        Ok(Rejected { id, received_at, reason, record, value_bytes })
+    }
+}
+
+pub(super) fn encode_headers(record: &Record) -> String {
+    let pairs =
+        column(&record.headers, |(name, value)| (name, value.as_ref().map(|v| BASE64_STANDARD.encode(v))));
+    serde_json::to_string(&pairs).expect("strings always serialize")
+}
+
+pub(super) fn decode_headers(json: &str) -> Result<Vec<(String, Option<Vec<u8>>)>> {
+    let corrupt = || Error::Corrupt("a record's headers".into());
+    let pairs: Vec<(String, Option<String>)> = serde_json::from_str(json).map_err(|_| corrupt())?;
+    let decode =
+        |value: Option<String>| value.map(|v| BASE64_STANDARD.decode(v).map_err(|_| corrupt())).transpose();
+    pairs.into_iter().map(|(name, value)| Ok((name, decode(value)?))).collect()
+}
+
+/// Covers the content too: a topic that was made anew uses its offsets again.
+pub(super) fn fingerprint(record: &Record) -> Vec<u8> {
+    let mut context = digest::Context::new(&digest::SHA256);
+    let Record { topic, partition, offset, value, .. } = record;
+    context.update(format!("{topic} {partition} {offset} {}", encode_headers(record)).as_bytes());
+    context.update(value.as_deref().unwrap_or_default());
+    context.finish().as_ref().to_vec()
+}
+
+impl Store {
+    pub async fn reject(&self, records: &[(&Record, String)]) -> Result<()> {
+        sqlx::query(
+            r#"INSERT INTO rejected_records (fingerprint, reason, topic, partition, "offset", key, headers, value)
+               SELECT * FROM unnest($1::bytea[], $2::text[], $3::text[], $4::int[], $5::bigint[], $6::bytea[],
+                                    $7::text[], $8::bytea[])
+               ON CONFLICT DO NOTHING"#,
+        )
+        .bind(column(records, |(record, _)| fingerprint(record)))
+        .bind(column(records, |(_, reason)| reason.replace('\0', "\\0")))
+        .bind(column(records, |(record, _)| record.topic.as_str()))
+        .bind(column(records, |(record, _)| record.partition))
+        .bind(column(records, |(record, _)| record.offset))
+        .bind(column(records, |(record, _)| record.key.as_deref()))
+        .bind(column(records, |(record, _)| encode_headers(record)))
+        .bind(column(records, |(record, _)| record.value.as_deref()))
+        .execute(&mut *self.connect().await?)
+        .await?;
+        Ok(())
+    }
+
+    /// Newest first, with the first `value_bytes` of each value.
+    pub async fn rejected(&self, before: i64, limit: i64, value_bytes: i32) -> Result<Vec<Rejected>> {
+        let query = sqlx::query_as(
+            r#"SELECT id, received_at, reason, topic, partition, "offset", key, headers,
+                      substr(value, 1, $3) AS value, length(value) AS value_bytes
+               FROM rejected_records WHERE id < $1 ORDER BY id DESC LIMIT $2"#,
+        );
+        let rows: Vec<Row> =
+            query.bind(before).bind(limit).bind(value_bytes).fetch_all(&mut *self.connect().await?).await?;
+        rows.into_iter().map(Row::open).collect()
+    }
+}

@@ -1,0 +1,103 @@
+//! Removing old weeks, and what deleted subscriptions left. Every step is short and can be repeated.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Days, NaiveDate, Utc};
+use sqlx::{AssertSqlSafe, Connection};
+
+use super::{Result, Store};
+use crate::subscription::LaneId;
+
+const CHUNK: i64 = 10_000;
+
+/// Records up to a chunk of the lane's owed jobs through `$2` as expired, and moves the cursor past
+/// them. The new epoch fences an owner that has them in hand; `woken` makes the next one release
+/// whatever was parked behind them.
+const EXPIRE: &str = "
+    WITH span AS (SELECT cursor, greatest(cursor, least($2, cursor + $3)) AS upto FROM lanes WHERE lane = $1),
+    owed AS (
+        DELETE FROM delivery_retries WHERE lane = $1 AND sequence IN (
+            SELECT sequence FROM delivery_retries
+            WHERE lane = $1 AND sequence <= (SELECT least($2, upto) FROM span) ORDER BY sequence LIMIT $3)
+        RETURNING sequence),
+    unread AS (
+        SELECT generate_series(cursor + 1, upto) AS sequence FROM span
+        EXCEPT SELECT sequence FROM delivery_attempts
+        WHERE lane = $1 AND outcome = ANY ('{1,2,3,4}')
+          AND sequence > (SELECT cursor FROM span) AND sequence <= (SELECT upto FROM span)),
+    expired AS (
+        INSERT INTO delivery_failures (lane, sequence, expired)
+        SELECT $1, sequence, true FROM (TABLE owed UNION TABLE unread) jobs ON CONFLICT DO NOTHING RETURNING 1),
+    counted AS (
+        INSERT INTO delivery_counts AS c
+        SELECT $1, date_trunc('hour', hub_now()), 0, 0, count(*), 0, 0 FROM expired HAVING count(*) > 0
+        ON CONFLICT (lane, hour) DO UPDATE SET failed = c.failed + excluded.failed)
+    UPDATE lanes SET cursor = span.upto, epoch = epoch + 1, woken = -1, wake_at = now() FROM span
+    WHERE lane = $1 AND (span.upto > span.cursor OR EXISTS (TABLE owed))";
+
+impl Store {
+    /// The moment `horizon` ago, and the weeks that ended before it, oldest first.
+    pub async fn weeks_past(&self, horizon: Duration) -> Result<(DateTime<Utc>, Vec<NaiveDate>)> {
+        let query = sqlx::query_scalar("SELECT hub_now() - make_interval(secs => $1)");
+        let cutoff: DateTime<Utc> =
+            query.bind(horizon.as_secs_f64()).fetch_one(&mut *self.connect().await?).await?;
+        let weeks = self.weeks().await?.into_iter().map(|(monday, _)| monday);
+        Ok((cutoff, weeks.filter(|monday| *monday + Days::new(7) <= cutoff.date_naive()).collect()))
+    }
+
+    /// Each lane that has jobs in this week, and its last sequence there.
+    pub async fn lanes_in_week(&self, monday: NaiveDate) -> Result<Vec<(LaneId, i64)>> {
+        let query = sqlx::query_as(
+            "SELECT lane, coalesce((SELECT min(n.first_sequence) - 1 FROM lane_weeks n
+                                    WHERE n.lane = w.lane AND n.first_sequence > w.first_sequence), t.tail)
+             FROM lane_weeks w JOIN lane_tails t USING (lane) WHERE w.week = $1",
+        );
+        Ok(query.bind(monday).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// Returns whether it changed anything, in which case there may be more.
+    pub async fn expire_jobs(&self, lane: LaneId, through: i64) -> Result<bool> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        sqlx::query("SELECT FROM lanes WHERE lane = $1 FOR UPDATE").bind(lane).execute(&mut *tx).await?;
+        let changed = sqlx::query(EXPIRE).bind(lane).bind(through).bind(CHUNK).execute(&mut *tx).await?;
+        tx.commit().await?;
+        Ok(changed.rows_affected() > 0)
+    }
+
+    pub async fn drop_week(&self, monday: NaiveDate) -> Result<()> {
+        let query = "WITH gone AS (DELETE FROM lane_weeks WHERE week = $1) SELECT drop_week($1)";
+        sqlx::query(query).bind(monday).execute(&mut *self.connect().await?).await?;
+        Ok(())
+    }
+
+    /// Deletes a chunk of the history beside the logs. Returns whether there may be more.
+    pub async fn prune_history(&self, cutoff: DateTime<Utc>) -> Result<bool> {
+        let mut deleted = 0;
+        for (table, time) in
+            [("rejected_records", "received_at"), ("delivery_failures", "at"), ("delivery_counts", "hour")]
+        {
+            let query = sqlx::query(delete_chunk(table, &format!("{time} < $1"))).bind(cutoff);
+            deleted += query.execute(&mut *self.connect().await?).await?.rows_affected();
+        }
+        Ok(deleted > 0)
+    }
+
+    /// Deletes a chunk of the rows of deleted subscriptions. Returns whether there may be more.
+    pub async fn prune_deleted(&self) -> Result<bool> {
+        let mut deleted = 0;
+        for table in ["delivery_retries", "delivery_failures", "delivery_counts", "lane_weeks"] {
+            let orphaned = "lane = ANY (array(SELECT lane FROM subscriptions WHERE status = 'deleted'))";
+            let query = sqlx::query(delete_chunk(table, orphaned));
+            deleted += query.execute(&mut *self.connect().await?).await?.rows_affected();
+        }
+        Ok(deleted > 0)
+    }
+}
+
+pub(super) fn delete_chunk(table: &str, condition: &str) -> AssertSqlSafe<String> {
+    AssertSqlSafe(format!(
+        "DELETE FROM {table} WHERE ctid = ANY (array(
+             SELECT ctid FROM {table} WHERE {condition} LIMIT {CHUNK} FOR UPDATE SKIP LOCKED))"
+    ))
+}

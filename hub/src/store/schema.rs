@@ -1,0 +1,108 @@
+//! Migrations, and whether this binary may use the schema that it finds.
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection, migrate::Migrator};
+
+use super::{Error, partitions::CREATE_WEEKS};
+use crate::config::Database;
+
+/// `server_version_num` of PostgreSQL 15.
+const OLDEST_SERVER: i32 = 150_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SchemaError {
+    #[error("cannot connect to Postgres (STREAMING_HUB_POSTGRES_DSN): {0}")]
+    Connect(String),
+    #[error("PostgreSQL 15 or later is needed")]
+    OldServer,
+    #[error(
+        "the database's schema is at version {found} and this hub needs {needed}: run `streaming-hub migrate`"
+    )]
+    Behind { found: i64, needed: i64 },
+    #[error(
+        "the database's schema needs a hub that knows version {needed}, and this one knows {known}: upgrade it"
+    )]
+    Ahead { needed: i64, known: i64 },
+    #[error(
+        "this role may not use the hub's tables: as their owner, run `streaming-hub migrate --grant ROLE`"
+    )]
+    NotGranted,
+    #[error("a migration failed: {0}")]
+    Migration(sqlx::migrate::MigrateError),
+    #[error(transparent)]
+    Store(Error),
+}
+
+impl From<sqlx::Error> for SchemaError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Store(error.into())
+    }
+}
+
+fn migrator() -> Migrator {
+    let mut migrator = sqlx::migrate!("./migrations");
+    // After a rollback, this binary's `migrate` finds migrations newer than its own.
+    migrator.set_ignore_missing(true);
+    migrator
+}
+
+pub fn known_version() -> i64 {
+    migrator().iter().map(|migration| migration.version).max().unwrap_or_default()
+}
+
+/// A connection of its own: the pool would hide why connecting failed, and its sessions have timeouts.
+async fn connect(database: &Database) -> Result<PgConnection, SchemaError> {
+    match tokio::time::timeout(database.connect_timeout, PgConnection::connect_with(&database.options)).await
+    {
+        Ok(connection) => connection.map_err(|error| SchemaError::Connect(error.to_string())),
+        Err(_) => Err(SchemaError::Connect(format!("no answer in {:?}", database.connect_timeout))),
+    }
+}
+
+pub async fn check(database: &Database) -> Result<(), SchemaError> {
+    let mut db = connect(database).await?;
+    let versions = sqlx::query_as("SELECT version, compatible_from FROM schema_version").fetch_one(&mut db);
+    let (found, needed) = match super::bounded(async { Ok(versions.await?) }).await {
+        Ok(versions) => versions,
+        Err(error) => match error.state().as_ref().map(|(code, _)| code.as_str()) {
+            Some("42P01") => (0, 0),
+            Some("42501") => return Err(SchemaError::NotGranted),
+            _ => return Err(SchemaError::Store(error)),
+        },
+    };
+    db.close().await?;
+    match known_version() {
+        known if found < known => Err(SchemaError::Behind { found, needed: known }),
+        known if known < needed => Err(SchemaError::Ahead { needed, known }),
+        _ => Ok(()),
+    }
+}
+
+pub async fn migrate(database: &Database, future_weeks: u32, grant: Option<&str>) -> Result<(), SchemaError> {
+    let mut db = connect(database).await?;
+    let server = sqlx::query_scalar("SELECT current_setting('server_version_num')::int");
+    if OLDEST_SERVER > server.fetch_one(&mut db).await? {
+        return Err(SchemaError::OldServer);
+    }
+    // Held to the end, since two grants at once conflict too.
+    let lock = "SET lock_timeout = '10min'; SELECT pg_advisory_lock(hashtext('streaming-hub migrate'))";
+    sqlx::raw_sql(lock).execute(&mut db).await?;
+    migrator().run(&mut db).await.map_err(SchemaError::Migration)?;
+    sqlx::query(CREATE_WEEKS).bind(future_weeks as i32).execute(&mut db).await?;
+    if let Some(role) = grant {
+        let statements: String = sqlx::query_scalar(GRANTS).bind(role).fetch_one(&mut db).await?;
+        sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut db).await?;
+    }
+    Ok(db.close().await?)
+}
+
+/// Makes the statements, with every name quoted by Postgres. The logs can be added to but not changed.
+const GRANTS: &str = "
+    SELECT format('GRANT USAGE ON SCHEMA %1$I TO %2$I;
+                   GRANT EXECUTE ON FUNCTION create_week, drop_week TO %2$I;', current_schema(), $1::text)
+        || string_agg(format('GRANT %s ON %I TO %I;',
+               CASE WHEN relname IN ('schema_version', '_sqlx_migrations') THEN 'SELECT'
+                    WHEN relkind = 'p' THEN 'SELECT, INSERT'
+                    ELSE 'SELECT, INSERT, UPDATE, DELETE' END, relname, $1::text), '')
+    FROM pg_class
+    WHERE relnamespace = quote_ident(current_schema())::regnamespace AND relkind IN ('r', 'p')
+      AND NOT relispartition AND pg_has_role(relowner, 'USAGE')";

@@ -1,0 +1,304 @@
+//! Subscriptions. Every write locks the counter, then the subscription, then its tail.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use sqlx::{Connection, PgConnection};
+use uuid::Uuid;
+
+use super::{Error, Result, Store, notify::News};
+use crate::{
+    config::Limits,
+    event::TenantId,
+    subscription::{Document, LaneId, Selection, Status, Subscription},
+    vault::Vault,
+};
+
+/// Why a write changed nothing.
+pub enum Refusal {
+    TooMany,
+    SelectorsTooLarge,
+    /// It was changed or deleted since it was read.
+    Outdated,
+}
+
+/// A subscription as ingest needs it. A deleted one has no selection.
+pub struct Indexed {
+    pub lane: LaneId,
+    pub tenant: TenantId,
+    pub revision: i64,
+    pub selection: Option<Selection>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Secrets {
+    secret: String,
+    headers: BTreeMap<String, String>,
+}
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    lane: LaneId,
+    id: Uuid,
+    tenant: String,
+    revision: i64,
+    status: String,
+    disabled_reason: Option<String>,
+    document: String,
+    secrets: Vec<u8>,
+    wakes: i64,
+    resets: i64,
+    created_at: DateTime<Utc>,
+    updated_at: DateTime<Utc>,
+}
+
+/// Columns are named, since a prepared `*` fails once a migration adds one.
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT lane, id, tenant, revision, status, disabled_reason, document, secrets, wakes, resets,
+                    created_at, updated_at FROM subscriptions ",
+            $rest
+        )
+    };
+}
+
+impl Row {
+    fn open(self, vault: &Vault) -> Result<Subscription> {
+        let corrupt = |part| Error::Corrupt(format!("the {part} of subscription {}", self.id));
+        let plain = vault.open(&[&self.tenant, &self.id.to_string()], &self.secrets);
+        let secrets: Secrets =
+            plain.and_then(|plain| serde_json::from_slice(&plain).ok()).ok_or_else(|| corrupt("secrets"))?;
+        let mut document: Document = serde_json::from_str(&self.document).map_err(|_| corrupt("document"))?;
+        document.sink.headers = secrets.headers;
+        Ok(Subscription {
+            status: Status::try_from(self.status).map_err(|_| corrupt("status"))?,
+            lane: self.lane,
+            id: self.id,
+            tenant: TenantId::stored(&self.tenant),
+            disabled_reason: self.disabled_reason,
+            document,
+            secret: secrets.secret.into(),
+            revision: self.revision,
+            wakes: self.wakes,
+            resets: self.resets,
+            created_at: self.created_at,
+            updated_at: self.updated_at,
+        })
+    }
+}
+
+/// A document split for storage.
+struct Sealed {
+    document: String,
+    secrets: Vec<u8>,
+    selector_bytes: i32,
+}
+
+fn seal(vault: &Vault, tenant: &TenantId, id: Uuid, document: &Document, secret: &SecretString) -> Sealed {
+    fn json(value: &impl Serialize) -> String {
+        serde_json::to_string(value).expect("string keys always serialize")
+    }
+    let mut document = document.clone();
+    let headers = std::mem::take(&mut document.sink.headers);
+    let secrets = json(&Secrets { secret: secret.expose_secret().to_owned(), headers });
+    Sealed {
+        secrets: vault.seal(&[tenant.as_str(), &id.to_string()], secrets.as_bytes()),
+        selector_bytes: json(&document.selection()).len() as i32,
+        document: json(&document),
+    }
+}
+
+async fn next_revision(db: &mut PgConnection) -> Result<i64> {
+    Ok(sqlx::query_scalar("UPDATE subscription_counter SET value = value + 1 RETURNING value")
+        .fetch_one(db)
+        .await?)
+}
+
+/// Call it with the counter locked. A tenant that is already over a lowered limit may still shrink.
+async fn over_limit(
+    db: &mut PgConnection,
+    limits: &Limits,
+    tenant: &TenantId,
+    replaced: Option<LaneId>,
+    bytes: i32,
+) -> Result<Option<Refusal>> {
+    let query = sqlx::query_as(
+        "SELECT count(*), coalesce(sum(selector_bytes), 0), coalesce(sum(selector_bytes) FILTER (WHERE lane = $2), 0)
+         FROM subscriptions WHERE tenant = $1 AND status <> 'deleted'",
+    );
+    let (count, total, old): (i64, i64, i64) =
+        query.bind(tenant.as_str()).bind(replaced).fetch_one(db).await?;
+    let growth = i64::from(bytes) - old;
+    Ok(if replaced.is_none() && count as u64 >= limits.subscriptions {
+        Some(Refusal::TooMany)
+    } else {
+        (growth > 0 && (total + growth) as u64 > limits.selector_bytes).then_some(Refusal::SelectorsTooLarge)
+    })
+}
+
+impl Store {
+    pub async fn create_subscription(
+        &self,
+        vault: &Vault,
+        limits: &Limits,
+        tenant: &TenantId,
+        document: &Document,
+        secret: &SecretString,
+    ) -> Result<std::result::Result<Subscription, Refusal>> {
+        let id = Uuid::now_v7();
+        let sealed = seal(vault, tenant, id, document, secret);
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let revision = next_revision(&mut tx).await?;
+        if let Some(refusal) = over_limit(&mut tx, limits, tenant, None, sealed.selector_bytes).await? {
+            return Ok(Err(refusal));
+        }
+        let row: Row = sqlx::query_as(
+            "WITH created AS (
+                 INSERT INTO subscriptions (id, tenant, revision, status, document, secrets, selector_bytes)
+                 VALUES ($1, $2, $3, 'active', $4, $5, $6) RETURNING *),
+             tail AS (INSERT INTO lane_tails (lane, wanted) SELECT lane, true FROM created),
+             cursor AS (INSERT INTO lanes (lane) SELECT lane FROM created)
+             SELECT lane, id, tenant, revision, status, disabled_reason, document, secrets, wakes, resets,
+                    created_at, updated_at FROM created",
+        )
+        .bind(id)
+        .bind(tenant.as_str())
+        .bind(revision)
+        .bind(sealed.document)
+        .bind(sealed.secrets)
+        .bind(sealed.selector_bytes)
+        .fetch_one(&mut *tx)
+        .await?;
+        tx.commit().await?;
+        row.open(vault).map(Ok)
+    }
+
+    /// Stores a changed subscription, and signals its lane. `limits` is for a changed document.
+    pub async fn save_subscription(
+        &self,
+        vault: &Vault,
+        limits: Option<&Limits>,
+        changed: &mut Subscription,
+    ) -> Result<std::result::Result<News, Refusal>> {
+        let sealed = seal(vault, &changed.tenant, changed.id, &changed.document, &changed.secret);
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let revision = next_revision(&mut tx).await?;
+        if let Some(limits) = limits
+            && let Some(refusal) =
+                over_limit(&mut tx, limits, &changed.tenant, Some(changed.lane), sealed.selector_bytes)
+                    .await?
+        {
+            return Ok(Err(refusal));
+        }
+        let saved: Option<(i64, i64, DateTime<Utc>)> = sqlx::query_as(
+            "WITH saved AS (
+                 UPDATE subscriptions SET revision = $3, status = $4, disabled_reason = $5, document = $6,
+                        secrets = $7, selector_bytes = $8, wakes = $9, resets = $10, updated_at = now()
+                 WHERE lane = $1 AND revision = $2 RETURNING lane)
+             UPDATE lane_tails t SET signal = signal + 1, ready = true, wanted = ($4 = 'active')
+             FROM saved WHERE t.lane = saved.lane RETURNING tail, signal, now()",
+        )
+        .bind(changed.lane)
+        .bind(changed.revision)
+        .bind(revision)
+        .bind(changed.status.to_string())
+        .bind(&changed.disabled_reason)
+        .bind(sealed.document)
+        .bind(sealed.secrets)
+        .bind(sealed.selector_bytes)
+        .bind(changed.wakes)
+        .bind(changed.resets)
+        .fetch_optional(&mut *tx)
+        .await?;
+        let Some((tail, signal, now)) = saved else { return Ok(Err(Refusal::Outdated)) };
+        tx.commit().await?;
+        (changed.revision, changed.updated_at) = (revision, now);
+        Ok(Ok(News { lane: changed.lane, tail, signal }))
+    }
+
+    /// Returns what tells the lane to stop, if the tenant had such a subscription.
+    pub async fn delete_subscription(&self, tenant: &TenantId, id: Uuid) -> Result<Option<News>> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let revision = next_revision(&mut tx).await?;
+        let news = sqlx::query_as(
+            "WITH emptied AS (
+                 UPDATE subscriptions SET revision = $3, status = 'deleted', document = '', secrets = '',
+                        disabled_reason = NULL, updated_at = now()
+                 WHERE tenant = $1 AND id = $2 AND status <> 'deleted' RETURNING lane),
+             tail AS (DELETE FROM lane_tails t USING emptied WHERE t.lane = emptied.lane RETURNING t.*)
+             DELETE FROM lanes l USING tail WHERE l.lane = tail.lane RETURNING l.lane, tail.tail, signal + 1 AS signal",
+        );
+        let news: Option<News> =
+            news.bind(tenant.as_str()).bind(id).bind(revision).fetch_optional(&mut *tx).await?;
+        // The counter always equals some subscription's revision.
+        if news.is_some() {
+            tx.commit().await?;
+        }
+        Ok(news)
+    }
+
+    pub async fn subscription(
+        &self,
+        vault: &Vault,
+        tenant: &TenantId,
+        id: Uuid,
+    ) -> Result<Option<Subscription>> {
+        let query = sqlx::query_as(select!("WHERE id = $2 AND tenant = $1 AND status <> 'deleted'"));
+        let row: Option<Row> =
+            query.bind(tenant.as_str()).bind(id).fetch_optional(&mut *self.connect().await?).await?;
+        row.map(|row| row.open(vault)).transpose()
+    }
+
+    /// Newest first, beginning after the subscription `after`.
+    pub async fn subscriptions(
+        &self,
+        vault: &Vault,
+        tenant: &TenantId,
+        after: Option<Uuid>,
+        limit: i64,
+    ) -> Result<Vec<Subscription>> {
+        let query = sqlx::query_as(select!(
+            "WHERE tenant = $1 AND status <> 'deleted' AND lane < CASE WHEN $2::uuid IS NULL THEN 9223372036854775807
+                 ELSE (SELECT lane FROM subscriptions WHERE id = $2 AND tenant = $1) END
+             ORDER BY lane DESC LIMIT $3"
+        ));
+        let rows: Vec<Row> = query
+            .bind(tenant.as_str())
+            .bind(after)
+            .bind(limit)
+            .fetch_all(&mut *self.connect().await?)
+            .await?;
+        rows.into_iter().map(|row| row.open(vault)).collect()
+    }
+
+    /// A lane's subscription, with a tail and signal that are no newer than it.
+    pub async fn subscription_of(&self, vault: &Vault, lane: LaneId) -> Result<Option<(Subscription, News)>> {
+        let mut db = self.connect().await?;
+        let news = sqlx::query_as("SELECT lane, tail, signal FROM lane_tails WHERE lane = $1");
+        let news: Option<News> = news.bind(lane).fetch_optional(&mut *db).await?;
+        let row = sqlx::query_as(select!("WHERE lane = $1 AND status <> 'deleted'"));
+        let row: Option<Row> = row.bind(lane).fetch_optional(&mut *db).await?;
+        row.zip(news).map(|(row, news)| Ok((row.open(vault)?, news))).transpose()
+    }
+
+    /// Up to `limit` subscriptions that were written after `revision`, in the order of their writes.
+    pub async fn subscriptions_since(&self, revision: i64, limit: i64) -> Result<Vec<Indexed>> {
+        let query = sqlx::query_as(
+            "SELECT lane, tenant, revision, document FROM subscriptions WHERE revision > $1 ORDER BY revision LIMIT $2",
+        );
+        let rows: Vec<(LaneId, String, i64, String)> =
+            query.bind(revision).bind(limit).fetch_all(&mut *self.connect().await?).await?;
+        let indexed = rows.into_iter().map(|(lane, tenant, revision, document)| {
+            let selection = (!document.is_empty()).then(|| serde_json::from_str(&document)).transpose();
+            let selection = selection.map_err(|error| Error::Corrupt(format!("lane {}: {error}", lane.0)))?;
+            Ok(Indexed { lane, tenant: TenantId::stored(&tenant), revision, selection })
+        });
+        indexed.collect()
+    }
+}

@@ -1,0 +1,53 @@
+//! How a subscription's events are sent.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{InputError, keyword};
+use crate::duration::Span;
+
+const MAX_TIMEOUT: Span = Span::seconds(50);
+const MAX_IN_FLIGHT: u64 = 1024;
+const MAX_RETRIES: usize = 100;
+const MAX_DELAY: Span = Span::seconds(7 * 86_400);
+
+keyword!(Ordering { None = "none", Subject = "subject", All = "all" });
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct Delivery {
+    pub ordering: Ordering,
+    pub max_in_flight: u64,
+    pub timeout: Span,
+    pub retry_schedule: Vec<Span>,
+}
+
+impl Default for Delivery {
+    fn default() -> Self {
+        let schedule = [5, 300, 1_800, 7_200, 18_000, 36_000, 50_400, 72_000, 86_400];
+        Self {
+            ordering: Ordering::None,
+            max_in_flight: 32,
+            timeout: Span::seconds(15),
+            retry_schedule: schedule.map(Span::seconds).to_vec(),
+        }
+    }
+}
+
+impl Delivery {
+    pub(super) fn check(&self) -> Result<(), InputError> {
+        let (field, problem) = if !(1..=MAX_IN_FLIGHT).contains(&self.max_in_flight) {
+            ("max_in_flight", format!("must be from 1 to {MAX_IN_FLIGHT}"))
+        } else if self.timeout.0 < Duration::from_millis(1) || self.timeout > MAX_TIMEOUT {
+            ("timeout", format!("must be from 1ms to {MAX_TIMEOUT}"))
+        } else if self.retry_schedule.len() > MAX_RETRIES
+            || self.retry_schedule.iter().any(|d| *d > MAX_DELAY)
+        {
+            ("retry_schedule", format!("may have {MAX_RETRIES} delays at most, of {MAX_DELAY} at most"))
+        } else {
+            return Ok(());
+        };
+        Err(InputError::invalid(format!("delivery.{field}"), problem))
+    }
+}

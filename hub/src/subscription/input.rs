@@ -1,0 +1,83 @@
+//! Reading JSON that people wrote, with errors that name the field.
+
+use serde::de::DeserializeOwned;
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("malformed JSON: {0}")]
+    Malformed(String),
+    #[error("{}{}{problem}", .field, if .field.is_empty() { "" } else { ": " })]
+    Invalid { field: String, problem: String },
+}
+
+impl InputError {
+    pub fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self::Invalid { field: field.into(), problem: problem.into() }
+    }
+}
+
+pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
+    // Syntax first, so that a broken document is never blamed on one of its fields.
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let raw: &serde_json::value::RawValue =
+        serde_json::from_slice(body).map_err(|error| InputError::Malformed(error.to_string()))?;
+    if !raw.get().starts_with('{') {
+        return Err(InputError::invalid("", "the body must be a JSON object"));
+    }
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(raw.get())).map_err(|error| {
+        let message = error.inner().to_string();
+        let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+        let mut field = error.path().to_string().trim_start_matches('.').to_owned();
+        if let Some(missing) = problem.strip_prefix("missing field `") {
+            field = format!("{field}.{}", missing.trim_end_matches('`')).trim_start_matches('.').to_owned();
+            return InputError::invalid(field, "is required");
+        }
+        // A type error quotes the value, which may be a credential in the wrong place.
+        match problem.starts_with("invalid type").then(|| problem.rsplit_once(", expected ")).flatten() {
+            Some((_, expected)) => InputError::invalid(field, format!("must be {expected}")),
+            None => InputError::invalid(field, problem),
+        }
+    })
+}
+
+/// Declares an enum that JSON spells as one of a few words, in any case. The first is the default.
+macro_rules! keyword {
+    ($(#[$meta:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        pub enum $name {
+            #[default]
+            #[serde(rename = $first_word)]
+            $first,
+            $(#[serde(rename = $word)] $variant),*
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(match self { Self::$first => $first_word, $(Self::$variant => $word),* })
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> std::result::Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> std::result::Result<Self, String> {
+                match text.trim().to_ascii_lowercase().as_str() {
+                    $first_word => Ok(Self::$first),
+                    $($word => Ok(Self::$variant),)*
+                    _ => Err(format!("must be one of: {}", [$first_word $(, $word)*].join(", "))),
+                }
+            }
+        }
+    };
+}
+pub(crate) use keyword;

@@ -1,0 +1,133 @@
+//! The subscription document and its parts. No I/O.
+
+mod delivery;
+mod input;
+mod patch;
+mod selector;
+mod sink;
+#[cfg(test)]
+mod tests;
+
+use chrono::{DateTime, Utc};
+pub use delivery::{Delivery, Ordering};
+pub(crate) use input::keyword;
+pub use input::{InputError, from_json};
+use secrecy::SecretString;
+pub use selector::{MAX_SELECTOR_BYTES, Selector};
+use serde::{Deserialize, Serialize};
+pub use sink::{Format, Signature, Sink};
+use uuid::Uuid;
+
+use crate::event::{Event, TenantId};
+
+pub const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
+const MAX_NAME_BYTES: usize = 256;
+
+/// The internal name of a subscription's log of jobs. Unlike its id, it is never shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, sqlx::Type)]
+#[sqlx(transparent)]
+pub struct LaneId(pub i64);
+
+keyword!(Status { Active = "active", Paused = "paused", Disabled = "disabled" });
+
+/// What the tenant wrote.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Document {
+    #[serde(default)]
+    pub name: Option<String>,
+    pub types: Vec<Selector>,
+    #[serde(default)]
+    pub source: Option<String>,
+    pub sink: Sink,
+    #[serde(default)]
+    pub delivery: Delivery,
+}
+
+/// The part of a document that ingest reads.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Selection {
+    pub types: Vec<Selector>,
+    pub source: Option<String>,
+}
+
+impl Selection {
+    /// Whether an event of a selected type passes the rest.
+    pub fn admits(&self, event: &Event) -> bool {
+        self.source.as_ref().is_none_or(|source| source == event.source())
+    }
+}
+
+#[derive(Clone)]
+pub struct Subscription {
+    pub lane: LaneId,
+    pub id: Uuid,
+    pub tenant: TenantId,
+    pub status: Status,
+    pub disabled_reason: Option<String>,
+    pub document: Document,
+    pub secret: SecretString,
+    /// Goes up with every write.
+    pub revision: i64,
+    /// Goes up to make waiting retries due.
+    pub wakes: i64,
+    /// Goes up to close the breaker.
+    pub resets: i64,
+    pub created_at: DateTime<Utc>,
+    pub updated_at: DateTime<Utc>,
+}
+
+impl Document {
+    pub fn parse(body: &[u8]) -> Result<Self, InputError> {
+        let mut document: Self = from_json(body)?;
+        for (field, text) in [("name", &mut document.name), ("source", &mut document.source)] {
+            *text = text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
+            if text.as_ref().is_some_and(|text| text.contains(char::is_control)) {
+                return Err(InputError::invalid(field, "may not contain a control character"));
+            }
+        }
+        if document.name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+            return Err(InputError::invalid("name", format!("may be {MAX_NAME_BYTES} bytes at most")));
+        }
+        if document.types.is_empty() {
+            return Err(InputError::invalid("types", "needs at least one selector; `*` selects every type"));
+        }
+        document.sink.clean()?;
+        document.delivery.check()?;
+        Ok(document)
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection { types: self.types.clone(), source: self.source.clone() }
+    }
+}
+
+impl Subscription {
+    /// Replaces the document. A change to more than the selection also reaches the jobs that wait.
+    pub fn revise(&mut self, document: Document) {
+        let old = std::mem::replace(&mut self.document, document);
+        let new = &self.document;
+        let sink_changed = old.sink != new.sink;
+        self.resets += i64::from(sink_changed);
+        self.wakes += i64::from(sink_changed || old.delivery != new.delivery || old.name != new.name);
+    }
+
+    pub fn pause(&mut self) {
+        // A disabled subscription stays so, and keeps its reason, until it is resumed.
+        if self.status == Status::Active {
+            self.status = Status::Paused;
+        }
+    }
+
+    pub fn disable(&mut self, reason: &str) {
+        self.status = Status::Disabled;
+        self.disabled_reason = Some(reason.to_owned());
+    }
+
+    pub fn resume(&mut self) {
+        self.status = Status::Active;
+        self.disabled_reason = None;
+        self.resets += 1;
+        self.wakes += 1;
+    }
+}

@@ -1,0 +1,94 @@
+//! Where a subscription's events go.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderName, HeaderValue};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use url::Url;
+
+use super::{InputError, keyword};
+
+const MAX_URL_BYTES: usize = 4096;
+const MAX_HEADERS: usize = 32;
+const MAX_HEADER_BYTES: usize = 16 * 1024;
+
+keyword!(Kind { Webhook = "webhook" });
+keyword!(Format { Structured = "structured", Binary = "binary" });
+keyword!(Signature { Standard = "standard", Lerian = "lerian" });
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct Sink {
+    pub kind: Kind,
+    #[serde(deserialize_with = "webhook_url", serialize_with = "as_text")]
+    pub url: Url,
+    /// Secret: stored sealed, and never returned.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub format: Format,
+    #[serde(default)]
+    pub signature: Signature,
+}
+
+impl Sink {
+    /// Checks the headers and gives their names and values one spelling.
+    pub(super) fn clean(&mut self) -> Result<(), InputError> {
+        let bytes: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        if self.headers.len() > MAX_HEADERS || bytes > MAX_HEADER_BYTES {
+            let limit = format!("may be {MAX_HEADERS} headers and {MAX_HEADER_BYTES} bytes at most");
+            return Err(InputError::invalid("sink.headers", limit));
+        }
+        for (typed, value) in std::mem::take(&mut self.headers) {
+            let refuse = |problem| InputError::invalid(format!("sink.headers.{typed}"), problem);
+            let name =
+                HeaderName::try_from(typed.trim()).map_err(|_| refuse("is not a valid header name"))?;
+            if is_reserved(name.as_str()) {
+                return Err(refuse("is set by the hub"));
+            }
+            if HeaderValue::try_from(value.trim()).is_err() {
+                return Err(refuse("may not contain a line break or another control character"));
+            }
+            if self.headers.insert(name.to_string(), value.trim().to_owned()).is_some() {
+                return Err(refuse("is given twice"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_reserved(name: &str) -> bool {
+    const NAMES: &str = "host content-length content-type content-encoding transfer-encoding connection \
+        keep-alive upgrade te trailer expect proxy-authorization proxy-connection traceparent tracestate \
+        webhook-id webhook-timestamp webhook-signature x-webhook-signature x-webhook-timestamp x-webhook-event";
+    name.starts_with("ce-") || NAMES.split(' ').any(|reserved| reserved == name)
+}
+
+fn as_text<S: serde::Serializer>(url: &Url, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(url)
+}
+
+fn webhook_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Error> {
+    parse_url(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+}
+
+pub fn parse_url(text: &str) -> Result<Url, String> {
+    let text = text.trim();
+    if text.contains(char::is_control) {
+        return Err("may not contain a line break or another control character".into());
+    }
+    let mut url =
+        Url::parse(text).map_err(|why| format!("is not a URL such as https://example.com/hook: {why}"))?;
+    url.set_fragment(None);
+    if !matches!(url.scheme(), "http" | "https") {
+        Err("must begin with https:// or http://".into())
+    } else if !url.username().is_empty() || url.password().is_some() {
+        Err("may not hold credentials, since it is shown: put them in an Authorization header".into())
+    } else if url.as_str().len() > MAX_URL_BYTES {
+        Err(format!("may be {MAX_URL_BYTES} bytes at most"))
+    } else if url.port() == Some(0) || url.as_str().parse::<http::Uri>().is_err() {
+        Err("has a host, port or path that HTTP cannot carry".into())
+    } else {
+        Ok(url)
+    }
+}

@@ -1,0 +1,67 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+fn document() -> Document {
+    let sink = json!({"kind": "Webhook", "url": " https://example.com/a\n", "headers": {"X-Team": "risk", "A": "1"}});
+    Document::parse(json!({"types": ["*"], "sink": sink}).to_string().as_bytes()).unwrap()
+}
+
+fn patched(patch: Value) -> Result<Document, InputError> {
+    document().patched(patch.to_string().as_bytes())
+}
+
+#[test]
+fn ordinary_urls_are_accepted() {
+    for (typed, clean) in [
+        ("https://example.com:8443/hook?team=a&b=%20", "https://example.com:8443/hook?team=a&b=%20"),
+        ("https://my_service.example.com/a_b/", "https://my_service.example.com/a_b/"),
+        ("https://[2606:4700::1111]:444/x", "https://[2606:4700::1111]:444/x"),
+        ("HTTPS://Example.COM/Hook#top", "https://example.com/Hook"),
+        ("https://bücher.example", "https://xn--bcher-kva.example/"),
+    ] {
+        assert_eq!(patched(json!({"sink": {"url": typed}})).unwrap().sink.url.as_str(), clean);
+    }
+}
+
+#[test]
+fn errors_name_the_field_and_never_quote_a_credential() {
+    for (patch, expected) in [
+        (json!({"typs": ["a"]}), "typs: unknown field"),
+        (json!({"typs": null}), "typs: unknown field"),
+        (json!({"types": null}), "types: is required"),
+        (json!({"types": []}), "types: needs at least one"),
+        (json!({"types": ["a", "b*"]}), "types[1]: `*` stands alone"),
+        (json!({"sink": {"url": null}}), "sink.url: is required"),
+        (json!({"sink": {"url": "example.com"}}), "sink.url: is not a URL"),
+        (json!({"sink": {"url": "https://u:hunter2@example.com"}}), "sink.url: may not hold credentials"),
+        (json!({"sink": {"format": "xml"}}), "sink.format: must be one of: structured, binary"),
+        (json!({"sink": {"headers": "Bearer hunter2"}}), "sink.headers: must be a map"),
+        (
+            json!({"sink": {"headers": {"a": "hunter2\r\nb: c"}}}),
+            "sink.headers.a: may not contain a line break",
+        ),
+        (json!({"sink": {"headers": {"Host": "x"}}}), "sink.headers.host: is set by the hub"),
+        (json!({"delivery": {"timeout": "51s"}}), "delivery.timeout: must be from 1ms to 50s"),
+        (json!({"delivery": {"max_in_flight": 0}}), "delivery.max_in_flight: must be from 1 to 1024"),
+        (json!({"delivery": {"retry_schedule": ["soon"]}}), "delivery.retry_schedule[0]: must be a duration"),
+    ] {
+        let error = patched(patch).err().unwrap().to_string();
+        assert!(error.starts_with(expected) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_patch_merges_headers_in_any_case_and_ignores_read_only_fields() {
+    let patch =
+        json!({"id": 1, "status": "x", "sink": {"header_names": [], "headers": {"X-TEAM": null, "b": "2"}}});
+    assert_eq!(json!(patched(patch).unwrap().sink.headers), json!({"a": "1", "b": "2"}));
+}
+
+#[test]
+fn headers_do_not_follow_a_sink_to_another_origin() {
+    let headers = |sink| json!(patched(json!({ "sink": sink })).unwrap().sink.headers);
+    assert_eq!(headers(json!({"url": "https://EXAMPLE.com:443/b"})), json!({"a": "1", "x-team": "risk"}));
+    assert_eq!(headers(json!({"url": "https://example.com:8443/a"})), json!({}));
+    assert_eq!(headers(json!({"url": "https://example.org", "headers": {"c": "3"}})), json!({"c": "3"}));
+}

@@ -1,0 +1,156 @@
+//! Tells lanes that they have work: directly on this replica, and by `NOTIFY` on the others.
+//!
+//! Nothing depends on a wake-up. The dispatcher's sweep finds whatever is missed.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+use crate::{
+    store::{Store, bounded, jobs::Job, notify::News},
+    subscription::LaneId,
+};
+
+/// Jobs beyond this are not handed over. The lane reads them from Postgres instead.
+const MAILBOX_BYTES: usize = 4 << 20;
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
+
+/// What a running lane has been told since it last looked.
+#[derive(Default)]
+pub struct Mail {
+    pub tail: i64,
+    pub signal: i64,
+    /// Committed jobs that ingest still had in memory.
+    jobs: Vec<Job>,
+    bytes: usize,
+    /// Set when the lane should finish its sends and pass to this replica, or to any.
+    pub leave: Option<Option<Uuid>>,
+}
+
+impl Mail {
+    pub fn take_jobs(&mut self) -> Vec<Job> {
+        self.bytes = 0;
+        std::mem::take(&mut self.jobs)
+    }
+}
+
+#[derive(Default)]
+pub struct Mailbox {
+    pub mail: Mutex<Mail>,
+    pub arrived: Notify,
+}
+
+impl Mailbox {
+    pub fn post(&self, news: News, jobs: Vec<Job>) {
+        let mut mail = self.mail.lock();
+        if news.tail <= mail.tail && news.signal <= mail.signal && jobs.is_empty() {
+            return;
+        }
+        (mail.tail, mail.signal) = (mail.tail.max(news.tail), mail.signal.max(news.signal));
+        let bytes = mail.bytes + jobs.iter().map(|job| job.at.size as usize).sum::<usize>();
+        if bytes <= MAILBOX_BYTES {
+            mail.bytes = bytes;
+            mail.jobs.extend(jobs);
+        }
+        self.arrived.notify_one();
+    }
+
+    pub fn ask_to_leave(&self, heir: Option<Uuid>) {
+        self.mail.lock().leave = Some(heir);
+        self.arrived.notify_one();
+    }
+}
+
+#[derive(Default)]
+struct State {
+    mailboxes: HashMap<LaneId, Arc<Mailbox>>,
+    unclaimed: HashSet<LaneId>,
+    outgoing: HashMap<LaneId, News>,
+}
+
+pub struct Wakeups {
+    /// Whether this replica has a dispatcher.
+    dispatches: bool,
+    state: Mutex<State>,
+    claimable: Notify,
+    publishable: Notify,
+}
+
+impl Wakeups {
+    pub fn new(dispatches: bool) -> Arc<Self> {
+        Arc::new(Self {
+            dispatches,
+            state: Mutex::default(),
+            claimable: Notify::new(),
+            publishable: Notify::new(),
+        })
+    }
+
+    /// Call it after the commit.
+    pub fn announce(&self, news: News, jobs: Vec<Job>) {
+        if !self.route(news, jobs) {
+            self.state.lock().outgoing.insert(news.lane, news);
+            self.publishable.notify_one();
+        }
+    }
+
+    /// Returns whether the lane runs here.
+    fn route(&self, news: News, jobs: Vec<Job>) -> bool {
+        let mut state = self.state.lock();
+        if let Some(mailbox) = state.mailboxes.get(&news.lane) {
+            mailbox.post(news, jobs);
+            return true;
+        }
+        if self.dispatches && state.unclaimed.insert(news.lane) {
+            self.claimable.notify_one();
+        }
+        false
+    }
+
+    pub fn open_mailbox(&self, lane: LaneId) -> Arc<Mailbox> {
+        self.state.lock().mailboxes.entry(lane).or_default().clone()
+    }
+
+    pub fn close_mailbox(&self, lane: LaneId) {
+        self.state.lock().mailboxes.remove(&lane);
+    }
+
+    /// Waits for lanes that have work and do not run here.
+    pub async fn unclaimed(&self) -> HashSet<LaneId> {
+        self.claimable.notified().await;
+        std::mem::take(&mut self.state.lock().unclaimed)
+    }
+
+    /// Sends what other replicas need to hear, for ever. What piles up during a send goes in the next.
+    pub async fn publish(&self, store: &Store) {
+        loop {
+            self.publishable.notified().await;
+            let news: Vec<News> = self.state.lock().outgoing.drain().map(|(_, news)| news).collect();
+            if let Err(error) = bounded(store.notify(&news)).await {
+                tracing::debug!(%error, "wake-ups were not sent");
+                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+    }
+
+    /// Passes on what other replicas announce, for ever.
+    pub async fn listen(&self, store: &Store) {
+        loop {
+            if let Ok(mut listener) = bounded(store.listen()).await {
+                while let Ok(news) = listener.next().await {
+                    for news in news {
+                        self.route(news, Vec::new());
+                    }
+                }
+            }
+            tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+        }
+    }
+}

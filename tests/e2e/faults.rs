@@ -1,0 +1,110 @@
+use std::collections::BTreeSet;
+
+use hub_tests::*;
+
+const EVENTS: usize = 4000;
+
+fn all_ids(count: usize) -> BTreeSet<String> {
+    (0..count).map(|id| id.to_string()).collect()
+}
+
+#[tokio::test]
+async fn kill_9_in_mid_stream_loses_nothing() {
+    let (kafka, receiver) = (Kafka::start(&[TOPIC]), Receiver::start().await);
+    let setup = Setup::new().await.with_kafka(&kafka).with("DISPATCH_LEASE", "2s");
+    let hub = setup.start().await;
+    let subscription = hub.subscribe(&receiver.url, json!({})).await;
+    kafka.produce((0..EVENTS / 2).map(Record::ledger)).await;
+    receiver.events(100).await;
+
+    // The kill finds records read but not stored, and jobs sent but not recorded.
+    let lock = setup.database.lock("LOCK event_inbox, delivery_attempts IN EXCLUSIVE MODE").await;
+    kafka.produce((EVENTS / 2..EVENTS).map(Record::ledger)).await;
+    until("a batch is held up", async || {
+        setup.database.count("pg_locks WHERE relation = 'event_inbox'::regclass AND NOT granted").await > 0
+    })
+    .await;
+    drop((hub, lock));
+    assert!(
+        kafka.committed("streaming-hub.local", TOPIC).unwrap_or_default()
+            <= setup.database.count("event_inbox").await
+    );
+
+    let hub = setup.start().await;
+    hub.settled(&subscription, "delivered", EVENTS).await;
+    assert_eq!(BTreeSet::from_iter(receiver.ids()), all_ids(EVENTS));
+}
+
+#[tokio::test]
+async fn a_postgres_crash_in_mid_stream_loses_nothing_and_the_hub_recovers_by_itself() {
+    let (mut cluster, kafka, receiver) =
+        (Cluster::start(&[]), Kafka::start(&[TOPIC]), Receiver::that(|_| Answer::Hold).await);
+    let hub = Setup::on(cluster.database().await).migrated().await.with_kafka(&kafka).start().await;
+    let subscription = hub.subscribe(&receiver.url, json!({})).await;
+    hub.publish((0..500).map(event)).await;
+    kafka.produce((500..EVENTS / 2).map(Record::ledger)).await;
+    receiver.events(32).await;
+    receiver.release();
+    receiver.events(100).await;
+
+    cluster.crash();
+    kafka.produce((EVENTS / 2..EVENTS).map(Record::ledger)).await;
+    let refused = Reply::to(hub.batch([event(EVENTS)])).await;
+    assert_eq!(refused.headers["retry-after"], "1");
+    refused.problem(503, "database is unavailable");
+    assert_eq!(hub.check_is("postgres", "Down").await.expect(503)["status"], "Down");
+    hub.get("/healthz").await.expect(200);
+
+    cluster.restart();
+    hub.check_is("postgres", "Ready").await;
+    until("HTTP ingest works again", async || Reply::to(hub.batch([event(EVENTS)])).await.status == 202)
+        .await;
+    receiver.events(EVENTS + 1).await;
+    hub.settled(&subscription, "delivered", EVENTS + 1).await;
+    assert_eq!(BTreeSet::from_iter(receiver.ids()), all_ids(EVENTS + 1));
+    assert!(hub.list("/admin/rejected?").await.is_empty());
+}
+
+#[tokio::test]
+async fn busy_lanes_spread_to_a_new_replica_without_a_repeat() {
+    let (setup, receiver) = (Setup::new().await, Receiver::start().await);
+    let first = setup.start().await;
+    for _ in 0..6 {
+        first.subscribe(&receiver.url, json!({})).await;
+    }
+    first.publish([event(0)]).await;
+    until("all have arrived", async || receiver.count() == 6).await;
+    let (_second, mut published) = (setup.start().await, 1);
+    until("each replica has three lanes", async || {
+        first.publish([event(published)]).await;
+        published += 1;
+        setup
+            .database
+            .count("(SELECT FROM lanes WHERE owner IS NOT NULL GROUP BY owner HAVING count(*) = 3) even")
+            .await
+            == 2
+    })
+    .await;
+    until("all is recorded", async || {
+        setup.database.count("lanes JOIN lane_tails USING (lane) WHERE cursor < tail").await == 0
+    })
+    .await;
+    assert_eq!(receiver.count(), 6 * published);
+}
+
+#[tokio::test]
+async fn a_lane_whose_owners_keep_dying_sends_one_job_at_a_time() {
+    let setup = Setup::new().await.with("DISPATCH_LEASE", "1s").with("POISON_THRESHOLD", 1);
+    let (hub, receiver) = (setup.start().await, Receiver::that(|_| Answer::Hold).await);
+    let subscription = hub.subscribe(&receiver.url, json!({"delivery": {"timeout": "50s"}})).await;
+    hub.publish((0..10).map(event)).await;
+    receiver.events(10).await;
+    drop(hub);
+
+    let hub = setup.with("DISPATCH_LEASE", "15s").start().await;
+    hub.process.printed("sending one job at a time").await;
+    until("it sends again", async || receiver.count() > 10).await;
+    assert_eq!((hub.deliveries(&subscription, "status=pending").await.len(), receiver.count()), (10, 11));
+    receiver.release();
+    hub.settled(&subscription, "delivered", 10).await;
+}

@@ -1,0 +1,10 @@
+//! Tests of the real binary, against real Postgres, the Kafka protocol and real sockets.
+
+mod access;
+mod commands;
+mod faults;
+mod http_ingest;
+mod kafka_ingest;
+mod ordering;
+mod subscriptions;
+mod webhooks;

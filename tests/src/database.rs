@@ -1,0 +1,118 @@
+use std::{
+    process::{Child, Command, Stdio},
+    sync::{
+        LazyLock,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+
+use crate::{postgres::Postgres, scratch};
+
+const PASSWORD: &str = "database-password";
+
+/// A Postgres server.
+pub struct Cluster {
+    server: Option<Postgres>,
+    port: u16,
+    settings: Vec<String>,
+    dir: tempfile::TempDir,
+}
+
+impl Cluster {
+    pub fn start(settings: &[&str]) -> Self {
+        let dir = scratch();
+        let server = Postgres::start(dir.path(), PASSWORD, None, settings).unwrap();
+        let settings = settings.iter().map(ToString::to_string).collect();
+        Self { port: server.port, server: Some(server), settings, dir }
+    }
+
+    pub fn pid(&self) -> i32 {
+        let file = std::fs::read_to_string(self.dir.path().join("data/postmaster.pid")).unwrap();
+        file.lines().next().unwrap().parse().unwrap()
+    }
+
+    /// Stops it without a checkpoint, so that the next start must recover.
+    pub fn crash(&mut self) {
+        kill(Pid::from_raw(self.pid()), Signal::SIGQUIT).unwrap();
+        self.server = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.server = None;
+        let settings: Vec<&str> = self.settings.iter().map(String::as_str).collect();
+        self.server = Some(Postgres::start(self.dir.path(), PASSWORD, Some(self.port), &settings).unwrap());
+    }
+
+    pub async fn database(&self) -> Database {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let (server, name) = (self.server.as_ref().unwrap(), format!("test{}", COUNT.fetch_add(1, SeqCst)));
+        let admin = Database { dsn: server.dsn("postgres"), name: String::new(), port: self.port };
+        admin.execute(&format!("CREATE DATABASE {name}")).await;
+        Database { dsn: server.dsn(&name), name, port: self.port }
+    }
+}
+
+/// One server for all the tests that do not stop it. A static is never dropped, so a shell waits for
+/// this process to end and then removes the folder.
+static SHARED: LazyLock<(Cluster, Child)> = LazyLock::new(|| {
+    let cluster = Cluster::start(&["fsync=off", "max_connections=400"]);
+    let script = r#"read -r _; while [ -f "$0/data/postmaster.pid" ] && [ $((n += 1)) -lt 30 ]; do sleep 1; done; rm -rf "$0""#;
+    let mut janitor = Command::new("sh");
+    janitor.args(["-c", script]).arg(cluster.dir.path()).stdout(Stdio::null()).stderr(Stdio::null());
+    (cluster, janitor.stdin(Stdio::piped()).spawn().unwrap())
+});
+
+#[derive(Clone)]
+pub struct Database {
+    pub dsn: String,
+    pub name: String,
+    pub port: u16,
+}
+
+impl Database {
+    pub async fn new() -> Self {
+        SHARED.0.database().await
+    }
+
+    pub async fn connect(&self) -> PgConnection {
+        PgConnection::connect(&self.dsn).await.unwrap()
+    }
+
+    pub async fn execute(&self, sql: &str) {
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut self.connect().await).await.unwrap();
+    }
+
+    /// The first column of the first row, as text.
+    pub async fn text(&self, sql: &str) -> String {
+        let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT coalesce(({sql})::text, '')")));
+        query.fetch_one(&mut self.connect().await).await.unwrap()
+    }
+
+    /// Of `rows`: a table, and perhaps a WHERE clause.
+    pub async fn count(&self, rows: &str) -> i64 {
+        self.text(&format!("SELECT count(*) FROM {rows}")).await.parse().unwrap()
+    }
+
+    /// Stops the clock that chooses partitions, at this moment.
+    pub async fn set_clock(&self, moment: &str) {
+        self.execute(&format!(
+            "CREATE TABLE IF NOT EXISTS clock (now timestamptz); GRANT SELECT ON clock TO PUBLIC;
+             DELETE FROM clock; INSERT INTO clock VALUES ('{moment}');
+             CREATE OR REPLACE FUNCTION hub_now() RETURNS timestamptz LANGUAGE sql STABLE RETURN (SELECT now FROM clock)"
+        ))
+        .await;
+    }
+
+    /// Holds what `sql` locks until the connection is dropped.
+    pub async fn lock(&self, sql: &str) -> PgConnection {
+        let mut connection = self.connect().await;
+        sqlx::raw_sql(AssertSqlSafe(format!("BEGIN; {sql}"))).execute(&mut connection).await.unwrap();
+        connection
+    }
+}

@@ -1,0 +1,60 @@
+//! What the end-to-end tests and the benchmark share. Every server here is started on loopback, and
+//! stops when it is dropped.
+
+mod client;
+mod database;
+mod hub;
+mod kafka;
+#[path = "../../hub/src/dev/postgres.rs"]
+mod postgres;
+mod receiver;
+mod tls;
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+pub use client::{Client, Reply, Subscription, event};
+pub use database::{Cluster, Database};
+pub use hub::{Hub, KEK, Process, Setup, binary, run};
+pub use kafka::{Kafka, Record, TOPIC, samples};
+pub use receiver::{Answer, Received, Receiver, serve};
+pub use serde_json::{Value, json};
+pub use tls::Authority;
+
+/// Long enough for a loaded machine. A test that passes never waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+}
+
+/// Waits for a fact.
+pub async fn eventually<T>(fact: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = check().await {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {fact}");
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}
+
+pub async fn until(fact: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(fact, async || holds().await.then_some(())).await;
+}
+
+/// A folder that Postgres' own user can enter too.
+pub fn scratch() -> tempfile::TempDir {
+    use std::os::unix::fs::PermissionsExt;
+    let permissions = std::fs::Permissions::from_mode(0o755);
+    tempfile::Builder::new().prefix("hub-test-").permissions(permissions).tempdir_in("/tmp").unwrap()
+}
+
+#[track_caller]
+pub fn assert_contains(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "`{part}` is not in: {text}");
+}

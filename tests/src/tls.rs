@@ -1,0 +1,56 @@
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::{ServerConfig, pki_types::pem::PemObject};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+
+pub fn install_provider() {
+    #[allow(deprecated, reason = "the hub uses this provider")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// A private CA, and a certificate from it for this host. All in PEM.
+pub struct Authority {
+    pub ca: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Authority {
+    pub fn generate() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "test CA");
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let (key, names) = (KeyPair::generate().unwrap(), ["localhost".to_owned(), "127.0.0.1".to_owned()]);
+        let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &issuer).unwrap();
+        Self { ca: issuer.pem(), certificate: certificate.pem(), key: key.serialize_pem() }
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        install_provider();
+        let chain = vec![PemObject::from_pem_slice(self.certificate.as_bytes()).unwrap()];
+        let key = PemObject::from_pem_slice(self.key.as_bytes()).unwrap();
+        let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
+        let builder =
+            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap()).into()
+    }
+
+    /// Puts TLS in front of a local server, and returns the port.
+    pub async fn front(&self, upstream: &str) -> u16 {
+        let (acceptor, upstream) = (self.acceptor(), upstream.trim_start_matches("http://").to_owned());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let (handshake, server) = (acceptor.accept(client), TcpStream::connect(upstream.clone()));
+                tokio::spawn(async move {
+                    tokio::io::copy_bidirectional(&mut handshake.await?, &mut server.await?).await
+                });
+            }
+        });
+        port
+    }
+}
