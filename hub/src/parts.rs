@@ -5,7 +5,8 @@ use std::sync::Arc;
 use opentelemetry::metrics::Meter;
 
 use crate::{
-    config::Config, ops::telemetry::Tracer, sink::Outbound, store::Store, vault::Vault, wake::Wakeups,
+    config::Config, ops::telemetry::Tracer, plugin::Host, sink::Outbound, store::Store,
+    subscription::PluginName, vault::Vault, wake::Wakeups,
 };
 
 #[derive(Clone)]
@@ -15,6 +16,9 @@ pub struct Parts {
     pub vault: Arc<Vault>,
     pub wakeups: Arc<Wakeups>,
     pub outbound: Arc<Outbound>,
+    pub plugins: Arc<Host>,
+    /// Those that came from `PLUGIN_DIR`.
+    pub installed_plugins: Arc<[PluginName]>,
     pub meter: Meter,
     pub tracer: Tracer,
 }

@@ -6,5 +6,8 @@ mod faults;
 mod http_ingest;
 mod kafka_ingest;
 mod ordering;
+mod plugin_commands;
+mod plugins;
+mod sandbox;
 mod subscriptions;
 mod webhooks;

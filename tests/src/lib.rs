@@ -5,6 +5,7 @@ mod client;
 mod database;
 mod hub;
 mod kafka;
+pub mod plugins;
 #[path = "../../hub/src/dev/postgres.rs"]
 mod postgres;
 mod receiver;

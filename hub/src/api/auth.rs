@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    extract::{FromRequestParts, Request, State},
+    extract::{FromRequestParts, OriginalUri, Request, State},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -51,7 +51,8 @@ pub async fn guard(
     if api.requests.is_closed() {
         return Problem::unavailable("this replica is shutting down").into_response();
     }
-    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let original = request.extensions().get::<OriginalUri>().map(|uri| &uri.0);
+    let (method, uri) = (request.method().clone(), original.unwrap_or(request.uri()).clone());
     let mut caller = None;
     let serve = async {
         let admitted = admit(&api, scope, request.headers(), &method).await?;

@@ -4,6 +4,7 @@ mod auth;
 mod body;
 mod deliveries;
 mod events;
+mod plugins;
 mod probes;
 mod problem;
 mod query;
@@ -62,6 +63,11 @@ impl Api {
 
     pub fn router(self: &Arc<Self>) -> Router {
         let gate = |scope| middleware::from_fn_with_state((self.clone(), scope), auth::guard);
+        let plugins = || {
+            Router::new()
+                .route("/", get(plugins::list))
+                .route("/{name}", get(plugins::get).put(plugins::put).delete(plugins::delete))
+        };
         let tenant = Router::new()
             .route("/v1/subscriptions", post(subscriptions::create).get(subscriptions::list))
             .route(
@@ -72,8 +78,10 @@ impl Api {
             .route("/v1/subscriptions/{id}/resume", post(subscriptions::resume))
             .route("/v1/subscriptions/{id}/deliveries", get(deliveries::list))
             .route("/v1/subscriptions/{id}/deliveries/{sequence}", get(deliveries::get));
+        let tenant = tenant.nest("/v1/plugins", plugins());
         let producer = Router::new().route("/v1/events", post(events::publish));
-        let admin = Router::new().route("/admin/rejected", get(rejected::list));
+        let admin =
+            Router::new().route("/admin/rejected", get(rejected::list)).nest("/admin/plugins", plugins());
         Router::new()
             .route("/healthz", get(probes::healthz))
             .route("/readyz", get(probes::readyz))

@@ -8,7 +8,12 @@ use http::{
 use serde::Serialize;
 
 use crate::{
-    event::EventError, ingest::IngestError, platform::auth::Denial, store, subscription::InputError,
+    event::EventError,
+    ingest::IngestError,
+    platform::auth::Denial,
+    plugin::{LoadError, PinError},
+    store,
+    subscription::InputError,
 };
 
 /// A detail can quote the request, so it is cut to this many characters.
@@ -55,6 +60,14 @@ impl Problem {
 
     pub fn unavailable(detail: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+    }
+
+    /// Adds what to do, if the problem is of this kind.
+    pub fn advising(mut self, status: StatusCode, advice: &str) -> Self {
+        if self.status == status.as_u16() {
+            self.detail = format!("{}: {advice}", self.detail);
+        }
+        self
     }
 
     /// Says which event of a batch is at fault.
@@ -111,6 +124,25 @@ impl From<IngestError> for Problem {
             IngestError::Unavailable => {
                 Self::unavailable("the database is unavailable; it is safe to send again")
             }
+        }
+    }
+}
+
+impl From<LoadError> for Problem {
+    fn from(error: LoadError) -> Self {
+        match error {
+            LoadError::Invalid(why) => Self::invalid("", format!("the plugin was refused: {why}")),
+            LoadError::Internal(why) => Self::unavailable(format!("the plugin could not be loaded: {why}")),
+            LoadError::Store(error) => Self::from(&*error),
+        }
+    }
+}
+
+impl From<PinError> for Problem {
+    fn from(error: PinError) -> Self {
+        match error {
+            PinError::Input(error) => error.into(),
+            PinError::Load(error) => error.into(),
         }
     }
 }

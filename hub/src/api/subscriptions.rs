@@ -20,7 +20,7 @@ use crate::{
     parts::Parts,
     sink::signing::new_secret,
     store::subscriptions::Refusal,
-    subscription::{Delivery, Document, MAX_DOCUMENT_BYTES, Selection, Sink, Status, Subscription},
+    subscription::{Delivery, Document, Link, MAX_DOCUMENT_BYTES, Selection, Sink, Status, Subscription},
 };
 
 const DOCUMENT: Limit = Limit { what: "a subscription's document", bytes: MAX_DOCUMENT_BYTES };
@@ -37,6 +37,8 @@ pub struct View {
     disabled_reason: Option<String>,
     #[serde(flatten)]
     selection: Selection,
+    r#match: Vec<Link>,
+    transform: Vec<Link>,
     sink: SinkView,
     delivery: Delivery,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,7 +58,7 @@ impl From<Subscription> for View {
     fn from(subscription: Subscription) -> Self {
         let Subscription { id, status, disabled_reason, document, created_at, updated_at, .. } = subscription;
         let selection = document.selection();
-        let Document { name, mut sink, delivery, .. } = document;
+        let Document { name, r#match, transform, mut sink, delivery, .. } = document;
         let sink = SinkView { header_names: std::mem::take(&mut sink.headers).into_keys().collect(), sink };
         Self {
             id,
@@ -64,6 +66,8 @@ impl From<Subscription> for View {
             status,
             disabled_reason,
             selection,
+            r#match,
+            transform,
             sink,
             delivery,
             secret: None,
@@ -82,12 +86,12 @@ impl Api {
     }
 
     /// The checks that need more than the document. `old` is what it replaces.
-    async fn vet(&self, document: &Document, old: Option<&Document>) -> Result<()> {
+    async fn vet(&self, tenant: &TenantId, document: &mut Document, old: Option<&Document>) -> Result<()> {
         let url = &document.sink.url;
         if old.is_none_or(|old| old.sink.url != *url) {
             self.parts.outbound.check(url).await.map_err(|refusal| Problem::invalid("sink.url", refusal))?;
         }
-        Ok(())
+        Ok(self.parts.plugins.pin(tenant, document, old).await?)
     }
 
     /// Returns false if another change got in first. No lock is held while a change is being vetted.
@@ -108,8 +112,8 @@ impl Api {
                 Change::Pause => subscription.pause(),
                 Change::Resume => subscription.resume(),
                 Change::Patch(patch) => {
-                    let document = subscription.document.patched(patch)?;
-                    self.vet(&document, Some(&subscription.document)).await?;
+                    let mut document = subscription.document.patched(patch)?;
+                    self.vet(tenant, &mut document, Some(&subscription.document)).await?;
                     subscription.revise(document);
                 }
             }
@@ -131,9 +135,10 @@ impl Api {
                 "types",
                 format!("a tenant's selectors and filters may be {} bytes in all", limits.selector_bytes),
             ),
-            Refusal::Outdated => {
-                Problem::new(StatusCode::CONFLICT, "the subscription keeps changing: try again")
-            }
+            Refusal::Outdated => Problem::new(
+                StatusCode::CONFLICT,
+                "the subscription or one of its plugins changed meanwhile: try again",
+            ),
         }
     }
 }
@@ -151,8 +156,8 @@ pub async fn create(
     headers: HeaderMap,
     body: Body,
 ) -> Result<impl IntoResponse> {
-    let document = Document::parse(&api.read_json(Some(&tenant), &headers, body, DOCUMENT).await?.bytes)?;
-    api.vet(&document, None).await?;
+    let mut document = Document::parse(&api.read_json(Some(&tenant), &headers, body, DOCUMENT).await?.bytes)?;
+    api.vet(&tenant, &mut document, None).await?;
     let (Parts { store, vault, config, .. }, secret) = (&api.parts, new_secret());
     let created = store.create_subscription(vault, &config.limits, &tenant, &document, &secret).await?;
     let view = View {

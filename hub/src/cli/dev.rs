@@ -54,6 +54,12 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
     ] {
         env.set(&format!("STREAMING_HUB_{name}"), value);
     }
+    // In a checkout, `make plugins` builds them beside the folder of this binary.
+    if let Some(bundled) = std::env::current_exe()?.ancestors().nth(2).map(|target| target.join("plugins"))
+        && bundled.join("json-filter.wasm").is_file()
+    {
+        env.set_default("STREAMING_HUB_PLUGIN_DIR", &bundled.to_string_lossy());
+    }
     let config = Config::read(env)?;
     schema::migrate(&config.database, config.partitions.future_weeks, None).await?;
     let hub = Hub::start(config, LogFormat::Plain).await?;

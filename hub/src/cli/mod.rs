@@ -2,13 +2,17 @@
 
 mod database;
 mod dev;
+mod input;
 mod keys;
+mod plugin;
 mod serve;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+
+use crate::plugin::compile;
 
 /// Takes CloudEvents from Kafka and HTTP, stores them in PostgreSQL and delivers them to subscriptions.
 ///
@@ -45,6 +49,11 @@ enum Command {
     /// Manage the key-encryption key
     #[command(subcommand)]
     Kek(KekCommand),
+    /// Write, build and try WebAssembly plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+    #[command(hide = true, name = compile::COMMAND)]
+    CompilePlugin { memory_bytes: u64, seconds: u64 },
 }
 
 #[derive(Subcommand)]
@@ -59,6 +68,8 @@ impl Cli {
             Command::Serve => block_on(serve::run()),
             Command::Migrate { grant } => block_on(database::migrate(grant.as_deref().map(str::trim))),
             Command::Dev { demo, data_dir } => block_on(dev::run(demo, data_dir)),
+            Command::Plugin(command) => block_on(plugin::run(command)),
+            Command::CompilePlugin { memory_bytes, seconds } => compile::child(memory_bytes, seconds),
             Command::Keys(command) => block_on(keys::run(command)),
             Command::Kek(KekCommand::Rotate) => block_on(database::rotate_kek()),
         }

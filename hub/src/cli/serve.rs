@@ -26,6 +26,7 @@ use crate::{
         upkeep,
     },
     parts::Parts,
+    plugin::Host,
     sink::Outbound,
     store::{Store, schema},
     wake::Wakeups,
@@ -128,8 +129,18 @@ impl Hub {
 async fn make_parts(config: Config, telemetry: &Telemetry) -> Result<Parts> {
     schema::check(&config.database).await?;
     let store = Store::new(&config.database);
+    let vault = Arc::new(store.open_vault(&config.keks).await?);
+    let plugins = Arc::new(
+        Host::new(&config, store.clone(), &telemetry.meter()).context("cannot set up the plugin sandbox")?,
+    );
+    let installed = match &config.plugins.dir {
+        Some(dir) => plugins.install(dir).await.context("STREAMING_HUB_PLUGIN_DIR")?,
+        None => Vec::new(),
+    };
     Ok(Parts {
-        vault: Arc::new(store.open_vault(&config.keks).await?),
+        vault,
+        plugins,
+        installed_plugins: installed.into(),
         wakeups: Wakeups::new(config.service.role.delivers()),
         outbound: Arc::new(
             Outbound::new(&config.sinks, config.is_production()).context("cannot set up webhooks")?,

@@ -1,6 +1,6 @@
 //! The settings that need no more than their declaration. Each comment is a row of the reference.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use ipnet::IpNet;
 use url::Url;
@@ -121,6 +121,29 @@ settings!(Sinks {
     proxy: Option<Url> = "STREAMING_HUB_SINK_PROXY" or "",
     /// Development only: turns the address guard off.
     allow_private: bool = "STREAMING_HUB_ALLOW_PRIVATE_SINKS" or "false",
+});
+
+settings!(Plugins {
+    /// Every `NAME.wasm` here is stored at start as an operator's plugin.
+    dir: Option<PathBuf> = "STREAMING_HUB_PLUGIN_DIR" or "",
+    /// Plugins per tenant.
+    per_tenant: u64 = "STREAMING_HUB_MAX_PLUGINS" or "100" if between(0, 1_000_000),
+    /// A plugin's file, in bytes.
+    file_bytes: usize = "STREAMING_HUB_PLUGIN_MAX_BYTES" or "4194304" if between(1024, 64 * MIB),
+    /// All the memory of one call, in bytes.
+    memory_bytes: usize = "STREAMING_HUB_PLUGIN_MEMORY_BYTES" or "33554432" if between(2 * MIB, 2048 * MIB),
+    /// The work of one call, in about one unit per instruction.
+    fuel: u64 = "STREAMING_HUB_PLUGIN_FUEL" or "2500000000" if between(1000, 1 << 60),
+    /// The time of one call.
+    time: Duration = "STREAMING_HUB_PLUGIN_TIMEOUT" or "1s" if between(SECOND / 100, 30 * SECOND),
+    /// Calls at once on one replica. A tenant gets half of them at most, and a subscription one.
+    threads: usize = "STREAMING_HUB_PLUGIN_THREADS" or "4" if between(2, 256),
+    /// The time to compile one plugin.
+    compile_time: Duration = "STREAMING_HUB_PLUGIN_COMPILE_TIMEOUT" or "20s" if between(SECOND / 100, 60 * SECOND),
+    /// The memory of the process that compiles it, in bytes.
+    compile_bytes: usize = "STREAMING_HUB_PLUGIN_COMPILE_MEMORY_BYTES" or "268435456" if at_least(64 * MIB),
+    /// Compiled plugins that one replica keeps, in bytes of machine code.
+    cache_bytes: u64 = "STREAMING_HUB_PLUGIN_CACHE_BYTES" or "67108864" if at_least(16 << 20),
 });
 
 settings!(Partitions {

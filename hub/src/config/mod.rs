@@ -34,6 +34,7 @@ const REFERENCE: &[(&str, &[Entry])] = &[
     ("Kafka", Kafka::REFERENCE),
     ("Dispatch", Dispatch::REFERENCE),
     ("Sinks", Sinks::REFERENCE),
+    ("Plugins", Plugins::REFERENCE),
     ("Limits", Limits::REFERENCE),
     ("Partitions", Partitions::REFERENCE),
     ("Telemetry", TelemetrySettings::REFERENCE),
@@ -51,6 +52,7 @@ pub struct Config {
     pub kafka: Kafka,
     pub dispatch: Dispatch,
     pub sinks: Sinks,
+    pub plugins: Plugins,
     pub limits: Limits,
     pub partitions: Partitions,
     pub telemetry: Telemetry,
@@ -93,6 +95,7 @@ impl Config {
         Some(Self {
             dispatch: Dispatch::read(env),
             sinks: Sinks::read(env),
+            plugins: Plugins::read(env),
             limits: Limits::read(env),
             telemetry: Telemetry::read(env, service.environment),
             database: database?,

@@ -58,7 +58,23 @@ impl Demo {
 
     pub async fn run(&self, brokers: &str, tenant: &TenantId) -> Result<()> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let subscriptions = [("all", "every transaction", json!({}))];
+        let mut subscriptions = vec![("all", "every transaction", json!({}))];
+        let has = async |plugin| self.call(Method::GET, &format!("/v1/plugins/{plugin}"), None).await.is_ok();
+        if has("json-filter").await && has("redact").await {
+            let plugins = json!({
+                "match": [{"plugin": "json-filter", "config": {"pointer": "/amount", "gte": "1000.00"}}],
+                "transform": [{"plugin": "redact", "config": {"mask": ["/description"], "remove": ["/source", "/destination"]}}],
+            });
+            subscriptions.push((
+                "large",
+                "those of 1000.00 or more (json-filter), with less detail (redact)",
+                plugins,
+            ));
+        } else {
+            println!(
+                "Demo: to see plugins at work too, run `make plugins` and set STREAMING_HUB_PLUGIN_DIR to target/plugins."
+            );
+        }
         let mut keys = HashMap::new();
         for (path, meaning, mut document) in subscriptions {
             document["name"] = json!(format!("{NAME_PREFIX}{meaning}"));

@@ -1,13 +1,16 @@
-//! One attempt at one job.
+//! One attempt at one job: its plugins, and then its sink.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use chrono::Utc;
 use opentelemetry::{KeyValue, trace::SpanKind};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use super::{Shared, retry::Verdict};
+use super::{Shared, lease::Lease, retry::Verdict};
 use crate::{
+    event::Event,
+    ops::Backoff,
+    plugin::{Chain, Decision, Payer, Processed},
     sink::{Answer, Message, Webhook},
     store::{jobs::Job, progress::Attempt},
     subscription::Subscription,
@@ -16,13 +19,16 @@ use crate::{
 /// Sends for one revision of a subscription.
 pub struct Courier {
     shared: Arc<Shared>,
+    lease: Arc<Lease>,
     pub subscription: Subscription,
+    chain: Option<Arc<Chain>>,
     webhook: Webhook,
 }
 
 impl Courier {
-    pub fn new(shared: Arc<Shared>, subscription: Subscription) -> Self {
-        Self { webhook: Webhook::new(shared.outbound.clone(), &subscription), shared, subscription }
+    pub fn new(shared: Arc<Shared>, lease: Arc<Lease>, subscription: Subscription) -> Self {
+        let webhook = Webhook::new(shared.outbound.clone(), &subscription);
+        Self { chain: Chain::of(&subscription.document), webhook, shared, lease, subscription }
     }
 
     pub async fn attempt(&self, job: Job) -> (Verdict, Attempt) {
@@ -39,20 +45,60 @@ impl Courier {
             ]
         });
 
-        let id = format!("msg_{}_{sequence}", self.subscription.id.simple());
-        let sent = self.webhook.send(Message { id, event: &event, trace: span.headers(&event) }).await;
-        let verdict = match sent.answer {
-            Answer::Accepted => Verdict::Delivered,
-            Answer::Refused { retry_after } => Verdict::Refused { retry_after },
-            Answer::Gone => Verdict::Gone,
+        let Processed { decision, log, _growth } = match &self.chain {
+            Some(chain) => Box::pin(self.process(chain, &event)).await,
+            None => Processed { decision: Decision::Send(event.clone()), log: String::new(), _growth: None },
         };
-        attempt.status_code = sent.status_code.map(|code| code as i16);
-        attempt.response = Some(sent.response).filter(|response| !response.is_empty());
-        attempt.error = sent.error;
+        attempt.log = Some(log.into_bytes()).filter(|log| !log.is_empty());
+        let verdict = match decision {
+            Decision::Skip => Verdict::Skipped,
+            Decision::Fail(error) => {
+                attempt.error = Some(error);
+                Verdict::Faulted
+            }
+            Decision::Send(outgoing) => {
+                let id = format!("msg_{}_{sequence}", self.subscription.id.simple());
+                self.send(Message { id, event: &outgoing, trace: span.headers(&event) }, &mut attempt).await
+            }
+        };
 
         attempt.duration_ms = started.elapsed().as_millis() as i32;
         self.shared.metrics.attempted(verdict, started.elapsed(), job.at.event_at);
-        span.end(attempt.error.as_deref().filter(|_| verdict != Verdict::Delivered));
+        // A plugin's message may quote the event's data, which does not belong in a trace.
+        span.end(match verdict {
+            Verdict::Faulted => Some("a plugin failed"),
+            Verdict::Delivered => None,
+            _ => attempt.error.as_deref(),
+        });
         (verdict, attempt)
+    }
+
+    async fn process(&self, chain: &Arc<Chain>, event: &Arc<Event>) -> Processed {
+        let payer = Payer { tenant: self.subscription.tenant.clone(), lane: Some(self.subscription.lane) };
+        let mut backoff = Backoff::default();
+        let processed = loop {
+            match self.shared.plugins.process(chain, &payer, event.clone()).await {
+                Ok(processed) => break processed,
+                // An outage of the hub's own database must not spend the job's retries.
+                Err(_) => backoff.pause().await,
+            }
+        };
+        // The lease may have lapsed while the job waited for its plugins.
+        while !self.lease.is_valid(Instant::now()) {
+            sleep(Duration::from_millis(50)).await;
+        }
+        processed
+    }
+
+    async fn send(&self, message: Message<'_>, attempt: &mut Attempt) -> Verdict {
+        let sent = self.webhook.send(message).await;
+        attempt.status_code = sent.status_code.map(|code| code as i16);
+        attempt.response = Some(sent.response).filter(|response| !response.is_empty());
+        attempt.error = sent.error;
+        match sent.answer {
+            Answer::Accepted => Verdict::Delivered,
+            Answer::Refused { retry_after } => Verdict::Refused { retry_after },
+            Answer::Gone => Verdict::Gone,
+        }
     }
 }

@@ -92,7 +92,7 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         slots: Allotment::new(shared.slots.share(&subscription.tenant)),
         bytes: Allotment::new(shared.bytes.share(&subscription.tenant)),
         poisoned: claim.lapses as u32 >= shared.settings.poison_threshold,
-        courier: Arc::new(Courier::new(shared.clone(), *subscription)),
+        courier: Arc::new(Courier::new(shared.clone(), lease.clone(), *subscription)),
         signal: news.signal,
         heard: news.signal,
         gone: None,
@@ -224,8 +224,8 @@ impl Lane {
     fn send_done(&mut self, (ticket, courier, verdict, attempt): (Ticket, Arc<Courier>, Verdict, Attempt)) {
         let Subscription { id, tenant, .. } = &courier.subscription;
         let was_open = self.window.is_breaker_open();
-        if let Some(error) = &attempt.error {
-            tracing::debug!(subscription = %id, %tenant, sequence = ticket.sequence, error, "an attempt had an error");
+        if let (Verdict::Refused { .. }, Some(error)) = (verdict, &attempt.error) {
+            tracing::debug!(subscription = %id, %tenant, sequence = ticket.sequence, error, "a send failed");
         }
         if let Some(outcome) = self.window.finish(ticket, verdict, attempt, Instant::now()) {
             self.shared.metrics.concluded(outcome);
@@ -247,7 +247,7 @@ impl Lane {
         match done {
             Done::Lost => return false,
             Done::Loaded(subscription, news) => {
-                self.courier = Arc::new(Courier::new(self.shared.clone(), *subscription));
+                self.courier = Arc::new(Courier::new(self.shared.clone(), self.lease.clone(), *subscription));
                 (self.signal, self.heard) = (news.signal, self.heard.max(news.signal));
                 self.window.raise_tail(news.tail);
                 self.apply_policy();

@@ -25,6 +25,7 @@ use crate::{
     config::Dispatch,
     ops::{Backoff, telemetry::Tracer},
     parts::Parts,
+    plugin::Host,
     share::Budget,
     sink::Outbound,
     store::{self, Store, bounded},
@@ -40,6 +41,7 @@ struct Shared {
     vault: Arc<Vault>,
     wakeups: Arc<Wakeups>,
     outbound: Arc<Outbound>,
+    plugins: Arc<Host>,
     slots: Arc<Budget>,
     bytes: Arc<Budget>,
     metrics: Metrics,
@@ -78,7 +80,7 @@ impl Queries {
 
 /// Delivers until `stop`; then lets the sends in flight finish, for `grace` at most, and hands back the leases.
 pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
-    let Parts { config, store, vault, wakeups, outbound, meter, tracer, .. } = parts;
+    let Parts { config, store, vault, wakeups, outbound, plugins, meter, tracer, .. } = parts;
     let settings = config.dispatch.clone();
     // Listening and renewing the lease each need a connection, however many lanes are busy.
     let workers = settings.workers.min(config.database.settings.max_open as usize - 3);
@@ -100,6 +102,7 @@ pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
         vault,
         wakeups,
         outbound,
+        plugins,
         slots,
         bytes,
         metrics,

@@ -8,6 +8,10 @@ use crate::{duration::Span, store::progress::Outcome};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     Delivered,
+    /// A match plugin said no.
+    Skipped,
+    /// A plugin failed, and nothing was sent. That says nothing about the sink.
+    Faulted,
     /// Retention dropped the event.
     Expired,
     /// The sink did not take it.
@@ -28,6 +32,8 @@ pub enum Next {
 pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitter: f64) -> Next {
     let at_least = match verdict {
         Verdict::Delivered => return Next::Settle(Outcome::Delivered),
+        Verdict::Skipped => return Next::Settle(Outcome::Skipped),
+        Verdict::Faulted => Duration::ZERO,
         Verdict::Expired => return Next::Settle(Outcome::Expired),
         Verdict::Gone => return Next::Retry { delay: Duration::ZERO, spent },
         Verdict::Refused { retry_after } => retry_after.unwrap_or_default(),

@@ -228,7 +228,8 @@ impl Window {
         job.tried = true;
         let at = job.at;
         let schedule = &self.policy.delivery.retry_schedule;
-        let outcome = match decide(verdict, schedule, job.spent, probe || outdated, self.random.f64()) {
+        let is_free = outdated || (probe && verdict != Verdict::Faulted);
+        let outcome = match decide(verdict, schedule, job.spent, is_free, self.random.f64()) {
             Next::Settle(outcome) => {
                 self.conclude(sequence, None, now);
                 outcome

@@ -66,6 +66,14 @@ impl Attributes {
         }
     }
 
+    /// As [`Self::set`], but a value that `model` has too keeps its JSON type.
+    pub fn set_like(&mut self, model: &Self, name: &str, text: String) -> Result<(), EventError> {
+        match model.values.get(name) {
+            Some(Value::Literal(raw)) if raw.get() == text => self.insert(name, Value::Literal(raw.clone())),
+            _ => self.set(name, text),
+        }
+    }
+
     pub fn remove(&mut self, name: &str) {
         if let Some(old) = self.values.remove(name) {
             self.bytes -= name.len() + old.text().len();

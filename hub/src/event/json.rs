@@ -36,8 +36,13 @@ fn declared_form(content_type: Option<&str>) -> DataForm {
     }
 }
 
+/// Some editors begin a UTF-8 file with a byte order mark.
+pub fn without_bom(json: &[u8]) -> &[u8] {
+    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
+}
+
 pub fn parse(body: &[u8]) -> Result<Draft, EventError> {
-    let mut members: BTreeMap<String, &RawValue> = serde_json::from_slice(body)
+    let mut members: BTreeMap<String, &RawValue> = serde_json::from_slice(without_bom(body))
         .map_err(|error| malformed("a structured event must be one JSON object", &error))?;
     let data = members.remove("data");
     let encoded = members.remove("data_base64").filter(|raw| raw.get() != "null");
@@ -68,7 +73,8 @@ pub fn parse(body: &[u8]) -> Result<Draft, EventError> {
 
 /// Splits a batch into its events, still unparsed.
 pub fn split_batch(body: &[u8]) -> Result<Vec<&RawValue>, EventError> {
-    serde_json::from_slice(body).map_err(|error| malformed("a batch must be a JSON array", &error))
+    serde_json::from_slice(without_bom(body))
+        .map_err(|error| malformed("a batch must be a JSON array", &error))
 }
 
 fn malformed(expected: &str, error: &serde_json::Error) -> EventError {

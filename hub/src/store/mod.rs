@@ -8,6 +8,7 @@ pub mod jobs;
 pub mod leases;
 pub mod notify;
 pub mod partitions;
+pub mod plugins;
 pub mod progress;
 pub mod rejected;
 pub mod retention;

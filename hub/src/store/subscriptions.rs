@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
-use super::{Error, Result, Store, notify::News};
+use super::{Error, Result, Store, notify::News, plugins::pin};
 use crate::{
     config::Limits,
     event::TenantId,
@@ -20,7 +20,7 @@ use crate::{
 pub enum Refusal {
     TooMany,
     SelectorsTooLarge,
-    /// It was changed or deleted since it was read.
+    /// It, or one of its plugins, was changed or deleted since it was read.
     Outdated,
 }
 
@@ -173,6 +173,9 @@ impl Store {
         .bind(sealed.selector_bytes)
         .fetch_one(&mut *tx)
         .await?;
+        if !pin(&mut tx, row.lane, tenant, Some(document)).await? {
+            return Ok(Err(Refusal::Outdated));
+        }
         tx.commit().await?;
         row.open(vault).map(Ok)
     }
@@ -216,6 +219,9 @@ impl Store {
         .fetch_optional(&mut *tx)
         .await?;
         let Some((tail, signal, now)) = saved else { return Ok(Err(Refusal::Outdated)) };
+        if !pin(&mut tx, changed.lane, &changed.tenant, Some(&changed.document)).await? {
+            return Ok(Err(Refusal::Outdated));
+        }
         tx.commit().await?;
         (changed.revision, changed.updated_at) = (revision, now);
         Ok(Ok(News { lane: changed.lane, tail, signal }))
@@ -237,7 +243,8 @@ impl Store {
         let news: Option<News> =
             news.bind(tenant.as_str()).bind(id).bind(revision).fetch_optional(&mut *tx).await?;
         // The counter always equals some subscription's revision.
-        if news.is_some() {
+        if let Some(News { lane, .. }) = news {
+            pin(&mut tx, lane, tenant, None).await?;
             tx.commit().await?;
         }
         Ok(news)

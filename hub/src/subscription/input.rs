@@ -18,7 +18,7 @@ impl InputError {
 
 pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
     // Syntax first, so that a broken document is never blamed on one of its fields.
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let body = crate::event::json::without_bom(body);
     let raw: &serde_json::value::RawValue =
         serde_json::from_slice(body).map_err(|error| InputError::Malformed(error.to_string()))?;
     if !raw.get().starts_with('{') {

@@ -1,5 +1,6 @@
 //! The subscription document and its parts. No I/O.
 
+mod chain;
 mod delivery;
 mod input;
 mod patch;
@@ -8,6 +9,8 @@ mod sink;
 #[cfg(test)]
 mod tests;
 
+use chain::MAX_CHAIN;
+pub use chain::{Digest, Hook, Link, PluginName};
 use chrono::{DateTime, Utc};
 pub use delivery::{Delivery, Ordering};
 pub(crate) use input::keyword;
@@ -39,6 +42,10 @@ pub struct Document {
     pub types: Vec<Selector>,
     #[serde(default)]
     pub source: Option<String>,
+    #[serde(default)]
+    pub r#match: Vec<Link>,
+    #[serde(default)]
+    pub transform: Vec<Link>,
     pub sink: Sink,
     #[serde(default)]
     pub delivery: Delivery,
@@ -92,9 +99,19 @@ impl Document {
         if document.types.is_empty() {
             return Err(InputError::invalid("types", "needs at least one selector; `*` selects every type"));
         }
+        if let Some((hook, _)) = document.chains().iter().find(|(_, links)| links.len() > MAX_CHAIN) {
+            return Err(InputError::invalid(
+                hook.to_string(),
+                format!("a chain may have {MAX_CHAIN} plugins at most"),
+            ));
+        }
         document.sink.clean()?;
         document.delivery.check()?;
         Ok(document)
+    }
+
+    pub fn chains(&self) -> [(Hook, &[Link]); 2] {
+        [(Hook::Match, &self.r#match), (Hook::Transform, &self.transform)]
     }
 
     pub fn selection(&self) -> Selection {
@@ -109,7 +126,9 @@ impl Subscription {
         let new = &self.document;
         let sink_changed = old.sink != new.sink;
         self.resets += i64::from(sink_changed);
-        self.wakes += i64::from(sink_changed || old.delivery != new.delivery || old.name != new.name);
+        let rest_changed =
+            old.delivery != new.delivery || old.chains() != new.chains() || old.name != new.name;
+        self.wakes += i64::from(sink_changed || rest_changed);
     }
 
     pub fn pause(&mut self) {

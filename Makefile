@@ -1,0 +1,45 @@
+HUB := target/debug/streaming-hub
+PLUGINS := json-filter redact template compatibility
+GUEST_WORKSPACES := sdk plugins examples/plugins tests/plugins/misbehave
+
+# Where the set-up script puts Rust when the machine has none.
+export PATH := $(PATH):$(HOME)/.cargo/bin
+
+.PHONY: dev test lint build plugins bench
+
+# Runs the hub with its demo.
+dev: plugins
+	$(HUB) dev --demo
+
+# The end-to-end tests mostly wait, so more run at once than there are cores.
+test: lint plugins
+	scripts/setup-kubernetes
+	RUST_TEST_THREADS=6 cargo test --locked
+	for dir in $(GUEST_WORKSPACES); do (cd $$dir && cargo test --target-dir $(CURDIR)/target/guest) || exit; done
+
+lint:
+	scripts/setup lint
+	shellcheck scripts/* .ci/run
+	cargo fmt --check
+	cargo clippy --all-targets -- -D warnings
+	for dir in $(GUEST_WORKSPACES); do \
+	    (cd $$dir && cargo fmt --check && cargo clippy --target-dir $(CURDIR)/target/guest --all-targets -- -D warnings) || exit; \
+	done
+
+build:
+	scripts/setup build
+	cargo build --locked
+
+# Builds each bundled plugin to target/plugins/NAME.wasm.
+plugins: build
+	scripts/setup wasm
+	mkdir -p target/plugins
+	for name in $(PLUGINS); do \
+	    built=$$(CARGO_TARGET_DIR=$(CURDIR)/target/guest-wasm $(HUB) plugin build plugins/$$name) || exit; \
+	    cp "$$built" target/plugins/$$name.wasm; \
+	done
+
+# `make bench CASES="one plugins"` runs only those.
+bench: plugins
+	cargo build --locked --release
+	target/release/bench $(CASES)

@@ -1,0 +1,1 @@
+../../../examples/plugins/large-transfers/src/lib.rs

@@ -1,0 +1,1 @@
+../../../examples/plugins/add-summary/src/lib.rs

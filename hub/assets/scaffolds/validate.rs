@@ -1,0 +1,1 @@
+../../../examples/plugins/described-events/src/lib.rs

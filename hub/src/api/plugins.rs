@@ -1,0 +1,116 @@
+//! `/v1/plugins` and `/admin/plugins`. The caller has no tenant under `/admin`, and so is the operator.
+
+use std::sync::Arc;
+
+use axum::{Json, body::Body, extract::State};
+use chrono::{DateTime, Utc};
+use http::{HeaderMap, StatusCode};
+use serde::Serialize;
+
+use super::{
+    Api, Problem, Result,
+    auth::Caller,
+    body::{Held, Limit},
+    query::{Page, Params},
+};
+use crate::{
+    event::TenantId,
+    store::plugins::{Removal, UPLOADS_PER_PLUGIN, Upload},
+    subscription::{Digest, PluginName},
+};
+
+#[derive(Serialize)]
+pub struct PluginView {
+    name: PluginName,
+    digest: Digest,
+    hooks: Vec<String>,
+    /// `tenant` or `operator`.
+    owner: &'static str,
+    uploaded_at: DateTime<Utc>,
+}
+
+impl From<Upload> for PluginView {
+    fn from(Upload { owner, name, digest, hooks, uploaded_at }: Upload) -> Self {
+        Self { name, digest, hooks, owner: if owner.is_empty() { "operator" } else { "tenant" }, uploaded_at }
+    }
+}
+
+impl Api {
+    pub async fn read_wasm(
+        &self,
+        tenant: Option<&TenantId>,
+        headers: &HeaderMap,
+        body: Body,
+    ) -> Result<Held> {
+        let limit = Limit { what: "a plugin's file", bytes: self.parts.config.plugins.file_bytes };
+        self.read_body(tenant, headers, body, limit).await.map_err(|problem| {
+            problem.advising(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "build it in release mode, with its symbols stripped",
+            )
+        })
+    }
+
+    /// The next start would undo the change.
+    fn refuse_installed(&self, caller: &Caller, name: &PluginName) -> Result<()> {
+        match caller.tenant.is_none() && self.parts.installed_plugins.contains(name) {
+            true => Err(Problem::new(
+                StatusCode::CONFLICT,
+                "it comes from STREAMING_HUB_PLUGIN_DIR: change it there",
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+pub async fn put(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    params: Params,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<PluginView>> {
+    let wasm = api.read_wasm(caller.tenant.as_ref(), &headers, body).await?;
+    let name =
+        params.path::<String>("name", "plugin")?.parse().map_err(|why| Problem::invalid("name", why))?;
+    api.refuse_installed(&caller, &name)?;
+    let upload =
+        api.parts.plugins.upload(caller.tenant.as_ref(), &name, &wasm.bytes).await?.ok_or_else(|| {
+            let limit = api.parts.config.plugins.per_tenant;
+            let uploads = limit * UPLOADS_PER_PLUGIN;
+            Problem::invalid(
+                "",
+                format!("a tenant may have {limit} plugins and {uploads} kept uploads at most: delete one"),
+            )
+        })?;
+    Ok(Json(upload.into()))
+}
+
+pub async fn get(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Json<PluginView>> {
+    let found =
+        api.parts.store.find_plugin(caller.tenant.as_ref(), &params.path("name", "plugin")?, None).await?;
+    Ok(Json(found.ok_or_else(|| Problem::not_found("plugin"))?.into()))
+}
+
+pub async fn list(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    mut params: Params,
+) -> Result<Json<Page<PluginView>>> {
+    let (after, limit) = params.page()?;
+    params.finish()?;
+    let rows = api.parts.store.plugins(caller.tenant.as_ref(), after.as_ref(), limit + 1).await?;
+    Ok(Json(Page::of(rows, limit, |row| row.name.clone(), PluginView::from)))
+}
+
+pub async fn delete(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<StatusCode> {
+    let name = params.path("name", "plugin")?;
+    api.refuse_installed(&caller, &name)?;
+    match api.parts.store.delete_plugin(caller.tenant.as_ref(), &name).await? {
+        Removal::Done => Ok(StatusCode::NO_CONTENT),
+        Removal::Missing => Err(Problem::not_found("plugin of yours")),
+        Removal::InUse => {
+            Err(Problem::new(StatusCode::CONFLICT, "a subscription uses it: take it out of that first"))
+        }
+    }
+}

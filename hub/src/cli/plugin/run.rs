@@ -1,0 +1,168 @@
+//! `plugin run` and `plugin bench`.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use opentelemetry::metrics::{MeterProvider, noop::NoopMeterProvider};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{
+    cli::input::{read_event, read_file},
+    config::{Env, Limits, Plugins},
+    event::Event,
+    manifest::{Finding, Manifest},
+    plugin::{Call, Module, Sandbox},
+    subscription::Hook,
+};
+
+#[derive(Args)]
+pub struct Trial {
+    /// The plugin's .wasm
+    file: PathBuf,
+    /// A structured CloudEvent, for match and transform; - is standard input
+    #[arg(long, value_name = "FILE", required_unless_present = "manifest", conflicts_with = "manifest")]
+    event: Option<PathBuf>,
+    /// A manifest, for validate
+    #[arg(long, value_name = "FILE")]
+    manifest: Option<PathBuf>,
+    /// The manifest that it would replace
+    #[arg(long, value_name = "FILE", requires = "manifest", conflicts_with = "event")]
+    previous: Option<PathBuf>,
+    /// The plugin's config
+    #[arg(long, value_name = "JSON", default_value = "{}")]
+    config: String,
+    /// Which hook to call, for a plugin that has both match and transform [default: match]
+    #[arg(long)]
+    hook: Option<Hook>,
+}
+
+enum Input {
+    Event(Event),
+    Manifests(Manifest, Option<Manifest>),
+}
+
+enum Output {
+    Matches(bool),
+    Event(Event),
+    Findings(Vec<Finding>),
+}
+
+struct Ready {
+    sandbox: Sandbox,
+    module: Module,
+    hook: Hook,
+    input: Input,
+    config: String,
+}
+
+#[derive(Serialize)]
+struct Report {
+    result: Option<Box<RawValue>>,
+    log: String,
+    fuel: u64,
+    error: Option<String>,
+}
+
+impl Trial {
+    async fn prepare(self) -> Result<Ready> {
+        let mut env = Env::of_process();
+        let settings = Some((Plugins::read(&mut env), Limits::read(&mut env)));
+        let (plugins, limits) = env.finish(settings)?;
+        serde_json::from_str::<&RawValue>(&self.config).context("--config is not JSON")?;
+        let (input, usable) = match (&self.event, &self.manifest) {
+            (Some(path), _) => {
+                (Input::Event(read_event(path, limits.data_bytes)?), &[Hook::Match, Hook::Transform][..])
+            }
+            (_, path) => {
+                let new = read_manifest(path.as_ref().context("give --event or --manifest")?)?;
+                (
+                    Input::Manifests(new, self.previous.as_deref().map(read_manifest).transpose()?),
+                    &[Hook::Validate][..],
+                )
+            }
+        };
+        let sandbox = Sandbox::new(&plugins, limits.data_bytes, 1, &NoopMeterProvider::new().meter(""))?;
+        let module =
+            sandbox.load(&read_file(&self.file)?).await.with_context(|| self.file.display().to_string())?;
+        let hooks = module.hooks();
+        let hook = hooks
+            .iter()
+            .find(|hook| usable.contains(hook) && self.hook.is_none_or(|wanted| wanted == **hook));
+        let hook = *hook.with_context(|| {
+            let hooks = hooks.iter().map(Hook::to_string).collect::<Vec<_>>().join(", ");
+            format!(
+                "this plugin has only: {hooks}. Match and transform take --event, and validate --manifest"
+            )
+        })?;
+        Ok(Ready { sandbox, module, hook, input, config: self.config })
+    }
+
+    /// Whatever goes wrong, a script finds it under `error`.
+    pub async fn run(self) -> Result<()> {
+        let Call { result, log, fuel } = match self.prepare().await {
+            Ok(ready) => ready.checked_call(),
+            Err(error) => Call { result: Err(format!("{error:#}")), log: String::new(), fuel: 0 },
+        };
+        let json = match &result {
+            Ok(Output::Matches(matches)) => Some(to_raw_value(matches)?),
+            Ok(Output::Event(event)) => Some(serde_json::from_slice(&event.to_structured())?),
+            Ok(Output::Findings(findings)) => Some(to_raw_value(findings)?),
+            Err(_) => None,
+        };
+        let report = Report { result: json, log, fuel, error: result.as_ref().err().cloned() };
+        println!("{}", serde_json::to_string_pretty(&report)?);
+        if let Output::Findings(findings) = result.map_err(|error| anyhow!(error))? {
+            ensure!(!findings.iter().any(Finding::is_error), "the validator refuses this manifest");
+        }
+        Ok(())
+    }
+
+    pub async fn bench(self, calls: u32) -> Result<()> {
+        let ready = self.prepare().await?;
+        let Call { result, fuel, .. } = ready.checked_call();
+        result.map_err(|error| anyhow!(error))?;
+        let started = Instant::now();
+        (0..calls).try_for_each(|_| ready.call().result.map(drop)).map_err(|error| anyhow!(error))?;
+        let micros = (started.elapsed() / calls).as_nanos() as f64 / 1000.0;
+        println!("{}", serde_json::json!({"calls": calls, "microseconds_per_call": micros, "fuel": fuel}));
+        Ok(())
+    }
+}
+
+impl Ready {
+    /// Checks the config first, as saving a subscription does.
+    fn checked_call(&self) -> Call<Output> {
+        match self.sandbox.check_config(&self.module, self.hook, &self.config) {
+            Call { result: Err(error), log, fuel } => {
+                Call { result: Err(format!("--config: {error}")), log, fuel }
+            }
+            _ => self.call(),
+        }
+    }
+
+    fn call(&self) -> Call<Output> {
+        let Self { sandbox, module, config, .. } = self;
+        match &self.input {
+            Input::Event(event) if self.hook == Hook::Match => {
+                sandbox.matches(module, event, config).map(Output::Matches)
+            }
+            Input::Event(event) => sandbox.transform(module, event, config).map(Output::Event),
+            Input::Manifests(new, previous) => {
+                sandbox.validate(module, new, previous.as_ref(), config).map(Output::Findings)
+            }
+        }
+    }
+}
+
+fn read_manifest(path: &Path) -> Result<Manifest> {
+    Manifest::parse(&read_file(path)?).map_err(|findings| {
+        let faults: Vec<_> =
+            findings.iter().map(|finding| format!("{} {}", finding.pointer, finding.message)).collect();
+        anyhow!("{} is not a manifest: {}", path.display(), faults.join("; ").trim())
+    })
+}

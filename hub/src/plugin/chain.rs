@@ -1,0 +1,136 @@
+//! Runs a subscription's match and transform plugins on one event.
+
+use std::sync::Arc;
+
+use super::{
+    Host, LoadError, Payer,
+    limits::LOG_BYTES,
+    sandbox::{Call, Module, Sandbox},
+};
+use crate::{
+    event::Event,
+    share::{Share, Turn},
+    store,
+    subscription::{Document, Hook, Link},
+};
+
+/// The match plugins and then the transforms, in order.
+pub struct Chain(Vec<(Hook, Link)>);
+
+impl Chain {
+    /// `None` if the document names no plugin.
+    pub fn of(document: &Document) -> Option<Arc<Self>> {
+        let links = document
+            .chains()
+            .into_iter()
+            .flat_map(|(hook, links)| links.iter().map(move |link| (hook, link.clone())));
+        Some(Arc::new(Self(links.collect()))).filter(|chain| !chain.0.is_empty())
+    }
+}
+
+pub enum Decision {
+    Send(Arc<Event>),
+    Skip,
+    /// Nothing may be sent, least of all the event as it was.
+    Fail(String),
+}
+
+pub struct Processed {
+    pub decision: Decision,
+    pub log: String,
+    /// Counts what the transforms added to the event's size, for as long as it is kept.
+    pub _growth: Option<Share>,
+}
+
+struct Run {
+    sandbox: Arc<Sandbox>,
+    chain: Arc<Chain>,
+    modules: Vec<Arc<Module>>,
+    next: usize,
+    event: Arc<Event>,
+    original_size: usize,
+    log: String,
+    decision: Option<Decision>,
+    growth: Share,
+    turn: Option<Turn>,
+}
+
+impl Run {
+    /// Makes the next call. Returns true when there is a decision, or no room for a transform's output.
+    fn step(&mut self) -> bool {
+        let ((hook, link), module) = (&self.chain.0[self.next], &self.modules[self.next]);
+        let Call { result, log, .. } = match hook {
+            Hook::Transform if self.growth.is_empty() && self.turn.is_none() && self.growth.room() == 0 => {
+                return true;
+            }
+            Hook::Transform => {
+                self.sandbox.transform(module, &self.event, link.config()).map(|new| Some(new.into()))
+            }
+            _ => self
+                .sandbox
+                .matches(module, &self.event, link.config())
+                .map(|yes| yes.then(|| self.event.clone())),
+        };
+        // The failing plugin's log is the one that matters.
+        if result.is_err() && self.log.len() + log.len() > LOG_BYTES {
+            self.log.clear();
+        }
+        self.log.push_str(&log[..log.floor_char_boundary(LOG_BYTES - self.log.len())]);
+        self.next += 1;
+        self.decision = match result {
+            Ok(Some(event)) => {
+                self.growth.set(event.size().saturating_sub(self.original_size));
+                self.event = event;
+                (self.next == self.modules.len()).then(|| Decision::Send(self.event.clone()))
+            }
+            Ok(None) => Some(Decision::Skip),
+            Err(error) => Some(Decision::Fail(format!("{hook} plugin `{}` failed: {error}", link.plugin))),
+        };
+        self.turn = None;
+        self.decision.is_some()
+    }
+}
+
+impl Host {
+    /// An error means that Postgres could not supply a module. That is not the plugin's failure.
+    pub async fn process(
+        &self,
+        chain: &Arc<Chain>,
+        payer: &Payer,
+        event: Arc<Event>,
+    ) -> Result<Processed, Arc<store::Error>> {
+        let fail =
+            |error| Ok(Processed { decision: Decision::Fail(error), log: String::new(), _growth: None });
+        let mut modules = Vec::with_capacity(chain.0.len());
+        for (hook, Link { plugin, digest, .. }) in &chain.0 {
+            let Some(digest) = digest else { return fail(format!("{hook} plugin `{plugin}` is not pinned")) };
+            match self.module(&payer.tenant, digest).await {
+                Ok(module) => modules.push(module),
+                Err(LoadError::Store(error)) => return Err(error),
+                Err(error) => return fail(format!("{hook} plugin `{plugin}` could not be loaded: {error}")),
+            }
+        }
+        let mut run = Run {
+            sandbox: self.sandbox.clone(),
+            chain: chain.clone(),
+            modules,
+            next: 0,
+            original_size: event.size(),
+            event,
+            log: String::new(),
+            decision: None,
+            growth: self.growth.share(&payer.tenant),
+            turn: None,
+        };
+        loop {
+            run = match self.threads.run(payer.clone(), run, Run::step).await {
+                Some(Run { decision: Some(decision), log, growth, .. }) => {
+                    return Ok(Processed { decision, log, _growth: Some(growth) });
+                }
+                Some(run) => run,
+                None => return fail("the sandbox failed".into()),
+            };
+            run.turn = Some(run.growth.turn().await);
+        }
+    }
+}

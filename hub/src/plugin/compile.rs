@@ -1,0 +1,140 @@
+//! Compiles a plugin in a child process, where a hostile file can waste only bounded time and memory.
+
+use std::{
+    io::{Read, Write},
+    path::PathBuf,
+    process::Stdio,
+};
+
+use nix::sys::resource::{Resource, setrlimit};
+use tokio::{io::AsyncWriteExt, process::Command};
+use wasmparser::{Parser, Payload};
+use wasmtime::{Engine, component::Component};
+
+use super::{LoadError, engine::compiler_config, text::one_line};
+use crate::{config::Plugins, duration::Span};
+
+/// The hidden command that [`child`] implements.
+pub const COMMAND: &str = "compile-plugin";
+
+const ALLOWED_IMPORTS: [&str; 2] = ["streaming-hub:plugin/types@1.", "streaming-hub:plugin/log@1."];
+
+/// The child's exit code for a file that it has judged.
+const INVALID: i32 = 3;
+
+/// Refuses what can be told from the file's outline, with advice.
+fn inspect(wasm: &[u8]) -> Result<(), String> {
+    if Parser::is_core_wasm(wasm) {
+        return Err("this is a core WebAssembly module, and a plugin is a component: build it with \
+                    `streaming-hub plugin build`, or convert it with `wasm-tools component new`"
+            .into());
+    }
+    if !Parser::is_component(wasm) {
+        return Err(
+            "this is not WebAssembly: send the .wasm file's bytes, as `curl --data-binary @FILE` does".into(),
+        );
+    }
+    let (broken, mut depth) = (|error| format!("the component is damaged: {error}"), 0);
+    for payload in Parser::new(0).parse_all(wasm) {
+        match payload.map_err(broken)? {
+            Payload::Version { .. } => depth += 1,
+            Payload::End(_) => depth -= 1,
+            Payload::ComponentImportSection(imports) if depth == 1 => {
+                for import in imports {
+                    let name = import.map_err(broken)?.name.name;
+                    if !ALLOWED_IMPORTS.iter().any(|allowed| name.starts_with(allowed)) {
+                        return Err(format!(
+                            "it imports `{}`, and a plugin has no WASI, clock, network or files: build it for \
+                             wasm32-unknown-unknown, against version 1 of the hub's WIT",
+                            one_line(name)
+                        ));
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result<Component, LoadError> {
+    if wasm.len() > settings.file_bytes {
+        return Err(LoadError::Invalid(format!(
+            "a plugin's file may be {} bytes at most",
+            settings.file_bytes
+        )));
+    }
+    inspect(wasm).map_err(LoadError::Invalid)?;
+    let unable = |error| LoadError::Internal(format!("the compiler could not be run: {error}"));
+    // This very program, even if its file has been replaced by an upgrade.
+    let program =
+        if cfg!(target_os = "linux") { Ok(PathBuf::from("/proc/self/exe")) } else { std::env::current_exe() };
+    let mut command = Command::new(program.map_err(unable)?);
+    command.args([
+        COMMAND,
+        &settings.compile_bytes.to_string(),
+        &settings.compile_time.as_secs().to_string(),
+    ]);
+    // The allocator reserves a gigabyte at start, which would count against the limit.
+    command.env_clear().env("MIMALLOC_ARENA_RESERVE", "32MiB").kill_on_drop(true).process_group(0);
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .map_err(unable)?;
+
+    let finish = async {
+        if let Some(mut input) = child.stdin.take() {
+            // If the child has gone, its status says why.
+            let _ = input.write_all(wasm).await;
+        }
+        child.wait_with_output().await
+    };
+    const ADVICE: &str = "build it in release mode, or make it smaller";
+    let Ok(output) = tokio::time::timeout(settings.compile_time, finish).await else {
+        return Err(LoadError::Invalid(format!(
+            "it takes over {} to compile: {ADVICE}",
+            Span(settings.compile_time)
+        )));
+    };
+    let output = output.map_err(unable)?;
+    match output.status.code() {
+        Some(0) => {
+            #[allow(unsafe_code)]
+            // SAFETY: the bytes come from this program's own compiler, with the same configuration.
+            let component = unsafe { Component::deserialize(engine, &output.stdout) };
+            component
+                .map_err(|error| LoadError::Invalid(format!("it exceeds a limit of the sandbox: {error:#}")))
+        }
+        Some(INVALID) => Err(LoadError::Invalid(one_line(&String::from_utf8_lossy(&output.stderr)))),
+        _ => Err(LoadError::Invalid(format!(
+            "it needs over {} bytes to compile: {ADVICE}",
+            settings.compile_bytes
+        ))),
+    }
+}
+
+/// Reads a component on standard input, and writes its machine code on standard output.
+pub fn child(memory_bytes: u64, seconds: u64) -> anyhow::Result<()> {
+    // The parent keeps the time. This limit ends a child whose parent has died.
+    setrlimit(Resource::RLIMIT_CPU, seconds + 2, seconds + 2)?;
+    setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
+    if cfg!(target_os = "linux") {
+        setrlimit(Resource::RLIMIT_DATA, memory_bytes, memory_bytes)?;
+        // Should the container run out of memory first, this process is the one to go.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    }
+    let mut wasm = Vec::new();
+    std::io::stdin().read_to_end(&mut wasm)?;
+    let engine = Engine::new(&compiler_config()).map_err(|error| anyhow::anyhow!("{error:#}"))?;
+    match engine.precompile_component(&wasm) {
+        Ok(compiled) => {
+            Ok(std::io::stdout().write_all(&compiled).and_then(|()| std::io::stdout().flush())?)
+        }
+        Err(error) => {
+            eprint!("the component is not valid: {error:#}");
+            std::process::exit(INVALID)
+        }
+    }
+}

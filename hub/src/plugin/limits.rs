@@ -1,0 +1,74 @@
+//! What one call may use, and how running out is explained.
+
+use wasmtime::{ResourceLimiter, Trap, bail};
+
+use super::{text::one_line, wit};
+use crate::{config::Plugins, duration::Span};
+
+pub const LOG_BYTES: usize = 4096;
+
+/// A call that has written this much to its log is stopped.
+const LOG_FLOOD_BYTES: usize = 1 << 20;
+
+/// The host's side of one call.
+pub struct State {
+    pub log: String,
+    logged: usize,
+    memory: usize,
+    memory_limit: usize,
+}
+
+impl State {
+    pub fn new(settings: &Plugins) -> Self {
+        Self { log: String::new(), logged: 0, memory: 0, memory_limit: settings.memory_bytes }
+    }
+}
+
+impl wit::types::Host for State {}
+
+impl wit::log::Host for State {
+    fn write(&mut self, line: String) -> wasmtime::Result<()> {
+        self.logged += line.len() + 1;
+        if let Some(room) = LOG_BYTES.checked_sub(self.log.len() + 1) {
+            self.log.push_str(&line[..line.floor_char_boundary(room)]);
+            self.log.push('\n');
+        }
+        if self.logged > LOG_FLOOD_BYTES {
+            bail!("it flooded its log with over {LOG_FLOOD_BYTES} bytes; the first {LOG_BYTES} are kept");
+        }
+        Ok(())
+    }
+}
+
+impl ResourceLimiter for State {
+    /// All of a call's memories count together. A trap explains more than a failed allocation would.
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        self.memory = self.memory.saturating_add(desired - current);
+        if self.memory > self.memory_limit {
+            bail!("it needed more than its {} bytes of memory", self.memory_limit);
+        }
+        Ok(true)
+    }
+
+    fn table_growing(&mut self, _: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        Ok(maximum.is_none_or(|maximum| desired <= maximum))
+    }
+}
+
+pub fn explain(error: &wasmtime::Error, settings: &Plugins, log: &str, output_bytes: usize) -> String {
+    let cause = error.root_cause().to_string();
+    match error.downcast_ref::<Trap>() {
+        Some(Trap::OutOfFuel) => format!("it used up its {} units of fuel", settings.fuel),
+        Some(Trap::Interrupt) => format!("it ran past its time limit of {}", Span(settings.time)),
+        Some(Trap::StackOverflow) => "it overflowed its stack".into(),
+        // The SDK logs a panic's message just before the trap.
+        Some(Trap::UnreachableCodeReached) => match log.rfind("panicked") {
+            Some(at) => one_line(&format!("it {}", &log[at..])),
+            None => "it panicked or aborted".into(),
+        },
+        None if cause.contains("fuel allocated for hostcalls") => {
+            format!("its output or a line of its log is over the limit of {output_bytes} bytes")
+        }
+        _ => one_line(&cause),
+    }
+}

@@ -1,0 +1,114 @@
+//! Taking plugins in, and pinning them to subscriptions.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+
+use super::{Host, LoadError, Payer};
+use crate::{
+    event::TenantId,
+    store::plugins::Upload,
+    subscription::{Digest, Document, Hook, InputError, Link, PluginName},
+};
+
+pub enum PinError {
+    Input(InputError),
+    Load(LoadError),
+}
+
+impl Host {
+    /// Compiles and starts a file, to learn its hooks or why it is no plugin.
+    pub async fn examine(&self, tenant: &TenantId, wasm: &[u8]) -> Result<Vec<Hook>, LoadError> {
+        let module = self.compiled(tenant, &Digest::of(wasm), async { Ok(wasm.to_vec()) }).await?;
+        let hooks = module.hooks();
+        let probe =
+            self.call(Payer { tenant: tenant.clone(), lane: None }, move |sandbox| sandbox.probe(&module));
+        probe
+            .await
+            .result
+            .map_err(|error| LoadError::Invalid(format!("it does not start as a plugin: {error}")))?;
+        Ok(hooks)
+    }
+
+    /// `owner` is a tenant, or `None` for the operator. Returns `None` if it has too many plugins.
+    pub async fn upload(
+        &self,
+        owner: Option<&TenantId>,
+        name: &PluginName,
+        wasm: &[u8],
+    ) -> Result<Option<Upload>, LoadError> {
+        let hooks = self.examine(owner.unwrap_or(&TenantId::nobody()), wasm).await?;
+        let limit = owner.map_or(u64::MAX, |_| self.sandbox.settings.per_tenant);
+        Ok(self.store.put_plugin(owner, name, wasm, &hooks, limit).await?)
+    }
+
+    /// Stores every `NAME.wasm` in `dir` as the operator's, so that every replica has it from then on.
+    pub async fn install(&self, dir: &Path) -> anyhow::Result<Vec<PluginName>> {
+        let mut names = Vec::new();
+        for entry in std::fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))? {
+            let path = entry?.path();
+            if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("wasm")) {
+                continue;
+            }
+            let install = async {
+                let name = path.file_stem().unwrap_or_default().to_string_lossy();
+                let name: PluginName = name.parse().map_err(|why| anyhow!("its name {why}"))?;
+                let wasm = std::fs::read(&path)?;
+                if self
+                    .store
+                    .find_plugin(None, &name, None)
+                    .await?
+                    .is_none_or(|known| known.digest != Digest::of(&wasm))
+                {
+                    self.upload(None, &name, &wasm).await?;
+                }
+                anyhow::Ok(name)
+            };
+            names.push(install.await.with_context(|| path.display().to_string())?);
+        }
+        Ok(names)
+    }
+
+    /// Gives each new or changed link its digest, and has its plugin check its config.
+    pub async fn pin(
+        &self,
+        tenant: &TenantId,
+        document: &mut Document,
+        old: Option<&Document>,
+    ) -> Result<(), PinError> {
+        let kept = old.map(Document::chains).unwrap_or_default();
+        let chains = [(Hook::Match, &mut document.r#match), (Hook::Transform, &mut document.transform)];
+        for ((hook, links), (_, kept)) in chains.into_iter().zip(kept) {
+            for (index, link) in links.iter_mut().enumerate().filter(|(_, link)| !kept.contains(link)) {
+                link.digest = Some(self.vet(tenant, hook, link, &format!("{hook}[{index}]")).await?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn vet(&self, tenant: &TenantId, hook: Hook, link: &Link, place: &str) -> Result<Digest, PinError> {
+        let invalid =
+            |field, problem| PinError::Input(InputError::invalid(format!("{place}.{field}"), problem));
+        let Link { plugin, digest, .. } = link;
+        let found = self.store.find_plugin(Some(tenant), plugin, digest.as_ref()).await;
+        let upload = found.map_err(|error| PinError::Load(error.into()))?.ok_or_else(|| match digest {
+            Some(_) => invalid(
+                "digest",
+                format!("`{plugin}` has no such upload; leave the digest out to take the latest"),
+            ),
+            None => invalid("plugin", format!("there is no plugin `{plugin}`; GET /v1/plugins lists them")),
+        })?;
+        if !upload.hooks.contains(&hook.to_string()) {
+            return Err(invalid(
+                "plugin",
+                format!("`{plugin}` has no {hook} hook, only: {}", upload.hooks.join(", ")),
+            ));
+        }
+        let (module, config) =
+            (self.module(tenant, &upload.digest).await.map_err(PinError::Load)?, link.config().to_owned());
+        let payer = Payer { tenant: tenant.clone(), lane: None };
+        let check = self.call(payer, move |sandbox| sandbox.check_config(&module, hook, &config)).await;
+        check.result.map_err(|error| invalid("config", error))?;
+        Ok(upload.digest)
+    }
+}

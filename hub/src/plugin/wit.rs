@@ -1,0 +1,69 @@
+//! The WIT's types, and the hub's own as those.
+
+use bytes::Bytes;
+
+pub use self::{
+    exports::streaming_hub::plugin::{match_, transform, validate},
+    streaming_hub::plugin::{log, types},
+};
+use super::text::one_line;
+use crate::{
+    event::{Draft, Event, EventError},
+    manifest::{Entry, Finding, Manifest, Severity},
+};
+
+wasmtime::component::bindgen!({ path: "assets/sdk/wit", world: "plugin", imports: { default: trappable } });
+
+/// What says which event this is, and whose.
+const FIXED: [&str; 7] = ["specversion", "id", "source", "type", "subject", "time", "tenantid"];
+
+impl From<&Event> for types::Event {
+    fn from(event: &Event) -> Self {
+        let attributes = event.attributes().iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        Self { attributes: attributes.collect(), data: event.data().map(|data| data.to_vec()) }
+    }
+}
+
+impl types::Event {
+    /// Takes what a transform returned for `original`, if it changed only what it may.
+    pub fn replacing(self, original: &Event, max_data: usize) -> Result<Event, EventError> {
+        let mut draft = Draft { data: self.data.map(Bytes::from), ..Draft::default() };
+        for (name, value) in self.attributes {
+            draft.attributes.set_like(original.attributes(), &name, value)?;
+        }
+        match FIXED.into_iter().find(|name| draft.attributes.get(name) != original.get(name)) {
+            Some(name) => Err(EventError::invalid(name, "may not be changed by a transform")),
+            None => draft.finish(None, max_data),
+        }
+    }
+}
+
+impl From<&Manifest> for validate::Manifest {
+    fn from(manifest: &Manifest) -> Self {
+        let entry = |entry: Entry| validate::Entry {
+            pointer: entry.pointer,
+            event_key: entry.event_key,
+            schema_version: entry.schema_version,
+            major: entry.major,
+            class: if entry.is_command { "command" } else { "fact" }.into(),
+            system_event: entry.is_system,
+            deprecated: entry.deprecated,
+            description: entry.description,
+            data_content_type: entry.content_type,
+            data_schema: entry.schema_uri,
+            schema: entry.schema,
+        };
+        let Manifest { source, entries, json } = manifest.clone();
+        Self { source, events: entries.into_iter().map(entry).collect(), json }
+    }
+}
+
+impl From<validate::Finding> for Finding {
+    fn from(finding: validate::Finding) -> Self {
+        let severity = match finding.severity {
+            validate::Severity::Error => Severity::Error,
+            validate::Severity::Warning => Severity::Warning,
+        };
+        Self { severity, pointer: one_line(&finding.pointer), message: one_line(&finding.message) }
+    }
+}

@@ -1,0 +1,104 @@
+//! The plugins that a subscription names.
+
+use std::{fmt, str::FromStr};
+
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::keyword;
+
+pub const MAX_CHAIN: usize = 8;
+
+keyword!(Hook { Match = "match", Transform = "transform", Validate = "validate" });
+
+/// One step of a `match` or `transform` chain.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub struct Link {
+    pub plugin: PluginName,
+    /// Filled in when the subscription is saved.
+    #[serde(default)]
+    pub digest: Option<Digest>,
+    /// Kept as text, so that its numbers and the order of its keys reach the plugin unchanged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<Box<RawValue>>,
+}
+
+impl Link {
+    pub fn config(&self) -> &str {
+        self.config.as_ref().map_or("{}", |config| config.get())
+    }
+}
+
+impl PartialEq for Link {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.plugin, &self.digest, self.config()) == (&other.plugin, &other.digest, other.config())
+    }
+}
+
+macro_rules! checked_text {
+    ($(#[$meta:meta])* $name:ident) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, sqlx::Type)]
+        #[serde(try_from = "String")]
+        #[sqlx(transparent)]
+        pub struct $name(String);
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+    };
+}
+
+checked_text!(PluginName);
+checked_text!(
+    /// `sha256:` and 64 hex digits.
+    Digest
+);
+
+impl FromStr for PluginName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_ascii_lowercase();
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        match is_plain && name.len() <= 64 && name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+            true => Ok(Self(name)),
+            false => {
+                Err("must be 1 to 64 letters, digits, `-`, `_` or `.`, beginning with a letter or digit"
+                    .into())
+            }
+        }
+    }
+}
+
+impl Digest {
+    pub fn of(wasm: &[u8]) -> Self {
+        Self(format!("sha256:{}", hex::encode(digest(&SHA256, wasm))))
+    }
+}
+
+impl FromStr for Digest {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().to_ascii_lowercase();
+        match text.trim_start_matches("sha256:") {
+            digits if digits.len() == 64 && hex::decode(digits).is_ok() => {
+                Ok(Self(format!("sha256:{digits}")))
+            }
+            _ => Err("must be `sha256:` and 64 hex digits".into()),
+        }
+    }
+}
