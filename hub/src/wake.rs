@@ -13,7 +13,8 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use crate::{
-    store::{Store, bounded, jobs::Job, notify::News},
+    readers::Readers,
+    store::{Store, bounded, inbox::Appended, jobs::Job, notify::News},
     subscription::LaneId,
 };
 
@@ -81,6 +82,7 @@ pub struct Wakeups {
     state: Mutex<State>,
     claimable: Notify,
     publishable: Notify,
+    pub readers: Readers,
 }
 
 impl Wakeups {
@@ -90,6 +92,7 @@ impl Wakeups {
             state: Mutex::default(),
             claimable: Notify::new(),
             publishable: Notify::new(),
+            readers: Readers::default(),
         })
     }
 
@@ -98,6 +101,12 @@ impl Wakeups {
         if !self.route(news, jobs) {
             self.state.lock().outgoing.insert(news.lane, news);
             self.publishable.notify_one();
+        }
+    }
+
+    pub fn appended(&self, lanes: Vec<Appended>) {
+        for Appended { news, wanted, jobs } in lanes {
+            if wanted { self.announce(news, jobs) } else { self.readers.tell(news) }
         }
     }
 

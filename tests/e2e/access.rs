@@ -30,6 +30,13 @@ async fn a_tenant_can_neither_read_change_nor_receive_anything_of_another() {
         ("POST", "/resume"),
         ("GET", "/deliveries"),
         ("GET", "/deliveries/1"),
+        ("POST", "/deliveries/1/retry"),
+        ("GET", "/health"),
+        ("POST", "/ping"),
+        ("POST", "/rotate-secret"),
+        ("POST", "/replay"),
+        ("DELETE", "/replay"),
+        ("POST", "/ack"),
     ] {
         let reply = other
             .send(method.parse().unwrap(), &format!("{}{tail}", theirs.path), "application/json", "{}")

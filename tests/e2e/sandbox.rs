@@ -3,12 +3,6 @@
 use hub_tests::{plugins::*, *};
 use reqwest::Method;
 
-fn about(subject: &str) -> Value {
-    let mut event = event(subject);
-    event["subject"] = subject.into();
-    event
-}
-
 fn both_hooks() -> Value {
     let chain = json!([{"plugin": "bad"}]);
     json!({"match": chain, "transform": chain, "delivery": {"retry_schedule": []}})

@@ -8,6 +8,13 @@ pub fn event(id: impl ToString) -> Value {
     json!({"specversion": "1.0", "id": id.to_string(), "source": "ledger", "type": "transaction.posted", "data": {"amount": "1.00"}})
 }
 
+/// An event whose id and subject are both `subject`.
+pub fn about(subject: &str) -> Value {
+    let mut event = event(subject);
+    event["subject"] = subject.into();
+    event
+}
+
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
@@ -118,7 +125,11 @@ impl Client {
 
     /// Asks for a webhook for every type, with `more` over that.
     pub async fn try_subscribe(&self, url: &str, more: Value) -> Reply {
-        let mut document = json!({"types": ["*"], "sink": {"kind": "webhook", "url": url}});
+        self.try_subscribe_sink(json!({"kind": "webhook", "url": url}), more).await
+    }
+
+    pub async fn try_subscribe_sink(&self, sink: Value, more: Value) -> Reply {
+        let mut document = json!({"types": ["*"], "sink": sink});
         for (name, value) in more.as_object().unwrap() {
             match (&mut document[name], value) {
                 (Value::Object(old), Value::Object(new)) => old.extend(new.clone()),
@@ -129,12 +140,29 @@ impl Client {
     }
 
     pub async fn subscribe(&self, url: &str, more: Value) -> Subscription {
-        let created = self.try_subscribe(url, more).await.expect(201);
+        self.subscribe_sink(json!({"kind": "webhook", "url": url}), more).await
+    }
+
+    pub async fn subscribe_pull(&self, more: Value) -> Subscription {
+        self.subscribe_sink(json!({"kind": "pull"}), more).await
+    }
+
+    pub async fn subscribe_sink(&self, sink: Value, more: Value) -> Subscription {
+        let created = self.try_subscribe_sink(sink, more).await.expect(201);
         let [id, secret] = ["id", "secret"].map(|name| created[name].as_str().unwrap_or_default());
         Subscription { path: format!("/v1/subscriptions/{id}"), secret: secret.to_owned() }
     }
 
-    /// `pause` or `resume`.
+    pub async fn pull(&self, subscription: &Subscription, query: &str) -> Reply {
+        let id = subscription.path.rsplit('/').next().unwrap();
+        self.get(&format!("/v1/events?subscription={id}&{query}")).await
+    }
+
+    pub async fn health(&self, subscription: &Subscription) -> Value {
+        self.get(&format!("{}/health", subscription.path)).await.expect(200)
+    }
+
+    /// `pause`, `resume` or `ping`.
     pub async fn act(&self, subscription: &Subscription, action: &str) -> Value {
         Reply::to(self.request(Method::POST, &format!("{}/{action}", subscription.path))).await.expect(200)
     }

@@ -16,7 +16,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use client::{Client, Reply, Subscription, event};
+pub use client::{Client, Reply, Subscription, about, event};
 pub use database::{Cluster, Database};
 pub use hub::{Hub, KEK, Process, Setup, binary, run};
 pub use kafka::{Kafka, Record, TOPIC, samples};

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::{
+    body::{Body, HttpBody},
+    response::{IntoResponse, Response},
+};
 use bytes::Bytes;
 use http::{
     HeaderMap, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT},
 };
 use http_body_util::{BodyExt, Limited};
+use serde::Serialize;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Api, Problem, Result};
@@ -40,7 +44,36 @@ pub fn content_type(headers: &HeaderMap) -> Option<String> {
     headers.get(CONTENT_TYPE).map(|value| essence(&String::from_utf8_lossy(value.as_bytes())))
 }
 
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Held {
+    /// A JSON response that counts against `share` until it has been sent.
+    pub fn respond(value: &impl Serialize, mut share: Share) -> Response {
+        let bytes = Bytes::from(serde_json::to_vec(value).expect("string keys always serialize"));
+        share.set(bytes.len());
+        ([(CONTENT_TYPE, "application/json")], Bytes::from_owner(Self { bytes, _share: share }))
+            .into_response()
+    }
+}
+
 impl Api {
+    /// Waits for the tenant's turn at the memory for bodies, and takes `bytes` of it.
+    pub async fn reserve(&self, tenant: Option<&TenantId>, bytes: usize) -> Result<Share> {
+        let mut share = self.bodies.share(tenant.unwrap_or(&TenantId::nobody()));
+        let waited = match share.room() {
+            0 => Some(timeout(WAIT_FOR_MEMORY, share.turn()).await),
+            _ => None,
+        };
+        let _turn =
+            waited.transpose().map_err(|_| Problem::unavailable("too many large requests are under way"))?;
+        share.set(bytes.max(1));
+        Ok(share)
+    }
+
     pub async fn read_json(
         &self,
         tenant: Option<&TenantId>,
@@ -86,16 +119,7 @@ impl Api {
             return Err(refusal);
         }
 
-        let mut share = self.bodies.share(tenant.unwrap_or(&TenantId::nobody()));
-        let waited = match share.room() {
-            0 => Some(timeout(WAIT_FOR_MEMORY, share.turn()).await),
-            _ => None,
-        };
-        let turn =
-            waited.transpose().map_err(|_| Problem::unavailable("too many large requests are under way"))?;
-        share.set(declared.max(1));
-        drop(turn);
-
+        let mut share = self.reserve(tenant, declared).await?;
         let deadline = Instant::now() + READ_TIMEOUT;
         let too_slow =
             |_| Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {READ_TIMEOUT:?}"));

@@ -4,16 +4,20 @@ use std::sync::Arc;
 
 use axum::{Json, extract::State};
 use chrono::{DateTime, Utc};
+use http::StatusCode;
 use serde::Serialize;
 
 use super::{
     Api, Problem, Result,
-    auth::Tenant,
+    extract::Owned,
     query::{Page, Params},
 };
-use crate::store::{
-    deliveries::{Delivery, DeliveryFilter, DeliveryStatus},
-    progress::Attempt,
+use crate::{
+    store::{
+        deliveries::{Delivery, DeliveryFilter, DeliveryStatus},
+        progress::Attempt,
+    },
+    subscription::Subscription,
 };
 
 #[derive(Serialize)]
@@ -54,15 +58,41 @@ impl From<Attempt> for AttemptView {
     }
 }
 
+impl Api {
+    pub async fn delivery(&self, subscription: &Subscription, sequence: i64) -> Result<Delivery> {
+        let (filter, before) = (DeliveryFilter::default(), sequence.clamp(0, i64::MAX - 1) + 1);
+        let (mut page, _) = self.parts.store.deliveries(subscription, &filter, before, 1).await?;
+        page.pop()
+            .filter(|delivery| delivery.sequence == sequence)
+            .ok_or_else(|| Problem::not_found("delivery"))
+    }
+
+    /// Makes a waiting job due, or gives a settled one another attempt.
+    pub async fn retry(&self, subscription: &Subscription, sequence: i64) -> Result<Delivery> {
+        let status = self.delivery(subscription, sequence).await?.status;
+        if subscription.document.sink.is_pull() {
+            return Err(Problem::conflict(
+                "a pull subscription has no attempts: read the event again with `after`",
+            ));
+        }
+        let gone = || Problem::conflict("its event is past the retention horizon");
+        if status == DeliveryStatus::Expired {
+            return Err(gone());
+        }
+        let news = self.parts.store.resend(subscription, sequence).await?.ok_or_else(gone)?;
+        self.parts.wakeups.announce(news, Vec::new());
+        self.delivery(subscription, sequence).await
+    }
+}
+
 pub async fn list(
     State(api): State<Arc<Api>>,
-    Tenant(tenant): Tenant,
+    Owned(subscription): Owned,
     mut params: Params,
 ) -> Result<Json<Page<DeliveryView>>> {
     let (before, limit) = params.page::<u64>()?;
     let (status, event_id) = (params.take("status")?, params.take::<String>("event_id")?);
     params.finish()?;
-    let subscription = api.subscription(&tenant, &params).await?;
     let filter = DeliveryFilter { status, event_id: event_id.as_deref() };
     let before = before.and_then(|before| before.try_into().ok()).unwrap_or(i64::MAX);
     let (deliveries, next) = api.parts.store.deliveries(&subscription, &filter, before, limit).await?;
@@ -72,13 +102,17 @@ pub async fn list(
 
 pub async fn get(
     State(api): State<Arc<Api>>,
-    Tenant(tenant): Tenant,
+    Owned(subscription): Owned,
     params: Params,
 ) -> Result<Json<DeliveryView>> {
-    let sequence = params.path::<i64>("sequence", "delivery")?.clamp(0, i64::MAX - 1);
-    let subscription = api.subscription(&tenant, &params).await?;
-    let (mut page, _) =
-        api.parts.store.deliveries(&subscription, &DeliveryFilter::default(), sequence + 1, 1).await?;
-    let delivery = page.pop().filter(|delivery| delivery.sequence == sequence);
-    Ok(Json(delivery.ok_or_else(|| Problem::not_found("delivery"))?.into()))
+    Ok(Json(api.delivery(&subscription, params.path("sequence", "delivery")?).await?.into()))
+}
+
+pub async fn retry(
+    State(api): State<Arc<Api>>,
+    Owned(subscription): Owned,
+    params: Params,
+) -> Result<(StatusCode, Json<DeliveryView>)> {
+    let delivery = api.retry(&subscription, params.path("sequence", "delivery")?).await?;
+    Ok((StatusCode::ACCEPTED, Json(delivery.into())))
 }

@@ -58,6 +58,14 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, format!("there is no such {what}"))
     }
 
+    pub fn conflict(detail: impl ToString) -> Self {
+        Self::new(StatusCode::CONFLICT, detail)
+    }
+
+    pub fn too_many(detail: impl ToString) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, detail)
+    }
+
     pub fn unavailable(detail: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
@@ -68,6 +76,13 @@ impl Problem {
             self.detail = format!("{}: {advice}", self.detail);
         }
         self
+    }
+
+    /// Says that the fault is inside this member of the body.
+    pub fn within(mut self, member: &str) -> Self {
+        self.detail = format!("{member}: {}", self.detail);
+        let field = self.field.take().map(|field| format!(".{field}")).unwrap_or_default();
+        self.at(&format!("{member}{field}"))
     }
 
     /// Says which event of a batch is at fault.

@@ -39,6 +39,10 @@ impl Params {
         self.path.get(name).and_then(|text| text.trim().parse().ok()).ok_or_else(|| Problem::not_found(what))
     }
 
+    pub fn subscription(&self) -> Result<uuid::Uuid> {
+        self.path("id", "subscription")
+    }
+
     /// An empty value is an absent one.
     pub fn take<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>> {
         let text = self.query.remove(name).unwrap_or_default();
@@ -55,12 +59,13 @@ impl Params {
     pub fn page<C: FromStr<Err: Display>>(&mut self) -> Result<(Option<C>, i64)> {
         let cursor =
             self.take("cursor").map_err(|_| Problem::invalid("cursor", "must be a page's `next_cursor`"))?;
+        Ok((cursor, self.limit()?))
+    }
+
+    pub fn limit(&mut self) -> Result<i64> {
         let limit = self.take("limit").ok().map(|limit| limit.unwrap_or(DEFAULT_LIMIT));
         let limit = limit.filter(|limit| (1..=MAX_LIMIT).contains(limit));
-        Ok((
-            cursor,
-            limit.ok_or_else(|| Problem::invalid("limit", format!("must be from 1 to {MAX_LIMIT}")))?,
-        ))
+        limit.ok_or_else(|| Problem::invalid("limit", format!("must be from 1 to {MAX_LIMIT}")))
     }
 
     pub fn finish(&self) -> Result<()> {

@@ -32,6 +32,7 @@ use crate::{
     wake::Wakeups,
 };
 
+const WATCH_EVERY: Duration = Duration::from_secs(1);
 const MEASURE_EVERY: Duration = Duration::from_secs(15);
 
 pub async fn run() -> Result<()> {
@@ -72,6 +73,7 @@ impl Hub {
         let (ingest, writer) = Ingest::new(&parts);
         let mut jobs = start_jobs(&parts, &readiness).await;
         jobs.spawn(writer);
+        start_tenant_jobs(&mut jobs, &parts, &ingest);
         let consumers = start_consumers(&parts, &ingest, &readiness)?;
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
         if config.service.role.delivers() {
@@ -176,6 +178,28 @@ async fn start_jobs(parts: &Parts, readiness: &Arc<Readiness>) -> JoinSet<()> {
     let Parts { wakeups, store, .. } = parts.clone();
     jobs.spawn(async move { wakeups.publish(&store).await });
     jobs
+}
+
+fn start_tenant_jobs(jobs: &mut JoinSet<()>, parts: &Parts, ingest: &Ingest) {
+    let Parts { wakeups, store, .. } = parts.clone();
+    jobs.spawn(async move { wakeups.readers.poll(&store).await });
+    if !parts.config.service.role.delivers() {
+        return;
+    }
+    jobs.spawn(dispatch::replay::run(parts.clone()));
+    let (store, period) = (parts.store.clone(), parts.config.requests.reap_interval);
+    let reap = move || {
+        let store = store.clone();
+        async move {
+            while crate::store::bounded(store.reap_keys()).await? {}
+            anyhow::Ok(())
+        }
+    };
+    jobs.spawn(every("idempotency", period, reap));
+    let (parts, ingest) = (parts.clone(), ingest.clone());
+    jobs.spawn(
+        async move { every("watch", WATCH_EVERY, || dispatch::watch::run_once(&parts, &ingest)).await },
+    );
 }
 
 fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) -> Result<Vec<Consumer>> {

@@ -6,6 +6,7 @@ mod groups;
 mod kafka;
 mod kek;
 mod telemetry;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -23,6 +24,7 @@ pub use kek::Keks;
 use regex::Regex;
 use telemetry::TelemetrySettings;
 pub use telemetry::{Export, Telemetry};
+pub use tenants::{Health, Requests};
 pub use values::{Pem, Setting};
 
 const REFERENCE: &[(&str, &[Entry])] = &[
@@ -33,6 +35,8 @@ const REFERENCE: &[(&str, &[Entry])] = &[
     ("Lerian's authorization", Auth::REFERENCE),
     ("Kafka", Kafka::REFERENCE),
     ("Dispatch", Dispatch::REFERENCE),
+    ("Health and auto-disable", Health::REFERENCE),
+    ("Pull and idempotency", Requests::REFERENCE),
     ("Sinks", Sinks::REFERENCE),
     ("Plugins", Plugins::REFERENCE),
     ("Limits", Limits::REFERENCE),
@@ -51,6 +55,8 @@ pub struct Config {
     pub auth: Auth,
     pub kafka: Kafka,
     pub dispatch: Dispatch,
+    pub health: Health,
+    pub requests: Requests,
     pub sinks: Sinks,
     pub plugins: Plugins,
     pub limits: Limits,
@@ -94,6 +100,8 @@ impl Config {
         }
         Some(Self {
             dispatch: Dispatch::read(env),
+            health: Health::read(env),
+            requests: Requests::read(env),
             sinks: Sinks::read(env),
             plugins: Plugins::read(env),
             limits: Limits::read(env),

@@ -6,12 +6,12 @@ use chrono::Utc;
 use opentelemetry::{KeyValue, trace::SpanKind};
 use tokio::time::{Instant, sleep};
 
-use super::{Shared, lease::Lease, retry::Verdict};
+use super::{Shared, lease::Lease, pace::Place, retry::Verdict};
 use crate::{
     event::Event,
     ops::Backoff,
     plugin::{Chain, Decision, Payer, Processed},
-    sink::{Answer, Message, Webhook},
+    sink::{self, Answer, Message, Sink},
     store::{jobs::Job, progress::Attempt},
     subscription::Subscription,
 };
@@ -22,17 +22,18 @@ pub struct Courier {
     lease: Arc<Lease>,
     pub subscription: Subscription,
     chain: Option<Arc<Chain>>,
-    webhook: Webhook,
+    sink: Box<dyn Sink>,
 }
 
 impl Courier {
-    pub fn new(shared: Arc<Shared>, lease: Arc<Lease>, subscription: Subscription) -> Self {
-        let webhook = Webhook::new(shared.outbound.clone(), &subscription);
-        Self { chain: Chain::of(&subscription.document), webhook, shared, lease, subscription }
+    /// `None` for a pull subscription.
+    pub fn new(shared: Arc<Shared>, lease: Arc<Lease>, subscription: Subscription) -> Option<Arc<Self>> {
+        let sink = sink::open(&shared.outbound, &subscription)?;
+        Some(Arc::new(Self { chain: Chain::of(&subscription.document), sink, shared, lease, subscription }))
     }
 
-    pub async fn attempt(&self, job: Job) -> (Verdict, Attempt) {
-        let (started, sequence) = (Instant::now(), job.at.sequence);
+    pub async fn attempt(&self, job: Job, place: Option<Place>) -> (Verdict, Attempt) {
+        let (mut started, sequence) = (Instant::now(), job.at.sequence);
         let mut attempt = Attempt { at: Utc::now(), ..Attempt::default() };
         let Some(event) = job.event else {
             attempt.error = Some("the event is past the retention horizon".into());
@@ -57,6 +58,14 @@ impl Courier {
                 Verdict::Faulted
             }
             Decision::Send(outgoing) => {
+                if let Some(place) = place {
+                    Box::pin(place.wait()).await;
+                    (started, attempt.at) = (Instant::now(), Utc::now());
+                }
+                // The lease may have lapsed while the job waited for its plugins or its moment.
+                while !self.lease.is_valid(Instant::now()) {
+                    Box::pin(sleep(Duration::from_millis(50))).await;
+                }
                 let id = format!("msg_{}_{sequence}", self.subscription.id.simple());
                 self.send(Message { id, event: &outgoing, trace: span.headers(&event) }, &mut attempt).await
             }
@@ -76,26 +85,17 @@ impl Courier {
     async fn process(&self, chain: &Arc<Chain>, event: &Arc<Event>) -> Processed {
         let payer = Payer { tenant: self.subscription.tenant.clone(), lane: Some(self.subscription.lane) };
         let mut backoff = Backoff::default();
-        let processed = loop {
+        loop {
             match self.shared.plugins.process(chain, &payer, event.clone()).await {
-                Ok(processed) => break processed,
+                Ok(processed) => return processed,
                 // An outage of the hub's own database must not spend the job's retries.
                 Err(_) => backoff.pause().await,
             }
-        };
-        // The lease may have lapsed while the job waited for its plugins.
-        while !self.lease.is_valid(Instant::now()) {
-            sleep(Duration::from_millis(50)).await;
         }
-        processed
     }
 
     async fn send(&self, message: Message<'_>, attempt: &mut Attempt) -> Verdict {
-        let sent = self.webhook.send(message).await;
-        attempt.status_code = sent.status_code.map(|code| code as i16);
-        attempt.response = Some(sent.response).filter(|response| !response.is_empty());
-        attempt.error = sent.error;
-        match sent.answer {
+        match self.sink.send(message).await.note_in(attempt) {
             Answer::Accepted => Verdict::Delivered,
             Answer::Refused { retry_after } => Verdict::Refused { retry_after },
             Answer::Gone => Verdict::Gone,

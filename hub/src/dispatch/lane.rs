@@ -14,6 +14,7 @@ use super::{
     courier::Courier,
     lease::Lease,
     metrics::Level,
+    pace::Pace,
     retry::Verdict,
     steps::{Done, Steps},
     window::{Policy, Step, Ticket, Window},
@@ -33,6 +34,9 @@ const KEEP_IDLE: Duration = Duration::from_secs(5);
 
 /// How often a lane that is held back by its shares or its lease looks again.
 const RECHECK: Duration = Duration::from_millis(50);
+
+/// A poisoned lane sends this many jobs one at a time, and is then claimed afresh.
+const PROBATION: u32 = 100;
 
 /// A lane's part of one budget, and its place in the line for more.
 struct Allotment {
@@ -61,6 +65,8 @@ impl Allotment {
     }
 }
 
+type Sent = (Ticket, Arc<Courier>, Verdict, Attempt);
+
 struct Lane {
     shared: Arc<Shared>,
     lease: Arc<Lease>,
@@ -71,11 +77,12 @@ struct Lane {
     /// The signal that the courier's subscription reflects, and the highest heard of.
     signal: i64,
     heard: i64,
-    /// The last owners all died without recording anything, so jobs go one at a time.
-    poisoned: bool,
+    /// The last owners all died without recording anything, so this many more jobs go one at a time.
+    probation: Option<u32>,
+    pace: Arc<Pace>,
     /// The receiver answered 410 to this revision of the subscription.
     gone: Option<Arc<Courier>>,
-    sends: FuturesUnordered<BoxFuture<'static, (Ticket, Arc<Courier>, Verdict, Attempt)>>,
+    sends: FuturesUnordered<BoxFuture<'static, Sent>>,
     step: Option<BoxFuture<'static, Done>>,
     /// Bytes set aside for the read under way.
     reserved: usize,
@@ -86,13 +93,17 @@ struct Lane {
 pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: Arc<Mailbox>) {
     let steps = Steps::new(shared.clone(), claim.fence);
     let Done::Loaded(subscription, news) = steps.load().await else { return };
+    let Some(courier) = Courier::new(shared.clone(), lease.clone(), *subscription) else {
+        return steps.release(Idle { tail: news.tail, signal: news.signal, next_retry: None }).await;
+    };
     let breaker = claim.breaker.map(|json| json.0).unwrap_or_default();
     let mut lane = Lane {
         window: Window::new(claim.cursor, news.tail, claim.woken, breaker, fastrand::u64(..), Instant::now()),
-        slots: Allotment::new(shared.slots.share(&subscription.tenant)),
-        bytes: Allotment::new(shared.bytes.share(&subscription.tenant)),
-        poisoned: claim.lapses as u32 >= shared.settings.poison_threshold,
-        courier: Arc::new(Courier::new(shared.clone(), lease.clone(), *subscription)),
+        slots: Allotment::new(shared.slots.share(&courier.subscription.tenant)),
+        bytes: Allotment::new(shared.bytes.share(&courier.subscription.tenant)),
+        probation: (claim.lapses as u32 >= shared.settings.poison_threshold).then_some(PROBATION),
+        pace: Pace::new(),
+        courier,
         signal: news.signal,
         heard: news.signal,
         gone: None,
@@ -104,7 +115,7 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         mailbox,
         steps,
     };
-    if lane.poisoned {
+    if lane.probation.is_some() {
         let Subscription { id, tenant, .. } = &lane.courier.subscription;
         tracing::warn!(subscription = %id, %tenant, "its leases keep lapsing; sending one job at a time");
     }
@@ -191,11 +202,13 @@ impl Lane {
         }
         let is_current = self.heard == self.signal;
         let is_leased = self.lease.is_valid(now);
-        for _ in 0..if is_current && is_leased { self.slots.room() } else { 0 } {
+        let rate = self.courier.subscription.document.delivery.rate_limit;
+        let room = self.slots.room().min(rate.map_or(usize::MAX, |rate| self.pace.room(rate)));
+        for _ in 0..if is_current && is_leased { room } else { 0 } {
             let Some((ticket, job)) = self.window.next_send(now) else { break };
-            let courier = self.courier.clone();
+            let (courier, place) = (self.courier.clone(), rate.map(|rate| self.pace.place(rate)));
             self.sends.push(Box::pin(async move {
-                let (verdict, attempt) = courier.attempt(job).await;
+                let (verdict, attempt) = courier.attempt(job, place).await;
                 (ticket, courier, verdict, attempt)
             }));
         }
@@ -221,7 +234,7 @@ impl Lane {
         wants_slots || wants_bytes
     }
 
-    fn send_done(&mut self, (ticket, courier, verdict, attempt): (Ticket, Arc<Courier>, Verdict, Attempt)) {
+    fn send_done(&mut self, (ticket, courier, verdict, attempt): Sent) {
         let Subscription { id, tenant, .. } = &courier.subscription;
         let was_open = self.window.is_breaker_open();
         if let (Verdict::Refused { .. }, Some(error)) = (verdict, &attempt.error) {
@@ -235,6 +248,10 @@ impl Lane {
             (true, false) => tracing::info!(subscription = %id, %tenant, "the breaker closed"),
             _ => {}
         }
+        self.probation = self.probation.map(|jobs| jobs.saturating_sub(1));
+        if self.probation == Some(0) {
+            self.mailbox.ask_to_leave(Some(self.lease.replica));
+        }
         if verdict == Verdict::Gone {
             self.gone = Some(courier);
         }
@@ -247,7 +264,11 @@ impl Lane {
         match done {
             Done::Lost => return false,
             Done::Loaded(subscription, news) => {
-                self.courier = Arc::new(Courier::new(self.shared.clone(), self.lease.clone(), *subscription));
+                let Some(courier) = Courier::new(self.shared.clone(), self.lease.clone(), *subscription)
+                else {
+                    return false;
+                };
+                self.courier = courier;
                 (self.signal, self.heard) = (news.signal, self.heard.max(news.signal));
                 self.window.raise_tail(news.tail);
                 self.apply_policy();
@@ -265,7 +286,7 @@ impl Lane {
     fn apply_policy(&mut self) {
         let Subscription { document, status, wakes, resets, .. } = &self.courier.subscription;
         let mut delivery = document.delivery.clone();
-        if self.poisoned {
+        if self.probation.is_some() {
             delivery.max_in_flight = 1;
         }
         let active = *status == Status::Active && self.gone.is_none();

@@ -10,9 +10,12 @@ mod metrics;
 #[cfg(test)]
 mod model;
 mod owner;
+mod pace;
 mod recorder;
+pub mod replay;
 mod retry;
 mod steps;
+pub mod watch;
 mod window;
 
 use std::{sync::Arc, time::Duration};

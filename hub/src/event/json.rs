@@ -97,6 +97,11 @@ impl Event {
         })
     }
 
+    /// The structured event, to embed in other JSON.
+    pub fn to_raw(&self) -> Box<RawValue> {
+        serde_json::from_slice(&self.to_structured()).expect("a structured event is JSON")
+    }
+
     /// The event as `application/cloudevents+json`.
     pub fn to_structured(&self) -> Vec<u8> {
         let Some(data) = &self.data else { return self.head.clone().into_bytes() };

@@ -4,6 +4,7 @@ mod attributes;
 pub mod http;
 pub mod json;
 pub mod kafka;
+mod own;
 mod tenant;
 #[cfg(test)]
 mod tests;

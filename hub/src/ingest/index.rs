@@ -43,6 +43,22 @@ impl Selectors {
 }
 
 impl Index {
+    /// Holds just this subscription, so that a replay or a preview selects exactly as ingest does.
+    pub fn of(subscription: &crate::subscription::Subscription) -> Self {
+        Self::with(&subscription.tenant, subscription.document.selection())
+    }
+
+    pub fn with(tenant: &TenantId, selection: Selection) -> Self {
+        let mut index = Self::default();
+        index.apply(Indexed {
+            lane: LaneId(0),
+            tenant: tenant.clone(),
+            revision: 0,
+            selection: Some(selection),
+        });
+        index
+    }
+
     pub fn apply(&mut self, Indexed { lane, tenant, revision, selection }: Indexed) {
         self.revision = revision;
         let selectors = self.tenants.entry(tenant).or_default();

@@ -8,6 +8,7 @@ mod writer;
 
 use std::sync::Arc;
 
+pub use index::Index;
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
 use tokio::sync::{mpsc, oneshot};
 use writer::{MAX_JOBS, Submission, Writer};
@@ -44,6 +45,8 @@ pub enum IngestError {
 pub enum Transport {
     Http,
     Kafka,
+    /// The hub's own notices.
+    Hub,
 }
 
 #[derive(Clone)]
@@ -89,6 +92,7 @@ impl Ingest {
             let transport = match transport {
                 Transport::Http => "http",
                 Transport::Kafka => "kafka",
+                Transport::Hub => "hub",
             };
             self.events.add(
                 events as u64,

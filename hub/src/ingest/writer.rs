@@ -137,9 +137,7 @@ impl Writer {
         loop {
             match bounded(self.store.append(events, expected)).await? {
                 Ok(committed) => {
-                    for lane in committed.lanes.into_iter().filter(|lane| lane.wanted) {
-                        self.wakeups.announce(lane.news, lane.jobs);
-                    }
+                    self.wakeups.appended(committed.lanes);
                     return Ok(committed.fresh);
                 }
                 // The database was restored from an earlier time.

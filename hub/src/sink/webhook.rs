@@ -3,10 +3,11 @@
 use std::{
     error::Error,
     sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
     header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER},
@@ -15,11 +16,11 @@ use reqwest::{Request, Response};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use super::{Answer, Message, Outbound, Sent, signing::Signer};
+use super::{Answer, Message, Outbound, Sent, Sink, signing::Signer};
 use crate::{
     duration::Span,
     event::json::STRUCTURED,
-    subscription::{Format, Signature, Subscription},
+    subscription::{self, Format, Subscription},
 };
 
 const READ_BYTES: usize = 64 * 1024;
@@ -31,14 +32,18 @@ pub struct Webhook {
     url: Url,
     headers: HeaderMap,
     format: Format,
-    signature: Signature,
     signer: Signer,
     timeout: Span,
 }
 
+impl Sink for Webhook {
+    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, Sent> {
+        Box::pin(self.post(message))
+    }
+}
+
 impl Webhook {
-    pub fn new(outbound: Arc<Outbound>, subscription: &Subscription) -> Self {
-        let sink = &subscription.document.sink;
+    pub fn new(outbound: Arc<Outbound>, sink: &subscription::Webhook, subscription: &Subscription) -> Self {
         Self {
             outbound,
             url: sink.url.clone(),
@@ -49,13 +54,13 @@ impl Webhook {
                 .filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?)))
                 .collect(),
             format: sink.format,
-            signature: sink.signature,
-            signer: Signer::new(sink.signature, &subscription.secret),
+
+            signer: Signer::new(sink.signature, &subscription.secrets),
             timeout: subscription.document.delivery.timeout,
         }
     }
 
-    pub async fn send(&self, message: Message<'_>) -> Sent {
+    async fn post(&self, message: Message<'_>) -> Sent {
         let deadline = Instant::now() + self.timeout.0;
         let exchange = async {
             let client = self.outbound.client_for(&self.url).await.map_err(|refusal| refusal.to_string())?;
@@ -86,26 +91,10 @@ impl Webhook {
         // Some servers refuse an empty POST that does not say so.
         headers.insert(CONTENT_LENGTH, body.len().into());
 
-        let timestamp =
-            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().to_string();
-        let signature = self.signer.sign(&id, &timestamp, &body);
-        let mut put = |name: &'static str, value: String| {
+        let signed = self.signer.headers(&id, event.kind(), &body, chrono::Utc::now());
+        for (name, value) in [("webhook-id", id)].into_iter().chain(signed).chain(trace) {
             headers.try_insert(HeaderName::from_static(name), value.try_into()?)?;
-            Ok::<_, http::Error>(())
-        };
-        put("webhook-id", id)?;
-        match self.signature {
-            Signature::Standard => {
-                put("webhook-timestamp", timestamp)?;
-                put("webhook-signature", signature)?;
-            }
-            Signature::Lerian => {
-                put("x-webhook-timestamp", timestamp)?;
-                put("x-webhook-signature", signature)?;
-                put("x-webhook-event", event.kind().to_owned())?;
-            }
         }
-        trace.into_iter().try_for_each(|(name, value)| put(name, value))?;
 
         let mut request = Request::new(Method::POST, self.url.clone());
         (*request.headers_mut(), *request.body_mut()) = (headers, Some(body.into()));

@@ -133,16 +133,30 @@ impl Store {
         &self,
         subscription: &Subscription,
         filter: &DeliveryFilter<'_>,
-        before: i64,
+        mut before: i64,
         limit: i64,
     ) -> Result<(Vec<Delivery>, Option<i64>)> {
         let mut db = self.connect().await?;
         let mut tx = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
+        // A pull subscription's jobs have no attempts. Those through its cursor were acknowledged.
+        let acknowledged: i64 = match subscription.document.sink.is_pull() {
+            true => {
+                sqlx::query_scalar("SELECT coalesce(max(cursor), 0) FROM lanes WHERE lane = $1")
+                    .bind(subscription.lane)
+                    .fetch_one(&mut *tx)
+                    .await?
+            }
+            false => 0,
+        };
         let sql = match (filter.event_id, filter.status) {
             (Some(_), _) => OF_EVENT,
             (None, None) => ANY,
             (None, Some(DeliveryStatus::Pending)) => PENDING,
             (None, Some(DeliveryStatus::Retrying)) => RETRYING,
+            (None, Some(DeliveryStatus::Delivered)) if acknowledged > 0 => {
+                before = before.min(acknowledged + 1);
+                ANY
+            }
             (None, Some(DeliveryStatus::Delivered)) => with_outcome!(1),
             (None, Some(DeliveryStatus::Skipped)) => with_outcome!(2),
             (None, Some(DeliveryStatus::Failed)) => given_up!("NOT expired"),
@@ -158,6 +172,10 @@ impl Store {
         sequences.truncate(limit as usize);
         let mut deliveries = describe(&mut tx, subscription, &sequences).await?;
         tx.commit().await?;
+        let taken = deliveries
+            .iter_mut()
+            .filter(|job| job.status == DeliveryStatus::Pending && job.sequence <= acknowledged);
+        taken.for_each(|job| job.status = DeliveryStatus::Delivered);
         deliveries.retain(|delivery| filter.status.is_none_or(|status| status == delivery.status));
         Ok((deliveries, sequences.last().copied().filter(|_| has_more)))
     }

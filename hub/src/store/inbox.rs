@@ -69,7 +69,9 @@ const INSERT_JOBS: &str = "
 pub(super) struct Entry {
     pub at: DateTime<Utc>,
     pub key: Uuid,
-    pub event: Arc<Event>,
+    pub size: usize,
+    /// Handed to the lane, if it is in memory.
+    pub event: Option<Arc<Event>>,
 }
 
 impl Store {
@@ -119,7 +121,12 @@ impl Store {
         let mut entries: BTreeMap<LaneId, Vec<Entry>> = BTreeMap::new();
         for (Incoming { event, key, lanes }, _) in batch.iter().zip(&fresh).filter(|(_, fresh)| **fresh) {
             for lane in lanes {
-                entries.entry(*lane).or_default().push(Entry { at: now, key: *key, event: event.clone() });
+                entries.entry(*lane).or_default().push(Entry {
+                    at: now,
+                    key: *key,
+                    size: event.size(),
+                    event: Some(event.clone()),
+                });
             }
         }
         let lanes = append_jobs(&mut tx, entries).await?;
@@ -146,11 +153,11 @@ pub(super) async fn append_jobs(
     let mut lanes = Vec::with_capacity(tails.len());
     for (lane, tail, signal, wanted, week) in tails {
         let entries = entries.remove(&lane).unwrap_or_default();
-        let jobs =
-            (tail - entries.len() as i64 + 1..).zip(entries).map(|(sequence, Entry { at, key, event })| {
-                let size = event.size() as i32;
-                Job::new(JobRef { sequence, week, event_at: at, event_key: key, size }, Some(event))
-            });
+        let jobs = (tail - entries.len() as i64 + 1..).zip(entries).map(
+            |(sequence, Entry { at, key, size, event })| {
+                Job::new(JobRef { sequence, week, event_at: at, event_key: key, size: size as i32 }, event)
+            },
+        );
         lanes.push(Appended { news: News { lane, tail, signal }, wanted, jobs: jobs.collect() });
     }
 
@@ -165,5 +172,6 @@ pub(super) async fn append_jobs(
         .bind(column(&jobs, |(_, job)| job.size))
         .execute(tx)
         .await?;
+    lanes.iter_mut().for_each(|lane| lane.jobs.retain(|job| job.event.is_some()));
     Ok(lanes)
 }

@@ -57,7 +57,8 @@ const CLAIM: &str = "
     locked AS MATERIALIZED (
         SELECT f.* FROM free f,
         LATERAL (SELECT FROM lanes WHERE lane = f.lane AND epoch = f.epoch FOR UPDATE SKIP LOCKED) l)
-    UPDATE lanes l SET owner = $1, epoch = l.epoch + 1, serial = 0, wake_at = now(), lapses = lapses + lapsed::int
+    UPDATE lanes l SET owner = $1, epoch = l.epoch + 1, serial = 0, wake_at = now(), lapses = lapses + lapsed::int,
+        claimed_lapses = lapses + lapsed::int
     FROM locked WHERE l.lane = locked.lane
     RETURNING l.lane, l.epoch, l.cursor, l.woken, l.lapses, l.breaker";
 

@@ -3,16 +3,23 @@
 pub mod api_keys;
 pub mod data_keys;
 pub mod deliveries;
+pub mod health;
+pub mod idempotency;
 pub mod inbox;
 pub mod jobs;
 pub mod leases;
+pub mod notices;
 pub mod notify;
 pub mod partitions;
 pub mod plugins;
 pub mod progress;
+pub mod pull;
 pub mod rejected;
+pub mod replays;
+pub mod resend;
 pub mod retention;
 pub mod schema;
+pub mod stored;
 pub mod subscriptions;
 
 use std::{

@@ -86,7 +86,7 @@ impl Store {
     /// Deletes a chunk of the rows of deleted subscriptions. Returns whether there may be more.
     pub async fn prune_deleted(&self) -> Result<bool> {
         let mut deleted = 0;
-        for table in ["delivery_retries", "delivery_failures", "delivery_counts", "lane_weeks"] {
+        for table in ["delivery_retries", "delivery_failures", "delivery_counts", "lane_weeks", "replays"] {
             let orphaned = "lane = ANY (array(SELECT lane FROM subscriptions WHERE status = 'deleted'))";
             let query = sqlx::query(delete_chunk(table, orphaned));
             deleted += query.execute(&mut *self.connect().await?).await?.rows_affected();

@@ -1,18 +1,16 @@
 //! Subscriptions. Every write locks the counter, then the subscription, then its tail.
 
-use std::collections::BTreeMap;
-
 use chrono::{DateTime, Utc};
-use secrecy::{ExposeSecret, SecretString};
+
 use serde::{Deserialize, Serialize};
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
-use super::{Error, Result, Store, notify::News, plugins::pin};
+use super::{Error, Result, Store, notify::News, plugins::pin, pull::idle_seconds};
 use crate::{
     config::Limits,
     event::TenantId,
-    subscription::{Document, LaneId, Selection, Status, Subscription},
+    subscription::{Credentials, Document, LaneId, Secrets, Selection, Status, Subscription},
     vault::Vault,
 };
 
@@ -33,9 +31,9 @@ pub struct Indexed {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Secrets {
-    secret: String,
-    headers: BTreeMap<String, String>,
+struct Confidential {
+    secrets: Secrets,
+    credentials: Credentials,
 }
 
 #[derive(sqlx::FromRow)]
@@ -69,10 +67,10 @@ impl Row {
     fn open(self, vault: &Vault) -> Result<Subscription> {
         let corrupt = |part| Error::Corrupt(format!("the {part} of subscription {}", self.id));
         let plain = vault.open(&[&self.tenant, &self.id.to_string()], &self.secrets);
-        let secrets: Secrets =
+        let Confidential { secrets, credentials } =
             plain.and_then(|plain| serde_json::from_slice(&plain).ok()).ok_or_else(|| corrupt("secrets"))?;
         let mut document: Document = serde_json::from_str(&self.document).map_err(|_| corrupt("document"))?;
-        document.sink.headers = secrets.headers;
+        document.sink.restore_credentials(credentials);
         Ok(Subscription {
             status: Status::try_from(self.status).map_err(|_| corrupt("status"))?,
             lane: self.lane,
@@ -80,7 +78,7 @@ impl Row {
             tenant: TenantId::stored(&self.tenant),
             disabled_reason: self.disabled_reason,
             document,
-            secret: secrets.secret.into(),
+            secrets,
             revision: self.revision,
             wakes: self.wakes,
             resets: self.resets,
@@ -97,19 +95,28 @@ struct Sealed {
     selector_bytes: i32,
 }
 
-fn seal(vault: &Vault, tenant: &TenantId, id: Uuid, document: &Document, secret: &SecretString) -> Sealed {
+fn seal(vault: &Vault, tenant: &TenantId, id: Uuid, document: &Document, secrets: &Secrets) -> Sealed {
     fn json(value: &impl Serialize) -> String {
         serde_json::to_string(value).expect("string keys always serialize")
     }
     let mut document = document.clone();
-    let headers = std::mem::take(&mut document.sink.headers);
-    let secrets = json(&Secrets { secret: secret.expose_secret().to_owned(), headers });
+    let secrets =
+        json(&Confidential { secrets: secrets.clone(), credentials: document.sink.take_credentials() });
     Sealed {
         secrets: vault.seal(&[tenant.as_str(), &id.to_string()], secrets.as_bytes()),
         selector_bytes: json(&document.selection()).len() as i32,
         document: json(&document),
     }
 }
+
+/// What a save means for the lane: `$2` gives it a fresh start, and `$3` says that it was just disabled.
+const FOLLOW: &str = "
+    WITH notice AS (INSERT INTO notices (lane, state, reason) SELECT $1, 'disabled', $4 WHERE $3)
+    UPDATE lanes SET failing_since = CASE WHEN NOT $2 THEN failing_since END,
+        trusted_at = CASE WHEN $2 THEN hub_now() ELSE trusted_at END,
+        announced_at = CASE WHEN $3 THEN hub_now() ELSE announced_at END,
+        expires_at = now() + make_interval(secs => $5)
+    WHERE lane = $1";
 
 async fn next_revision(db: &mut PgConnection) -> Result<i64> {
     Ok(sqlx::query_scalar("UPDATE subscription_counter SET value = value + 1 RETURNING value")
@@ -145,11 +152,10 @@ impl Store {
         vault: &Vault,
         limits: &Limits,
         tenant: &TenantId,
+        id: Uuid,
         document: &Document,
-        secret: &SecretString,
     ) -> Result<std::result::Result<Subscription, Refusal>> {
-        let id = Uuid::now_v7();
-        let sealed = seal(vault, tenant, id, document, secret);
+        let sealed = seal(vault, tenant, id, document, &Secrets::generate());
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
         let revision = next_revision(&mut tx).await?;
@@ -160,8 +166,8 @@ impl Store {
             "WITH created AS (
                  INSERT INTO subscriptions (id, tenant, revision, status, document, secrets, selector_bytes)
                  VALUES ($1, $2, $3, 'active', $4, $5, $6) RETURNING *),
-             tail AS (INSERT INTO lane_tails (lane, wanted) SELECT lane, true FROM created),
-             cursor AS (INSERT INTO lanes (lane) SELECT lane FROM created)
+             tail AS (INSERT INTO lane_tails (lane, wanted) SELECT lane, $7 FROM created),
+             cursor AS (INSERT INTO lanes (lane, expires_at) SELECT lane, now() + make_interval(secs => $8) FROM created)
              SELECT lane, id, tenant, revision, status, disabled_reason, document, secrets, wakes, resets,
                     created_at, updated_at FROM created",
         )
@@ -170,8 +176,7 @@ impl Store {
         .bind(revision)
         .bind(sealed.document)
         .bind(sealed.secrets)
-        .bind(sealed.selector_bytes)
-        .fetch_one(&mut *tx)
+        .bind(sealed.selector_bytes).bind(!document.sink.is_pull()).bind(idle_seconds(document)).fetch_one(&mut *tx)
         .await?;
         if !pin(&mut tx, row.lane, tenant, Some(document)).await? {
             return Ok(Err(Refusal::Outdated));
@@ -187,7 +192,7 @@ impl Store {
         limits: Option<&Limits>,
         changed: &mut Subscription,
     ) -> Result<std::result::Result<News, Refusal>> {
-        let sealed = seal(vault, &changed.tenant, changed.id, &changed.document, &changed.secret);
+        let sealed = seal(vault, &changed.tenant, changed.id, &changed.document, &changed.secrets);
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
         let revision = next_revision(&mut tx).await?;
@@ -198,12 +203,15 @@ impl Store {
         {
             return Ok(Err(refusal));
         }
+        let before =
+            sqlx::query_as("SELECT status, resets FROM subscriptions WHERE lane = $1").bind(changed.lane);
+        let (status, resets): (String, i64) = before.fetch_one(&mut *tx).await?;
         let saved: Option<(i64, i64, DateTime<Utc>)> = sqlx::query_as(
             "WITH saved AS (
                  UPDATE subscriptions SET revision = $3, status = $4, disabled_reason = $5, document = $6,
                         secrets = $7, selector_bytes = $8, wakes = $9, resets = $10, updated_at = now()
                  WHERE lane = $1 AND revision = $2 RETURNING lane)
-             UPDATE lane_tails t SET signal = signal + 1, ready = true, wanted = ($4 = 'active')
+             UPDATE lane_tails t SET signal = signal + 1, ready = true, wanted = ($4 = 'active' AND $11)
              FROM saved WHERE t.lane = saved.lane RETURNING tail, signal, now()",
         )
         .bind(changed.lane)
@@ -216,9 +224,19 @@ impl Store {
         .bind(sealed.selector_bytes)
         .bind(changed.wakes)
         .bind(changed.resets)
+        .bind(!changed.document.sink.is_pull())
         .fetch_optional(&mut *tx)
         .await?;
         let Some((tail, signal, now)) = saved else { return Ok(Err(Refusal::Outdated)) };
+        let was_disabled = changed.status == Status::Disabled && status != "disabled";
+        sqlx::query(FOLLOW)
+            .bind(changed.lane)
+            .bind(resets != changed.resets)
+            .bind(was_disabled)
+            .bind(&changed.disabled_reason)
+            .bind(idle_seconds(&changed.document))
+            .execute(&mut *tx)
+            .await?;
         if !pin(&mut tx, changed.lane, &changed.tenant, Some(&changed.document)).await? {
             return Ok(Err(Refusal::Outdated));
         }

@@ -9,6 +9,7 @@ use crate::duration::Span;
 
 const MAX_TIMEOUT: Span = Span::seconds(50);
 const MAX_IN_FLIGHT: u64 = 1024;
+const MAX_RATE: u64 = 1_000_000;
 const MAX_RETRIES: usize = 100;
 const MAX_DELAY: Span = Span::seconds(7 * 86_400);
 
@@ -19,6 +20,8 @@ keyword!(Ordering { None = "none", Subject = "subject", All = "all" });
 pub struct Delivery {
     pub ordering: Ordering,
     pub max_in_flight: u64,
+    /// Sends a second, at most.
+    pub rate_limit: Option<u64>,
     pub timeout: Span,
     pub retry_schedule: Vec<Span>,
 }
@@ -29,6 +32,7 @@ impl Default for Delivery {
         Self {
             ordering: Ordering::None,
             max_in_flight: 32,
+            rate_limit: None,
             timeout: Span::seconds(15),
             retry_schedule: schedule.map(Span::seconds).to_vec(),
         }
@@ -39,6 +43,8 @@ impl Delivery {
     pub(super) fn check(&self) -> Result<(), InputError> {
         let (field, problem) = if !(1..=MAX_IN_FLIGHT).contains(&self.max_in_flight) {
             ("max_in_flight", format!("must be from 1 to {MAX_IN_FLIGHT}"))
+        } else if self.rate_limit.is_some_and(|rate| !(1..=MAX_RATE).contains(&rate)) {
+            ("rate_limit", format!("must be from 1 to {MAX_RATE} a second, or null for no limit"))
         } else if self.timeout.0 < Duration::from_millis(1) || self.timeout > MAX_TIMEOUT {
             ("timeout", format!("must be from 1ms to {MAX_TIMEOUT}"))
         } else if self.retry_schedule.len() > MAX_RETRIES

@@ -2,6 +2,9 @@
 
 use serde::de::DeserializeOwned;
 
+/// In an error's message, it stands before and after the path that [`nested`] got to.
+const WITHIN: char = '\u{1f}';
+
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
     #[error("malformed JSON: {0}")]
@@ -26,18 +29,28 @@ pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
     }
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(raw.get())).map_err(|error| {
         let message = error.inner().to_string();
-        let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+        let mut problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
         let mut field = error.path().to_string().trim_start_matches('.').to_owned();
+        if let Some((path, rest)) = problem.strip_prefix(WITHIN).and_then(|rest| rest.split_once(WITHIN)) {
+            (field, problem) = (format!("{field}.{path}").trim_matches('.').to_owned(), rest);
+        }
         if let Some(missing) = problem.strip_prefix("missing field `") {
             field = format!("{field}.{}", missing.trim_end_matches('`')).trim_start_matches('.').to_owned();
             return InputError::invalid(field, "is required");
         }
         // A type error quotes the value, which may be a credential in the wrong place.
         match problem.starts_with("invalid type").then(|| problem.rsplit_once(", expected ")).flatten() {
+            Some((_, "u64" | "i64")) => InputError::invalid(field, "must be a whole number"),
             Some((_, expected)) => InputError::invalid(field, format!("must be {expected}")),
             None => InputError::invalid(field, problem),
         }
     })
+}
+
+/// Reads a value that had to be buffered, so that [`from_json`] can still name a field inside it.
+pub fn nested<T: DeserializeOwned, E: serde::de::Error>(value: serde_json::Value) -> Result<T, E> {
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| E::custom(format!("{WITHIN}{}{WITHIN}{}", error.path(), error.inner())))
 }
 
 /// Declares an enum that JSON spells as one of a few words, in any case. The first is the default.

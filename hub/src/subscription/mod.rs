@@ -4,6 +4,7 @@ mod chain;
 mod delivery;
 mod input;
 mod patch;
+mod secrets;
 mod selector;
 mod sink;
 #[cfg(test)]
@@ -15,10 +16,10 @@ use chrono::{DateTime, Utc};
 pub use delivery::{Delivery, Ordering};
 pub(crate) use input::keyword;
 pub use input::{InputError, from_json};
-use secrecy::SecretString;
+pub use secrets::{SECRET_PREFIX, Secrets};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
 use serde::{Deserialize, Serialize};
-pub use sink::{Format, Signature, Sink};
+pub use sink::{Credentials, Format, Signature, Sink, Webhook};
 use uuid::Uuid;
 
 use crate::event::{Event, TenantId};
@@ -73,7 +74,7 @@ pub struct Subscription {
     pub status: Status,
     pub disabled_reason: Option<String>,
     pub document: Document,
-    pub secret: SecretString,
+    pub secrets: Secrets,
     /// Goes up with every write.
     pub revision: i64,
     /// Goes up to make waiting retries due.
@@ -107,6 +108,12 @@ impl Document {
         }
         document.sink.clean()?;
         document.delivery.check()?;
+        if document.sink.is_pull() && document.delivery.rate_limit.is_some() {
+            return Err(InputError::invalid(
+                "delivery.rate_limit",
+                "does not apply to a pull sink, whose reader sets the pace",
+            ));
+        }
         Ok(document)
     }
 
@@ -121,7 +128,13 @@ impl Document {
 
 impl Subscription {
     /// Replaces the document. A change to more than the selection also reaches the jobs that wait.
-    pub fn revise(&mut self, document: Document) {
+    pub fn revise(&mut self, document: Document) -> Result<(), InputError> {
+        if document.sink.is_pull() != self.document.sink.is_pull() {
+            return Err(InputError::invalid(
+                "sink.kind",
+                "cannot change between pull and push: create another subscription",
+            ));
+        }
         let old = std::mem::replace(&mut self.document, document);
         let new = &self.document;
         let sink_changed = old.sink != new.sink;
@@ -129,6 +142,7 @@ impl Subscription {
         let rest_changed =
             old.delivery != new.delivery || old.chains() != new.chains() || old.name != new.name;
         self.wakes += i64::from(sink_changed || rest_changed);
+        Ok(())
     }
 
     pub fn pause(&mut self) {

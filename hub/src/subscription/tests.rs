@@ -7,6 +7,11 @@ fn document() -> Document {
     Document::parse(json!({"types": ["*"], "sink": sink}).to_string().as_bytes()).unwrap()
 }
 
+fn webhook(patch: Value) -> Webhook {
+    let Sink::Webhook(webhook) = patched(patch).unwrap().sink else { panic!("not a webhook") };
+    webhook
+}
+
 fn patched(patch: Value) -> Result<Document, InputError> {
     document().patched(patch.to_string().as_bytes())
 }
@@ -20,7 +25,7 @@ fn ordinary_urls_are_accepted() {
         ("HTTPS://Example.COM/Hook#top", "https://example.com/Hook"),
         ("https://bücher.example", "https://xn--bcher-kva.example/"),
     ] {
-        assert_eq!(patched(json!({"sink": {"url": typed}})).unwrap().sink.url.as_str(), clean);
+        assert_eq!(webhook(json!({"sink": {"url": typed}})).url.as_str(), clean);
     }
 }
 
@@ -33,6 +38,19 @@ fn errors_name_the_field_and_never_quote_a_credential() {
         (json!({"types": []}), "types: needs at least one"),
         (json!({"types": ["a", "b*"]}), "types[1]: `*` stands alone"),
         (json!({"sink": {"url": null}}), "sink.url: is required"),
+        (json!({"sink": {"kind": null}}), "sink.kind: is required"),
+        (json!({"sink": {"kind": "pigeon"}}), "sink.kind: must be one of: webhook, pull"),
+        (json!({"sink": {"kind": "pull", "url": "https://example.com"}}), "sink.url: unknown field"),
+        (
+            json!({"sink": {"kind": "pull", "expires_after_idle": "0s"}}),
+            "sink.expires_after_idle: must be 1s at least",
+        ),
+        (
+            json!({"sink": {"kind": "pull"}, "delivery": {"rate_limit": 5}}),
+            "delivery.rate_limit: does not apply",
+        ),
+        (json!({"delivery": {"rate_limit": 0}}), "delivery.rate_limit: must be from 1"),
+        (json!({"delivery": {"rate_limit": 0.5}}), "delivery.rate_limit: must be a whole number"),
         (json!({"sink": {"url": "example.com"}}), "sink.url: is not a URL"),
         (json!({"sink": {"url": "https://u:hunter2@example.com"}}), "sink.url: may not hold credentials"),
         (json!({"sink": {"format": "xml"}}), "sink.format: must be one of: structured, binary"),
@@ -55,12 +73,12 @@ fn errors_name_the_field_and_never_quote_a_credential() {
 fn a_patch_merges_headers_in_any_case_and_ignores_read_only_fields() {
     let patch =
         json!({"id": 1, "status": "x", "sink": {"header_names": [], "headers": {"X-TEAM": null, "b": "2"}}});
-    assert_eq!(json!(patched(patch).unwrap().sink.headers), json!({"a": "1", "b": "2"}));
+    assert_eq!(json!(webhook(patch).headers), json!({"a": "1", "b": "2"}));
 }
 
 #[test]
 fn headers_do_not_follow_a_sink_to_another_origin() {
-    let headers = |sink| json!(patched(json!({ "sink": sink })).unwrap().sink.headers);
+    let headers = |sink| json!(webhook(json!({ "sink": sink })).headers);
     assert_eq!(headers(json!({"url": "https://EXAMPLE.com:443/b"})), json!({"a": "1", "x-team": "risk"}));
     assert_eq!(headers(json!({"url": "https://example.com:8443/a"})), json!({}));
     assert_eq!(headers(json!({"url": "https://example.org", "headers": {"c": "3"}})), json!({"c": "3"}));

@@ -1,25 +1,24 @@
-//! Where a subscription's events go.
+//! A sink that takes a signed HTTP POST.
 
 use std::collections::BTreeMap;
 
 use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::{Map, Value};
 use url::Url;
 
-use super::{InputError, keyword};
+use crate::subscription::{InputError, keyword};
 
 const MAX_URL_BYTES: usize = 4096;
 const MAX_HEADERS: usize = 32;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
 
-keyword!(Kind { Webhook = "webhook" });
 keyword!(Format { Structured = "structured", Binary = "binary" });
 keyword!(Signature { Standard = "standard", Lerian = "lerian" });
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object")]
-pub struct Sink {
-    pub kind: Kind,
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
     #[serde(deserialize_with = "webhook_url", serialize_with = "as_text")]
     pub url: Url,
     /// Secret: stored sealed, and never returned.
@@ -31,7 +30,19 @@ pub struct Sink {
     pub signature: Signature,
 }
 
-impl Sink {
+impl Webhook {
+    pub(super) fn prepare_patch(&self, old: &mut Map<String, Value>, change: &mut Map<String, Value>) {
+        if let Some(Value::Object(headers)) = change.get_mut("headers") {
+            let typed = std::mem::take(headers).into_iter();
+            *headers = typed.map(|(name, value)| (name.trim().to_ascii_lowercase(), value)).collect();
+        }
+        // Credentials that were given for one origin never follow the sink to another.
+        let url = change.get("url").and_then(Value::as_str).and_then(|url| parse_url(url).ok());
+        if url.is_some_and(|url| url.origin() != self.url.origin()) {
+            old.remove("headers");
+        }
+    }
+
     /// Checks the headers and gives their names and values one spelling.
     pub(super) fn clean(&mut self) -> Result<(), InputError> {
         let bytes: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
@@ -60,7 +71,8 @@ impl Sink {
 fn is_reserved(name: &str) -> bool {
     const NAMES: &str = "host content-length content-type content-encoding transfer-encoding connection \
         keep-alive upgrade te trailer expect proxy-authorization proxy-connection traceparent tracestate \
-        webhook-id webhook-timestamp webhook-signature x-webhook-signature x-webhook-timestamp x-webhook-event";
+        webhook-id webhook-timestamp webhook-signature \
+        x-webhook-signature x-webhook-signature-next x-webhook-timestamp x-webhook-event";
     name.starts_with("ce-") || NAMES.split(' ').any(|reserved| reserved == name)
 }
 
@@ -72,7 +84,7 @@ fn webhook_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Err
     parse_url(&String::deserialize(deserializer)?).map_err(de::Error::custom)
 }
 
-pub fn parse_url(text: &str) -> Result<Url, String> {
+fn parse_url(text: &str) -> Result<Url, String> {
     let text = text.trim();
     if text.contains(char::is_control) {
         return Err("may not contain a line break or another control character".into());

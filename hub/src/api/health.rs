@@ -1,0 +1,89 @@
+//! `/v1/subscriptions/{id}/health`.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State};
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use super::{Api, Problem, Result, extract::Owned, replays::ReplayView};
+use crate::{
+    duration::Span,
+    store::health::{Counts, Health},
+    subscription::{Status, Subscription, keyword},
+};
+
+keyword!(BreakerView { Closed = "closed", Open = "open" });
+
+#[derive(Serialize)]
+pub struct HealthView {
+    pub status: Status,
+    pub disabled_reason: Option<String>,
+    /// From `hub.subscription.failing` or `.disabled` until `.recovered`.
+    pub failing: bool,
+    /// Jobs that are not yet settled.
+    pub backlog: i64,
+    /// How long ago the hub received the event of the first of them.
+    pub oldest_age_ms: Option<i64>,
+    /// The time that the next six fields cover.
+    pub window: Span,
+    /// From 0 to 1: the attempts that succeeded. Null with no attempts.
+    pub success_rate: Option<f64>,
+    /// The mean duration of those that succeeded.
+    pub latency_ms: Option<f64>,
+    pub delivered: i64,
+    pub skipped: i64,
+    /// Jobs that gave up or expired.
+    pub failed: i64,
+    /// Attempts that did not succeed.
+    pub errors: i64,
+    pub breaker: BreakerView,
+    /// Replicas kept dying while they had this subscription, so it sends one job at a time.
+    pub poisoned: bool,
+    pub last_success_at: Option<DateTime<Utc>>,
+    /// The first failure since the last success or resume.
+    pub failing_since: Option<DateTime<Utc>>,
+    pub last_error: Option<String>,
+    pub last_error_at: Option<DateTime<Utc>>,
+    /// The one that runs, or else the latest.
+    pub replay: Option<ReplayView>,
+}
+
+impl Api {
+    pub async fn health(&self, subscription: &Subscription) -> Result<HealthView> {
+        let (store, config) = (&self.parts.store, &self.parts.config);
+        // First, so that a replay which shows as done has all its jobs in the backlog or behind it.
+        let replay = store.current_replay(subscription.lane).await?.map(ReplayView::from);
+        let health = store.health(subscription.lane, config.health.window).await?;
+        let health: Health = health.ok_or_else(|| Problem::not_found("subscription"))?;
+        let Counts { delivered, skipped, failed, errors, duration_ms } = health.counts;
+        let ratio = |part: i64, whole: i64| (whole > 0).then(|| part as f64 / whole as f64);
+        let is_open =
+            health.breaker.is_some_and(|breaker| breaker.open && breaker.resets == subscription.resets);
+        Ok(HealthView {
+            status: subscription.status,
+            disabled_reason: subscription.disabled_reason.clone(),
+            failing: health.is_announced,
+            backlog: health.backlog,
+            oldest_age_ms: health.oldest_age_ms.map(|age| age.max(0)),
+            window: Span(config.health.window),
+            success_rate: ratio(delivered, delivered + errors),
+            latency_ms: ratio(duration_ms, delivered).filter(|_| !subscription.document.sink.is_pull()),
+            delivered,
+            skipped,
+            failed,
+            errors,
+            breaker: if is_open { BreakerView::Open } else { BreakerView::Closed },
+            poisoned: health.lapses as u32 >= config.dispatch.poison_threshold,
+            last_success_at: health.last_success_at,
+            failing_since: health.failing_since,
+            last_error: health.last_error,
+            last_error_at: health.last_error_at,
+            replay,
+        })
+    }
+}
+
+pub async fn get(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Json<HealthView>> {
+    api.health(&subscription).await.map(Json)
+}

@@ -1,0 +1,253 @@
+//! The pull API: `GET /v1/events` and acknowledgements.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Json, extract::State, response::Response};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
+
+use super::{
+    Api, Problem, Result,
+    auth::Tenant,
+    body::Held,
+    extract::{Input, Owned},
+    query::Params,
+};
+use crate::{
+    duration::Span,
+    event::Event,
+    plugin::{Chain, Decision, Payer, Processed},
+    share::Share,
+    store::{jobs::Allowance, notify::News, pull::Position},
+    subscription::{Status, Subscription},
+};
+
+const LONGEST_WAIT: Span = Span::seconds(60);
+
+/// A page ends before the event that would take it past this, unless that is its first.
+const PAGE_BYTES: usize = 4 << 20;
+
+/// A page also ends once its plugins have had this long.
+const PAGE_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Serialize)]
+pub struct PullPage {
+    items: Vec<Pulled>,
+    /// The last sequence examined: the next request's `after`.
+    next: i64,
+    /// Why the page could not go on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocked: Option<Blocked>,
+    /// How many of the jobs examined are past the retention horizon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expired: Option<i64>,
+}
+
+#[derive(Serialize)]
+pub struct Pulled {
+    sequence: i64,
+    /// A structured CloudEvent.
+    event: Box<RawValue>,
+}
+
+#[derive(Serialize)]
+pub struct Blocked {
+    sequence: i64,
+    error: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    log: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ack {
+    /// Everything through this sequence.
+    sequence: i64,
+}
+
+impl PullPage {
+    fn pass_expired(&mut self, through: i64) {
+        if through > self.next {
+            *self.expired.get_or_insert(0) += through - self.next;
+            self.next = through;
+        }
+    }
+}
+
+impl Api {
+    pub async fn run_plugins(
+        &self,
+        chain: Option<&Arc<Chain>>,
+        payer: &Payer,
+        event: Arc<Event>,
+    ) -> Result<Processed> {
+        match chain {
+            Some(chain) => {
+                self.parts.plugins.process(chain, payer, event).await.map_err(|error| Problem::from(&*error))
+            }
+            None => Ok(Processed { decision: Decision::Send(event), log: String::new(), _growth: None }),
+        }
+    }
+
+    /// Also refuses a push subscription, and a `sequence` that does not exist yet.
+    async fn position(
+        &self,
+        subscription: &Subscription,
+        field: &str,
+        sequence: Option<i64>,
+    ) -> Result<Position> {
+        if !subscription.document.sink.is_pull() {
+            return Err(Problem::conflict(
+                "this subscription pushes its events: create one whose sink is {\"kind\": \"pull\"}",
+            ));
+        }
+        let position = self.parts.store.pull_position(subscription, sequence).await?;
+        let position = position.ok_or_else(|| Problem::not_found("subscription"))?;
+        match sequence.is_none_or(|sequence| (0..=position.news.tail).contains(&sequence)) {
+            true => Ok(position),
+            false => Err(Problem::invalid(
+                field,
+                format!("must be from 0 to the subscription's last sequence, {}", position.news.tail),
+            )),
+        }
+    }
+
+    /// Adds jobs through `tail` to an empty page, until it is full or blocked.
+    async fn fill(
+        &self,
+        subscription: &Subscription,
+        page: &mut PullPage,
+        tail: i64,
+        limit: usize,
+    ) -> Result<()> {
+        let (store, chain) = (&self.parts.store, Chain::of(&subscription.document));
+        let payer = Payer { tenant: subscription.tenant.clone(), lane: Some(subscription.lane) };
+        let (deadline, mut bytes, mut is_over) = (Instant::now() + PAGE_TIME, 0, false);
+        while !is_over && page.next < tail {
+            let allowance =
+                Allowance { jobs: if chain.is_some() { limit.max(100) } else { limit }, bytes: PAGE_BYTES };
+            let jobs = store.pull_jobs(subscription, page.next, tail, allowance).await?;
+            let (mut skipped, mut handed_out) = (Vec::new(), Vec::new());
+            // Retention got there first. The next request passes what it took.
+            is_over = jobs.is_empty();
+            for job in jobs {
+                let sequence = job.at.sequence;
+                let Some(event) = job.event else {
+                    page.pass_expired(sequence);
+                    continue;
+                };
+                page.pass_expired(sequence - 1);
+                let Processed { decision, log, .. } = self.run_plugins(chain.as_ref(), &payer, event).await?;
+                match decision {
+                    Decision::Skip => {
+                        skipped.push((job.at, log));
+                        page.next = sequence;
+                    }
+                    Decision::Fail(error) => page.blocked = Some(Blocked { sequence, error, log }),
+                    Decision::Send(event) => {
+                        let event = event.to_raw();
+                        bytes += event.get().len();
+                        if bytes <= PAGE_BYTES || page.items.is_empty() {
+                            page.items.push(Pulled { sequence, event });
+                            handed_out.push(sequence);
+                            page.next = sequence;
+                        }
+                    }
+                }
+                is_over = page.next < sequence || page.items.len() == limit || Instant::now() > deadline;
+                if is_over {
+                    break;
+                }
+            }
+            // Only a subscription that has been changed, or has match plugins, can have skipped any.
+            if !subscription.document.r#match.is_empty() || subscription.wakes > 0 {
+                store.note_skips(subscription.lane, &skipped, &handed_out).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn pull(
+        &self,
+        mut subscription: Subscription,
+        mut after: Option<i64>,
+        limit: usize,
+        wait: Duration,
+    ) -> Result<(PullPage, Share)> {
+        let (tenant, deadline) = (subscription.tenant.clone(), Instant::now() + wait);
+        let _waiting = (!wait.is_zero()).then(|| self.limits.wait(&tenant)).transpose()?;
+        let mut news = (!wait.is_zero()).then(|| self.parts.wakeups.readers.watch(subscription.lane));
+        let mut page = PullPage { items: Vec::new(), next: 0, blocked: None, expired: None };
+        loop {
+            let position = self.position(&subscription, "after", after).await?;
+            if position.revision != subscription.revision {
+                subscription = self.subscription(&tenant, subscription.id).await?;
+            }
+            let News { tail, signal, .. } = position.news;
+            page.next = after.unwrap_or(position.acknowledged);
+            let mut share = self.bodies.share(&tenant);
+            if subscription.status == Status::Active && page.next < tail {
+                share = self.reserve(Some(&tenant), PAGE_BYTES).await?;
+                page.pass_expired(position.dropped);
+                self.fill(&subscription, &mut page, tail, limit).await?;
+            }
+
+            let has_news = !page.items.is_empty() || page.blocked.is_some() || page.expired.is_some();
+            let Some(news) = news
+                .as_mut()
+                .filter(|_| !has_news && Instant::now() < deadline && !self.closing.is_cancelled())
+            else {
+                if subscription.status != Status::Active {
+                    let error = format!("the subscription is {}: resume it", subscription.status);
+                    page.blocked = Some(Blocked { sequence: page.next + 1, error, log: String::new() });
+                }
+                return Ok((page, share));
+            };
+            drop(share);
+            after = Some(page.next);
+            let known = if subscription.status == Status::Active { page.next } else { i64::MAX };
+            // Waiting counts as reading, so a temporary subscription is renewed along the way.
+            let idle = subscription.document.sink.as_pull().and_then(|pull| pull.expires_after_idle);
+            let until = idle.map_or(deadline, |Span(idle)| deadline.min(Instant::now() + idle / 3));
+            let changed =
+                async { drop(news.wait_for(|news| news.tail > known || news.signal > signal).await) };
+            let _ = timeout_at(until, self.closing.run_until_cancelled(changed)).await;
+        }
+    }
+}
+
+pub async fn read(
+    State(api): State<Arc<Api>>,
+    Tenant(tenant): Tenant,
+    mut params: Params,
+) -> Result<Response> {
+    api.limits.pull(&tenant)?;
+    let id = params
+        .take::<String>("subscription")?
+        .ok_or_else(|| Problem::invalid("subscription", "is required: the id of a pull subscription"))?;
+    let after = params
+        .take("after")
+        .map_err(|_| Problem::invalid("after", "must be a sequence, such as a page's `next`"))?;
+    let (limit, wait) = (params.limit()?, params.take("wait")?.unwrap_or(Span::seconds(0)));
+    params.finish()?;
+    if wait > LONGEST_WAIT {
+        return Err(Problem::invalid("wait", "may be 60s at most"));
+    }
+    let subscription = api
+        .subscription(&tenant, id.parse::<Uuid>().map_err(|_| Problem::not_found("subscription"))?)
+        .await?;
+    let (page, share) = api.pull(subscription, after, limit as usize, wait.0).await?;
+    Ok(Held::respond(&page, share))
+}
+
+pub async fn ack(
+    State(api): State<Arc<Api>>,
+    Owned(subscription): Owned,
+    Input(Ack { sequence }): Input<Ack>,
+) -> Result<Json<Ack>> {
+    api.position(&subscription, "sequence", Some(sequence)).await?;
+    let acknowledged = api.parts.store.acknowledge(subscription.lane, sequence).await?;
+    Ok(Json(Ack { sequence: acknowledged.ok_or_else(|| Problem::not_found("subscription"))? }))
+}

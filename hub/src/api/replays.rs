@@ -1,0 +1,110 @@
+//! `/v1/subscriptions/{id}/replay`.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State};
+use chrono::{DateTime, Utc};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{
+    Api, Problem, Result,
+    extract::{Effect, Input, Owned},
+};
+use crate::{
+    moment::Moment,
+    store::replays::{MAX_REPLAYS, Replay},
+    subscription::{Subscription, keyword},
+};
+
+keyword!(Only { Failed = "failed" });
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReplayRequest {
+    /// The range is of the times when the hub received the events, and includes both ends.
+    pub since: Moment,
+    /// Now, by default and at the latest.
+    pub until: Option<Moment>,
+    /// `failed` takes only the events whose latest job failed.
+    pub only: Option<Only>,
+}
+
+#[derive(Serialize)]
+pub struct ReplayView {
+    pub id: Uuid,
+    /// `running`, `done` once every job is queued, or `cancelled`.
+    pub status: String,
+    pub since: DateTime<Utc>,
+    pub until: DateTime<Utc>,
+    pub only: Option<Only>,
+    pub requested_at: DateTime<Utc>,
+    /// Stored events that it has looked at.
+    pub examined: i64,
+    /// Jobs that it has made of them.
+    pub queued: i64,
+    /// When the last event that it looked at was received.
+    pub position: Option<DateTime<Utc>>,
+    /// From 0 to 1: how much of the time from the first event to `until` is behind it.
+    pub progress: f64,
+}
+
+impl From<Replay> for ReplayView {
+    fn from(replay: Replay) -> Self {
+        let Replay { id, status, since, until, only_failed, requested_at, first_at, last, examined, queued } =
+            replay;
+        let progress = match first_at {
+            _ if status == "done" => 1.0,
+            Some(first) if first < until => {
+                (last.received_at - first).as_seconds_f64() / (until - first).as_seconds_f64()
+            }
+            _ => 0.0,
+        };
+        let (only, position) = (only_failed.then_some(Only::Failed), first_at.map(|_| last.received_at));
+        Self { id, status, since, until, only, requested_at, examined, queued, position, progress }
+    }
+}
+
+impl Api {
+    pub async fn replay(
+        &self,
+        subscription: &Subscription,
+        id: Uuid,
+        request: ReplayRequest,
+    ) -> Result<ReplayView> {
+        let (since, until) = (request.since.0, request.until.map(|until| until.0));
+        if until.is_some_and(|until| until < since) {
+            return Err(Problem::invalid("until", "is before `since`"));
+        }
+        // A clock that is a little ahead is no mistake, but a local time taken for UTC is.
+        if since > Utc::now() + chrono::Duration::minutes(5) {
+            return Err(Problem::invalid("since", "is in the future"));
+        }
+        let started = self
+            .parts
+            .store
+            .start_replay(subscription.lane, id, since, until, request.only.is_some())
+            .await?;
+        let too_many = || {
+            Problem::conflict(format!(
+                "{MAX_REPLAYS} replays are under way: wait for one, or cancel them with DELETE"
+            ))
+        };
+        Ok(started.ok_or_else(too_many)?.into())
+    }
+}
+
+pub async fn start(
+    State(api): State<Arc<Api>>,
+    Owned(subscription): Owned,
+    Effect(id): Effect,
+    Input(request): Input<ReplayRequest>,
+) -> Result<(StatusCode, Json<ReplayView>)> {
+    Ok((StatusCode::ACCEPTED, Json(api.replay(&subscription, id, request).await?)))
+}
+
+pub async fn cancel(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<StatusCode> {
+    api.parts.store.cancel_replays(subscription.lane).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,73 @@
+//! A subscription as a response shows it.
+
+use chrono::{DateTime, Utc};
+use secrecy::ExposeSecret;
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::subscription::{Delivery, Document, Link, Selection, Sink, Status, Subscription};
+
+#[derive(Serialize)]
+pub struct View {
+    pub id: Uuid,
+    name: Option<String>,
+    status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    disabled_reason: Option<String>,
+    #[serde(flatten)]
+    selection: Selection,
+    r#match: Vec<Link>,
+    transform: Vec<Link>,
+    sink: SinkView,
+    delivery: Delivery,
+    /// Only when the subscription is created and when its secret is rotated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// While an earlier secret still signs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    previous_secret_expires_at: Option<DateTime<Utc>>,
+    created_at: DateTime<Utc>,
+    updated_at: DateTime<Utc>,
+}
+
+#[derive(Serialize)]
+struct SinkView {
+    #[serde(flatten)]
+    sink: Sink,
+    /// A webhook's headers, without their values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    header_names: Option<Vec<String>>,
+}
+
+impl View {
+    pub fn with_secret(subscription: Subscription) -> Self {
+        Self { secret: Some(subscription.secrets.current.expose_secret().into()), ..subscription.into() }
+    }
+}
+
+impl From<Subscription> for View {
+    fn from(subscription: Subscription) -> Self {
+        let Subscription { id, status, disabled_reason, document, secrets, created_at, updated_at, .. } =
+            subscription;
+        let selection = document.selection();
+        let Document { name, r#match, transform, mut sink, delivery, .. } = document;
+        let names = sink.take_credentials().into_keys().collect();
+        let sink = SinkView { header_names: matches!(sink, Sink::Webhook(_)).then_some(names), sink };
+        let previous_secret_expires_at = secrets.overlap_end(Utc::now());
+        Self {
+            id,
+            name,
+            status,
+            disabled_reason,
+            selection,
+            r#match,
+            transform,
+            sink,
+            delivery,
+            secret: None,
+            previous_secret_expires_at,
+            created_at,
+            updated_at,
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Watches subscriptions: disables those that only fail, deletes idle temporary ones, and tells tenants.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::{
+    duration::Span,
+    event::Event,
+    ingest::{Ingest, Transport},
+    parts::Parts,
+    store::{bounded, notices::Notice},
+    subscription::Status,
+};
+
+/// How many of each are dealt with at a time.
+const BATCH: i64 = 200;
+
+/// Any number of replicas may run it at once.
+pub async fn run_once(parts: &Parts, ingest: &Ingest) -> Result<()> {
+    let Parts { config, store, wakeups, .. } = parts;
+    bounded(store.note_changes(config.health.failing_after)).await?;
+    if config.health.auto_disable {
+        disable_hopeless(parts).await?;
+    }
+    let notices = bounded(store.notices(BATCH)).await?;
+    if !notices.is_empty() {
+        // A notice that is stored twice has the same id, and so counts as a duplicate.
+        for notice in &notices {
+            ingest.submit(vec![Arc::new(event(notice)?)], Transport::Hub).await?;
+        }
+        bounded(store.forget_notices(&notices)).await?;
+    }
+    for (tenant, id) in bounded(store.idle_subscriptions(BATCH)).await? {
+        if let Some(news) = bounded(store.delete_subscription(&tenant, id)).await? {
+            wakeups.announce(news, Vec::new());
+            tracing::info!(subscription = %id, %tenant, "deleted: nobody was reading it");
+        }
+    }
+    Ok(())
+}
+
+async fn disable_hopeless(Parts { config, store, vault, wakeups, .. }: &Parts) -> Result<()> {
+    let (window, spread) = (config.health.failure_window, config.health.failure_spread);
+    for (lane, revision, last_error) in bounded(store.hopeless(window, spread, BATCH)).await? {
+        let found = bounded(store.subscription_of(vault, lane)).await?.map(|(subscription, _)| subscription);
+        let Some(mut subscription) =
+            found.filter(|found| found.revision == revision && found.status == Status::Active)
+        else {
+            continue;
+        };
+        subscription.disable(&format!(
+            "nothing was delivered for {}; the last error was: {last_error}",
+            Span(window)
+        ));
+        if let Ok(news) = bounded(store.save_subscription(vault, None, &mut subscription)).await? {
+            wakeups.announce(news, Vec::new());
+            tracing::warn!(subscription = %subscription.id, tenant = %subscription.tenant, "disabled: it only fails");
+        }
+    }
+    Ok(())
+}
+
+fn event(notice: &Notice) -> Result<Event> {
+    let Notice { id, at, state, reason, subscription, .. } = notice;
+    let data = json!({"subscription": subscription, "name": notice.name(), "state": state, "reason": reason});
+    Ok(Event::of_hub(
+        &notice.tenant(),
+        &format!("subscription.{state}"),
+        &format!("{subscription}.{id}"),
+        *subscription,
+        *at,
+        &data,
+    )?)
+}

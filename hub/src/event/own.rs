@@ -1,0 +1,32 @@
+//! The events that the hub makes itself.
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use uuid::Uuid;
+
+use super::{Draft, Event, EventError, RESERVED_PREFIX, TenantId};
+
+impl Event {
+    /// An event of the type `hub.<kind>` about a subscription.
+    pub fn of_hub(
+        tenant: &TenantId,
+        kind: &str,
+        id: &str,
+        subscription: Uuid,
+        time: DateTime<Utc>,
+        data: &serde_json::Value,
+    ) -> Result<Self, EventError> {
+        let mut draft = Draft { data: Some(data.to_string().into()), ..Draft::default() };
+        for (name, value) in [
+            ("specversion", "1.0"),
+            ("id", id),
+            ("source", "streaming-hub"),
+            ("type", &format!("{RESERVED_PREFIX}{kind}")),
+            ("subject", &subscription.to_string()),
+            ("time", &time.to_rfc3339_opts(SecondsFormat::Millis, true)),
+            ("datacontenttype", "application/json"),
+        ] {
+            draft.attributes.set(name, value)?;
+        }
+        draft.finish(Some(tenant), usize::MAX)
+    }
+}

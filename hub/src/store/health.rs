@@ -1,0 +1,72 @@
+//! How a subscription is doing. Nothing here reads the jobs behind the cursor.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use sqlx::types::Json;
+
+use super::{Result, Store, progress::BreakerState};
+use crate::subscription::LaneId;
+
+#[derive(sqlx::FromRow)]
+pub struct Health {
+    pub backlog: i64,
+    pub oldest_age_ms: Option<i64>,
+    pub breaker: Option<Json<BreakerState>>,
+    /// How many leases in a row had lapsed when its present owner took it.
+    pub lapses: i32,
+    pub last_success_at: Option<DateTime<Utc>>,
+    pub failing_since: Option<DateTime<Utc>>,
+    pub last_error_at: Option<DateTime<Utc>>,
+    pub last_error: Option<String>,
+    pub is_announced: bool,
+    #[sqlx(flatten)]
+    pub counts: Counts,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Counts {
+    pub delivered: i64,
+    pub skipped: i64,
+    pub failed: i64,
+    pub errors: i64,
+    pub duration_ms: i64,
+}
+
+/// Owed are the jobs with a row in `delivery_retries`, and those past the cursor that have no outcome.
+const HEALTH: &str = "
+    WITH lane AS MATERIALIZED (SELECT * FROM lanes JOIN lane_tails USING (lane) WHERE lane = $1),
+    dealt_with AS MATERIALIZED (
+        SELECT sequence FROM delivery_attempts
+        WHERE lane = $1 AND outcome = ANY ('{1,2,3,4}') AND sequence > (SELECT cursor FROM lane)
+        UNION SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > (SELECT cursor FROM lane)),
+    unread AS (
+        SELECT min(next) AS first FROM (
+            SELECT cursor + 1 AS next FROM lane UNION SELECT sequence + 1 FROM dealt_with EXCEPT TABLE dealt_with) n)
+    SELECT tail - cursor - (SELECT count(*) FROM dealt_with) + (SELECT count(*) FROM delivery_retries WHERE lane = $1) AS backlog,
+        (extract(epoch FROM hub_now() - least(
+            (SELECT event_at FROM delivery_retries WHERE lane = $1 ORDER BY sequence LIMIT 1),
+            (SELECT event_at FROM delivery_jobs WHERE lane = $1 AND sequence = (TABLE unread) LIMIT 1))) * 1000)::bigint
+            AS oldest_age_ms,
+        breaker, CASE WHEN owner IS NULL THEN lapses ELSE claimed_lapses END AS lapses,
+        last_success_at, failing_since, last_error_at, last_error, announced_at IS NOT NULL AS is_announced, counts.*
+    FROM lane, (
+        SELECT coalesce(sum(delivered), 0)::bigint AS delivered, coalesce(sum(skipped), 0)::bigint AS skipped,
+               coalesce(sum(failed), 0)::bigint AS failed, coalesce(sum(errors), 0)::bigint AS errors,
+               coalesce(sum(duration_ms), 0)::bigint AS duration_ms
+        FROM delivery_counts
+        WHERE lane = $1 AND hour >= date_trunc('hour', hub_now() - make_interval(secs => $2))) counts";
+
+impl Store {
+    pub async fn has_breaker_failures(&self, lane: LaneId) -> Result<bool> {
+        let query =
+            sqlx::query_scalar("SELECT EXISTS (SELECT FROM lanes WHERE lane = $1 AND breaker IS NOT NULL)");
+        Ok(query.bind(lane).fetch_one(&mut *self.connect().await?).await?)
+    }
+
+    /// The counts cover the hours that `window` touches.
+    pub async fn health(&self, lane: LaneId, window: Duration) -> Result<Option<Health>> {
+        let query = sqlx::query_as(HEALTH).bind(lane).bind(window.as_secs_f64());
+        Ok(query.fetch_optional(&mut *self.connect().await?).await?)
+    }
+}

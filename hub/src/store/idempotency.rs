@@ -1,0 +1,69 @@
+//! Idempotency keys. One request at a time holds a key, until it has an answer or its hold lapses.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::{Result, Store, retention::delete_chunk};
+
+/// One request's claim to a key.
+pub struct Hold {
+    pub key: Vec<u8>,
+    pub fingerprint: Vec<u8>,
+    pub holder: Uuid,
+}
+
+pub enum Standing {
+    /// The caller may go ahead, and gives this id to what it creates.
+    Held(Uuid),
+    Busy,
+    Answered {
+        fingerprint: Vec<u8>,
+        answer: Vec<u8>,
+    },
+}
+
+/// The same request after a crash gets the same `effect`, and so finds what the first one created.
+const TAKE: &str = "
+    INSERT INTO idempotency_keys AS k (key, fingerprint, effect, holder, held_until, expires_at)
+    VALUES ($1, $2, $3, $3, now() + make_interval(secs => $4), hub_now() + make_interval(secs => $5))
+    ON CONFLICT (key) DO UPDATE SET fingerprint = $2, holder = $3, held_until = excluded.held_until,
+        expires_at = excluded.expires_at, answer = NULL,
+        effect = CASE WHEN k.answer IS NULL AND k.fingerprint = $2 THEN k.effect ELSE $3 END
+    WHERE CASE WHEN k.answer IS NULL THEN k.held_until < now() OR k.holder = $3 ELSE k.expires_at < hub_now() END
+    RETURNING effect";
+
+impl Store {
+    /// Also renews a hold that the caller has.
+    pub async fn hold_key(&self, hold: &Hold, time: Duration, lifetime: Duration) -> Result<Standing> {
+        let mut db = self.connect().await?;
+        let take = sqlx::query_scalar(TAKE).bind(&hold.key).bind(&hold.fingerprint).bind(hold.holder);
+        if let Some(effect) =
+            take.bind(time.as_secs_f64()).bind(lifetime.as_secs_f64()).fetch_optional(&mut *db).await?
+        {
+            return Ok(Standing::Held(effect));
+        }
+        let answered = sqlx::query_as(
+            "SELECT fingerprint, answer FROM idempotency_keys WHERE key = $1 AND answer IS NOT NULL",
+        );
+        let answered = answered.bind(&hold.key).fetch_optional(&mut *db).await?;
+        Ok(answered
+            .map_or(Standing::Busy, |(fingerprint, answer)| Standing::Answered { fingerprint, answer }))
+    }
+
+    /// Without an answer, the key is free for the next request.
+    pub async fn release_key(&self, hold: &Hold, answer: Option<&[u8]>) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE idempotency_keys SET answer = $3, held_until = '-infinity' WHERE key = $1 AND holder = $2",
+        );
+        query.bind(&hold.key).bind(hold.holder).bind(answer).execute(&mut *self.connect().await?).await?;
+        Ok(())
+    }
+
+    /// Deletes a chunk of expired keys. Returns whether there may be more.
+    pub async fn reap_keys(&self) -> Result<bool> {
+        let query =
+            sqlx::query(delete_chunk("idempotency_keys", "expires_at < hub_now() AND held_until < now()"));
+        Ok(query.execute(&mut *self.connect().await?).await?.rows_affected() > 0)
+    }
+}

@@ -1,0 +1,96 @@
+//! Finding the subscriptions whose state has changed, and the notices that wait to become events.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use uuid::Uuid;
+
+use super::{Result, Store, column};
+use crate::{event::TenantId, subscription::LaneId};
+
+#[derive(sqlx::FromRow)]
+pub struct Notice {
+    pub id: i64,
+    pub at: DateTime<Utc>,
+    pub state: String,
+    pub reason: Option<String>,
+    pub subscription: Uuid,
+    document: String,
+    tenant: String,
+}
+
+impl Notice {
+    /// The subscription's name, unless it has none or has been deleted since.
+    pub fn name(&self) -> Option<String> {
+        serde_json::from_str::<crate::subscription::Document>(&self.document).ok()?.name
+    }
+
+    pub fn tenant(&self) -> TenantId {
+        TenantId::stored(&self.tenant)
+    }
+}
+
+/// A subscription is failing once, since its last success, its breaker has opened, a job has given
+/// up, or failures have gone on for `$1` seconds. The next success is its recovery.
+const NOTE_CHANGES: &str = "
+    WITH changed AS MATERIALIZED (
+        SELECT lane FROM lanes l
+        WHERE (failing_since IS NOT NULL OR announced_at IS NOT NULL) AND CASE
+            WHEN announced_at IS NOT NULL THEN failing_since IS NULL AND last_success_at >= announced_at
+            ELSE (breaker -> 'open')::bool OR last_error_at >= failing_since + make_interval(secs => $1)
+                 OR (SELECT at FROM delivery_failures WHERE lane = l.lane AND NOT expired
+                     ORDER BY sequence DESC LIMIT 1) >= failing_since END
+          AND (SELECT status FROM subscriptions WHERE lane = l.lane) <> 'disabled'
+        LIMIT 1000 FOR UPDATE SKIP LOCKED),
+    announced AS (
+        UPDATE lanes l SET announced_at = CASE WHEN announced_at IS NULL THEN failing_since END
+        FROM changed WHERE l.lane = changed.lane RETURNING l.lane, announced_at IS NOT NULL AS failing, last_error)
+    INSERT INTO notices (lane, state, reason)
+    SELECT lane, CASE WHEN failing THEN 'failing' ELSE 'recovered' END, CASE WHEN failing THEN last_error END
+    FROM announced";
+
+const HOPELESS: &str = "
+    SELECT lane, revision, coalesce(last_error, '') FROM lanes l,
+    LATERAL (SELECT revision, status FROM subscriptions WHERE lane = l.lane LIMIT 1) s
+    WHERE failing_since IS NOT NULL AND status = 'active'
+      AND greatest(last_success_at, trusted_at) <= hub_now() - make_interval(secs => $1)
+      AND last_error_at >= failing_since + make_interval(secs => $2)
+    LIMIT $3";
+
+impl Store {
+    pub async fn note_changes(&self, failing_after: Duration) -> Result<()> {
+        sqlx::query(NOTE_CHANGES)
+            .bind(failing_after.as_secs_f64())
+            .execute(&mut *self.connect().await?)
+            .await?;
+        Ok(())
+    }
+
+    /// Lanes with no success for `window` and failures `spread` apart: each with its revision and last error.
+    pub async fn hopeless(
+        &self,
+        window: Duration,
+        spread: Duration,
+        limit: i64,
+    ) -> Result<Vec<(LaneId, i64, String)>> {
+        let query =
+            sqlx::query_as(HOPELESS).bind(window.as_secs_f64()).bind(spread.as_secs_f64()).bind(limit);
+        Ok(query.fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// Oldest first.
+    pub async fn notices(&self, limit: i64) -> Result<Vec<Notice>> {
+        let query = sqlx::query_as(
+            "SELECT n.id, at, state, reason, s.id AS subscription, document, tenant
+             FROM notices n JOIN subscriptions s USING (lane) ORDER BY n.id LIMIT $1",
+        );
+        Ok(query.bind(limit).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    pub async fn forget_notices(&self, notices: &[Notice]) -> Result<()> {
+        let query =
+            sqlx::query("DELETE FROM notices WHERE id = ANY ($1)").bind(column(notices, |notice| notice.id));
+        query.execute(&mut *self.connect().await?).await?;
+        Ok(())
+    }
+}

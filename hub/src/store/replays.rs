@@ -1,0 +1,198 @@
+//! Replays. A step appends its jobs and saves its position in one transaction, so none is queued twice.
+
+use std::{collections::HashSet, ops::ControlFlow};
+
+use chrono::{DateTime, Utc};
+use sqlx::{Connection, PgConnection};
+use uuid::Uuid;
+
+use super::{
+    Result, Store, column,
+    inbox::{Appended, Entry, append_jobs},
+    stored::{Place, Stored, walk},
+};
+use crate::{
+    event::Event,
+    subscription::{LaneId, Subscription},
+};
+
+/// Replays that one subscription may have waiting or running.
+pub const MAX_REPLAYS: i64 = 10;
+
+#[derive(sqlx::FromRow)]
+pub struct Replay {
+    pub id: Uuid,
+    pub status: String,
+    pub since: DateTime<Utc>,
+    pub until: DateTime<Utc>,
+    pub only_failed: bool,
+    pub requested_at: DateTime<Utc>,
+    pub first_at: Option<DateTime<Utc>>,
+    #[sqlx(flatten)]
+    pub last: Place,
+    pub examined: i64,
+    pub queued: i64,
+}
+
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT id, status, since, until, only_failed, requested_at, first_at, last_at AS received_at,
+                    last_ordinal AS ordinal, last_key AS key, examined, queued FROM replays ",
+            $rest
+        )
+    };
+}
+
+/// Only the last few finished replays of a lane are kept.
+const START: &str = "
+    WITH old AS (
+        DELETE FROM replays WHERE number IN (
+            SELECT number FROM replays WHERE lane = $2 AND status <> 'running' ORDER BY number DESC OFFSET $6))
+    INSERT INTO replays (id, lane, since, last_at, until, only_failed)
+    SELECT $1, $2, $3, $3, least($4, hub_now()), $5
+    WHERE (SELECT count(*) FROM replays WHERE lane = $2 AND status = 'running') < $6
+    ON CONFLICT (id) DO NOTHING";
+
+/// For each tenant, one of the lanes whose backlog leaves room.
+const TO_STEP: &str = "
+    SELECT DISTINCT ON (s.tenant) r.lane, t.tail - greatest(l.cursor, r.reader)
+    FROM (SELECT lane, max(reader) AS reader FROM replays WHERE status = 'running' GROUP BY lane) r
+    JOIN lanes l USING (lane) JOIN lane_tails t USING (lane) JOIN subscriptions s USING (lane)
+    WHERE t.tail - greatest(l.cursor, r.reader) < $1
+    ORDER BY s.tenant, (t.tail - greatest(l.cursor, r.reader)) * random(), random()";
+
+const LATEST_JOB_FAILED: &str = "
+    SELECT event_key FROM (
+        SELECT event_key, max(sequence) AS sequence FROM delivery_jobs
+        WHERE lane = $1 AND event_at BETWEEN $2 AND $3 AND week >= week_of($2) GROUP BY event_key) j
+    WHERE (SELECT true FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = j.sequence)";
+
+const ADVANCE: &str = "
+    UPDATE replays SET first_at = coalesce(first_at, $2), last_at = $3, last_ordinal = $4, last_key = $5,
+        examined = examined + $6, queued = queued + $7, status = CASE WHEN $8 THEN 'done' ELSE status END
+    WHERE id = $1";
+
+impl Store {
+    /// Returns `None` if the lane has too many. Starting one with the same `id` again changes nothing.
+    pub async fn start_replay(
+        &self,
+        lane: LaneId,
+        id: Uuid,
+        since: DateTime<Utc>,
+        until: Option<DateTime<Utc>>,
+        only_failed: bool,
+    ) -> Result<Option<Replay>> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        sqlx::query("SELECT FROM subscriptions WHERE lane = $1 FOR UPDATE")
+            .bind(lane)
+            .execute(&mut *tx)
+            .await?;
+        sqlx::query(START)
+            .bind(id)
+            .bind(lane)
+            .bind(since)
+            .bind(until)
+            .bind(only_failed)
+            .bind(MAX_REPLAYS)
+            .execute(&mut *tx)
+            .await?;
+        let started = sqlx::query_as(select!("WHERE id = $1 AND lane = $2"))
+            .bind(id)
+            .bind(lane)
+            .fetch_optional(&mut *tx)
+            .await?;
+        tx.commit().await?;
+        Ok(started)
+    }
+
+    /// The one that runs, or else the latest.
+    pub async fn current_replay(&self, lane: LaneId) -> Result<Option<Replay>> {
+        let query = sqlx::query_as(select!(
+            "WHERE lane = $1 ORDER BY CASE WHEN status = 'running' THEN number END, number DESC LIMIT 1"
+        ));
+        Ok(query.bind(lane).fetch_optional(&mut *self.connect().await?).await?)
+    }
+
+    pub async fn cancel_replays(&self, lane: LaneId) -> Result<()> {
+        let query =
+            sqlx::query("UPDATE replays SET status = 'cancelled' WHERE lane = $1 AND status = 'running'");
+        query.bind(lane).execute(&mut *self.connect().await?).await?;
+        Ok(())
+    }
+
+    /// Lanes that have a replay, each with its backlog.
+    pub async fn replays_to_step(&self, backlog_below: i64) -> Result<Vec<(LaneId, i64)>> {
+        Ok(sqlx::query_as(TO_STEP).bind(backlog_below).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// Queues up to `chunk` jobs for the lane's first replay. `None` if there is none, or another replica has it.
+    pub async fn step_replay(
+        &self,
+        subscription: &Subscription,
+        chunk: usize,
+        selects: impl Fn(&Event) -> bool,
+    ) -> Result<Option<Vec<Appended>>> {
+        let (lane, mut db) = (subscription.lane, self.connect().await?);
+        let mut tx = db.begin().await?;
+        let first = sqlx::query_as(select!(
+            "WHERE number = (SELECT min(number) FROM replays WHERE lane = $1 AND status = 'running') AND status = 'running'
+             FOR UPDATE SKIP LOCKED"
+        ));
+        let Some(replay): Option<Replay> = first.bind(lane).fetch_optional(&mut *tx).await? else {
+            return Ok(None);
+        };
+
+        let (limit, mut seen) = ((chunk * 2).max(500), Vec::new());
+        walk(&mut tx, &subscription.tenant, Some((replay.last, replay.until)), limit, |stored, event| {
+            seen.push((stored, selects(event)));
+            ControlFlow::Continue(())
+        })
+        .await?;
+        if replay.only_failed {
+            keep_failed(&mut tx, lane, &mut seen).await?;
+        }
+        let first_left_out =
+            seen.iter().enumerate().filter(|(_, (_, wanted))| *wanted).nth(chunk).map(|(at, _)| at);
+        let is_done = first_left_out.is_none() && seen.len() < limit;
+        seen.truncate(first_left_out.unwrap_or(limit));
+
+        let entry =
+            |Stored { place, size }| Entry { at: place.received_at, key: place.key, size, event: None };
+        let entries: Vec<Entry> =
+            seen.iter().filter(|(_, wanted)| *wanted).map(|(stored, _)| entry(*stored)).collect();
+        let places = column(&seen, |(stored, _)| stored.place);
+        let last = places.last().unwrap_or(&replay.last);
+        sqlx::query(ADVANCE)
+            .bind(replay.id)
+            .bind(places.first().map(|first| first.received_at))
+            .bind(last.received_at)
+            .bind(last.ordinal)
+            .bind(last.key)
+            .bind(places.len() as i64)
+            .bind(entries.len() as i64)
+            .bind(is_done)
+            .execute(&mut *tx)
+            .await?;
+        // Last, because it locks the tail, which ingest waits for.
+        let appended =
+            append_jobs(&mut tx, (!entries.is_empty()).then_some((lane, entries)).into_iter().collect())
+                .await?;
+        tx.commit().await?;
+        Ok(Some(appended))
+    }
+}
+
+async fn keep_failed(tx: &mut PgConnection, lane: LaneId, seen: &mut [(Stored, bool)]) -> Result<()> {
+    let [Some(first), Some(last)] =
+        [seen.first(), seen.last()].map(|end| end.map(|(stored, _)| stored.place.received_at))
+    else {
+        return Ok(());
+    };
+    let failed =
+        sqlx::query_scalar(LATEST_JOB_FAILED).bind(lane).bind(first).bind(last).fetch_all(tx).await?;
+    let failed: HashSet<Uuid> = failed.into_iter().collect();
+    seen.iter_mut().for_each(|(stored, wanted)| *wanted &= failed.contains(&stored.place.key));
+    Ok(())
+}

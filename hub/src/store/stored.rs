@@ -1,0 +1,103 @@
+//! Walking a tenant's stored events in the order of their arrival, without their data.
+
+use std::ops::ControlFlow;
+
+use chrono::{DateTime, Utc};
+use futures_util::TryStreamExt;
+use sqlx::{Connection, Executor, PgConnection};
+use uuid::Uuid;
+
+use super::{
+    Result, Store,
+    jobs::{Job, JobRef, stored_event, with_events},
+};
+use crate::event::{Event, TenantId};
+
+/// A place in the order of arrival.
+#[derive(Clone, Copy, sqlx::FromRow)]
+pub struct Place {
+    pub received_at: DateTime<Utc>,
+    pub ordinal: i32,
+    pub key: Uuid,
+}
+
+/// A stored event that has not been loaded.
+#[derive(Clone, Copy)]
+pub struct Stored {
+    pub place: Place,
+    pub size: usize,
+}
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    #[sqlx(flatten)]
+    place: Place,
+    attributes: String,
+    data_bytes: i32,
+}
+
+/// However small the logs were when the plan was made, it must follow the index and stop early.
+const IN_INDEX_ORDER: &str = "SET LOCAL enable_sort = off; SET LOCAL enable_bitmapscan = off";
+
+const FORWARD: &str = "
+    SELECT received_at, ordinal, key, attributes, coalesce(octet_length(data), 0) AS data_bytes FROM event_inbox
+    WHERE tenant = $1 AND received_at >= $3 AND received_at <= $6 AND week BETWEEN week_of($3) AND week_of($6)
+      AND (received_at > $3 OR (ordinal, key) > ($4, $5))
+    ORDER BY received_at, ordinal, key LIMIT $2";
+
+const BACKWARD: &str = "
+    SELECT received_at, ordinal, key, attributes, coalesce(octet_length(data), 0) AS data_bytes FROM event_inbox
+    WHERE tenant = $1 ORDER BY received_at DESC, ordinal DESC LIMIT $2";
+
+/// Shows `visit` up to `limit` events, one at a time: those after a place and through a moment, or
+/// else the latest, newest first. Call it in a transaction.
+pub(super) async fn walk(
+    tx: &mut PgConnection,
+    tenant: &TenantId,
+    range: Option<(Place, DateTime<Utc>)>,
+    limit: usize,
+    mut visit: impl FnMut(Stored, &Event) -> ControlFlow<()>,
+) -> Result<()> {
+    tx.execute(IN_INDEX_ORDER).await?;
+    let mut query = sqlx::query_as(if range.is_some() { FORWARD } else { BACKWARD })
+        .bind(tenant.as_str())
+        .bind(limit as i64);
+    if let Some((after, through)) = range {
+        query = query.bind(after.received_at).bind(after.ordinal).bind(after.key).bind(through);
+    }
+    let mut rows = query.fetch(&mut *tx);
+    while let Some(Row { place, attributes, data_bytes }) = rows.try_next().await? {
+        let event = stored_event(tenant, attributes, None)?;
+        if visit(Stored { place, size: event.size() + data_bytes as usize }, &event).is_break() {
+            break;
+        }
+        // Filters take time too, and the rows may all be in the buffer already.
+        tokio::task::consume_budget().await;
+    }
+    drop(rows);
+    tx.execute("SET LOCAL enable_sort = on; SET LOCAL enable_bitmapscan = on").await?;
+    Ok(())
+}
+
+impl Store {
+    pub async fn walk_latest(
+        &self,
+        tenant: &TenantId,
+        limit: usize,
+        visit: impl FnMut(Stored, &Event) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        walk(&mut tx, tenant, None, limit, visit).await?;
+        Ok(tx.commit().await?)
+    }
+
+    pub async fn load_events(&self, tenant: &TenantId, stored: &[Stored]) -> Result<Vec<Job>> {
+        let refer = |Stored { place, .. }: &Stored| JobRef {
+            event_at: place.received_at,
+            event_key: place.key,
+            ..JobRef::default()
+        };
+        with_events(&mut *self.connect().await?, tenant, &super::column(stored, refer)).await
+    }
+}

@@ -1,0 +1,27 @@
+//! A sink that its owner reads with `GET /v1/events`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{duration::Span, subscription::InputError};
+
+const SHORTEST_IDLE: Span = Span::seconds(1);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pull {
+    /// The subscription is deleted once nobody has read it for this long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_after_idle: Option<Span>,
+}
+
+impl Pull {
+    pub(super) fn check(&self) -> Result<(), InputError> {
+        match self.expires_after_idle {
+            Some(idle) if idle < SHORTEST_IDLE => Err(InputError::invalid(
+                "sink.expires_after_idle",
+                format!("must be {SHORTEST_IDLE} at least"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
