@@ -14,6 +14,7 @@ dev: plugins
 # The end-to-end tests mostly wait, so more run at once than there are cores.
 test: lint plugins
 	scripts/setup-kubernetes
+	scripts/setup-queues
 	RUST_TEST_THREADS=6 cargo test --locked
 	for dir in $(GUEST_WORKSPACES); do (cd $$dir && cargo test --target-dir $(CURDIR)/target/guest) || exit; done
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use opentelemetry::metrics::Meter;
 
 use crate::{
-    config::Config, ops::telemetry::Tracer, plugin::Host, sink::Outbound, store::Store,
+    aws::Aws, config::Config, ops::telemetry::Tracer, plugin::Host, sink::Outbound, store::Store,
     subscription::PluginName, vault::Vault, wake::Wakeups,
 };
 
@@ -15,6 +15,7 @@ pub struct Parts {
     pub store: Store,
     pub vault: Arc<Vault>,
     pub wakeups: Arc<Wakeups>,
+    pub aws: Arc<Aws>,
     pub outbound: Arc<Outbound>,
     pub plugins: Arc<Host>,
     /// Those that came from `PLUGIN_DIR`.

@@ -5,10 +5,12 @@ mod client;
 mod database;
 mod hub;
 mod kafka;
+mod moto;
 pub mod plugins;
 #[path = "../../hub/src/dev/postgres.rs"]
 mod postgres;
 mod receiver;
+mod server;
 mod tls;
 
 use std::{
@@ -20,6 +22,7 @@ pub use client::{Client, Reply, Subscription, about, event};
 pub use database::{Cluster, Database};
 pub use hub::{Hub, KEK, Process, Setup, binary, run};
 pub use kafka::{Kafka, Record, TOPIC, samples};
+pub use moto::Moto;
 pub use receiver::{Answer, Received, Receiver, serve};
 pub use serde_json::{Value, json};
 pub use tls::Authority;

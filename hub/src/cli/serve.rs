@@ -144,6 +144,7 @@ async fn make_parts(config: Config, telemetry: &Telemetry) -> Result<Parts> {
         plugins,
         installed_plugins: installed.into(),
         wakeups: Wakeups::new(config.service.role.delivers()),
+        aws: Arc::default(),
         outbound: Arc::new(
             Outbound::new(&config.sinks, config.is_production()).context("cannot set up webhooks")?,
         ),

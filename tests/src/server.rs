@@ -1,0 +1,58 @@
+//! Servers that `scripts/setup-queues` installs, run so that they cannot outlive the tests.
+
+use std::{
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use crate::eventually;
+
+/// Kills its whole process group when the server ends or standard input closes, as it does however
+/// the tests end.
+const SUPERVISOR: &str = r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) & "$@" </dev/null; kill -KILL 0"#;
+
+pub fn installed(path: &str) -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let cache = variable("XDG_CACHE_HOME").unwrap_or_else(|| variable("HOME").unwrap().join(".cache"));
+    let path = cache.join("streaming-hub").join(path);
+    assert!(path.exists(), "{} is missing: run scripts/setup-queues", path.display());
+    path
+}
+
+/// It is killed when dropped.
+pub struct Server {
+    supervisor: Child,
+    log: PathBuf,
+}
+
+impl Server {
+    /// Runs `program` in `dir`, which is also its home. `prepare` adds its arguments and variables.
+    pub fn start(program: &Path, dir: &Path, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        let log = dir.join(program.file_name().unwrap()).with_extension("log");
+        let output = File::create(&log).unwrap();
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", SUPERVISOR, "sh"]).arg(program).process_group(0);
+        command.current_dir(dir).env_clear().env("HOME", dir).env("LC_ALL", "C.UTF-8");
+        command.stdin(Stdio::piped()).stdout(output.try_clone().unwrap()).stderr(output);
+        Self { supervisor: prepare(&mut command).spawn().unwrap(), log }
+    }
+
+    /// Waits for a whole line that has this text, and returns what follows it.
+    pub async fn printed(&mut self, text: &str) -> String {
+        eventually(&format!("`{text}` is in {}", self.log.display()), async || {
+            let log = String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned();
+            assert!(self.supervisor.try_wait().unwrap().is_none(), "the server exited:\n{log}");
+            Some(log.split_once(text)?.1.split_once('\n')?.0.trim().to_owned())
+        })
+        .await
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Waiting closes its standard input first.
+        let _ = self.supervisor.wait();
+    }
+}
