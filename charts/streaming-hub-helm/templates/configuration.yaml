@@ -1,0 +1,1 @@
+{{ include "hub.configuration" (dict "root" . "secrets" (include "hub.secrets" . | fromJson)) }}

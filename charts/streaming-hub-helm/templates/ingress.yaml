@@ -1,0 +1,26 @@
+{{- with .Values.streamingHub.ingress }}
+{{- if .enabled }}
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+{{ include "hub.metadata" (dict "root" $ "annotations" .annotations) }}
+spec:
+  {{- with .className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  {{- with .tls }}
+  tls: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  rules:
+    {{- range .hosts }}
+    - host: {{ .host | default "" | trim | lower | quote }}
+      http:
+        paths:
+          {{- range .paths | default (list (dict "path" "/v1")) }}
+          - path: {{ quote .path }}
+            pathType: {{ .pathType | default "Prefix" }}
+            backend:
+              service: {name: {{ include "hub.fullname" $ | quote }}, port: {name: http}}
+          {{- end }}
+    {{- end }}
+{{- end }}
+{{- end }}

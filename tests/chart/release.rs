@@ -1,0 +1,138 @@
+//! A release in a namespace of its own, and the parts of a controller and a kubelet that a test needs.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hub_tests::{Value, eventually, json, repository, run};
+use tempfile::NamedTempFile;
+
+use crate::{cluster::Cluster, items, text};
+
+pub const JOB: &str = "job/streaming-hub-migrations";
+
+pub type Variables = BTreeMap<String, String>;
+
+pub fn chart() -> PathBuf {
+    repository().join("charts/streaming-hub-helm")
+}
+
+/// JSON is YAML too.
+pub fn file(content: &Value) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, content.to_string()).unwrap();
+    file
+}
+
+pub struct Release {
+    cluster: &'static Cluster,
+    pub namespace: String,
+}
+
+impl Release {
+    /// Its namespace enforces the restricted Pod Security standard.
+    pub async fn new() -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let namespace = format!("test{}", COUNT.fetch_add(1, SeqCst));
+        let release = Self { cluster: Cluster::shared().await, namespace };
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        let namespace =
+            json!({"kind": "Namespace", "metadata": {"name": release.namespace, "labels": labels}});
+        release.create(namespace).await.unwrap();
+        release.create(json!({"kind": "ServiceAccount", "metadata": {"name": "default"}})).await.unwrap();
+        release
+    }
+
+    pub async fn kubectl(&self, arguments: &[&str]) -> Result<String, String> {
+        self.cluster.kubectl(&[&["--namespace", &self.namespace], arguments].concat()).await
+    }
+
+    pub async fn create(&self, mut object: Value) -> Result<Value, String> {
+        object["apiVersion"] = "v1".into();
+        let file = file(&object);
+        let created = self.kubectl(&["create", "-o", "json", "-f", file.path().to_str().unwrap()]).await?;
+        Ok(serde_json::from_str(&created).unwrap())
+    }
+
+    pub async fn find(&self, object: &str) -> Option<Value> {
+        let found = self.kubectl(&["get", object, "--ignore-not-found", "-o", "json"]).await.unwrap();
+        serde_json::from_str(&found).ok()
+    }
+
+    pub async fn get(&self, object: &str) -> Value {
+        self.find(object).await.unwrap_or_else(|| panic!("{object} does not exist"))
+    }
+
+    /// Installs or upgrades, and returns the notes. With hooks, it waits until `migration` ends the Job.
+    pub async fn helm(&self, options: &[&str], values: &Value) -> String {
+        let (mut helm, values) = (self.cluster.command("helm"), file(values));
+        helm.args(["upgrade", "--install", "hub", "--timeout=3m", "--namespace", &self.namespace]);
+        helm.arg(chart()).args(options).arg("--values").arg(values.path());
+        run(helm).await.unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// Waits for the hook's Job, has `work` run its pod, and reports that the pod succeeded.
+    pub async fn migration(&self, work: impl AsyncFnOnce(Vec<&str>, Variables)) {
+        let is_new = |job: &Value| job["status"]["succeeded"].is_null();
+        let job = eventually("the Job exists", async || self.find(JOB).await.filter(is_new)).await;
+        let pod = self.pod(&job).await;
+        let arguments = items(&pod["spec"]["containers"][0]["args"]).iter().map(text).collect();
+        work(arguments, self.variables(&pod).await).await;
+
+        let now = &job["metadata"]["creationTimestamp"];
+        let conditions =
+            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+        let status =
+            json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions});
+        let patch = json!({"status": status}).to_string();
+        self.kubectl(&["patch", JOB, "--subresource=status", "--type=merge", "-p", &patch]).await.unwrap();
+    }
+
+    /// Makes the pod of a Deployment or a Job. Admission checks its security and its ServiceAccount.
+    pub async fn pod(&self, owner: &Value) -> Value {
+        let mut pod = owner["spec"]["template"].clone();
+        pod["kind"] = "Pod".into();
+        pod["metadata"]["generateName"] = "pod-".into();
+        self.create(pod).await.unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// The first container's environment, from the objects that exist now. Its volumes must exist too.
+    pub async fn variables(&self, pod: &Value) -> Variables {
+        for volume in items(&pod["spec"]["volumes"]) {
+            assert!(!self.data("configmap", &volume["configMap"]).await.is_empty());
+        }
+        let (container, mut variables) = (&pod["spec"]["containers"][0], Variables::new());
+        for source in items(&container["envFrom"]) {
+            variables.extend(match source.get("secretRef") {
+                Some(reference) => self.data("secret", reference).await,
+                None => self.data("configmap", &source["configMapRef"]).await,
+            });
+        }
+        for entry in items(&container["env"]) {
+            let value = if let Some(reference) = entry.pointer("/valueFrom/secretKeyRef") {
+                self.data("secret", reference).await[text(&reference["key"])].clone()
+            } else if entry["valueFrom"]["fieldRef"]["fieldPath"] == "status.hostIP" {
+                "127.0.0.1".to_owned()
+            } else {
+                let expand =
+                    |text: String, (name, value): (_, &String)| text.replace(&format!("$({name})"), value);
+                variables.iter().fold(text(&entry["value"]).to_owned(), expand)
+            };
+            variables.insert(text(&entry["name"]).to_owned(), value);
+        }
+        variables
+    }
+
+    async fn data(&self, kind: &str, reference: &Value) -> Variables {
+        let object = self.get(&format!("{kind}/{}", text(&reference["name"]))).await;
+        let decode = |value: &str| match kind {
+            "secret" => String::from_utf8(BASE64_STANDARD.decode(value).unwrap()).unwrap(),
+            _ => value.to_owned(),
+        };
+        let entries = object["data"].as_object().into_iter().flatten();
+        entries.map(|(name, value)| (name.clone(), decode(text(value)))).collect()
+    }
+}
