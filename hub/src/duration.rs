@@ -7,7 +7,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 /// Far beyond any use, and far below what overflows a clock.
 const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Such as `500ms`, `15s` or `1h30m`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
+#[schema(as = Duration, value_type = String, example = "15s")]
 pub struct Span(pub Duration);
 
 impl Span {

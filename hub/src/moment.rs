@@ -5,7 +5,9 @@ use std::str::FromStr;
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use serde::Deserialize;
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// RFC 3339, or a date, which means its start in UTC.
+#[derive(Clone, Copy, Debug, Deserialize, utoipa::ToSchema)]
+#[schema(as = Time)]
 #[serde(try_from = "String")]
 pub struct Moment(pub DateTime<Utc>);
 

@@ -6,11 +6,12 @@ use axum::{Json, extract::State};
 use chrono::{DateTime, Utc};
 use http::StatusCode;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{
     Api, Problem, Result,
     extract::Owned,
-    query::{Page, Params},
+    query::{Page, Paging, Params},
 };
 use crate::{
     store::{
@@ -20,7 +21,8 @@ use crate::{
     subscription::Subscription,
 };
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Delivery)]
 pub struct DeliveryView {
     sequence: i64,
     event_id: Option<String>,
@@ -31,7 +33,8 @@ pub struct DeliveryView {
     attempts: Vec<AttemptView>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Attempt)]
 pub struct AttemptView {
     at: DateTime<Utc>,
     status_code: Option<i16>,
@@ -85,6 +88,12 @@ impl Api {
     }
 }
 
+/// List deliveries, newest first
+#[utoipa::path(
+    get, path = "/v1/subscriptions/{id}/deliveries", operation_id = "listDeliveries",
+    params(Paging, ("status" = Option<DeliveryStatus>, Query), ("event_id" = Option<String>, Query)),
+    responses((status = 200, body = Page<DeliveryView>)),
+)]
 pub async fn list(
     State(api): State<Arc<Api>>,
     Owned(subscription): Owned,
@@ -100,6 +109,11 @@ pub async fn list(
     Ok(Json(Page { items, next_cursor: next.map(|sequence| sequence.to_string()) }))
 }
 
+/// Get a delivery
+#[utoipa::path(
+    get, path = "/v1/subscriptions/{id}/deliveries/{sequence}", operation_id = "getDelivery",
+    responses((status = 200, body = DeliveryView)),
+)]
 pub async fn get(
     State(api): State<Arc<Api>>,
     Owned(subscription): Owned,
@@ -108,6 +122,13 @@ pub async fn get(
     Ok(Json(api.delivery(&subscription, params.path("sequence", "delivery")?).await?.into()))
 }
 
+/// Retry a delivery now
+///
+/// A settled one gets one more attempt, with the same `webhook-id`.
+#[utoipa::path(
+    post, path = "/v1/subscriptions/{id}/deliveries/{sequence}/retry", operation_id = "retryDelivery",
+    responses((status = 202, body = DeliveryView)),
+)]
 pub async fn retry(
     State(api): State<Arc<Api>>,
     Owned(subscription): Owned,

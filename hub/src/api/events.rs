@@ -21,6 +21,32 @@ use crate::{
 const BATCH: Limit = Limit { what: "a batch", bytes: 16 << 20 };
 const BATCH_EVENTS: usize = 1000;
 
+/// A CloudEvent in JSON. Any other member is an extension.
+#[derive(utoipa::ToSchema)]
+#[expect(dead_code, reason = "it only describes bodies, whose data is never parsed")]
+pub struct CloudEvent {
+    #[schema(pattern = r"^1\.0$")]
+    specversion: String,
+    id: String,
+    source: String,
+    r#type: String,
+    subject: Option<String>,
+    time: Option<chrono::DateTime<chrono::Utc>>,
+    datacontenttype: Option<String>,
+    tenantid: Option<String>,
+    data: Option<serde_json::Value>,
+    data_base64: Option<String>,
+}
+
+/// Publish events
+///
+/// The CloudEvents HTTP binding: structured, batch, or binary with `ce-` headers. The answer comes after
+/// the commit, and a batch is all or nothing.
+#[utoipa::path(
+    post, path = "/v1/events", operation_id = "publish",
+    request_body(content((CloudEvent = "application/cloudevents+json"), ([CloudEvent] = "application/cloudevents-batch+json"))),
+    responses((status = 202, body = Receipt)),
+)]
 pub async fn publish(
     State(api): State<Arc<Api>>,
     caller: Caller,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::{Json, extract::State};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Api, Problem, Result, extract::Owned, replays::ReplayView};
 use crate::{
@@ -13,9 +14,10 @@ use crate::{
     subscription::{Status, Subscription, keyword},
 };
 
-keyword!(BreakerView { Closed = "closed", Open = "open" });
+keyword!(Breaker { Closed = "closed", Open = "open" });
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Health)]
 pub struct HealthView {
     pub status: Status,
     pub disabled_reason: Option<String>,
@@ -37,7 +39,7 @@ pub struct HealthView {
     pub failed: i64,
     /// Attempts that did not succeed.
     pub errors: i64,
-    pub breaker: BreakerView,
+    pub breaker: Breaker,
     /// Replicas kept dying while they had this subscription, so it sends one job at a time.
     pub poisoned: bool,
     pub last_success_at: Option<DateTime<Utc>>,
@@ -73,7 +75,7 @@ impl Api {
             skipped,
             failed,
             errors,
-            breaker: if is_open { BreakerView::Open } else { BreakerView::Closed },
+            breaker: if is_open { Breaker::Open } else { Breaker::Closed },
             poisoned: health.lapses as u32 >= config.dispatch.poison_threshold,
             last_success_at: health.last_success_at,
             failing_since: health.failing_since,
@@ -84,6 +86,11 @@ impl Api {
     }
 }
 
+/// Get a subscription's health
+#[utoipa::path(
+    get, path = "/v1/subscriptions/{id}/health", operation_id = "getHealth",
+    responses((status = 200, body = HealthView)),
+)]
 pub async fn get(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Json<HealthView>> {
     api.health(&subscription).await.map(Json)
 }

@@ -9,6 +9,7 @@ mod extract;
 mod health;
 mod idempotency;
 mod limits;
+mod openapi;
 mod ping;
 mod plugins;
 mod preview;
@@ -16,19 +17,16 @@ mod probes;
 mod problem;
 mod pull;
 mod query;
+mod reference;
 mod rejected;
 mod replays;
+mod routes;
 pub mod server;
 mod subscriptions;
 mod views;
 
 use std::{sync::Arc, time::Instant};
 
-use axum::{
-    Router, middleware,
-    routing::{get, post},
-};
-use http::StatusCode;
 use problem::{Problem, Result};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -75,55 +73,5 @@ impl Api {
         self.requests.close();
         self.closing.cancel();
         self.requests.wait().await;
-    }
-
-    pub fn router(self: &Arc<Self>) -> Router {
-        let gate = |scope| {
-            (
-                middleware::from_fn_with_state((self.clone(), scope), auth::guard),
-                middleware::from_fn_with_state(self.clone(), idempotency::once),
-            )
-        };
-        let plugins = || {
-            Router::new()
-                .route("/", get(plugins::list))
-                .route("/{name}", get(plugins::get).put(plugins::put).delete(plugins::delete))
-        };
-        let tenant = Router::new()
-            .route("/v1/subscriptions", post(subscriptions::create).get(subscriptions::list))
-            .route(
-                "/v1/subscriptions/{id}",
-                get(subscriptions::get).patch(subscriptions::patch).delete(subscriptions::delete),
-            )
-            .route("/v1/subscriptions/{id}/pause", post(subscriptions::pause))
-            .route("/v1/subscriptions/{id}/resume", post(subscriptions::resume))
-            .route("/v1/subscriptions/{id}/deliveries", get(deliveries::list))
-            .route("/v1/subscriptions/{id}/deliveries/{sequence}", get(deliveries::get))
-            .route("/v1/subscriptions/{id}/deliveries/{sequence}/retry", post(deliveries::retry))
-            .route("/v1/subscriptions/{id}/rotate-secret", post(subscriptions::rotate_secret))
-            .route("/v1/subscriptions/{id}/ping", post(ping::ping))
-            .route("/v1/subscriptions/{id}/replay", post(replays::start).delete(replays::cancel))
-            .route("/v1/subscriptions/{id}/health", get(health::get))
-            .route("/v1/subscriptions/{id}/ack", post(pull::ack))
-            .route("/v1/subscriptions/preview", post(preview::preview))
-            .route("/v1/events", get(pull::read));
-        let tenant = tenant.nest("/v1/plugins", plugins());
-        let producer = Router::new().route("/v1/events", post(events::publish));
-        let admin =
-            Router::new().route("/admin/rejected", get(rejected::list)).nest("/admin/plugins", plugins());
-        Router::new()
-            .route("/healthz", get(probes::healthz))
-            .route("/readyz", get(probes::readyz))
-            .route("/version", get(probes::version))
-            .route("/runtime", get(probes::runtime))
-            .route("/metrics", get(probes::metrics))
-            .merge(tenant.route_layer(gate(Scope::Tenant)))
-            .merge(producer.route_layer(gate(Scope::Producer)))
-            .merge(admin.route_layer(gate(Scope::Admin)))
-            .fallback(async || Problem::not_found("route"))
-            .method_not_allowed_fallback(async || {
-                Problem::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header")
-            })
-            .with_state(self.clone())
     }
 }

@@ -54,6 +54,13 @@ impl Api {
     }
 }
 
+/// Send a test event now
+///
+/// The answer is the attempt, whether or not it succeeded. A good one closes the breaker.
+#[utoipa::path(
+    post, path = "/v1/subscriptions/{id}/ping", operation_id = "ping",
+    responses((status = 200, body = AttemptView)),
+)]
 pub async fn ping(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Json<AttemptView>> {
     Ok(Json(api.ping(&subscription).await?.into()))
 }

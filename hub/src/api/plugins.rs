@@ -6,12 +6,13 @@ use axum::{Json, body::Body, extract::State};
 use chrono::{DateTime, Utc};
 use http::{HeaderMap, StatusCode};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{
     Api, Problem, Result,
     auth::Caller,
     body::{Held, Limit},
-    query::{Page, Params},
+    query::{Page, Paging, Params},
 };
 use crate::{
     event::TenantId,
@@ -19,7 +20,8 @@ use crate::{
     subscription::{Digest, PluginName},
 };
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Plugin)]
 pub struct PluginView {
     name: PluginName,
     digest: Digest,
@@ -28,6 +30,12 @@ pub struct PluginView {
     owner: &'static str,
     uploaded_at: DateTime<Utc>,
 }
+
+/// A WebAssembly component's bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "it only describes a body")]
+pub struct Wasm(Vec<u8>);
 
 impl From<Upload> for PluginView {
     fn from(Upload { owner, name, digest, hooks, uploaded_at }: Upload) -> Self {
@@ -63,6 +71,14 @@ impl Api {
     }
 }
 
+/// Upload a plugin
+///
+/// No subscription changes until it is saved again without the old `digest`.
+#[utoipa::path(
+    put, path = "/{name}", operation_id = "putPlugin",
+    request_body(content = Wasm, content_type = "application/wasm"),
+    responses((status = 200, body = PluginView)),
+)]
 pub async fn put(
     State(api): State<Arc<Api>>,
     caller: Caller,
@@ -86,12 +102,21 @@ pub async fn put(
     Ok(Json(upload.into()))
 }
 
+/// Get a plugin
+#[utoipa::path(
+    get, path = "/{name}", operation_id = "getPlugin", responses((status = 200, body = PluginView)),
+)]
 pub async fn get(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Json<PluginView>> {
     let found =
         api.parts.store.find_plugin(caller.tenant.as_ref(), &params.path("name", "plugin")?, None).await?;
     Ok(Json(found.ok_or_else(|| Problem::not_found("plugin"))?.into()))
 }
 
+/// List plugins
+#[utoipa::path(
+    get, path = "/", operation_id = "listPlugins", params(Paging),
+    responses((status = 200, body = Page<PluginView>)),
+)]
 pub async fn list(
     State(api): State<Arc<Api>>,
     caller: Caller,
@@ -103,6 +128,8 @@ pub async fn list(
     Ok(Json(Page::of(rows, limit, |row| row.name.clone(), PluginView::from)))
 }
 
+/// Delete a plugin that no subscription uses
+#[utoipa::path(delete, path = "/{name}", operation_id = "deletePlugin", responses((status = 204)))]
 pub async fn delete(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<StatusCode> {
     let name = params.path("name", "plugin")?;
     api.refuse_installed(&caller, &name)?;

@@ -12,11 +12,13 @@ use axum::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 
 use super::{
     Api, Problem, Result,
     auth::Tenant,
     body::{Held, Limit},
+    events::CloudEvent,
 };
 use crate::{
     event::{Event, MAX_ATTRIBUTE_BYTES, TenantId, json},
@@ -35,22 +37,24 @@ const TIME: Duration = Duration::from_secs(5);
 
 keyword!(Outcome { Sent = "sent", NotSelected = "not_selected", Skipped = "skipped", Failed = "failed" });
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PreviewRequest {
     /// A subscription's document, whose `sink` may be left out; or the id of a saved one.
+    #[schema(value_type = Value)]
     subscription: Box<RawValue>,
     /// A structured CloudEvent. Without it, the latest stored events are tried.
+    #[schema(value_type = Option<CloudEvent>)]
     event: Option<Box<RawValue>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Preview {
     /// Newest first.
     pub items: Vec<Trial>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Trial {
     pub event_id: String,
     pub event_type: String,
@@ -59,6 +63,7 @@ pub struct Trial {
     /// `not_selected` by `types`, `source` or `filters`; `skipped` by a match plugin; `failed` in a plugin.
     pub outcome: Outcome,
     /// What would be sent, as a structured CloudEvent.
+    #[schema(value_type = Option<CloudEvent>)]
     pub event: Option<Box<RawValue>>,
     pub error: Option<String>,
     /// What the plugins logged.
@@ -151,6 +156,13 @@ impl Api {
     }
 }
 
+/// Preview a subscription
+///
+/// Shows what it would match and send. Nothing is sent or saved.
+#[utoipa::path(
+    post, path = "/v1/subscriptions/preview", operation_id = "preview", request_body = PreviewRequest,
+    responses((status = 200, body = Preview)),
+)]
 pub async fn preview(
     State(api): State<Arc<Api>>,
     Tenant(tenant): Tenant,

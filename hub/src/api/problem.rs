@@ -6,6 +6,7 @@ use http::{
     header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
 };
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::{
     event::EventError,
@@ -21,7 +22,7 @@ const LONGEST_TEXT: usize = 2000;
 
 pub type Result<T> = std::result::Result<T, Problem>;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Problem {
     #[serde(rename = "type")]
     kind: &'static str,

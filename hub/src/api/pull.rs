@@ -6,18 +6,20 @@ use axum::{Json, extract::State, response::Response};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{
     Api, Problem, Result,
     auth::Tenant,
     body::Held,
+    events::CloudEvent,
     extract::{Input, Owned},
     query::Params,
 };
 use crate::{
     duration::Span,
-    event::Event,
+    event::{Event, TenantId},
     plugin::{Chain, Decision, Payer, Processed},
     share::Share,
     store::{jobs::Allowance, notify::News, pull::Position},
@@ -32,7 +34,22 @@ const PAGE_BYTES: usize = 4 << 20;
 /// A page also ends once its plugins have had this long.
 const PAGE_TIME: Duration = Duration::from_secs(5);
 
-#[derive(Serialize)]
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+struct PullQuery {
+    /// The id of a pull subscription.
+    subscription: Uuid,
+    /// The last acknowledged sequence, by default.
+    #[param(minimum = 0)]
+    after: Option<i64>,
+    #[param(minimum = 1, maximum = 200, default = 20, required = false)]
+    limit: i64,
+    /// How long to wait for an event: 60s at most.
+    #[param(default = "0s", required = false)]
+    wait: Span,
+}
+
+#[derive(Serialize, ToSchema)]
 pub struct PullPage {
     items: Vec<Pulled>,
     /// The last sequence examined: the next request's `after`.
@@ -45,22 +62,23 @@ pub struct PullPage {
     expired: Option<i64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Pulled {
     sequence: i64,
-    /// A structured CloudEvent.
+    #[schema(value_type = CloudEvent)]
     event: Box<RawValue>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Blocked {
     sequence: i64,
     error: String,
     #[serde(skip_serializing_if = "String::is_empty")]
+    #[schema(required = false)]
     log: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ack {
     /// Everything through this sequence.
@@ -169,14 +187,10 @@ impl Api {
         Ok(())
     }
 
-    async fn pull(
-        &self,
-        mut subscription: Subscription,
-        mut after: Option<i64>,
-        limit: usize,
-        wait: Duration,
-    ) -> Result<(PullPage, Share)> {
-        let (tenant, deadline) = (subscription.tenant.clone(), Instant::now() + wait);
+    async fn pull(&self, tenant: TenantId, query: PullQuery) -> Result<(PullPage, Share)> {
+        let PullQuery { subscription, mut after, limit, wait: Span(wait) } = query;
+        let (mut subscription, deadline) =
+            (self.subscription(&tenant, subscription).await?, Instant::now() + wait);
         let _waiting = (!wait.is_zero()).then(|| self.limits.wait(&tenant)).transpose()?;
         let mut news = (!wait.is_zero()).then(|| self.parts.wakeups.readers.watch(subscription.lane));
         let mut page = PullPage { items: Vec::new(), next: 0, blocked: None, expired: None };
@@ -191,7 +205,7 @@ impl Api {
             if subscription.status == Status::Active && page.next < tail {
                 share = self.reserve(Some(&tenant), PAGE_BYTES).await?;
                 page.pass_expired(position.dropped);
-                self.fill(&subscription, &mut page, tail, limit).await?;
+                self.fill(&subscription, &mut page, tail, limit as usize).await?;
             }
 
             let has_news = !page.items.is_empty() || page.blocked.is_some() || page.expired.is_some();
@@ -218,6 +232,13 @@ impl Api {
     }
 }
 
+/// Pull events
+///
+/// Pass each page's `next` as the next request's `after`, and acknowledge what you have dealt with.
+#[utoipa::path(
+    get, path = "/v1/events", operation_id = "pull", params(PullQuery),
+    responses((status = 200, body = PullPage)),
+)]
 pub async fn read(
     State(api): State<Arc<Api>>,
     Tenant(tenant): Tenant,
@@ -235,13 +256,18 @@ pub async fn read(
     if wait > LONGEST_WAIT {
         return Err(Problem::invalid("wait", "may be 60s at most"));
     }
-    let subscription = api
-        .subscription(&tenant, id.parse::<Uuid>().map_err(|_| Problem::not_found("subscription"))?)
-        .await?;
-    let (page, share) = api.pull(subscription, after, limit as usize, wait.0).await?;
+    let subscription = id.parse().map_err(|_| Problem::not_found("subscription"))?;
+    let (page, share) = api.pull(tenant, PullQuery { subscription, after, limit, wait }).await?;
     Ok(Held::respond(&page, share))
 }
 
+/// Acknowledge pulled events
+///
+/// The answer is the last acknowledged sequence, which never moves back.
+#[utoipa::path(
+    post, path = "/v1/subscriptions/{id}/ack", operation_id = "acknowledge", request_body = Ack,
+    responses((status = 200, body = Ack)),
+)]
 pub async fn ack(
     State(api): State<Arc<Api>>,
     Owned(subscription): Owned,

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 use axum::extract::{FromRequestParts, RawPathParams};
 use http::request::Parts;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Problem, Result};
 
@@ -76,9 +77,21 @@ impl Params {
     }
 }
 
-#[derive(Serialize)]
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it only describes what `Params::page` takes")]
+pub struct Paging {
+    /// The previous page's `next_cursor`.
+    cursor: Option<String>,
+    #[param(minimum = 1, maximum = 200, default = 20)]
+    limit: Option<i64>,
+}
+
+#[derive(Serialize, ToSchema)]
 pub struct Page<T> {
     pub items: Vec<T>,
+    /// Null on the last page.
+    #[schema(required)]
     pub next_cursor: Option<String>,
 }
 

@@ -6,6 +6,7 @@ use axum::{Json, extract::State};
 use chrono::{DateTime, Utc};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{
@@ -20,7 +21,7 @@ use crate::{
 
 keyword!(Only { Failed = "failed" });
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReplayRequest {
     /// The range is of the times when the hub received the events, and includes both ends.
@@ -31,7 +32,8 @@ pub struct ReplayRequest {
     pub only: Option<Only>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Replay)]
 pub struct ReplayView {
     pub id: Uuid,
     /// `running`, `done` once every job is queued, or `cancelled`.
@@ -95,6 +97,14 @@ impl Api {
     }
 }
 
+/// Replay stored events
+///
+/// Queues, as new jobs, the events that the hub received in the range and that match now, also those older
+/// than the subscription. Its health shows the progress.
+#[utoipa::path(
+    post, path = "/v1/subscriptions/{id}/replay", operation_id = "replay", request_body = ReplayRequest,
+    responses((status = 202, body = ReplayView)),
+)]
 pub async fn start(
     State(api): State<Arc<Api>>,
     Owned(subscription): Owned,
@@ -104,6 +114,13 @@ pub async fn start(
     Ok((StatusCode::ACCEPTED, Json(api.replay(&subscription, id, request).await?)))
 }
 
+/// Cancel the replays under way
+///
+/// Jobs that they have already queued stay.
+#[utoipa::path(
+    delete, path = "/v1/subscriptions/{id}/replay", operation_id = "cancelReplays",
+    responses((status = 204)),
+)]
 pub async fn cancel(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<StatusCode> {
     api.parts.store.cancel_replays(subscription.lane).await?;
     Ok(StatusCode::NO_CONTENT)

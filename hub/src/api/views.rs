@@ -3,11 +3,13 @@
 use chrono::{DateTime, Utc};
 use secrecy::ExposeSecret;
 use serde::Serialize;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::subscription::{Delivery, Document, Link, Selection, Sink, Status, Subscription};
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Subscription)]
 pub struct View {
     pub id: Uuid,
     name: Option<String>,
@@ -30,7 +32,7 @@ pub struct View {
     updated_at: DateTime<Utc>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct SinkView {
     #[serde(flatten)]
     sink: Sink,

@@ -43,6 +43,8 @@ settings!(Service {
     log_level: LogLevel = "STREAMING_HUB_LOG_LEVEL" or "info",
     /// `host:port`, or `:port` for every IPv4 address.
     listen: SocketAddr = "STREAMING_HUB_HTTP_LISTEN_ADDR" or ":8080",
+    /// Serve the API reference at `/docs`. `/openapi.json` is served either way.
+    reference_page: bool = "STREAMING_HUB_SWAGGER_ENABLED" or "true",
     /// How long the hub keeps serving after SIGTERM, while `/readyz` says `NotReady`.
     pre_stop: Duration = "STREAMING_HUB_PRE_STOP_DRAIN_TIMEOUT" or "5s",
     /// How long requests and the consumer get to finish. Sends in flight get as long again, 55 s at most.

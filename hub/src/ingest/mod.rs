@@ -18,7 +18,7 @@ use crate::{event::Event, ops::telemetry::Tracer, parts::Parts};
 /// Submissions that wait for the writer. Their bytes are bounded where they are read.
 const QUEUE: usize = 4096;
 
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug, serde::Serialize, utoipa::ToSchema)]
 pub struct Receipt {
     pub accepted: usize,
     pub duplicates: usize,

@@ -5,6 +5,7 @@ use std::{fmt, str::FromStr};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 
 use super::keyword;
 
@@ -13,7 +14,8 @@ pub const MAX_CHAIN: usize = 8;
 keyword!(Hook { Match = "match", Transform = "transform", Validate = "validate" });
 
 /// One step of a `match` or `transform` chain.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = PluginLink)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 pub struct Link {
     pub plugin: PluginName,
@@ -22,6 +24,7 @@ pub struct Link {
     pub digest: Option<Digest>,
     /// Kept as text, so that its numbers and the order of its keys reach the plugin unchanged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
     pub config: Option<Box<RawValue>>,
 }
 
@@ -40,7 +43,7 @@ impl PartialEq for Link {
 macro_rules! checked_text {
     ($(#[$meta:meta])* $name:ident) => {
         $(#[$meta])*
-        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, sqlx::Type)]
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, sqlx::Type)]
         #[serde(try_from = "String")]
         #[sqlx(transparent)]
         pub struct $name(String);

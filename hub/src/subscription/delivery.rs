@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{InputError, keyword};
 use crate::duration::Span;
@@ -15,14 +16,19 @@ const MAX_DELAY: Span = Span::seconds(7 * 86_400);
 
 keyword!(Ordering { None = "none", Subject = "subject", All = "all" });
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = DeliveryPolicy)]
 #[serde(default, deny_unknown_fields, expecting = "an object")]
 pub struct Delivery {
     pub ordering: Ordering,
+    #[schema(minimum = 1, maximum = 1024)]
     pub max_in_flight: u64,
     /// Sends a second, at most.
+    #[schema(minimum = 1, maximum = 1000000)]
     pub rate_limit: Option<u64>,
+    /// Of one attempt: 50s at most.
     pub timeout: Span,
+    /// The delay before each retry. After the last, the job is `failed`.
     pub retry_schedule: Vec<Span>,
 }
 

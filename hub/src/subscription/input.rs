@@ -57,7 +57,7 @@ pub fn nested<T: DeserializeOwned, E: serde::de::Error>(value: serde_json::Value
 macro_rules! keyword {
     ($(#[$meta:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
         #[serde(try_from = "String")]
         pub enum $name {
             #[default]

@@ -20,6 +20,7 @@ pub use secrets::{SECRET_PREFIX, Secrets};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
 use serde::{Deserialize, Serialize};
 pub use sink::{Credentials, Format, Signature, Sink, Webhook};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::event::{Event, TenantId};
@@ -35,11 +36,14 @@ pub struct LaneId(pub i64);
 keyword!(Status { Active = "active", Paused = "paused", Disabled = "disabled" });
 
 /// What the tenant wrote.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = NewSubscription)]
 #[serde(deny_unknown_fields)]
 pub struct Document {
     #[serde(default)]
     pub name: Option<String>,
+    /// Each is a type or an event key, `prefix.*` or `*`, and may end in `@MAJOR`.
+    #[schema(value_type = Vec<String>, min_items = 1, example = json!(["transaction.posted@1"]))]
     pub types: Vec<Selector>,
     #[serde(default)]
     pub source: Option<String>,
@@ -53,8 +57,10 @@ pub struct Document {
 }
 
 /// The part of a document that ingest reads.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Selection {
+    /// Each is a type or an event key, `prefix.*` or `*`, and may end in `@MAJOR`.
+    #[schema(value_type = Vec<String>, min_items = 1, example = json!(["transaction.posted@1"]))]
     pub types: Vec<Selector>,
     pub source: Option<String>,
 }

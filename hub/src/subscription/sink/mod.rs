@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 pub use pull::Pull;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 pub use webhook::{Format, Signature, Webhook};
 
 use super::{InputError, input::nested, keyword};
 
 keyword!(Kind { Webhook = "webhook", Pull = "pull" });
 
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Serialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Sink {
     Webhook(Webhook),

@@ -1,12 +1,13 @@
 //! A sink that its owner reads with `GET /v1/events`.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{duration::Span, subscription::InputError};
 
 const SHORTEST_IDLE: Span = Span::seconds(1);
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pull {
     /// The subscription is deleted once nobody has read it for this long.

@@ -6,6 +6,7 @@ use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 use url::Url;
+use utoipa::ToSchema;
 
 use crate::subscription::{InputError, keyword};
 
@@ -16,10 +17,11 @@ const MAX_HEADER_BYTES: usize = 16 * 1024;
 keyword!(Format { Structured = "structured", Binary = "binary" });
 keyword!(Signature { Standard = "standard", Lerian = "lerian" });
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     #[serde(deserialize_with = "webhook_url", serialize_with = "as_text")]
+    #[schema(value_type = String, example = "https://example.com/hook")]
     pub url: Url,
     /// Secret: stored sealed, and never returned.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -1,0 +1,91 @@
+//! The OpenAPI document: what the handlers declare, and what holds for every route.
+
+use serde_json::{Value, json};
+use utoipa::openapi::{Info, OpenApi};
+
+use super::Problem;
+use crate::{VERSION, access::Scope};
+
+const ABOUT: &str = "Every `/v1` and `/admin` request needs `Authorization: Bearer KEY`, with a key of the \
+    route's scope. The tenant comes from the key alone. Errors are RFC 9457 problem documents that name the \
+    `field` at fault, and a request refuses a field or parameter that it does not know. Responses may gain \
+    fields in later releases.";
+
+#[derive(utoipa::OpenApi)]
+#[openapi(components(schemas(Problem)))]
+struct Common;
+
+/// From each group of routes, with the scope that it needs.
+pub fn document(groups: impl IntoIterator<Item = (Option<Scope>, OpenApi)>) -> Value {
+    let mut whole = <Common as utoipa::OpenApi>::openapi();
+    whole.info = Info::builder().title("Streaming Hub").version(VERSION).description(Some(ABOUT)).build();
+    let mut paths = json!({});
+    for (scope, mut group) in groups {
+        for (path, item) in std::mem::take(&mut group.paths.paths) {
+            let Value::Object(operations) = json!(item) else { continue };
+            for (method, mut operation) in operations {
+                complete(&mut operation, &path, &method, scope);
+                paths[&path][method] = operation;
+            }
+        }
+        whole.merge(group);
+    }
+    let mut document = json!(whole);
+    document["paths"] = paths;
+    document["components"]["securitySchemes"] = json!({"key": {"type": "http", "scheme": "bearer"}});
+    allow_new_fields(&mut document);
+    document
+}
+
+fn complete(operation: &mut Value, path: &str, method: &str, scope: Option<Scope>) {
+    operation["tags"] = json!([scope.map_or("public".into(), |scope| scope.to_string())]);
+    for (status, response) in operation["responses"].as_object_mut().into_iter().flatten() {
+        if response["description"] == "" {
+            response["description"] =
+                json!(status.parse::<http::StatusCode>().ok().and_then(|code| code.canonical_reason()));
+        }
+    }
+    let Some(scope) = scope else { return };
+    // The same handlers serve a tenant's plugins and the operator's.
+    if let (Some(id), true) = (operation["operationId"].as_str(), path.starts_with("/admin/plugins")) {
+        operation["operationId"] = id.replace("Plugin", "OperatorPlugin").into();
+    }
+    operation["security"] = json!([{"key": [scope]}]);
+    let problem = json!({"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}});
+    operation["responses"]["4XX"] =
+        json!({"description": "The request is at fault. A 429 has `Retry-After`.", "content": problem});
+    operation["responses"]["503"] =
+        json!({"description": "Try again after `Retry-After`.", "content": problem});
+
+    let segments = path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+    let mut parameters: Vec<Value> = segments
+        .map(|name| {
+            let schema = match name {
+                "id" if scope == Scope::Tenant => json!({"type": "string", "format": "uuid"}),
+                "id" | "sequence" => json!({"type": "integer", "format": "int64", "minimum": 1}),
+                _ => json!({"type": "string", "minLength": 1}),
+            };
+            json!({"name": name, "in": "path", "required": true, "schema": schema})
+        })
+        .collect();
+    parameters.extend(operation["parameters"].as_array().into_iter().flatten().cloned());
+    if method == "post" {
+        parameters.push(json!({
+            "name": "Idempotency-Key", "in": "header", "schema": {"type": "string", "maxLength": 255},
+            "description": "A repeat with the same key and body gets the first successful answer again.",
+        }));
+    }
+    operation["parameters"] = parameters.into();
+}
+
+/// The types that refuse an unknown field in a request also describe responses, which may gain some.
+fn allow_new_fields(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.retain(|name, value| name != "additionalProperties" || *value != false);
+            members.values_mut().for_each(allow_new_fields);
+        }
+        Value::Array(items) => items.iter_mut().for_each(allow_new_fields),
+        _ => {}
+    }
+}
