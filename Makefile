@@ -21,6 +21,8 @@ test: lint plugins
 lint:
 	scripts/setup lint
 	shellcheck scripts/* .ci/run
+	tools=$$(scripts/setup-python) && $$tools/ruff format --no-cache --check && \
+	    $$tools/ruff check --no-cache && $$tools/mypy --strict --cache-dir $(CURDIR)/target/mypy examples
 	cargo fmt --check
 	cargo clippy --all-targets -- -D warnings
 	for dir in $(GUEST_WORKSPACES); do \

@@ -24,7 +24,7 @@ async fn serve_needs_a_schema_that_is_neither_behind_nor_incompatible() {
         INSERT INTO _sqlx_migrations SELECT version, 'later', now(), true, '', 0 FROM schema_version";
     setup.database.execute(newer).await;
     bare.run(&["migrate"]).await.unwrap();
-    setup.start().await.subscribe("http://127.0.0.1:1", json!({})).await;
+    setup.start().await.subscribe(&refusing(), json!({})).await;
     setup.database.execute("UPDATE schema_version SET compatible_from = version").await;
     assert_contains(setup.run(&["serve"]).await.unwrap_err(), "upgrade it");
 }
@@ -50,7 +50,7 @@ async fn dev_shows_the_demo_keeps_its_data_and_leaves_no_process(user: Option<Us
     let mut first = dev(&program, &data, user.as_ref());
     let client = Client::new(&first.printed("  URL").await, &first.printed("  API key").await);
     assert_contains(first.printed("signature verified").await, "transaction.posted");
-    let kept = client.subscribe("http://127.0.0.1:1", json!({"types": ["never"]})).await;
+    let kept = client.subscribe(&refusing(), json!({"types": ["never"]})).await;
     assert_contains(dev(&program, &data, user.as_ref()).printed("error:").await, "another `dev` is using");
     first.signal(Signal::SIGINT);
     assert!(first.exit().await.success() && !postgres_runs());

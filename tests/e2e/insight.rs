@@ -69,7 +69,7 @@ async fn a_ping_is_signed_and_transformed_and_is_no_delivery() {
     assert_eq!((&got.json["type"], &got.json["touched"]), (&json!("hub.ping"), &json!("yes")));
     assert!(hub.deliveries(&subscription, "").await.is_empty());
 
-    let unreachable = hub.subscribe("http://127.0.0.1:1", json!({})).await;
+    let unreachable = hub.subscribe(&refusing(), json!({})).await;
     assert_contains(&hub.act(&unreachable, "ping").await["error"], "could not connect");
     let pull = hub.subscribe_pull(json!({})).await;
     hub.post(&format!("{}/ping", pull.path), json!({})).await.problem(409, "no endpoint");

@@ -2,10 +2,12 @@
 
 mod access;
 mod commands;
+mod consumers;
 mod faults;
 mod http_ingest;
 mod insight;
 mod kafka_ingest;
+mod openapi;
 mod ordering;
 mod plugin_commands;
 mod plugins;

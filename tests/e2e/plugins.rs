@@ -106,7 +106,7 @@ async fn a_pinned_module_outlives_new_uploads_and_restarts_and_a_fix_loses_nothi
 #[tokio::test]
 async fn a_tenant_uses_its_own_plugins_and_the_operators_and_nobody_elses() {
     let hub = Setup::new().await.multi_tenant().with("MAX_PLUGINS", 2).start().await;
-    let (a, b, url) = (hub.tenant("a").await, hub.tenant("b").await, "http://127.0.0.1:1");
+    let (a, b, url) = (hub.tenant("a").await, hub.tenant("b").await, &refusing());
     let private = a.upload("private", &misbehaving()).await;
     b.get("/v1/plugins/private").await.problem(404, "plugin");
     b.delete("/v1/plugins/private").await.problem(404, "plugin");

@@ -71,10 +71,10 @@ async fn an_ack_sets_where_reading_starts_and_never_moves_back() {
         hub.pull(&subscription, query).await.problem(422, why);
     }
     hub.get("/v1/events").await.problem(422, "subscription: is required");
-    let push = hub.subscribe("http://127.0.0.1:1", json!({})).await;
+    let push = hub.subscribe(&refusing(), json!({})).await;
     hub.pull(&push, "").await.problem(409, "pushes its events");
     hub.patch(&push.path, json!({"sink": {"kind": "pull"}})).await.problem(422, "between pull and push");
-    let webhook = json!({"sink": {"kind": "webhook", "url": "http://127.0.0.1:1"}});
+    let webhook = json!({"sink": {"kind": "webhook", "url": refusing()}});
     hub.patch(&subscription.path, webhook).await.problem(422, "between pull and push");
 }
 

@@ -47,7 +47,7 @@ async fn a_subscription_is_created_read_listed_changed_and_deleted() {
 async fn bad_requests_name_their_cause() {
     let (hub, url) = (
         Setup::new().await.with("MAX_SUBSCRIPTIONS", 2).with("MAX_SELECTOR_BYTES", 400).start().await,
-        "http://127.0.0.1:1",
+        &refusing(),
     );
     let post = async |kind, body: String| hub.send(Method::POST, "/v1/subscriptions", kind, body).await;
     post("application/json", r#"{"types": ["#.into()).await.problem(400, "malformed JSON");

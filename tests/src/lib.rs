@@ -9,6 +9,7 @@ mod moto;
 pub mod plugins;
 #[path = "../../hub/src/dev/postgres.rs"]
 mod postgres;
+mod python;
 mod receiver;
 mod server;
 mod tls;
@@ -23,7 +24,8 @@ pub use database::{Cluster, Database};
 pub use hub::{Hub, KEK, Process, Setup, binary, run};
 pub use kafka::{Kafka, Record, TOPIC, samples};
 pub use moto::Moto;
-pub use receiver::{Answer, Received, Receiver, serve};
+pub use python::python_tool;
+pub use receiver::{Answer, Received, Receiver, refusing, serve};
 pub use serde_json::{Value, json};
 pub use tls::Authority;
 
