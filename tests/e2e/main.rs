@@ -1,9 +1,11 @@
 //! Tests of the real binary, against real Postgres, the Kafka protocol and real sockets.
 
 mod access;
+mod cesql_kit;
 mod commands;
 mod consumers;
 mod faults;
+mod filters;
 mod http_ingest;
 mod insight;
 mod kafka_ingest;

@@ -2,6 +2,7 @@
 
 mod database;
 mod dev;
+mod filter;
 mod input;
 mod keys;
 mod plugin;
@@ -52,6 +53,15 @@ enum Command {
     /// Write, build and try WebAssembly plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Evaluate a CloudEvents SQL expression on an event
+    Filter {
+        /// Such as "subject LIKE 'br-%' AND amount > 100"
+        #[arg(allow_hyphen_values = true)]
+        expression: String,
+        /// A CloudEvent in JSON, or - for standard input
+        #[arg(long, value_name = "FILE")]
+        event: PathBuf,
+    },
     #[command(hide = true, name = compile::COMMAND)]
     CompilePlugin { memory_bytes: u64, seconds: u64 },
 }
@@ -69,6 +79,7 @@ impl Cli {
             Command::Migrate { grant } => block_on(database::migrate(grant.as_deref().map(str::trim))),
             Command::Dev { demo, data_dir } => block_on(dev::run(demo, data_dir)),
             Command::Plugin(command) => block_on(plugin::run(command)),
+            Command::Filter { expression, event } => filter::run(&expression, &event),
             Command::CompilePlugin { memory_bytes, seconds } => compile::child(memory_bytes, seconds),
             Command::Keys(command) => block_on(keys::run(command)),
             Command::Kek(KekCommand::Rotate) => block_on(database::rotate_kek()),

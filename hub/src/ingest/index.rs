@@ -8,7 +8,7 @@ use std::{
 use crate::{
     event::{Event, RESERVED_PREFIX, TenantId},
     store::subscriptions::Indexed,
-    subscription::{LaneId, MAX_SELECTOR_BYTES, Selection},
+    subscription::{LaneId, MAX_SELECTOR_BYTES, Selection, cesql::Input},
 };
 
 /// The subscriptions that have one selector name, with the major that each asks for.
@@ -93,9 +93,10 @@ impl Index {
             candidates.filter(|((_, wanted), _)| wanted.is_none() || *wanted == major).collect();
         matches.sort_by_key(|((lane, _), _)| *lane);
         matches.dedup_by_key(|((lane, _), _)| *lane);
+        let input = Input::new(event);
         matches
             .into_iter()
-            .filter(|(_, selection)| selection.admits(event))
+            .filter(|(_, selection)| selection.admits(&input))
             .map(|((lane, _), _)| *lane)
             .collect()
     }

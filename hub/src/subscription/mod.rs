@@ -1,7 +1,9 @@
 //! The subscription document and its parts. No I/O.
 
+pub mod cesql;
 mod chain;
 mod delivery;
+mod filter;
 mod input;
 mod patch;
 mod secrets;
@@ -14,6 +16,7 @@ use chain::MAX_CHAIN;
 pub use chain::{Digest, Hook, Link, PluginName};
 use chrono::{DateTime, Utc};
 pub use delivery::{Delivery, Ordering};
+pub use filter::Filter;
 pub(crate) use input::keyword;
 pub use input::{InputError, from_json};
 pub use secrets::{SECRET_PREFIX, Secrets};
@@ -23,7 +26,7 @@ pub use sink::{Credentials, Format, Signature, Sink, Webhook};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::event::{Event, TenantId};
+use crate::event::TenantId;
 
 pub const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
 const MAX_NAME_BYTES: usize = 256;
@@ -48,6 +51,8 @@ pub struct Document {
     #[serde(default)]
     pub source: Option<String>,
     #[serde(default)]
+    pub filters: Vec<Filter>,
+    #[serde(default)]
     pub r#match: Vec<Link>,
     #[serde(default)]
     pub transform: Vec<Link>,
@@ -63,12 +68,15 @@ pub struct Selection {
     #[schema(value_type = Vec<String>, min_items = 1, example = json!(["transaction.posted@1"]))]
     pub types: Vec<Selector>,
     pub source: Option<String>,
+    #[serde(default)]
+    pub filters: Vec<Filter>,
 }
 
 impl Selection {
     /// Whether an event of a selected type passes the rest.
-    pub fn admits(&self, event: &Event) -> bool {
-        self.source.as_ref().is_none_or(|source| source == event.source())
+    pub fn admits(&self, input: &cesql::Input) -> bool {
+        self.source.as_ref().is_none_or(|source| source == input.event.source())
+            && Filter::all_hold(&self.filters, input)
     }
 }
 
@@ -128,7 +136,7 @@ impl Document {
     }
 
     pub fn selection(&self) -> Selection {
-        Selection { types: self.types.clone(), source: self.source.clone() }
+        Selection { types: self.types.clone(), source: self.source.clone(), filters: self.filters.clone() }
     }
 }
 

@@ -1,0 +1,207 @@
+//! The filter dialects of the CloudEvents Subscriptions specification.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor},
+};
+use utoipa::ToSchema;
+
+use super::cesql::{Budget, Expression, Input, MAX_NESTING, Value};
+
+const DIALECTS: &str = "exact, prefix, suffix, all, any, not or sql";
+
+/// A condition on an event's attributes: an object with one member, named for its dialect.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(no_recursion)]
+pub enum Filter {
+    /// Each attribute equals its text.
+    Exact(Texts),
+    /// Each attribute begins with its text.
+    Prefix(Texts),
+    /// Each attribute ends with its text.
+    Suffix(Texts),
+    /// Every one holds.
+    All(Vec<Filter>),
+    /// At least one holds.
+    Any(Vec<Filter>),
+    /// It does not hold.
+    Not(Box<Filter>),
+    /// A CloudEvents SQL expression gives true, with no error.
+    #[schema(value_type = String)]
+    Sql(Expression),
+}
+
+/// Attribute names, each with the text to compare.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[schema(as = FilterTexts)]
+pub struct Texts(BTreeMap<String, String>);
+
+impl Filter {
+    /// Whether an event passes a subscription's filters. They share one budget, and overdrawing it is no
+    /// match even under a `not`, since the answer is unknown.
+    pub fn all_hold(filters: &[Self], input: &Input) -> bool {
+        let mut budget = Budget::default();
+        filters.iter().all(|filter| filter.holds(input, &mut budget)) && !budget.is_overdrawn()
+    }
+
+    fn holds(&self, input: &Input, budget: &mut Budget) -> bool {
+        let each = |Texts(texts): &Texts, fits: fn(&str, &str) -> bool| {
+            texts.iter().all(|(name, text)| input.event.get(name).is_some_and(|value| fits(value, text)))
+        };
+        match self {
+            Self::Exact(texts) => each(texts, |value, text| value == text),
+            Self::Prefix(texts) => each(texts, |value, text| value.starts_with(text)),
+            Self::Suffix(texts) => each(texts, |value, text| value.ends_with(text)),
+            Self::All(filters) => filters.iter().all(|filter| filter.holds(input, budget)),
+            Self::Any(filters) => filters.iter().any(|filter| filter.holds(input, budget)),
+            Self::Not(filter) => !filter.holds(input, budget),
+            Self::Sql(expression) => expression.evaluate(input, budget) == Ok(Value::Boolean(true)),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Filter {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Level(1).deserialize(deserializer)
+    }
+}
+
+/// Reads a filter at this depth, so that one too deep is refused before it is descended into.
+struct Level(usize);
+
+/// Reads a list of filters at this depth.
+struct List(usize);
+
+impl<'de> DeserializeSeed<'de> for Level {
+    type Value = Filter;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Filter, D::Error> {
+        if self.0 > MAX_NESTING {
+            return Err(Error::custom(format!("filter nesting may be {MAX_NESTING} levels at most")));
+        }
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Level {
+    type Value = Filter;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "an object with one of {DIALECTS}")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Filter, A::Error> {
+        let Some(dialect) = map.next_key::<String>()? else {
+            return Err(Error::custom(format!("needs one of {DIALECTS}")));
+        };
+        let filter = match &*dialect.trim().to_ascii_lowercase() {
+            "exact" => Filter::Exact(map.next_value()?),
+            "prefix" => Filter::Prefix(map.next_value()?),
+            "suffix" => Filter::Suffix(map.next_value()?),
+            "all" => Filter::All(map.next_value_seed(List(self.0 + 1))?),
+            "any" => Filter::Any(map.next_value_seed(List(self.0 + 1))?),
+            "not" => Filter::Not(map.next_value_seed(Level(self.0 + 1))?.into()),
+            "sql" => Filter::Sql(map.next_value()?),
+            _ => return Err(Error::custom(format!("unknown dialect {dialect:?}: use {DIALECTS}"))),
+        };
+        match map.next_key::<String>()? {
+            Some(_) => Err(Error::custom("a filter has one dialect: put several in a list, or under `all`")),
+            None => Ok(filter),
+        }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for List {
+    type Value = Vec<Filter>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Vec<Filter>, D::Error> {
+        deserializer.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for List {
+    type Value = Vec<Filter>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of filters")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<Filter>, A::Error> {
+        let filters = std::iter::from_fn(|| items.next_element_seed(Level(self.0)).transpose());
+        let filters = filters.collect::<Result<Vec<_>, _>>()?;
+        if filters.is_empty() { Err(Error::custom("needs at least one filter")) } else { Ok(filters) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Texts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut texts = BTreeMap::new();
+        for (typed, text) in BTreeMap::<String, String>::deserialize(deserializer)? {
+            let name = typed.trim().to_ascii_lowercase();
+            let problem = if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+                "is not an attribute name: use letters and digits only"
+            } else if name == "data" {
+                "is not an attribute: a match plugin can read the data"
+            } else if text.is_empty() {
+                "needs a text that is not empty"
+            } else if text.contains(char::is_control) {
+                "has a control character in its text, which no attribute has"
+            } else if texts.insert(name, text).is_some() {
+                "is named twice"
+            } else {
+                continue;
+            };
+            return Err(Error::custom(format!("{typed:?} {problem}")));
+        }
+        if texts.is_empty() { Err(Error::custom("needs at least one attribute")) } else { Ok(Self(texts)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::event;
+
+    #[test]
+    fn each_dialect_decides_as_specified() {
+        let long = "a".repeat(60_000);
+        let event = event(&[("subject", "br-42"), ("urgent", "true"), ("long", &long)]);
+        let (yes, no) = (json!({"exact": {"id": "1"}}), json!({"exact": {"id": "2"}}));
+        let costly = json!({"sql": "long LIKE '%a%'"});
+        for (filters, expected) in [
+            (json!([]), true),
+            (json!([yes, no]), false),
+            (json!([{" Exact": {"Subject ": "br-42", "type": "t"}}]), true),
+            (json!([{"exact": {"subject": "BR-42"}}]), false),
+            (json!([{"exact": {"subject": "br-42", "absent": "x"}}]), false),
+            (json!([{"prefix": {"subject": "br-"}}, {"suffix": {"subject": "42"}}]), true),
+            (json!([{"any": [{"prefix": {"subject": "42"}}, {"suffix": {"subject": "br"}}]}]), false),
+            (json!([{"all": [yes, {"any": [no, yes]}, {"not": no}]}]), true),
+            (json!([{"all": [yes, no]}]), false),
+            (json!([{"sql": "urgent"}]), false),
+            (json!([{"sql": "NOT 10"}]), false),
+            (json!([{"any": [{"sql": "absent = 1"}, yes]}]), true),
+            (json!([{"not": {"sql": "absent = 1"}}]), true),
+            (json!(vec![&costly; 17]), true),
+            (json!(vec![&costly; 18]), false),
+            (json!([{"not": {"all": vec![&costly; 18]}}]), false),
+        ] {
+            let parsed: Vec<Filter> = serde_json::from_value(filters.clone()).unwrap();
+            assert_eq!(Filter::all_hold(&parsed, &Input::new(&event)), expected, "{filters}");
+            assert_eq!(serde_json::from_value::<Vec<Filter>>(json!(parsed)).unwrap(), parsed);
+        }
+    }
+
+    #[test]
+    fn the_schema_refers_to_itself_and_ends() {
+        Filter::schemas(&mut Vec::new());
+        let schema = json!(<Filter as utoipa::PartialSchema>::schema());
+        assert_eq!(schema["oneOf"][5]["properties"]["not"]["$ref"], "#/components/schemas/Filter");
+        assert_eq!(schema["oneOf"][6]["properties"]["sql"]["type"], "string");
+    }
+}
