@@ -22,10 +22,19 @@ async fn each_dialect_selects_its_events_and_a_change_affects_only_new_ones() {
     ] {
         pulls.push((hub.subscribe_pull(json!({"filters": filters})).await, expected));
     }
-    hub.publish([regional("br-1", "south"), regional("br-2", "test"), about("br-3"), regional("us-1", "south")]).await;
+    hub.publish([
+        regional("br-1", "south"),
+        regional("br-2", "test"),
+        about("br-3"),
+        regional("us-1", "south"),
+    ])
+    .await;
     let ids = async |subscription| {
         let page = hub.pull(subscription, "").await.expect(200);
-        Vec::from_iter(page["items"].as_array().unwrap().iter().map(|item| item["event"]["id"].as_str().unwrap())).join(" ")
+        Vec::from_iter(
+            page["items"].as_array().unwrap().iter().map(|item| item["event"]["id"].as_str().unwrap()),
+        )
+        .join(" ")
     };
     for (subscription, expected) in &pulls {
         assert_eq!(ids(subscription).await, *expected);

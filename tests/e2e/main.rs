@@ -1,21 +1,31 @@
 //! Tests of the real binary, against real Postgres, the Kafka protocol and real sockets.
 
 mod access;
+mod audit;
 mod cesql_kit;
 mod commands;
+mod connections;
 mod consumers;
+mod drain;
 mod faults;
 mod filters;
 mod http_ingest;
 mod insight;
 mod kafka_ingest;
+mod kek;
+mod lerian_auth;
 mod openapi;
 mod ordering;
+mod partitions;
 mod plugin_commands;
 mod plugins;
+mod proxy;
 mod pull;
+mod readiness;
 mod recovery;
+mod roles;
 mod sandbox;
 mod self_service;
 mod subscriptions;
+mod telemetry;
 mod webhooks;

@@ -109,6 +109,12 @@ impl Database {
         .await;
     }
 
+    /// Waits until some session here is waiting for a lock.
+    pub async fn is_held_up(&self) {
+        let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        crate::until("a query waits for a lock", async || self.count(waiting).await > 0).await;
+    }
+
     /// Holds what `sql` locks until the connection is dropped.
     pub async fn lock(&self, sql: &str) -> PgConnection {
         let mut connection = self.connect().await;

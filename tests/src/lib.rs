@@ -2,6 +2,7 @@
 //! stops when it is dropped.
 
 mod client;
+mod collector;
 mod database;
 mod hub;
 mod kafka;
@@ -11,6 +12,8 @@ pub mod plugins;
 mod postgres;
 mod python;
 mod receiver;
+mod relay;
+mod secure_kafka;
 mod server;
 mod tls;
 
@@ -20,12 +23,15 @@ use std::{
 };
 
 pub use client::{Client, Reply, Subscription, about, event};
+pub use collector::{Collector, labels};
 pub use database::{Cluster, Database};
 pub use hub::{Hub, KEK, Process, Setup, binary, run};
 pub use kafka::{Kafka, Record, TOPIC, samples};
 pub use moto::Moto;
 pub use python::python_tool;
 pub use receiver::{Answer, Received, Receiver, refusing, serve};
+pub use relay::{Link, Relay};
+pub use secure_kafka::{Account, SecureKafka};
 pub use serde_json::{Value, json};
 pub use tls::Authority;
 

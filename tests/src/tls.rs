@@ -35,7 +35,10 @@ impl Authority {
         let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
         let builder =
             ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
-        Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap()).into()
+        let mut config = builder.with_no_client_auth().with_single_cert(chain, key).unwrap();
+        // In this order, only a gRPC client gets HTTP/2.
+        config.alpn_protocols = vec![b"http/1.1".to_vec(), b"h2".to_vec()];
+        Arc::new(config).into()
     }
 
     /// Puts TLS in front of a local server, and returns the port.

@@ -7,14 +7,10 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use http::{
-    HeaderMap, Method, StatusCode,
-    header::{AUTHORIZATION, LOCATION},
-    request,
-};
+use http::{HeaderMap, Method, StatusCode, header::AUTHORIZATION, request};
 use moka::future::Cache;
 
-use super::{Api, Problem, Result};
+use super::{Api, Problem, Result, audit};
 use crate::{
     access::{Principal, Scope, Tenants},
     event::TenantId,
@@ -53,31 +49,19 @@ pub async fn guard(
     }
     let original = request.extensions().get::<OriginalUri>().map(|uri| &uri.0);
     let (method, uri) = (request.method().clone(), original.unwrap_or(request.uri()).clone());
-    let mut caller = None;
+    let mut entry = None;
     let serve = async {
-        let admitted = admit(&api, scope, request.headers(), &method).await?;
-        request.extensions_mut().insert(caller.insert(admitted).clone());
+        let caller = admit(&api, scope, request.headers(), &method).await?;
+        entry = audit::Entry::open(scope, &caller, method, uri);
+        request.extensions_mut().insert(caller);
         Ok::<_, Problem>(next.run(request).await)
     };
     let response = match tokio::time::timeout(REQUEST_TIMEOUT, serve).await {
         Ok(response) => response.into_response(),
         Err(_) => Problem::unavailable("the request took too long").into_response(),
     };
-
-    // Published events are their own record.
-    let is_audited = scope == Scope::Admin || (!method.is_safe() && uri.path() != "/v1/events");
-    if let Some(Caller { principal, tenant }) = caller.filter(|_| is_audited) {
-        let created = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
-        tracing::info!(
-            target: "audit",
-            actor = principal.actor,
-            tenant = tenant.as_ref().map(TenantId::as_str),
-            action = method.as_str(),
-            resource = created.unwrap_or(uri.path()),
-            query = uri.query(),
-            status = response.status().as_u16(),
-            "audit",
-        );
+    if let Some(entry) = entry {
+        entry.close(&response);
     }
     response
 }

@@ -1,5 +1,6 @@
 //! The HTTP API. Handlers are thin, and hold no SQL.
 
+mod audit;
 mod auth;
 mod body;
 mod changes;

@@ -1,9 +1,9 @@
 //! Accepts connections, within a limit, until the process exits.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use axum::Router;
-use http::{HeaderValue, header::CONNECTION};
+use axum::{Router, response::IntoResponse};
+use http::{HeaderValue, Request, header::CONNECTION};
 use hyper::{
     server::conn::http1,
     service::{Service, service_fn},
@@ -15,18 +15,23 @@ use hyper_util::{
 use tokio::{net::TcpListener, sync::Semaphore};
 use tower_http::normalize_path::NormalizePath;
 
+use super::Problem;
 use crate::ops::readiness::Readiness;
-
-const MAX_CONNECTIONS: usize = 10_000;
 
 /// Also how long an idle connection is kept: longer than a load balancer's usual minute.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 
-pub async fn serve(listener: TcpListener, router: Router, readiness: Arc<Readiness>) {
+/// Connections past the limit. Each gets one prompt answer, so that a full replica does not look dead.
+const SPARE_CONNECTIONS: usize = 1024;
+const SPARE_HEADER_TIMEOUT: Duration = Duration::from_secs(2);
+
+const FULL: &str = "this replica has all the connections that STREAMING_HUB_HTTP_MAX_CONNECTIONS allows";
+
+pub async fn serve(listener: TcpListener, router: Router, readiness: Arc<Readiness>, limit: usize) {
     let routes = TowerToHyperService::new(NormalizePath::trim_trailing_slash(router));
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let [places, spares] = [limit, SPARE_CONNECTIONS].map(|count| Arc::new(Semaphore::new(count)));
     loop {
-        let place = places.clone().acquire_owned().await;
+        let spare = spares.clone().acquire_owned().await;
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {
@@ -35,22 +40,30 @@ pub async fn serve(listener: TcpListener, router: Router, readiness: Arc<Readine
                 continue;
             }
         };
+        let (place, is_spare) =
+            places.clone().try_acquire_owned().map_or((spare, true), |place| (Ok(place), false));
         let _ = stream.set_nodelay(true);
         let (routes, readiness) = (routes.clone(), readiness.clone());
-        let service = service_fn(move |request| {
-            let (response, readiness) = (routes.call(request), readiness.clone());
+        let service = service_fn(move |request: Request<_>| {
+            let is_served =
+                !is_spare || matches!(request.uri().path().trim_end_matches('/'), "/healthz" | "/readyz");
+            let (response, readiness) = (is_served.then(|| routes.call(request)), readiness.clone());
             async move {
-                let mut response = response.await?;
+                let mut response = match response {
+                    Some(response) => response.await?,
+                    None => Problem::unavailable(FULL).into_response(),
+                };
                 // Makes a client with a long-lived connection move to another replica.
-                if readiness.is_draining() {
+                if is_spare || readiness.is_draining() {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                Ok::<_, std::convert::Infallible>(response)
+                Ok::<_, Infallible>(response)
             }
         });
         tokio::spawn(async move {
             let mut connection = http1::Builder::new();
-            connection.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+            let patience = if is_spare { SPARE_HEADER_TIMEOUT } else { HEADER_TIMEOUT };
+            connection.timer(TokioTimer::new()).header_read_timeout(patience);
             let _ = connection.serve_connection(TokioIo::new(stream), service).await;
             drop(place);
         });

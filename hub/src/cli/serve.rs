@@ -37,8 +37,12 @@ const MEASURE_EVERY: Duration = Duration::from_secs(15);
 
 pub async fn run() -> Result<()> {
     let config = Config::read(Env::of_process())?;
-    let stop = stop_signal()?;
-    Hub::start(config, LogFormat::Json).await?.run_until(stop).await
+    let mut stop = std::pin::pin!(stop_signal()?);
+    tokio::select! {
+        hub = Hub::start(config, LogFormat::Json) => hub?.run_until(stop).await,
+        // Start-up may be waiting for Postgres, and has nothing to drain yet.
+        () = &mut stop => Ok(()),
+    }
 }
 
 pub struct Hub {
@@ -81,7 +85,12 @@ impl Hub {
         }
         let api = Api::new(parts.clone(), ingest, readiness.clone())?;
         let address = listener.local_addr()?;
-        tokio::spawn(server::serve(listener, api.router(), readiness.clone()));
+        tokio::spawn(server::serve(
+            listener,
+            api.router(),
+            readiness.clone(),
+            config.service.max_connections,
+        ));
 
         let (role, shutdown_ceiling) = (config.service.role, Span(plan.ceiling()));
         tracing::info!(%address, %role, version = VERSION, revision = REVISION, %shutdown_ceiling, "listening");
@@ -161,10 +170,10 @@ async fn start_jobs(parts: &Parts, readiness: &Arc<Readiness>) -> JoinSet<()> {
     if config.service.role.ingests() {
         // Should this fail, the job tries again and says why.
         let _ = crate::store::bounded(store.create_weeks(config.partitions.future_weeks)).await;
-        let Parts { config, store, .. } = parts.clone();
+        let Parts { config, store, meter, .. } = parts.clone();
         jobs.spawn(async move {
-            every("partitions", config.partitions.interval, || upkeep::partitions(&store, &config.partitions))
-                .await
+            let settings = &config.partitions;
+            every("partitions", settings.interval, || upkeep::partitions(&store, settings, &meter)).await
         });
     }
     if config.service.role.delivers() && config.telemetry.metrics.is_some() {

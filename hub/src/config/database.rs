@@ -24,7 +24,7 @@ settings!(DatabaseSettings {
     dsn: Option<SecretString> = "STREAMING_HUB_POSTGRES_DSN" or "",
     /// A private CA for Postgres, as PEM or PEM in base64. With it, `sslmode` defaults to `verify-full`.
     ca: Option<Pem> = "STREAMING_HUB_POSTGRES_CA_CERT" or "",
-    /// All the connections that one replica opens.
+    /// The connections of one replica's pool. While the pool does not answer, readiness opens one more.
     max_open: u32 = "STREAMING_HUB_POSTGRES_MAX_OPEN_CONNS" or "25" if between(4, 1000),
     /// Unused connections that it keeps.
     max_idle: usize = "STREAMING_HUB_POSTGRES_MAX_IDLE_CONNS" or "12" if at_least(1),

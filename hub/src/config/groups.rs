@@ -41,10 +41,12 @@ settings!(Service {
     environment: Environment = "STREAMING_HUB_ENV" or "production",
     /// `error`, `warn`, `info` or `debug`. The audit log is written at every level.
     log_level: LogLevel = "STREAMING_HUB_LOG_LEVEL" or "info",
-    /// `host:port`, or `:port` for every IPv4 address.
+    /// `host:port`, or `:port` for every IPv4 address. `[::]:8080` takes IPv6 too.
     listen: SocketAddr = "STREAMING_HUB_HTTP_LISTEN_ADDR" or ":8080",
     /// Serve the API reference at `/docs`. `/openapi.json` is served either way.
     reference_page: bool = "STREAMING_HUB_SWAGGER_ENABLED" or "true",
+    /// HTTP connections that one replica keeps open. Past it, only `/healthz` and `/readyz` are served.
+    max_connections: usize = "STREAMING_HUB_HTTP_MAX_CONNECTIONS" or "10000" if between(1, 1_000_000),
     /// How long the hub keeps serving after SIGTERM, while `/readyz` says `NotReady`.
     pre_stop: Duration = "STREAMING_HUB_PRE_STOP_DRAIN_TIMEOUT" or "5s",
     /// How long requests and the consumer get to finish. Sends in flight get as long again, 55 s at most.

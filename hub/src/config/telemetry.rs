@@ -43,20 +43,32 @@ pub struct Telemetry {
     pub logs: Option<Export>,
     pub service_name: String,
     pub deployment: String,
+    pub instance: String,
 }
 
 impl Telemetry {
     pub fn read(env: &mut Env, environment: Environment) -> Self {
         let settings = TelemetrySettings::read(env);
         let service_name = settings.service_name.as_deref().or(env.get("OTEL_SERVICE_NAME"));
+        let service_name = service_name.map(String::from).or(attribute(env, "service.name"));
+        let deployment = settings.deployment.clone().or(attribute(env, "deployment.environment.name"));
         Self {
-            service_name: service_name.unwrap_or("streaming-hub").to_owned(),
+            service_name: service_name.unwrap_or_else(|| "streaming-hub".into()),
+            instance: attribute(env, "service.instance.id")
+                .unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
             traces: export(env, &settings, "TRACES"),
             metrics: export(env, &settings, "METRICS").filter(|_| settings.metrics),
             logs: export(env, &settings, "LOGS"),
-            deployment: settings.deployment.or(settings.env_name).unwrap_or_else(|| environment.to_string()),
+            deployment: deployment.or(settings.env_name).unwrap_or_else(|| environment.to_string()),
         }
     }
+}
+
+/// What the operator gave in `OTEL_RESOURCE_ATTRIBUTES`, which the hub's defaults must not replace.
+fn attribute(env: &Env, key: &str) -> Option<String> {
+    let mut pairs = env.get("OTEL_RESOURCE_ATTRIBUTES")?.split(',').filter_map(|pair| pair.split_once('='));
+    let (_, value) = pairs.rfind(|(name, _)| name.trim() == key)?;
+    Some(percent_encoding::percent_decode_str(value.trim()).decode_utf8_lossy().into_owned())
 }
 
 fn export(env: &mut Env, settings: &TelemetrySettings, signal: &str) -> Option<Export> {

@@ -12,11 +12,17 @@ use std::{
 use opentelemetry::{KeyValue, metrics::Meter};
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::time::timeout;
 
-use crate::{config::Config, ingest::topics, store::Store};
+use crate::{
+    config::Config,
+    ingest::topics,
+    store::{Store, schema},
+};
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const POOL_TIMEOUT: Duration = Duration::from_secs(2);
+const DIRECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A consumer is dead once it has missed this many looks at the broker.
 const MISSED_LOOKS: u32 = 6;
@@ -45,8 +51,8 @@ pub struct Report {
     checks: BTreeMap<&'static str, Check>,
 }
 
-/// The last probe of Postgres: how long it took and how many weeks are ready, or nothing if it failed.
-type Probe = Option<(Duration, u32)>;
+/// The last probe of Postgres: how long it took and how many weeks are ready, or why it failed.
+type Probe = Result<(Duration, u32), String>;
 
 pub struct Readiness {
     config: Arc<Config>,
@@ -57,7 +63,8 @@ pub struct Readiness {
 
 impl Readiness {
     pub fn new(config: Arc<Config>) -> Arc<Self> {
-        Arc::new(Self { config, postgres: Mutex::default(), kafka: Arc::default(), draining: false.into() })
+        let postgres = Mutex::new(Err("not probed yet".into()));
+        Arc::new(Self { config, postgres, kafka: Arc::default(), draining: false.into() })
     }
 
     pub fn drain(&self) {
@@ -70,31 +77,44 @@ impl Readiness {
 
     pub async fn probe(&self, store: &Store) {
         let started = Instant::now();
-        let weeks = tokio::time::timeout(PROBE_TIMEOUT, store.weeks_ready()).await;
-        *self.postgres.lock() = weeks.ok().and_then(Result::ok).map(|weeks| (started.elapsed(), weeks));
+        let weeks = match timeout(POOL_TIMEOUT, store.weeks_ready()).await {
+            Ok(Ok(weeks)) => Ok(weeks),
+            // A connection of its own tells a busy pool from a lost server, and has the cause.
+            _ => match timeout(DIRECT_TIMEOUT, schema::probe(&self.config.database)).await {
+                Ok(weeks) => weeks.map_err(|error| error.to_string()),
+                Err(_) => Err(format!("no answer in {DIRECT_TIMEOUT:?}")),
+            },
+        };
+        *self.postgres.lock() = weeks.map(|weeks| (started.elapsed(), weeks));
     }
 
-    /// Probes for ever, and logs each change of state.
+    /// Probes for ever, and logs whenever a check changes its state.
     pub async fn watch(&self, store: &Store) {
         let mut last = None;
         loop {
             tokio::time::sleep(PROBE_EVERY).await;
             self.probe(store).await;
-            let Report { status, checks } = self.report();
-            if last.replace(status) != Some(status) {
-                let unwell = checks.iter().filter(|(_, check)| check.status != Health::Ready);
-                let causes: Vec<_> =
-                    unwell.map(|(name, check)| format!("{name}: {}", check.detail)).collect();
-                tracing::info!(?status, causes = causes.join("; "), "readiness changed");
+            let Report { status, mut checks } = self.report();
+            checks.retain(|_, check| check.status != Health::Ready);
+            let states = Some(Vec::from_iter(checks.iter().map(|(name, check)| (*name, check.status))));
+            if states == last {
+                continue;
+            }
+            last = states;
+            let causes = checks.iter().map(|(name, check)| format!("{name}: {}", check.detail));
+            let causes = causes.collect::<Vec<_>>().join("; ");
+            match status {
+                Health::Degraded | Health::Down => tracing::warn!(?status, causes, "readiness changed"),
+                Health::Ready | Health::NotReady => tracing::info!(?status, causes, "readiness changed"),
             }
         }
     }
 
     pub fn report(&self) -> Report {
         let Config { service, partitions, kafka, .. } = &*self.config;
-        let probe = *self.postgres.lock();
-        let mut checks = BTreeMap::from([("postgres", postgres(probe, service.degraded_latency))]);
-        if let Some((_, weeks)) = probe.filter(|_| service.role.ingests()) {
+        let probe = self.postgres.lock().clone();
+        let mut checks = BTreeMap::from([("postgres", postgres(&probe, service.degraded_latency))]);
+        if let Some((_, weeks)) = probe.ok().filter(|_| service.role.ingests()) {
             checks.insert("partitions", weeks_ahead(weeks, partitions.future_weeks));
         }
         if self.config.reads_kafka() {
@@ -138,10 +158,10 @@ fn degraded_if(condition: bool, detail: String) -> Check {
     check(if condition { Health::Degraded } else { Health::Ready }, detail)
 }
 
-fn postgres(probe: Probe, slow: Duration) -> Check {
+fn postgres(probe: &Probe, slow: Duration) -> Check {
     match probe {
-        Some((took, _)) => degraded_if(took > slow, format!("answered in {} ms", took.as_millis())),
-        None => check(Health::Down, "unreachable"),
+        Ok((took, _)) => degraded_if(*took > slow, format!("answered in {} ms", took.as_millis())),
+        Err(cause) => check(Health::Down, cause),
     }
 }
 
@@ -155,7 +175,7 @@ fn consumer(status: &topics::Status, patience: Duration, now: Instant) -> Check 
     let cause =
         [&status.error, &status.complaint].into_iter().flatten().cloned().collect::<Vec<_>>().join("; ");
     match (status.contact, &status.error) {
-        (None, None) => check(Health::Down, "has not reached a broker yet"),
+        (None, None) if cause.is_empty() => check(Health::Down, "has not reached a broker yet"),
         (Some(_), None) => check(Health::Ready, "connected"),
         (Some(contact), Some(_)) if now - contact <= patience => check(Health::Degraded, cause),
         _ => check(Health::Down, cause),

@@ -7,19 +7,25 @@ use crate::{
     store::{Result, Store, bounded},
 };
 
-pub async fn partitions(store: &Store, settings: &Partitions) -> Result<()> {
+pub async fn partitions(store: &Store, settings: &Partitions, meter: &Meter) -> Result<()> {
     bounded(store.create_weeks(settings.future_weeks)).await?;
     while bounded(store.prune_deleted()).await? {}
     if !settings.retention {
         return Ok(());
     }
     let (cutoff, weeks) = bounded(store.weeks_past(settings.horizon)).await?;
+    // The dispatcher's own counter, so that one series has every job that expires.
+    let outcomes = meter.u64_counter("streaming_hub_delivery_attempts_total").build();
     for week in weeks {
+        let mut expired_jobs = 0;
         for (lane, through) in bounded(store.lanes_in_week(week)).await? {
-            while bounded(store.expire_jobs(lane, through)).await? {}
+            while let Some(count) = bounded(store.expire_jobs(lane, through)).await? {
+                outcomes.add(count, &[KeyValue::new("outcome", "expired")]);
+                expired_jobs += count;
+            }
         }
         bounded(store.drop_week(week)).await?;
-        tracing::info!(%week, "dropped a week that is past the retention horizon");
+        tracing::info!(%week, expired_jobs, "dropped a week that is past the retention horizon");
     }
     while bounded(store.prune_history(cutoff)).await? {}
     Ok(())

@@ -1,6 +1,7 @@
 //! The weekly partitions of the three logs.
 
 use chrono::NaiveDate;
+use sqlx::PgConnection;
 
 use super::{Result, Store};
 
@@ -29,9 +30,14 @@ impl Store {
         Ok(sqlx::query_as(WEEKS).fetch_all(&mut *self.connect().await?).await?)
     }
 
-    /// How many weeks in a row are ready, counting the current one.
     pub async fn weeks_ready(&self) -> Result<u32> {
-        let ahead = self.weeks().await?.into_iter().map(|(_, ahead)| ahead).filter(|ahead| *ahead >= 0);
-        Ok(ahead.zip(0..).take_while(|(ahead, expected)| ahead == expected).count() as u32)
+        weeks_ready(&mut *self.connect().await?).await
     }
+}
+
+/// How many weeks in a row are ready, counting the current one.
+pub(super) async fn weeks_ready(db: &mut PgConnection) -> Result<u32> {
+    let weeks: Vec<(NaiveDate, i32)> = sqlx::query_as(WEEKS).fetch_all(db).await?;
+    let ahead = weeks.into_iter().map(|(_, ahead)| ahead).filter(|ahead| *ahead >= 0);
+    Ok(ahead.zip(0..).take_while(|(ahead, expected)| ahead == expected).count() as u32)
 }

@@ -33,7 +33,8 @@ const EXPIRE: &str = "
         SELECT $1, date_trunc('hour', hub_now()), 0, 0, count(*), 0, 0 FROM expired HAVING count(*) > 0
         ON CONFLICT (lane, hour) DO UPDATE SET failed = c.failed + excluded.failed)
     UPDATE lanes SET cursor = span.upto, epoch = epoch + 1, woken = -1, wake_at = now() FROM span
-    WHERE lane = $1 AND (span.upto > span.cursor OR EXISTS (TABLE owed))";
+    WHERE lane = $1 AND (span.upto > span.cursor OR EXISTS (TABLE owed))
+    RETURNING (SELECT count(*) FROM expired)";
 
 impl Store {
     /// The moment `horizon` ago, and the weeks that ended before it, oldest first.
@@ -55,14 +56,15 @@ impl Store {
         Ok(query.bind(monday).fetch_all(&mut *self.connect().await?).await?)
     }
 
-    /// Returns whether it changed anything, in which case there may be more.
-    pub async fn expire_jobs(&self, lane: LaneId, through: i64) -> Result<bool> {
+    /// Returns how many jobs expired, or `None` once there is nothing left to do.
+    pub async fn expire_jobs(&self, lane: LaneId, through: i64) -> Result<Option<u64>> {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
         sqlx::query("SELECT FROM lanes WHERE lane = $1 FOR UPDATE").bind(lane).execute(&mut *tx).await?;
-        let changed = sqlx::query(EXPIRE).bind(lane).bind(through).bind(CHUNK).execute(&mut *tx).await?;
+        let query = sqlx::query_scalar(EXPIRE).bind(lane).bind(through).bind(CHUNK);
+        let expired: Option<i64> = query.fetch_optional(&mut *tx).await?;
         tx.commit().await?;
-        Ok(changed.rows_affected() > 0)
+        Ok(expired.map(i64::unsigned_abs))
     }
 
     pub async fn drop_week(&self, monday: NaiveDate) -> Result<()> {

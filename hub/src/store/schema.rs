@@ -2,7 +2,10 @@
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, migrate::Migrator};
 
-use super::{Error, partitions::CREATE_WEEKS};
+use super::{
+    Error,
+    partitions::{CREATE_WEEKS, weeks_ready},
+};
 use crate::config::Database;
 
 /// `server_version_num` of PostgreSQL 15.
@@ -58,6 +61,14 @@ async fn connect(database: &Database) -> Result<PgConnection, SchemaError> {
     }
 }
 
+/// What [`super::Store::weeks_ready`] says, but without the pool.
+pub async fn probe(database: &Database) -> Result<u32, SchemaError> {
+    let mut db = connect(database).await?;
+    let weeks = weeks_ready(&mut db).await.map_err(SchemaError::Store)?;
+    db.close().await?;
+    Ok(weeks)
+}
+
 pub async fn check(database: &Database) -> Result<(), SchemaError> {
     let mut db = connect(database).await?;
     let versions = sqlx::query_as("SELECT version, compatible_from FROM schema_version").fetch_one(&mut db);
@@ -88,12 +99,18 @@ pub async fn migrate(database: &Database, future_weeks: u32, grant: Option<&str>
     sqlx::raw_sql(lock).execute(&mut db).await?;
     migrator().run(&mut db).await.map_err(SchemaError::Migration)?;
     sqlx::query(CREATE_WEEKS).bind(future_weeks as i32).execute(&mut db).await?;
-    if let Some(role) = grant {
+    let earlier: Vec<String> = sqlx::query_scalar(GRANTED_ROLES).fetch_all(&mut db).await?;
+    for role in earlier.iter().map(String::as_str).chain(grant) {
         let statements: String = sqlx::query_scalar(GRANTS).bind(role).fetch_one(&mut db).await?;
         sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut db).await?;
     }
     Ok(db.close().await?)
 }
+
+/// The roles of earlier grants. They need a new release's tables too.
+const GRANTED_ROLES: &str = "
+    SELECT r.rolname::text FROM pg_proc p, aclexplode(p.proacl) a JOIN pg_roles r ON r.oid = a.grantee
+    WHERE p.oid = 'create_week'::regproc AND a.grantee <> p.proowner";
 
 /// Makes the statements, with every name quoted by Postgres. The logs can be added to but not changed.
 const GRANTS: &str = "

@@ -20,9 +20,16 @@ use opentelemetry_otlp::{
 use opentelemetry_sdk::{
     Resource, logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider,
 };
+use tokio_util::sync::CancellationToken;
 pub use trace::Tracer;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Layer,
+    filter::{FilterExt, Targets, dynamic_filter_fn},
+    fmt,
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
 
 use crate::{
     VERSION,
@@ -43,6 +50,8 @@ pub struct Telemetry {
     traces: Option<SdkTracerProvider>,
     metrics: Option<SdkMeterProvider>,
     logs: Option<SdkLoggerProvider>,
+    /// Later lines go to standard output alone. The exporter would warn of each.
+    stopped: CancellationToken,
 }
 
 /// The three signals' builders have the same methods and no common trait.
@@ -89,11 +98,12 @@ impl Telemetry {
         let resource =
             Resource::builder().with_service_name(settings.service_name.clone()).with_attributes([
                 KeyValue::new("service.version", VERSION),
-                KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()),
+                KeyValue::new("service.instance.id", settings.instance.clone()),
                 KeyValue::new("deployment.environment.name", settings.deployment.clone()),
             ]);
         let resource = resource.build();
-        let mut telemetry = Self { traces: None, metrics: None, logs: None };
+        let mut telemetry =
+            Self { traces: None, metrics: None, logs: None, stopped: CancellationToken::new() };
         if let Some(export) = &settings.traces {
             let provider = SdkTracerProvider::builder().with_batch_exporter(exporter!(SpanExporter, export));
             telemetry.traces = Some(provider.with_resource(resource.clone()).build());
@@ -126,6 +136,8 @@ impl Telemetry {
                 fmt::layer().with_target(false).with_ansi(false).with_writer(std::io::stderr).boxed()
             }
         };
+        let stopped = telemetry.stopped.clone();
+        let own = own.and(dynamic_filter_fn(move |_, _| !stopped.is_cancelled()));
         let exported =
             telemetry.logs.as_ref().map(|logs| OpenTelemetryTracingBridge::new(logs).with_filter(own));
         tracing_subscriber::registry().with(printer).with(exported).with(all).try_init()?;
@@ -144,7 +156,8 @@ impl Telemetry {
 
     /// Sends what is still queued.
     pub async fn stop(self, within: Duration) {
-        let Self { traces, metrics, logs } = self;
+        let Self { traces, metrics, logs, stopped } = self;
+        stopped.cancel();
         let _ = tokio::join!(
             tokio::task::spawn_blocking(move || traces.map(|traces| traces.shutdown_with_timeout(within))),
             tokio::task::spawn_blocking(move || metrics.map(|metrics| metrics.shutdown_with_timeout(within))),

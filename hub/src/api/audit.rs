@@ -1,0 +1,45 @@
+//! The audit log: who did what to which.
+
+use axum::response::Response;
+use http::{Method, Uri, header::LOCATION};
+
+use super::auth::Caller;
+use crate::{access::Scope, event::TenantId};
+
+/// One line of the log. It is written when dropped, because a change may commit although its caller
+/// hangs up. Such a line has no status.
+pub struct Entry {
+    caller: Caller,
+    method: Method,
+    uri: Uri,
+    status: Option<u16>,
+    created: Option<String>,
+}
+
+impl Entry {
+    /// For every change and everything under `/admin`. Published events are their own record.
+    pub fn open(scope: Scope, caller: &Caller, method: Method, uri: Uri) -> Option<Self> {
+        let is_audited = scope == Scope::Admin || (!method.is_safe() && uri.path() != "/v1/events");
+        is_audited.then(|| Self { caller: caller.clone(), method, uri, status: None, created: None })
+    }
+
+    pub fn close(mut self, response: &Response) {
+        let created = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
+        (self.status, self.created) = (Some(response.status().as_u16()), created.map(String::from));
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        tracing::info!(
+            target: "audit",
+            actor = self.caller.principal.actor,
+            tenant = self.caller.tenant.as_ref().map(TenantId::as_str),
+            action = self.method.as_str(),
+            resource = self.created.as_deref().unwrap_or(self.uri.path()),
+            query = self.uri.query(),
+            status = self.status,
+            "audit",
+        );
+    }
+}
