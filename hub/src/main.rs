@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod aws;
+mod catalog;
 mod cli;
 mod config;
 mod dev;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use opentelemetry::metrics::Meter;
 
 use crate::{
-    aws::Aws, config::Config, ops::telemetry::Tracer, plugin::Host, sink::Outbound, store::Store,
+    catalog::Catalog, config::Config, ops::telemetry::Tracer, plugin::Host, sink::Outbound, store::Store,
     subscription::PluginName, vault::Vault, wake::Wakeups,
 };
 
@@ -15,11 +15,11 @@ pub struct Parts {
     pub store: Store,
     pub vault: Arc<Vault>,
     pub wakeups: Arc<Wakeups>,
-    pub aws: Arc<Aws>,
     pub outbound: Arc<Outbound>,
     pub plugins: Arc<Host>,
     /// Those that came from `PLUGIN_DIR`.
     pub installed_plugins: Arc<[PluginName]>,
+    pub catalog: Arc<Catalog>,
     pub meter: Meter,
     pub tracer: Tracer,
 }

@@ -103,7 +103,7 @@ async fn secured(kafka: &Kafka, bits: &str) -> Setup {
     let mechanism = if bits == "256" { "SCRAM-SHA-256" } else { "SCRAM-SHA-512" };
     let (account, authority) =
         (Account { mechanism, user: "hub", password: "hush, =pw" }, Authority::generate());
-    let front = SecureKafka::before(kafka, &authority, account).await;
+    let front = KafkaFront::securing(kafka, &authority, account).await;
     Setup::new()
         .await
         .with_kafka(kafka)

@@ -98,6 +98,18 @@ impl Client {
         Reply::to(self.request(Method::POST, path).json(&body)).await
     }
 
+    pub async fn put(&self, path: &str, body: &Value) -> Reply {
+        Reply::to(self.request(Method::PUT, path).json(body)).await
+    }
+
+    /// The catalog, as `source event_key@major`.
+    pub async fn catalog(&self) -> Vec<String> {
+        let name = |entry: Value| {
+            format!("{} {}@{}", entry["source"], entry["event_key"], entry["major"]).replace('"', "")
+        };
+        self.list("/v1/catalog?limit=3").await.into_iter().map(name).collect()
+    }
+
     pub async fn patch(&self, path: &str, body: Value) -> Reply {
         Reply::to(self.request(Method::PATCH, path).json(&body)).await
     }

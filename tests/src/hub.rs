@@ -207,6 +207,11 @@ impl Hub {
         self.client.with_key(&self.setup.key(&["--scope", "tenant,producer", "--tenant", name]).await)
     }
 
+    /// A producer that may speak for this source.
+    pub async fn producer(&self, source: &str) -> Client {
+        self.client.with_key(&self.setup.key(&["--scope", "producer", "--source", source]).await)
+    }
+
     pub async fn stop(&mut self) {
         self.process.signal(Signal::SIGTERM);
         assert!(self.process.exit().await.success());

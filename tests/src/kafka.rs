@@ -46,6 +46,12 @@ impl Record {
     }
 }
 
+/// `manifest-current.json` or `manifest-legacy.json`.
+pub fn sample_manifest(shape: &str) -> Value {
+    let path = repository().join(format!("tests/samples/manifest-{shape}.json"));
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
 pub fn samples(file: &str) -> Vec<Record> {
     let lines = std::fs::read_to_string(repository().join("tests/samples").join(file)).unwrap();
     lines.lines().map(|line| Record(serde_json::from_str(line).unwrap())).collect()

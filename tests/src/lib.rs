@@ -6,6 +6,7 @@ mod collector;
 mod database;
 mod hub;
 mod kafka;
+mod kafka_front;
 mod moto;
 pub mod plugins;
 #[path = "../../hub/src/dev/postgres.rs"]
@@ -13,7 +14,7 @@ mod postgres;
 mod python;
 mod receiver;
 mod relay;
-mod secure_kafka;
+mod scram;
 mod server;
 mod tls;
 
@@ -26,12 +27,13 @@ pub use client::{Client, Reply, Subscription, about, event};
 pub use collector::{Collector, labels};
 pub use database::{Cluster, Database};
 pub use hub::{Hub, KEK, Process, Setup, binary, run};
-pub use kafka::{Kafka, Record, TOPIC, samples};
+pub use kafka::{Kafka, Record, TOPIC, sample_manifest, samples};
+pub use kafka_front::KafkaFront;
 pub use moto::Moto;
 pub use python::python_tool;
 pub use receiver::{Answer, Received, Receiver, refusing, serve};
 pub use relay::{Link, Relay};
-pub use secure_kafka::{Account, SecureKafka};
+pub use scram::Account;
 pub use serde_json::{Value, json};
 pub use tls::Authority;
 

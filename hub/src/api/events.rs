@@ -14,6 +14,7 @@ use super::{
     body::{Limit, content_type},
 };
 use crate::{
+    catalog::Violation,
     event::{self, Draft, Event, MAX_ATTRIBUTE_BYTES, json},
     ingest::{Receipt, Transport},
 };
@@ -66,7 +67,7 @@ pub async fn publish(
     let body = api.read_body(caller.tenant.as_ref(), &headers, body, limit).await?;
 
     let admit = |draft| admit(&api, &caller, &headers, draft);
-    let events = match kind.as_str() {
+    let events: Vec<_> = match kind.as_str() {
         json::BATCH => {
             let members = json::split_batch(&body.bytes)?;
             if members.len() > BATCH_EVENTS {
@@ -88,6 +89,10 @@ pub async fn publish(
             return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail).at("Content-Type"));
         }
     };
+    api.parts.catalog.check(&events).await.map_err(|(at, violation)| match kind.as_str() {
+        json::BATCH => Problem::from(violation).in_event(at),
+        _ => violation.into(),
+    })?;
     Ok((StatusCode::ACCEPTED, Json(api.ingest.submit(events, Transport::Http).await?)))
 }
 
@@ -106,5 +111,12 @@ fn admit(api: &Api, caller: &Caller, headers: &HeaderMap, mut draft: Draft) -> R
                 .at("source"))
         }
         _ => Ok(Arc::new(event)),
+    }
+}
+
+impl From<Violation> for Problem {
+    fn from(violation: Violation) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, &violation)
+            .at(&format!("data{}", violation.fault.pointer))
     }
 }

@@ -44,6 +44,10 @@ impl Params {
         self.path("id", "subscription")
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.query.contains_key(name)
+    }
+
     /// An empty value is an absent one.
     pub fn take<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>> {
         let text = self.query.remove(name).unwrap_or_default();

@@ -34,15 +34,26 @@ fn tenant() -> Routes {
         .routes(routes!(preview::preview))
         .routes(routes!(pull::read))
         .routes(routes!(pull::ack))
+        .routes(routes!(catalog::list))
         .nest("/v1/plugins", plugin_store())
 }
 
 fn producer() -> Routes {
-    Routes::default().routes(routes!(events::publish))
+    Routes::default()
+        .routes(routes!(events::publish))
+        .routes(routes!(manifests::get, manifests::put))
+        .routes(routes!(validators::get, validators::put, validators::delete))
 }
 
 fn admin() -> Routes {
-    Routes::default().route("/admin/rejected", get(rejected::list)).nest("/admin/plugins", plugin_store())
+    Routes::default()
+        .routes(routes!(rejected::list))
+        .routes(routes!(rejected::reingest))
+        .routes(routes!(dead_letters::list))
+        .routes(routes!(catalog::drift))
+        .routes(routes!(producers::list))
+        .routes(routes!(producers::delete))
+        .nest("/admin/plugins", plugin_store())
 }
 
 fn plugin_store() -> Routes {

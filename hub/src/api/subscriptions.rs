@@ -39,7 +39,9 @@ pub async fn create(
     Effect(id): Effect,
     DocumentBody(body): DocumentBody,
 ) -> Result<impl IntoResponse> {
-    let view = View::with_secret(api.create(&tenant, id, &body.bytes).await?);
+    let view = View::with_secret(api.create(&tenant, id, &body.bytes).await?)
+        .with_warnings(&api.parts.catalog)
+        .await;
     Ok((StatusCode::CREATED, [(LOCATION, format!("/v1/subscriptions/{}", view.id))], Json(view)))
 }
 
@@ -82,7 +84,8 @@ pub async fn patch(
     params: Params,
     DocumentBody(patch): DocumentBody,
 ) -> Result<Json<View>> {
-    Ok(Json(api.change(&tenant, params.subscription()?, Change::Patch(&patch.bytes)).await?.into()))
+    let changed = api.change(&tenant, params.subscription()?, Change::Patch(&patch.bytes)).await?;
+    Ok(Json(View::from(changed).with_warnings(&api.parts.catalog).await))
 }
 
 /// Pause a subscription

@@ -6,6 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use crate::catalog::Catalog;
 use crate::subscription::{Delivery, Document, Link, Selection, Sink, Status, Subscription};
 
 #[derive(Serialize, ToSchema)]
@@ -28,6 +29,10 @@ pub struct View {
     /// While an earlier secret still signs.
     #[serde(skip_serializing_if = "Option::is_none")]
     previous_secret_expires_at: Option<DateTime<Utc>>,
+    /// Only when it is saved: the types that the catalog does not offer, each with the nearest that it does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    warnings: Vec<String>,
     created_at: DateTime<Utc>,
     updated_at: DateTime<Utc>,
 }
@@ -44,6 +49,10 @@ struct SinkView {
 impl View {
     pub fn with_secret(subscription: Subscription) -> Self {
         Self { secret: Some(subscription.secrets.current.expose_secret().into()), ..subscription.into() }
+    }
+
+    pub async fn with_warnings(self, catalog: &Catalog) -> Self {
+        Self { warnings: catalog.warnings(self.selection.clone()).await, ..self }
     }
 }
 
@@ -67,6 +76,7 @@ impl From<Subscription> for View {
             sink,
             delivery,
             secret: None,
+            warnings: Vec::new(),
             previous_secret_expires_at,
             created_at,
             updated_at,

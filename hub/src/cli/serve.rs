@@ -10,14 +10,11 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     REVISION, VERSION,
     api::{Api, server},
+    catalog::Catalog,
     config::{Config, Env},
     dispatch,
     duration::Span,
-    ingest::{
-        Ingest,
-        consumer::{Consumer, Following},
-        records, topics,
-    },
+    ingest::{Ingest, consumer::Consumer, dead_letters, records, topics::Following},
     ops::{
         drain::{CLOSING_STAGE, Plan, stage, stop_signal},
         every,
@@ -77,6 +74,7 @@ impl Hub {
         let (ingest, writer) = Ingest::new(&parts);
         let mut jobs = start_jobs(&parts, &readiness).await;
         jobs.spawn(writer);
+        parts.catalog.start(&mut jobs).context("cannot set up the polling of manifests")?;
         start_tenant_jobs(&mut jobs, &parts, &ingest);
         let consumers = start_consumers(&parts, &ingest, &readiness)?;
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
@@ -148,18 +146,20 @@ async fn make_parts(config: Config, telemetry: &Telemetry) -> Result<Parts> {
         Some(dir) => plugins.install(dir).await.context("STREAMING_HUB_PLUGIN_DIR")?,
         None => Vec::new(),
     };
+    let config = Arc::new(config);
+    let catalog = Catalog::open(config.clone(), store.clone(), plugins.clone(), telemetry.meter());
     Ok(Parts {
+        catalog: catalog.await.context("cannot read the catalog")?,
         vault,
         plugins,
         installed_plugins: installed.into(),
         wakeups: Wakeups::new(config.service.role.delivers()),
-        aws: Arc::default(),
         outbound: Arc::new(
             Outbound::new(&config.sinks, config.is_production()).context("cannot set up webhooks")?,
         ),
         meter: telemetry.meter(),
         tracer: telemetry.tracer(),
-        config: Arc::new(config),
+        config,
         store,
     })
 }
@@ -175,6 +175,7 @@ async fn start_jobs(parts: &Parts, readiness: &Arc<Readiness>) -> JoinSet<()> {
             let settings = &config.partitions;
             every("partitions", settings.interval, || upkeep::partitions(&store, settings, &meter)).await
         });
+        jobs.spawn(dead_letters::keep_pruned(parts.clone()));
     }
     if config.service.role.delivers() && config.telemetry.metrics.is_some() {
         let Parts { store, meter, .. } = parts.clone();
@@ -213,19 +214,20 @@ fn start_tenant_jobs(jobs: &mut JoinSet<()>, parts: &Parts, ingest: &Ingest) {
 }
 
 fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) -> Result<Vec<Consumer>> {
-    let Config { kafka, service, .. } = &*parts.config;
-    if !parts.config.reads_kafka() {
+    let config = &parts.config;
+    if !config.reads_kafka() {
         return Ok(Vec::new());
     }
-    let following = Following {
-        group: kafka.group.clone().unwrap_or_else(|| format!("streaming-hub.{}", service.environment)),
-        rules: kafka.topics.clone(),
-        accepts: topics::is_events,
-        start: kafka.start,
-        status: readiness.kafka.clone(),
-    };
-    let (parts, ingest) = (parts.clone(), ingest.clone());
-    let events =
-        Consumer::start(kafka, following, async move |batch| records::store(&parts, &ingest, batch).await);
-    Ok(vec![events.context("cannot create the Kafka consumer; check STREAMING_HUB_KAFKA_OPTIONS")?])
+    let (ours, theirs, ingest) = (parts.clone(), parts.clone(), ingest.clone());
+    let consumers = [
+        Consumer::start(Following::events(config, readiness.kafka.clone()), async move |batch| {
+            records::store(&ours, &ingest, batch).await
+        }),
+        Consumer::start(Following::dead_letters(config), async move |batch| {
+            dead_letters::store(&theirs, batch).await
+        }),
+    ];
+    Result::from_iter(consumers.map(|consumer| {
+        consumer.context("cannot create a Kafka consumer; check STREAMING_HUB_KAFKA_OPTIONS")
+    }))
 }

@@ -1,5 +1,6 @@
 //! From the environment to typed settings.
 
+mod catalog;
 mod database;
 mod env;
 mod groups;
@@ -13,6 +14,7 @@ mod values;
 
 use std::time::Duration;
 
+pub use catalog::{DeadLetters, Producers, SchemaValidation, named_topics};
 pub use database::Database;
 use database::DatabaseSettings;
 use env::{Entry, PREFIX};
@@ -34,6 +36,8 @@ const REFERENCE: &[(&str, &[Entry])] = &[
     ("Tenants", Tenancy::REFERENCE),
     ("Lerian's authorization", Auth::REFERENCE),
     ("Kafka", Kafka::REFERENCE),
+    ("Dead letters", DeadLetters::REFERENCE),
+    ("Manifests, schemas and drift", Producers::REFERENCE),
     ("Dispatch", Dispatch::REFERENCE),
     ("Health and auto-disable", Health::REFERENCE),
     ("Pull and idempotency", Requests::REFERENCE),
@@ -54,6 +58,8 @@ pub struct Config {
     pub tenancy: Tenancy,
     pub auth: Auth,
     pub kafka: Kafka,
+    pub dead_letters: DeadLetters,
+    pub producers: Producers,
     pub dispatch: Dispatch,
     pub health: Health,
     pub requests: Requests,
@@ -68,7 +74,7 @@ pub struct Config {
 
 impl Config {
     pub fn read(mut env: Env) -> Result<Self, Problems> {
-        let config = Self::gather(&mut env);
+        let config = Self::gather(&mut env).inspect(|config| config.check_groups(&mut env));
         env.finish(config)
     }
 
@@ -99,6 +105,8 @@ impl Config {
             ));
         }
         Some(Self {
+            dead_letters: DeadLetters::read(env),
+            producers: Producers::read(env),
             dispatch: Dispatch::read(env),
             health: Health::read(env),
             requests: Requests::read(env),

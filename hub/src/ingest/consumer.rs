@@ -19,11 +19,8 @@ use rdkafka::{
 use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::topics::{Status, Watcher};
-use crate::{
-    config::{Kafka, Start, TopicRule},
-    event::kafka::Record,
-};
+use super::topics::{Following, Status, Watcher};
+use crate::event::kafka::Record;
 
 const BATCH_RECORDS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
@@ -39,16 +36,6 @@ const TUNING: &[(&str, &str)] = &[
     ("socket.keepalive.enable", "true"),
     ("check.crcs", "true"),
 ];
-
-/// What a consumer follows, and what is known of it.
-pub struct Following {
-    pub group: String,
-    pub rules: Vec<TopicRule>,
-    /// Excludes topics whatever the rules say.
-    pub accepts: fn(&str) -> bool,
-    pub start: Start,
-    pub status: Arc<Mutex<Status>>,
-}
 
 pub struct Context(Arc<Mutex<Status>>);
 
@@ -81,12 +68,9 @@ pub struct Consumer {
 
 impl Consumer {
     /// `store` must return only once the records are committed.
-    pub fn start(
-        settings: &Kafka,
-        following: Following,
-        store: impl AsyncFn(&[Record]) + Send + 'static,
-    ) -> KafkaResult<Self> {
-        let mut config = settings.client(TUNING);
+    pub fn start(following: Following, store: impl AsyncFn(&[Record]) + Send + 'static) -> KafkaResult<Self> {
+        let settings = &following.config.kafka;
+        let (mut config, discovery) = (settings.client(TUNING), settings.discovery);
         config.set("group.id", &following.group).set("auto.offset.reset", "earliest");
         config.set("enable.auto.offset.store", "false").set("auto.commit.interval.ms", "100");
         let status = following.status.clone();
@@ -96,12 +80,7 @@ impl Consumer {
         let ((tell_stopped, stopped), (close, may_close), (tell_closed, closed)) =
             (oneshot::channel(), oneshot::channel::<()>(), oneshot::channel());
         let stop = CancellationToken::new();
-        let worker = Worker {
-            following,
-            discovery: settings.discovery,
-            stop: stop.clone(),
-            runtime: Handle::current(),
-        };
+        let worker = Worker { following, discovery, stop: stop.clone(), runtime: Handle::current() };
         std::thread::spawn(move || {
             while let Err(reason) = worker.consume(&client, &store) {
                 tracing::error!(reason, "the Kafka consumer failed, and will start again");

@@ -1,6 +1,7 @@
 //! Taking events in: the batch writer, the selector index and the Kafka consumer.
 
 pub mod consumer;
+pub mod dead_letters;
 mod index;
 pub mod records;
 pub mod topics;

@@ -18,10 +18,15 @@ pub fn admit(config: &Config, record: &Record) -> Result<Arc<Event>, EventError>
 /// Returns once every record is committed as one or the other. An outage only makes it wait.
 pub async fn store(parts: &Parts, ingest: &Ingest, records: &[Record]) {
     let (mut usable, mut rejected) = (Vec::new(), Vec::new());
+    let catalog = parts.catalog.snapshot();
     for record in records {
-        match admit(&parts.config, record) {
+        let checked = admit(&parts.config, record).map_err(|error| error.to_string()).and_then(|event| {
+            catalog.check(&event).map_err(|violation| violation.to_string())?;
+            Ok(event)
+        });
+        match checked {
             Ok(event) => usable.push((record, event)),
-            Err(error) => rejected.push((record, error.to_string())),
+            Err(reason) => rejected.push((record, reason)),
         }
     }
 

@@ -2,17 +2,19 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, CommitMode, Consumer},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
 };
 
-use super::consumer::{Context, Following};
-use crate::config::{Start, TopicRule};
+use super::consumer::Context;
+use crate::config::{Config, Start, named_topics};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -34,12 +36,35 @@ pub struct Status {
     pub lag: BTreeMap<String, u64>,
 }
 
-pub fn is_dead_letters(topic: &str) -> bool {
-    topic.ends_with(".dlq")
+/// What a consumer follows, and what is known of it.
+pub struct Following {
+    pub config: Arc<Config>,
+    pub group: String,
+    wants: fn(&Config, &str) -> bool,
+    /// Those that the settings spell out, and that are missed if the broker lacks them.
+    named: Vec<String>,
+    /// For the log.
+    what: &'static str,
+    pub status: Arc<Mutex<Status>>,
 }
 
-pub fn is_events(topic: &str) -> bool {
-    !is_dead_letters(topic) && !topic.ends_with(".commands") && !topic.starts_with("__")
+impl Following {
+    pub fn events(config: &Arc<Config>, status: Arc<Mutex<Status>>) -> Self {
+        let (group, named) = (config.events_group(), named_topics(&config.kafka.topics).cloned().collect());
+        Self { config: config.clone(), group, wants: Config::is_events_topic, named, what: "topics", status }
+    }
+
+    /// Its status is no part of readiness: a hub that cannot read dead letters still does its work.
+    pub fn dead_letters(config: &Arc<Config>) -> Self {
+        Self {
+            config: config.clone(),
+            group: config.dead_letters_group(),
+            wants: Config::is_dead_letters_topic,
+            named: Vec::new(),
+            what: "dead letters",
+            status: Arc::default(),
+        }
+    }
 }
 
 pub struct Watcher<'a> {
@@ -60,12 +85,11 @@ impl<'a> Watcher<'a> {
 
     /// Patterns are resolved here and not by librdkafka, so that an excluded topic is never joined.
     fn try_look(&mut self) -> KafkaResult<()> {
-        let Following { rules, accepts, status, .. } = self.following;
+        let Following { config, group, wants, named, what, status } = self.following;
         let metadata = self.consumer.fetch_metadata(None, CALL_TIMEOUT)?;
-        let is_wanted = |name: &str| accepts(name) && rules.iter().any(|rule| rule.matches(name));
         let (mut topics, mut refused, mut partitions) =
             (BTreeSet::new(), Vec::new(), TopicPartitionList::new());
-        for topic in metadata.topics().iter().filter(|topic| is_wanted(topic.name())) {
+        for topic in metadata.topics().iter().filter(|topic| wants(config, topic.name())) {
             match topic.error().map(RDKafkaErrorCode::from) {
                 Some(RDKafkaErrorCode::TopicAuthorizationFailed) => refused.push(topic.name().to_owned()),
                 Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
@@ -78,21 +102,18 @@ impl<'a> Watcher<'a> {
                 }
             }
         }
-        let missing = rules.iter().filter_map(|rule| match rule {
-            TopicRule::Name(name) if !topics.contains(name) && !refused.contains(name) => Some(name.clone()),
-            _ => None,
-        });
+        let missing = named.iter().filter(|name| !topics.contains(*name) && !refused.contains(name)).cloned();
         {
             let mut status = status.lock();
             (status.contact, status.missing) = (Some(Instant::now()), missing.collect());
             (status.followed, status.refused) = (topics.iter().cloned().collect(), refused);
         }
 
-        if self.subscribed.is_none() && self.following.start == Start::Latest && !topics.is_empty() {
+        if self.subscribed.is_none() && config.kafka.start == Start::Latest && !topics.is_empty() {
             self.skip_history(&partitions)?;
         }
         if self.subscribed.as_ref() != Some(&topics) {
-            tracing::info!(group = self.following.group, ?topics, "following topics");
+            tracing::info!(group, ?topics, "following {what}");
             match topics.is_empty() {
                 true => self.consumer.unsubscribe(),
                 false => self.consumer.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?,

@@ -1,8 +1,11 @@
 //! All SQL, one file per subject.
 
 pub mod api_keys;
+pub mod catalog;
 pub mod data_keys;
+pub mod dead_letters;
 pub mod deliveries;
+pub mod drift;
 pub mod health;
 pub mod idempotency;
 pub mod inbox;
@@ -12,6 +15,8 @@ pub mod notices;
 pub mod notify;
 pub mod partitions;
 pub mod plugins;
+pub mod polls;
+pub mod producers;
 pub mod progress;
 pub mod pull;
 pub mod rejected;
@@ -21,6 +26,7 @@ pub mod retention;
 pub mod schema;
 pub mod stored;
 pub mod subscriptions;
+pub mod validators;
 
 use std::{
     ops::{Deref, DerefMut},

@@ -10,36 +10,34 @@ use crate::event::kafka::Record;
 /// How much of a value a list shows.
 pub const PREVIEW_BYTES: i32 = 16 * 1024;
 
+#[derive(sqlx::FromRow)]
 pub struct Rejected {
     pub id: i64,
     pub received_at: DateTime<Utc>,
     pub reason: String,
+    #[sqlx(flatten, try_from = "RecordRow")]
     pub record: Record,
     /// The whole value's length, which `record` may not have.
     pub value_bytes: Option<i32>,
 }
 
+/// The columns that hold a record, here and among the dead letters.
 #[derive(sqlx::FromRow)]
-struct Row {
-    id: i64,
-    received_at: DateTime<Utc>,
-    reason: String,
+pub(super) struct RecordRow {
     topic: String,
     partition: i32,
     offset: i64,
     key: Option<Vec<u8>>,
     headers: String,
     value: Option<Vec<u8>>,
-    value_bytes: Option<i32>,
 }
 
-impl Row {
-    fn open(self) -> Result<Rejected> {
-        let Self { id, received_at, reason, topic, partition, offset, key, headers, value, value_bytes } =
-            self;
+impl TryFrom<RecordRow> for Record {
+    type Error = Error;
+
+    fn try_from(RecordRow { topic, partition, offset, key, headers, value }: RecordRow) -> Result<Self> {
         let (key, value) = (key.map(Into::into), value.map(Into::into));
-        let record = Record { topic, partition, offset, key, headers: decode_headers(&headers)?, value };
-        Ok(Rejected { id, received_at, reason, record, value_bytes })
+        Ok(Self { topic, partition, offset, key, headers: decode_headers(&headers)?, value })
     }
 }
 
@@ -49,7 +47,7 @@ pub(super) fn encode_headers(record: &Record) -> String {
     serde_json::to_string(&pairs).expect("strings always serialize")
 }
 
-pub(super) fn decode_headers(json: &str) -> Result<Vec<(String, Option<Vec<u8>>)>> {
+fn decode_headers(json: &str) -> Result<Vec<(String, Option<Vec<u8>>)>> {
     let corrupt = || Error::Corrupt("a record's headers".into());
     let pairs: Vec<(String, Option<String>)> = serde_json::from_str(json).map_err(|_| corrupt())?;
     let decode =
@@ -94,8 +92,26 @@ impl Store {
                       substr(value, 1, $3) AS value, length(value) AS value_bytes
                FROM rejected_records WHERE id < $1 ORDER BY id DESC LIMIT $2"#,
         );
-        let rows: Vec<Row> =
-            query.bind(before).bind(limit).bind(value_bytes).fetch_all(&mut *self.connect().await?).await?;
-        rows.into_iter().map(Row::open).collect()
+        Ok(query.bind(before).bind(limit).bind(value_bytes).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    pub async fn rejected_record(&self, id: i64) -> Result<Option<Record>> {
+        let query = sqlx::query_as(
+            r#"SELECT topic, partition, "offset", key, headers, value FROM rejected_records WHERE id = $1"#,
+        );
+        let row: Option<RecordRow> = query.bind(id).fetch_optional(&mut *self.connect().await?).await?;
+        row.map(Record::try_from).transpose()
+    }
+
+    pub async fn restate_rejection(&self, id: i64, reason: &str) -> Result<()> {
+        let query = sqlx::query("UPDATE rejected_records SET reason = $2 WHERE id = $1");
+        query.bind(id).bind(reason.replace('\0', "\\0")).execute(&mut *self.connect().await?).await?;
+        Ok(())
+    }
+
+    pub async fn forget_rejected(&self, id: i64) -> Result<()> {
+        let query = sqlx::query("DELETE FROM rejected_records WHERE id = $1");
+        query.bind(id).execute(&mut *self.connect().await?).await?;
+        Ok(())
     }
 }

@@ -1,43 +1,32 @@
 //! A producer's manifest, in either of Lerian's shapes. No I/O.
 
+#[cfg(test)]
+mod tests;
+mod verdict;
+
 use std::{collections::BTreeSet, sync::LazyLock};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+pub use verdict::{Finding, MAX_FINDINGS, Outcome, Reported, Severity, Verdict, one_line};
 
-use crate::{
-    event::{json::without_bom, major_of},
-    subscription::keyword,
+use crate::event::{
+    json::{essence, without_bom},
+    major_of,
 };
 
 pub const MAX_MANIFEST_BYTES: usize = 4 << 20;
 
-/// More findings than this are not reported.
-pub const MAX_FINDINGS: usize = 200;
+/// Parsed, an object of a few bytes takes several hundred.
+pub const MAX_OBJECTS: usize = 100_000;
+
+/// As the manifest's schema has it.
+const MAX_EVENTS: usize = 5000;
 
 static STRUCTURE: LazyLock<jsonschema::Validator> = LazyLock::new(|| {
-    let schema = serde_json::from_str(include_str!("../assets/manifest.schema.json")).expect("valid JSON");
+    let schema = serde_json::from_str(include_str!("../../assets/manifest.schema.json")).expect("valid JSON");
     jsonschema::validator_for(&schema).expect("a valid schema")
 });
-
-keyword!(Severity { Error = "error", Warning = "warning" });
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Finding {
-    pub severity: Severity,
-    pub pointer: String,
-    pub message: String,
-}
-
-impl Finding {
-    pub fn error(pointer: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, pointer: pointer.into(), message: message.into() }
-    }
-
-    pub fn is_error(&self) -> bool {
-        self.severity == Severity::Error
-    }
-}
 
 #[derive(Clone)]
 pub struct Manifest {
@@ -68,7 +57,8 @@ pub struct Entry {
 struct Document {
     publisher: Publisher,
     topic: Option<String>,
-    events: Vec<Declared>,
+    /// Go writes an empty list as null.
+    events: Option<Vec<Declared>>,
 }
 
 #[derive(Deserialize)]
@@ -100,17 +90,45 @@ fn given(text: Option<String>) -> Option<String> {
     text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
+/// A brace within a string counts too, which errs on the safe side.
+pub fn has_too_many_objects(json: &[u8]) -> bool {
+    json.len() > MAX_OBJECTS && json.iter().filter(|byte| **byte == b'{').count() > MAX_OBJECTS
+}
+
+/// Whether an entry with this `dataContentType` has data that a JSON Schema can describe.
+pub fn is_json(content_type: Option<&str>) -> bool {
+    content_type.is_none_or(|kind| essence(kind).ends_with("json"))
+}
+
+impl Entry {
+    /// Its `dataSchema`, if that would be of use.
+    pub fn schema_to_fetch(&self) -> Option<&str> {
+        let is_wanted = self.schema.is_none() && !self.is_command && is_json(self.content_type.as_deref());
+        self.schema_uri.as_deref().filter(|_| is_wanted)
+    }
+}
+
 impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self, Vec<Finding>> {
         let whole = |message: String| vec![Finding::error("", message)];
         if bytes.len() > MAX_MANIFEST_BYTES {
             return Err(whole(format!("a manifest may be {MAX_MANIFEST_BYTES} bytes at most")));
         }
+        if has_too_many_objects(bytes) {
+            return Err(whole(format!("a manifest may have {MAX_OBJECTS} JSON objects at most")));
+        }
         let json =
             str::from_utf8(without_bom(bytes)).map_err(|_| whole("the manifest is not UTF-8".into()))?;
 
         let malformed = |error: serde_json::Error| whole(format!("malformed JSON: {error}"));
         let value: Value = serde_json::from_str(json).map_err(malformed)?;
+        // Said before the schema is, which would gather a fault for each of them.
+        if value["events"].as_array().is_some_and(|events| events.len() > MAX_EVENTS) {
+            return Err(vec![Finding::error(
+                "/events",
+                format!("a manifest may have {MAX_EVENTS} events at most"),
+            )]);
+        }
         let faults = STRUCTURE.iter_errors(&value).take(MAX_FINDINGS);
         let mut findings: Vec<_> = faults
             .map(|fault| Finding::error(fault.instance_path().as_str(), fault.masked().to_string()))
@@ -126,7 +144,7 @@ impl Manifest {
             source.is_none().then(|| Finding::error("/publisher", "has no `source` or `sourceBase`")),
         );
         let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
-        for (index, declared) in events.into_iter().enumerate() {
+        for (index, declared) in events.into_iter().flatten().enumerate() {
             match declared.into_entry(format!("/events/{index}"), &topic) {
                 Ok(entry) if seen.insert((entry.event_key.clone(), entry.major, entry.is_command)) => {
                     entries.push(entry)

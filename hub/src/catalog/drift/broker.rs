@@ -1,0 +1,109 @@
+//! Asks the broker about the topics that the hub follows. It joins no group and writes nothing.
+
+use std::{collections::HashMap, time::Duration};
+
+use rdkafka::{
+    ClientContext, Offset, TopicPartitionList,
+    admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier},
+    config::RDKafkaLogLevel,
+    consumer::{BaseConsumer, Consumer, ConsumerContext},
+    error::{KafkaError, KafkaResult},
+};
+use tokio::runtime::Handle;
+
+use super::retention::{NEAR, Partition, Retention, Topic};
+use crate::config::Config;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A failure is reported once, in the findings.
+struct Quiet;
+
+impl ClientContext for Quiet {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+
+    fn error(&self, _: KafkaError, _: &str) {}
+}
+
+impl ConsumerContext for Quiet {}
+
+type Offsets = HashMap<(String, i32), Offset>;
+
+/// Blocks. Its clients last for this call alone, and are not the ones that ingest.
+pub fn survey(config: &Config, runtime: &Handle) -> KafkaResult<Vec<Topic>> {
+    let mut settings = config.kafka.client(&[("client.id", "streaming-hub-reconciler")]);
+    let admin: AdminClient<Quiet> = settings.create_with_context(Quiet)?;
+    settings.set("group.id", config.events_group()).set("enable.auto.commit", "false");
+    let reader: BaseConsumer<Quiet> = settings.create_with_context(Quiet)?;
+
+    let metadata = reader.fetch_metadata(None, CALL_TIMEOUT)?;
+    let followed = metadata.topics().iter().filter(|topic| config.is_events_topic(topic.name()));
+    let followed = Vec::from_iter(followed.filter(|topic| !topic.partitions().is_empty()));
+    if followed.is_empty() {
+        return Ok(Vec::new());
+    }
+    let names = Vec::from_iter(followed.iter().map(|topic| ResourceSpecifier::Topic(topic.name())));
+    let options = AdminOptions::new().request_timeout(Some(CALL_TIMEOUT));
+    let described = runtime.block_on(admin.describe_configs(&names, &options));
+    let retentions: KafkaResult<HashMap<_, _>> =
+        described.map(|all| all.iter().flatten().filter_map(retention).collect());
+    let retention = |topic: &str| match &retentions {
+        Ok(told) => {
+            told.get(topic).copied().ok_or_else(|| "does the hub have DescribeConfigs on it?".to_owned())
+        }
+        Err(error) => Err(error.to_string()),
+    };
+
+    let each = |offset: &dyn Fn(&str) -> Option<Offset>| {
+        let mut list = TopicPartitionList::new();
+        for (topic, offset) in followed.iter().filter_map(|topic| Some((topic, offset(topic.name())?))) {
+            topic
+                .partitions()
+                .iter()
+                .try_for_each(|part| list.add_partition_offset(topic.name(), part.id(), offset))?;
+        }
+        KafkaResult::Ok(list)
+    };
+    let ask = |list: TopicPartitionList| match list.count() {
+        0 => Ok(Offsets::new()),
+        _ => reader.offsets_for_times(list, CALL_TIMEOUT).map(|found| found.to_topic_map()),
+    };
+    // The group's offsets come last: they only grow, so a record read meanwhile is not taken for lost.
+    let (first, end) = (ask(each(&|_| Some(Offset::Beginning))?)?, ask(each(&|_| Some(Offset::End))?)?);
+    let now = chrono::Utc::now().timestamp_millis();
+    let near =
+        |topic: &str| Some(Offset::Offset((now - (retention(topic).ok()?.ms? as f64 * NEAR) as i64).max(0)));
+    let young = ask(each(&near)?)?;
+    let committed = reader.committed_offsets(each(&|_| Some(Offset::Invalid))?, CALL_TIMEOUT)?.to_topic_map();
+
+    let partition = |key: (String, i32)| {
+        let number = |offsets: &Offsets| offsets.get(&key)?.to_raw().filter(|offset| *offset >= 0);
+        let (first, end) = (number(&first)?, number(&end)?);
+        // With no record that young, the answer is "the end", and not a number.
+        let old_before = young.contains_key(&key).then(|| number(&young).unwrap_or(end));
+        Some(Partition { first, end, committed: number(&committed), old_before })
+    };
+    let topics = followed.iter().map(|topic| Topic {
+        name: topic.name().to_owned(),
+        partitions: topic
+            .partitions()
+            .iter()
+            .filter_map(|part| partition((topic.name().to_owned(), part.id())))
+            .collect(),
+        retention: retention(topic.name()),
+    });
+    Ok(topics.collect())
+}
+
+/// A topic that the broker refuses to describe comes back with no settings.
+fn retention(resource: &ConfigResource) -> Option<(String, Retention)> {
+    let OwnedResourceSpecifier::Topic(topic) = &resource.specifier else { return None };
+    let text = |name| resource.get(name)?.value.as_deref();
+    let number = |name| text(name)?.parse::<i64>().ok();
+    let deletes = text("cleanup.policy").is_none_or(|policy| policy.contains("delete"));
+    let limit = |number: Option<i64>| number.filter(|number| deletes && *number >= 0);
+    Some((
+        topic.clone(),
+        Retention { ms: limit(Some(number("retention.ms")?)), bytes: limit(number("retention.bytes")) },
+    ))
+}

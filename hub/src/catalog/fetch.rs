@@ -1,0 +1,163 @@
+//! Fetches a listed manifest, and the schemas beside it. Nothing else in the catalog makes a request.
+
+use std::{collections::BTreeMap, error::Error, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::ACCEPT;
+use reqwest::{Client, RequestBuilder, redirect};
+use ring::digest;
+use tokio::time::Instant;
+use url::Url;
+
+use crate::{
+    duration::Span,
+    event::json::without_bom,
+    manifest::{MAX_MANIFEST_BYTES, Manifest},
+    platform::read_body,
+};
+
+const MAX_SCHEMAS: usize = 500;
+const MAX_SCHEMA_BYTES: usize = 1 << 20;
+const SCHEMAS_AT_ONCE: usize = 4;
+
+/// An item of `MANIFEST_SOURCES`.
+#[derive(Clone)]
+pub struct Poll {
+    url: Url,
+    /// Stands for the URL in the database. A new password leaves it as it is.
+    pub key: String,
+    /// Without credentials or query, for people.
+    pub shown: String,
+}
+
+impl Poll {
+    pub fn new(url: &Url) -> Self {
+        let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
+        let name = format!("{shown}?{}", url.query().unwrap_or_default());
+        Self {
+            url: url.clone(),
+            key: hex::encode(&digest::digest(&digest::SHA256, name.as_bytes()).as_ref()[..16]),
+            shown,
+        }
+    }
+
+    /// Where a `dataSchema` is, if it may be fetched.
+    fn locate(&self, uri: &str) -> Result<Url, String> {
+        let url = self
+            .url
+            .join(uri)
+            .ok()
+            .filter(|url| url.origin() == self.url.origin() && url.scheme() == self.url.scheme());
+        let mut url = url.ok_or("it is not on the manifest's own origin")?;
+        if url.fragment().is_some_and(|fragment| !fragment.is_empty()) {
+            return Err("it names a part of a document".into());
+        }
+        let _ = (url.set_username(self.url.username()), url.set_password(self.url.password()));
+        Ok(url)
+    }
+}
+
+/// The text of each `dataSchema`, or why there is none.
+pub type Fetched = BTreeMap<String, Result<String, String>>;
+
+#[derive(Clone)]
+pub struct Fetcher {
+    client: Client,
+    timeout: Duration,
+}
+
+impl Fetcher {
+    /// The operator lists these URLs, so the guard on tenants' addresses does not apply. A redirect would
+    /// let a producer choose the address, so none is followed.
+    pub fn new(timeout: Duration) -> reqwest::Result<Self> {
+        let client = Client::builder().user_agent(concat!("streaming-hub/", env!("CARGO_PKG_VERSION")));
+        Ok(Self {
+            client: client.redirect(redirect::Policy::none()).no_proxy().pool_max_idle_per_host(0).build()?,
+            timeout,
+        })
+    }
+
+    /// Every request to a producer is made here, so this is where it gets its credentials. Today those are
+    /// only the user and password in its URL.
+    async fn request(&self, url: Url) -> Result<RequestBuilder, String> {
+        Ok(self.client.get(url).header(ACCEPT, "application/json, application/schema+json"))
+    }
+
+    async fn get(&self, url: Url, limit: usize, deadline: Instant) -> Result<Bytes, String> {
+        let fetch = async {
+            let response = self.request(url).await?.send().await.map_err(|error| {
+                let error = error.without_url();
+                let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+                format!("it cannot be reached: {}", causes.last().unwrap_or(&error))
+            })?;
+            match response.status() {
+                status if status.is_success() => read_body(response, limit).await,
+                status if status.is_redirection() => {
+                    Err(format!("it answered {status}, and no redirect is followed"))
+                }
+                status => Err(format!("it answered {status}")),
+            }
+        };
+        let too_slow = || format!("it took over {} (STREAMING_HUB_MANIFEST_TIMEOUT)", Span(self.timeout));
+        tokio::time::timeout_at(deadline, fetch).await.unwrap_or_else(|_| Err(too_slow()))
+    }
+
+    pub async fn manifest(&self, poll: &Poll) -> Result<Bytes, String> {
+        self.get(poll.url.clone(), MAX_MANIFEST_BYTES, Instant::now() + self.timeout).await
+    }
+
+    pub async fn schemas(&self, poll: &Poll, manifest: &Manifest) -> Fetched {
+        let over = || {
+            Err(format!(
+                "a manifest's schemas may be {MAX_SCHEMAS} files and {MAX_MANIFEST_BYTES} bytes at most"
+            ))
+        };
+        let uris = manifest.entries.iter().filter_map(|entry| entry.schema_to_fetch());
+        let mut fetched: Fetched = uris.map(|uri| (uri.to_owned(), over())).collect();
+        let deadline = Instant::now() + self.timeout;
+        let fetch = |uri: String| async move {
+            let text = async {
+                let bytes = self.get(poll.locate(&uri)?, MAX_SCHEMA_BYTES, deadline).await?;
+                String::from_utf8(without_bom(&bytes).into()).map_err(|_| "it is not UTF-8".to_owned())
+            };
+            let text = text.await;
+            (uri, text)
+        };
+        let wanted: Vec<String> = fetched.keys().take(MAX_SCHEMAS).cloned().collect();
+        let (mut answers, mut bytes) = (stream::iter(wanted).map(fetch).buffered(SCHEMAS_AT_ONCE), 0);
+        while let Some((uri, text)) = answers.next().await {
+            bytes += text.as_ref().map_or(0, String::len);
+            if bytes > MAX_MANIFEST_BYTES {
+                break;
+            }
+            fetched.insert(uri, text);
+        }
+        fetched
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_schema_is_fetched_only_from_the_manifests_origin() {
+        let poll = Poll::new(&"https://user:secret@ledger.example/v1/manifest?token=secret".parse().unwrap());
+        assert_eq!(poll.shown, "https://ledger.example/v1/manifest");
+        for near in ["a.json", "/v1/a.json#", "HTTPS://Ledger.example:443/v1/a.json"] {
+            assert_eq!(poll.locate(near).unwrap().path(), "/v1/a.json");
+        }
+        for far in [
+            "http://ledger.example/a",
+            "https://ledger.example:444/a",
+            "//other.example/a",
+            "https://ledger.example@other.example/a",
+            "blob:https://ledger.example/a",
+            "urn:schema:a",
+            "a.json#/$defs/b",
+        ] {
+            assert!(poll.locate(far).is_err(), "{far}");
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! What producers declare: their manifests, the schemas of their events, and drift from both.
+//!
+//! Postgres holds the catalog. Ingest reads only a [`Snapshot`] of it, which is replaced whole.
+
+mod check;
+pub mod drift;
+mod fetch;
+mod prepare;
+mod refresh;
+mod review;
+mod schema;
+mod snapshot;
+mod validators;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use check::Checker;
+pub use check::Violation;
+pub use fetch::Poll;
+use opentelemetry::metrics::{Counter, Meter};
+use parking_lot::RwLock;
+pub use review::Submitted;
+use schema::Compiler;
+use snapshot::Producer;
+pub use snapshot::Snapshot;
+use tokio::sync::{Mutex, Semaphore};
+
+use crate::{
+    config::{Config, SchemaValidation},
+    ops::every,
+    plugin::Host,
+    store::{self, Store, bounded, catalog::LiveEntry},
+    subscription::Selection,
+};
+
+/// How often a replica asks whether a manifest has changed.
+const SYNC_EVERY: Duration = Duration::from_secs(1);
+
+/// Requests whose events are being checked at once. Each holds one event parsed.
+const CHECKS: usize = 2;
+
+pub struct Catalog {
+    config: Arc<Config>,
+    store: Store,
+    plugins: Arc<Host>,
+    meter: Meter,
+    violations: Counter<u64>,
+    pub polls: Vec<Poll>,
+    snapshot: RwLock<Arc<Snapshot>>,
+    /// Held while the next snapshot is made, so that an older one never replaces a newer.
+    syncing: Mutex<()>,
+    /// Held while a manifest is parsed and its schemas are tried, to bound the memory of that.
+    reading: Mutex<()>,
+    checks: Semaphore,
+    drift: Mutex<drift::Memory>,
+}
+
+impl Catalog {
+    /// Returns with the catalog loaded, so that no event gets in ahead of its schema.
+    pub async fn open(
+        config: Arc<Config>,
+        store: Store,
+        plugins: Arc<Host>,
+        meter: Meter,
+    ) -> store::Result<Arc<Self>> {
+        let polls: BTreeMap<_, _> =
+            config.producers.sources.iter().map(Poll::new).map(|poll| (poll.key.clone(), poll)).collect();
+        let catalog = Self {
+            polls: polls.into_values().collect(),
+            violations: meter.u64_counter("streaming_hub_schema_violations_total").build(),
+            snapshot: RwLock::default(),
+            syncing: Mutex::default(),
+            reading: Mutex::default(),
+            checks: Semaphore::new(CHECKS),
+            drift: Mutex::default(),
+            config,
+            store,
+            plugins,
+            meter,
+        };
+        catalog.sync().await?;
+        Ok(catalog.into())
+    }
+
+    /// Spawns what runs for ever: following the database, polling and reconciling.
+    pub fn start(self: &Arc<Self>, jobs: &mut tokio::task::JoinSet<()>) -> reqwest::Result<()> {
+        let catalog = self.clone();
+        jobs.spawn(async move { every("catalog", SYNC_EVERY, || catalog.sync()).await });
+        if self.config.service.role.ingests() && !self.polls.is_empty() {
+            let fetcher = fetch::Fetcher::new(self.config.producers.timeout)?;
+            for poll in self.polls.clone() {
+                jobs.spawn(self.clone().keep_fresh(fetcher.clone(), poll));
+            }
+        }
+        if self.config.producers.reconciles {
+            let (catalog, period) = (self.clone(), self.config.producers.reconcile_every);
+            jobs.spawn(async move {
+                every("reconciler", period, || async { catalog.drift().await.map(drop) }).await
+            });
+        }
+        Ok(())
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.read().clone()
+    }
+
+    /// For a subscription that is being saved.
+    pub async fn warnings(&self, selection: Selection) -> Vec<String> {
+        let snapshot = self.snapshot();
+        if snapshot.producers.is_empty() {
+            return Vec::new();
+        }
+        let warnings = move || snapshot.warnings(&selection.types, selection.source.as_deref());
+        tokio::task::spawn_blocking(warnings).await.unwrap_or_default()
+    }
+
+    /// Brings the snapshot up to date. Only the sources that changed are read and compiled.
+    pub async fn sync(&self) -> store::Result<()> {
+        let _turn = self.syncing.lock().await;
+        let (old, mut new) = (self.snapshot(), Snapshot::default());
+        for (source, digest) in bounded(self.store.manifest_digests()).await? {
+            let producer = match old.producers.get(&source).filter(|known| known.digest == digest) {
+                Some(known) => known.clone(),
+                // Should it change in between, the digest is the older, and the next round reads it again.
+                None => self.load(digest, bounded(self.store.live_entries(&source)).await?).await?.into(),
+            };
+            new.producers.insert(source, producer);
+        }
+        *self.snapshot.write() = new.into();
+        Ok(())
+    }
+
+    async fn load(&self, digest: Vec<u8>, entries: Vec<LiveEntry>) -> store::Result<Producer> {
+        let (mode, violations) = (self.config.producers.validation, self.violations.clone());
+        let load = move |compiler: &Compiler| {
+            let mut producer = Producer::default();
+            producer.digest = digest;
+            for entry in &entries {
+                let text = entry.schema.as_deref().filter(|_| mode != SchemaValidation::Off);
+                let text = text.filter(|_| crate::manifest::is_json(entry.content_type.as_deref()));
+                // It compiled when it was accepted, perhaps by another version of the hub.
+                let schema = text.map(|text| compiler.compile(text)).transpose().unwrap_or_else(|fault| {
+                    tracing::error!(
+                        entry.source,
+                        entry.event_key,
+                        fault.message,
+                        "a stored schema is not checked"
+                    );
+                    None
+                });
+                producer
+                    .add(entry, schema.map(|schema| Checker::new(entry, schema, mode, violations.clone())));
+            }
+            producer
+        };
+        Compiler::lend(load).await.ok_or_else(|| store::Error::Corrupt("the catalog's schemas".into()))
+    }
+}

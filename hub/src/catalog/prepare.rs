@@ -1,0 +1,86 @@
+//! Fills in a manifest's `dataSchema`s, and tries every schema before any replica has to load it.
+
+use std::collections::BTreeMap;
+
+use super::{
+    fetch::Fetched,
+    schema::{Compiler, Fault},
+};
+use crate::{
+    manifest::{Entry, Finding, Manifest},
+    store::catalog::Stored,
+};
+
+/// The estimated memory of a manifest and of one entry, beside their names and schemas.
+const MANIFEST_WEIGHT: usize = 4096;
+const ENTRY_WEIGHT: usize = 1024;
+
+pub struct Prepared {
+    pub manifest: Manifest,
+    /// The `dataSchema`s that were filled in.
+    pub fetched: BTreeMap<String, String>,
+    pub weight: usize,
+    pub findings: Vec<Finding>,
+}
+
+/// An inline schema that cannot be used is an error. A `dataSchema` is only a URI, which need not lead
+/// to a schema at all, so there it is a warning, and the copy in `known` stands in.
+pub fn prepare(
+    compiler: &Compiler,
+    mut manifest: Manifest,
+    fresh: &Fetched,
+    known: &BTreeMap<String, String>,
+) -> Prepared {
+    let (mut findings, mut users) = (Vec::new(), BTreeMap::<&str, Vec<&Entry>>::new());
+    for entry in &manifest.entries {
+        if let Some(Err(Fault { pointer, message })) =
+            entry.schema.as_ref().map(|text| compiler.compile(text))
+        {
+            findings.push(Finding::error(format!("{}/schema{pointer}", entry.pointer), message));
+        } else if let Some(uri) = entry.schema_to_fetch() {
+            users.entry(uri).or_default().push(entry);
+        }
+    }
+
+    let mut fetched = BTreeMap::new();
+    for (uri, users) in users {
+        // Each entry will have a copy of its own, so each pays for one.
+        let usable = |text: &String| {
+            let tried = users.iter().try_for_each(|_| compiler.compile(text).map(drop));
+            tried.map(|()| text.clone()).map_err(|fault| fault.message)
+        };
+        let text = match fresh.get(uri) {
+            Some(answer) => answer.as_ref().map_err(Clone::clone).and_then(usable),
+            None => Err("only a polled manifest's is fetched; put it in `schema`".into()),
+        };
+        let text = text.map(Some).unwrap_or_else(|why| {
+            let copy = known.get(uri).and_then(|text| usable(text).ok());
+            let effect =
+                if copy.is_some() { "its last good copy is used" } else { "its events are not checked" };
+            let message = format!("`dataSchema` cannot be used, so {effect}: {why}");
+            findings.push(Finding::warning(format!("{}/dataSchema", users[0].pointer), message));
+            copy
+        });
+        fetched.extend(text.map(|text| (uri.to_owned(), text)));
+    }
+
+    fill(&mut manifest, &fetched);
+    let names = |entry: &Entry| ENTRY_WEIGHT + 5 * entry.event_key.len() + 2 * manifest.source.len();
+    let weight = MANIFEST_WEIGHT + compiler.weight() + manifest.entries.iter().map(names).sum::<usize>();
+    Prepared { manifest, fetched, weight, findings }
+}
+
+/// The last accepted manifest, as its validators saw it.
+pub fn reopen(stored: &Stored) -> Option<Manifest> {
+    let mut manifest = Manifest::parse(stored.document.as_bytes()).ok()?;
+    fill(&mut manifest, &stored.fetched);
+    Some(manifest)
+}
+
+fn fill(manifest: &mut Manifest, fetched: &BTreeMap<String, String>) {
+    for entry in &mut manifest.entries {
+        if let Some(text) = entry.schema_to_fetch().and_then(|uri| fetched.get(uri)) {
+            entry.schema = Some(text.clone());
+        }
+    }
+}

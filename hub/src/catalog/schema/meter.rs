@@ -1,0 +1,205 @@
+//! JSON that charges for every look at it, so that a check can be stopped wherever it has got to.
+
+use std::{
+    borrow::Cow,
+    cell::Cell,
+    iter::Map,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+};
+
+use jsonschema::{
+    JsonType,
+    json::{Array, Json, Node, NodeIdentity, Object, SerdeJson, cmp, unique},
+};
+use serde_json::Value;
+
+/// How much of the thread's stack a check may use before it next looks at the data.
+const STACK_BYTES: usize = 512 * 1024;
+
+/// The memory that the library may fill with errors, of which only the first is wanted.
+const ERROR_ROOM: usize = 16 << 20;
+
+/// The prices that depend on the schema.
+#[derive(Clone, Copy, Default)]
+pub struct Tariff {
+    /// Steps for each value that is entered: the work that a schema can do there without a look.
+    pub value: usize,
+    /// Steps for each byte of a member's name.
+    pub name_byte: usize,
+    /// The bytes that one error may hold.
+    pub error_bytes: usize,
+}
+
+thread_local! {
+    static STEPS: Cell<usize> = const { Cell::new(0) };
+    static ROOM: Cell<usize> = const { Cell::new(0) };
+    static STACK_START: Cell<usize> = const { Cell::new(0) };
+    static TARIFF: Cell<Tariff> = const { Cell::new(Tariff { value: 0, name_byte: 0, error_bytes: 0 }) };
+}
+
+fn stack_position() -> usize {
+    let marker = 0_u8;
+    (&raw const marker).addr()
+}
+
+/// Returns `None` if `check` ran out of steps, stack or room.
+pub fn run<T>(steps: usize, tariff: Tariff, check: impl FnOnce() -> T) -> Option<T> {
+    STEPS.set(steps);
+    ROOM.set(ERROR_ROOM);
+    TARIFF.set(tariff);
+    STACK_START.set(stack_position());
+    catch_unwind(AssertUnwindSafe(check)).ok()
+}
+
+/// The library has no other way to be interrupted. Unlike a panic, this prints nothing.
+fn stop() -> ! {
+    resume_unwind(Box::new(()))
+}
+
+pub fn charge(steps: usize) {
+    STEPS.set(STEPS.get().checked_sub(steps).unwrap_or_else(|| stop()));
+    if STACK_START.get().abs_diff(stack_position()) > STACK_BYTES {
+        stop();
+    }
+}
+
+/// The steps that comparing or hashing it takes.
+fn size(value: &Value) -> usize {
+    1 + match value {
+        Value::String(text) => text.len() / 16,
+        Value::Array(items) => items.iter().map(size).sum(),
+        Value::Object(members) => members.iter().map(|(name, value)| 1 + name.len() / 16 + size(value)).sum(),
+        _ => 0,
+    }
+}
+
+pub struct Metered;
+
+pub struct Watched<'a, T: ?Sized = Value>(pub &'a T);
+
+type Members = serde_json::Map<String, Value>;
+
+impl Clone for Watched<'_> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
+
+impl<'a> Watched<'a> {
+    fn enter(value: &'a Value) -> Self {
+        charge(1 + TARIFF.get().value);
+        Self(value)
+    }
+
+    fn look(&self) -> &'a Value {
+        charge(1);
+        self.0
+    }
+}
+
+impl Json for Metered {
+    type Node<'a> = Watched<'a>;
+    type PreparedKey = String;
+    type StringBuffer = ();
+
+    const ACYCLIC: bool = true;
+
+    fn prepare_key(key: &str) -> String {
+        key.to_owned()
+    }
+
+    fn with_string_node<T>((): &mut (), text: &str, with: impl FnOnce(Watched<'_>) -> T) -> T {
+        SerdeJson::with_string_node(&mut (), text, |value| with(Watched::enter(value)))
+    }
+}
+
+impl<'a> Node<'a, Metered> for Watched<'a> {
+    type Object = Watched<'a, Members>;
+    type Array = Watched<'a, [Value]>;
+    type Number = &'a serde_json::Number;
+
+    fn as_object(&self) -> Option<Self::Object> {
+        self.look().as_object().map(Watched)
+    }
+
+    fn as_array(&self) -> Option<Self::Array> {
+        self.look().as_array().map(|items| Watched(&items[..]))
+    }
+
+    fn as_string(&self) -> Option<Cow<'a, str>> {
+        self.look().as_str().inspect(|text| charge(text.len() / 2)).map(Cow::Borrowed)
+    }
+
+    fn as_number(&self) -> Option<Self::Number> {
+        self.look().as_number()
+    }
+
+    fn as_boolean(&self) -> Option<bool> {
+        self.look().as_bool()
+    }
+
+    fn is_null(&self) -> bool {
+        self.look().is_null()
+    }
+
+    fn json_type(&self) -> JsonType {
+        Node::<SerdeJson>::json_type(&self.look())
+    }
+
+    fn equals_value(&self, expected: &Value) -> bool {
+        charge(size(expected));
+        cmp::equal(self.0, expected)
+    }
+
+    /// Called for each error that is made.
+    fn to_value(&self) -> Cow<'a, Value> {
+        let bytes = TARIFF.get().error_bytes;
+        ROOM.set(ROOM.get().checked_sub(bytes).unwrap_or_else(|| stop()));
+        charge(1 + bytes / 16);
+        Cow::Borrowed(self.0)
+    }
+
+    fn identity(&self) -> Option<NodeIdentity> {
+        Node::<SerdeJson>::identity(&self.look())
+    }
+}
+
+impl<'a> Object<'a, Metered> for Watched<'a, Members> {
+    type Node = Watched<'a>;
+    type MemberName = &'a str;
+    type MembersIter = Map<serde_json::map::Iter<'a>, fn((&'a String, &'a Value)) -> (&'a str, Watched<'a>)>;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn get(&self, name: &String) -> Option<Watched<'a>> {
+        charge(2 + name.len() / 16);
+        self.0.get(name).map(Watched::enter)
+    }
+
+    fn members(&self) -> Self::MembersIter {
+        self.0.iter().map(|(name, value)| {
+            charge(name.len() / 16 + (1 + name.len()) * TARIFF.get().name_byte);
+            (name.as_str(), Watched::enter(value))
+        })
+    }
+}
+
+impl<'a> Array<'a, Metered> for Watched<'a, [Value]> {
+    type Node = Watched<'a>;
+    type ElementsIter = Map<std::slice::Iter<'a, Value>, fn(&'a Value) -> Watched<'a>>;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn elements(&self) -> Self::ElementsIter {
+        self.0.iter().map(Watched::enter)
+    }
+
+    fn is_unique(&self) -> bool {
+        charge(8 * self.0.iter().map(size).sum::<usize>());
+        unique::is_unique(self.0)
+    }
+}

@@ -1,0 +1,203 @@
+//! The catalog as one replica holds it in memory. No I/O.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Bound,
+    sync::Arc,
+};
+
+use super::check::Checker;
+use crate::{
+    event::{Event, RESERVED_PREFIX},
+    store::catalog::LiveEntry,
+    subscription::Selector,
+};
+
+/// A Lerian event's type is this, then its source unless the producer is an older one, then its key.
+const TYPE_PREFIX: &str = "studio.lerian.";
+const TOPIC_PREFIX: &str = "lerian.streaming.";
+
+const MAX_WARNINGS: usize = 10;
+
+/// The search for the nearest name compares this many names, by this many of their last characters.
+const COMPARED_NAMES: usize = 5000;
+const COMPARED_CHARS: usize = 48;
+
+/// One source's live entries.
+#[derive(Default)]
+pub struct Producer {
+    pub digest: Vec<u8>,
+    /// The majors on offer, under each name that a selector could use.
+    names: BTreeMap<String, Vec<u32>>,
+    topics: BTreeSet<String>,
+    /// By event key.
+    checkers: HashMap<String, Vec<(u32, Arc<Checker>)>>,
+}
+
+impl Producer {
+    pub fn add(&mut self, entry: &LiveEntry, checker: Option<Checker>) {
+        let (LiveEntry { source, event_key: key, .. }, major) = (entry, entry.major as u32);
+        if !entry.is_system {
+            for name in [key.clone(), format!("{TYPE_PREFIX}{source}.{key}"), format!("{TYPE_PREFIX}{key}")] {
+                self.names.entry(name).or_default().push(major);
+            }
+        }
+        let version = if major > 1 { format!(".v{major}") } else { String::new() };
+        self.topics.extend(match &entry.topic {
+            Some(topic) => [topic.clone(), format!("{topic}{version}")],
+            None => [format!("{TOPIC_PREFIX}{source}"), format!("{TOPIC_PREFIX}{key}{version}")],
+        });
+        if let Some(checker) = checker {
+            self.checkers.entry(key.clone()).or_default().push((major, checker.into()));
+        }
+    }
+
+    /// The majors of every name that the selector's name matches.
+    fn majors<'a>(&'a self, Selector { name, wildcard, .. }: &'a Selector) -> impl Iterator<Item = u32> {
+        let from = self.names.range::<str, _>((Bound::Included(name.as_str()), Bound::Unbounded));
+        let matching =
+            from.take_while(move |(known, _)| *known == name || (*wildcard && known.starts_with(name)));
+        matching.flat_map(|(_, majors)| majors).copied()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub producers: BTreeMap<String, Arc<Producer>>,
+}
+
+impl Snapshot {
+    /// An event of a source that has no schemas costs one look-up and no allocation.
+    pub fn checker(&self, event: &Event) -> Option<&Arc<Checker>> {
+        let source = event.source();
+        let checkers = &self.producers.get(source).filter(|producer| !producer.checkers.is_empty())?.checkers;
+        let (key, major) = (event.event_key(), event.major()?);
+        let short = event.kind().strip_prefix(TYPE_PREFIX);
+        let shorter = short.and_then(|rest| rest.strip_prefix(source)?.strip_prefix('.'));
+        let names = [key.as_deref(), shorter, short, Some(event.kind())].into_iter().flatten();
+        names
+            .filter_map(|name| checkers.get(name))
+            .flatten()
+            .find(|(of, _)| *of == major)
+            .map(|(_, found)| found)
+    }
+
+    pub fn has_topic(&self, topic: &str) -> bool {
+        self.producers.values().any(|producer| producer.topics.contains(topic))
+    }
+
+    fn of<'a>(&'a self, source: Option<&'a str>) -> impl Iterator<Item = &'a Producer> {
+        let bound = source.map_or(Bound::Unbounded, Bound::Included);
+        self.producers.range::<str, _>((bound, bound)).map(|(_, producer)| &**producer)
+    }
+
+    /// Whether a selector asks for something that no live entry offers. A bare `*` asks for nothing in
+    /// particular, and the hub's own events are in no manifest.
+    pub fn lacks(&self, selector: &Selector, source: Option<&str>) -> bool {
+        let is_everything = selector.name.is_empty() && selector.major.is_none() && source.is_none();
+        let mut majors = self.of(source).flat_map(|producer| producer.majors(selector));
+        !is_everything
+            && !selector.name.starts_with(RESERVED_PREFIX)
+            && !majors.any(|major| selector.major.is_none_or(|wanted| wanted == major))
+    }
+
+    /// What to tell someone who saves these selectors. An empty catalog has no opinion.
+    pub fn warnings(&self, types: &[Selector], source: Option<&str>) -> Vec<String> {
+        let offering = || self.producers.iter().filter(|(_, producer)| !producer.names.is_empty());
+        if offering().next().is_none() {
+            return Vec::new();
+        }
+        let lacking = types.iter().filter(|selector| self.lacks(selector, source));
+        if let Some(source) = source.filter(|source| offering().all(|(known, _)| known != source)) {
+            let near = nearest(source, offering().map(|(known, _)| known.as_str())).unwrap_or_default();
+            let warning = format!("the source `{source}` is not in the catalog; the nearest is `{near}`");
+            return lacking.take(1).map(|_| warning.clone()).collect();
+        }
+        let warning = |selector: &Selector| {
+            let near = self.suggestion(selector, source);
+            format!("`{selector}` is not in the catalog; the nearest is `{near}`")
+        };
+        lacking.take(MAX_WARNINGS).map(warning).collect()
+    }
+
+    /// A selector of the same form that the catalog does offer.
+    fn suggestion(&self, asked: &Selector, source: Option<&str>) -> Selector {
+        let is_type = |name: &str| name.starts_with("studio.");
+        let names = self.of(source).flat_map(|producer| producer.names.keys());
+        let names =
+            names.filter(|name| is_type(name) == is_type(&asked.name)).map(|name| match asked.wildcard {
+                true => &name[..name.rfind('.').map_or(0, |dot| dot + 1)],
+                false => name.as_str(),
+            });
+        let mut near = asked.clone();
+        if self.lacks(&Selector { major: None, ..asked.clone() }, source) {
+            near.name = nearest(&asked.name, names).unwrap_or_default().to_owned();
+        }
+        let majors = || self.of(source).flat_map(|producer| producer.majors(&near));
+        let major = asked.major.and_then(|wanted| majors().min_by_key(|major| major.abs_diff(wanted)));
+        Selector { major, ..near }
+    }
+}
+
+fn nearest<'a>(asked: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let tail = |name: &str| name.to_lowercase().chars().rev().take(COMPARED_CHARS).collect::<Vec<_>>();
+    let asked = tail(asked);
+    known.take(COMPARED_NAMES).min_by_key(|name| strsim::generic_levenshtein(&asked, &tail(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn catalog() -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        for (source, entries) in [
+            ("ledger", &[("transaction.posted", 1), ("transaction.posted", 2), ("balance.changed", 1)][..]),
+            ("cards", &[("card.issued", 2)]),
+        ] {
+            let mut producer = Producer::default();
+            for (key, major) in entries {
+                let entry = LiveEntry {
+                    source: source.into(),
+                    event_key: (*key).into(),
+                    major: *major,
+                    ..Default::default()
+                };
+                producer.add(&entry, None);
+            }
+            snapshot.producers.insert(source.into(), producer.into());
+        }
+        snapshot
+    }
+
+    #[test]
+    fn a_selector_that_nothing_offers_gets_the_nearest_that_is() {
+        for (selector, source, near) in [
+            ("transaction.posted@2", None, None),
+            ("studio.lerian.ledger.transaction.posted", Some("ledger"), None),
+            ("studio.lerian.card.issued", None, None),
+            ("studio.lerian.ledger.*@2", None, None),
+            ("*", None, None),
+            ("hub.subscription.disabled", Some("hub"), None),
+            ("Transaction.Posted", None, Some("transaction.posted")),
+            ("transaction.posted@3", None, Some("transaction.posted@2")),
+            ("cards.issued@1", None, Some("card.issued@2")),
+            ("balances.*", None, Some("balance.*")),
+            ("*@7", None, Some("*@2")),
+            ("studio.lerian.ledger.balance.change", None, Some("studio.lerian.ledger.balance.changed")),
+            ("balance.changed", Some("cards"), Some("card.issued")),
+            ("*", Some("Ledger"), Some("ledger")),
+        ] {
+            let warnings = catalog().warnings(&[selector.parse().unwrap()], source);
+            let suggested = warnings.first().map(|warning| warning.rsplit('`').nth(1).unwrap());
+            assert_eq!(suggested, near, "{selector}");
+        }
+        assert!(Snapshot::default().warnings(&["a.b".parse().unwrap()], None).is_empty());
+    }
+
+    #[test]
+    fn an_entry_that_names_no_topic_has_the_conventional_ones() {
+        let has = |topic| catalog().has_topic(&format!("lerian.streaming.{topic}"));
+        assert_eq!(["ledger", "card.issued.v2", "card.issued", "fees"].map(has), [true, true, false, false]);
+    }
+}

@@ -1,0 +1,99 @@
+//! The records that producers and consumers gave up on, kept for operators to read.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+
+use super::{
+    Result, Store, column,
+    rejected::{PREVIEW_BYTES, RecordRow, encode_headers, fingerprint},
+    retention::delete_chunk,
+};
+use crate::event::{TenantId, kafka::Record};
+
+/// What a dead letter can be found by.
+#[derive(sqlx::FromRow)]
+pub struct Labels {
+    pub tenant: Option<String>,
+    pub source_topic: Option<String>,
+    pub error_class: Option<String>,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct DeadLetter {
+    pub id: i64,
+    pub received_at: DateTime<Utc>,
+    #[sqlx(flatten)]
+    pub labels: Labels,
+    /// With the beginning of its value.
+    #[sqlx(flatten, try_from = "RecordRow")]
+    pub record: Record,
+    pub value_bytes: Option<i32>,
+}
+
+#[derive(Default)]
+pub struct Filter {
+    pub tenant: Option<TenantId>,
+    /// The topic that it is on, or the one that it was meant for.
+    pub topic: Option<String>,
+    pub error_class: Option<String>,
+    pub since: Option<DateTime<Utc>>,
+    pub until: Option<DateTime<Utc>>,
+}
+
+impl Store {
+    /// Returns how many were new.
+    pub async fn add_dead_letters(&self, letters: &[(&Record, Labels)]) -> Result<u64> {
+        let inserted = sqlx::query(
+            r#"INSERT INTO dead_letters
+                   (fingerprint, tenant, source_topic, error_class, topic, partition, "offset", key, headers, value)
+               SELECT * FROM unnest($1::bytea[], $2::text[], $3::text[], $4::text[], $5::text[], $6::int[],
+                                    $7::bigint[], $8::bytea[], $9::text[], $10::bytea[])
+               ON CONFLICT DO NOTHING"#,
+        )
+        .bind(column(letters, |(record, _)| fingerprint(record)))
+        .bind(column(letters, |(_, labels)| labels.tenant.as_deref()))
+        .bind(column(letters, |(_, labels)| labels.source_topic.as_deref()))
+        .bind(column(letters, |(_, labels)| labels.error_class.as_deref()))
+        .bind(column(letters, |(record, _)| record.topic.as_str()))
+        .bind(column(letters, |(record, _)| record.partition))
+        .bind(column(letters, |(record, _)| record.offset))
+        .bind(column(letters, |(record, _)| record.key.as_deref()))
+        .bind(column(letters, |(record, _)| encode_headers(record)))
+        .bind(column(letters, |(record, _)| record.value.as_deref()))
+        .execute(&mut *self.connect().await?)
+        .await?;
+        Ok(inserted.rows_affected())
+    }
+
+    /// Newest first.
+    pub async fn dead_letters(&self, filter: &Filter, before: i64, limit: i64) -> Result<Vec<DeadLetter>> {
+        let query = sqlx::query_as(
+            r#"SELECT id, received_at, tenant, source_topic, error_class, topic, partition, "offset", key, headers,
+                      substr(value, 1, $3) AS value, length(value) AS value_bytes
+               FROM dead_letters
+               WHERE id < $1 AND ($4::text IS NULL OR tenant = $4) AND ($5::text IS NULL OR $5 IN (topic, source_topic))
+                 AND ($6::text IS NULL OR lower(error_class) = lower($6))
+                 AND ($7::timestamptz IS NULL OR received_at >= $7) AND ($8::timestamptz IS NULL OR received_at < $8)
+               ORDER BY id DESC LIMIT $2"#,
+        );
+        let Filter { tenant, topic, error_class, since, until } = filter;
+        let query =
+            query.bind(before).bind(limit).bind(PREVIEW_BYTES).bind(tenant.as_ref().map(TenantId::as_str));
+        Ok(query
+            .bind(topic)
+            .bind(error_class)
+            .bind(since)
+            .bind(until)
+            .fetch_all(&mut *self.connect().await?)
+            .await?)
+    }
+
+    /// Deletes a chunk of those older than `retention`. Returns whether there may be more.
+    pub async fn prune_dead_letters(&self, retention: Duration) -> Result<bool> {
+        let query =
+            sqlx::query(delete_chunk("dead_letters", "received_at < hub_now() - make_interval(secs => $1)"));
+        Ok(query.bind(retention.as_secs_f64()).execute(&mut *self.connect().await?).await?.rows_affected()
+            > 0)
+    }
+}
