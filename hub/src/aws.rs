@@ -32,7 +32,7 @@ impl Aws {
         let load = async || {
             let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
             let loader = aws_config::defaults(BehaviorVersion::latest())
-                .http_client(http_client(client))
+                .http_client(http_client(client, RESPONSE_BYTES))
                 // The default would ask the instance metadata service.
                 .region(EnvironmentVariableRegionProvider::new())
                 .timeout_config(TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build());
@@ -43,12 +43,12 @@ impl Aws {
 }
 
 /// Makes the SDK send through `client`.
-pub fn http_client(client: reqwest::Client) -> SharedHttpClient {
+pub fn http_client(client: reqwest::Client, response_bytes: usize) -> SharedHttpClient {
     http_client_fn(move |settings, _| {
         // The SDK counts on these to give up quickly on a metadata service that is not there.
         let timeout =
             settings.read_timeout().map(|read| read + settings.connect_timeout().unwrap_or_default());
-        SharedHttpConnector::new(Connector { client: client.clone(), timeout })
+        SharedHttpConnector::new(Connector { client: client.clone(), timeout, response_bytes })
     })
 }
 
@@ -56,6 +56,7 @@ pub fn http_client(client: reqwest::Client) -> SharedHttpClient {
 struct Connector {
     client: reqwest::Client,
     timeout: Option<Duration>,
+    response_bytes: usize,
 }
 
 impl HttpConnector for Connector {
@@ -72,7 +73,7 @@ impl Connector {
         let mut request = reqwest::Request::try_from(http::Request::from_parts(head, body))?;
         *request.timeout_mut() = self.timeout;
         let (head, body) = http::Response::from(self.client.execute(request).await?).into_parts();
-        let body = Limited::new(body, RESPONSE_BYTES).collect().await?.to_bytes();
+        let body = Limited::new(body, self.response_bytes).collect().await?.to_bytes();
         Ok(http::Response::from_parts(head, SdkBody::from(body)).try_into()?)
     }
 }

@@ -5,8 +5,16 @@ use std::sync::Arc;
 use opentelemetry::metrics::Meter;
 
 use crate::{
-    catalog::Catalog, config::Config, ops::telemetry::Tracer, plugin::Host, sink::Outbound, store::Store,
-    subscription::PluginName, vault::Vault, wake::Wakeups,
+    catalog::Catalog,
+    config::Config,
+    ops::telemetry::Tracer,
+    platform::{tenants::Tenants, tokens::Tokens},
+    plugin::Host,
+    sink::Outbound,
+    store::Store,
+    subscription::PluginName,
+    vault::Vault,
+    wake::Wakeups,
 };
 
 #[derive(Clone)]
@@ -15,6 +23,8 @@ pub struct Parts {
     pub store: Store,
     pub vault: Arc<Vault>,
     pub wakeups: Arc<Wakeups>,
+    pub tenants: Arc<Tenants>,
+    pub tokens: Arc<Tokens>,
     pub outbound: Arc<Outbound>,
     pub plugins: Arc<Host>,
     /// Those that came from `PLUGIN_DIR`.

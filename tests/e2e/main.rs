@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod aws_sinks;
 mod cesql_kit;
 mod commands;
 mod connections;
@@ -19,11 +20,13 @@ mod manifests;
 mod openapi;
 mod ordering;
 mod partitions;
+mod platform;
 mod plugin_commands;
 mod plugins;
 mod polling;
 mod proxy;
 mod pull;
+mod queues;
 mod readiness;
 mod recovery;
 mod roles;

@@ -5,9 +5,8 @@ use hub_tests::{plugins::*, *};
 #[tokio::test]
 async fn schemathesis_finds_no_server_error_and_no_response_outside_the_schema() {
     let receiver = Receiver::start().await;
-    let setup = Setup::new().await.with("PULL_RATE", 100_000).with_plain("AWS_ENDPOINT_URL", &receiver.url);
-    let setup = setup.with_plain("AWS_ACCESS_KEY_ID", "dummy").with_plain("AWS_SECRET_ACCESS_KEY", "dummy");
-    let hub = setup.with_plain("AWS_EC2_METADATA_DISABLED", true).start().await;
+    let setup = Setup::new().await.with("PULL_RATE", 100_000).with_aws(&receiver.url);
+    let hub = setup.with("AWS_HUB_PRINCIPAL_ARN", "arn:aws:iam::123456789012:role/hub").start().await;
     hub.upload("bad", &misbehaving()).await;
     let plugins = json!({"match": [{"plugin": "bad"}]});
     let (push, pull) =

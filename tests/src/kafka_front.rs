@@ -28,10 +28,26 @@ pub struct KafkaFront {
 }
 
 impl KafkaFront {
-    pub async fn before(kafka: &Kafka, authority: &Authority, account: Account) -> Self {
-        let (listener, acceptor) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), authority.acceptor());
+    async fn bind(kafka: &Kafka, account: Option<Account>) -> (Self, TcpListener) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let broker_port = kafka.brokers.rsplit(':').next().unwrap().parse().unwrap();
-        let front = Self { port: listener.local_addr().unwrap().port(), broker_port, account };
+        (Self { port: listener.local_addr().unwrap().port(), broker_port, account }, listener)
+    }
+
+    /// In plain text. It says that every topic keeps 5 MiB, as the mock broker does.
+    pub async fn describing(kafka: &Kafka) -> Self {
+        let (front, listener) = Self::bind(kafka, None).await;
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(front.serve(client));
+            }
+        });
+        front
+    }
+
+    /// Passes on no request but `ApiVersions` until the client has proved that it knows the password.
+    pub async fn securing(kafka: &Kafka, authority: &Authority, account: Account) -> Self {
+        let ((front, listener), acceptor) = (Self::bind(kafka, Some(account)).await, authority.acceptor());
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 let _ = client.set_nodelay(true);

@@ -1,5 +1,7 @@
+use std::process::Command;
+
 use crate::{
-    Setup, scratch,
+    Setup, Value, repository, run, scratch,
     server::{Server, installed},
 };
 
@@ -24,28 +26,32 @@ impl Moto {
         Self { url: server.printed("Running on ").await, _server: server, _dir: dir }
     }
 
-    /// Calls an action of a service that speaks JSON, such as `secretsmanager.CreateSecret`.
-    pub async fn call(&self, service: &str, target: &str, input: crate::Value) -> crate::Value {
-        let credential = format!("AKIATEST/20260101/{}/{service}/aws4_request", Self::REGION);
-        crate::tls::install_provider();
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let request = client
-            .post(&self.url)
-            // moto finds the service and the region here, and checks no signature.
-            .header("authorization", format!("AWS4-HMAC-SHA256 Credential={credential}, Signature=0"))
-            .header("content-type", "application/x-amz-json-1.1")
-            .header("x-amz-target", target);
-        crate::Reply::to(request.body(input.to_string())).await.expect(200)
+    /// Runs Python with boto3, AWS's own client. `tests/aws/client.py` has the names that
+    /// it can use. Returns what the code leaves in `result`.
+    pub async fn boto(&self, code: &str) -> Value {
+        let mut command = Command::new(installed("moto/bin/python"));
+        command.arg(repository().join("tests/aws/client.py")).arg(code).env_clear();
+        command.envs(environment(&self.url, "AKIATESTSOWNIDENTITY"));
+        serde_json::from_str(&run(command).await.unwrap()).unwrap()
     }
+}
+
+fn environment<'a>(endpoint: &'a str, key: &'a str) -> [(&'a str, &'a str); 6] {
+    [
+        ("AWS_ENDPOINT_URL", endpoint),
+        ("AWS_REGION", Moto::REGION),
+        ("AWS_DEFAULT_REGION", Moto::REGION),
+        ("AWS_ACCESS_KEY_ID", key),
+        ("AWS_SECRET_ACCESS_KEY", "dummy-secret-access-key"),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+    ]
 }
 
 impl Setup {
     /// Gives the hub a dummy AWS identity, and sends all its AWS calls to `endpoint`.
     pub fn with_aws(self, endpoint: &str) -> Self {
-        self.with_plain("AWS_ENDPOINT_URL", endpoint)
-            .with_plain("AWS_REGION", Moto::REGION)
-            .with_plain("AWS_ACCESS_KEY_ID", Moto::HUB_KEY)
-            .with_plain("AWS_SECRET_ACCESS_KEY", "hub-secret-access-key")
-            .with_plain("AWS_EC2_METADATA_DISABLED", true)
+        environment(endpoint, Moto::HUB_KEY)
+            .into_iter()
+            .fold(self, |setup, (name, value)| setup.with_plain(name, value))
     }
 }

@@ -21,6 +21,11 @@ pub fn installed(path: &str) -> PathBuf {
     path
 }
 
+/// For a server that cannot be asked to pick its own.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 /// It is killed when dropped.
 pub struct Server {
     supervisor: Child,

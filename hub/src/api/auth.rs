@@ -99,7 +99,22 @@ async fn admit(api: &Api, scope: Scope, headers: &HeaderMap, method: &Method) ->
         }
         _ => return Err(Problem::forbidden("this route needs a credential that names one tenant")),
     };
+    // A suspended tenant's events are still stored, so its producers are let in.
+    if let (Scope::Tenant, Some(tenant)) = (scope, &tenant) {
+        api.require_active(tenant).await?;
+    }
     Ok(Caller { principal, tenant })
+}
+
+impl Api {
+    pub async fn require_active(&self, tenant: &TenantId) -> Result<()> {
+        match self.parts.tenants.is_active(tenant).await.map_err(|error| Problem::from(&*error))? {
+            true => Ok(()),
+            false => Err(Problem::forbidden(
+                "this tenant is suspended, or unknown to Tenant Manager; its events are kept",
+            )),
+        }
+    }
 }
 
 async fn look_up(api: &Api, key: &str) -> Result<Option<Arc<Principal>>> {

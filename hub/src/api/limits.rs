@@ -4,10 +4,11 @@ use std::{num::NonZeroU32, sync::Arc};
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 
-use super::{Problem, Result};
+use super::{Api, Problem, Result};
 use crate::{
-    config::Requests,
+    config::Config,
     event::TenantId,
+    platform::shared_limit::SharedLimit,
     share::{Budget, Share},
 };
 
@@ -17,31 +18,38 @@ const TRIALS: usize = 256;
 
 pub struct Limits {
     pulls: DefaultKeyedRateLimiter<TenantId>,
+    shared_pulls: Option<SharedLimit>,
     pull_rate: u32,
     waiting: Arc<Budget>,
     trials: Arc<Budget>,
 }
 
 impl Limits {
-    pub fn new(settings: &Requests) -> Self {
+    pub fn new(config: &Config) -> Self {
+        let settings = &config.requests;
         let [rate, burst] =
             [settings.pull_rate, settings.pull_burst].map(|n| NonZeroU32::new(n).unwrap_or(NonZeroU32::MIN));
         Self {
             pulls: RateLimiter::keyed(Quota::per_second(rate).allow_burst(burst)),
+            shared_pulls: SharedLimit::of_pulls(config),
             pull_rate: settings.pull_rate,
             waiting: Budget::new(WAITING_READERS),
             trials: Budget::new(TRIALS),
         }
     }
 
-    pub fn pull(&self, tenant: &TenantId) -> Result<()> {
-        let too_fast = |_| {
+    pub async fn pull(&self, tenant: &TenantId) -> Result<()> {
+        let shared = match &self.shared_pulls {
+            Some(limit) => limit.take(tenant).await,
+            None => None,
+        };
+        let too_fast = || {
             Problem::too_many(format!(
                 "a tenant may pull {} times a second: use `wait` and a larger `limit`",
                 self.pull_rate
             ))
         };
-        self.pulls.check_key(tenant).map_err(too_fast)
+        shared.unwrap_or_else(|| self.pulls.check_key(tenant).is_ok()).then_some(()).ok_or_else(too_fast)
     }
 
     pub fn wait(&self, tenant: &TenantId) -> Result<Share> {
@@ -50,6 +58,16 @@ impl Limits {
 
     pub fn trial(&self, tenant: &TenantId) -> Result<Share> {
         take_one(&self.trials, tenant, "pings and previews")
+    }
+}
+
+impl Api {
+    /// Runs for ever.
+    pub async fn share_limits(self: Arc<Self>) {
+        match &self.limits.shared_pulls {
+            Some(limit) => limit.stay_connected(&self.readiness).await,
+            None => std::future::pending().await,
+        }
     }
 }
 

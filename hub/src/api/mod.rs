@@ -2,6 +2,7 @@
 
 mod audit;
 mod auth;
+mod aws_trust;
 mod body;
 mod catalog;
 mod changes;
@@ -65,7 +66,7 @@ impl Api {
             bodies: Budget::new(parts.config.limits.request_bytes),
             requests: TaskTracker::new(),
             closing: CancellationToken::new(),
-            limits: limits::Limits::new(&parts.config.requests),
+            limits: limits::Limits::new(&parts.config),
             started: Instant::now(),
             schema_version: schema::known_version(),
             parts,

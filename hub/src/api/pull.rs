@@ -199,6 +199,7 @@ impl Api {
             if position.revision != subscription.revision {
                 subscription = self.subscription(&tenant, subscription.id).await?;
             }
+            self.require_active(&tenant).await?;
             let News { tail, signal, .. } = position.news;
             page.next = after.unwrap_or(position.acknowledged);
             let mut share = self.bodies.share(&tenant);
@@ -244,7 +245,7 @@ pub async fn read(
     Tenant(tenant): Tenant,
     mut params: Params,
 ) -> Result<Response> {
-    api.limits.pull(&tenant)?;
+    api.limits.pull(&tenant).await?;
     let id = params
         .take::<String>("subscription")?
         .ok_or_else(|| Problem::invalid("subscription", "is required: the id of a pull subscription"))?;

@@ -35,6 +35,7 @@ fn tenant() -> Routes {
         .routes(routes!(pull::read))
         .routes(routes!(pull::ack))
         .routes(routes!(catalog::list))
+        .routes(routes!(aws_trust::get))
         .nest("/v1/plugins", plugin_store())
 }
 

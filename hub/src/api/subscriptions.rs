@@ -39,7 +39,8 @@ pub async fn create(
     Effect(id): Effect,
     DocumentBody(body): DocumentBody,
 ) -> Result<impl IntoResponse> {
-    let view = View::with_secret(api.create(&tenant, id, &body.bytes).await?)
+    let view = api
+        .view_with_secret(api.create(&tenant, id, &body.bytes).await?)
         .with_warnings(&api.parts.catalog)
         .await;
     Ok((StatusCode::CREATED, [(LOCATION, format!("/v1/subscriptions/{}", view.id))], Json(view)))
@@ -58,7 +59,7 @@ pub async fn list(
     let (after, limit) = params.page()?;
     params.finish()?;
     let rows = api.parts.store.subscriptions(&api.parts.vault, &tenant, after, limit + 1).await?;
-    Ok(Json(Page::of(rows, limit, |row| row.id, View::from)))
+    Ok(Json(Page::of(rows, limit, |row| row.id, |row| api.view(row))))
 }
 
 /// Get a subscription
@@ -67,7 +68,7 @@ pub async fn list(
     responses((status = 200, body = View)),
 )]
 pub async fn get(State(api): State<Arc<Api>>, Tenant(tenant): Tenant, params: Params) -> Result<Json<View>> {
-    Ok(Json(api.subscription(&tenant, params.subscription()?).await?.into()))
+    Ok(Json(api.view(api.subscription(&tenant, params.subscription()?).await?)))
 }
 
 /// Change a subscription
@@ -85,7 +86,7 @@ pub async fn patch(
     DocumentBody(patch): DocumentBody,
 ) -> Result<Json<View>> {
     let changed = api.change(&tenant, params.subscription()?, Change::Patch(&patch.bytes)).await?;
-    Ok(Json(View::from(changed).with_warnings(&api.parts.catalog).await))
+    Ok(Json(api.view(changed).with_warnings(&api.parts.catalog).await))
 }
 
 /// Pause a subscription
@@ -100,7 +101,7 @@ pub async fn pause(
     Tenant(tenant): Tenant,
     params: Params,
 ) -> Result<Json<View>> {
-    Ok(Json(api.change(&tenant, params.subscription()?, Change::Pause).await?.into()))
+    Ok(Json(api.view(api.change(&tenant, params.subscription()?, Change::Pause).await?)))
 }
 
 /// Resume a paused or disabled subscription
@@ -115,7 +116,7 @@ pub async fn resume(
     Tenant(tenant): Tenant,
     params: Params,
 ) -> Result<Json<View>> {
-    Ok(Json(api.change(&tenant, params.subscription()?, Change::Resume).await?.into()))
+    Ok(Json(api.view(api.change(&tenant, params.subscription()?, Change::Resume).await?)))
 }
 
 /// Rotate the signing secret
@@ -132,7 +133,7 @@ pub async fn rotate_secret(
     Input(Rotation { overlap }): Input<Rotation>,
 ) -> Result<Json<View>> {
     let change = Change::RotateSecret(overlap.unwrap_or(USUAL_OVERLAP));
-    Ok(Json(View::with_secret(api.change(&tenant, params.subscription()?, change).await?)))
+    Ok(Json(api.view_with_secret(api.change(&tenant, params.subscription()?, change).await?)))
 }
 
 /// Delete a subscription, with the jobs that it is owed

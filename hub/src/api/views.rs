@@ -6,6 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::Api;
 use crate::catalog::Catalog;
 use crate::subscription::{Delivery, Document, Link, Selection, Sink, Status, Subscription};
 
@@ -44,28 +45,47 @@ struct SinkView {
     /// A webhook's headers, without their values.
     #[serde(skip_serializing_if = "Option::is_none")]
     header_names: Option<Vec<String>>,
+    /// With a `role_arn`: as `GET /v1/aws-trust` gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    external_id: Option<String>,
+    /// With a `role_arn`: what to paste as the role's trust policy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    trust_policy: Option<serde_json::Value>,
 }
 
 impl View {
-    pub fn with_secret(subscription: Subscription) -> Self {
-        Self { secret: Some(subscription.secrets.current.expose_secret().into()), ..subscription.into() }
-    }
-
     pub async fn with_warnings(self, catalog: &Catalog) -> Self {
         Self { warnings: catalog.warnings(self.selection.clone()).await, ..self }
     }
 }
 
-impl From<Subscription> for View {
-    fn from(subscription: Subscription) -> Self {
-        let Subscription { id, status, disabled_reason, document, secrets, created_at, updated_at, .. } =
-            subscription;
+impl Api {
+    pub fn view_with_secret(&self, subscription: Subscription) -> View {
+        View { secret: Some(subscription.secrets.current.expose_secret().into()), ..self.view(subscription) }
+    }
+
+    pub fn view(&self, subscription: Subscription) -> View {
+        let Subscription {
+            id,
+            tenant,
+            status,
+            disabled_reason,
+            document,
+            secrets,
+            created_at,
+            updated_at,
+            ..
+        } = subscription;
         let selection = document.selection();
         let Document { name, r#match, transform, mut sink, delivery, .. } = document;
         let names = sink.take_credentials().into_keys().collect();
-        let sink = SinkView { header_names: matches!(sink, Sink::Webhook(_)).then_some(names), sink };
+        let trust = sink.role_arn().and_then(|_| self.parts.outbound.aws.trust.of(&tenant).ok());
+        let (external_id, trust_policy) = trust.map(|trust| (trust.external_id, trust.trust_policy)).unzip();
+        let header_names = matches!(sink, Sink::Webhook(_)).then_some(names);
+        let sink = SinkView { sink, header_names, external_id, trust_policy };
         let previous_secret_expires_at = secrets.overlap_end(Utc::now());
-        Self {
+        View {
             id,
             name,
             status,

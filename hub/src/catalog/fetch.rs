@@ -1,12 +1,13 @@
 //! Fetches a listed manifest, and the schemas beside it. Nothing else in the catalog makes a request.
 
-use std::{collections::BTreeMap, error::Error, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::ACCEPT;
-use reqwest::{Client, RequestBuilder, redirect};
+use http::{StatusCode, header::ACCEPT};
+use reqwest::{Client, Response, redirect};
 use ring::digest;
+use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 use url::Url;
 
@@ -14,7 +15,7 @@ use crate::{
     duration::Span,
     event::json::without_bom,
     manifest::{MAX_MANIFEST_BYTES, Manifest},
-    platform::read_body,
+    platform::{self, read_body, tokens::Tokens},
 };
 
 const MAX_SCHEMAS: usize = 500;
@@ -64,33 +65,47 @@ pub type Fetched = BTreeMap<String, Result<String, String>>;
 #[derive(Clone)]
 pub struct Fetcher {
     client: Client,
+    tokens: Arc<Tokens>,
     timeout: Duration,
 }
 
 impl Fetcher {
     /// The operator lists these URLs, so the guard on tenants' addresses does not apply. A redirect would
     /// let a producer choose the address, so none is followed.
-    pub fn new(timeout: Duration) -> reqwest::Result<Self> {
+    pub fn new(timeout: Duration, tokens: Arc<Tokens>) -> reqwest::Result<Self> {
         let client = Client::builder().user_agent(concat!("streaming-hub/", env!("CARGO_PKG_VERSION")));
         Ok(Self {
             client: client.redirect(redirect::Policy::none()).no_proxy().pool_max_idle_per_host(0).build()?,
+            tokens,
             timeout,
         })
     }
 
-    /// Every request to a producer is made here, so this is where it gets its credentials. Today those are
-    /// only the user and password in its URL.
-    async fn request(&self, url: Url) -> Result<RequestBuilder, String> {
-        Ok(self.client.get(url).header(ACCEPT, "application/json, application/schema+json"))
+    async fn send(&self, url: &Url, token: Option<SecretString>) -> Result<Response, String> {
+        let request =
+            self.client.get(url.clone()).header(ACCEPT, "application/json, application/schema+json");
+        platform::send(
+            token.iter().fold(request, |request, token| request.bearer_auth(token.expose_secret())),
+        )
+        .await
     }
 
-    async fn get(&self, url: Url, limit: usize, deadline: Instant) -> Result<Bytes, String> {
+    /// `url` is on the origin of `poll`. A token is got only once the manifest itself asks for one.
+    async fn get(&self, poll: &Poll, url: Url, limit: usize, deadline: Instant) -> Result<Bytes, String> {
         let fetch = async {
-            let response = self.request(url).await?.send().await.map_err(|error| {
-                let error = error.without_url();
-                let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-                format!("it cannot be reached: {}", causes.last().unwrap_or(&error))
-            })?;
+            let mut response = self.send(&url, self.tokens.cached(&poll.url)).await?;
+            let status = response.status();
+            if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+                && url == poll.url
+                && url.username().is_empty()
+            {
+                let token = self
+                    .tokens
+                    .renew(&poll.url)
+                    .await
+                    .map_err(|why| format!("it answered {status}: {why}"))?;
+                response = self.send(&url, Some(token)).await?;
+            }
             match response.status() {
                 status if status.is_success() => read_body(response, limit).await,
                 status if status.is_redirection() => {
@@ -104,7 +119,7 @@ impl Fetcher {
     }
 
     pub async fn manifest(&self, poll: &Poll) -> Result<Bytes, String> {
-        self.get(poll.url.clone(), MAX_MANIFEST_BYTES, Instant::now() + self.timeout).await
+        self.get(poll, poll.url.clone(), MAX_MANIFEST_BYTES, Instant::now() + self.timeout).await
     }
 
     pub async fn schemas(&self, poll: &Poll, manifest: &Manifest) -> Fetched {
@@ -118,7 +133,7 @@ impl Fetcher {
         let deadline = Instant::now() + self.timeout;
         let fetch = |uri: String| async move {
             let text = async {
-                let bytes = self.get(poll.locate(&uri)?, MAX_SCHEMA_BYTES, deadline).await?;
+                let bytes = self.get(poll, poll.locate(&uri)?, MAX_SCHEMA_BYTES, deadline).await?;
                 String::from_utf8(without_bom(&bytes).into()).map_err(|_| "it is not UTF-8".to_owned())
             };
             let text = text.await;

@@ -28,6 +28,7 @@ use tokio::sync::{Mutex, Semaphore};
 use crate::{
     config::{Config, SchemaValidation},
     ops::every,
+    platform::tokens::Tokens,
     plugin::Host,
     store::{self, Store, bounded, catalog::LiveEntry},
     subscription::Selection,
@@ -83,11 +84,15 @@ impl Catalog {
     }
 
     /// Spawns what runs for ever: following the database, polling and reconciling.
-    pub fn start(self: &Arc<Self>, jobs: &mut tokio::task::JoinSet<()>) -> reqwest::Result<()> {
+    pub fn start(
+        self: &Arc<Self>,
+        jobs: &mut tokio::task::JoinSet<()>,
+        tokens: Arc<Tokens>,
+    ) -> reqwest::Result<()> {
         let catalog = self.clone();
         jobs.spawn(async move { every("catalog", SYNC_EVERY, || catalog.sync()).await });
         if self.config.service.role.ingests() && !self.polls.is_empty() {
-            let fetcher = fetch::Fetcher::new(self.config.producers.timeout)?;
+            let fetcher = fetch::Fetcher::new(self.config.producers.timeout, tokens)?;
             for poll in self.polls.clone() {
                 jobs.spawn(self.clone().keep_fresh(fetcher.clone(), poll));
             }

@@ -7,6 +7,7 @@ mod input;
 mod keys;
 mod plugin;
 mod serve;
+mod wiring;
 
 use std::path::PathBuf;
 

@@ -1,36 +1,27 @@
-//! `serve`: makes the parts, owns the tasks, and stops them in order.
+//! `serve`: owns the tasks, and stops them in order.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{net::TcpListener, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
+use super::wiring::{follow_tenant_manager, make_parts, start_consumers, start_jobs, start_tenant_jobs};
 use crate::{
     REVISION, VERSION,
     api::{Api, server},
-    catalog::Catalog,
     config::{Config, Env},
     dispatch,
     duration::Span,
-    ingest::{Ingest, consumer::Consumer, dead_letters, records, topics::Following},
+    ingest::{Ingest, consumer::Consumer},
     ops::{
         drain::{CLOSING_STAGE, Plan, stage, stop_signal},
-        every,
         readiness::Readiness,
         telemetry::{LogFormat, Telemetry},
-        upkeep,
     },
     parts::Parts,
-    plugin::Host,
-    sink::Outbound,
-    store::{Store, schema},
-    wake::Wakeups,
 };
-
-const WATCH_EVERY: Duration = Duration::from_secs(1);
-const MEASURE_EVERY: Duration = Duration::from_secs(15);
 
 pub async fn run() -> Result<()> {
     let config = Config::read(Env::of_process())?;
@@ -74,14 +65,19 @@ impl Hub {
         let (ingest, writer) = Ingest::new(&parts);
         let mut jobs = start_jobs(&parts, &readiness).await;
         jobs.spawn(writer);
-        parts.catalog.start(&mut jobs).context("cannot set up the polling of manifests")?;
+        parts
+            .catalog
+            .start(&mut jobs, parts.tokens.clone())
+            .context("cannot set up the polling of manifests")?;
         start_tenant_jobs(&mut jobs, &parts, &ingest);
+        follow_tenant_manager(&mut jobs, &parts, &readiness).await?;
         let consumers = start_consumers(&parts, &ingest, &readiness)?;
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
         if config.service.role.delivers() {
             dispatcher.spawn(dispatch::run(parts.clone(), stop_dispatcher.clone(), plan.sends));
         }
         let api = Api::new(parts.clone(), ingest, readiness.clone())?;
+        jobs.spawn(api.clone().share_limits());
         let address = listener.local_addr()?;
         tokio::spawn(server::serve(
             listener,
@@ -133,101 +129,4 @@ impl Hub {
         stage("telemetry", within(CLOSING_STAGE), telemetry.stop(CLOSING_STAGE)).await;
         Ok(())
     }
-}
-
-async fn make_parts(config: Config, telemetry: &Telemetry) -> Result<Parts> {
-    schema::check(&config.database).await?;
-    let store = Store::new(&config.database);
-    let vault = Arc::new(store.open_vault(&config.keks).await?);
-    let plugins = Arc::new(
-        Host::new(&config, store.clone(), &telemetry.meter()).context("cannot set up the plugin sandbox")?,
-    );
-    let installed = match &config.plugins.dir {
-        Some(dir) => plugins.install(dir).await.context("STREAMING_HUB_PLUGIN_DIR")?,
-        None => Vec::new(),
-    };
-    let config = Arc::new(config);
-    let catalog = Catalog::open(config.clone(), store.clone(), plugins.clone(), telemetry.meter());
-    Ok(Parts {
-        catalog: catalog.await.context("cannot read the catalog")?,
-        vault,
-        plugins,
-        installed_plugins: installed.into(),
-        wakeups: Wakeups::new(config.service.role.delivers()),
-        outbound: Arc::new(
-            Outbound::new(&config.sinks, config.is_production()).context("cannot set up webhooks")?,
-        ),
-        meter: telemetry.meter(),
-        tracer: telemetry.tracer(),
-        config,
-        store,
-    })
-}
-
-async fn start_jobs(parts: &Parts, readiness: &Arc<Readiness>) -> JoinSet<()> {
-    let Parts { config, store, meter, .. } = parts;
-    let mut jobs = JoinSet::new();
-    if config.service.role.ingests() {
-        // Should this fail, the job tries again and says why.
-        let _ = crate::store::bounded(store.create_weeks(config.partitions.future_weeks)).await;
-        let Parts { config, store, meter, .. } = parts.clone();
-        jobs.spawn(async move {
-            let settings = &config.partitions;
-            every("partitions", settings.interval, || upkeep::partitions(&store, settings, &meter)).await
-        });
-        jobs.spawn(dead_letters::keep_pruned(parts.clone()));
-    }
-    if config.service.role.delivers() && config.telemetry.metrics.is_some() {
-        let Parts { store, meter, .. } = parts.clone();
-        jobs.spawn(async move { every("backlog", MEASURE_EVERY, || upkeep::measure(&store, &meter)).await });
-    }
-    upkeep::observe_pool(store.clone(), meter);
-    readiness.observe(meter);
-    readiness.probe(store).await;
-    let (readiness, store) = (readiness.clone(), store.clone());
-    jobs.spawn(async move { readiness.watch(&store).await });
-    let Parts { wakeups, store, .. } = parts.clone();
-    jobs.spawn(async move { wakeups.publish(&store).await });
-    jobs
-}
-
-fn start_tenant_jobs(jobs: &mut JoinSet<()>, parts: &Parts, ingest: &Ingest) {
-    let Parts { wakeups, store, .. } = parts.clone();
-    jobs.spawn(async move { wakeups.readers.poll(&store).await });
-    if !parts.config.service.role.delivers() {
-        return;
-    }
-    jobs.spawn(dispatch::replay::run(parts.clone()));
-    let (store, period) = (parts.store.clone(), parts.config.requests.reap_interval);
-    let reap = move || {
-        let store = store.clone();
-        async move {
-            while crate::store::bounded(store.reap_keys()).await? {}
-            anyhow::Ok(())
-        }
-    };
-    jobs.spawn(every("idempotency", period, reap));
-    let (parts, ingest) = (parts.clone(), ingest.clone());
-    jobs.spawn(
-        async move { every("watch", WATCH_EVERY, || dispatch::watch::run_once(&parts, &ingest)).await },
-    );
-}
-
-fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) -> Result<Vec<Consumer>> {
-    let config = &parts.config;
-    if !config.reads_kafka() {
-        return Ok(Vec::new());
-    }
-    let (ours, theirs, ingest) = (parts.clone(), parts.clone(), ingest.clone());
-    let consumers = [
-        Consumer::start(Following::events(config, readiness.kafka.clone()), async move |batch| {
-            records::store(&ours, &ingest, batch).await
-        }),
-        Consumer::start(Following::dead_letters(config), async move |batch| {
-            dead_letters::store(&theirs, batch).await
-        }),
-    ];
-    Result::from_iter(consumers.map(|consumer| {
-        consumer.context("cannot create a Kafka consumer; check STREAMING_HUB_KAFKA_OPTIONS")
-    }))
 }

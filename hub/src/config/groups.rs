@@ -121,7 +121,7 @@ settings!(Sinks {
     allow: Vec<IpNet> = "STREAMING_HUB_SINK_ALLOW_CIDRS" or "",
     /// A CA to trust beside the system's, as PEM or PEM in base64.
     ca: Option<Pem> = "STREAMING_HUB_SINK_CA_CERT" or "",
-    /// An HTTP proxy for webhooks. `HTTPS_PROXY` and its kin are not used.
+    /// An HTTP proxy for webhooks and AWS sinks. `HTTPS_PROXY` and its kin are not used.
     proxy: Option<Url> = "STREAMING_HUB_SINK_PROXY" or "",
     /// Development only: turns the address guard off.
     allow_private: bool = "STREAMING_HUB_ALLOW_PRIVATE_SINKS" or "false",

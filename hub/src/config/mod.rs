@@ -1,11 +1,13 @@
 //! From the environment to typed settings.
 
+mod aws;
 mod catalog;
 mod database;
 mod env;
 mod groups;
 mod kafka;
 mod kek;
+mod platform;
 mod telemetry;
 mod tenants;
 #[cfg(test)]
@@ -14,6 +16,7 @@ mod values;
 
 use std::time::Duration;
 
+pub use aws::AwsSettings;
 pub use catalog::{DeadLetters, Producers, SchemaValidation, named_topics};
 pub use database::Database;
 use database::DatabaseSettings;
@@ -23,6 +26,8 @@ pub use groups::*;
 pub use kafka::{Kafka, Start, TopicRule};
 use kek::KekSettings;
 pub use kek::Keks;
+use platform::PlatformSettings;
+pub use platform::{Platform, TenantManager};
 use regex::Regex;
 use telemetry::TelemetrySettings;
 pub use telemetry::{Export, Telemetry};
@@ -35,6 +40,7 @@ const REFERENCE: &[(&str, &[Entry])] = &[
     ("Key-encryption key", KekSettings::REFERENCE),
     ("Tenants", Tenancy::REFERENCE),
     ("Lerian's authorization", Auth::REFERENCE),
+    ("Tenant Manager and Redis", PlatformSettings::REFERENCE),
     ("Kafka", Kafka::REFERENCE),
     ("Dead letters", DeadLetters::REFERENCE),
     ("Manifests, schemas and drift", Producers::REFERENCE),
@@ -42,6 +48,7 @@ const REFERENCE: &[(&str, &[Entry])] = &[
     ("Health and auto-disable", Health::REFERENCE),
     ("Pull and idempotency", Requests::REFERENCE),
     ("Sinks", Sinks::REFERENCE),
+    ("AWS", AwsSettings::REFERENCE),
     ("Plugins", Plugins::REFERENCE),
     ("Limits", Limits::REFERENCE),
     ("Partitions", Partitions::REFERENCE),
@@ -64,6 +71,8 @@ pub struct Config {
     pub health: Health,
     pub requests: Requests,
     pub sinks: Sinks,
+    pub aws: AwsSettings,
+    pub platform: Platform,
     pub plugins: Plugins,
     pub limits: Limits,
     pub partitions: Partitions,
@@ -104,6 +113,7 @@ impl Config {
                 tenancy.tenant
             ));
         }
+        let platform = Platform::read(env, &service, &tenancy, &mut warnings);
         Some(Self {
             dead_letters: DeadLetters::read(env),
             producers: Producers::read(env),
@@ -113,7 +123,9 @@ impl Config {
             sinks: Sinks::read(env),
             plugins: Plugins::read(env),
             limits: Limits::read(env),
-            telemetry: Telemetry::read(env, service.environment),
+            telemetry: Telemetry::read(env, &platform.env_name),
+            aws: AwsSettings::read(env),
+            platform,
             database: database?,
             keks: keks?,
             service,

@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::{
-    Env, Environment,
+    Env,
     env::settings,
     values::{Setting, choice},
 };
@@ -25,8 +25,6 @@ settings!(TelemetrySettings {
     service_name: Option<String> = "OTEL_RESOURCE_SERVICE_NAME" or "",
     /// The `deployment.environment.name`. Unset, it is `ENV_NAME` or `STREAMING_HUB_ENV`.
     deployment: Option<String> = "OTEL_RESOURCE_DEPLOYMENT_ENVIRONMENT" or "",
-    /// The platform's name for this environment.
-    env_name: Option<String> = "ENV_NAME" or "",
 });
 
 #[derive(Clone)]
@@ -47,7 +45,7 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    pub fn read(env: &mut Env, environment: Environment) -> Self {
+    pub fn read(env: &mut Env, env_name: &str) -> Self {
         let settings = TelemetrySettings::read(env);
         let service_name = settings.service_name.as_deref().or(env.get("OTEL_SERVICE_NAME"));
         let service_name = service_name.map(String::from).or(attribute(env, "service.name"));
@@ -59,7 +57,7 @@ impl Telemetry {
             traces: export(env, &settings, "TRACES"),
             metrics: export(env, &settings, "METRICS").filter(|_| settings.metrics),
             logs: export(env, &settings, "LOGS"),
-            deployment: deployment.or(settings.env_name).unwrap_or_else(|| environment.to_string()),
+            deployment: deployment.unwrap_or_else(|| env_name.to_owned()),
         }
     }
 }

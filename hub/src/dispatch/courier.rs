@@ -99,6 +99,7 @@ impl Courier {
             Answer::Accepted => Verdict::Delivered,
             Answer::Refused { retry_after } => Verdict::Refused { retry_after },
             Answer::Gone => Verdict::Gone,
+            Answer::Unfit => Verdict::Unfit,
         }
     }
 }

@@ -35,6 +35,9 @@ const KEEP_IDLE: Duration = Duration::from_secs(5);
 /// How often a lane that is held back by its shares or its lease looks again.
 const RECHECK: Duration = Duration::from_millis(50);
 
+/// A suspended tenant's lanes are signalled when it resumes, but not if the hub stops following Tenant Manager.
+const SUSPENDED_RECHECK: Duration = Duration::from_secs(300);
+
 /// A poisoned lane sends this many jobs one at a time, and is then claimed afresh.
 const PROBATION: u32 = 100;
 
@@ -80,6 +83,7 @@ struct Lane {
     /// The last owners all died without recording anything, so this many more jobs go one at a time.
     probation: Option<u32>,
     pace: Arc<Pace>,
+    is_suspended: bool,
     /// The receiver answered 410 to this revision of the subscription.
     gone: Option<Arc<Courier>>,
     sends: FuturesUnordered<BoxFuture<'static, Sent>>,
@@ -92,7 +96,7 @@ struct Lane {
 
 pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: Arc<Mailbox>) {
     let steps = Steps::new(shared.clone(), claim.fence);
-    let Done::Loaded(subscription, news) = steps.load().await else { return };
+    let Done::Loaded { subscription, news, is_suspended } = steps.load().await else { return };
     let Some(courier) = Courier::new(shared.clone(), lease.clone(), *subscription) else {
         return steps.release(Idle { tail: news.tail, signal: news.signal, next_retry: None }).await;
     };
@@ -103,6 +107,7 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         bytes: Allotment::new(shared.bytes.share(&courier.subscription.tenant)),
         probation: (claim.lapses as u32 >= shared.settings.poison_threshold).then_some(PROBATION),
         pace: Pace::new(),
+        is_suspended,
         courier,
         signal: news.signal,
         heard: news.signal,
@@ -145,6 +150,8 @@ impl Lane {
                 (Some(_), Some(heir)) => return self.steps.hand_over(heir).await,
                 (Some(since), None) if since + KEEP_IDLE <= now || !is_active => {
                     let next_retry = self.window.next_retry().map(|due| due - now);
+                    let next_retry =
+                        next_retry.or((self.is_suspended && is_active).then_some(SUSPENDED_RECHECK));
                     let idle = Idle { tail: self.window.tail(), signal: self.signal, next_retry };
                     return self.steps.release(idle).await;
                 }
@@ -263,12 +270,12 @@ impl Lane {
         (self.step, self.reserved) = (None, 0);
         match done {
             Done::Lost => return false,
-            Done::Loaded(subscription, news) => {
+            Done::Loaded { subscription, news, is_suspended } => {
                 let Some(courier) = Courier::new(self.shared.clone(), self.lease.clone(), *subscription)
                 else {
                     return false;
                 };
-                self.courier = courier;
+                (self.courier, self.is_suspended) = (courier, is_suspended);
                 (self.signal, self.heard) = (news.signal, self.heard.max(news.signal));
                 self.window.raise_tail(news.tail);
                 self.apply_policy();
@@ -289,7 +296,7 @@ impl Lane {
         if self.probation.is_some() {
             delivery.max_in_flight = 1;
         }
-        let active = *status == Status::Active && self.gone.is_none();
+        let active = *status == Status::Active && self.gone.is_none() && !self.is_suspended;
         self.window.set_policy(Policy { delivery, active, wakes: *wakes, resets: *resets });
     }
 }

@@ -28,6 +28,7 @@ use crate::{
     config::Dispatch,
     ops::{Backoff, telemetry::Tracer},
     parts::Parts,
+    platform::tenants::Tenants,
     plugin::Host,
     share::Budget,
     sink::Outbound,
@@ -45,6 +46,7 @@ struct Shared {
     wakeups: Arc<Wakeups>,
     outbound: Arc<Outbound>,
     plugins: Arc<Host>,
+    tenants: Arc<Tenants>,
     slots: Arc<Budget>,
     bytes: Arc<Budget>,
     metrics: Metrics,
@@ -83,7 +85,7 @@ impl Queries {
 
 /// Delivers until `stop`; then lets the sends in flight finish, for `grace` at most, and hands back the leases.
 pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
-    let Parts { config, store, vault, wakeups, outbound, plugins, meter, tracer, .. } = parts;
+    let Parts { config, store, vault, wakeups, outbound, plugins, tenants, meter, tracer, .. } = parts;
     let settings = config.dispatch.clone();
     // Listening and renewing the lease each need a connection, however many lanes are busy.
     let workers = settings.workers.min(config.database.settings.max_open as usize - 3);
@@ -106,6 +108,7 @@ pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
         wakeups,
         outbound,
         plugins,
+        tenants,
         slots,
         bytes,
         metrics,

@@ -20,6 +20,8 @@ pub enum Verdict {
     },
     /// The sink asked for no more. The job waits for the subscription to be resumed.
     Gone,
+    /// The sink can never take this event. That says nothing about the others.
+    Unfit,
 }
 
 #[derive(Debug, PartialEq)]
@@ -35,6 +37,7 @@ pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitte
         Verdict::Skipped => return Next::Settle(Outcome::Skipped),
         Verdict::Faulted => Duration::ZERO,
         Verdict::Expired => return Next::Settle(Outcome::Expired),
+        Verdict::Unfit => return Next::Settle(Outcome::Failed),
         Verdict::Gone => return Next::Retry { delay: Duration::ZERO, spent },
         Verdict::Refused { retry_after } => retry_after.unwrap_or_default(),
     };

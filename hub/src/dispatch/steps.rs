@@ -19,7 +19,11 @@ use crate::{
 pub enum Done {
     /// The subscription was deleted, or another replica has the lane.
     Lost,
-    Loaded(Box<Subscription>, News),
+    Loaded {
+        subscription: Box<Subscription>,
+        news: News,
+        is_suspended: bool,
+    },
     Log(LogPage),
     Owed(OwedPage),
     Woken(i64),
@@ -40,10 +44,14 @@ impl Steps {
     pub fn load(&self) -> BoxFuture<'static, Done> {
         let (shared, lane) = (self.shared.clone(), self.fence.lane);
         Box::pin(async move {
-            let Shared { queries, vault, .. } = &*shared;
+            let Shared { queries, vault, tenants, .. } = &*shared;
             let loaded =
                 queries.persist("load a subscription", || queries.store.subscription_of(vault, lane)).await;
-            loaded.map_or(Done::Lost, |(subscription, news)| Done::Loaded(Box::new(subscription), news))
+            let Some((subscription, news)) = loaded else { return Done::Lost };
+            // After the signal, which a change of the tenant's state raises.
+            let is_active =
+                queries.persist("look up a tenant", || tenants.is_active_now(&subscription.tenant)).await;
+            Done::Loaded { subscription: Box::new(subscription), news, is_suspended: !is_active }
         })
     }
 

@@ -213,7 +213,7 @@ impl Window {
         let was_open = self.breaker.is_open();
         match verdict {
             Verdict::Delivered => self.breaker.succeeded(),
-            Verdict::Refused { .. } | Verdict::Gone if outdated => {
+            Verdict::Refused { .. } | Verdict::Gone | Verdict::Unfit if outdated => {
                 verdict = Verdict::Refused { retry_after: None }
             }
             Verdict::Refused { .. } => self.breaker.failed(sequence, probe, now),

@@ -41,14 +41,14 @@ pub enum Health {
 
 #[derive(Debug, Serialize)]
 pub struct Check {
-    status: Health,
-    detail: String,
+    pub status: Health,
+    pub detail: String,
 }
 
 #[derive(Serialize)]
 pub struct Report {
     pub status: Health,
-    checks: BTreeMap<&'static str, Check>,
+    pub checks: BTreeMap<&'static str, Check>,
 }
 
 /// The last probe of Postgres: how long it took and how many weeks are ready, or why it failed.
@@ -59,12 +59,25 @@ pub struct Readiness {
     postgres: Mutex<Probe>,
     pub kafka: Arc<Mutex<topics::Status>>,
     draining: AtomicBool,
+    /// Services that the hub can do without for a while.
+    services: Mutex<BTreeMap<&'static str, Result<String, String>>>,
 }
 
 impl Readiness {
     pub fn new(config: Arc<Config>) -> Arc<Self> {
         let postgres = Mutex::new(Err("not probed yet".into()));
-        Arc::new(Self { config, postgres, kafka: Arc::default(), draining: false.into() })
+        Arc::new(Self {
+            config,
+            postgres,
+            kafka: Arc::default(),
+            draining: false.into(),
+            services: Mutex::default(),
+        })
+    }
+
+    /// A service that fails makes the hub `Degraded`.
+    pub fn note(&self, service: &'static str, state: Result<String, String>) {
+        self.services.lock().insert(service, state);
     }
 
     pub fn drain(&self) {
@@ -124,6 +137,9 @@ impl Readiness {
                 checks.insert("topics", followed(&status, now));
                 checks.insert("lag", lag(status.lag.values().sum(), service.degraded_lag));
             }
+        }
+        for (service, state @ (Ok(detail) | Err(detail))) in &*self.services.lock() {
+            checks.insert(service, degraded_if(state.is_err(), detail.clone()));
         }
         if self.is_draining() {
             checks.insert("shutdown", check(Health::NotReady, "this replica is draining"));

@@ -1,6 +1,6 @@
 //! Asks Lerian's authorization service about a token.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{Method, StatusCode, header::AUTHORIZATION};
@@ -14,7 +14,6 @@ use crate::{
     store::api_keys::{KeyHash, hash},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -54,10 +53,10 @@ impl Authorizer {
     /// `None` unless it is enabled.
     pub fn new(settings: &Auth) -> reqwest::Result<Option<Self>> {
         let Some(address) = settings.address.as_ref().filter(|_| settings.enabled) else { return Ok(None) };
-        let client = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+
         Ok(Some(Self {
-            url: format!("{}/v1/authorize", address.as_str().trim_end_matches('/')),
-            client: client.no_proxy().build()?,
+            url: super::endpoint(address, "/v1/authorize"),
+            client: super::client()?,
             answers: Cache::builder().max_capacity(10_000).time_to_live(settings.cache).build(),
             settings: settings.clone(),
         }))
@@ -115,20 +114,14 @@ impl Authorizer {
             authorized: bool,
         }
         let request = self.client.post(&self.url).header(AUTHORIZATION, token).json(question);
-        let response = request
-            .send()
-            .await
-            .map_err(|error| format!("{:#}", anyhow::Error::from(error.without_url())))?;
+        let response = super::send(request).await?;
         match response.status() {
             StatusCode::UNAUTHORIZED => Ok(Err(Denial::Invalid)),
             StatusCode::FORBIDDEN => Ok(Err(Denial::Forbidden)),
-            status if status.is_success() => {
-                let body = super::read_body(response, MAX_ANSWER_BYTES).await?;
-                let answer: Answer =
-                    serde_json::from_slice(&body).map_err(|_| "its answer has no `authorized`")?;
+            _ => {
+                let answer: Answer = super::read_json(response, MAX_ANSWER_BYTES).await?;
                 Ok(if answer.authorized { Ok(()) } else { Err(Denial::Forbidden) })
             }
-            status => Err(format!("it answered {status}")),
         }
     }
 }

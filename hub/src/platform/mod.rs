@@ -1,9 +1,46 @@
 //! Clients of Lerian's platform services.
 
 pub mod auth;
+pub mod manager;
+pub mod shared_limit;
+pub mod tenants;
+pub mod tokens;
+
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+
+/// For any one call.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The operator names these services, so the guard on tenants' addresses does not apply.
+fn client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).no_proxy().build()
+}
+
+fn endpoint(base: &url::Url, path: &str) -> String {
+    format!("{}{path}", base.as_str().trim_end_matches('/'))
+}
+
+/// No error quotes the URL, which may hold a secret.
+pub async fn send(request: reqwest::RequestBuilder) -> Result<reqwest::Response, String> {
+    request.send().await.map_err(|error| {
+        format!("it cannot be reached: {}", anyhow::Error::from(error.without_url()).root_cause())
+    })
+}
+
+/// Nor does one quote the answer, which may hold a token.
+async fn read_json<T: serde::de::DeserializeOwned>(
+    response: reqwest::Response,
+    limit: usize,
+) -> Result<T, String> {
+    match response.status() {
+        status if status.is_success() => serde_json::from_slice(&read_body(response, limit).await?)
+            .map_err(|_| "its answer has another shape".into()),
+        status => Err(format!("it answered {status}")),
+    }
+}
 
 pub async fn read_body(response: reqwest::Response, limit: usize) -> Result<Bytes, String> {
     match Limited::new(reqwest::Body::from(response), limit).collect().await {

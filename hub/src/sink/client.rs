@@ -3,14 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use reqwest::{
-    Certificate, Client, Proxy,
+    Certificate, Client, ClientBuilder, Proxy,
     dns::{Addrs, Name, Resolve, Resolving},
     redirect,
 };
 use url::Url;
 
-use super::guard::{Guard, Refusal, is_tls};
-use crate::config::{Pem, Sinks};
+use super::{
+    aws::{Sessions, Trust},
+    guard::{Guard, Refusal, is_tls},
+    rabbitmq::Brokers,
+};
+use crate::{
+    aws::Aws,
+    config::{Pem, Sinks},
+};
 
 /// Shorter than most servers' keep-alive, so that a pooled connection is seldom closed under a request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -19,6 +26,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const PASSED_FOR: Duration = Duration::from_secs(10);
 
 pub struct Outbound {
+    pub aws: Sessions,
+    pub(super) brokers: Brokers,
     guard: Arc<Guard>,
     /// Two clients, because the resolver must know whether the connection will use TLS.
     plain: Client,
@@ -42,34 +51,43 @@ impl Resolve for GuardedResolver {
     }
 }
 
+/// With the operator's proxy and CA, and without the guard.
+pub(super) fn builder(settings: &Sinks, tls: bool) -> reqwest::Result<ClientBuilder> {
+    let builder = Client::builder()
+        .user_agent(concat!("streaming-hub/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .no_proxy();
+    let builder = match (&settings.ca, tls || settings.proxy.is_some()) {
+        (_, false) => builder.tls_certs_only([]),
+        (Some(Pem(pem)), true) => builder.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes())?),
+        (None, true) => builder,
+    };
+    Ok(match &settings.proxy {
+        Some(proxy) => builder.proxy(Proxy::all(proxy.clone())?),
+        None => builder,
+    })
+}
+
 impl Outbound {
-    pub fn new(settings: &Sinks, production: bool) -> reqwest::Result<Self> {
+    pub fn new(settings: &Sinks, production: bool, trust: Trust, aws: Arc<Aws>) -> reqwest::Result<Self> {
         let guard = Arc::new(Guard {
             allowed: settings.allow.clone(),
             allow_everything: settings.allow_private,
             require_tls: production,
         });
         let client = |tls| {
-            let mut builder = Client::builder()
-                .user_agent(concat!("streaming-hub/", env!("CARGO_PKG_VERSION")))
-                .redirect(redirect::Policy::none())
-                .retry(reqwest::retry::never())
-                .pool_idle_timeout(IDLE_TIMEOUT)
-                .no_proxy();
-            builder = match (&settings.ca, tls || settings.proxy.is_some()) {
-                (_, false) => builder.tls_certs_only([]),
-                (Some(Pem(pem)), true) => {
-                    builder.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes())?)
-                }
-                (None, true) => builder,
-            };
-            match &settings.proxy {
-                Some(proxy) => builder.proxy(Proxy::all(proxy.clone())?).build(),
+            let builder = builder(settings, tls)?;
+            match settings.proxy {
+                Some(_) => builder.build(),
                 None => builder.dns_resolver(GuardedResolver { guard: guard.clone(), tls }).build(),
             }
         };
         let passed = || moka::future::Cache::builder().max_capacity(10_000).time_to_live(PASSED_FOR).build();
         Ok(Self {
+            aws: Sessions::new(trust, aws, settings),
+            brokers: Brokers::new(guard.clone(), settings.ca.clone()),
             plain: client(false)?,
             tls: client(true)?,
             passed: settings.proxy.is_some().then(passed),

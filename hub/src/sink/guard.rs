@@ -29,7 +29,7 @@ pub enum Refusal {
         "the address is not public, and the operator has not allowed it (STREAMING_HUB_SINK_ALLOW_CIDRS)"
     )]
     Private,
-    #[error("TLS is required: use https://")]
+    #[error("TLS is required: use https:// or amqps://")]
     PlainText,
 }
 
@@ -70,11 +70,14 @@ impl Guard {
 
     /// A host that is an address never reaches the resolver, so it is checked here.
     pub fn check_literal(&self, url: &Url) -> Result<(), Refusal> {
-        match url.host() {
-            Some(Host::Ipv4(address)) => self.check(address.into(), is_tls(url)),
-            Some(Host::Ipv6(address)) => self.check(address.into(), is_tls(url)),
-            _ => Ok(()),
-        }
+        let address = match url.host() {
+            Some(Host::Ipv4(address)) => Some(address.into()),
+            Some(Host::Ipv6(address)) => Some(address.into()),
+            // The URL standard takes an IPv4 address for a name, in a scheme that it does not know.
+            Some(Host::Domain(name)) => name.parse().ok(),
+            None => None,
+        };
+        address.map_or(Ok(()), |address| self.check(address, is_tls(url)))
     }
 
     /// Checks what the host resolves to now. A name that does not resolve passes unless it needs an
@@ -92,7 +95,7 @@ impl Guard {
 }
 
 pub fn is_tls(url: &Url) -> bool {
-    url.scheme() == "https"
+    matches!(url.scheme(), "https" | "amqps")
 }
 
 #[cfg(test)]
@@ -127,6 +130,9 @@ mod tests {
         assert_eq!(check(&guard, "http://[::ffff:10.1.2.3]"), Ok(()));
         assert_eq!(check(&guard, "https://10.2.0.1"), Err(Refusal::Private));
         assert_eq!(check(&guard, "http://1.1.1.1"), Err(Refusal::PlainText));
+        assert_eq!(check(&guard, "amqp://1.1.1.1"), Err(Refusal::PlainText));
+        assert_eq!(check(&guard, "amqps://1.1.1.1"), Ok(()));
+        assert_eq!(check(&guard, "amqps://10.2.0.1"), Err(Refusal::Private));
     }
 
     #[test]

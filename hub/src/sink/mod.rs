@@ -1,12 +1,15 @@
 //! Outbound traffic: the address guard, the HTTP clients, signing, and one file per kind of sink.
 
+mod aws;
 mod client;
 mod guard;
+mod rabbitmq;
 pub mod signing;
 mod webhook;
 
-use std::{sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
+pub use aws::{AwsTrust, Trust};
 pub use client::Outbound;
 use futures_util::future::BoxFuture;
 use webhook::Webhook;
@@ -16,6 +19,9 @@ use crate::{
     store::progress::Attempt,
     subscription::{self, InputError, Subscription},
 };
+
+/// How much of an answer is read from any sink.
+const READ_BYTES: usize = 64 * 1024;
 
 pub trait Sink: Send + Sync {
     /// Ends within the subscription's timeout.
@@ -28,25 +34,39 @@ pub async fn check(
     sink: &subscription::Sink,
     old: Option<&subscription::Sink>,
 ) -> Result<(), InputError> {
-    use subscription::Sink::{Pull, Webhook};
-    match (sink, old) {
-        (Webhook(new), Some(Webhook(old))) if new.url == old.url => Ok(()),
-        (Webhook(new), _) => outbound
-            .check(&new.url)
-            .await
-            .map_err(|refusal| InputError::invalid("sink.url", refusal.to_string())),
-        (Pull(_), _) => Ok(()),
+    match address(sink) {
+        url if url.is_some() && url == old.and_then(address) => Ok(()),
+        Some(url) => {
+            outbound.check(url).await.map_err(|refusal| InputError::invalid("sink.url", refusal.to_string()))
+        }
+        None => outbound.aws.trust.check(sink),
+    }
+}
+
+/// What the tenant asks the hub to connect to.
+fn address(sink: &subscription::Sink) -> Option<&url::Url> {
+    match sink {
+        subscription::Sink::Webhook(webhook) => Some(&webhook.url),
+        subscription::Sink::RabbitMq(broker) => Some(&broker.url),
+        _ => None,
     }
 }
 
 /// `None` for a pull subscription, to which nothing is sent.
 pub fn open(outbound: &Arc<Outbound>, subscription: &Subscription) -> Option<Box<dyn Sink>> {
-    match &subscription.document.sink {
-        subscription::Sink::Webhook(sink) => {
-            Some(Box::new(Webhook::new(outbound.clone(), sink, subscription)))
+    use subscription::Sink as Kind;
+    let outbound = outbound.clone();
+    Some(match &subscription.document.sink {
+        Kind::Webhook(sink) => Box::new(Webhook::new(outbound, sink, subscription)),
+        Kind::Sqs(sink) => {
+            Box::new(aws::Batcher::new(aws::Queue(sink.clone()), sink.access(), outbound, subscription))
         }
-        subscription::Sink::Pull(_) => None,
-    }
+        Kind::EventBridge(sink) => {
+            Box::new(aws::Batcher::new(aws::Bus(sink.clone()), sink.access(), outbound, subscription))
+        }
+        Kind::RabbitMq(sink) => Box::new(rabbitmq::Exchange::new(outbound, sink, subscription)),
+        Kind::Pull(_) => return None,
+    })
 }
 
 pub struct Message<'a> {
@@ -60,8 +80,12 @@ pub struct Message<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Answer {
     Accepted,
-    Refused { retry_after: Option<Duration> },
+    Refused {
+        retry_after: Option<Duration>,
+    },
     Gone,
+    /// This sink can never take this event.
+    Unfit,
 }
 
 pub struct Sent {
@@ -81,8 +105,27 @@ impl Sent {
         self.answer
     }
 
+    fn accepted() -> Self {
+        Self { answer: Answer::Accepted, status_code: None, error: None, response: Vec::new() }
+    }
+
+    fn unfit(why: impl std::fmt::Display) -> Self {
+        Self { answer: Answer::Unfit, ..Self::failed(format!("the event is not retried: {why}")) }
+    }
+
     fn failed(error: impl Into<String>) -> Self {
         let answer = Answer::Refused { retry_after: None };
         Self { answer, status_code: None, error: Some(error.into()), response: Vec::new() }
     }
+}
+
+/// The outer errors only repeat the URL, whose query may hold a token.
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.last().map_or_else(|| "no cause was given".into(), |cause| one_line(&cause.to_string()))
+}
+
+/// For text that the other side can shape, such as a certificate's names.
+fn one_line(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(300).collect()
 }

@@ -1,7 +1,6 @@
 //! A signed HTTP POST.
 
 use std::{
-    error::Error,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -16,14 +15,13 @@ use reqwest::{Request, Response};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use super::{Answer, Message, Outbound, Sent, Sink, signing::Signer};
+use super::{Answer, Message, Outbound, READ_BYTES, Sent, Sink, root_cause, signing::Signer};
 use crate::{
     duration::Span,
     event::json::STRUCTURED,
     subscription::{self, Format, Subscription},
 };
 
-const READ_BYTES: usize = 64 * 1024;
 const KEPT_BYTES: usize = 1024;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
@@ -149,14 +147,6 @@ fn retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {
 fn explain(error: &reqwest::Error) -> String {
     let stage = if error.is_connect() { "could not connect" } else { "the connection failed" };
     format!("{stage}: {}", root_cause(error))
-}
-
-/// The outer errors only repeat the URL, whose query may hold a token. A certificate's names can
-/// reach this text, so it is cut short and kept to one line.
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    let text = causes.last().map_or_else(|| "no cause was given".into(), ToString::to_string);
-    text.chars().filter(|c| !c.is_control()).take(300).collect()
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! All SQL, one file per subject.
 
 pub mod api_keys;
+pub mod aws_seed;
 pub mod catalog;
 pub mod data_keys;
 pub mod dead_letters;
@@ -26,6 +27,7 @@ pub mod retention;
 pub mod schema;
 pub mod stored;
 pub mod subscriptions;
+pub mod tenants;
 pub mod validators;
 
 use std::{

@@ -22,7 +22,10 @@ pub use input::{InputError, from_json};
 pub use secrets::{SECRET_PREFIX, Secrets};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
 use serde::{Deserialize, Serialize};
-pub use sink::{Credentials, Format, Signature, Sink, Webhook};
+pub use sink::{
+    Arn, AwsAccess, Credentials, EventBridge, Format, QUEUE_URL_FORM, RabbitMq, SHORT_STRING_BYTES,
+    Signature, Sink, Sqs, Webhook, is_region,
+};
 use utoipa::ToSchema;
 use uuid::Uuid;
 

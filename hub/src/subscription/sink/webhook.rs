@@ -78,7 +78,7 @@ fn is_reserved(name: &str) -> bool {
     name.starts_with("ce-") || NAMES.split(' ').any(|reserved| reserved == name)
 }
 
-fn as_text<S: serde::Serializer>(url: &Url, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn as_text<S: serde::Serializer>(url: &Url, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(url)
 }
 

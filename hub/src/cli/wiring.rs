@@ -1,0 +1,140 @@
+//! Makes the parts of a running hub, and starts its workers.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use tokio::task::JoinSet;
+
+use crate::{
+    aws::Aws,
+    catalog::Catalog,
+    config::Config,
+    dispatch,
+    ingest::{Ingest, consumer::Consumer, dead_letters, records, topics::Following},
+    ops::{every, readiness::Readiness, telemetry::Telemetry, upkeep},
+    parts::Parts,
+    platform::{manager::Follower, tenants::Tenants, tokens::Tokens},
+    plugin::Host,
+    sink::{Outbound, Trust},
+    store::{Store, schema},
+    wake::Wakeups,
+};
+
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+const MEASURE_EVERY: Duration = Duration::from_secs(15);
+
+pub async fn make_parts(config: Config, telemetry: &Telemetry) -> Result<Parts> {
+    schema::check(&config.database).await?;
+    let store = Store::new(&config.database);
+    let vault = Arc::new(store.open_vault(&config.keks).await?);
+    let plugins = Arc::new(
+        Host::new(&config, store.clone(), &telemetry.meter()).context("cannot set up the plugin sandbox")?,
+    );
+    let installed = match &config.plugins.dir {
+        Some(dir) => plugins.install(dir).await.context("STREAMING_HUB_PLUGIN_DIR")?,
+        None => Vec::new(),
+    };
+    let config = Arc::new(config);
+    let catalog = Catalog::open(config.clone(), store.clone(), plugins.clone(), telemetry.meter());
+    let (aws, trust) = (Arc::<Aws>::default(), Trust::new(&config.aws, store.aws_seed().await?));
+    Ok(Parts {
+        tenants: Arc::new(Tenants::new(&config, store.clone())),
+        tokens: Arc::new(Tokens::new(config.clone(), store.clone(), aws.clone())),
+        catalog: catalog.await.context("cannot read the catalog")?,
+        vault,
+        plugins,
+        installed_plugins: installed.into(),
+        wakeups: Wakeups::new(config.service.role.delivers()),
+        outbound: Arc::new(
+            Outbound::new(&config.sinks, config.is_production(), trust, aws)
+                .context("cannot set up the sinks")?,
+        ),
+        meter: telemetry.meter(),
+        tracer: telemetry.tracer(),
+        config,
+        store,
+    })
+}
+
+pub async fn start_jobs(parts: &Parts, readiness: &Arc<Readiness>) -> JoinSet<()> {
+    let Parts { config, store, meter, .. } = parts;
+    let mut jobs = JoinSet::new();
+    if config.service.role.ingests() {
+        // Should this fail, the job tries again and says why.
+        let _ = crate::store::bounded(store.create_weeks(config.partitions.future_weeks)).await;
+        let Parts { config, store, meter, .. } = parts.clone();
+        jobs.spawn(async move {
+            let settings = &config.partitions;
+            every("partitions", settings.interval, || upkeep::partitions(&store, settings, &meter)).await
+        });
+        jobs.spawn(dead_letters::keep_pruned(parts.clone()));
+    }
+    if config.service.role.delivers() && config.telemetry.metrics.is_some() {
+        let Parts { store, meter, .. } = parts.clone();
+        jobs.spawn(async move { every("backlog", MEASURE_EVERY, || upkeep::measure(&store, &meter)).await });
+    }
+    upkeep::observe_pool(store.clone(), meter);
+    readiness.observe(meter);
+    readiness.probe(store).await;
+    let (readiness, store) = (readiness.clone(), store.clone());
+    jobs.spawn(async move { readiness.watch(&store).await });
+    let Parts { wakeups, store, .. } = parts.clone();
+    jobs.spawn(async move { wakeups.publish(&store).await });
+    jobs
+}
+
+pub fn start_tenant_jobs(jobs: &mut JoinSet<()>, parts: &Parts, ingest: &Ingest) {
+    let Parts { wakeups, store, .. } = parts.clone();
+    jobs.spawn(async move { wakeups.readers.poll(&store).await });
+    if !parts.config.service.role.delivers() {
+        return;
+    }
+    jobs.spawn(dispatch::replay::run(parts.clone()));
+    let (store, period) = (parts.store.clone(), parts.config.requests.reap_interval);
+    let reap = move || {
+        let store = store.clone();
+        async move {
+            while crate::store::bounded(store.reap_keys()).await? {}
+            anyhow::Ok(())
+        }
+    };
+    jobs.spawn(every("idempotency", period, reap));
+    let (parts, ingest) = (parts.clone(), ingest.clone());
+    jobs.spawn(
+        async move { every("watch", WATCH_EVERY, || dispatch::watch::run_once(&parts, &ingest)).await },
+    );
+}
+
+pub async fn follow_tenant_manager(
+    jobs: &mut JoinSet<()>,
+    parts: &Parts,
+    readiness: &Arc<Readiness>,
+) -> Result<()> {
+    let Parts { config, tenants, tokens, .. } = parts.clone();
+    if let Some(manager) = &config.platform.manager {
+        let follower = Follower::new(manager, &config.platform.env_name, tenants, tokens, readiness.clone())?;
+        // Before the first request, which would otherwise find no tenant known.
+        follower.reload().await;
+        jobs.spawn(follower.run());
+    }
+    Ok(())
+}
+
+pub fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) -> Result<Vec<Consumer>> {
+    let config = &parts.config;
+    if !config.reads_kafka() {
+        return Ok(Vec::new());
+    }
+    let (ours, theirs, ingest) = (parts.clone(), parts.clone(), ingest.clone());
+    let consumers = [
+        Consumer::start(Following::events(config, readiness.kafka.clone()), async move |batch| {
+            records::store(&ours, &ingest, batch).await
+        }),
+        Consumer::start(Following::dead_letters(config), async move |batch| {
+            dead_letters::store(&theirs, batch).await
+        }),
+    ];
+    Result::from_iter(consumers.map(|consumer| {
+        consumer.context("cannot create a Kafka consumer; check STREAMING_HUB_KAFKA_OPTIONS")
+    }))
+}

@@ -1,0 +1,194 @@
+//! Follows Tenant Manager: its list now and then, and its Redis channel in between.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use futures_util::StreamExt;
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, interval, timeout, timeout_at},
+};
+
+use super::{TIMEOUT, tenants::Tenants, tokens::Tokens};
+use crate::{
+    config::TenantManager,
+    ops::{Backoff, readiness::Readiness},
+    store::tenants::Revision,
+};
+
+pub const SERVICE: &str = "streaming-hub";
+const MAX_LIST_BYTES: usize = 16 << 20;
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+const PING_EVERY: Duration = Duration::from_secs(5);
+const QUEUE: usize = 1024;
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Apply(Revision),
+    Reload,
+    ForgetTokens,
+}
+
+pub struct Follower {
+    settings: TenantManager,
+    channel: String,
+    client: reqwest::Client,
+    tenants: Arc<Tenants>,
+    tokens: Arc<Tokens>,
+    readiness: Arc<Readiness>,
+}
+
+impl Follower {
+    pub fn new(
+        settings: &TenantManager,
+        env_name: &str,
+        tenants: Arc<Tenants>,
+        tokens: Arc<Tokens>,
+        readiness: Arc<Readiness>,
+    ) -> reqwest::Result<Self> {
+        let channel = format!("tenant-events:{env_name}:");
+        Ok(Self { settings: settings.clone(), channel, client: super::client()?, tenants, tokens, readiness })
+    }
+
+    /// Runs for ever. One step is taken at a time, so a list never undoes a later announcement.
+    pub async fn run(self) {
+        let (sender, mut steps) = mpsc::channel(QUEUE);
+        let work = async {
+            let mut due = Instant::now();
+            loop {
+                match timeout_at(due, steps.recv()).await {
+                    Ok(Some(Step::Apply(revision))) => {
+                        if self.tenants.revise(&revision).await.is_err() {
+                            due = Instant::now();
+                        }
+                    }
+                    Ok(Some(Step::ForgetTokens)) => self.tokens.forget(),
+                    // A burst of them is served by one load, once the queue is empty.
+                    Ok(Some(Step::Reload)) => due = Instant::now(),
+                    _ => {
+                        let period = self.settings.refresh;
+                        let pause = if self.reload().await { period } else { period.min(RETRY_AFTER) };
+                        due = Instant::now() + pause;
+                    }
+                }
+            }
+        };
+        tokio::join!(work, self.stay_subscribed(&sender));
+    }
+
+    /// Returns whether it succeeded. If not, the last known state stands.
+    pub async fn reload(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Listed {
+            id: String,
+            status: Option<String>,
+        }
+        let load = async {
+            let url = super::endpoint(&self.settings.url, &format!("/v1/tenants/active?service={SERVICE}"));
+            let request = self.client.get(url).header("x-api-key", self.settings.api_key.expose_secret());
+            // Go writes an empty list as null.
+            let listed: Option<Vec<Listed>> =
+                super::read_json(super::send(request).await?, MAX_LIST_BYTES).await?;
+            let active = listed.into_iter().flatten().filter(|tenant| {
+                tenant.status.as_ref().is_none_or(|status| status.eq_ignore_ascii_case("active"))
+            });
+            let active = Vec::from_iter(active.filter_map(|tenant| tenant.id.parse().ok()));
+            let detail = format!("{} tenants are active", active.len());
+            self.tenants
+                .revise(&Revision::Exactly(active))
+                .await
+                .map(|()| detail)
+                .map_err(|error| error.to_string())
+        };
+        let loaded = load.await;
+        let is_loaded = loaded.is_ok();
+        self.readiness
+            .note("tenant_manager", loaded.map_err(|why| format!("{why}; the last known tenants stand")));
+        is_loaded
+    }
+
+    async fn stay_subscribed(&self, steps: &mpsc::Sender<Step>) {
+        let Some(redis) = &self.settings.events else { return };
+        let mut backoff = Backoff::default();
+        self.readiness.note("tenant_events", Err("not connected yet".into()));
+        loop {
+            let Err(error) = self.listen(redis, steps).await;
+            self.readiness
+                .note("tenant_events", Err(format!("Redis: {error}; changes take until the next load")));
+            backoff.pause().await;
+        }
+    }
+
+    async fn listen(&self, redis: &redis::Client, steps: &mpsc::Sender<Step>) -> anyhow::Result<Infallible> {
+        let silent = |_| anyhow!("no answer in {TIMEOUT:?}");
+        let (mut commands, mut messages) =
+            timeout(TIMEOUT, redis.get_async_pubsub()).await.map_err(silent)??.split();
+        timeout(TIMEOUT, commands.subscribe(&self.channel)).await.map_err(silent)??;
+        // Whatever was announced in the meantime is gone.
+        steps.send(Step::Reload).await?;
+        let mut pings = interval(PING_EVERY);
+        loop {
+            tokio::select! {
+                message = messages.next() => {
+                    if let Some(step) = step(message.context("the connection closed")?.get_payload_bytes()) {
+                        steps.send(step).await?;
+                    }
+                }
+                _ = pings.tick() => {
+                    timeout(TIMEOUT, commands.ping::<redis::Value>()).await.map_err(silent)??;
+                    self.readiness.note("tenant_events", Ok("subscribed".into()));
+                }
+            }
+        }
+    }
+}
+
+/// A tenant that is new or active again need not use this service, so there the list decides.
+fn step(message: &[u8]) -> Option<Step> {
+    let event: Value = serde_json::from_slice(message).ok()?;
+    let kind = event["event_type"].as_str()?.strip_prefix("tenant.")?;
+    let (tenant, service) =
+        (event["tenant_id"].as_str()?.parse().ok()?, event["payload"]["service_name"].as_str());
+    Some(match (kind, service) {
+        ("suspended" | "deleted", _) => Step::Apply(Revision::Remove(tenant)),
+        ("credentials.rotated", _) => Step::ForgetTokens,
+        ("service.disassociated" | "service.suspended" | "service.purged", Some(SERVICE)) => {
+            Step::Apply(Revision::Remove(tenant))
+        }
+        ("service.associated" | "service.reactivated", Some(SERVICE)) => Step::Apply(Revision::Add(tenant)),
+        ("created" | "activated", _) => Step::Reload,
+        (_, None) if kind.starts_with("service.") => Step::Reload,
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_concerns_this_service_changes_a_tenant() {
+        let apply = |revision: fn(_) -> Revision| Some(Step::Apply(revision("acme".parse().unwrap())));
+        for (kind, service, expected) in [
+            ("tenant.suspended", None, apply(Revision::Remove)),
+            ("tenant.service.purged", Some(SERVICE), apply(Revision::Remove)),
+            ("tenant.service.suspended", Some("ledger"), None),
+            ("tenant.service.suspended", None, Some(Step::Reload)),
+            ("tenant.service.reactivated", Some(SERVICE), apply(Revision::Add)),
+            ("tenant.service.associated", Some("ledger"), None),
+            ("tenant.activated", None, Some(Step::Reload)),
+            ("tenant.credentials.rotated", Some("ledger"), Some(Step::ForgetTokens)),
+            ("tenant.updated", None, None),
+        ] {
+            let message =
+                json!({"event_type": kind, "tenant_id": "acme", "payload": {"service_name": service}});
+            assert_eq!(step(message.to_string().as_bytes()), expected, "{message}");
+        }
+        assert_eq!(step(b"\xff"), None);
+    }
+}

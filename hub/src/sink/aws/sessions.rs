@@ -1,0 +1,172 @@
+//! AWS clients that sign as a tenant. They are shared, since a lane opens its sink anew on each claim.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use aws_config::{
+    Region, SdkConfig, identity::IdentityCache, retry::RetryConfig,
+    stalled_stream_protection::StalledStreamProtectionConfig, timeout::TimeoutConfig,
+};
+use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
+use aws_smithy_runtime_api::client::http::SharedHttpClient;
+use aws_smithy_types::error::display::DisplayErrorContext;
+use moka::future::Cache;
+use tokio::sync::OnceCell;
+
+use super::{Trust, failure::Failure};
+use crate::{
+    aws::{Aws, http_client},
+    config::Sinks,
+    event::TenantId,
+    sink::{READ_BYTES, client::builder},
+    subscription::AwsAccess,
+};
+
+const MAX_SESSIONS: u64 = 2_000;
+/// The longest that STS allows when one role assumes another.
+const ROLE_SECONDS: i32 = 3600;
+const KEPT_FOR: Duration = Duration::from_secs(45 * 60);
+const BUS_CHECKED_FOR: Duration = Duration::from_secs(60);
+
+/// The tenant is part of it, so one never gets a role that was assumed with another's external id.
+pub(super) type Caller = (TenantId, AwsAccess);
+
+pub struct Sessions {
+    pub trust: Trust,
+    aws: Arc<Aws>,
+    settings: Sinks,
+    http: OnceCell<SharedHttpClient>,
+    sessions: Cache<Caller, Arc<Session>>,
+}
+
+pub struct Session {
+    config: SdkConfig,
+    sqs: OnceLock<aws_sdk_sqs::Client>,
+    eventbridge: OnceLock<aws_sdk_eventbridge::Client>,
+    /// Buses that were not found missing.
+    pub(super) buses: Cache<String, ()>,
+}
+
+impl Session {
+    pub(super) fn sqs(&self) -> &aws_sdk_sqs::Client {
+        self.sqs.get_or_init(|| aws_sdk_sqs::Client::new(&self.config))
+    }
+
+    pub(super) fn eventbridge(&self) -> &aws_sdk_eventbridge::Client {
+        self.eventbridge.get_or_init(|| aws_sdk_eventbridge::Client::new(&self.config))
+    }
+}
+
+impl Sessions {
+    pub fn new(trust: Trust, aws: Arc<Aws>, settings: &Sinks) -> Self {
+        let sessions = Cache::builder().max_capacity(MAX_SESSIONS).time_to_live(KEPT_FOR).build();
+        Self { trust, aws, settings: settings.clone(), http: OnceCell::new(), sessions }
+    }
+
+    pub(super) async fn get(&self, caller: &Caller) -> Result<Arc<Session>, Failure> {
+        self.sessions
+            .try_get_with_by_ref(caller, Box::pin(self.open(caller)))
+            .await
+            .map_err(Arc::unwrap_or_clone)
+    }
+
+    pub(super) async fn forget(&self, caller: &Caller) {
+        self.sessions.invalidate(caller).await;
+    }
+
+    async fn open(&self, (tenant, access): &Caller) -> Result<Arc<Session>, Failure> {
+        let own = self.own_config().await.map_err(|error| {
+            tracing::error!(error = %DisplayErrorContext(error), "cannot set up an AWS client");
+            Failure::other("the hub cannot set up an AWS client; its operator's log says why")
+        })?;
+        let credentials = match access {
+            AwsAccess { role_arn: Some(role), region, .. } => self.assume(&own, tenant, role, region).await?,
+            AwsAccess { access_key_id: Some(id), secret_access_key: Some(secret), .. } => {
+                Credentials::new(id, secret, None, None, "sink")
+            }
+            _ => return Err(Failure::other("the sink has neither a role nor keys")),
+        };
+        // The subscription's own timeout and retry schedule are the only ones.
+        let config = own
+            .into_builder()
+            .region(Region::new(access.region.clone()))
+            .credentials_provider(SharedCredentialsProvider::new(credentials))
+            .identity_cache(IdentityCache::no_cache())
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(TimeoutConfig::disabled())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .build();
+        let buses = Cache::builder().max_capacity(100).time_to_live(BUS_CHECKED_FOR).build();
+        Ok(Arc::new(Session { config, sqs: OnceLock::new(), eventbridge: OnceLock::new(), buses }))
+    }
+
+    /// The hub's own identity, with the sinks' proxy and CA.
+    async fn own_config(&self) -> reqwest::Result<SdkConfig> {
+        let http = self.http.get_or_try_init(async || {
+            builder(&self.settings, true)?.build().map(|client| http_client(client, READ_BYTES))
+        });
+        let http = http.await?.clone();
+        Ok(self.aws.config().await?.to_builder().http_client(http).build())
+    }
+
+    async fn assume(
+        &self,
+        own: &SdkConfig,
+        tenant: &TenantId,
+        role: &str,
+        region: &str,
+    ) -> Result<Credentials, Failure> {
+        self.trust.check_role(role).map_err(Failure::other)?;
+        let region = own.region().cloned().unwrap_or_else(|| Region::new(region.to_owned()));
+        let sts = aws_sdk_sts::Client::new(&own.to_builder().region(region).build());
+        let id = self.trust.external_id(tenant);
+        let Some(credentials) = assume_with(&sts, role, &id).await? else {
+            return Err(Failure::other(format!(
+                "the hub may not assume the role: it must exist, and trust the hub with the external id {id}"
+            )));
+        };
+        // A role that takes any id would serve every tenant that knows its ARN.
+        let foreign = self.trust.external_id(&TenantId::nobody());
+        if self.trust.requires_external_id() && assume_with(&sts, role, &foreign).await?.is_some() {
+            return Err(Failure::other(format!(
+                "the role is not used, since other tenants could use it too: its trust policy must require \
+                 the external id {id}"
+            )));
+        }
+        Ok(credentials)
+    }
+}
+
+/// `None` if it is denied. STS's own words describe the hub's identity, so only the operator sees them.
+async fn assume_with(
+    sts: &aws_sdk_sts::Client,
+    role: &str,
+    external_id: &str,
+) -> Result<Option<Credentials>, Failure> {
+    let request = sts.assume_role().role_arn(role).external_id(external_id).duration_seconds(ROLE_SECONDS);
+    let error = match request.role_session_name("streaming-hub").send().await {
+        Ok(output) => {
+            let keys =
+                output.credentials.ok_or_else(|| Failure::other("STS answered without credentials"))?;
+            let token = Some(keys.session_token);
+            return Ok(Some(Credentials::new(
+                keys.access_key_id,
+                keys.secret_access_key,
+                token,
+                None,
+                "role",
+            )));
+        }
+        Err(error) => Failure::of_call("STS", &error),
+    };
+    if error.code() == "AccessDenied" {
+        return Ok(None);
+    }
+    tracing::warn!(role, %error, "cannot assume a sink's role");
+    Err(Failure::other(format!(
+        "the hub could not ask STS for the role ({}); its operator's log says why",
+        Some(error.code()).filter(|code| !code.is_empty()).unwrap_or("no answer, or no identity")
+    )))
+}

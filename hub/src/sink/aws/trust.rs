@@ -1,0 +1,96 @@
+//! Which roles and queues a tenant may name, and what its role must trust.
+
+use ring::hmac;
+use serde::Serialize;
+use serde_json::{Value, json};
+use url::{Host, Url};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{
+    config::AwsSettings,
+    event::TenantId,
+    subscription::{Arn, InputError, QUEUE_URL_FORM, Sink},
+};
+
+/// What lets the hub assume a role for one tenant, and for no other.
+#[derive(Serialize, ToSchema)]
+pub struct AwsTrust {
+    /// The hub chose it for this tenant, and it never changes.
+    #[schema(read_only)]
+    pub external_id: String,
+    /// To paste as the role's trust policy.
+    #[schema(value_type = Object, read_only)]
+    pub trust_policy: Value,
+}
+
+pub struct Trust {
+    settings: AwsSettings,
+    seed: hmac::Key,
+}
+
+impl Trust {
+    pub fn new(settings: &AwsSettings, seed: Uuid) -> Self {
+        Self { settings: settings.clone(), seed: hmac::Key::new(hmac::HMAC_SHA256, seed.as_bytes()) }
+    }
+
+    pub(super) fn external_id(&self, tenant: &TenantId) -> String {
+        let tag = hmac::sign(&self.seed, tenant.as_str().as_bytes());
+        format!("hub-{}", hex::encode(&tag.as_ref()[..16]))
+    }
+
+    pub(super) fn requires_external_id(&self) -> bool {
+        self.settings.require_external_id.unwrap_or(self.settings.endpoint.is_none())
+    }
+
+    fn principal(&self) -> Result<&str, &'static str> {
+        let unset = "this hub assumes no roles, since its operator has not set \
+            STREAMING_HUB_AWS_HUB_PRINCIPAL_ARN: give the sink access_key_id and secret_access_key";
+        self.settings.principal.as_deref().ok_or(unset)
+    }
+
+    pub fn of(&self, tenant: &TenantId) -> Result<AwsTrust, &'static str> {
+        let external_id = self.external_id(tenant);
+        let statement = json!({
+            "Effect": "Allow",
+            "Principal": {"AWS": self.principal()?},
+            "Action": "sts:AssumeRole",
+            "Condition": {"StringEquals": {"sts:ExternalId": external_id}},
+        });
+        Ok(AwsTrust { external_id, trust_policy: json!({"Version": "2012-10-17", "Statement": [statement]}) })
+    }
+
+    pub(super) fn check_role(&self, arn: &str) -> Result<(), &'static str> {
+        match Arn::parse(self.principal()?).and_then(|own| own.role())
+            == Arn::parse(arn).and_then(|arn| arn.role())
+        {
+            true => Err("the hub's own role is never used for a sink"),
+            false => Ok(()),
+        }
+    }
+
+    /// For when a subscription is saved.
+    pub fn check(&self, sink: &Sink) -> Result<(), InputError> {
+        if let Some(arn) = sink.role_arn() {
+            self.check_role(&arn).map_err(|why| InputError::invalid("sink.role_arn", why))?;
+        }
+        // Such a host would never be called. Saying so beats a queue that seems not to exist.
+        let endpoint = self.settings.endpoint.as_ref().map(machine);
+        match sink {
+            Sink::Sqs(sqs) if sqs.foreign_url().is_some_and(|url| Some(machine(&url)) != endpoint) => {
+                let problem = format!("{QUEUE_URL_FORM}; only the operator can choose another endpoint");
+                Err(InputError::invalid("sink.queue_url", problem))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The host, with one name for loopback.
+fn machine(url: &Url) -> String {
+    match url.host() {
+        Some(Host::Ipv4(address)) if address.is_loopback() => "localhost".into(),
+        Some(Host::Ipv6(address)) if address.is_loopback() => "localhost".into(),
+        _ => url.host_str().unwrap_or_default().into(),
+    }
+}

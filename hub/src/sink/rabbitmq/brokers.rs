@@ -1,0 +1,121 @@
+//! Connections to tenants' brokers. They are shared, since a lane opens its sink anew on each claim and
+//! each connection costs a thread.
+
+use std::{
+    error::Error,
+    net::SocketAddr,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use moka::{future::Cache, ops::compute::Op};
+use rustls::{
+    ClientConfig,
+    pki_types::{CertificateDer, ServerName, pem::PemObject},
+};
+use tokio::{net::TcpStream, sync::OnceCell};
+use tokio_rustls::TlsConnector;
+use url::Url;
+
+use super::{explain, link::Link};
+use crate::{
+    config::Pem,
+    event::TenantId,
+    sink::{
+        guard::{Guard, is_tls},
+        one_line,
+    },
+    subscription::RabbitMq,
+};
+
+const MAX_LINKS: u64 = 256;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// For one address, while the host has others to try.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+
+type Links = Cache<(TenantId, Url), Arc<Link>>;
+
+pub struct Brokers {
+    guard: Arc<Guard>,
+    ca: Option<Pem>,
+    tls: OnceCell<TlsConnector>,
+    links: Links,
+}
+
+impl Brokers {
+    pub fn new(guard: Arc<Guard>, ca: Option<Pem>) -> Self {
+        let links = Cache::builder().max_capacity(MAX_LINKS).time_to_idle(IDLE_TIMEOUT).build();
+        Self { guard, ca, tls: OnceCell::new(), links }
+    }
+
+    /// Sends that find no usable connection share one attempt to make it.
+    pub(super) async fn link(&self, tenant: &TenantId, sink: &RabbitMq) -> Result<Arc<Link>, Arc<String>> {
+        let key = (tenant.clone(), sink.url.clone());
+        if let Some(link) = self.links.get(&key).await {
+            if link.is_usable() {
+                return Ok(link);
+            }
+            // Another send may have replaced it since.
+            let remove = self.links.entry_by_ref(&key).and_compute_with(|entry| {
+                let is_same = entry.is_some_and(|entry| Arc::ptr_eq(entry.value(), &link));
+                std::future::ready(if is_same { Op::Remove } else { Op::Nop })
+            });
+            remove.await;
+        }
+        self.links.try_get_with(key, Box::pin(self.connect(sink))).await
+    }
+
+    async fn connect(&self, sink: &RabbitMq) -> Result<Arc<Link>, String> {
+        let host = sink.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let resolved = tokio::net::lookup_host((host, sink.port())).await.map_err(text)?;
+        let addresses = self.guard.admit(resolved.collect(), is_tls(&sink.url)).map_err(text)?;
+        let socket = dial(&addresses).await.map_err(text)?;
+        socket.set_nodelay(true).map_err(text)?;
+        let link = if is_tls(&sink.url) {
+            let name = ServerName::try_from(host.to_owned()).map_err(text)?;
+            let tls =
+                self.tls.get_or_try_init(|| std::future::ready(self.tls_connector())).await.map_err(text)?;
+            Link::open(tls.connect(name, socket).await.map_err(text)?, sink).await
+        } else {
+            Link::open(socket, sink).await
+        };
+        let link = Arc::new(link.map_err(|error| explain(&error))?);
+        tokio::spawn(expire(self.links.clone(), Arc::downgrade(&link)));
+        Ok(link)
+    }
+
+    /// Trusts what the webhooks' client trusts.
+    fn tls_connector(&self) -> Result<TlsConnector, Box<dyn Error + Send + Sync>> {
+        let extra = self.ca.iter().flat_map(|Pem(pem)| CertificateDer::pem_slice_iter(pem.as_bytes()));
+        let extra: Vec<_> = extra.collect::<Result<_, _>>()?;
+        let builder = ClientConfig::builder();
+        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(
+            extra,
+            builder.crypto_provider().clone(),
+        )?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        Ok(Arc::new(builder.with_no_client_auth()).into())
+    }
+}
+
+fn text(error: impl ToString) -> String {
+    one_line(&error.to_string())
+}
+
+async fn dial(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
+    let (last, others) = addresses.split_last().ok_or(std::io::ErrorKind::AddrNotAvailable)?;
+    for address in others {
+        if let Ok(Ok(socket)) = tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await {
+            return Ok(socket);
+        }
+    }
+    TcpStream::connect(last).await
+}
+
+/// A cache lets go of an entry only while it is being used, and a quiet hub must close connections too.
+async fn expire(links: Links, link: Weak<Link>) {
+    while link.strong_count() > 0 {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        links.run_pending_tasks().await;
+    }
+}

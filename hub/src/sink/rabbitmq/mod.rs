@@ -1,0 +1,124 @@
+//! A persistent, mandatory AMQP 0-9-1 publish that the broker confirms.
+
+mod brokers;
+mod link;
+
+use std::sync::Arc;
+
+pub use brokers::Brokers;
+use futures_util::future::BoxFuture;
+use lapin::{
+    BasicProperties, Confirmation, ErrorKind,
+    options::BasicPublishOptions,
+    types::{AMQPValue, FieldTable},
+};
+use link::Link;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Message, Outbound, Sent, Sink, one_line};
+use crate::{
+    duration::Span,
+    event::{TenantId, json::STRUCTURED},
+    subscription::{RabbitMq, SHORT_STRING_BYTES, Subscription},
+};
+
+const PERSISTENT: u8 = 2;
+/// Properties must fit in one frame, which may be as small as 4 KiB.
+const TRACE_BYTES: usize = 1024;
+
+pub struct Exchange {
+    outbound: Arc<Outbound>,
+    tenant: TenantId,
+    sink: RabbitMq,
+    timeout: Span,
+}
+
+impl Sink for Exchange {
+    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, Sent> {
+        Box::pin(self.attempt(message))
+    }
+}
+
+impl Exchange {
+    pub fn new(outbound: Arc<Outbound>, sink: &RabbitMq, subscription: &Subscription) -> Self {
+        let timeout = subscription.document.delivery.timeout;
+        Self { outbound, tenant: subscription.tenant.clone(), sink: sink.clone(), timeout }
+    }
+
+    async fn attempt(&self, message: Message<'_>) -> Sent {
+        let key = self.sink.routing_key.as_deref().unwrap_or(message.event.kind());
+        if key.len() > SHORT_STRING_BYTES {
+            return Sent::unfit(format!(
+                "its type is over {SHORT_STRING_BYTES} bytes, too long for a routing key"
+            ));
+        }
+        let deadline = Instant::now() + self.timeout.0;
+        let link = match timeout_at(deadline, self.outbound.brokers.link(&self.tenant, &self.sink)).await {
+            Ok(Ok(link)) => link,
+            Ok(Err(error)) => return Sent::failed(format!("could not connect: {error}")),
+            Err(_) => return Sent::failed(format!("timed out: not connected within {}", self.timeout)),
+        };
+        match timeout_at(deadline, self.publish(&link, key, message)).await {
+            Ok(Ok(Confirmation::Ack(None))) => Sent::accepted(),
+            Ok(Ok(Confirmation::Ack(Some(_)))) => Sent::failed(format!(
+                "the message is unroutable: no queue is bound to the exchange `{}` for the key `{}`",
+                self.sink.exchange,
+                one_line(key)
+            )),
+            Ok(Ok(_)) => Sent::failed("the broker refused the message (basic.nack): a queue may be full"),
+            Ok(Err(error)) if is_too_large(&error) => {
+                Sent::unfit(format!("it is too large: {}", explain(&error)))
+            }
+            Ok(Err(error)) => Sent::failed(explain(&error)),
+            Err(_) => {
+                // The path to the broker may be dead, and the connection holds all that it could not write.
+                link.retire();
+                let why =
+                    if link.is_blocked() { ": it blocks publishers for lack of memory or disk" } else { "" };
+                Sent::failed(format!("timed out: the broker did not confirm within {}{why}", self.timeout))
+            }
+        }
+    }
+
+    async fn publish(&self, link: &Link, key: &str, message: Message<'_>) -> lapin::Result<Confirmation> {
+        let Message { id, event, trace } = message;
+        let mut headers = FieldTable::default();
+        for (name, value) in trace.into_iter().filter(|(_, value)| value.len() <= TRACE_BYTES) {
+            headers.insert(name.into(), AMQPValue::LongString(value.into()));
+        }
+        let mut properties = BasicProperties::default()
+            .with_content_type(STRUCTURED.into())
+            .with_delivery_mode(PERSISTENT)
+            .with_message_id(id.into())
+            .with_headers(headers);
+        if event.kind().len() <= SHORT_STRING_BYTES {
+            properties = properties.with_type(event.kind().into());
+        }
+        let options = BasicPublishOptions { mandatory: true, immediate: false };
+
+        let (channel, _turn) = link.lend().await?;
+        let exchange = self.sink.exchange.as_str().into();
+        let confirm =
+            channel.basic_publish(exchange, key.into(), options, &event.to_structured(), properties).await?;
+        let confirmation = confirm.await?;
+        link.take_back(channel);
+        Ok(confirmation)
+    }
+}
+
+/// The broker's `max_message_size` is not announced, and has no reply code of its own.
+fn is_too_large(error: &lapin::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ProtocolError(reply) if reply.get_message().as_str().starts_with("PRECONDITION_FAILED - message size"))
+}
+
+fn explain(error: &lapin::Error) -> String {
+    match error.kind() {
+        ErrorKind::ProtocolError(reply) => {
+            format!("the broker answered {} {}", reply.get_id(), one_line(reply.get_message().as_str()))
+        }
+        ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_) => {
+            "the server does not speak AMQP 0-9-1 on this port".into()
+        }
+        _ => format!("the connection failed: {}", one_line(&error.to_string())),
+    }
+}
