@@ -78,6 +78,8 @@ async fn a_role_that_owns_nothing_serves_and_keeps_the_partitions() {
     hub.settled(&push, "delivered", 1).await;
     hub.post(&format!("{}/replay", push.path), json!({"since": "2021-01-01T00:00:00Z"})).await.expect(202);
     hub.settled(&push, "delivered", 2).await;
+    hub.patch(&pull.path, json!({"name": "changed"})).await.expect(200);
+    hub.pull(&pull, "").await.expect(200);
     database.set_clock("2021-04-05").await;
     weeks_are(&database, "2021w14 2021w15").await;
     hub.settled(&pull, "expired", 1).await;

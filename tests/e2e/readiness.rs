@@ -10,7 +10,8 @@ use tokio::net::TcpStream;
 
 /// Waits until the hub has this state, and this check has it with this detail. It is alive all the while.
 async fn becomes(hub: &Hub, state: &str, check: &str, detail: &str) {
-    let reply = eventually(&format!("{check} is {state}: {detail}"), async || {
+    let fact = format!("{check} is {state}: {detail}");
+    let reply = eventually(&fact, async || {
         hub.get("/healthz").await.expect(200);
         let reply = hub.get("/readyz").await;
         let (all, own) = (&reply.body["status"], &reply.body["checks"][check]);

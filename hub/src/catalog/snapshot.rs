@@ -140,9 +140,9 @@ impl Snapshot {
 }
 
 fn nearest<'a>(asked: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let tail = |name: &str| name.to_lowercase().chars().rev().take(COMPARED_CHARS).collect::<Vec<_>>();
+    let tail = |name: &str| name.to_lowercase().chars().rev().take(COMPARED_CHARS).collect::<String>();
     let asked = tail(asked);
-    known.take(COMPARED_NAMES).min_by_key(|name| strsim::generic_levenshtein(&asked, &tail(name)))
+    known.take(COMPARED_NAMES).min_by_key(|name| strsim::levenshtein(&asked, &tail(name)))
 }
 
 #[cfg(test)]

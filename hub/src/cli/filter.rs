@@ -17,8 +17,9 @@ struct Report<'a> {
 /// An error in evaluating is an answer like any other. An expression that could not be saved also fails.
 pub fn run(expression: &str, event: &Path) -> Result<()> {
     let (expression, event) = (expression.parse::<Expression>(), read_event(event, usize::MAX)?);
+    let input = Input::new(&event);
     let report = match &expression {
-        Ok(expression) => match expression.evaluate(&Input::new(&event), &mut Budget::default()) {
+        Ok(expression) => match expression.evaluate(&input, &mut Budget::default()) {
             Ok(value) => Report { result: Some(value), error: None },
             Err(failure) => Report { result: failure.value, error: Some(failure.kind) },
         },

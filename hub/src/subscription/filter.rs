@@ -58,7 +58,7 @@ impl Filter {
             Self::All(filters) => filters.iter().all(|filter| filter.holds(input, budget)),
             Self::Any(filters) => filters.iter().any(|filter| filter.holds(input, budget)),
             Self::Not(filter) => !filter.holds(input, budget),
-            Self::Sql(expression) => expression.evaluate(input, budget) == Ok(Value::Boolean(true)),
+            Self::Sql(expression) => matches!(expression.evaluate(input, budget), Ok(Value::Boolean(true))),
         }
     }
 }

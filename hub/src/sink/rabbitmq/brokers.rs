@@ -11,6 +11,7 @@ use std::{
 use moka::{future::Cache, ops::compute::Op};
 use rustls::{
     ClientConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
 };
 use tokio::{net::TcpStream, sync::OnceCell};
@@ -88,11 +89,10 @@ impl Brokers {
     fn tls_connector(&self) -> Result<TlsConnector, Box<dyn Error + Send + Sync>> {
         let extra = self.ca.iter().flat_map(|Pem(pem)| CertificateDer::pem_slice_iter(pem.as_bytes()));
         let extra: Vec<_> = extra.collect::<Result<_, _>>()?;
-        let builder = ClientConfig::builder();
-        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(
-            extra,
-            builder.crypto_provider().clone(),
-        )?;
+        let provider = CryptoProvider::get_default().ok_or("no TLS provider is installed")?;
+        let builder =
+            ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(extra, provider.clone())?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         Ok(Arc::new(builder.with_no_client_auth()).into())
     }

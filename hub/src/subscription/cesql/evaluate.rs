@@ -41,7 +41,7 @@ impl<'a> Input<'a> {
 /// A failure that comes from here always has a value.
 pub fn run<'a>(
     program: &'a Program,
-    input: &Input<'a>,
+    input: &'a Input,
     budget: &mut Budget,
 ) -> Result<Value<'a>, Failure<'a>> {
     let mut machine = Machine { program, input, budget, stack: Vec::new(), next: 0 };
@@ -59,15 +59,15 @@ pub fn run<'a>(
     Ok(machine.pop())
 }
 
-struct Machine<'a, 'run> {
+struct Machine<'a, 'event, 'run> {
     program: &'a Program,
-    input: &'run Input<'a>,
+    input: &'a Input<'event>,
     budget: &'run mut Budget,
     stack: Vec<Value<'a>>,
     next: usize,
 }
 
-impl<'a> Machine<'a, '_> {
+impl<'a> Machine<'a, '_, '_> {
     fn pop(&mut self) -> Value<'a> {
         self.stack.pop().expect("the parser puts operands before their step")
     }

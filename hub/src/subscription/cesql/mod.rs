@@ -47,7 +47,7 @@ impl SyntaxError {
 pub struct Expression(Arc<(String, Program)>);
 
 impl Expression {
-    pub fn evaluate<'a>(&'a self, input: &Input<'a>, budget: &mut Budget) -> Result<Value<'a>, Failure<'a>> {
+    pub fn evaluate<'a>(&'a self, input: &'a Input, budget: &mut Budget) -> Result<Value<'a>, Failure<'a>> {
         evaluate::run(&self.0.1, input, budget)
     }
 }

@@ -142,7 +142,7 @@ fn reference_like(pattern: &str, text: &str) -> bool {
 
 /// Arithmetic with only the parentheses it needs, its precedence, and its value unless it fails.
 fn arithmetic() -> impl Strategy<Value = (String, u8, Option<i32>)> {
-    let leaf = prop_oneof![9 => -9..9, 1 => any::<i32>()].prop_map(|n| (n.to_string(), 2, Some(n)));
+    let leaf = prop_oneof![9 => -9..9, 1 => any::<i32>()].prop_map(|n: i32| (n.to_string(), 2, Some(n)));
     leaf.prop_recursive(6, 40, 2, |inner| {
         (inner.clone(), "[-+*/%]", "[ \n]?", inner).prop_map(|(left, operator, space, right)| {
             let precedence = u8::from(!"+-".contains(&operator));
