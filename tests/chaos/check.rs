@@ -1,0 +1,86 @@
+//! The verdict, from the producers' and the receivers' own records alone.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+};
+
+use crate::{load::Stream, receivers::Inbox};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Violation {
+    Lost,
+    /// Its data, its subject or its signature is wrong.
+    Altered,
+    /// It is no event of the receiver's tenant.
+    Foreign,
+    /// It first arrived after a later event that it should have preceded.
+    Reordered,
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub events: usize,
+    pub deliveries: usize,
+    pub duplicates: usize,
+    /// Each with its subscription and its event's id.
+    pub violations: Vec<(Violation, String, String)>,
+}
+
+pub fn check(streams: &[Stream], inboxes: &[Inbox]) -> Report {
+    let mut report =
+        Report { events: streams.iter().map(|stream| stream.events.len()).sum(), ..Report::default() };
+    for inbox in inboxes {
+        let own = streams.iter().filter(|stream| stream.tenant == inbox.tenant).enumerate();
+        let owed: HashMap<&str, _> = own
+            .flat_map(|(stream, sent)| {
+                sent.events.iter().enumerate().map(move |(at, event)| (&*event.id, (stream, at, event)))
+            })
+            .collect();
+        let mut blame = |kind, id: &str| {
+            report.violations.push((kind, format!("{}/{}", inbox.tenant, inbox.ordering), id.to_owned()))
+        };
+        let (mut seen, mut latest, mut duplicates) = (HashSet::new(), HashMap::new(), 0);
+        for got in &inbox.requests {
+            // A request that was refused has shown its content all the same.
+            let Some((stream, at, sent)) = owed.get(&*got.id).filter(|_| got.tenant == inbox.tenant) else {
+                blame(Violation::Foreign, &got.id);
+                continue;
+            };
+            if (&got.data, &got.subject, got.is_signed) != (&sent.data, &sent.subject, true) {
+                blame(Violation::Altered, &got.id);
+            }
+            if !got.accepted {
+                continue;
+            }
+            if !seen.insert(&*got.id) {
+                duplicates += 1;
+                continue;
+            }
+            // Only within one producer's stream is there an order to keep.
+            let chain = (*stream, (inbox.ordering == "subject").then_some(&sent.subject));
+            if inbox.ordering != "none" && latest.insert(chain, *at).is_some_and(|before| before > *at) {
+                blame(Violation::Reordered, &got.id);
+            }
+        }
+        owed.keys().filter(|id| !seen.contains(*id)).for_each(|id| blame(Violation::Lost, id));
+        report.deliveries += seen.len();
+        report.duplicates += duplicates;
+    }
+    report
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { events, deliveries, duplicates, violations } = self;
+        write!(
+            f,
+            "{events} events, {deliveries} deliveries, {duplicates} duplicates, {} violations",
+            violations.len()
+        )?;
+        violations
+            .iter()
+            .take(20)
+            .try_for_each(|(kind, subscription, id)| write!(f, "\n  {kind:?}: {id} at {subscription}"))
+    }
+}

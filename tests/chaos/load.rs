@@ -1,0 +1,107 @@
+//! The producers, and their record of what was acknowledged.
+
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use hub_tests::*;
+
+use crate::receivers::Receivers;
+
+const BATCH: usize = 5;
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// The broker keeps only 5 MiB of a partition, so a producer gets no further ahead than this.
+const MOST_AHEAD: usize = 3000;
+
+pub struct Sent {
+    pub id: String,
+    pub subject: String,
+    pub data: String,
+}
+
+/// One producer's events, in the order of their acknowledgement.
+pub struct Stream {
+    pub tenant: &'static str,
+    /// `None` for HTTP.
+    pub topic: Option<String>,
+    pub events: Vec<Sent>,
+}
+
+pub fn topic(tenant: &str) -> String {
+    format!("lerian.streaming.{tenant}")
+}
+
+pub struct Load<'a> {
+    pub kafka: &'a Kafka,
+    pub ingest: &'a RefCell<Vec<String>>,
+    pub receivers: &'a Receivers,
+    pub is_over: &'a Cell<bool>,
+    pub seed: u64,
+}
+
+impl Load<'_> {
+    /// Each tenant, given with its key, has one producer on Kafka and one on HTTP.
+    pub async fn run(&self, tenants: &[(&'static str, String)]) -> Vec<Stream> {
+        let both = tenants
+            .iter()
+            .flat_map(|(tenant, key)| [Some(topic(tenant)), None].map(|topic| (*tenant, key, topic)));
+        join_all(both.zip(0..).map(|((tenant, key, topic), n)| {
+            self.produce(Stream { tenant, topic, events: Vec::new() }, key, n)
+        }))
+        .await
+    }
+
+    async fn produce(&self, mut stream: Stream, key: &str, number: u64) -> Stream {
+        let (mut random, mut client) =
+            (fastrand::Rng::with_seed(self.seed * 100 + number), Client::new("", key));
+        let name = format!("{}-{}", stream.tenant, if stream.topic.is_some() { "kafka" } else { "http" });
+        while !self.is_over.get() || stream.events.len() < 100 {
+            tokio::time::sleep(PAUSE).await;
+            if 2 * stream.events.len() > self.receivers.most_accepted(stream.tenant) + MOST_AHEAD {
+                continue;
+            }
+            let batch: Vec<Sent> = (stream.events.len()..)
+                .take(BATCH)
+                .map(|n| Sent {
+                    id: format!("{name}-{n}"),
+                    subject: format!("{name}-{}", random.u8(..4)),
+                    data: format!(r#"{{"amount": {}.10, "of": "{name}-{n}"}}"#, random.u128(..)),
+                })
+                .collect();
+            match &stream.topic {
+                Some(topic) => {
+                    self.kafka.produce(batch.iter().map(|sent| record(sent, stream.tenant, topic))).await
+                }
+                None => self.post(&mut client, &batch, &mut random).await,
+            }
+            stream.events.extend(batch);
+        }
+        stream
+    }
+
+    /// As a producer should: the same events again, to any replica, until one answers 202.
+    async fn post(&self, client: &mut Client, batch: &[Sent], random: &mut fastrand::Rng) {
+        let events = batch.iter().map(|Sent { id, subject, data }| {
+            format!(r#"{{"specversion":"1.0","id":"{id}","source":"s","type":"t","subject":"{subject}","data":{data}}}"#)
+        });
+        let body = format!("[{}]", Vec::from_iter(events).join(","));
+        until("a batch is acknowledged", async || {
+            client.url = random.choice(self.ingest.borrow().iter()).unwrap().clone();
+            let request = client.batch([]).body(body.clone()).timeout(Duration::from_secs(2));
+            let Ok(reply) = Reply::try_to(request).await else { return false };
+            assert!([202, 503].contains(&reply.status), "{}", reply.text);
+            reply.status == 202
+        })
+        .await;
+    }
+}
+
+fn record(sent: &Sent, tenant: &str, topic: &str) -> Record {
+    let mut record =
+        Record::ledger(&sent.id).on(topic).with("ce-tenantid", tenant).with("ce-subject", &*sent.subject);
+    record.0["value"] = sent.data.clone().into();
+    record
+}

@@ -1,0 +1,95 @@
+//! Two ingest and two delivery replicas under load and seeded faults. `make chaos` is a long run.
+
+mod check;
+mod faults;
+mod load;
+mod receivers;
+
+use std::cell::Cell;
+
+use check::{Report, Violation};
+use faults::World;
+use hub_tests::*;
+use load::Load;
+use receivers::Receivers;
+
+const TENANTS: [&str; 2] = ["north", "south"];
+const ORDERINGS: [&str; 3] = ["none", "subject", "all"];
+
+/// `sabotage` is SQL that breaks the hub from underneath.
+async fn run(seed: u64, faults: usize, sabotage: &str) -> Report {
+    let mut world = World::start(sabotage).await;
+    let (receivers, mut tenants, mut subscriptions) = (Receivers::start().await, Vec::new(), Vec::new());
+    for tenant in TENANTS {
+        let client = world.any_replica().tenant(tenant).await;
+        for ordering in ORDERINGS {
+            subscriptions.push((client.key.clone(), receivers.subscribe(&client, tenant, ordering).await));
+        }
+        tenants.push((tenant, client.key));
+    }
+
+    let (kafka, ingest, is_over) = (world.kafka.clone(), world.ingest_urls.clone(), Cell::new(false));
+    let load = Load { kafka: &kafka, ingest: &ingest, receivers: &receivers, is_over: &is_over, seed };
+    let disturb = async {
+        until("the load flows", async || receivers.accepted() > 600).await;
+        world.disturb(&receivers, seed, faults).await;
+        is_over.set(true);
+    };
+    let (streams, ()) = tokio::join!(load.run(&tenants), disturb);
+
+    // The hub's own word decides only when to stop waiting. The verdict does not rest on it.
+    for stream in &streams {
+        if let Some(topic) = &stream.topic {
+            let sent = Some(stream.events.len() as i64);
+            until("Kafka is read to its end", async || kafka.committed("streaming-hub.local", topic) >= sent)
+                .await;
+        }
+    }
+    for (key, subscription) in &subscriptions {
+        let client = world.any_replica().with_key(key);
+        until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0).await;
+    }
+    let report = check::check(&streams, &receivers.finish());
+    println!("seed {seed}, faults {:?}\n{report}", world.tally);
+    report
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_is_lost_altered_leaked_or_reordered_under_faults() {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.trim().parse().expect(name));
+    let report =
+        run(number("CHAOS_SEED", 1), number("CHAOS_FAULTS", faults::KINDS.len() as u64) as usize, "").await;
+    assert!(report.events > 0 && report.violations.is_empty(), "{report}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_checker_catches_a_hub_that_is_broken_on_purpose() {
+    let sabotage = r#"
+        CREATE FUNCTION spoil_event() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            CASE NEW.attributes::json ->> 'id'
+                WHEN 'north-http-3' THEN RETURN NULL;
+                WHEN 'north-http-5' THEN NEW.data := '{"amount": "0"}';
+                WHEN 'north-http-60' THEN NEW.attributes := replace(NEW.attributes, 'north', 'south');
+                ELSE NULL;
+            END CASE;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER spoil BEFORE INSERT ON event_inbox FOR EACH ROW EXECUTE FUNCTION spoil_event();
+        CREATE FUNCTION forget_ordering() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            NEW.document := replace(NEW.document, '"ordering":"subject"', '"ordering":"none"');
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER spoil BEFORE INSERT ON subscriptions FOR EACH ROW EXECUTE FUNCTION forget_ordering();"#;
+    let report = run(1, 0, sabotage).await;
+    for (kind, event) in [
+        (Violation::Lost, "north-http-3"),
+        (Violation::Altered, "north-http-5"),
+        (Violation::Foreign, "south-http-60"),
+        (Violation::Reordered, ""),
+    ] {
+        assert!(
+            report.violations.iter().any(|(found, _, id)| *found == kind && id.starts_with(event)),
+            "no {kind:?}: {report}"
+        );
+    }
+}
