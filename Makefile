@@ -1,11 +1,11 @@
 HUB := target/debug/streaming-hub
 PLUGINS := json-filter redact template compatibility
-GUEST_WORKSPACES := sdk plugins examples/plugins tests/plugins/misbehave
+GUEST_WORKSPACES := sdk plugins examples/plugins tests/plugins/misbehave tests/bench/nothing
 
 # Where the set-up script puts Rust when the machine has none.
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: dev test lint build plugins bench
+.PHONY: dev test lint build plugins bench chaos
 
 # Runs the hub with its demo.
 dev: plugins
@@ -46,3 +46,7 @@ plugins: build
 bench: plugins
 	cargo build --locked --release
 	target/release/bench $(CASES)
+
+# `make chaos SEED=7 FAULTS=50` is another run.
+chaos: build
+	CHAOS_SEED=$(or $(SEED),1) CHAOS_FAULTS=$(or $(FAULTS),200) cargo test --locked --test chaos under_faults -- --nocapture

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, Visitor};
 use serde_json::value::RawValue;
-use streaming_hub_sdk::{Error, Result};
+use streaming_hub_sdk::Result;
 
-const MAX_NESTING: usize = 128;
+use crate::scan::{self, MAX_NESTING};
 
 /// The text of one valid JSON value, with no space around it.
 #[derive(Debug, Clone, Copy)]
@@ -46,11 +46,11 @@ impl<'a> Json<'a> {
     /// Checks the whole document.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, ParseError> {
         let text = str::from_utf8(bytes).map_err(|_| ParseError::NotUtf8)?;
-        let value: &RawValue = serde_json::from_str(text).map_err(ParseError::Syntax)?;
-        if too_deep(bytes) {
-            return Err(ParseError::TooDeep);
+        let start = scan::space(bytes);
+        match scan::value(start, 0) {
+            Some(end) if scan::space(end).is_empty() => Ok(Self(text).between(start, end)),
+            _ => Err(ParseError::of(text)),
         }
-        Ok(value.into())
     }
 
     /// As `parse`, but leaves the syntax of an object or array for `for_each` to check as it goes,
@@ -58,7 +58,7 @@ impl<'a> Json<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self, ParseError> {
         let text = str::from_utf8(bytes).map_err(|_| ParseError::NotUtf8)?;
         let root = Self(text.trim_matches([' ', '\t', '\n', '\r']));
-        if root.is_container() && !too_deep(bytes) { Ok(root) } else { Self::parse(bytes) }
+        if root.is_container() { Ok(root) } else { Self::parse(bytes) }
     }
 
     /// The value exactly as the document spells it.
@@ -95,21 +95,35 @@ impl<'a> Json<'a> {
 
     /// Visits each member or element in order, repeated names included. A scalar has none.
     pub fn for_each(self, mut visit: impl FnMut(Key<'a>, Json<'a>) -> Result<()>) -> Result<()> {
-        self.for_each_dyn(&mut visit)
+        let [bracket @ (b'{' | b'['), inside @ ..] = self.0.as_bytes() else { return Ok(()) };
+        let (is_object, invalid) = (*bracket == b'{', || ParseError::of(self.0));
+        let (mut rest, mut index) = (scan::space(inside), 0);
+        while rest != [scan::closing(is_object)] {
+            let (key, value, after) = self.child(rest, is_object, index).ok_or_else(invalid)?;
+            visit(key, value)?;
+            (rest, index) = (scan::space(after), index + 1);
+        }
+        Ok(())
     }
 
-    fn for_each_dyn(self, visit: &mut dyn FnMut(Key<'a>, Json<'a>) -> Result<()>) -> Result<()> {
-        let mut failure = None;
-        let children = Children { visit, failure: &mut failure };
-        let mut deserializer = serde_json::Deserializer::from_str(self.0);
-        let walked = match self.kind() {
-            Kind::Object => deserializer.deserialize_map(children),
-            Kind::Array => deserializer.deserialize_seq(children),
-            _ => return Ok(()),
-        };
-        walked
-            .and_then(|()| deserializer.end())
-            .map_err(|error| failure.unwrap_or_else(|| ParseError::Syntax(error).into()))
+    /// Reads a member or element, with the comma before it unless it is the first.
+    fn child(self, mut rest: &'a [u8], is_object: bool, index: usize) -> Option<(Key<'a>, Self, &'a [u8])> {
+        if index > 0 {
+            rest = scan::space(rest.strip_prefix(b",")?);
+        }
+        let mut key = Key::Index(index);
+        if is_object {
+            let after = scan::name(rest)?;
+            let name = self.between(rest, after);
+            (key, rest) = (Key::Name { name: name.text(), spelling: name.0 }, scan::colon(after)?);
+        }
+        let after = scan::value(rest, 1)?;
+        Some((key, self.between(rest, after), after))
+    }
+
+    /// The part of the text that begins where `from` does and ends where `to` begins. Both are its tails.
+    fn between(self, from: &[u8], to: &[u8]) -> Self {
+        Self(&self.0[self.0.len() - from.len()..self.0.len() - to.len()])
     }
 }
 
@@ -119,64 +133,11 @@ impl<'a> From<&'a RawValue> for Json<'a> {
     }
 }
 
-/// Whether the brackets outside strings nest beyond the limit.
-fn too_deep(json: &[u8]) -> bool {
-    // Most documents have too few brackets to need the slower, exact scan.
-    if memchr::memchr2_iter(b'[', b'{', json).nth(MAX_NESTING).is_none() {
-        return false;
-    }
-    let (mut depth, mut in_string) = (0_usize, false);
-    let mut bytes = json.iter();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => drop(bytes.next()),
-            _ if in_string => {}
-            b'[' | b'{' if depth == MAX_NESTING => return true,
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    false
-}
-
-struct Children<'v, 'a> {
-    visit: &'v mut dyn FnMut(Key<'a>, Json<'a>) -> Result<()>,
-    /// Carries the caller's error past serde, which would flatten it to text.
-    failure: &'v mut Option<Error>,
-}
-
-impl<'a> Children<'_, 'a> {
-    fn child<E: de::Error>(&mut self, key: Key<'a>, value: &'a RawValue) -> Result<(), E> {
-        (self.visit)(key, value.into()).map_err(|error| {
-            *self.failure = Some(error);
-            E::custom("stopped")
-        })
-    }
-}
-
-impl<'a> Visitor<'a> for Children<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("an object or an array")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<(), A::Error> {
-        while let Some((name, value)) = members.next_entry::<&RawValue, &RawValue>()? {
-            self.child(Key::Name { name: Json::from(name).text(), spelling: name.get() }, value)?;
-        }
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(mut self, mut elements: A) -> Result<(), A::Error> {
-        let mut index = 0;
-        while let Some(value) = elements.next_element()? {
-            self.child(Key::Index(index), value)?;
-            index += 1;
-        }
-        Ok(())
+impl ParseError {
+    /// Why the scanner refused `text`. serde_json says what and where, and has no limit on depth here.
+    #[cold]
+    fn of(text: &str) -> Self {
+        serde_json::from_str::<&RawValue>(text).map_or_else(Self::Syntax, |_| Self::TooDeep)
     }
 }
 

@@ -7,6 +7,7 @@ mod json;
 mod media_type;
 mod place;
 mod pointer;
+mod scan;
 #[cfg(test)]
 mod tests;
 mod tree;

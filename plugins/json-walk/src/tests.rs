@@ -1,5 +1,6 @@
 use fastrand::Rng;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use streaming_hub_sdk::Result;
 
 use crate::{Json, ParseError, Pointer, Tree};
@@ -39,8 +40,11 @@ fn refuses_bad_pointers() {
 fn limits_nesting() {
     let nested = |depth| "[".repeat(depth) + r#""[\"[""# + &"]".repeat(depth);
     assert!(Json::parse(nested(128).as_bytes()).is_ok());
+    assert!(select(&nested(128), "/0").is_ok());
     for depth in [129, 1_000_000] {
         assert!(matches!(Json::parse(nested(depth).as_bytes()), Err(ParseError::TooDeep)));
+        let error = select(&nested(depth), "/1").unwrap_err();
+        assert!(matches!(error.downcast_ref(), Some(ParseError::TooDeep)));
     }
     assert!(Json::parse(format!("[{}0]", "[],".repeat(500)).as_bytes()).is_ok());
 }
@@ -96,5 +100,39 @@ fn accepts_damaged_text_only_when_it_is_still_json() {
         assert_eq!(Json::parse(&bytes).is_ok(), expected, "{}", bytes.escape_ascii());
         let walked = Json::open(&bytes).is_ok_and(|root| root.for_each(|_, _| Ok(())).is_ok());
         assert_eq!(walked, expected, "{}", bytes.escape_ascii());
+    }
+}
+
+#[track_caller]
+fn agrees_with_serde_json(bytes: &[u8]) {
+    let expected = serde_json::from_slice::<&RawValue>(bytes).ok().map(RawValue::get);
+    assert_eq!(Json::parse(bytes).ok().map(Json::raw), expected, "{}", bytes.escape_ascii());
+    let walked = Json::open(bytes).is_ok_and(|root| root.for_each(|_, _| Ok(())).is_ok());
+    assert_eq!(walked, expected.is_some(), "{}", bytes.escape_ascii());
+}
+
+#[test]
+fn judges_every_byte_at_every_place_as_serde_json_does() {
+    let document = r#"{"a long name, é": ["0123456789 !#\\\"\u00e9\/\b", -10.25e+3, 0, true, false, null, {}, []],"":{"a":1,"b":"c"}}"#;
+    agrees_with_serde_json(document.as_bytes());
+    assert!(Json::parse(document.as_bytes()).is_ok());
+    for place in 0..document.len() {
+        let (before, after) = document.as_bytes().split_at(place);
+        agrees_with_serde_json(before);
+        agrees_with_serde_json(&[before, &after[1..]].concat());
+        for byte in 0..=u8::MAX {
+            agrees_with_serde_json(&[before, &[byte], after].concat());
+            agrees_with_serde_json(&[before, &[byte], &after[1..]].concat());
+        }
+    }
+}
+
+#[test]
+fn judges_jumbled_tokens_as_serde_json_does() {
+    let tokens: Vec<_> = r#"{|}|[|]|,|:| |"|"a"|"a":|\|0|12|-|+|.|e|true|nul"#.split('|').collect();
+    let mut rng = Rng::with_seed(4);
+    for _ in 0..100_000 {
+        let text = String::from_iter((0..rng.usize(0..7)).map(|_| tokens[rng.usize(..tokens.len())]));
+        agrees_with_serde_json(text.as_bytes());
     }
 }
