@@ -15,6 +15,7 @@ dev: plugins
 test: lint plugins
 	scripts/setup-kubernetes
 	scripts/setup-queues
+	scripts/setup browser
 	RUST_TEST_THREADS=6 cargo test --locked
 	for dir in $(GUEST_WORKSPACES); do (cd $$dir && cargo test --target-dir $(CURDIR)/target/guest) || exit; done
 

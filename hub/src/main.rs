@@ -6,6 +6,7 @@ mod aws;
 mod catalog;
 mod cli;
 mod config;
+mod console;
 mod dev;
 mod dispatch;
 mod duration;

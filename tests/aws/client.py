@@ -17,7 +17,9 @@ def queue(name):
 def bus(name):
     """Makes a bus, and returns the queue that gets all its events."""
     url = queue(f"{name}-target")
-    arn = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
+    arn = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"][
+        "QueueArn"
+    ]
     events.create_event_bus(Name=name)
     events.put_rule(Name="all", EventBusName=name, EventPattern='{"source": ["ledger"]}')
     events.put_targets(Rule="all", EventBusName=name, Targets=[{"Id": "queue", "Arn": arn}])

@@ -50,6 +50,11 @@ async fn dev_shows_the_demo_keeps_its_data_and_leaves_no_process(user: Option<Us
     let mut first = dev(&program, &data, user.as_ref());
     let client = Client::new(&first.printed("  URL").await, &first.printed("  API key").await);
     assert_contains(first.printed("signature verified").await, "transaction.posted");
+    assert_eq!(client.catalog().await, ["ledger transaction.posted@1"]);
+    let link = first.printed("  Console").await;
+    let browser =
+        reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    assert!(Reply::to(browser.get(link)).await.headers.contains_key("set-cookie"));
     let kept = client.subscribe(&refusing(), json!({"types": ["never"]})).await;
     assert_contains(dev(&program, &data, user.as_ref()).printed("error:").await, "another `dev` is using");
     first.signal(Signal::SIGINT);

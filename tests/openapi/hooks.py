@@ -22,10 +22,17 @@ def confine(value):
             confine(item)
 
 
+@schemathesis.serializer("application/wasm")
+def as_bytes(context, value):
+    return bytes(getattr(value, "data", b""))
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
     confine(case.body)
     real = next(turns)
+    if "source" in (case.path_parameters or {}) and real:
+        case.path_parameters["source"] = "ledger"
     if case.path.startswith("/v1/subscriptions/{id}") and case.method != "DELETE" and real:
         case.path_parameters["id"] = real
         if "sequence" in case.path_parameters and real == PUSH:

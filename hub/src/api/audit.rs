@@ -1,7 +1,7 @@
 //! The audit log: who did what to which.
 
 use axum::response::Response;
-use http::{Method, Uri, header::LOCATION};
+use http::{Method, StatusCode, Uri, header::LOCATION};
 
 use super::auth::Caller;
 use crate::{access::Scope, event::TenantId};
@@ -25,6 +25,7 @@ impl Entry {
 
     pub fn close(mut self, response: &Response) {
         let created = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
+        let created = created.filter(|_| response.status() == StatusCode::CREATED);
         (self.status, self.created) = (Some(response.status().as_u16()), created.map(String::from));
     }
 }

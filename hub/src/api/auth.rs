@@ -1,4 +1,4 @@
-//! The one gate in front of `/v1` and `/admin`: credential, scope, tenant, deadline and audit.
+//! The one gate in front of `/v1`, `/admin` and the console: credential, scope, tenant, deadline and audit.
 
 use std::{sync::Arc, time::Duration};
 
@@ -35,6 +35,10 @@ pub struct Caller {
     pub tenant: Option<TenantId>,
 }
 
+/// Put on a request by the console, in place of an `Authorization` header.
+#[derive(Clone)]
+pub struct SignedIn(pub Arc<Principal>);
+
 /// The tenant of a route with the `tenant` scope.
 pub struct Tenant(pub TenantId);
 
@@ -51,7 +55,11 @@ pub async fn guard(
     let (method, uri) = (request.method().clone(), original.unwrap_or(request.uri()).clone());
     let mut entry = None;
     let serve = async {
-        let caller = admit(&api, scope, request.headers(), &method).await?;
+        let principal = match request.extensions().get() {
+            Some(SignedIn(principal)) => principal.clone(),
+            None => identify(&api, scope, request.headers(), &method).await?,
+        };
+        let caller = admit(&api, scope, principal).await?;
         entry = audit::Entry::open(scope, &caller, method, uri);
         request.extensions_mut().insert(caller);
         Ok::<_, Problem>(next.run(request).await)
@@ -66,7 +74,7 @@ pub async fn guard(
     response
 }
 
-async fn admit(api: &Api, scope: Scope, headers: &HeaderMap, method: &Method) -> Result<Caller> {
+async fn identify(api: &Api, scope: Scope, headers: &HeaderMap, method: &Method) -> Result<Arc<Principal>> {
     let unauthorized = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
     let Some((_, token)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
@@ -75,14 +83,18 @@ async fn admit(api: &Api, scope: Scope, headers: &HeaderMap, method: &Method) ->
         ));
     };
     let token = token.trim();
-    let principal = match &api.authorizer {
+    match &api.authorizer {
         Some(authorizer) if !token.starts_with(KEY_PREFIX) => {
-            Box::pin(authorizer.authorize(token, scope, method)).await?
+            Ok(Box::pin(authorizer.authorize(token, scope, method)).await?)
         }
-        _ => look_up(api, token)
+        _ => api
+            .look_up(api_keys::hash(token))
             .await?
-            .ok_or_else(|| unauthorized("the key is unknown, expired or revoked"))?,
-    };
+            .ok_or_else(|| unauthorized("the key is unknown, expired or revoked")),
+    }
+}
+
+async fn admit(api: &Api, scope: Scope, principal: Arc<Principal>) -> Result<Caller> {
     if !principal.scopes.contains(&scope) {
         return Err(Problem::forbidden(format!("this route needs a key with the `{scope}` scope")));
     }
@@ -115,16 +127,16 @@ impl Api {
             )),
         }
     }
-}
 
-async fn look_up(api: &Api, key: &str) -> Result<Option<Arc<Principal>>> {
-    let hash = api_keys::hash(key);
-    if let Some(known) = api.keys.get(&hash).await {
-        return Ok(known);
+    pub async fn look_up(&self, hash: KeyHash) -> Result<Option<Arc<Principal>>> {
+        if let Some(known) = self.keys.get(&hash).await {
+            return Ok(known);
+        }
+        let load = async {
+            crate::store::bounded(self.parts.store.live_key(hash)).await.map(|key| key.map(principal))
+        };
+        Box::pin(self.keys.try_get_with(hash, load)).await.map_err(|error| Problem::from(&*error))
     }
-    let load =
-        async { crate::store::bounded(api.parts.store.live_key(hash)).await.map(|key| key.map(principal)) };
-    Box::pin(api.keys.try_get_with(hash, load)).await.map_err(|error| Problem::from(&*error))
 }
 
 fn principal(key: ApiKey) -> Arc<Principal> {

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::{Api, Problem, Result, extract::Owned, replays::ReplayView};
 use crate::{
     duration::Span,
-    store::health::{Counts, Health},
+    store::health::Counts,
     subscription::{Status, Subscription, keyword},
 };
 
@@ -53,16 +53,22 @@ pub struct HealthView {
 
 impl Api {
     pub async fn health(&self, subscription: &Subscription) -> Result<HealthView> {
+        self.try_health(subscription).await?.ok_or_else(|| Problem::not_found("subscription"))
+    }
+
+    /// `None` if it has been deleted.
+    pub async fn try_health(&self, subscription: &Subscription) -> Result<Option<HealthView>> {
         let (store, config) = (&self.parts.store, &self.parts.config);
         // First, so that a replay which shows as done has all its jobs in the backlog or behind it.
         let replay = store.current_replay(subscription.lane).await?.map(ReplayView::from);
-        let health = store.health(subscription.lane, config.health.window).await?;
-        let health: Health = health.ok_or_else(|| Problem::not_found("subscription"))?;
+        let Some(health) = store.health(subscription.lane, config.health.window).await? else {
+            return Ok(None);
+        };
         let Counts { delivered, skipped, failed, errors, duration_ms } = health.counts;
         let ratio = |part: i64, whole: i64| (whole > 0).then(|| part as f64 / whole as f64);
         let is_open =
             health.breaker.is_some_and(|breaker| breaker.open && breaker.resets == subscription.resets);
-        Ok(HealthView {
+        Ok(Some(HealthView {
             status: subscription.status,
             disabled_reason: subscription.disabled_reason.clone(),
             failing: health.is_announced,
@@ -82,7 +88,7 @@ impl Api {
             last_error: health.last_error,
             last_error_at: health.last_error_at,
             replay,
-        })
+        }))
     }
 }
 

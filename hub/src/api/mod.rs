@@ -1,31 +1,31 @@
 //! The HTTP API. Handlers are thin, and hold no SQL.
 
 mod audit;
-mod auth;
+pub mod auth;
 mod aws_trust;
-mod body;
+pub mod body;
 mod catalog;
-mod changes;
+pub mod changes;
 mod dead_letters;
 mod deliveries;
 mod events;
-mod extract;
-mod health;
+pub mod extract;
+pub mod health;
 mod idempotency;
 mod limits;
 mod manifests;
 mod openapi;
 mod ping;
 mod plugins;
-mod preview;
+pub mod preview;
 mod probes;
 mod problem;
 mod producers;
 mod pull;
-mod query;
+pub mod query;
 mod reference;
-mod rejected;
-mod replays;
+pub mod rejected;
+pub mod replays;
 mod routes;
 pub mod server;
 mod subscriptions;
@@ -34,7 +34,7 @@ mod views;
 
 use std::{sync::Arc, time::Instant};
 
-use problem::{Problem, Result};
+pub use problem::{Problem, Result};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -43,9 +43,9 @@ use crate::{
 };
 
 pub struct Api {
-    parts: Parts,
+    pub parts: Parts,
     ingest: Ingest,
-    readiness: Arc<Readiness>,
+    pub readiness: Arc<Readiness>,
     authorizer: Option<Authorizer>,
     keys: auth::Keys,
     bodies: Arc<Budget>,
@@ -54,7 +54,7 @@ pub struct Api {
     /// Ends the long polls.
     closing: CancellationToken,
     limits: limits::Limits,
-    started: Instant,
+    pub started: Instant,
     schema_version: i64,
 }
 

@@ -59,6 +59,28 @@ impl Api {
         })
     }
 
+    pub async fn put_plugin(&self, caller: &Caller, name: &str, wasm: &[u8]) -> Result<Upload> {
+        let name = name.parse().map_err(|why| Problem::invalid("name", why))?;
+        self.refuse_installed(caller, &name)?;
+        self.parts.plugins.upload(caller.tenant.as_ref(), &name, wasm).await?.ok_or_else(|| {
+            let limit = self.parts.config.plugins.per_tenant;
+            let uploads = limit * UPLOADS_PER_PLUGIN;
+            Problem::invalid(
+                "",
+                format!("a tenant may have {limit} plugins and {uploads} kept uploads at most: delete one"),
+            )
+        })
+    }
+
+    pub async fn delete_plugin(&self, caller: &Caller, name: &PluginName) -> Result<()> {
+        self.refuse_installed(caller, name)?;
+        match self.parts.store.delete_plugin(caller.tenant.as_ref(), name).await? {
+            Removal::Done => Ok(()),
+            Removal::Missing => Err(Problem::not_found("plugin of yours")),
+            Removal::InUse => Err(Problem::conflict("a subscription uses it: take it out of that first")),
+        }
+    }
+
     /// The next start would undo the change.
     fn refuse_installed(&self, caller: &Caller, name: &PluginName) -> Result<()> {
         match caller.tenant.is_none() && self.parts.installed_plugins.contains(name) {
@@ -87,18 +109,7 @@ pub async fn put(
     body: Body,
 ) -> Result<Json<PluginView>> {
     let wasm = api.read_wasm(caller.tenant.as_ref(), &headers, body).await?;
-    let name =
-        params.path::<String>("name", "plugin")?.parse().map_err(|why| Problem::invalid("name", why))?;
-    api.refuse_installed(&caller, &name)?;
-    let upload =
-        api.parts.plugins.upload(caller.tenant.as_ref(), &name, &wasm.bytes).await?.ok_or_else(|| {
-            let limit = api.parts.config.plugins.per_tenant;
-            let uploads = limit * UPLOADS_PER_PLUGIN;
-            Problem::invalid(
-                "",
-                format!("a tenant may have {limit} plugins and {uploads} kept uploads at most: delete one"),
-            )
-        })?;
+    let upload = api.put_plugin(&caller, &params.path::<String>("name", "plugin")?, &wasm.bytes).await?;
     Ok(Json(upload.into()))
 }
 
@@ -131,13 +142,5 @@ pub async fn list(
 /// Delete a plugin that no subscription uses
 #[utoipa::path(delete, path = "/{name}", operation_id = "deletePlugin", responses((status = 204)))]
 pub async fn delete(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<StatusCode> {
-    let name = params.path("name", "plugin")?;
-    api.refuse_installed(&caller, &name)?;
-    match api.parts.store.delete_plugin(caller.tenant.as_ref(), &name).await? {
-        Removal::Done => Ok(StatusCode::NO_CONTENT),
-        Removal::Missing => Err(Problem::not_found("plugin of yours")),
-        Removal::InUse => {
-            Err(Problem::new(StatusCode::CONFLICT, "a subscription uses it: take it out of that first"))
-        }
-    }
+    api.delete_plugin(&caller, &params.path("name", "plugin")?).await.map(|()| StatusCode::NO_CONTENT)
 }

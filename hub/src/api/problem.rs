@@ -22,15 +22,15 @@ const LONGEST_TEXT: usize = 2000;
 
 pub type Result<T> = std::result::Result<T, Problem>;
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Problem {
     #[serde(rename = "type")]
     kind: &'static str,
-    title: &'static str,
+    pub title: &'static str,
     status: u16,
-    detail: String,
+    pub detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    field: Option<String>,
+    pub field: Option<String>,
 }
 
 impl Problem {
@@ -38,6 +38,10 @@ impl Problem {
         let title = status.canonical_reason().unwrap_or_default();
         let detail = detail.to_string().chars().take(LONGEST_TEXT).collect();
         Self { kind: "about:blank", title, status: status.as_u16(), detail, field: None }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
     pub fn at(mut self, field: &str) -> Self {
@@ -96,8 +100,9 @@ impl Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, axum::Json(self)).into_response();
+        let status = self.status();
+        // The console draws a page from the extension.
+        let mut response = (status, axum::Extension(self.clone()), axum::Json(self)).into_response();
         let mut set = |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(CONTENT_TYPE, "application/problem+json");
         match status {

@@ -23,25 +23,25 @@ use crate::{
 #[derive(Serialize, ToSchema)]
 #[schema(as = RejectedRecord)]
 pub struct RejectedView {
-    id: i64,
-    received_at: DateTime<Utc>,
-    reason: String,
+    pub id: i64,
+    pub received_at: DateTime<Utc>,
+    pub reason: String,
     #[serde(flatten)]
-    record: RecordView,
+    pub record: RecordView,
 }
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Record)]
 pub struct RecordView {
-    topic: String,
-    partition: i32,
-    offset: i64,
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
     key: Option<String>,
-    headers: BTreeMap<String, Option<String>>,
+    pub headers: BTreeMap<String, Option<String>>,
     /// The value's beginning, if that is text.
-    value: Option<String>,
+    pub value: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    value_base64: Option<String>,
+    pub value_base64: Option<String>,
     value_bytes: Option<i32>,
 }
 

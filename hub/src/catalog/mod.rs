@@ -37,6 +37,9 @@ use crate::{
 /// How often a replica asks whether a manifest has changed.
 const SYNC_EVERY: Duration = Duration::from_secs(1);
 
+/// Lets a new hub get its manifests, without which every topic is a ghost.
+const FIRST_PASS_AFTER: Duration = Duration::from_secs(30);
+
 /// Requests whose events are being checked at once. Each holds one event parsed.
 const CHECKS: usize = 2;
 
@@ -100,6 +103,7 @@ impl Catalog {
         if self.config.producers.reconciles {
             let (catalog, period) = (self.clone(), self.config.producers.reconcile_every);
             jobs.spawn(async move {
+                tokio::time::sleep(period.min(FIRST_PASS_AFTER)).await;
                 every("reconciler", period, || async { catalog.drift().await.map(drop) }).await
             });
         }

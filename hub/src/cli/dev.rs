@@ -9,7 +9,7 @@ use super::serve::Hub;
 use crate::{
     access::Scope,
     config::{Config, Env},
-    dev::{DataDir, demo, postgres::Postgres},
+    dev::{DataDir, demo, ledger, postgres::Postgres},
     ops::{drain::stop_signal, telemetry::LogFormat},
     store::{
         api_keys::{NewKey, hash},
@@ -66,6 +66,7 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
 
     let (url, key) = (format!("http://{}", hub.address), api_key(&hub, &dir).await?);
     println!("Streaming Hub is running. Ctrl-C stops it.\n");
+    println!("  Console   {url}/console/sign-in?key={key}");
     println!("  URL       {url}\n  Kafka     {brokers}\n  API key   {key}");
     println!("  Postgres  {}\n  Data      {}\n", postgres.dsn("postgres"), dir.path.display());
     println!("  curl -H 'Authorization: Bearer {key}' {url}/v1/subscriptions\n");
@@ -73,6 +74,10 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
     let tenant = hub.parts.config.tenancy.tenant.clone();
     let demo = demo::Demo::new(url, key)?;
     demo.clear().await?;
+    // A manifest that someone has pushed since stays.
+    if with_demo && hub.parts.store.manifest(ledger::SOURCE).await?.is_none() {
+        hub.parts.catalog.push(ledger::SOURCE, ledger::manifest().to_string().into(), false).await?;
+    }
     let until = async {
         tokio::select! {
             () = stop => {}

@@ -5,6 +5,7 @@ mod dev;
 mod filter;
 mod input;
 mod keys;
+mod listen;
 mod plugin;
 mod serve;
 mod wiring;
@@ -63,6 +64,10 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         event: PathBuf,
     },
+    /// Follow a hub's events, and forward them to a local server
+    ///
+    /// The key is in STREAMING_HUB_API_KEY. Events go to standard output, as JSON lines unless that is a terminal.
+    Listen(listen::Options),
     #[command(hide = true, name = compile::COMMAND)]
     CompilePlugin { memory_bytes: u64, seconds: u64 },
 }
@@ -82,6 +87,7 @@ impl Cli {
             Command::Plugin(command) => block_on(plugin::run(command)),
             Command::Filter { expression, event } => filter::run(&expression, &event),
             Command::CompilePlugin { memory_bytes, seconds } => compile::child(memory_bytes, seconds),
+            Command::Listen(options) => block_on(listen::run(options)),
             Command::Keys(command) => block_on(keys::run(command)),
             Command::Kek(KekCommand::Rotate) => block_on(database::rotate_kek()),
         }

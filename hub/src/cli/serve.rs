@@ -12,7 +12,7 @@ use crate::{
     REVISION, VERSION,
     api::{Api, server},
     config::{Config, Env},
-    dispatch,
+    console, dispatch,
     duration::Span,
     ingest::{Ingest, consumer::Consumer},
     ops::{
@@ -81,7 +81,7 @@ impl Hub {
         let address = listener.local_addr()?;
         tokio::spawn(server::serve(
             listener,
-            api.router(),
+            api.router().merge(console::router(&api)),
             readiness.clone(),
             config.service.max_connections,
         ));

@@ -1,6 +1,12 @@
 //! The demo: a producer, subscriptions made through the API, and a receiver that verifies them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use anyhow::{Context, Result, ensure};
 use axum::{
@@ -20,6 +26,14 @@ use crate::event::TenantId;
 
 pub const TOPIC: &str = "lerian.streaming.ledger";
 const NAME_PREFIX: &str = "demo: ";
+/// Gives the console a failure to show, which a retry or a replay mends.
+const FLAKY: &str = "flaky";
+
+struct Receiver {
+    keys: HashMap<&'static str, hmac::Key>,
+    /// The latest event that `/flaky` has refused. It takes that one, and all before it.
+    refused: AtomicU64,
+}
 
 pub struct Demo {
     client: reqwest::Client,
@@ -58,7 +72,14 @@ impl Demo {
 
     pub async fn run(&self, brokers: &str, tenant: &TenantId) -> Result<()> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let mut subscriptions = vec![("all", "every transaction", json!({}))];
+        let mut subscriptions = vec![
+            ("all", "every transaction", json!({})),
+            (
+                FLAKY,
+                "every tenth, and refuses it the first time",
+                json!({"filters": [{"suffix": {"number": "1"}}], "delivery": {"retry_schedule": []}}),
+            ),
+        ];
         let has = async |plugin| self.call(Method::GET, &format!("/v1/plugins/{plugin}"), None).await.is_ok();
         if has("json-filter").await && has("redact").await {
             let plugins = json!({
@@ -77,7 +98,7 @@ impl Demo {
         }
         let mut keys = HashMap::new();
         for (path, meaning, mut document) in subscriptions {
-            document["name"] = json!(format!("{NAME_PREFIX}{meaning}"));
+            document["name"] = json!(format!("{NAME_PREFIX}{path}"));
             document["types"] = json!(["transaction.posted@1"]);
             document["sink"] =
                 json!({"kind": "webhook", "url": format!("http://{}/{path}", listener.local_addr()?)});
@@ -88,7 +109,9 @@ impl Demo {
             println!("Demo: /{path} gets {meaning}.");
         }
         println!("Demo: a ledger produces to {TOPIC}; the receiver prints what arrives.\n");
-        let receiver = Router::new().route("/{path}", post(receive)).with_state(Arc::new(keys));
+        let receiver = Router::new()
+            .route("/{path}", post(receive))
+            .with_state(Arc::new(Receiver { keys, refused: 0.into() }));
         // The receiver outlives the producer, to take what the hub sends while it drains.
         tokio::spawn(axum::serve(listener, receiver).into_future());
         ledger::produce(brokers, tenant).await
@@ -96,21 +119,26 @@ impl Demo {
 }
 
 async fn receive(
-    State(keys): State<Arc<HashMap<&'static str, hmac::Key>>>,
+    State(receiver): State<Arc<Receiver>>,
     Path(path): Path<String>,
     headers: HeaderMap,
     body: Bytes,
-) -> StatusCode {
-    if keys.get(path.as_str()).and_then(|key| verify(key, &headers, &body)).is_none() {
+) -> (StatusCode, &'static str) {
+    if receiver.keys.get(path.as_str()).and_then(|key| verify(key, &headers, &body)).is_none() {
         println!("/{path:<5}  BAD SIGNATURE");
-        return StatusCode::UNAUTHORIZED;
+        return (StatusCode::UNAUTHORIZED, "The signature is wrong.");
     }
     let mut event: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let number = event["number"].as_str().and_then(|number| number.parse().ok()).unwrap_or_default();
+    if path == FLAKY && receiver.refused.fetch_max(number, Relaxed) < number {
+        println!("/{path:<5}  refused on purpose: find it in the console, and replay it");
+        return (StatusCode::SERVICE_UNAVAILABLE, "The demo refuses each event once. Retry or replay it.");
+    }
     event["data"].as_object_mut().map(|data| data.remove("id"));
     let [resource, change] =
         ["resourcetype", "eventtype"].map(|name| event[name].as_str().unwrap_or_default());
     println!("/{path:<5}  signature verified  {resource}.{change}  {}", event["data"]);
-    StatusCode::NO_CONTENT
+    (StatusCode::NO_CONTENT, "")
 }
 
 /// As Standard Webhooks specifies, and apart from the hub's own signing code.

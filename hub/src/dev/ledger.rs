@@ -16,7 +16,13 @@ use uuid::Uuid;
 use super::demo::TOPIC;
 use crate::event::TenantId;
 
+pub const SOURCE: &str = "ledger";
 const ACCOUNTS: [&str; 4] = ["@operations", "@fees", "@settlement", "@payroll"];
+
+pub fn manifest() -> serde_json::Value {
+    let posted = json!({"resourceType": "transaction", "eventType": "posted", "description": "A transaction was recorded"});
+    json!({"version": "1.0.0", "publisher": {"source": SOURCE}, "topic": TOPIC, "events": [posted]})
+}
 
 /// Posts a transaction every second, for ever. Every third is 1,000 or more.
 pub async fn produce(brokers: &str, tenant: &TenantId) -> Result<()> {
@@ -36,12 +42,13 @@ pub async fn produce(brokers: &str, tenant: &TenantId) -> Result<()> {
         });
         let event = EventBuilderV10::new()
             .id(Uuid::new_v4().to_string())
-            .source("ledger")
+            .source(SOURCE)
             .ty("studio.lerian.ledger.transaction.posted")
             .subject(id)
             .time(Utc::now())
             .extension("resourcetype", "transaction")
             .extension("eventtype", "posted")
+            .extension("number", (number + 1).to_string())
             .extension("schemaversion", "1.0.0")
             .extension("tenantid", tenant.as_str())
             .data("application/json", data.clone())

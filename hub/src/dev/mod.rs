@@ -1,7 +1,7 @@
 //! What `dev` runs beside the hub.
 
 pub mod demo;
-mod ledger;
+pub mod ledger;
 pub mod postgres;
 
 use std::{

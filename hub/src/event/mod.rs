@@ -2,6 +2,7 @@
 
 mod attributes;
 pub mod http;
+mod indent;
 pub mod json;
 pub mod kafka;
 mod own;
@@ -13,6 +14,7 @@ use std::sync::OnceLock;
 
 pub use attributes::{Attributes, MAX_ATTRIBUTE_BYTES};
 use bytes::Bytes;
+pub use indent::indent;
 use ring::digest;
 pub use tenant::TenantId;
 use uuid::Uuid;

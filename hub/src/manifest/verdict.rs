@@ -64,6 +64,7 @@ impl Reported {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema, sqlx::Type)]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "text", rename_all = "lowercase")]
+#[schema(as = ManifestStatus)]
 pub enum Outcome {
     Accepted,
     Refused,

@@ -18,9 +18,9 @@ impl Signer {
         let key = |secret: &SecretString| {
             let text = secret.expose_secret();
             let bytes = match scheme {
-                Signature::Standard => {
-                    BASE64_STANDARD.decode(&text[SECRET_PREFIX.len()..]).expect("the hub made the secret")
-                }
+                Signature::Standard => BASE64_STANDARD
+                    .decode(&text[SECRET_PREFIX.len()..])
+                    .expect("a secret is checked when it is made"),
                 Signature::Lerian => text.into(),
             };
             hmac::Key::new(hmac::HMAC_SHA256, &bytes)

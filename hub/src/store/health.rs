@@ -33,6 +33,21 @@ pub struct Counts {
     pub duration_ms: i64,
 }
 
+#[derive(sqlx::FromRow)]
+pub struct Bucket {
+    pub start: DateTime<Utc>,
+    pub delivered: i64,
+    pub errors: i64,
+}
+
+const BUCKETS: &str = "
+    SELECT start, counts.*
+    FROM make_interval(hours => $2) width, date_bin(width, hub_now(), 'epoch') latest,
+         generate_series(latest - width * ($3 - 1), latest, width) start,
+         LATERAL (SELECT coalesce(sum(delivered), 0)::bigint AS delivered, coalesce(sum(errors), 0)::bigint AS errors
+                  FROM delivery_counts WHERE lane = $1 AND hour >= start AND hour < start + width) counts
+    ORDER BY start";
+
 /// Owed are the jobs with a row in `delivery_retries`, and those past the cursor that have no outcome.
 const HEALTH: &str = "
     WITH lane AS MATERIALIZED (SELECT * FROM lanes JOIN lane_tails USING (lane) WHERE lane = $1),
@@ -62,6 +77,16 @@ impl Store {
         let query =
             sqlx::query_scalar("SELECT EXISTS (SELECT FROM lanes WHERE lane = $1 AND breaker IS NOT NULL)");
         Ok(query.bind(lane).fetch_one(&mut *self.connect().await?).await?)
+    }
+
+    /// The latest `count` spans of so many `hours`, oldest first.
+    pub async fn buckets(&self, lane: LaneId, (hours, count): (i32, i32)) -> Result<Vec<Bucket>> {
+        Ok(sqlx::query_as(BUCKETS)
+            .bind(lane)
+            .bind(hours)
+            .bind(count)
+            .fetch_all(&mut *self.connect().await?)
+            .await?)
     }
 
     /// The counts cover the hours that `window` touches.

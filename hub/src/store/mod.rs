@@ -25,6 +25,7 @@ pub mod replays;
 pub mod resend;
 pub mod retention;
 pub mod schema;
+pub mod sign_ins;
 pub mod stored;
 pub mod subscriptions;
 pub mod tenants;

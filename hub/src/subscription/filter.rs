@@ -18,10 +18,13 @@ const DIALECTS: &str = "exact, prefix, suffix, all, any, not or sql";
 #[schema(no_recursion)]
 pub enum Filter {
     /// Each attribute equals its text.
+    #[schema(value_type = BTreeMap<String, String>)]
     Exact(Texts),
     /// Each attribute begins with its text.
+    #[schema(value_type = BTreeMap<String, String>)]
     Prefix(Texts),
     /// Each attribute ends with its text.
+    #[schema(value_type = BTreeMap<String, String>)]
     Suffix(Texts),
     /// Every one holds.
     All(Vec<Filter>),
@@ -35,8 +38,7 @@ pub enum Filter {
 }
 
 /// Attribute names, each with the text to compare.
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
-#[schema(as = FilterTexts)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Texts(BTreeMap<String, String>);
 
 impl Filter {

@@ -12,8 +12,7 @@ mod sink;
 #[cfg(test)]
 mod tests;
 
-use chain::MAX_CHAIN;
-pub use chain::{Digest, Hook, Link, PluginName};
+pub use chain::{Digest, Hook, Link, MAX_CHAIN, PluginName};
 use chrono::{DateTime, Utc};
 pub use delivery::{Delivery, Ordering};
 pub use filter::Filter;

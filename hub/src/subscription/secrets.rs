@@ -45,6 +45,12 @@ impl Secrets {
         }
     }
 
+    /// A secret that someone already has.
+    pub fn of(text: &str) -> Option<Self> {
+        BASE64_STANDARD.decode(text.strip_prefix(SECRET_PREFIX)?).ok().filter(|key| !key.is_empty())?;
+        Some(Self { current: text.into(), retiring: Vec::new() })
+    }
+
     /// No earlier secret outlives this overlap, so an overlap of zero revokes them all.
     pub fn rotate(&mut self, overlap: Span, now: DateTime<Utc>) -> Result<(), InputError> {
         if overlap > MAX_OVERLAP {

@@ -43,7 +43,9 @@ pub fn survey(config: &Config, runtime: &Handle) -> KafkaResult<Vec<Topic>> {
         return Ok(Vec::new());
     }
     let names = Vec::from_iter(followed.iter().map(|topic| ResourceSpecifier::Topic(topic.name())));
-    let options = AdminOptions::new().request_timeout(Some(CALL_TIMEOUT));
+    // Any broker can tell. Left to itself, the client would wait for the controller.
+    let broker = metadata.brokers().first().map(|broker| broker.id());
+    let options = AdminOptions::new().request_timeout(Some(CALL_TIMEOUT)).broker_id(broker);
     let described = runtime.block_on(admin.describe_configs(&names, &options));
     let retentions: KafkaResult<HashMap<_, _>> =
         described.map(|all| all.iter().flatten().filter_map(retention).collect());

@@ -177,7 +177,10 @@ impl Drift {
         // Dead subscriptions sort early and can be many, so they go last.
         for (kind, subject) in now.difference(&before).collect::<Vec<_>>().into_iter().rev().take(MAX_LOGGED)
         {
-            tracing::warn!(kind, subject, "drift appeared; see /admin/drift");
+            match *kind {
+                "retention_unknown" => tracing::info!(kind, subject, "drift appeared; see /admin/drift"),
+                _ => tracing::warn!(kind, subject, "drift appeared; see /admin/drift"),
+            }
         }
         // What could not be looked at has not cleared.
         let was_seen = |kind: &str| self.reason.is_none() || kind == "dead_subscription";

@@ -1,0 +1,73 @@
+//! Posts events to a developer's own server, as the hub would to a webhook. Nothing is retried.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use http::header::CONTENT_TYPE;
+use secrecy::ExposeSecret;
+use serde_json::value::RawValue;
+use url::Url;
+
+use crate::{
+    event::json::STRUCTURED,
+    platform::send,
+    sink::signing::Signer,
+    subscription::{Secrets, Signature},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+pub struct Forwarder {
+    client: reqwest::Client,
+    url: Url,
+    signer: Signer,
+    /// Unless the developer gave one.
+    new_secret: Option<Secrets>,
+}
+
+impl Forwarder {
+    pub fn new(url: Url, secret: Option<String>) -> Result<Self> {
+        let secrets = match &secret {
+            Some(secret) => {
+                Secrets::of(secret).context("STREAMING_HUB_WEBHOOK_SECRET must be `whsec_` and base64")?
+            }
+            None => Secrets::generate(),
+        };
+        let client = reqwest::Client::builder()
+            .timeout(TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none())
+            .no_proxy()
+            .build()?;
+        Ok(Self {
+            client,
+            url,
+            signer: Signer::new(Signature::Standard, &secrets),
+            new_secret: secret.is_none().then_some(secrets),
+        })
+    }
+
+    pub fn announce(&self) {
+        match &self.new_secret {
+            Some(secrets) => {
+                eprintln!("Forwarding to {}, signed with {}", self.url, secrets.current.expose_secret())
+            }
+            None => eprintln!("Forwarding to {}, signed with STREAMING_HUB_WEBHOOK_SECRET", self.url),
+        }
+    }
+
+    /// Returns what became of it.
+    pub async fn post(&self, id: String, event: &RawValue) -> String {
+        let mut request =
+            self.client.post(self.url.clone()).header(CONTENT_TYPE, STRUCTURED).header("webhook-id", &id);
+        for (name, value) in self.signer.headers(&id, "", event.get().as_bytes(), chrono::Utc::now()) {
+            request = request.header(name, value);
+        }
+        let started = Instant::now();
+        match send(request.body(event.get().to_owned())).await {
+            Ok(response) => {
+                format!("forwarded: {} in {} ms", response.status(), started.elapsed().as_millis())
+            }
+            Err(why) => format!("not forwarded to {}: {why}", self.url),
+        }
+    }
+}

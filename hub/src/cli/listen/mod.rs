@@ -1,0 +1,173 @@
+//! `listen`: follows a hub through a temporary pull subscription.
+
+mod forward;
+mod remote;
+
+use std::{
+    io::{IsTerminal, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use forward::Forwarder;
+use remote::{Failure, Page, Remote};
+use serde_json::{json, value::RawValue};
+use url::Url;
+
+use crate::{
+    event::indent,
+    ops::{Backoff, drain::stop_signal},
+};
+
+/// After a crash, the hub deletes the subscription once this has passed.
+const EXPIRES_AFTER: &str = "30s";
+const RENEW_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Such as https://hub.example.com
+    #[arg(long, value_name = "URL", value_parser = address)]
+    hub: Url,
+    /// Type selectors, such as 'transaction.posted,balance.*'
+    #[arg(long, required = true, num_args = 1.., value_delimiter = ',')]
+    types: Vec<String>,
+    /// Only events for which this CloudEvents SQL expression holds
+    #[arg(long, value_name = "EXPRESSION")]
+    filter: Option<String>,
+    /// Also post each event here, signed with STREAMING_HUB_WEBHOOK_SECRET or else with a new secret
+    #[arg(long, value_name = "URL", value_parser = address)]
+    forward: Option<Url>,
+}
+
+/// `localhost:3000` will do. Any other host needs its scheme, so that no key goes out unencrypted by accident.
+fn address(text: &str) -> Result<Url, String> {
+    let text = text.trim();
+    let is_local = ["localhost", "127.0.0.1", "[::1]"].iter().any(|host| {
+        text.strip_prefix(host).is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
+    });
+    crate::config::Setting::parse(&if is_local { format!("http://{text}") } else { text.into() })
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let variable =
+        |name| std::env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+    let key = variable("STREAMING_HUB_API_KEY")
+        .context("set STREAMING_HUB_API_KEY to a key with the `tenant` scope")?;
+    let forwarder = options
+        .forward
+        .map(|url| Forwarder::new(url, variable("STREAMING_HUB_WEBHOOK_SECRET")))
+        .transpose()?;
+    let (stop, remote) = (stop_signal()?, Remote::new(&options.hub, key)?);
+
+    let types = Vec::from_iter(options.types.iter().flat_map(|types| types.split_whitespace()));
+    let document = json!({
+        "name": "streaming-hub listen",
+        "types": types,
+        "filters": Vec::from_iter(options.filter.map(|sql| json!({"sql": sql}))),
+        "sink": {"kind": "pull", "expires_after_idle": EXPIRES_AFTER},
+    });
+    let (id, warnings) = remote.subscribe(&document).await?;
+    warnings.iter().for_each(|warning| eprintln!("warning: {}", tame(warning)));
+    forwarder.iter().for_each(Forwarder::announce);
+    eprintln!("Listening for {}. Ctrl-C stops.", types.join(", "));
+
+    // A task of its own, since a slow reader or receiver must not let the subscription expire.
+    let position = Arc::new(AtomicI64::new(0));
+    let (renewer, reached) = (remote.clone(), position.clone());
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(RENEW_EVERY).await;
+            let _ = renewer.acknowledge(id, reached.load(Relaxed)).await;
+        }
+    });
+    let following = tokio::spawn(follow(remote.clone(), id, position, forwarder));
+    let result = tokio::select! {
+        () = stop => Ok(()),
+        result = following => result?,
+    };
+    if let Err(failure) = remote.unsubscribe(id).await
+        && result.is_ok()
+    {
+        eprintln!("The subscription was not deleted, and expires in {EXPIRES_AFTER}: {failure}");
+    }
+    result
+}
+
+/// Ends well when standard output is closed.
+async fn follow(
+    remote: Remote,
+    id: uuid::Uuid,
+    position: Arc<AtomicI64>,
+    forwarder: Option<Forwarder>,
+) -> Result<()> {
+    let mut backoff = Backoff::default();
+    loop {
+        let Page { items, next } = match remote.pull(id, position.load(Relaxed)).await {
+            Ok(page) => page,
+            Err(Failure::Passing(why)) => {
+                if backoff.is_worth_logging() {
+                    eprintln!("{why}; trying again");
+                }
+                backoff.pause().await;
+                continue;
+            }
+            Err(failure) => bail!(failure),
+        };
+        backoff = Backoff::default();
+        for item in items {
+            let text =
+                if std::io::stdout().is_terminal() { readable(&item.event) } else { one_line(&item.event) };
+            if tokio::task::block_in_place(|| writeln!(std::io::stdout(), "{text}")).is_err() {
+                return Ok(());
+            }
+            if let Some(forwarder) = &forwarder {
+                eprintln!(
+                    "  {}",
+                    forwarder.post(format!("msg_{}_{}", id.simple(), item.sequence), &item.event).await
+                );
+            }
+        }
+        position.store(next, Relaxed);
+    }
+}
+
+/// In JSON a line break can only stand between tokens.
+fn one_line(event: &RawValue) -> String {
+    event.get().replace(['\r', '\n'], " ")
+}
+
+fn readable(event: &RawValue) -> String {
+    let members: std::collections::BTreeMap<String, &RawValue> =
+        serde_json::from_str(event.get()).unwrap_or_default();
+    let text = |name| members.get(name).and_then(|raw| serde_json::from_str::<String>(raw.get()).ok());
+    let about =
+        ["source", "id", "subject"].into_iter().filter_map(|name| Some(format!("  {name}={}", text(name)?)));
+    let data = ["data", "data_base64"].into_iter().find_map(|name| indent(members.get(name)?.get()));
+    let (time, kind) = (chrono::Local::now().format("%H:%M:%S"), text("type").unwrap_or_default());
+    tame(&format!("{time}  {kind}{}\n{}\n", String::from_iter(about), data.unwrap_or_default()))
+}
+
+/// Text from elsewhere must not steer the terminal.
+fn tame(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_terminal_gets_the_data_indented_and_no_control_character() {
+        let event = "{\"type\":\"t\",\"source\":\"s\",\"id\":\"\\u001b[2J\",\"data\":{\"n\":1.10,\n\"s\":\"\u{9b}\"}}";
+        let event = RawValue::from_string(event.into()).unwrap();
+        assert_eq!(
+            &readable(&event)[8..],
+            "  t  source=s  id=\u{fffd}[2J\n{\n  \"n\": 1.10,\n  \"s\": \"\u{fffd}\"\n}\n"
+        );
+        assert!(!one_line(&event).contains('\n'));
+    }
+}

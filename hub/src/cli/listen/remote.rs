@@ -1,0 +1,107 @@
+//! The calls that `listen` makes to a hub.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use reqwest::{Client, RequestBuilder};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json, value::RawValue};
+use url::Url;
+use uuid::Uuid;
+
+use super::tame;
+use crate::platform::{read_body, send};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const WAIT: Duration = Duration::from_secs(20);
+/// More than a page with the largest event that any hub takes.
+const MAX_ANSWER_BYTES: usize = 64 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Passing(String),
+    #[error("the hub answered {0}: {1}")]
+    Refused(StatusCode, String),
+}
+
+#[derive(Deserialize)]
+pub struct Page {
+    pub items: Vec<Item>,
+    pub next: i64,
+}
+
+#[derive(Deserialize)]
+pub struct Item {
+    pub sequence: i64,
+    pub event: Box<RawValue>,
+}
+
+#[derive(Clone)]
+pub struct Remote {
+    client: Client,
+    base: String,
+    key: String,
+}
+
+impl Remote {
+    pub fn new(hub: &Url, key: String) -> reqwest::Result<Self> {
+        let base = hub.as_str().trim_end_matches('/').trim_end_matches("/v1").to_owned();
+        Ok(Self { client: Client::builder().timeout(TIMEOUT).build()?, base, key })
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}/v1{path}", self.base)).bearer_auth(&self.key)
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+        let passing = |why| Failure::Passing(format!("the hub at {}: {why}", self.base));
+        let response = send(request).await.map_err(passing)?;
+        let (status, body) =
+            (response.status(), read_body(response, MAX_ANSWER_BYTES).await.map_err(passing)?);
+        let refused = |detail: &str| Failure::Refused(status, tame(detail));
+        let foreign = "that is not how a Streaming Hub answers; check --hub";
+        if status.is_success() {
+            serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+                .map_err(|_| refused(foreign))
+        } else if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            Err(passing(format!("it answered {status}")))
+        } else {
+            Err(refused(
+                serde_json::from_slice::<Value>(&body).unwrap_or_default()["detail"]
+                    .as_str()
+                    .unwrap_or(foreign),
+            ))
+        }
+    }
+
+    /// Returns its id, and the hub's warnings.
+    pub async fn subscribe(&self, document: &Value) -> Result<(Uuid, Vec<String>), Failure> {
+        #[derive(Deserialize)]
+        struct Created {
+            id: Uuid,
+            #[serde(default)]
+            warnings: Vec<String>,
+        }
+        let Created { id, warnings } =
+            self.call(self.request(Method::POST, "/subscriptions").json(document)).await?;
+        Ok((id, warnings))
+    }
+
+    pub async fn pull(&self, id: Uuid, after: i64) -> Result<Page, Failure> {
+        let path = format!("/events?subscription={id}&after={after}&limit=200&wait={}s", WAIT.as_secs());
+        self.call(self.request(Method::GET, &path).timeout(WAIT + TIMEOUT)).await
+    }
+
+    pub async fn acknowledge(&self, id: Uuid, sequence: i64) -> Result<Value, Failure> {
+        self.call(
+            self.request(Method::POST, &format!("/subscriptions/{id}/ack"))
+                .json(&json!({"sequence": sequence})),
+        )
+        .await
+    }
+
+    pub async fn unsubscribe(&self, id: Uuid) -> Result<Value, Failure> {
+        self.call(self.request(Method::DELETE, &format!("/subscriptions/{id}"))).await
+    }
+}

@@ -1,0 +1,231 @@
+//! Between the editor's controls and a subscription's document. A control is named for its field.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use serde::Serialize;
+use serde_json::{Map, Value, json, value::RawValue};
+
+use crate::{
+    api::{Problem, Result},
+    console::form::Form,
+    event::{TenantId, indent},
+    subscription::{Delivery, Document, Hook, MAX_CHAIN, Sink},
+    vault::Vault,
+};
+
+/// Each kind's fields. Their controls are `KIND.FIELD`.
+const SINKS: [(&str, &[&str]); 5] = [
+    ("webhook", &["url", "format", "signature"]),
+    ("pull", &["expires_after_idle"]),
+    ("sqs", &["queue_url", "region", "role_arn", "access_key_id", "secret_access_key"]),
+    ("eventbridge", &["event_bus", "region", "role_arn", "access_key_id", "secret_access_key"]),
+    ("rabbitmq", &["url", "exchange", "routing_key"]),
+];
+
+/// No page shows what was typed into these.
+const SECRETS: [&str; 6] = [
+    "webhook.headers",
+    "sqs.access_key_id",
+    "sqs.secret_access_key",
+    "eventbridge.access_key_id",
+    "eventbridge.secret_access_key",
+    "rabbitmq.url",
+];
+
+/// Carries the secrets through a preview or a refusal, sealed in the control `kept`.
+pub fn keep_secrets(form: &mut Form, vault: &Vault, tenant: &TenantId) {
+    let owner = [tenant.as_str(), "console form"];
+    let opened =
+        BASE64_URL_SAFE_NO_PAD.decode(form.get("kept")).ok().and_then(|sealed| vault.open(&owner, &sealed));
+    let mut kept: BTreeMap<String, String> =
+        opened.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+    if form.given("forget").is_some() {
+        kept.clear();
+    }
+    kept.extend(SECRETS.into_iter().filter_map(|name| Some((name.into(), form.given(name)?.into()))));
+    if kept.is_empty() {
+        return form.set("kept", "");
+    }
+    kept.iter().for_each(|(name, value)| form.set(name, value));
+    form.set("kept", BASE64_URL_SAFE_NO_PAD.encode(vault.seal(&owner, json!(kept).to_string().as_bytes())));
+}
+
+pub fn show(document: &Document) -> Form {
+    let mut form = Form::default();
+    form.add("name", document.name.as_deref().unwrap_or_default());
+    form.add("source", document.source.as_deref().unwrap_or_default());
+    document.types.iter().for_each(|selector| form.add("type", selector));
+    let mut filters = Vec::from_iter(document.filters.iter().map(|filter| json!(filter)));
+    // A one-line control would drop an expression's line breaks.
+    if let Some(sql) =
+        filters.first().and_then(|first| first["sql"].as_str()).filter(|sql| !sql.contains('\n'))
+    {
+        form.add("sql", sql);
+        filters.remove(0);
+    }
+    if !filters.is_empty() {
+        form.add("filters", format!("{:#}", json!(filters)));
+    }
+    for (hook, links) in document.chains() {
+        for (at, link) in links.iter().enumerate() {
+            let digest = link.digest.as_ref().map(ToString::to_string).unwrap_or_default();
+            form.add(&format!("{hook}[{at}].plugin"), format!("{}@{digest}", link.plugin));
+            form.add(
+                &format!("{hook}[{at}].config"),
+                link.config.as_ref().and_then(|raw| indent(raw.get())).unwrap_or_default(),
+            );
+        }
+    }
+    let kind = document.sink.kind();
+    form.add("sink.kind", kind);
+    for (field, value) in json!(document.sink).as_object().into_iter().flatten() {
+        let name = format!("{kind}.{field}");
+        value
+            .as_str()
+            .filter(|_| !SECRETS.contains(&&*name))
+            .into_iter()
+            .for_each(|text| form.add(&name, text));
+    }
+    show_delivery(&mut form, &document.delivery);
+    form
+}
+
+pub fn show_delivery(form: &mut Form, delivery: &Delivery) {
+    form.add("delivery.ordering", delivery.ordering);
+    form.add("delivery.max_in_flight", delivery.max_in_flight);
+    form.add("delivery.rate_limit", delivery.rate_limit.map(|rate| rate.to_string()).unwrap_or_default());
+    form.add("delivery.timeout", delivery.timeout);
+    form.add(
+        "delivery.retry_schedule",
+        Vec::from_iter(delivery.retry_schedule.iter().map(ToString::to_string)).join(", "),
+    );
+}
+
+/// The control to mark for a problem's field.
+pub fn control(form: &Form, field: &str) -> String {
+    match field.split(['[', '.']).next().unwrap_or_default() {
+        "sink" => format!("{}.{}", form.get("sink.kind"), field.split('.').nth(1).unwrap_or_default()),
+        "filters" if field.starts_with("filters[0]") && form.given("sql").is_some() => "sql".into(),
+        "delivery" | "filters" | "types" => field.split('[').next().unwrap_or_default().into(),
+        _ => field.into(),
+    }
+}
+
+/// Configs stay text, so that their numbers reach the plugin as they were typed.
+#[derive(Serialize)]
+struct Link<'a> {
+    plugin: &'a str,
+    digest: Option<&'a str>,
+    config: Option<Box<RawValue>>,
+}
+
+#[derive(Serialize)]
+struct Written<'a> {
+    name: Option<&'a str>,
+    types: Vec<&'a str>,
+    source: Option<&'a str>,
+    filters: Vec<Value>,
+    r#match: Vec<Link<'a>>,
+    transform: Vec<Link<'a>>,
+    #[serde(flatten)]
+    rest: Value,
+}
+
+fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty())
+}
+
+pub fn types(form: &Form) -> Vec<&str> {
+    let mut seen = std::collections::HashSet::new();
+    form.all("type").chain(list(form.get("types"))).filter(|selector| seen.insert(*selector)).collect()
+}
+
+/// Without the sink, which a preview does not need.
+pub fn draft(form: &Form) -> Result<Vec<u8>> {
+    write(form, json!({}))
+}
+
+/// A whole document; or, with `saved`, a patch that makes that one so.
+pub fn read(form: &Form, saved: Option<&Document>) -> Result<Vec<u8>> {
+    let number = |name| form.given(name).map(|text| text.parse::<u64>().map_or(json!(text), Value::from));
+    let mut delivery = json!({
+        "ordering": form.given("delivery.ordering"),
+        "max_in_flight": number("delivery.max_in_flight"),
+        "rate_limit": number("delivery.rate_limit"),
+        "timeout": form.given("delivery.timeout"),
+        "retry_schedule": Vec::from_iter(list(form.get("delivery.retry_schedule"))),
+    });
+    let mut sink = sink(form, saved.map(|saved| &saved.sink))?;
+    // In a patch, null restores the default.
+    for members in
+        [&mut delivery, &mut sink].into_iter().filter_map(Value::as_object_mut).filter(|_| saved.is_none())
+    {
+        members.retain(|_, value| !value.is_null());
+    }
+    write(form, json!({"sink": sink, "delivery": delivery}))
+}
+
+fn sink(form: &Form, saved: Option<&Sink>) -> Result<Value> {
+    let (kind, fields) =
+        SINKS.into_iter().find(|(kind, _)| *kind == form.get("sink.kind")).unwrap_or(SINKS[0]);
+    let mut sink = json!({"kind": kind});
+    for field in fields {
+        let name = format!("{kind}.{field}");
+        // An empty secret stays as it is.
+        if form.given(&name).is_some() || !SECRETS.contains(&&*name) {
+            sink[field] = json!(form.given(&name));
+        }
+    }
+    if let Some(lines) = form.given("webhook.headers").filter(|_| kind == "webhook") {
+        let mut headers = Map::new();
+        for line in lines.lines().filter(|line| !line.trim().is_empty()) {
+            let (name, value) = line
+                .split_once(':')
+                .ok_or_else(|| Problem::invalid("sink.headers", "write each as `Name: value`"))?;
+            headers.insert(
+                name.into(),
+                if value.trim().is_empty() && saved.is_some() { Value::Null } else { value.into() },
+            );
+        }
+        sink["headers"] = headers.into();
+    }
+    Ok(sink)
+}
+
+fn write(form: &Form, rest: Value) -> Result<Vec<u8>> {
+    let chain = |hook: Hook| {
+        let mut links = Vec::new();
+        for at in 0..MAX_CHAIN {
+            let (plugin, config) = (format!("{hook}[{at}].plugin"), format!("{hook}[{at}].config"));
+            let Some(plugin) = form.given(&plugin) else { continue };
+            let (plugin, digest) =
+                plugin.split_once('@').map_or((plugin, None), |(plugin, digest)| (plugin, Some(digest)));
+            let raw =
+                form.given(&config).map(|text| RawValue::from_string(text.replace('\r', ""))).transpose();
+            let config = raw.map_err(|why| Problem::invalid(&config, format!("is not JSON: {why}")))?;
+            links.push(Link { plugin, digest, config });
+        }
+        Ok::<_, Problem>(links)
+    };
+    let mut filters = Vec::from_iter(form.given("sql").map(|sql| json!({"sql": sql})));
+    match form.given("filters").map(serde_json::from_str).transpose() {
+        Ok(Some(Value::Array(more))) => filters.extend(more),
+        Ok(one) => filters.extend(one),
+        Err(why) => return Err(Problem::invalid("filters", format!("is not JSON: {why}"))),
+    }
+    let (name, source, types) = (form.given("name"), form.given("source"), types(form));
+    if types.is_empty() {
+        return Err(Problem::invalid("types", "tick at least one, or write `*` for every type"));
+    }
+    let written = Written {
+        name,
+        types,
+        source,
+        filters,
+        r#match: chain(Hook::Match)?,
+        transform: chain(Hook::Transform)?,
+        rest,
+    };
+    Ok(serde_json::to_vec(&written).expect("string keys always serialize"))
+}

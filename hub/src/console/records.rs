@@ -1,0 +1,111 @@
+//! For operators: dead letters, and the records that the hub could not use.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::State,
+    response::{IntoResponse, Redirect, Response},
+};
+use maud::{Markup, html};
+
+use super::{
+    form::Form,
+    frame::Page,
+    widgets::{PAGE_ROWS, action, empty, pager, payload, problem, prose, time},
+};
+use crate::{
+    api::{Api, Problem, Result, query::Params, rejected::RecordView},
+    store::dead_letters::Filter,
+};
+
+const DEAD_LETTERS: &str = "/console/dead-letters";
+const REJECTED: &str = "/console/rejected";
+
+fn record(record: &RecordView) -> Markup {
+    html! {
+        details {
+            summary { code { (record.topic) } " partition " (record.partition) ", offset " (record.offset) }
+            dl.facts { @for (name, value) in &record.headers { dt { (name) } dd { (value.as_deref().unwrap_or_default()) } } }
+            @if let Some(value) = record.value.as_ref().or(record.value_base64.as_ref()) { (payload(value.as_bytes())) }
+        }
+    }
+}
+
+pub async fn dead_letters(State(api): State<Arc<Api>>, mut params: Params) -> Result<Page> {
+    let filter = Filter {
+        tenant: params.take("tenant")?,
+        topic: params.take("topic")?,
+        error_class: params.take("error_class")?,
+        ..Filter::default()
+    };
+    let page = api.dead_letters(&filter, params.page()?.0, PAGE_ROWS).await?;
+    let filters = [
+        ("tenant", filter.tenant.as_ref().map(|tenant| tenant.as_str())),
+        ("topic", filter.topic.as_deref()),
+        ("error_class", filter.error_class.as_deref()),
+    ];
+    let mut form = Form::default();
+    filters.iter().for_each(|(name, value)| form.add(name, value.unwrap_or_default()));
+    let body = html! {
+        header {
+            h1 { "Dead letters" }
+            form.inline {
+                (form.text("tenant", "Tenant", "", "")) (form.text("topic", "Topic", "", "")) (form.text("error_class", "Error class", "", ""))
+                button { "Filter" }
+            }
+        }
+        @for letter in &page.items {
+            article.card {
+                p {
+                    span.badge.bad { (letter.error_class.as_deref().unwrap_or("no class")) } " "
+                    strong { (letter.error_message.as_deref().unwrap_or_default()) }
+                }
+                p.quiet {
+                    (time(letter.received_at))
+                    @for (name, value) in [("tenant", &letter.tenant), ("type", &letter.event_type), ("meant for", &letter.source_topic)] {
+                        @if let Some(value) = value { " · " (name) " " (value) }
+                    }
+                }
+                (record(&letter.record))
+            }
+        }
+        @if page.items.is_empty() {
+            (empty("No dead letters", html! { "What producers could not publish shows up here. The hub never redelivers it: ask the producer to send it again." }))
+        }
+        (pager(DEAD_LETTERS, &filters, page.next_cursor.as_deref()))
+    };
+    Ok(Page::new("Dead letters", body))
+}
+
+async fn rejections(api: &Api, before: Option<i64>, refusal: Option<&Problem>) -> Result<Page> {
+    let page = api.rejected(before, PAGE_ROWS).await?;
+    let body = html! {
+        h1 { "Rejected records" }
+        (problem(refusal))
+        @for rejected in &page.items {
+            article.card {
+                header {
+                    p { strong { (prose(&rejected.reason)) } small { (time(rejected.received_at)) } }
+                    (action(&format!("{REJECTED}/{}/reingest", rejected.id), "Take it in again"))
+                }
+                (record(&rejected.record))
+            }
+        }
+        @if page.items.is_empty() {
+            (empty("Nothing was rejected", html! { "A Kafka record that is no usable event is kept here, to be taken in once the cause is mended." }))
+        }
+        (pager(REJECTED, &[], page.next_cursor.as_deref()))
+    };
+    Ok(Page::new("Rejected records", body))
+}
+
+pub async fn rejected(State(api): State<Arc<Api>>, mut params: Params) -> Result<Page> {
+    rejections(&api, params.page()?.0, None).await
+}
+
+pub async fn reingest(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
+    Ok(match api.reingest(params.path("id", "rejected record")?).await {
+        Ok(_) => Redirect::to(REJECTED).into_response(),
+        Err(refusal) => (refusal.status(), rejections(&api, None, Some(&refusal)).await?).into_response(),
+    })
+}

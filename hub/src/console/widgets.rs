@@ -1,0 +1,110 @@
+//! The small parts that pages share. maud escapes every value, and nothing here gets around that.
+
+use std::{fmt::Display, time::Duration};
+
+use chrono::{DateTime, Utc};
+use maud::{Markup, html};
+
+use crate::{api::Problem, event::indent};
+
+/// How much of a payload a page shows.
+const SHOWN_BYTES: usize = 256 * 1024;
+
+pub const PAGE_ROWS: i64 = 25;
+
+/// A path with those of the parameters that have a value.
+pub fn link(path: &str, parameters: &[(&str, Option<&str>)]) -> String {
+    let given = parameters.iter().filter_map(|(name, value)| Some((name, (*value)?)));
+    match url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish() {
+        query if query.is_empty() => path.to_owned(),
+        query => format!("{path}?{query}"),
+    }
+}
+
+/// A message of the hub's, with its `code` in backticks.
+pub fn prose(text: &str) -> Markup {
+    html! { @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+pub fn problem(problem: Option<&Problem>) -> Markup {
+    html! { @if let Some(problem) = problem { p.notice.bad role="alert" { (prose(&problem.detail)) } } }
+}
+
+/// A state, in the colour that goes with its word.
+pub fn badge(state: impl Display) -> Markup {
+    let state = state.to_string().to_lowercase().replace('_', " ");
+    let tone = match &*state {
+        "healthy" | "delivered" | "ready" | "accepted" | "done" | "would be sent" => "good",
+        "retrying" | "paused" | "degraded" | "warning" | "nearing" | "unknown" | "deprecated" => "warn",
+        "failing" | "failed" | "disabled" | "expired" | "down" | "refused" | "unreachable" | "error"
+        | "passed" => "bad",
+        _ => "plain",
+    };
+    html! { span.badge.(tone) { (state) } }
+}
+
+/// How the API spells a word.
+pub fn word(value: &impl serde::Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
+pub fn time(at: DateTime<Utc>) -> Markup {
+    html! { time datetime=(at.to_rfc3339()) { (at.format("%b %-d, %H:%M:%S UTC")) } }
+}
+
+/// To its largest unit.
+pub fn roughly(span: Duration) -> String {
+    match span.as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+/// Rounded down, so that one failure in many never shows as none.
+pub fn percent(share: Option<f64>) -> String {
+    share.map_or("–".into(), |share| format!("{}%", (share * 1000.0).floor() / 10.0))
+}
+
+pub fn stat(name: &str, value: impl Display) -> Markup {
+    html! { div { dt { (name) } dd { (value.to_string()) } } }
+}
+
+/// Bytes from outside, indented if they are JSON.
+pub fn payload(bytes: &[u8]) -> Markup {
+    let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN_BYTES)]);
+    html! {
+        pre tabindex="0" { (indent(&shown).as_deref().unwrap_or(&shown)) }
+        @if bytes.len() > SHOWN_BYTES { p.quiet { "The first " (SHOWN_BYTES) " of " (bytes.len()) " bytes." } }
+    }
+}
+
+/// A button that changes something.
+pub fn action(path: &str, label: &str) -> Markup {
+    html! { form method="post" action=(path) { button { (label) } } }
+}
+
+pub fn empty(title: &str, advice: Markup) -> Markup {
+    html! { div.empty { p { strong { (title) } } p { (advice) } } }
+}
+
+/// On a phone each row becomes a card, so each cell carries its column's name.
+pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = [Markup; N]>) -> Markup {
+    html! {
+        table {
+            thead { tr { @for column in columns { th scope="col" { (column) } } } }
+            tbody {
+                @for row in rows {
+                    tr { @for (column, cell) in columns.iter().zip(row) { td data-column=(column) { div { (cell) } } } }
+                }
+            }
+        }
+    }
+}
+
+pub fn pager(path: &str, filters: &[(&str, Option<&str>)], next: Option<&str>) -> Markup {
+    html! {
+        @if next.is_some() { p { a.button href=(link(path, &[filters, &[("cursor", next)]].concat())) rel="next" { "Next page" } } }
+    }
+}
