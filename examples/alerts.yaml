@@ -153,3 +153,20 @@ groups:
         annotations:
           summary: Over a tenth of the {{ $labels.hook }} calls of plugins fail.
           description: Nothing is sent for a failed call. Its attempt has the plugin's message and log.
+
+  - name: streaming-hub-drift
+    rules:
+      # The finding clears once the consumer is past the gap, so this remembers it for an hour.
+      - alert: StreamingHubRecordsDeletedUnread
+        expr: max by (job) (max_over_time(streaming_hub_drift_retention_breaches{status="passed"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Kafka deleted records before the hub read them.
+          description: The log names the topic. Ask its producer to publish those events again.
+
+      - alert: StreamingHubRetentionNearing
+        expr: max by (job) (streaming_hub_drift_retention_breaches{status="nearing"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Unread records have used most of their topic's retention.
+          description: /admin/drift names the topic. Raise its retention, and then mend the lag.
