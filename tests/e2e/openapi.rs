@@ -35,10 +35,9 @@ async fn schemathesis_finds_no_server_error_and_no_response_outside_the_schema()
         .current_dir(dir.path());
     let report = run(command).await.unwrap_or_else(|report| panic!("{report}"));
     println!("{report}");
-    assert!(
-        hub.list("/v1/subscriptions?limit=200").await.len() > 2,
-        "it got no further than the refusals: {report}"
-    );
+    // A subscription that it went on to delete keeps its row.
+    let created = hub.setup.database.count("subscriptions").await;
+    assert!(created > 2, "it got no further than the refusals: {report}");
     assert!(!hub.process.output().contains("panicked"));
 }
 
