@@ -76,7 +76,7 @@ impl Demo {
             ("all", "every transaction", json!({})),
             (
                 FLAKY,
-                "every tenth, and refuses it the first time",
+                "every tenth, and refuses half of those the first time",
                 json!({"filters": [{"suffix": {"number": "1"}}], "delivery": {"retry_schedule": []}}),
             ),
         ];
@@ -130,9 +130,10 @@ async fn receive(
     }
     let mut event: Value = serde_json::from_slice(&body).unwrap_or_default();
     let number = event["number"].as_str().and_then(|number| number.parse().ok()).unwrap_or_default();
-    if path == FLAKY && receiver.refused.fetch_max(number, Relaxed) < number {
+    // It takes the others, so that the breaker stays closed.
+    if path == FLAKY && number % 20 == 1 && receiver.refused.fetch_max(number, Relaxed) < number {
         println!("/{path:<5}  refused on purpose: find it in the console, and replay it");
-        return (StatusCode::SERVICE_UNAVAILABLE, "The demo refuses each event once. Retry or replay it.");
+        return (StatusCode::SERVICE_UNAVAILABLE, "The demo refuses this event once. Retry or replay it.");
     }
     event["data"].as_object_mut().map(|data| data.remove("id"));
     let [resource, change] =
