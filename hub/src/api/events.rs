@@ -6,6 +6,7 @@ use axum::{
     Json,
     extract::{Request, State},
 };
+use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
 use super::{
@@ -64,7 +65,7 @@ pub async fn publish(
         }
         _ => Limit { what: "the event's data", bytes: data_bytes },
     };
-    let body = api.read_body(caller.tenant.as_ref(), &headers, body, limit).await?;
+    let mut body = api.read_body(caller.tenant.as_ref(), &headers, body, limit).await?;
 
     let admit = |draft| admit(&api, &caller, &headers, draft);
     let events: Vec<_> = match kind.as_str() {
@@ -89,6 +90,8 @@ pub async fn publish(
             return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail).at("Content-Type"));
         }
     };
+    // The events take the place of the body in the tenant's share.
+    body.bytes = Bytes::new();
     api.parts.catalog.check(&events).await.map_err(|(at, violation)| match kind.as_str() {
         json::BATCH => Problem::from(violation).in_event(at),
         _ => violation.into(),

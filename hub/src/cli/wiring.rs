@@ -47,6 +47,7 @@ pub async fn make_parts(config: Config, telemetry: &Telemetry) -> Result<Parts> 
         wakeups: Wakeups::new(config.service.role.delivers()),
         outbound: Arc::new(
             Outbound::new(&config.sinks, config.is_production(), trust, aws)
+                .map_err(anyhow::Error::from_boxed)
                 .context("cannot set up the sinks")?,
         ),
         meter: telemetry.meter(),

@@ -110,7 +110,7 @@ settings!(Dispatch {
     /// Requests in flight on one replica, shared fairly. One subscription gets a third at most.
     max_in_flight: usize = "STREAMING_HUB_DISPATCH_MAX_IN_FLIGHT" or "4096" if between(4, 1_000_000),
     /// Events that one replica holds for sending, in bytes, shared in the same way.
-    buffer_bytes: usize = "STREAMING_HUB_DISPATCH_BUFFER_BYTES" or "67108864" if between(MIB, 1 << 40),
+    buffer_bytes: usize = "STREAMING_HUB_DISPATCH_BUFFER_BYTES" or "50331648" if between(MIB, 1 << 40),
     /// After this many lapsed leases with no progress, a lane sends one job at a time.
     poison_threshold: u32 = "STREAMING_HUB_POISON_THRESHOLD" or "5" if at_least(1),
 });

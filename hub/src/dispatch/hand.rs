@@ -21,6 +21,8 @@ pub struct Held {
     /// It has a row in `delivery_retries`, or will with the next write. If not, the cursor waits for it.
     pub has_row: bool,
     chain: Option<i64>,
+    /// Of a job that stays owed, once its event has been let go.
+    subject: Option<i64>,
 }
 
 #[derive(Default)]
@@ -48,7 +50,7 @@ impl Hand {
         self.sending
     }
 
-    /// Of the events that wait or are being sent.
+    /// Of the events that wait or are being sent. No other is kept.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -74,7 +76,7 @@ impl Hand {
         }
         self.waiting += 1;
         self.bytes += job.at.size as usize;
-        self.held.insert(sequence, Held { job, stage: Stage::Waiting, has_row, chain: None });
+        self.held.insert(sequence, Held { job, stage: Stage::Waiting, has_row, chain: None, subject: None });
         self.link(sequence);
         true
     }
@@ -83,7 +85,7 @@ impl Hand {
         let Some(held) = self.held.get_mut(&sequence) else { return };
         held.chain = match self.ordering {
             Ordering::None => None,
-            Ordering::Subject => held.job.subject(),
+            Ordering::Subject => held.job.subject().or(held.subject),
             Ordering::All => Some(0),
         };
         match held.chain {
@@ -129,9 +131,12 @@ impl Hand {
             Stage::Recording { .. } => return Some(held),
         }
         self.ready.remove(&sequence);
-        match stage {
-            Stage::Sending => self.sending += 1,
-            _ => self.bytes -= held.job.at.size as usize,
+        if let Stage::Recording { stays_owed } = stage {
+            held.subject = stays_owed.then(|| held.job.subject()).flatten();
+            held.job.event = None;
+            self.bytes -= held.job.at.size as usize;
+        } else {
+            self.sending += 1;
         }
         Some(held)
     }
@@ -155,5 +160,29 @@ impl Hand {
     /// The first job of each chain.
     pub fn heads(&self) -> Vec<i64> {
         self.chains.values().filter_map(|chain| chain.first().copied()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{store::jobs::JobRef, testing::event};
+
+    #[test]
+    fn an_event_that_no_longer_counts_is_let_go_and_its_job_keeps_its_place() {
+        let (mut hand, event) = (Hand::default(), Arc::new(event(&[("subject", "a")])));
+        for sequence in [1, 2] {
+            hand.add(
+                Job::new(JobRef { sequence, size: 10, ..JobRef::default() }, Some(event.clone())),
+                false,
+            );
+        }
+        hand.start();
+        hand.advance(1, Stage::Recording { stays_owed: true });
+        assert_eq!((hand.bytes(), Arc::strong_count(&event)), (10, 2));
+        hand.set_ordering(Ordering::Subject);
+        assert_eq!(hand.followers(1), [2]);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -17,7 +18,7 @@ const CONTEXT: [&str; 8] =
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 enum Value {
-    Text(String),
+    Text(CompactString),
     Literal(Box<RawValue>),
 }
 
@@ -32,7 +33,8 @@ impl Value {
 
 #[derive(Clone, Debug, Default)]
 pub struct Attributes {
-    values: BTreeMap<String, Value>,
+    /// Most names and values are short enough to need no allocation.
+    values: BTreeMap<CompactString, Value>,
     bytes: usize,
 }
 
@@ -46,7 +48,7 @@ impl Attributes {
     }
 
     /// Sets an attribute. A later value replaces an earlier one.
-    pub fn set(&mut self, name: &str, text: impl Into<String>) -> Result<(), EventError> {
+    pub fn set(&mut self, name: &str, text: impl Into<CompactString>) -> Result<(), EventError> {
         self.insert(name, Value::Text(text.into()))
     }
 
@@ -54,7 +56,7 @@ impl Attributes {
     pub fn set_json(&mut self, name: &str, raw: &RawValue) -> Result<(), EventError> {
         match raw.get().as_bytes().first() {
             Some(b'n') => Ok(()),
-            Some(b'"') => match serde_json::from_str::<String>(raw.get()) {
+            Some(b'"') => match serde_json::from_str::<CompactString>(raw.get()) {
                 Ok(text) => self.set(name, text),
                 Err(_) => Err(EventError::invalid(name, "is not valid Unicode")),
             },
@@ -81,7 +83,8 @@ impl Attributes {
     }
 
     fn insert(&mut self, name: &str, value: Value) -> Result<(), EventError> {
-        let name = name.to_ascii_lowercase();
+        let mut name = CompactString::new(name);
+        name.make_ascii_lowercase();
         if name.is_empty() || name == "data" || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Err(EventError::invalid(&name, "is not an attribute name: use letters and digits only"));
         }
@@ -102,13 +105,15 @@ impl Attributes {
     }
 
     pub(super) fn to_json(&self) -> String {
-        serde_json::to_string(&self.values).expect("string keys always serialize")
+        let mut json = Vec::with_capacity(self.bytes + 6 * self.values.len() + 1);
+        serde_json::to_writer(&mut json, &self.values).expect("string keys always serialize");
+        String::from_utf8(json).expect("JSON is UTF-8")
     }
 
     /// Reads what [`Self::to_json`] wrote. It checks nothing, so a stricter rule never strands an event.
     pub(super) fn from_stored(json: &str) -> serde_json::Result<Self> {
         let mut attributes = Self::default();
-        for (name, raw) in serde_json::from_str::<BTreeMap<String, &RawValue>>(json)? {
+        for (name, raw) in serde_json::from_str::<BTreeMap<CompactString, &RawValue>>(json)? {
             let value = match raw.get().starts_with('"') {
                 true => Value::Text(serde_json::from_str(raw.get())?),
                 false => Value::Literal(raw.to_owned()),

@@ -10,7 +10,7 @@ use super::{Draft, Event, EventError, json::DataForm};
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
 pub fn parse_binary(headers: &HeaderMap, body: Bytes) -> Result<Draft, EventError> {
-    let mut draft = Draft { data: (!body.is_empty()).then_some(body), ..Draft::default() };
+    let mut draft = Draft::with_data((!body.is_empty()).then_some(body));
     if let Some(kind) = headers.get(CONTENT_TYPE) {
         let kind = kind.to_str().map_err(|_| EventError::invalid("content-type", "is not ASCII"))?;
         draft.attributes.set("datacontenttype", kind)?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
+use compact_str::CompactString;
 use serde_json::value::RawValue;
 
 use super::{Draft, Event, EventError};
@@ -42,7 +43,7 @@ pub fn without_bom(json: &[u8]) -> &[u8] {
 }
 
 pub fn parse(body: &[u8]) -> Result<Draft, EventError> {
-    let mut members: BTreeMap<String, &RawValue> = serde_json::from_slice(without_bom(body))
+    let mut members: BTreeMap<CompactString, &RawValue> = serde_json::from_slice(without_bom(body))
         .map_err(|error| malformed("a structured event must be one JSON object", &error))?;
     let data = members.remove("data");
     let encoded = members.remove("data_base64").filter(|raw| raw.get() != "null");
@@ -66,7 +67,12 @@ pub fn parse(body: &[u8]) -> Result<Draft, EventError> {
             let text = serde_json::from_str::<String>(raw.get());
             Some(text.map_err(|_| EventError::invalid("data", "is not valid Unicode"))?.into())
         }
-        (Some(raw), None) => Some(Bytes::copy_from_slice(raw.get().as_bytes())),
+        (Some(raw), None) => {
+            if is_json {
+                draft.form = DataForm::Json.into();
+            }
+            Some(Bytes::copy_from_slice(raw.get().as_bytes()))
+        }
     };
     Ok(draft)
 }

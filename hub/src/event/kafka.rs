@@ -41,7 +41,7 @@ impl Record {
     }
 
     fn parse_binary(&self, content_type: Option<&str>) -> Result<Draft, EventError> {
-        let mut draft = Draft { data: self.value.clone(), ..Draft::default() };
+        let mut draft = Draft::with_data(self.value.clone());
         if let Some(kind) = content_type {
             draft.attributes.set("datacontenttype", kind)?;
         }

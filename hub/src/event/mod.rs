@@ -44,9 +44,15 @@ impl EventError {
 pub struct Draft {
     pub attributes: Attributes,
     pub data: Option<Bytes>,
+    /// Set if reading the event has shown it already.
+    form: OnceLock<json::DataForm>,
 }
 
 impl Draft {
+    pub fn with_data(data: Option<Bytes>) -> Self {
+        Self { data, ..Self::default() }
+    }
+
     /// Checks an event from a producer. `fallback` owns it if it names no tenant.
     pub fn admit(self, fallback: Option<&TenantId>, max_data: usize) -> Result<Event, EventError> {
         if self.attributes.get("type").is_some_and(|kind| kind.starts_with(RESERVED_PREFIX)) {
@@ -82,7 +88,7 @@ impl Draft {
             (None, None) => return Err(EventError::invalid("tenantid", "is missing")),
         };
         let head = attributes.to_json();
-        Ok(Event { tenant, attributes: self.attributes, head, data: self.data, form: OnceLock::new() })
+        Ok(Event { tenant, attributes: self.attributes, head, data: self.data, form: self.form })
     }
 }
 

@@ -15,7 +15,7 @@ impl Event {
         time: DateTime<Utc>,
         data: &serde_json::Value,
     ) -> Result<Self, EventError> {
-        let mut draft = Draft { data: Some(data.to_string().into()), ..Draft::default() };
+        let mut draft = Draft::with_data(Some(data.to_string().into()));
         for (name, value) in [
             ("specversion", "1.0"),
             ("id", id),

@@ -75,7 +75,7 @@ proptest! {
         kind in option::of("application/json|Text/Plain; charset=utf-8|image/png|application/x\\+json"),
         subject in r"\PC{1,20}",
     ) {
-        let mut draft = Draft { attributes: event(&[("subject", &subject)]).attributes, data: Some(data.into()) };
+        let mut draft = Draft { attributes: event(&[("subject", &subject)]).attributes, ..Draft::with_data(Some(data.into())) };
         if let Some(kind) = kind {
             draft.attributes.set("datacontenttype", kind).unwrap();
         }

@@ -13,12 +13,12 @@ use crate::{
     event::Event,
     ops::telemetry::seconds_histogram,
     parts::Parts,
-    store::{self, Store, bounded, inbox::Incoming},
+    store::{self, Kept, Store, bounded, inbox::Incoming},
     wake::Wakeups,
 };
 
 /// A batch takes no further submission once it has this much.
-const BATCH_BYTES: usize = 8 << 20;
+const BATCH_BYTES: usize = 4 << 20;
 const BATCH_JOBS: usize = 20_000;
 
 /// What one submission may make.
@@ -44,6 +44,7 @@ struct Batch {
 
 pub struct Writer {
     store: Store,
+    kept: Kept,
     wakeups: Arc<Wakeups>,
     index: Index,
     commit_time: Histogram<f64>,
@@ -54,6 +55,7 @@ impl Writer {
     pub fn new(parts: &Parts) -> Self {
         Self {
             store: parts.store.clone(),
+            kept: Kept::default(),
             wakeups: parts.wakeups.clone(),
             index: Index::default(),
             commit_time: seconds_histogram(&parts.meter, "streaming_hub_ingest_commit_seconds"),
@@ -64,7 +66,7 @@ impl Writer {
     pub async fn run(mut self, mut queue: mpsc::Receiver<Submission>) {
         // Should this fail, the first batch finds the index behind and tries again.
         let _ = self.reload().await;
-        while let Some(first) = queue.recv().await {
+        while let Some(first) = self.next(&mut queue).await {
             let mut batch = Batch::default();
             self.add(&mut batch, first);
             while batch.bytes < BATCH_BYTES
@@ -91,6 +93,13 @@ impl Writer {
                 }
             }
         }
+    }
+
+    async fn next(&mut self, queue: &mut mpsc::Receiver<Submission>) -> Option<Submission> {
+        if queue.is_empty() {
+            self.kept = Kept::default();
+        }
+        queue.recv().await
     }
 
     fn add(&self, batch: &mut Batch, Submission { events, reply }: Submission) {
@@ -135,7 +144,7 @@ impl Writer {
     async fn append(&mut self, events: &mut [Incoming]) -> store::Result<Vec<bool>> {
         let mut expected = Some(self.index.revision);
         loop {
-            match bounded(self.store.append(events, expected)).await? {
+            match bounded(self.store.append(&mut self.kept, events, expected)).await? {
                 Ok(committed) => {
                     self.wakeups.appended(committed.lanes);
                     return Ok(committed.fresh);
@@ -152,6 +161,7 @@ impl Writer {
     }
 
     async fn reload(&mut self) -> store::Result<()> {
+        self.kept = Kept::default();
         loop {
             let page = bounded(self.store.subscriptions_since(self.index.revision, INDEX_PAGE)).await?;
             let is_last = (page.len() as i64) < INDEX_PAGE;

@@ -8,10 +8,11 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
-    header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER},
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri,
+    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, USER_AGENT},
 };
-use reqwest::{Request, Response};
+use http_body_util::BodyExt;
+use reqwest::Body;
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
@@ -22,12 +23,14 @@ use crate::{
     subscription::{self, Format, Subscription},
 };
 
+const AGENT: &str = concat!("streaming-hub/", env!("CARGO_PKG_VERSION"));
 const KEPT_BYTES: usize = 1024;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Webhook {
     outbound: Arc<Outbound>,
     url: Url,
+    uri: Uri,
     headers: HeaderMap,
     format: Format,
     signer: Signer,
@@ -42,17 +45,17 @@ impl Sink for Webhook {
 
 impl Webhook {
     pub fn new(outbound: Arc<Outbound>, sink: &subscription::Webhook, subscription: &Subscription) -> Self {
+        // These and the URL were checked when the subscription was saved.
+        let mut headers: HeaderMap =
+            sink.headers.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?))).collect();
+        headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
+        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         Self {
             outbound,
             url: sink.url.clone(),
-            // They were checked when the subscription was saved.
-            headers: sink
-                .headers
-                .iter()
-                .filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?)))
-                .collect(),
+            uri: sink.url.as_str().parse().unwrap_or_default(),
+            headers,
             format: sink.format,
-
             signer: Signer::new(sink.signature, &subscription.secrets),
             timeout: subscription.document.delivery.timeout,
         }
@@ -61,10 +64,9 @@ impl Webhook {
     async fn post(&self, message: Message<'_>) -> Sent {
         let deadline = Instant::now() + self.timeout.0;
         let exchange = async {
-            let client = self.outbound.client_for(&self.url).await.map_err(|refusal| refusal.to_string())?;
             let request =
                 self.request(message).map_err(|error| format!("the request cannot be made: {error}"))?;
-            client.execute(request).await.map_err(|error| explain(&error))
+            self.outbound.send(&self.url, request).await
         };
         match timeout_at(deadline, exchange).await {
             Ok(Ok(response)) => self.judge(response, deadline).await,
@@ -73,7 +75,7 @@ impl Webhook {
         }
     }
 
-    fn request(&self, Message { id, event, trace }: Message<'_>) -> Result<Request, http::Error> {
+    fn request(&self, Message { id, event, trace }: Message<'_>) -> Result<Request<Bytes>, http::Error> {
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 8);
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         let body = match self.format {
@@ -94,13 +96,14 @@ impl Webhook {
             headers.try_insert(HeaderName::from_static(name), value.try_into()?)?;
         }
 
-        let mut request = Request::new(Method::POST, self.url.clone());
-        (*request.headers_mut(), *request.body_mut()) = (headers, Some(body.into()));
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (Method::POST, self.uri.clone(), headers);
         Ok(request)
     }
 
     /// The status decides. The body is read to show its owner, and to free the connection.
-    async fn judge(&self, mut response: Response, deadline: Instant) -> Sent {
+    async fn judge(&self, response: Response<Body>, deadline: Instant) -> Sent {
         let status = response.status();
         let retry_after =
             response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
@@ -113,18 +116,21 @@ impl Webhook {
             _ => (Answer::Refused { retry_after }, Some("")),
         };
 
-        let (mut kept, mut read) = (Vec::new(), 0);
+        let (mut body, mut kept, mut read) = (response.into_body(), Vec::new(), 0);
         let unfinished = loop {
-            match timeout_at(deadline, response.chunk()).await {
-                Ok(Ok(None)) => break None,
-                Ok(Ok(Some(chunk))) => {
+            match timeout_at(deadline, body.frame()).await {
+                Ok(None) => break None,
+                Ok(Some(Ok(frame))) => {
+                    let chunk = frame.into_data().unwrap_or_default();
                     kept.extend_from_slice(&chunk[..chunk.len().min(KEPT_BYTES - kept.len())]);
                     read += chunk.len();
                     if read > READ_BYTES {
                         break Some(format!("the response body was cut off after {READ_BYTES} bytes"));
                     }
                 }
-                Ok(Err(error)) => break Some(format!("the response body broke off: {}", root_cause(&error))),
+                Ok(Some(Err(error))) => {
+                    break Some(format!("the response body broke off: {}", root_cause(&error)));
+                }
                 Err(_) => break Some(format!("the response body did not end within {}", self.timeout)),
             }
         };
@@ -142,11 +148,6 @@ fn retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {
         _ => httpdate::parse_http_date(text).ok()?.duration_since(now).ok()?,
     };
     Some(wait.min(LONGEST_RETRY_AFTER))
-}
-
-fn explain(error: &reqwest::Error) -> String {
-    let stage = if error.is_connect() { "could not connect" } else { "the connection failed" };
-    format!("{stage}: {}", root_cause(error))
 }
 
 #[cfg(test)]

@@ -1,18 +1,16 @@
-//! Appending events and their jobs: one transaction for a whole batch.
+//! Appending events and their jobs: one statement, and so one round trip, for a whole batch.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use chrono::{DateTime, NaiveDate, Utc};
-use sqlx::{Connection, PgConnection};
+use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::{
-    Result, Store, column,
+    Kept, Result, Store, column,
     jobs::{Job, JobRef},
     notify::News,
+    stored::Stored,
 };
 use crate::{event::Event, subscription::LaneId};
 
@@ -36,56 +34,77 @@ pub struct Appended {
     pub jobs: Vec<Job>,
 }
 
-/// Rows arrive sorted by key, so that two batches take the same keys in the same order.
-const INSERT_EVENTS: &str = "
-    WITH stored AS (
-        INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes, data)
-        SELECT key, (SELECT hub_now()), (SELECT week_of(hub_now())), ordinal, tenant, attributes, data
-        FROM unnest($1::uuid[], $2::int[], $3::text[], $4::text[], $5::bytea[]) e (key, ordinal, tenant, attributes, data)
-        WHERE (SELECT true FROM event_inbox WHERE week = week_of(hub_now()) - 7 AND key = e.key) IS NULL
-        ON CONFLICT DO NOTHING RETURNING key)
-    SELECT hub_now(), (SELECT value FROM subscription_counter), array(TABLE stored)";
-
-/// Lanes arrive sorted, and are locked in that order. A deleted subscription has no tail.
-const MOVE_TAILS: &str = "
-    WITH locked AS MATERIALIZED (
-        SELECT n.lane, n.jobs, t.week FROM unnest($1::bigint[], $2::bigint[]) n (lane, jobs),
-        LATERAL (SELECT week FROM lane_tails WHERE lane = n.lane FOR UPDATE) t),
-    moved AS (
-        UPDATE lane_tails t
-        SET tail = t.tail + l.jobs, week = greatest(t.week, week_of(hub_now())), ready = t.ready OR t.wanted
-        FROM locked l WHERE t.lane = l.lane
-        RETURNING t.lane, t.tail, t.signal, t.wanted, t.week, l.week AS old_week, l.jobs),
-    weeks AS (
-        INSERT INTO lane_weeks (lane, first_sequence, week)
-        SELECT lane, tail - jobs + 1, week FROM moved WHERE old_week IS DISTINCT FROM week)
-    SELECT lane, tail, signal, wanted, week FROM moved";
-
-const INSERT_JOBS: &str = "
-    INSERT INTO delivery_jobs (lane, sequence, event_at, event_key, week, size)
-    SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::timestamptz[], $4::uuid[], $5::date[], $6::int[])";
-
-/// An event that is to get a job.
-pub(super) struct Entry {
-    pub at: DateTime<Utc>,
-    pub key: Uuid,
-    pub size: usize,
-    /// Handed to the lane, if it is in memory.
-    pub event: Option<Arc<Event>>,
+/// Gives each lane of `owed` its next sequences, for the events at its `places` in the keys `$1` and the
+/// sizes `$2`. Tails are locked in the order of `owed`, until the commit. A deleted subscription has none.
+macro_rules! append_jobs {
+    ($event_at:literal) => {
+        concat!(
+            "locked AS MATERIALIZED (
+                 SELECT o.lane, o.places, t.week FROM owed o,
+                 LATERAL (SELECT week FROM lane_tails WHERE lane = o.lane FOR UPDATE) t),
+             moved AS (
+                 UPDATE lane_tails t SET tail = t.tail + cardinality(l.places),
+                     week = greatest(t.week, week_of(hub_now())), ready = t.ready OR t.wanted
+                 FROM locked l WHERE t.lane = l.lane
+                 RETURNING t.lane, t.tail, t.signal, t.wanted, t.week, l.week AS old_week, l.places,
+                           t.tail - cardinality(l.places) AS old_tail),
+             weeks AS (
+                 INSERT INTO lane_weeks (lane, first_sequence, week)
+                 SELECT lane, old_tail + 1, week FROM moved WHERE old_week IS DISTINCT FROM week),
+             jobs AS (
+                 INSERT INTO delivery_jobs (lane, sequence, event_key, size, week, event_at)
+                 SELECT lane, old_tail + n, ($1::uuid[])[place], ($2::int[])[place], week, ",
+            $event_at,
+            " FROM moved, unnest(places) WITH ORDINALITY p (place, n))"
+        )
+    };
 }
+
+/// Every batch takes all its keys, which arrive sorted, and then its tails in order, so none deadlocks.
+/// `IS TRUE` keeps the subquery from becoming a join: it is hashed, and so finished, before a tail is locked.
+const APPEND_EVENTS: &str = concat!(
+    "WITH counter AS MATERIALIZED (SELECT value FROM subscription_counter),
+     stored AS (
+         INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes, data)
+         SELECT key, (SELECT hub_now()), (SELECT week_of(hub_now())), ordinal, tenant, attributes, data
+         FROM unnest($3::uuid[], $4::int[], $5::text[], $6::text[], $7::bytea[]) e (key, ordinal, tenant, attributes, data)
+         WHERE (SELECT value = coalesce($10, value) FROM counter)
+           AND (SELECT true FROM event_inbox WHERE week = week_of(hub_now()) - 7 AND key = e.key) IS NULL
+         ON CONFLICT DO NOTHING RETURNING ordinal),
+     owed AS (
+         SELECT lane, array_agg(ordinal + 1 ORDER BY ordinal) AS places
+         FROM unnest($8::bigint[], $9::int[]) m (lane, ordinal)
+         WHERE (ordinal IN (TABLE stored)) IS TRUE GROUP BY lane ORDER BY lane), ",
+    append_jobs!("(SELECT hub_now())"),
+    " SELECT hub_now(), value, array(TABLE stored), array(SELECT (lane, tail, signal, wanted, week) FROM moved)
+      FROM counter"
+);
+
+const APPEND_STORED: &str = concat!(
+    "WITH owed AS (SELECT $4::bigint AS lane, array(SELECT generate_subscripts($1::uuid[], 1)) AS places), ",
+    append_jobs!("($3::timestamptz[])[place]"),
+    " SELECT lane, tail, signal, wanted, week FROM moved"
+);
+
+/// A row of `moved`.
+type Tail = (LaneId, i64, i64, bool, NaiveDate);
+
+/// The time, the counter, the ordinals of the new events, and the tails that moved.
+type Answer = (DateTime<Utc>, i64, Vec<i32>, Vec<Tail>);
 
 impl Store {
     /// Stores the new events and their jobs. With `revision`, it stores nothing and returns the
     /// counter's value if any subscription was written since the lanes were selected.
     pub async fn append(
         &self,
+        kept: &mut Kept,
         batch: &[Incoming],
         revision: Option<i64>,
     ) -> Result<std::result::Result<Committed, i64>> {
-        match self.try_append(batch, revision).await {
+        match self.try_append(kept, batch, revision).await {
             Err(error) if error.is_missing_partition() => {
                 self.create_weeks(0).await?;
-                self.try_append(batch, revision).await
+                self.try_append(kept, batch, revision).await
             }
             outcome => outcome,
         }
@@ -93,85 +112,76 @@ impl Store {
 
     async fn try_append(
         &self,
+        kept: &mut Kept,
         batch: &[Incoming],
         revision: Option<i64>,
     ) -> Result<std::result::Result<Committed, i64>> {
         // The sort is stable, so of two events with one key the first is kept.
-        let mut rows: Vec<(usize, &Incoming)> = batch.iter().enumerate().collect();
+        let mut rows: Vec<(i32, &Incoming)> = (0..).zip(batch).collect();
         rows.sort_by_key(|(_, incoming)| incoming.key);
         rows.dedup_by_key(|(_, incoming)| incoming.key);
+        let matches = (0..).zip(batch).flat_map(|(at, row)| row.lanes.iter().map(move |lane| (*lane, at)));
+        let (lanes, ordinals): (Vec<LaneId>, Vec<i32>) = matches.unzip();
 
-        let mut db = self.connect().await?;
-        let mut tx = db.begin().await?;
-        let (now, counter, stored): (DateTime<Utc>, i64, Vec<Uuid>) = sqlx::query_as(INSERT_EVENTS)
+        let mut db = kept.take(self).await?;
+        // The row comes before the commit. `fetch_all` reads on, until the server says that it is done.
+        let mut answer: Vec<Answer> = sqlx::query_as(APPEND_EVENTS)
+            .bind(column(batch, |row| row.key))
+            .bind(column(batch, |row| row.event.size() as i32))
             .bind(column(&rows, |(_, row)| row.key))
-            .bind(column(&rows, |(ordinal, _)| *ordinal as i32))
+            .bind(column(&rows, |(ordinal, _)| *ordinal))
             .bind(column(&rows, |(_, row)| row.event.tenant().as_str()))
             .bind(column(&rows, |(_, row)| row.event.attributes_json()))
             .bind(column(&rows, |(_, row)| row.event.data().map(|data| &data[..])))
-            .fetch_one(&mut *tx)
+            .bind(lanes)
+            .bind(ordinals)
+            .bind(revision)
+            .fetch_all(&mut *db)
             .await?;
+        kept.put(db);
+        let (now, counter, stored, tails) = answer.pop().ok_or(sqlx::Error::RowNotFound)?;
         if revision.is_some_and(|revision| revision != counter) {
-            tx.rollback().await?;
             return Ok(Err(counter));
         }
 
-        let mut stored: HashSet<Uuid> = stored.into_iter().collect();
-        let fresh = column(batch, |incoming| stored.remove(&incoming.key));
-        let mut entries: BTreeMap<LaneId, Vec<Entry>> = BTreeMap::new();
-        for (Incoming { event, key, lanes }, _) in batch.iter().zip(&fresh).filter(|(_, fresh)| **fresh) {
-            for lane in lanes {
-                entries.entry(*lane).or_default().push(Entry {
-                    at: now,
-                    key: *key,
-                    size: event.size(),
-                    event: Some(event.clone()),
-                });
-            }
+        let mut fresh = vec![false; batch.len()];
+        stored.into_iter().for_each(|ordinal| fresh[ordinal as usize] = true);
+        let mut by_lane: HashMap<LaneId, Vec<&Incoming>> = HashMap::new();
+        for (incoming, _) in batch.iter().zip(&fresh).filter(|(_, fresh)| **fresh) {
+            incoming.lanes.iter().for_each(|lane| by_lane.entry(*lane).or_default().push(incoming));
         }
-        let lanes = append_jobs(&mut tx, entries).await?;
-        tx.commit().await?;
-        Ok(Ok(Committed { fresh, lanes }))
+        let appended = |(lane, tail, signal, wanted, week): Tail| {
+            let events = by_lane.remove(&lane).unwrap_or_default();
+            let job = |(sequence, Incoming { event, key, .. }): (i64, &Incoming)| {
+                let at = JobRef { sequence, week, event_at: now, event_key: *key, size: event.size() as i32 };
+                Job::new(at, Some(event.clone()))
+            };
+            let jobs = (tail - events.len() as i64 + 1..).zip(events).map(job).collect();
+            Appended { news: News { lane, tail, signal }, wanted, jobs }
+        };
+        Ok(Ok(Committed { lanes: tails.into_iter().map(appended).collect(), fresh }))
     }
 }
 
-/// Gives each lane's entries its next sequences, in order. The tails stay locked until the commit.
-pub(super) async fn append_jobs(
+/// Gives a lane jobs for events that are stored already, in this order.
+pub(super) async fn append_stored(
     tx: &mut PgConnection,
-    entries: BTreeMap<LaneId, Vec<Entry>>,
+    lane: LaneId,
+    events: &[Stored],
 ) -> Result<Vec<Appended>> {
-    if entries.is_empty() {
+    if events.is_empty() {
         return Ok(Vec::new());
     }
-    let tails: Vec<(LaneId, i64, i64, bool, NaiveDate)> = sqlx::query_as(MOVE_TAILS)
-        .bind(entries.keys().copied().collect::<Vec<_>>())
-        .bind(entries.values().map(|entries| entries.len() as i64).collect::<Vec<_>>())
-        .fetch_all(&mut *tx)
+    let tails: Vec<Tail> = sqlx::query_as(APPEND_STORED)
+        .bind(column(events, |stored| stored.place.key))
+        .bind(column(events, |stored| stored.size as i32))
+        .bind(column(events, |stored| stored.place.received_at))
+        .bind(lane)
+        .fetch_all(tx)
         .await?;
-
-    let mut entries: HashMap<_, _> = entries.into_iter().collect();
-    let mut lanes = Vec::with_capacity(tails.len());
-    for (lane, tail, signal, wanted, week) in tails {
-        let entries = entries.remove(&lane).unwrap_or_default();
-        let jobs = (tail - entries.len() as i64 + 1..).zip(entries).map(
-            |(sequence, Entry { at, key, size, event })| {
-                Job::new(JobRef { sequence, week, event_at: at, event_key: key, size: size as i32 }, event)
-            },
-        );
-        lanes.push(Appended { news: News { lane, tail, signal }, wanted, jobs: jobs.collect() });
-    }
-
-    let jobs: Vec<(LaneId, &JobRef)> =
-        lanes.iter().flat_map(|lane| lane.jobs.iter().map(|job| (lane.news.lane, &job.at))).collect();
-    sqlx::query(INSERT_JOBS)
-        .bind(column(&jobs, |(lane, _)| *lane))
-        .bind(column(&jobs, |(_, job)| job.sequence))
-        .bind(column(&jobs, |(_, job)| job.event_at))
-        .bind(column(&jobs, |(_, job)| job.event_key))
-        .bind(column(&jobs, |(_, job)| job.week))
-        .bind(column(&jobs, |(_, job)| job.size))
-        .execute(tx)
-        .await?;
-    lanes.iter_mut().for_each(|lane| lane.jobs.retain(|job| job.event.is_some()));
-    Ok(lanes)
+    Ok(column(&tails, |&(lane, tail, signal, wanted, _)| Appended {
+        news: News { lane, tail, signal },
+        wanted,
+        jobs: Vec::new(),
+    }))
 }

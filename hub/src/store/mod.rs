@@ -46,12 +46,18 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// A connection that was held for this long may have stopped answering, so it is not reused.
 const SUSPECT_AFTER: Duration = Duration::from_millis(1500);
 
+/// After this, a kept connection goes back, so that even a pool of one serves everybody.
+const KEPT_FOR: Duration = Duration::from_millis(100);
+
 /// Every query is written for its indexes, and the logs grow from nothing each week, so plans are
 /// made once and never depend on a table being small. A commit is durable whatever the server's default.
+/// Postgres' own compression would take most of the time of storing a large event.
 const SESSION: &str = "
     SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off;
     SET default_transaction_isolation = 'read committed'; SET TimeZone = 'UTC';
     SET statement_timeout = '15s'; SET idle_in_transaction_session_timeout = '5s';
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals);
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 #[derive(Debug, thiserror::Error)]
@@ -137,8 +143,8 @@ impl Store {
         Self { pool, max_idle: settings.max_idle }
     }
 
-    async fn connect(&self) -> Result<Connection<'_>> {
-        Ok(Connection { inner: Some(self.pool.acquire().await?), store: self, since: Instant::now() })
+    async fn connect(&self) -> Result<Connection> {
+        Ok(Connection { inner: Some(self.pool.acquire().await?), store: self.clone(), since: Instant::now() })
     }
 
     pub fn pool_state(&self) -> PoolState {
@@ -151,13 +157,13 @@ impl Store {
     }
 }
 
-struct Connection<'a> {
+struct Connection {
     inner: Option<PoolConnection<Postgres>>,
-    store: &'a Store,
+    store: Store,
     since: Instant,
 }
 
-impl Deref for Connection<'_> {
+impl Deref for Connection {
     type Target = PgConnection;
 
     fn deref(&self) -> &PgConnection {
@@ -165,21 +171,41 @@ impl Deref for Connection<'_> {
     }
 }
 
-impl DerefMut for Connection<'_> {
+impl DerefMut for Connection {
     fn deref_mut(&mut self) -> &mut PgConnection {
         self.inner.as_mut().expect("present until dropped")
     }
 }
 
-impl Drop for Connection<'_> {
+impl Drop for Connection {
     fn drop(&mut self) {
         let Some(mut connection) = self.inner.take() else { return };
+        // Or each connection of the pool would keep room for the largest batch that it has seen.
+        sqlx::Connection::shrink_buffers(&mut *connection);
         if self.since.elapsed() > SUSPECT_AFTER {
             // Returning it would wait for an answer, and hold its place in the pool meanwhile.
             drop(connection.detach());
         } else if self.store.pool.num_idle() >= self.store.max_idle {
             connection.close_on_drop();
         }
+    }
+}
+
+/// A connection that a busy caller keeps from one call to the next. That spares the pool's round trip, and
+/// keeps one server process warm. A call that fails or is cancelled never puts it back.
+#[derive(Default)]
+pub struct Kept(Option<Connection>);
+
+impl Kept {
+    async fn take(&mut self, store: &Store) -> Result<Connection> {
+        match self.0.take() {
+            Some(connection) => Ok(connection),
+            None => store.connect().await,
+        }
+    }
+
+    fn put(&mut self, connection: Connection) {
+        self.0 = Some(connection).filter(|connection| connection.since.elapsed() < KEPT_FOR);
     }
 }
 

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{
     Result, Store, column,
-    inbox::{Appended, Entry, append_jobs},
+    inbox::{Appended, append_stored},
     stored::{Place, Stored, walk},
 };
 use crate::{
@@ -158,10 +158,8 @@ impl Store {
         let is_done = first_left_out.is_none() && seen.len() < limit;
         seen.truncate(first_left_out.unwrap_or(limit));
 
-        let entry =
-            |Stored { place, size }| Entry { at: place.received_at, key: place.key, size, event: None };
-        let entries: Vec<Entry> =
-            seen.iter().filter(|(_, wanted)| *wanted).map(|(stored, _)| entry(*stored)).collect();
+        let wanted: Vec<Stored> =
+            seen.iter().filter(|(_, wanted)| *wanted).map(|(stored, _)| *stored).collect();
         let places = column(&seen, |(stored, _)| stored.place);
         let last = places.last().unwrap_or(&replay.last);
         sqlx::query(ADVANCE)
@@ -171,14 +169,12 @@ impl Store {
             .bind(last.ordinal)
             .bind(last.key)
             .bind(places.len() as i64)
-            .bind(entries.len() as i64)
+            .bind(wanted.len() as i64)
             .bind(is_done)
             .execute(&mut *tx)
             .await?;
         // Last, because it locks the tail, which ingest waits for.
-        let appended =
-            append_jobs(&mut tx, (!entries.is_empty()).then_some((lane, entries)).into_iter().collect())
-                .await?;
+        let appended = append_stored(&mut tx, lane, &wanted).await?;
         tx.commit().await?;
         Ok(Some(appended))
     }

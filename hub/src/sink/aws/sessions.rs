@@ -105,7 +105,7 @@ impl Sessions {
     /// The hub's own identity, with the sinks' proxy and CA.
     async fn own_config(&self) -> reqwest::Result<SdkConfig> {
         let http = self.http.get_or_try_init(async || {
-            builder(&self.settings, true)?.build().map(|client| http_client(client, READ_BYTES))
+            builder(&self.settings)?.build().map(|client| http_client(client, READ_BYTES))
         });
         let http = http.await?.clone();
         Ok(self.aws.config().await?.to_builder().http_client(http).build())

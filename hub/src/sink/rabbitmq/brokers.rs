@@ -2,25 +2,19 @@
 //! each connection costs a thread.
 
 use std::{
-    error::Error,
     net::SocketAddr,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use moka::{future::Cache, ops::compute::Op};
-use rustls::{
-    ClientConfig,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
-};
-use tokio::{net::TcpStream, sync::OnceCell};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use url::Url;
 
 use super::{explain, link::Link};
 use crate::{
-    config::Pem,
     event::TenantId,
     sink::{
         guard::{Guard, is_tls},
@@ -38,15 +32,14 @@ type Links = Cache<(TenantId, Url), Arc<Link>>;
 
 pub struct Brokers {
     guard: Arc<Guard>,
-    ca: Option<Pem>,
-    tls: OnceCell<TlsConnector>,
+    tls: TlsConnector,
     links: Links,
 }
 
 impl Brokers {
-    pub fn new(guard: Arc<Guard>, ca: Option<Pem>) -> Self {
+    pub fn new(guard: Arc<Guard>, tls: TlsConnector) -> Self {
         let links = Cache::builder().max_capacity(MAX_LINKS).time_to_idle(IDLE_TIMEOUT).build();
-        Self { guard, ca, tls: OnceCell::new(), links }
+        Self { guard, tls, links }
     }
 
     /// Sends that find no usable connection share one attempt to make it.
@@ -74,27 +67,13 @@ impl Brokers {
         socket.set_nodelay(true).map_err(text)?;
         let link = if is_tls(&sink.url) {
             let name = ServerName::try_from(host.to_owned()).map_err(text)?;
-            let tls =
-                self.tls.get_or_try_init(|| std::future::ready(self.tls_connector())).await.map_err(text)?;
-            Link::open(tls.connect(name, socket).await.map_err(text)?, sink).await
+            Link::open(self.tls.connect(name, socket).await.map_err(text)?, sink).await
         } else {
             Link::open(socket, sink).await
         };
         let link = Arc::new(link.map_err(|error| explain(&error))?);
         tokio::spawn(expire(self.links.clone(), Arc::downgrade(&link)));
         Ok(link)
-    }
-
-    /// Trusts what the webhooks' client trusts.
-    fn tls_connector(&self) -> Result<TlsConnector, Box<dyn Error + Send + Sync>> {
-        let extra = self.ca.iter().flat_map(|Pem(pem)| CertificateDer::pem_slice_iter(pem.as_bytes()));
-        let extra: Vec<_> = extra.collect::<Result<_, _>>()?;
-        let provider = CryptoProvider::get_default().ok_or("no TLS provider is installed")?;
-        let builder =
-            ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(extra, provider.clone())?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        Ok(Arc::new(builder.with_no_client_auth()).into())
     }
 }
 
