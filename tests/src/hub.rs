@@ -9,6 +9,7 @@ use std::{
 
 use nix::{
     sys::signal::{Signal, kill},
+    sys::wait::{WaitPidFlag, waitpid},
     unistd::Pid,
 };
 use parking_lot::Mutex;
@@ -146,7 +147,12 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.pid()), signal).unwrap();
+        let pid = Pid::from_raw(self.pid());
+        kill(pid, signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            // Its threads go on until each has met the signal.
+            waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
+        }
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
