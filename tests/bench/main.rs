@@ -49,7 +49,7 @@ enum Case {
     Large,
     /// A hub with nothing to do
     Idle,
-    /// Ten times the usual number of events
+    /// Ten times the usual number of events, and then queries and a replay of that history
     Long,
     /// After ten minutes of load with vacuum held back; runs only when named
     Vacuum,

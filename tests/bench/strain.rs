@@ -12,6 +12,7 @@ use crate::{
     cases::p99,
     load::Load,
     receiver::HANG,
+    report::median,
     rig::{Rig, Run},
 };
 
@@ -102,6 +103,32 @@ impl Bench {
             runs.push(rig.run(&load, 1).await);
         }
         self.report.share("long", &runs, ("one", &before), 0.8);
+        self.look_back(&rig, rig.numbers(&load).start).await;
+    }
+
+    /// What a tenant does with a long history: asks about it, and replays all of it, once.
+    async fn look_back(&mut self, rig: &Rig, events: usize) {
+        let id = rig.hub.list("/v1/subscriptions").await[0]["id"].as_str().unwrap().to_owned();
+        let path = format!("/v1/subscriptions/{id}");
+        let by_id = format!("deliveries?event_id={}", crate::event::id(events / 2));
+        for query in
+            ["health", "deliveries", "deliveries?status=failed", "deliveries?status=delivered", &by_id]
+        {
+            let mut times = Vec::new();
+            for _ in 0..self.options.runs {
+                let started = Instant::now();
+                rig.hub.get(&format!("{path}/{query}")).await.expect(200);
+                times.push(started.elapsed().as_secs_f64() * 1e3);
+            }
+            let note = format!("of {events} deliveries");
+            self.report.at_most(&format!("long: {query}"), median(&times, |time| *time), 100.0, "ms", note);
+        }
+        let replay = async {
+            let started = Instant::now();
+            rig.hub.post(&format!("{path}/replay"), json!({"since": "2000-01-01"})).await.expect(202);
+            vec![started; events]
+        };
+        self.report.costs("long: replay", &[rig.time(0..events, 0..1, replay).await]);
     }
 
     pub async fn vacuum(&mut self) {
