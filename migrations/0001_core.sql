@@ -97,7 +97,7 @@ CREATE INDEX ON delivery_attempts (lane, outcome, sequence);
 
 -- Ingest's side of a lane. The row's lock makes sequences gap-free and in commit order.
 CREATE TABLE lane_tails (
-    lane   bigint PRIMARY KEY,
+    lane   bigint PRIMARY KEY WITH (deduplicate_items = off), -- see tail_of
     tail   bigint NOT NULL DEFAULT 0,
     signal bigint NOT NULL DEFAULT 0, -- goes up when the lane must reload its subscription
     week   date,
@@ -198,6 +198,34 @@ CREATE FUNCTION lane_week(of_lane bigint, sequence bigint) RETURNS date LANGUAGE
         (SELECT week FROM lane_weeks WHERE lane = of_lane AND first_sequence <= sequence
          ORDER BY first_sequence DESC LIMIT 1),
         '-infinity');
+
+-- While vacuum is held back, a busy tail leaves hundreds of dead versions a second, and `lane = $1` visits
+-- them all. A range is read backwards, and so meets the newest first, unless the index has merged its entries.
+CREATE FUNCTION tail_of(of_lane bigint) RETURNS TABLE (tail bigint, signal bigint) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT tail, signal FROM lane_tails WHERE lane BETWEEN of_lane AND of_lane ORDER BY lane DESC LIMIT 1;
+END;
+
+-- A lane's new jobs, as the places of their events in a batch.
+CREATE TYPE lane_jobs AS (lane bigint, places integer[]);
+
+-- Locks the tails in the order given, finding them as tail_of does, and moves each past its new jobs.
+-- It takes two statements, because a version that was waited for is too new for the first one's snapshot.
+CREATE FUNCTION advance_tails(owed lane_jobs[])
+RETURNS TABLE (lane bigint, tail bigint, signal bigint, wanted boolean, week date, old_week date, places integer[])
+LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+DECLARE
+    locked tid[] := array(
+        SELECT (SELECT ctid FROM lane_tails WHERE lane BETWEEN o.lane AND o.lane ORDER BY lane DESC LIMIT 1 FOR UPDATE)
+        FROM unnest(owed) o);
+BEGIN
+    RETURN QUERY
+    UPDATE lane_tails t SET tail = t.tail + cardinality(o.places),
+        week = greatest(t.week, week_of(hub_now())), ready = t.ready OR t.wanted
+    FROM unnest(locked, owed) o (version, lane, places) WHERE t.ctid = o.version
+    RETURNING t.lane, t.tail, t.signal, t.wanted, t.week, (SELECT week FROM lane_tails WHERE ctid = o.version), o.places;
+END $$;
 
 -- Partition upkeep runs with its owner's rights, so the hub can serve as a role that owns nothing.
 -- Each call is one transaction, which a crash leaves either done or not begun.

@@ -108,3 +108,33 @@ async fn a_lane_whose_owners_keep_dying_sends_one_job_at_a_time() {
     receiver.release();
     hub.settled(&subscription, "delivered", 10).await;
 }
+
+#[tokio::test]
+async fn a_busy_tail_is_found_at_once_while_vacuum_is_held_back() {
+    const TOUCH: &str = "advance_tails(array(SELECT (lane, '{}')::lane_jobs FROM lanes))";
+    let (setup, receiver) = (Setup::new().await, Receiver::start().await);
+    let (hub, database) = (setup.start().await, &setup.database);
+    let subscription = hub.subscribe(&receiver.url, json!({})).await;
+    hub.publish([event(1)]).await;
+
+    let _horizon = database.lock("SELECT pg_current_xact_id()").await;
+    let name = database.text("current_database()").await;
+    database.execute(&format!("ALTER DATABASE {name} SET enable_seqscan = off")).await;
+    let churn = format!("DO $$ BEGIN FOR _ IN 1..30000 LOOP PERFORM FROM {TOUCH}; END LOOP; END $$");
+    database.execute(&churn).await;
+    assert!(
+        database
+            .count("pg_class WHERE oid = 'lane_tails'::regclass AND pg_relation_size(oid) > 200 * 8192")
+            .await
+            > 0
+    );
+
+    let pages = format!(
+        "SELECT pg_stat_get_xact_blocks_fetched('lane_tails'::regclass) FROM {TOUCH} moved, tail_of(moved.lane)"
+    );
+    let pages: usize = database.text(&pages).await.parse().unwrap();
+    assert!((1..20).contains(&pages), "{pages} pages were read");
+
+    hub.publish([event(2)]).await;
+    hub.settled(&subscription, "delivered", 2).await;
+}

@@ -50,7 +50,7 @@ const BUCKETS: &str = "
 
 /// Owed are the jobs with a row in `delivery_retries`, and those past the cursor that have no outcome.
 const HEALTH: &str = "
-    WITH lane AS MATERIALIZED (SELECT * FROM lanes JOIN lane_tails USING (lane) WHERE lane = $1),
+    WITH lane AS MATERIALIZED (SELECT * FROM lanes, tail_of($1) WHERE lane = $1),
     dealt_with AS MATERIALIZED (
         SELECT sequence FROM delivery_attempts
         WHERE lane = $1 AND outcome = ANY ('{1,2,3,4}') AND sequence > (SELECT cursor FROM lane)

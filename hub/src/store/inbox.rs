@@ -39,15 +39,9 @@ pub struct Appended {
 macro_rules! append_jobs {
     ($event_at:literal) => {
         concat!(
-            "locked AS MATERIALIZED (
-                 SELECT o.lane, o.places, t.week FROM owed o,
-                 LATERAL (SELECT week FROM lane_tails WHERE lane = o.lane FOR UPDATE) t),
-             moved AS (
-                 UPDATE lane_tails t SET tail = t.tail + cardinality(l.places),
-                     week = greatest(t.week, week_of(hub_now())), ready = t.ready OR t.wanted
-                 FROM locked l WHERE t.lane = l.lane
-                 RETURNING t.lane, t.tail, t.signal, t.wanted, t.week, l.week AS old_week, l.places,
-                           t.tail - cardinality(l.places) AS old_tail),
+            "moved AS MATERIALIZED (
+                 SELECT *, tail - cardinality(places) AS old_tail
+                 FROM advance_tails(array(SELECT (lane, places)::lane_jobs FROM owed))),
              weeks AS (
                  INSERT INTO lane_weeks (lane, first_sequence, week)
                  SELECT lane, old_tail + 1, week FROM moved WHERE old_week IS DISTINCT FROM week),

@@ -96,7 +96,7 @@ const LOG_STATE: &str = "
         WHERE lane = $1 AND outcome = ANY ('{1,2,3,4}') AND sequence > $2 AND sequence <= $2 + $3
           AND week >= (SELECT lane_week($1, $2 + 1))
         UNION ALL SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > $2 AND sequence <= $2 + $3)
-    FROM lane_tails WHERE lane = $1";
+    FROM tail_of($1)";
 
 pub(super) const LOG_JOBS: &str = "
     SELECT sequence, week, event_at, event_key, size FROM delivery_jobs

@@ -45,7 +45,7 @@ pub struct Idle {
 const SWEEP: &str = "
     SELECT w.lane, t.tail, t.signal, (SELECT r.id FROM lanes l JOIN replicas r ON r.id = l.owner WHERE l.lane = w.lane) AS owner
     FROM (SELECT lane FROM lane_tails WHERE ready UNION SELECT lane FROM lanes WHERE wake_at <= now()) w,
-    LATERAL (SELECT tail, signal FROM lane_tails WHERE lane = w.lane LIMIT 1) t";
+    tail_of(w.lane) t";
 
 /// The epoch must still be the one that was seen free: a newer owner may be missing from this
 /// statement's view of `replicas`. `wake_at` keeps the lane in the sweep for as long as it is owned.

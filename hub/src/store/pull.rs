@@ -29,10 +29,10 @@ const POSITION: &str = "
     paced AS (
         UPDATE replays SET reader = $2 WHERE number IN (
             SELECT number FROM replays WHERE lane = $1 AND status = 'running' AND reader < $2
-              AND $2 <= (SELECT tail FROM lane_tails WHERE lane = $1) FOR UPDATE SKIP LOCKED))
+              AND $2 <= (SELECT tail FROM tail_of($1)) FOR UPDATE SKIP LOCKED))
     SELECT lane, tail, signal, cursor AS acknowledged, revision,
            coalesce((SELECT min(first_sequence) - 1 FROM lane_weeks WHERE lane = $1), tail) AS dropped
-    FROM lane_tails JOIN lanes USING (lane) JOIN subscriptions USING (lane) WHERE lane = $1";
+    FROM tail_of($1), lanes JOIN subscriptions USING (lane) WHERE lane = $1";
 
 /// Plugins run on every read, so a job that was skipped once may be handed out later.
 const NOTE_SKIPS: &str = "
@@ -120,7 +120,7 @@ impl Store {
     pub async fn tails(&self, lanes: &[LaneId]) -> Result<Vec<News>> {
         let query = sqlx::query_as(
             "SELECT n AS lane, coalesce(tail, 0) AS tail, coalesce(signal, 9223372036854775807) AS signal
-             FROM unnest($1::bigint[]) n LEFT JOIN LATERAL (SELECT tail, signal FROM lane_tails WHERE lane = n LIMIT 1) t ON true",
+             FROM unnest($1::bigint[]) n LEFT JOIN tail_of(n) ON true",
         );
         Ok(query.bind(lanes).fetch_all(&mut *self.connect().await?).await?)
     }

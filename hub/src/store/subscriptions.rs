@@ -305,7 +305,7 @@ impl Store {
     /// A lane's subscription, with a tail and signal that are no newer than it.
     pub async fn subscription_of(&self, vault: &Vault, lane: LaneId) -> Result<Option<(Subscription, News)>> {
         let mut db = self.connect().await?;
-        let news = sqlx::query_as("SELECT lane, tail, signal FROM lane_tails WHERE lane = $1");
+        let news = sqlx::query_as("SELECT $1 AS lane, tail, signal FROM tail_of($1)");
         let news: Option<News> = news.bind(lane).fetch_optional(&mut *db).await?;
         let row = sqlx::query_as(select!("WHERE lane = $1 AND status <> 'deleted'"));
         let row: Option<Row> = row.bind(lane).fetch_optional(&mut *db).await?;
