@@ -2,6 +2,7 @@
 
 mod calls;
 mod cases;
+mod chart;
 mod event;
 mod kafka;
 mod load;
@@ -12,7 +13,7 @@ mod strain;
 mod usage;
 mod wire;
 
-use std::{process::ExitCode, time::Instant};
+use std::{path::PathBuf, process::ExitCode, time::Instant};
 
 use clap::{Parser, ValueEnum};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -69,6 +70,9 @@ struct Options {
     /// The load generator's connections, each with one request at a time
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     connections: u16,
+    /// Draws the rates and the costs in this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
 }
 
 pub struct Bench {
@@ -157,5 +161,8 @@ async fn main() -> ExitCode {
         _ = terminate.recv() => false,
     };
     bench.report.print();
+    if let Some(path) = bench.options.chart {
+        std::fs::write(path, chart::svg(&bench.report.bars)).expect("the chart can be written");
+    }
     if finished { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

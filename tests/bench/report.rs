@@ -1,6 +1,6 @@
 //! The two tables that are printed: figures against their targets, and what a delivery cost.
 
-use crate::rig::Run;
+use crate::{chart::Bar, rig::Run};
 
 const MEMORY_MIB: f64 = 256.0;
 
@@ -14,6 +14,7 @@ pub fn median<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
 pub struct Report {
     targets: Vec<[String; 5]>,
     costs: Vec<[String; 9]>,
+    pub bars: Vec<Bar>,
     /// The highest of any hub, and where it was.
     peak_memory: (f64, String),
 }
@@ -43,6 +44,10 @@ impl Report {
         self.judge(case, measured, format!("{name}: {base:.0}/s"), target, rate >= least * base);
         self.costs(case, runs);
         self.costs(&format!("  beside {name}"), baseline);
+        if self.bars.is_empty() {
+            self.bars.push(bar(name, baseline));
+        }
+        self.bars.push(bar(case, runs));
     }
 
     pub fn costs(&mut self, case: &str, runs: &[Run]) {
@@ -67,7 +72,7 @@ impl Report {
         }
     }
 
-    pub fn print(mut self) {
+    pub fn print(&mut self) {
         if let (peak @ 1.0.., case) = self.peak_memory.clone() {
             self.at_most("peak memory", peak, MEMORY_MIB, "MiB", format!("in {case}"));
         }
@@ -85,6 +90,12 @@ impl Report {
         ];
         table(columns, &self.costs);
     }
+}
+
+fn bar(case: &str, runs: &[Run]) -> Bar {
+    let parts: [fn(&Run) -> f64; 3] = [|run| run.used.hub, |run| run.used.postgres, |run| run.used.bench];
+    let micros = parts.map(|part| median(runs, |run| part(run) * 1e6 / run.deliveries as f64));
+    Bar { case: case.into(), rate: median(runs, Run::rate), micros }
 }
 
 /// In Markdown.
