@@ -34,6 +34,7 @@ fn dev(program: &Path, data: &Path, user: Option<&User>) -> Process {
     command
         .args(["dev", "--demo", "--data-dir"])
         .arg(data)
+        .envs([SLOW_COMPILER])
         .env("STREAMING_HUB_HTTP_LISTEN_ADDR", "127.0.0.1:0");
     user.map(|user| command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).current_dir("/"));
     Process::start(command)

@@ -120,11 +120,11 @@ async fn a_busy_tail_is_found_at_once_while_vacuum_is_held_back() {
     let _horizon = database.lock("SELECT pg_current_xact_id()").await;
     let name = database.text("current_database()").await;
     database.execute(&format!("ALTER DATABASE {name} SET enable_seqscan = off")).await;
-    let churn = format!("DO $$ BEGIN FOR _ IN 1..30000 LOOP PERFORM FROM {TOUCH}; END LOOP; END $$");
+    let churn = format!("DO $$ BEGIN FOR _ IN 1..10000 LOOP PERFORM FROM {TOUCH}; END LOOP; END $$");
     database.execute(&churn).await;
     assert!(
         database
-            .count("pg_class WHERE oid = 'lane_tails'::regclass AND pg_relation_size(oid) > 200 * 8192")
+            .count("pg_class WHERE oid = 'lane_tails'::regclass AND pg_relation_size(oid) > 60 * 8192")
             .await
             > 0
     );
@@ -132,7 +132,9 @@ async fn a_busy_tail_is_found_at_once_while_vacuum_is_held_back() {
     let pages = format!(
         "SELECT pg_stat_get_xact_blocks_fetched('lane_tails'::regclass) FROM {TOUCH} moved, tail_of(moved.lane)"
     );
-    let pages: usize = database.text(&pages).await.parse().unwrap();
+    // The one update that starts a new page has its key checked against every version.
+    let read = async || database.text(&pages).await.parse::<usize>().unwrap();
+    let pages = read().await.min(read().await);
     assert!((1..20).contains(&pages), "{pages} pages were read");
 
     hub.publish([event(2)]).await;

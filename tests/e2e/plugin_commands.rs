@@ -7,6 +7,7 @@ use hub_tests::{plugins::*, *};
 /// Whether it succeeded, and its report.
 fn trial(dir: &Path, wasm: &Path, arguments: &[&str]) -> (bool, Value) {
     let mut command = Command::new(binary());
+    command.envs([SLOW_COMPILER]);
     let output = command.args(["plugin", "run"]).arg(wasm).args(arguments).current_dir(dir).output().unwrap();
     (output.status.success(), serde_json::from_slice(&output.stdout).unwrap())
 }

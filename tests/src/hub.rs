@@ -38,6 +38,9 @@ pub async fn run(command: Command) -> Result<String, String> {
     if output.status.success() { Ok(out) } else { Err(out + &err) }
 }
 
+/// A debug build that shares its cores with other tests can need longer than the default.
+pub const SLOW_COMPILER: (&str, &str) = ("STREAMING_HUB_PLUGIN_COMPILE_TIMEOUT", "60s");
+
 /// A database and an environment, from which any number of replicas can start.
 #[derive(Clone)]
 pub struct Setup {
@@ -61,6 +64,7 @@ impl Setup {
             .with("KAFKA_ENABLED", "false")
             .with("SINK_ALLOW_CIDRS", "127.0.0.0/8,::1")
             .with("PRE_STOP_DRAIN_TIMEOUT", "0")
+            .with_plain(SLOW_COMPILER.0, SLOW_COMPILER.1)
     }
 
     pub async fn migrated(self) -> Self {

@@ -28,7 +28,7 @@ use std::{
 pub use client::{Client, Reply, Subscription, about, event};
 pub use collector::{Collector, labels};
 pub use database::{Cluster, Database};
-pub use hub::{Hub, KEK, Process, Setup, binary, run};
+pub use hub::{Hub, KEK, Process, SLOW_COMPILER, Setup, binary, run};
 pub use kafka::{Kafka, Record, TOPIC, sample_manifest, samples};
 pub use kafka_front::KafkaFront;
 pub use moto::Moto;
