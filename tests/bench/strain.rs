@@ -1,4 +1,4 @@
-//! The cases that measure a hub, put it under a lasting strain, and measure it again.
+//! The cases that put a hub under a lasting strain.
 
 use std::{
     cell::Cell,
@@ -25,6 +25,12 @@ impl Bench {
         let rig = Rig::fanning_out(1, load).await;
         let runs = self.repeat(async || rig.run(load, 1).await).await;
         (rig, runs)
+    }
+
+    /// Takes turns between a new hub and the strained one, and returns the runs of each.
+    async fn beside_new(&self, strained: &Rig, load: &Load) -> [Vec<Run>; 2] {
+        let new = Rig::fanning_out(1, load).await;
+        self.alternate(async || new.run(load, 1).await, async || strained.run(load, 1).await).await
     }
 
     pub async fn neighbour(&mut self) {
@@ -64,7 +70,7 @@ impl Bench {
 
     pub async fn backlog(&mut self) {
         let load = self.load(1);
-        let (rig, before) = self.unstrained(&load).await;
+        let rig = Rig::fanning_out(1, &load).await;
 
         let mut held = Load { events: self.sized(1_000_000).div_ceil(PAUSED), ..load.clone() };
         (held.sample.attributes["type"], held.sample.attributes["eventtype"]) =
@@ -79,8 +85,8 @@ impl Bench {
             rig.number("SELECT sum(tail - cursor)::float8 FROM lanes JOIN lane_tails USING (lane)").await;
         assert_eq!(owed as usize, held.events * PAUSED);
 
-        let beside = self.repeat(async || rig.run(&load, 1).await).await;
-        self.report.share("backlog: new events", &beside, ("one", &before), 0.8);
+        let [plain, beside] = self.beside_new(&rig, &load).await;
+        self.report.share("backlog: new events", &beside, ("one", &plain), 0.8);
         let resumed = Cell::new(0);
         let drain = async || {
             let index = resumed.replace(resumed.get() + 1);
@@ -92,7 +98,7 @@ impl Bench {
             rig.time(numbers.clone(), index + 1..index + 2, resume).await
         };
         let drained = self.repeat(drain).await;
-        self.report.share("backlog: draining", &drained, ("one", &before), 0.8);
+        self.report.share("backlog: draining", &drained, ("one", &plain), 0.8);
     }
 
     pub async fn long(&mut self) {
@@ -108,7 +114,7 @@ impl Bench {
 
     /// What a tenant does with a long history: asks about it, and replays all of it, once.
     async fn look_back(&mut self, rig: &Rig, events: usize) {
-        let id = rig.hub.list("/v1/subscriptions").await[0]["id"].as_str().unwrap().to_owned();
+        let id = rig.hub.list("/v1/subscriptions?").await[0]["id"].as_str().unwrap().to_owned();
         let path = format!("/v1/subscriptions/{id}");
         let by_id = format!("deliveries?event_id={}", crate::event::id(events / 2));
         for query in
@@ -133,14 +139,14 @@ impl Bench {
 
     pub async fn vacuum(&mut self) {
         let load = self.load(1);
-        let (rig, before) = self.unstrained(&load).await;
+        let rig = Rig::fanning_out(1, &load).await;
         // An open transaction with an id keeps vacuum from removing any row that dies after it.
         let _horizon = rig.hub.setup.database.lock("SELECT pg_current_xact_id()").await;
         let end = Instant::now() + Duration::from_secs(self.sized(600) as u64);
         while Instant::now() < end {
             eprintln!("  {:.0}/s", rig.run(&load, 1).await.rate());
         }
-        let after = self.repeat(async || rig.run(&load, 1).await).await;
-        self.report.share("vacuum", &after, ("one", &before), 0.8);
+        let [plain, after] = self.beside_new(&rig, &load).await;
+        self.report.share("vacuum", &after, ("one", &plain), 0.8);
     }
 }
