@@ -41,8 +41,8 @@ pub use scram::Account;
 pub use serde_json::{Value, json};
 pub use tls::Authority;
 
-/// Long enough for a loaded machine. A test that passes never waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// Long enough for RabbitMQ to start on a slow, loaded machine. A test that passes never waits this long.
+const PATIENCE: Duration = Duration::from_secs(240);
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()

@@ -5,6 +5,10 @@ use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering},
+    },
 };
 
 use crate::eventually;
@@ -21,9 +25,12 @@ pub fn installed(path: &str) -> PathBuf {
     path
 }
 
-/// For a server that cannot be asked to pick its own.
+/// For a server that cannot be asked to pick its own. It is below the ports that the kernel hands out, so
+/// no other socket takes it while the server starts.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..30_000).into());
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 /// It is killed when dropped.
