@@ -86,7 +86,7 @@ fn data_that_cannot_be_read_never_matches() -> Result<()> {
 
 #[test]
 fn refusals_name_the_place() {
-    let deep = r#"{"not": "#.repeat(1_000) + "{}" + &"}".repeat(1_000);
+    let nested = |depth| r#"{"not": "#.repeat(depth) + "{}" + &"}".repeat(depth);
     let cases = [
         ("{}", "a rule needs"),
         ("[]", "expected a rule"),
@@ -104,7 +104,8 @@ fn refusals_name_the_place() {
         (r#"{"pointer": "/a", "eq": 5, "ne": "5.0"}"#, "the operators contradict"),
         (r#"{"pointer": "/a", "exists": false, "eq": 1}"#, "contradicts the other"),
         (r#"{"pointer": "/a", "not": {"pointer": "/a", "eq": 1}}"#, "go inside"),
-        (&deep, "at most 32 levels"),
+        (&nested(40), "at most 32 levels"),
+        (&nested(1_000), "nests deeper than 128 levels"),
     ];
     for (config, expected) in cases {
         let error = parse_config::<Filter>(config).err().expect(config).to_string();

@@ -79,7 +79,7 @@ fn data_is_read_only_when_the_template_asks() -> Result<()> {
 
 #[test]
 fn refusals_name_the_place() {
-    let deep = format!(r#"{{"json": {}{}}}"#, "[".repeat(1_000), "]".repeat(1_000));
+    let nested = |depth| format!(r#"{{"json": {}{}}}"#, "[".repeat(depth), "]".repeat(depth));
     let cases = [
         ("{}", "give either"),
         (r#"{"json": {}, "text": "a"}"#, "give either"),
@@ -94,7 +94,8 @@ fn refusals_name_the_place() {
         (r#"{"json": {"a": 1, "a": 2}}"#, "json.a: this name is given twice"),
         (r#"{"text": "a", "content_type": "application/json"}"#, "use `json`"),
         (r#"{"text": "a", "content_type": "text/plain;\r\nX: 1"}"#, "content_type: expected"),
-        (&deep, "at most 32 levels"),
+        (&nested(40), "at most 32 levels"),
+        (&nested(1_000), "nests deeper than 128 levels"),
     ];
     for (config, expected) in cases {
         let error = parse_config::<Template>(config).err().expect(config).to_string();
