@@ -51,8 +51,7 @@ impl Report {
     }
 
     pub fn costs(&mut self, case: &str, runs: &[Run]) {
-        let each =
-            |total: fn(&Run) -> f64| format!("{:.1}", median(runs, |run| total(run) / run.deliveries as f64));
+        let [hub, postgres, bench] = cpu_micros(runs).map(|micros| format!("{micros:.1}"));
         let rates = || runs.iter().map(Run::rate);
         let peak = runs.iter().filter_map(|run| run.peak_memory).reduce(f64::max);
         let of_hub = |figure| if peak.is_some() { figure } else { String::new() };
@@ -60,9 +59,9 @@ impl Report {
             case.into(),
             format!("{:.0}", median(runs, Run::rate)),
             format!("{:.0}-{:.0}", rates().fold(f64::MAX, f64::min), rates().fold(0.0, f64::max)),
-            of_hub(each(|run| run.used.hub * 1e6)),
-            of_hub(each(|run| run.used.postgres * 1e6)),
-            each(|run| run.used.bench * 1e6),
+            of_hub(hub),
+            of_hub(postgres),
+            bench,
             of_hub(format!("{:.0}", median(runs, |run| run.used.wal / run.deliveries as f64))),
             peak.map(|peak| format!("{peak:.0}")).unwrap_or_default(),
             runs.iter().map(|run| run.duplicates).sum::<usize>().to_string(),
@@ -92,10 +91,14 @@ impl Report {
     }
 }
 
-fn bar(case: &str, runs: &[Run]) -> Bar {
+/// For each delivery: the hub's, Postgres' and the benchmark's own.
+fn cpu_micros(runs: &[Run]) -> [f64; 3] {
     let parts: [fn(&Run) -> f64; 3] = [|run| run.used.hub, |run| run.used.postgres, |run| run.used.bench];
-    let micros = parts.map(|part| median(runs, |run| part(run) * 1e6 / run.deliveries as f64));
-    Bar { case: case.into(), rate: median(runs, Run::rate), micros }
+    parts.map(|part| median(runs, |run| part(run) * 1e6 / run.deliveries as f64))
+}
+
+fn bar(case: &str, runs: &[Run]) -> Bar {
+    Bar { case: case.into(), rate: median(runs, Run::rate), micros: cpu_micros(runs) }
 }
 
 /// In Markdown.

@@ -143,8 +143,7 @@ async fn a_file_that_is_no_plugin_is_refused_with_advice() {
         wat(&format!("(component (core module (func (export \"f\") (param i32) {locals} {branches})))"));
     let hasty = setup.clone().with("PLUGIN_COMPILE_TIMEOUT", "100ms").start().await;
     put(&hasty, bomb.clone()).await.problem(422, "takes over 100ms to compile: build it in release mode");
-    let frugal =
-        setup.clone().with("PLUGIN_COMPILE_TIMEOUT", "60s").with("PLUGIN_COMPILE_MEMORY_BYTES", 64 << 20);
+    let frugal = setup.clone().with("PLUGIN_COMPILE_MEMORY_BYTES", 64 << 20);
     put(&frugal.start().await, bomb).await.problem(422, "needs over 67108864 bytes to compile");
 
     assert_eq!(hub.list("/v1/plugins?").await, [] as [Value; 0]);
