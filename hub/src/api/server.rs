@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use axum::{Router, response::IntoResponse};
+use axum::{Router, extract::ConnectInfo, response::IntoResponse};
 use http::{HeaderValue, Request, header::CONNECTION};
 use hyper::{
     server::conn::http1,
@@ -32,8 +32,8 @@ pub async fn serve(listener: TcpListener, router: Router, readiness: Arc<Readine
     let [places, spares] = [limit, SPARE_CONNECTIONS].map(|count| Arc::new(Semaphore::new(count)));
     loop {
         let spare = spares.clone().acquire_owned().await;
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!(%error, "could not accept a connection");
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -44,7 +44,8 @@ pub async fn serve(listener: TcpListener, router: Router, readiness: Arc<Readine
             places.clone().try_acquire_owned().map_or((spare, true), |place| (Ok(place), false));
         let _ = stream.set_nodelay(true);
         let (routes, readiness) = (routes.clone(), readiness.clone());
-        let service = service_fn(move |request: Request<_>| {
+        let service = service_fn(move |mut request: Request<_>| {
+            request.extensions_mut().insert(ConnectInfo(peer));
             let is_served =
                 !is_spare || matches!(request.uri().path().trim_end_matches('/'), "/healthz" | "/readyz");
             let (response, readiness) = (is_served.then(|| routes.call(request)), readiness.clone());
