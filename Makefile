@@ -46,7 +46,7 @@ plugins: build
 # `make bench CASES="one plugins"` runs only those.
 bench: plugins
 	cargo build --locked --release
-	target/release/bench $(CASES)
+	HUB_TEST_PATIENCE=240 target/release/bench $(CASES)
 
 # `make chaos SEED=7 FAULTS=50` is another run.
 chaos: build

@@ -49,7 +49,7 @@ async fn dev_shows_the_demo_keeps_its_data_and_leaves_no_process(user: Option<Us
     let postgres_runs = || data.join("postgres/data/postmaster.pid").exists();
 
     let mut first = dev(&program, &data, user.as_ref());
-    let client = Client::new(&first.printed("  URL").await, &first.printed("  API key").await);
+    let client = Client::new(&first.started("  URL").await, &first.printed("  API key").await);
     assert_contains(first.printed("signature verified").await, "transaction.posted");
     assert_eq!(client.catalog().await, ["ledger transaction.posted@1"]);
     let link = first.printed("  Console").await;
@@ -63,7 +63,7 @@ async fn dev_shows_the_demo_keeps_its_data_and_leaves_no_process(user: Option<Us
     assert!(!first.output().contains("WARN"), "{}", first.output());
 
     let second = dev(&program, &data, user.as_ref());
-    Client::new(&second.printed("  URL").await, &client.key).get(&kept.path).await.expect(200);
+    Client::new(&second.started("  URL").await, &client.key).get(&kept.path).await.expect(200);
     second.signal(Signal::SIGKILL);
     until("Postgres follows it", async || !postgres_runs()).await;
 }

@@ -72,7 +72,8 @@ impl Client {
         let http = reqwest::Client::builder()
             .no_proxy()
             .tls_certs_only([])
-            .timeout(crate::PATIENCE)
+            // Twice, since a request may itself wait, or compile a plugin.
+            .timeout(2 * crate::patience())
             .build()
             .unwrap();
         Self { http, url: url.to_owned(), key: key.to_owned() }

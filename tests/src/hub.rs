@@ -1,21 +1,13 @@
 use std::{
     collections::BTreeMap,
-    io::{BufRead, BufReader, Read},
     ops::Deref,
-    path::PathBuf,
-    process::{Child, Command, ExitStatus, Stdio},
-    sync::Arc,
+    path::{Path, PathBuf},
+    process::Command,
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    sys::wait::{WaitPidFlag, waitpid},
-    unistd::Pid,
-};
-use parking_lot::Mutex;
-use serde_json::Value;
+use nix::sys::signal::Signal;
 
-use crate::{Client, Database, Kafka, eventually};
+use crate::{Client, Database, Kafka, Process, eventually, patiently, run};
 
 pub const KEK: &str = "6b656b2d666f722d74657374732d6f6e6c792d33322d62797465732d6c6f6e67";
 
@@ -24,18 +16,6 @@ pub fn binary() -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let found = own.ancestors().map(|dir| dir.join("streaming-hub")).find(|path| path.is_file());
     found.expect("the hub is not built: run `cargo build`")
-}
-
-/// Runs a command to its end. Returns its standard output, or on failure that and its standard error.
-pub async fn run(command: Command) -> Result<String, String> {
-    let output = tokio::process::Command::from(command)
-        .kill_on_drop(true)
-        .stdin(Stdio::null())
-        .output()
-        .await
-        .unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    if output.status.success() { Ok(out) } else { Err(out + &err) }
 }
 
 /// A debug build that shares its cores with other tests can need longer than the default.
@@ -96,7 +76,12 @@ impl Setup {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(binary());
+        self.command_of(&binary(), arguments)
+    }
+
+    /// For another build of the hub, such as an earlier release.
+    pub fn command_of(&self, program: &Path, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(&self.env);
         command
     }
@@ -111,92 +96,20 @@ impl Setup {
 
     /// Starts a replica. Its client has a key with every scope.
     pub async fn start(&self) -> Hub {
-        let key = self.key(&["--scope", "tenant,producer,admin"]).await;
-        let mut process = Process::start(self.command(&["serve"]));
-        let address = eventually("the hub listens", async || {
-            assert!(process.child.try_wait().unwrap().is_none(), "the hub exited");
+        self.start_program(&binary(), &self.key(&["--scope", "tenant,producer,admin"]).await).await
+    }
+
+    /// Starts a replica of this build. Its client has this key.
+    pub async fn start_program(&self, program: &Path, key: &str) -> Hub {
+        let process = Process::start(self.command_of(program, &["serve"])).watched();
+        // It compiles the operator's plugins first.
+        let address = patiently("the hub listens", async || {
             process
                 .logged("listening")
                 .pop()
                 .map(|line| line["address"].as_str().unwrap().replace("0.0.0.0", "127.0.0.1"))
         });
-        Hub { client: Client::new(&format!("http://{}", address.await), &key), process, setup: self.clone() }
-    }
-}
-
-/// A child process and all that it has printed. It is killed when dropped.
-pub struct Process {
-    child: Child,
-    lines: Arc<Mutex<Vec<String>>>,
-}
-
-impl Process {
-    pub fn start(mut command: Command) -> Self {
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let lines = Arc::<Mutex<Vec<String>>>::default();
-        let pipes: [Box<dyn Read + Send>; 2] =
-            [Box::new(child.stdout.take().unwrap()), Box::new(child.stderr.take().unwrap())];
-        for pipe in pipes {
-            let lines = lines.clone();
-            std::thread::spawn(move || {
-                BufReader::new(pipe).lines().map_while(Result::ok).for_each(|line| lines.lock().push(line))
-            });
-        }
-        Self { child, lines }
-    }
-
-    pub fn pid(&self) -> i32 {
-        self.child.id() as i32
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        let pid = Pid::from_raw(self.pid());
-        kill(pid, signal).unwrap();
-        if signal == Signal::SIGSTOP {
-            // Its threads go on until each has met the signal.
-            waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
-        }
-    }
-
-    pub async fn exit(&mut self) -> ExitStatus {
-        eventually("the process exits", async || self.child.try_wait().unwrap()).await
-    }
-
-    pub fn output(&self) -> String {
-        self.lines.lock().join("\n")
-    }
-
-    /// The JSON log lines whose message has this text.
-    pub fn logged(&self, text: &str) -> Vec<Value> {
-        let lines = self.lines.lock();
-        let lines = lines
-            .iter()
-            .filter(|line| line.contains(text))
-            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        lines.filter(|line| line["message"].as_str().is_some_and(|message| message.contains(text))).collect()
-    }
-
-    /// Waits for a line that has this text, and returns what follows it.
-    pub async fn printed(&self, text: &str) -> String {
-        let find =
-            || self.lines.lock().iter().find_map(|line| Some(line.split_once(text)?.1.trim().to_owned()));
-        eventually(&format!("`{text}` is printed"), async || find()).await
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-        if std::thread::panicking() {
-            let lines = self.lines.lock();
-            eprintln!(
-                "--- process {} printed:\n{}",
-                self.pid(),
-                lines[lines.len().saturating_sub(40)..].join("\n")
-            );
-        }
+        Hub { client: Client::new(&format!("http://{}", address.await), key), process, setup: self.clone() }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Servers that `scripts/setup-queues` installs, run so that they cannot outlive the tests.
+//! Servers that the set-up scripts install, run so that they cannot outlive the tests.
 
 use std::{
     fs::{self, File},
@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use crate::eventually;
+use crate::patiently;
 
 /// Kills its whole process group when the server ends or standard input closes, as it does however
 /// the tests end.
@@ -21,7 +21,7 @@ pub fn installed(path: &str) -> PathBuf {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let cache = variable("XDG_CACHE_HOME").unwrap_or_else(|| variable("HOME").unwrap().join(".cache"));
     let path = cache.join("streaming-hub").join(path);
-    assert!(path.exists(), "{} is missing: run scripts/setup-queues", path.display());
+    assert!(path.exists(), "{} is missing: run `make setup`", path.display());
     path
 }
 
@@ -53,7 +53,7 @@ impl Server {
 
     /// Waits for a whole line that has this text, and returns what follows it.
     pub async fn printed(&mut self, text: &str) -> String {
-        eventually(&format!("`{text}` is in {}", self.log.display()), async || {
+        patiently(&format!("`{text}` is in {}", self.log.display()), async || {
             let log = String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned();
             assert!(self.supervisor.try_wait().unwrap().is_none(), "the server exited:\n{log}");
             Some(log.split_once(text)?.1.split_once('\n')?.0.trim().to_owned())
