@@ -16,12 +16,16 @@ from urllib.parse import quote, urlencode
 from urllib.request import Request, urlopen
 
 
+class WentBack(Exception):
+    """The hub's database lost its last commits, so the reader's position means nothing any more."""
+
+
 def act(event: dict[str, Any]) -> None:
     """Your work goes here. After a crash, what was not acknowledged comes again."""
     print("got", json.dumps(event["id"]), json.dumps(event["type"]), flush=True)
 
 
-def call(url: str, key: str, body: dict[str, int] | None = None) -> Any:
+def call(url: str, key: str, body: dict[str, Any] | None = None) -> Any:
     """Waits out a rate limit or an outage. Any other error is for a person to mend."""
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     request = Request(url, json.dumps(body).encode() if body else None, headers)
@@ -32,7 +36,10 @@ def call(url: str, key: str, body: dict[str, int] | None = None) -> Any:
                 return json.load(response, parse_float=Decimal)
         except HTTPError as error:
             if error.code != 429 and error.code < 500:
-                sys.exit(f"{error.code}: {error.read().decode()}")
+                problem = error.read().decode()
+                if error.code == 409 and json.loads(problem).get("field") == "check":
+                    raise WentBack from error
+                sys.exit(f"{error.code}: {problem}")
             time.sleep(int(error.headers.get("Retry-After", "1")))
         except (OSError, HTTPException) as error:
             print(f"trying again: {error}", file=sys.stderr)
@@ -46,8 +53,9 @@ def follow(hub: str, key: str, subscription: str) -> None:
         page = call(f"{hub}/v1/events?{urlencode(query)}", key)
         for item in page["items"]:
             act(item["event"])
-        call(f"{hub}/v1/subscriptions/{quote(subscription)}/ack", key, {"sequence": page["next"]})
-        query["after"] = page["next"]
+        ack = {"sequence": page["next"], "check": page["check"]}
+        call(f"{hub}/v1/subscriptions/{quote(subscription)}/ack", key, ack)
+        query.update(after=page["next"], check=page["check"])
         if "expired" in page:
             print(f"{page['expired']} events expired unread", file=sys.stderr)
         if "blocked" in page:
@@ -63,7 +71,11 @@ def main() -> None:
     key = os.environ.get("STREAMING_HUB_API_KEY", "").strip()
     if not key:
         sys.exit("Set STREAMING_HUB_API_KEY to a key with the tenant scope.")
-    follow(options.hub.strip().rstrip("/"), key, options.subscription.strip())
+    while True:
+        try:
+            follow(options.hub.strip().rstrip("/"), key, options.subscription.strip())
+        except WentBack:
+            print("the hub went back in time, so some events may come again", file=sys.stderr)
 
 
 if __name__ == "__main__":

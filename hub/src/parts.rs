@@ -1,8 +1,10 @@
-//! The long-lived parts that `serve` makes once and every worker draws from.
+//! The long-lived parts that every worker draws from. `serve` makes them anew after a failover.
 
 use std::sync::Arc;
 
 use opentelemetry::metrics::Meter;
+use parking_lot::Mutex;
+use uuid::Uuid;
 
 use crate::{
     catalog::Catalog,
@@ -30,6 +32,8 @@ pub struct Parts {
     /// Those that came from `PLUGIN_DIR`.
     pub installed_plugins: Arc<[PluginName]>,
     pub catalog: Arc<Catalog>,
+    /// The id under which this process last took a lease. It outlives a failover.
+    pub last_lease: Arc<Mutex<Option<Uuid>>>,
     pub meter: Meter,
     pub tracer: Tracer,
 }

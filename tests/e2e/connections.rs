@@ -1,48 +1,9 @@
 //! Postgres and Kafka as production has them: over TLS, and with the least rights.
 
-use std::{
-    fs,
-    os::unix::fs::{MetadataExt, PermissionsExt, chown},
-    path::PathBuf,
-};
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hub_tests::*;
 
 use crate::partitions::weeks_are;
-
-#[tokio::test]
-async fn postgres_over_tls_needs_a_certificate_from_the_private_ca() {
-    let (mut cluster, authority) = (Cluster::start(&["fsync=off"]), Authority::generate());
-    let database = cluster.database().await;
-    let setup = Setup::on(database.clone()).with("POSTGRES_CA_CERT", BASE64_STANDARD.encode(&authority.ca));
-    assert_contains(setup.run(&["migrate"]).await.unwrap_err(), "does not support TLS");
-
-    let data = PathBuf::from(database.text("current_setting('data_directory')").await);
-    for (name, pem) in [("server.crt", &authority.certificate), ("server.key", &authority.key)] {
-        fs::write(data.join(name), pem).unwrap();
-        fs::set_permissions(data.join(name), fs::Permissions::from_mode(0o600)).unwrap();
-        chown(data.join(name), Some(data.metadata().unwrap().uid()), None).unwrap();
-    }
-    database.execute("ALTER SYSTEM SET ssl = on").await;
-    cluster.restart();
-    let stranger = setup.clone().with("POSTGRES_CA_CERT", Authority::generate().ca);
-    assert_contains(stranger.run(&["migrate"]).await.unwrap_err(), "invalid peer certificate");
-
-    let (hub, receiver) = (setup.migrated().await.start().await, Receiver::start().await);
-    hub.subscribe(&receiver.url, json!({})).await;
-    hub.publish([event(1)]).await;
-    receiver.events(1).await;
-    let all_use_tls = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
-        WHERE application_name = 'streaming-hub'";
-    assert_eq!(database.text(all_use_tls).await, "true");
-
-    // The same CA as a file, in libpq's way.
-    let file = data.with_file_name("ca.pem");
-    fs::write(&file, &authority.ca).unwrap();
-    let dsn = format!("{}?sslmode=verify-full&sslrootcert={}", database.dsn, file.display());
-    Setup::on(database).with("POSTGRES_DSN", dsn).migrated().await;
-}
 
 #[tokio::test]
 async fn a_role_that_owns_nothing_serves_and_keeps_the_partitions() {

@@ -8,6 +8,13 @@ fn script(name: &str) -> std::process::Command {
     command
 }
 
+pub fn pull_consumer(hub: &Client, subscription: &Subscription) -> std::process::Command {
+    let mut command = script("pull.py");
+    command.args([&format!("{}/", hub.url), subscription.path.rsplit('/').next().unwrap()]);
+    command.env("STREAMING_HUB_API_KEY", &hub.key);
+    command
+}
+
 #[tokio::test]
 async fn the_example_receiver_verifies_signatures_and_drops_duplicates() {
     let (hub, dir) = (Hub::start().await, scratch());
@@ -32,10 +39,7 @@ async fn the_example_pull_consumer_goes_on_where_it_stopped() {
     let hub = Hub::start().await;
     let subscription = hub.subscribe_pull(json!({})).await;
     for id in ["first", "second"] {
-        let mut command = script("pull.py");
-        command.args([&format!("{}/", hub.url), subscription.path.rsplit('/').next().unwrap()]);
-        command.env("STREAMING_HUB_API_KEY", &hub.key);
-        let consumer = Process::start(command);
+        let consumer = Process::start(pull_consumer(&hub, &subscription));
         hub.publish([event(id)]).await;
         assert_eq!(consumer.printed("got ").await, format!(r#""{id}" "transaction.posted""#));
         until("it acknowledges", async || hub.health(&subscription).await["backlog"] == 0).await;

@@ -16,7 +16,7 @@ async fn all_three_modes_keep_the_data_and_drop_duplicates() {
     {
         binary = binary.header(format!("CE-{name}"), value);
     }
-    assert_eq!(Reply::to(binary).await.expect(202), json!({"accepted": 1, "duplicates": 0}));
+    assert_eq!(Reply::to(binary).await.expect(202), json!({"accepted": 1, "duplicates": 0, "conflicts": 0}));
     let structured = format!(r#"{{"specversion":"1.0","id":"b","source":"s","type":"t","data":{data}}}"#);
     hub.send(
         Method::POST,
@@ -29,8 +29,8 @@ async fn all_three_modes_keep_the_data_and_drop_duplicates() {
     let batch = format!("[{structured},{0},{0}]", structured.replace(r#""b""#, r#""c""#));
     let receipt =
         hub.send(Method::POST, "/v1/events", "application/cloudevents-batch+json", batch).await.expect(202);
-    assert_eq!(receipt, json!({"accepted": 1, "duplicates": 2}));
-    assert_eq!(hub.publish([]).await, json!({"accepted": 0, "duplicates": 0}));
+    assert_eq!(receipt, json!({"accepted": 1, "duplicates": 2, "conflicts": 0}));
+    assert_eq!(hub.publish([]).await, json!({"accepted": 0, "duplicates": 0, "conflicts": 0}));
 
     let arrived = receiver.events(3).await;
     assert_eq!(receiver.ids(), ["a", "b", "c"]);

@@ -3,7 +3,7 @@ use std::process::Command;
 use hub_tests::*;
 use nix::sys::signal::Signal;
 
-fn listen(hub: &Client, arguments: &[&str]) -> Command {
+pub fn listen(hub: &Client, arguments: &[&str]) -> Command {
     let mut command = Command::new(binary());
     command.args(["listen", "--hub", &format!(" {}/", hub.url)]).args(arguments);
     command.env_clear().env("STREAMING_HUB_API_KEY", format!("{}\n", hub.key));

@@ -29,7 +29,10 @@ async fn delivery_and_deduplication_go_on_across_a_weeks_and_a_years_end() {
         (1..).zip(["2020-12-28 00:00Z", "2021-01-01 00:00Z", "2021-01-03 23:59:59Z", "2021-01-04 00:00Z"])
     {
         database.set_clock(moment).await;
-        assert_eq!(hub.publish([event(id - 1), event(id)]).await, json!({"accepted": 1, "duplicates": 1}));
+        assert_eq!(
+            hub.publish([event(id - 1), event(id)]).await,
+            json!({"accepted": 1, "duplicates": 1, "conflicts": 0})
+        );
     }
     weeks_are(database, "2020w52 2020w53 2021w01 2021w02 2021w03").await;
     for (week, events) in [("2020w52", 1), ("2020w53", 3), ("2021w01", 1)] {

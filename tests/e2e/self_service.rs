@@ -127,7 +127,7 @@ async fn a_binary_events_headers_are_part_of_its_request() {
         .await
     };
     for _ in 0..2 {
-        assert_eq!(publish("1").await.expect(202), json!({"accepted": 1, "duplicates": 0}));
+        assert_eq!(publish("1").await.expect(202), json!({"accepted": 1, "duplicates": 0, "conflicts": 0}));
     }
     publish("2").await.problem(422, "another body");
 }

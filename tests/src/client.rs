@@ -136,6 +136,14 @@ impl Client {
         Reply::to(self.batch(events)).await.expect(202)
     }
 
+    /// As a producer does in an outage: it sends the same events again for as long as the answer is 503.
+    pub async fn publish_until_accepted(&self, events: impl IntoIterator<Item = Value>) -> Value {
+        let events = Vec::from_iter(events);
+        let send =
+            async || Some(Reply::to(self.batch(events.clone())).await).filter(|reply| reply.status != 503);
+        eventually("the events are accepted", send).await.expect(202)
+    }
+
     /// Asks for a webhook for every type, with `more` over that.
     pub async fn try_subscribe(&self, url: &str, more: Value) -> Reply {
         self.try_subscribe_sink(json!({"kind": "webhook", "url": url}), more).await

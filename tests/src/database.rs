@@ -1,4 +1,5 @@
 use std::{
+    os::unix::{fs::MetadataExt, process::CommandExt},
     process::{Child, Command, Stdio},
     sync::{
         LazyLock,
@@ -12,9 +13,12 @@ use nix::{
 };
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use crate::{postgres::Postgres, scratch};
+use crate::{
+    postgres::{Postgres, programs},
+    scratch,
+};
 
-const PASSWORD: &str = "database-password";
+pub const PASSWORD: &str = "database-password";
 
 /// A Postgres server.
 pub struct Cluster {
@@ -24,9 +28,15 @@ pub struct Cluster {
     dir: tempfile::TempDir,
 }
 
+/// A base backup of a whole server.
+pub struct Backup(tempfile::TempDir);
+
 impl Cluster {
     pub fn start(settings: &[&str]) -> Self {
-        let dir = scratch();
+        Self::start_in(scratch(), settings)
+    }
+
+    fn start_in(dir: tempfile::TempDir, settings: &[&str]) -> Self {
         let server = Postgres::start(dir.path(), PASSWORD, None, settings).unwrap();
         let settings = settings.iter().map(ToString::to_string).collect();
         Self { port: server.port, server: Some(server), settings, dir }
@@ -49,12 +59,52 @@ impl Cluster {
         self.server = Some(Postgres::start(self.dir.path(), PASSWORD, Some(self.port), &settings).unwrap());
     }
 
+    pub fn backup(&self) -> Backup {
+        self.backup_with(&[])
+    }
+
+    fn backup_with(&self, options: &[&str]) -> Backup {
+        let (dir, owner) = (scratch(), self.dir.path().metadata().unwrap());
+        std::os::unix::fs::chown(dir.path(), Some(owner.uid()), Some(owner.gid())).unwrap();
+        let mut command = Command::new(programs().unwrap().join("pg_basebackup"));
+        command.args([
+            "--checkpoint=fast",
+            "--no-sync",
+            "--no-manifest",
+            "-d",
+            &self.server.as_ref().unwrap().dsn("postgres"),
+        ]);
+        command.args(options).arg("-D").arg(dir.path().join("data")).env_clear().current_dir("/");
+        let output = command.uid(owner.uid()).gid(owner.gid()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Backup(dir)
+    }
+
+    /// Crashes the server and starts the backup in its place, so every commit since the backup is lost.
+    pub fn restore(&mut self, Backup(dir): Backup) {
+        if self.server.is_some() {
+            self.crash();
+        }
+        self.dir = dir;
+        self.restart();
+    }
+
+    /// A read-only server on another port that follows this one, asynchronously.
+    pub fn standby(&self) -> Self {
+        let settings: Vec<&str> = self.settings.iter().map(String::as_str).collect();
+        Self::start_in(self.backup_with(&["--write-recovery-conf"]).0, &settings)
+    }
+
+    /// A database that exists already, such as a standby's copy.
+    pub fn existing(&self, name: &str) -> Database {
+        Database { dsn: self.server.as_ref().unwrap().dsn(name), name: name.to_owned(), port: self.port }
+    }
+
     pub async fn database(&self) -> Database {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let (server, name) = (self.server.as_ref().unwrap(), format!("test{}", COUNT.fetch_add(1, SeqCst)));
-        let admin = Database { dsn: server.dsn("postgres"), name: String::new(), port: self.port };
-        admin.execute(&format!("CREATE DATABASE {name}")).await;
-        Database { dsn: server.dsn(&name), name, port: self.port }
+        let name = format!("test{}", COUNT.fetch_add(1, SeqCst));
+        self.existing("postgres").execute(&format!("CREATE DATABASE {name}")).await;
+        self.existing(&name)
     }
 }
 

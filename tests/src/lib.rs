@@ -8,6 +8,7 @@ mod hub;
 mod kafka;
 mod kafka_front;
 mod moto;
+mod pgbouncer;
 pub mod plugins;
 #[path = "../../hub/src/dev/postgres.rs"]
 mod postgres;
@@ -26,11 +27,13 @@ use std::path::{Path, PathBuf};
 
 pub use client::{Client, Reply, Subscription, about, event};
 pub use collector::{Collector, labels};
-pub use database::{Cluster, Database};
+pub use database::{Backup, Cluster, Database};
 pub use hub::{Hub, KEK, SLOW_COMPILER, Setup, binary};
 pub use kafka::{Kafka, Record, TOPIC, sample_manifest, samples};
 pub use kafka_front::KafkaFront;
 pub use moto::Moto;
+pub use pgbouncer::PgBouncer;
+pub use postgres::programs as postgres_programs;
 pub use process::{Process, run};
 pub use python::python_tool;
 pub use rabbitmq::RabbitMq;

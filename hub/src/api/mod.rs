@@ -75,10 +75,14 @@ impl Api {
         }))
     }
 
+    pub fn end_long_polls(&self) {
+        self.closing.cancel();
+    }
+
     /// Refuses new requests and waits for those under way.
     pub async fn stop(&self) {
         self.requests.close();
-        self.closing.cancel();
+        self.end_long_polls();
         self.requests.wait().await;
     }
 }

@@ -142,6 +142,7 @@ impl From<IngestError> for Problem {
         match error {
             IngestError::Refused(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error),
             IngestError::TooManyJobs => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+            IngestError::Unmatchable(_) => Self::unavailable(error),
             IngestError::Unavailable => {
                 Self::unavailable("the database is unavailable; it is safe to send again")
             }

@@ -22,7 +22,11 @@ use crate::{
     event::{Event, TenantId},
     plugin::{Chain, Decision, Payer, Processed},
     share::Share,
-    store::{jobs::Allowance, notify::News, pull::Position},
+    store::{
+        jobs::{Allowance, JobRef},
+        notify::News,
+        pull::Position,
+    },
     subscription::{Status, Subscription},
 };
 
@@ -42,6 +46,8 @@ struct PullQuery {
     /// The last acknowledged sequence, by default.
     #[param(minimum = 0)]
     after: Option<i64>,
+    /// The `check` of the page that gave `after`. The answer is 409 if that sequence no longer holds the same event.
+    check: Option<String>,
     #[param(minimum = 1, maximum = 200, default = 20, required = false)]
     limit: i64,
     /// How long to wait for an event: 60s at most.
@@ -54,6 +60,8 @@ pub struct PullPage {
     items: Vec<Pulled>,
     /// The last sequence examined: the next request's `after`.
     next: i64,
+    /// Names the event at `next`. Pass it back with `next`, in a read or an acknowledgement.
+    check: String,
     /// Why the page could not go on.
     #[serde(skip_serializing_if = "Option::is_none")]
     blocked: Option<Blocked>,
@@ -83,6 +91,17 @@ pub struct Blocked {
 pub struct Ack {
     /// Everything through this sequence.
     sequence: i64,
+    /// The `check` of the page that gave `sequence`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<String>,
+}
+
+/// Where a reader says that it is.
+struct Bookmark<'a> {
+    /// The parameter that has the sequence.
+    field: &'static str,
+    sequence: Option<i64>,
+    check: Option<&'a str>,
 }
 
 impl PullPage {
@@ -109,13 +128,17 @@ impl Api {
         }
     }
 
-    /// Also refuses a push subscription, and a `sequence` that does not exist yet.
-    async fn position(
-        &self,
-        subscription: &Subscription,
-        field: &str,
-        sequence: Option<i64>,
-    ) -> Result<Position> {
+    /// Names the event that a sequence holds, and when the hub received it. An event that is read from
+    /// Kafka again after a failover may get its old sequence, but with other events before it.
+    async fn check_of(&self, subscription: &Subscription, sequence: i64) -> Result<String> {
+        let job = self.parts.store.job_at(subscription.lane, sequence).await?;
+        let name = |job: JobRef| job.event_key.as_u64_pair().1 ^ job.event_at.timestamp_micros() as u64;
+        Ok(format!("{:016x}", job.map_or(0, name)))
+    }
+
+    /// Also refuses a push subscription, a sequence that does not exist yet, and a check that fails.
+    async fn position(&self, subscription: &Subscription, bookmark: Bookmark<'_>) -> Result<Position> {
+        let Bookmark { field, sequence, check } = bookmark;
         if !subscription.document.sink.is_pull() {
             return Err(Problem::conflict(
                 "this subscription pushes its events: create one whose sink is {\"kind\": \"pull\"}",
@@ -123,6 +146,17 @@ impl Api {
         }
         let position = self.parts.store.pull_position(subscription, sequence).await?;
         let position = position.ok_or_else(|| Problem::not_found("subscription"))?;
+        // What retention has dropped cannot be compared, and there is nothing left of it to miss.
+        if let (Some(sequence), Some(check)) =
+            (sequence, check.map(str::trim).filter(|check| !check.is_empty()))
+            && sequence > position.dropped
+            && (sequence > position.news.tail
+                || !check.eq_ignore_ascii_case(&self.check_of(subscription, sequence).await?))
+        {
+            let detail = "that sequence now holds another event or none, as after a failover of the database: \
+                          read again without `after`";
+            return Err(Problem::conflict(detail).at("check"));
+        }
         match sequence.is_none_or(|sequence| (0..=position.news.tail).contains(&sequence)) {
             true => Ok(position),
             false => Err(Problem::invalid(
@@ -188,14 +222,16 @@ impl Api {
     }
 
     async fn pull(&self, tenant: TenantId, query: PullQuery) -> Result<(PullPage, Share)> {
-        let PullQuery { subscription, mut after, limit, wait: Span(wait) } = query;
+        let PullQuery { subscription, mut after, mut check, limit, wait: Span(wait) } = query;
         let (mut subscription, deadline) =
             (self.subscription(&tenant, subscription).await?, Instant::now() + wait);
         let _waiting = (!wait.is_zero()).then(|| self.limits.wait(&tenant)).transpose()?;
         let mut news = (!wait.is_zero()).then(|| self.parts.wakeups.readers.watch(subscription.lane));
-        let mut page = PullPage { items: Vec::new(), next: 0, blocked: None, expired: None };
+        let mut page =
+            PullPage { items: Vec::new(), next: 0, check: String::new(), blocked: None, expired: None };
         loop {
-            let position = self.position(&subscription, "after", after).await?;
+            let bookmark = Bookmark { field: "after", sequence: after, check: check.as_deref() };
+            let position = self.position(&subscription, bookmark).await?;
             if position.revision != subscription.revision {
                 subscription = self.subscription(&tenant, subscription.id).await?;
             }
@@ -218,10 +254,11 @@ impl Api {
                     let error = format!("the subscription is {}: resume it", subscription.status);
                     page.blocked = Some(Blocked { sequence: page.next + 1, error, log: String::new() });
                 }
+                page.check = self.check_of(&subscription, page.next).await?;
                 return Ok((page, share));
             };
             drop(share);
-            after = Some(page.next);
+            (after, check) = (Some(page.next), None);
             let known = if subscription.status == Status::Active { page.next } else { i64::MAX };
             // Waiting counts as reading, so a temporary subscription is renewed along the way.
             let idle = subscription.document.sink.as_pull().and_then(|pull| pull.expires_after_idle);
@@ -235,7 +272,7 @@ impl Api {
 
 /// Pull events
 ///
-/// Pass each page's `next` as the next request's `after`, and acknowledge what you have dealt with.
+/// Pass each page's `next` as the next request's `after`, with its `check`, and acknowledge what you have dealt with.
 #[utoipa::path(
     get, path = "/v1/events", operation_id = "pull", params(PullQuery),
     responses((status = 200, body = PullPage)),
@@ -253,12 +290,13 @@ pub async fn read(
         .take("after")
         .map_err(|_| Problem::invalid("after", "must be a sequence, such as a page's `next`"))?;
     let (limit, wait) = (params.limit()?, params.take("wait")?.unwrap_or(Span::seconds(0)));
+    let check = params.take("check")?;
     params.finish()?;
     if wait > LONGEST_WAIT {
         return Err(Problem::invalid("wait", "may be 60s at most"));
     }
     let subscription = id.parse().map_err(|_| Problem::not_found("subscription"))?;
-    let (page, share) = api.pull(tenant, PullQuery { subscription, after, limit, wait }).await?;
+    let (page, share) = api.pull(tenant, PullQuery { subscription, after, check, limit, wait }).await?;
     Ok(Held::respond(&page, share))
 }
 
@@ -272,9 +310,10 @@ pub async fn read(
 pub async fn ack(
     State(api): State<Arc<Api>>,
     Owned(subscription): Owned,
-    Input(Ack { sequence }): Input<Ack>,
+    Input(Ack { sequence, check }): Input<Ack>,
 ) -> Result<Json<Ack>> {
-    api.position(&subscription, "sequence", Some(sequence)).await?;
+    let bookmark = Bookmark { field: "sequence", sequence: Some(sequence), check: check.as_deref() };
+    api.position(&subscription, bookmark).await?;
     let acknowledged = api.parts.store.acknowledge(subscription.lane, sequence).await?;
-    Ok(Json(Ack { sequence: acknowledged.ok_or_else(|| Problem::not_found("subscription"))? }))
+    Ok(Json(Ack { sequence: acknowledged.ok_or_else(|| Problem::not_found("subscription"))?, check: None }))
 }

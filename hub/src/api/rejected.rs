@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     event::kafka::Record,
-    ingest::{IngestError, Receipt, Transport, records},
+    ingest::{CONFLICT, IngestError, Receipt, Transport, records},
     parts::Parts,
     store::rejected::{PREVIEW_BYTES, Rejected},
 };
@@ -92,8 +92,11 @@ impl Api {
             Ok::<_, String>(self.ingest.submit(events, Transport::Kafka).await)
         };
         let reason = match stored.await {
+            Ok(Ok(receipt)) if receipt.conflicts > 0 => CONFLICT.to_owned(),
             Ok(Ok(receipt)) => return Ok(store.forget_rejected(id).await.map(|()| receipt)?),
-            Ok(Err(error @ IngestError::Unavailable)) => return Err(error.into()),
+            Ok(Err(error @ (IngestError::Unavailable | IngestError::Unmatchable(_)))) => {
+                return Err(error.into());
+            }
             Ok(Err(error)) => error.to_string(),
             Err(reason) => reason,
         };

@@ -12,7 +12,10 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, watch},
+};
 use tower_http::normalize_path::NormalizePath;
 
 use super::Problem;
@@ -27,8 +30,15 @@ const SPARE_HEADER_TIMEOUT: Duration = Duration::from_secs(2);
 
 const FULL: &str = "this replica has all the connections that STREAMING_HUB_HTTP_MAX_CONNECTIONS allows";
 
-pub async fn serve(listener: TcpListener, router: Router, readiness: Arc<Readiness>, limit: usize) {
-    let routes = TowerToHyperService::new(NormalizePath::trim_trailing_slash(router));
+/// Each request goes to the router that is current when it arrives.
+pub async fn serve(
+    listener: TcpListener,
+    router: watch::Receiver<Router>,
+    readiness: Arc<Readiness>,
+    limit: usize,
+) {
+    let routes =
+        move || TowerToHyperService::new(NormalizePath::trim_trailing_slash(router.borrow().clone()));
     let [places, spares] = [limit, SPARE_CONNECTIONS].map(|count| Arc::new(Semaphore::new(count)));
     loop {
         let spare = spares.clone().acquire_owned().await;
@@ -48,7 +58,7 @@ pub async fn serve(listener: TcpListener, router: Router, readiness: Arc<Readine
             request.extensions_mut().insert(ConnectInfo(peer));
             let is_served =
                 !is_spare || matches!(request.uri().path().trim_end_matches('/'), "/healthz" | "/readyz");
-            let (response, readiness) = (is_served.then(|| routes.call(request)), readiness.clone());
+            let (response, readiness) = (is_served.then(|| routes().call(request)), readiness.clone());
             async move {
                 let mut response = match response {
                     Some(response) => response.await?,

@@ -19,8 +19,7 @@ pub async fn migrate(grant: Option<&str>) -> Result<()> {
 
 pub async fn rotate_kek() -> Result<()> {
     let (database, keks) = read_with_database(Env::of_process(), Keks::read)?;
-    schema::check(&database).await?;
-    let store = Store::new(&database);
+    let store = Store::open(&database).await?;
     let count = store.rewrap_data_keys(&keks).await?;
     store.close().await;
     println!("Data keys now under the current KEK: {count}. STREAMING_HUB_KEK_PREVIOUS_REF can be removed.");

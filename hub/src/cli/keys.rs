@@ -12,7 +12,6 @@ use crate::{
     store::{
         Store,
         api_keys::{KEY_PREFIX, NewKey},
-        schema,
     },
 };
 
@@ -44,8 +43,7 @@ pub enum Command {
 
 pub async fn run(command: Command) -> Result<()> {
     let (database, tenancy) = read_with_database(Env::of_process(), |env| Some(Tenancy::read(env)))?;
-    schema::check(&database).await?;
-    let store = Store::new(&database);
+    let store = Store::open(&database).await?;
     match command {
         Command::Create { scope, tenant, source, expires } => {
             let tenant = owner(tenant.as_deref(), &scope, &tenancy)?;

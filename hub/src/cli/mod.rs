@@ -9,6 +9,7 @@ mod listen;
 mod plugin;
 mod serve;
 mod wiring;
+mod workers;
 
 use std::path::PathBuf;
 

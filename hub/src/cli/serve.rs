@@ -1,31 +1,39 @@
-//! `serve`: owns the tasks, and stops them in order.
+//! `serve`: starts the workers, starts them afresh after a failover, and stops them in order.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use axum::Router;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::{net::TcpListener, task::JoinSet, time::Instant};
-use tokio_util::sync::CancellationToken;
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    time::{Instant, timeout},
+};
 
-use super::wiring::{follow_tenant_manager, make_parts, start_consumers, start_jobs, start_tenant_jobs};
+use super::{wiring::make_parts, workers::Workers};
 use crate::{
     REVISION, VERSION,
-    api::{Api, server},
+    api::server,
     config::{Config, Env},
-    console, dispatch,
     duration::Span,
-    ingest::{Ingest, consumer::Consumer},
     ops::{
+        Backoff,
         drain::{CLOSING_STAGE, Plan, stage, stop_signal},
         readiness::Readiness,
         telemetry::{LogFormat, Telemetry},
+        upkeep,
     },
     parts::Parts,
+    store::{self, Store},
 };
+
+/// For one attempt to start afresh, which may have to try several hosts.
+const RESTART_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn run() -> Result<()> {
     let config = Config::read(Env::of_process())?;
-    let mut stop = std::pin::pin!(stop_signal()?);
+    let mut stop = pin!(stop_signal()?);
     tokio::select! {
         hub = Hub::start(config, LogFormat::Json) => hub?.run_until(stop).await,
         // Start-up may be waiting for Postgres, and has nothing to drain yet.
@@ -34,16 +42,15 @@ pub async fn run() -> Result<()> {
 }
 
 pub struct Hub {
-    pub parts: Parts,
     pub address: std::net::SocketAddr,
+    parts: Parts,
+    /// `None` between a failover and the new start.
+    workers: Option<Workers>,
     telemetry: Telemetry,
     readiness: Arc<Readiness>,
-    api: Arc<Api>,
-    consumers: Vec<Consumer>,
-    dispatcher: JoinSet<()>,
-    stop_dispatcher: CancellationToken,
-    /// Everything that runs for ever, but for the HTTP server.
-    jobs: JoinSet<()>,
+    /// The HTTP server and the pool's gauge outlive a failover, and follow these.
+    router: watch::Sender<Router>,
+    store: watch::Sender<Store>,
 }
 
 impl Hub {
@@ -54,79 +61,88 @@ impl Hub {
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 
-        let parts = make_parts(config, &telemetry).await?;
-        let (config, plan) = (&parts.config, Plan::new(&parts.config.service));
-        let listen = config.service.listen;
-        let listener = TcpListener::bind(listen).await;
-        let listener = listener
-            .with_context(|| format!("cannot listen on {listen} (STREAMING_HUB_HTTP_LISTEN_ADDR)"))?;
+        let parts = make_parts(config.into(), &telemetry, None).await?;
+        let service = &parts.config.service;
+        let listener = TcpListener::bind(service.listen).await;
+        let listener = listener.with_context(|| {
+            format!("cannot listen on {} (STREAMING_HUB_HTTP_LISTEN_ADDR)", service.listen)
+        })?;
+        let (address, readiness) = (listener.local_addr()?, Readiness::new(parts.config.clone()));
+        let mut workers = Workers::start(&parts, &readiness).await?;
+        workers.watch_postgres().await;
 
-        let readiness = Readiness::new(config.clone());
-        let (ingest, writer) = Ingest::new(&parts);
-        let mut jobs = start_jobs(&parts, &readiness).await;
-        jobs.spawn(writer);
-        parts
-            .catalog
-            .start(&mut jobs, parts.tokens.clone())
-            .context("cannot set up the polling of manifests")?;
-        start_tenant_jobs(&mut jobs, &parts, &ingest);
-        follow_tenant_manager(&mut jobs, &parts, &readiness).await?;
-        let consumers = start_consumers(&parts, &ingest, &readiness)?;
-        let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
-        if config.service.role.delivers() {
-            dispatcher.spawn(dispatch::run(parts.clone(), stop_dispatcher.clone(), plan.sends));
-        }
-        let api = Api::new(parts.clone(), ingest, readiness.clone())?;
-        jobs.spawn(api.clone().share_limits());
-        let address = listener.local_addr()?;
-        tokio::spawn(server::serve(
-            listener,
-            api.router().merge(console::router(&api)),
-            readiness.clone(),
-            config.service.max_connections,
-        ));
+        let (router, store) = (watch::Sender::new(workers.router()), watch::Sender::new(parts.store.clone()));
+        upkeep::observe_pool(store.subscribe(), &parts.meter);
+        readiness.observe(&parts.meter);
+        tokio::spawn(server::serve(listener, router.subscribe(), readiness.clone(), service.max_connections));
 
-        let (role, shutdown_ceiling) = (config.service.role, Span(plan.ceiling()));
+        let (role, shutdown_ceiling) = (service.role, Span(Plan::new(service).ceiling()));
         tracing::info!(%address, %role, version = VERSION, revision = REVISION, %shutdown_ceiling, "listening");
-        Ok(Self { parts, address, telemetry, readiness, api, consumers, dispatcher, stop_dispatcher, jobs })
+        Ok(Self { address, parts, workers: Some(workers), telemetry, readiness, router, store })
+    }
+
+    pub fn parts(&self) -> &Parts {
+        &self.parts
     }
 
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         tokio::select! {
             () = stop => {}
-            // A hub without one of its workers must not look alive.
-            Some(ended) = self.jobs.join_next() => bail!("a background job ended: {ended:?}"),
-            Some(ended) = self.dispatcher.join_next() => bail!("the dispatcher ended: {ended:?}"),
+            error = self.supervise() => return Err(error),
         }
-        let Self {
-            parts,
-            telemetry,
-            readiness,
-            api,
-            mut consumers,
-            dispatcher,
-            stop_dispatcher,
-            mut jobs,
-            ..
-        } = self;
-        let plan = Plan::new(&parts.config.service);
+        let plan = Plan::new(&self.parts.config.service);
         plan.enforce();
-        readiness.drain();
+        self.readiness.drain();
         tracing::info!(pre_stop = %Span(plan.pre_stop), "draining");
         tokio::time::sleep(plan.pre_stop).await;
+        match self.workers {
+            Some(workers) if self.parts.store.replaced().is_cancelled() => workers.abandon().await,
+            Some(workers) => workers.drain(plan).await,
+            None => {}
+        }
+        stage("telemetry", Instant::now() + CLOSING_STAGE, self.telemetry.stop(CLOSING_STAGE)).await;
+        Ok(())
+    }
 
-        let within = |time| Instant::now() + time;
-        let intake = within(plan.intake);
-        stage("http", intake, api.stop()).await;
-        stage("consumer", intake, futures_util::future::join_all(consumers.iter_mut().map(Consumer::stop)))
-            .await;
-        stop_dispatcher.cancel();
-        stage("dispatcher", within(plan.sends + CLOSING_STAGE), dispatcher.join_all()).await;
-        stage("jobs", within(CLOSING_STAGE), jobs.shutdown()).await;
-        let closing = futures_util::future::join_all(consumers.into_iter().map(Consumer::close));
-        stage("kafka", within(CLOSING_STAGE), closing).await;
-        stage("pool", within(CLOSING_STAGE), parts.store.close()).await;
-        stage("telemetry", within(CLOSING_STAGE), telemetry.stop(CLOSING_STAGE)).await;
+    /// Returns only if a worker ends.
+    async fn supervise(&mut self) -> anyhow::Error {
+        let mut backoff = Backoff::default();
+        loop {
+            if let Some(workers) = &mut self.workers {
+                let replaced = self.parts.store.replaced();
+                if let Some(error) = replaced.run_until_cancelled(workers.failure()).await {
+                    return error;
+                }
+                tracing::warn!("{}; starting afresh from what it holds", store::Error::Replaced);
+                backoff = Backoff::default();
+            }
+            if let Some(workers) = self.workers.take() {
+                workers.abandon().await;
+                self.readiness.postgres_is_down(store::Error::Replaced);
+                let store = self.parts.store.clone();
+                tokio::spawn(timeout(CLOSING_STAGE, async move { store.close().await }));
+            }
+            if let Err(error) = self.restart().await {
+                let error = format!("{error:#}");
+                if backoff.is_worth_logging() {
+                    tracing::warn!(error, "could not start afresh; trying again");
+                }
+                self.readiness.postgres_is_down(error);
+                backoff.pause().await;
+            }
+        }
+    }
+
+    /// Until it succeeds the old router answers, and whatever needs Postgres gets 503.
+    async fn restart(&mut self) -> Result<()> {
+        let parts = make_parts(self.parts.config.clone(), &self.telemetry, Some(&self.parts));
+        let parts = timeout(RESTART_TIMEOUT, parts).await.context("Postgres did not answer")??;
+        let workers = self.workers.insert(Workers::start(&parts, &self.readiness).await?);
+        let _old = self.router.send_replace(workers.router());
+        self.store.send_replace(parts.store.clone());
+        self.parts = parts;
+        workers.watch_postgres().await;
+        tracing::info!("started afresh");
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -16,25 +16,34 @@ use crate::{
     platform::{manager::Follower, tenants::Tenants, tokens::Tokens},
     plugin::Host,
     sink::{Outbound, Trust},
-    store::{Store, schema},
+    store::Store,
     wake::Wakeups,
 };
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 const MEASURE_EVERY: Duration = Duration::from_secs(15);
 
-pub async fn make_parts(config: Config, telemetry: &Telemetry) -> Result<Parts> {
-    schema::check(&config.database).await?;
-    let store = Store::new(&config.database);
-    let vault = Arc::new(store.open_vault(&config.keks).await?);
-    let plugins = Arc::new(
-        Host::new(&config, store.clone(), &telemetry.meter()).context("cannot set up the plugin sandbox")?,
+/// Of the `earlier` parts, only what never came from the database is kept.
+pub async fn make_parts(
+    config: Arc<Config>,
+    telemetry: &Telemetry,
+    earlier: Option<&Parts>,
+) -> Result<Parts> {
+    let store = Store::open(&config.database).await?;
+    ensure!(
+        !store.is_read_only(),
+        "Postgres is read-only: it is a standby, or default_transaction_read_only is on"
     );
+    let vault = Arc::new(store.open_vault(&config.keks).await?);
+    let plugins = Arc::new(match earlier {
+        Some(earlier) => earlier.plugins.with_store(store.clone()),
+        None => Host::new(&config, store.clone(), &telemetry.meter())
+            .context("cannot set up the plugin sandbox")?,
+    });
     let installed = match &config.plugins.dir {
         Some(dir) => plugins.install(dir).await.context("STREAMING_HUB_PLUGIN_DIR")?,
         None => Vec::new(),
     };
-    let config = Arc::new(config);
     let catalog = Catalog::open(config.clone(), store.clone(), plugins.clone(), telemetry.meter());
     let (aws, trust) = (Arc::<Aws>::default(), Trust::new(&config.aws, store.aws_seed().await?));
     Ok(Parts {
@@ -50,6 +59,7 @@ pub async fn make_parts(config: Config, telemetry: &Telemetry) -> Result<Parts> 
                 .map_err(anyhow::Error::from_boxed)
                 .context("cannot set up the sinks")?,
         ),
+        last_lease: earlier.map(|earlier| earlier.last_lease.clone()).unwrap_or_default(),
         meter: telemetry.meter(),
         tracer: telemetry.tracer(),
         config,
@@ -57,8 +67,8 @@ pub async fn make_parts(config: Config, telemetry: &Telemetry) -> Result<Parts> 
     })
 }
 
-pub async fn start_jobs(parts: &Parts, readiness: &Arc<Readiness>) -> JoinSet<()> {
-    let Parts { config, store, meter, .. } = parts;
+pub async fn start_jobs(parts: &Parts) -> JoinSet<()> {
+    let Parts { config, store, .. } = parts;
     let mut jobs = JoinSet::new();
     if config.service.role.ingests() {
         // Should this fail, the job tries again and says why.
@@ -74,11 +84,6 @@ pub async fn start_jobs(parts: &Parts, readiness: &Arc<Readiness>) -> JoinSet<()
         let Parts { store, meter, .. } = parts.clone();
         jobs.spawn(async move { every("backlog", MEASURE_EVERY, || upkeep::measure(&store, &meter)).await });
     }
-    upkeep::observe_pool(store.clone(), meter);
-    readiness.observe(meter);
-    readiness.probe(store).await;
-    let (readiness, store) = (readiness.clone(), store.clone());
-    jobs.spawn(async move { readiness.watch(&store).await });
     let Parts { wakeups, store, .. } = parts.clone();
     jobs.spawn(async move { wakeups.publish(&store).await });
     jobs
@@ -129,7 +134,7 @@ pub fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) ->
     let (ours, theirs, ingest) = (parts.clone(), parts.clone(), ingest.clone());
     let consumers = [
         Consumer::start(Following::events(config, readiness.kafka.clone()), async move |batch| {
-            records::store(&ours, &ingest, batch).await
+            drop(records::store(&ours, &ingest, batch).await)
         }),
         Consumer::start(Following::dead_letters(config), async move |batch| {
             dead_letters::store(&theirs, batch).await

@@ -3,6 +3,7 @@
 mod aws;
 mod catalog;
 mod database;
+mod dsn;
 mod env;
 mod groups;
 mod kafka;
@@ -18,8 +19,8 @@ use std::time::Duration;
 
 pub use aws::AwsSettings;
 pub use catalog::{DeadLetters, Producers, SchemaValidation, named_topics};
-pub use database::Database;
 use database::DatabaseSettings;
+pub use database::{Database, DatabaseHost, PrivateCa};
 use env::{Entry, PREFIX};
 pub use env::{Env, Problems};
 pub use groups::*;

@@ -84,7 +84,7 @@ impl Postgres {
         let started = Instant::now();
         loop {
             let log = String::from_utf8_lossy(&fs::read(&log_path)?).into_owned();
-            if log.contains("ready to accept connections") {
+            if log.contains("ready to accept") {
                 return Ok(postgres);
             }
             if postgres.supervisor.try_wait()?.is_some() || started.elapsed() > START_TIMEOUT {
@@ -107,7 +107,7 @@ impl Drop for Postgres {
 }
 
 /// The folder of the server's programs: on the `PATH`, or where Debian, Red Hat or Homebrew put them.
-fn programs() -> Result<PathBuf> {
+pub fn programs() -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let packaged = (15..30).rev().flat_map(|version| {
         ["/usr/lib/postgresql/@/bin", "/usr/pgsql-@/bin", "/opt/homebrew/opt/postgresql@@/bin"]

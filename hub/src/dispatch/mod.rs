@@ -70,7 +70,7 @@ impl Queries {
         let mut backoff = Backoff::default();
         loop {
             let worker = self.workers.acquire().await;
-            match bounded(call()).await {
+            match bounded(call()).await.inspect_err(|error| self.store.note_failure(error)) {
                 Ok(value) => return value,
                 Err(error) if backoff.is_worth_logging() => {
                     tracing::warn!(%error, "could not {purpose}; trying again")
@@ -85,7 +85,9 @@ impl Queries {
 
 /// Delivers until `stop`; then lets the sends in flight finish, for `grace` at most, and hands back the leases.
 pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
-    let Parts { config, store, vault, wakeups, outbound, plugins, tenants, meter, tracer, .. } = parts;
+    let Parts {
+        config, store, vault, wakeups, outbound, plugins, tenants, meter, tracer, last_lease, ..
+    } = parts;
     let settings = config.dispatch.clone();
     // Listening and renewing the lease each need a connection, however many lanes are busy.
     let workers = settings.workers.min(config.database.settings.max_open as usize - 3);
@@ -117,6 +119,11 @@ pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
 
     while let Some(lease) = stop.run_until_cancelled(Lease::acquire(&store, shared.settings.lease)).await {
         let lease = Arc::new(lease);
+        // Nothing is sent under an earlier lease of this process, so its lanes need not wait for it to lapse.
+        let earlier = last_lease.lock().replace(lease.replica);
+        if let Some(earlier) = earlier {
+            let _ = bounded(store.remove_replica(earlier)).await;
+        }
         let overdue = async {
             stop.cancelled().await;
             tokio::time::sleep(grace).await;

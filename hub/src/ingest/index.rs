@@ -5,9 +5,11 @@ use std::{
     sync::Arc,
 };
 
+use uuid::Uuid;
+
 use crate::{
     event::{Event, RESERVED_PREFIX, TenantId},
-    store::subscriptions::Indexed,
+    store::subscriptions::{Indexed, Selects},
     subscription::{LaneId, MAX_SELECTOR_BYTES, Selection, cesql::Input},
 };
 
@@ -18,6 +20,8 @@ type Bucket = BTreeMap<(LaneId, Option<u32>), Arc<Selection>>;
 struct Selectors {
     exact: HashMap<String, Bucket>,
     prefixes: HashMap<String, Bucket>,
+    /// How many of the tenant's subscriptions are in `Index::unreadable`.
+    unreadable: usize,
 }
 
 #[derive(Default)]
@@ -26,6 +30,8 @@ pub struct Index {
     pub revision: i64,
     tenants: HashMap<TenantId, Selectors>,
     lanes: HashMap<LaneId, Arc<Selection>>,
+    /// The subscriptions of which it is not known what they select.
+    unreadable: BTreeMap<LaneId, Uuid>,
 }
 
 impl Selectors {
@@ -54,12 +60,12 @@ impl Index {
             lane: LaneId(0),
             tenant: tenant.clone(),
             revision: 0,
-            selection: Some(selection),
+            selects: Selects::These(selection),
         });
         index
     }
 
-    pub fn apply(&mut self, Indexed { lane, tenant, revision, selection }: Indexed) {
+    pub fn apply(&mut self, Indexed { lane, tenant, revision, selects }: Indexed) {
         self.revision = revision;
         let selectors = self.tenants.entry(tenant).or_default();
         for selector in self.lanes.remove(&lane).iter().flat_map(|old| &old.types) {
@@ -69,12 +75,32 @@ impl Index {
                 buckets.remove(&selector.name);
             }
         }
-        let Some(selection) = selection.map(Arc::new) else { return };
+        selectors.unreadable -= usize::from(self.unreadable.remove(&lane).is_some());
+        let selection = match selects {
+            Selects::These(selection) => Arc::new(selection),
+            Selects::Nothing => return,
+            Selects::Unknown(id) => {
+                selectors.unreadable += 1;
+                self.unreadable.insert(lane, id);
+                return;
+            }
+        };
         for selector in &selection.types {
             let bucket = selectors.buckets(selector.wildcard).entry(selector.name.clone()).or_default();
             bucket.insert((lane, selector.major), selection.clone());
         }
         self.lanes.insert(lane, selection);
+    }
+
+    pub fn unreadable(&self) -> impl ExactSizeIterator<Item = &Uuid> {
+        self.unreadable.values()
+    }
+
+    /// If not, [`Self::select`] may leave out a subscription that wants the event.
+    pub fn can_match(&self, event: &Event) -> bool {
+        self.unreadable.is_empty()
+            || event.is_system()
+            || self.tenants.get(event.tenant()).is_none_or(|selectors| selectors.unreadable == 0)
     }
 
     /// Each lane once, however many of its selectors match.
@@ -108,8 +134,9 @@ mod tests {
     use crate::testing::event;
 
     fn write(index: &mut Index, tenant: &str, selection: serde_json::Value) {
-        let (tenant, selection) = (TenantId::stored(tenant), serde_json::from_value(selection).unwrap());
-        index.apply(Indexed { lane: LaneId(1), tenant, revision: 1, selection });
+        let selects =
+            serde_json::from_value::<Option<_>>(selection).unwrap().map_or(Selects::Nothing, Selects::These);
+        index.apply(Indexed { lane: LaneId(1), tenant: TenantId::stored(tenant), revision: 1, selects });
     }
 
     #[test]

@@ -14,7 +14,12 @@ use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
 use tokio::sync::{mpsc, oneshot};
 use writer::{MAX_JOBS, Submission, Writer};
 
-use crate::{event::Event, ops::telemetry::Tracer, parts::Parts};
+use crate::{
+    event::{Event, TenantId},
+    ops::{readiness::Readiness, telemetry::Tracer},
+    parts::Parts,
+    store::{Store, bounded},
+};
 
 /// Submissions that wait for the writer. Their bytes are bounded where they are read.
 const QUEUE: usize = 4096;
@@ -23,12 +28,27 @@ const QUEUE: usize = 4096;
 pub struct Receipt {
     pub accepted: usize,
     pub duplicates: usize,
+    /// How many of the `duplicates` differ in type or data from the stored event. They were not stored.
+    pub conflicts: usize,
 }
 
+/// What became of one event.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Accepted,
+    Duplicate,
+    /// A duplicate that differs from the stored event.
+    Conflict,
+}
+
+pub const CONFLICT: &str =
+    "conflict: an event with this `source` and `id` is stored, with another type or other data";
+
 impl Receipt {
-    fn of(fresh: &[bool]) -> Self {
-        let accepted = fresh.iter().filter(|fresh| **fresh).count();
-        Self { accepted, duplicates: fresh.len() - accepted }
+    fn of(outcomes: &[Outcome]) -> Self {
+        let count = |wanted| outcomes.iter().filter(|outcome| **outcome == wanted).count();
+        let accepted = count(Outcome::Accepted);
+        Self { accepted, duplicates: outcomes.len() - accepted, conflicts: count(Outcome::Conflict) }
     }
 }
 
@@ -38,11 +58,15 @@ pub enum IngestError {
     Refused(String),
     #[error("a batch may make {MAX_JOBS} deliveries at most: send fewer events at a time")]
     TooManyJobs,
+    #[error(
+        "this replica cannot read one of the tenant's subscriptions, so it cannot match the event; send it again"
+    )]
+    Unmatchable(TenantId),
     #[error("the database is unavailable")]
     Unavailable,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Transport {
     Http,
     Kafka,
@@ -53,16 +77,18 @@ pub enum Transport {
 #[derive(Clone)]
 pub struct Ingest {
     queue: mpsc::Sender<Submission>,
+    store: Store,
     events: Counter<u64>,
     tracer: Tracer,
 }
 
 impl Ingest {
     /// Also returns the task that does the writing.
-    pub fn new(parts: &Parts) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(parts: &Parts, readiness: Arc<Readiness>) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, submissions) = mpsc::channel(QUEUE);
         let events = parts.meter.u64_counter("streaming_hub_ingest_events_total").build();
-        (Self { queue, events, tracer: parts.tracer.clone() }, Writer::new(parts).run(submissions))
+        let ingest = Self { queue, store: parts.store.clone(), events, tracer: parts.tracer.clone() };
+        (ingest, Writer::new(parts, readiness).run(submissions))
     }
 
     /// Stores all the events or none, in this order. A receipt means that they are committed.
@@ -71,21 +97,49 @@ impl Ingest {
         events: Vec<Arc<Event>>,
         transport: Transport,
     ) -> Result<Receipt, IngestError> {
+        self.store(events, transport).await.map(|outcomes| Receipt::of(&outcomes))
+    }
+
+    /// As [`Self::submit`], with each event's outcome.
+    async fn store(
+        &self,
+        events: Vec<Arc<Event>>,
+        transport: Transport,
+    ) -> Result<Vec<Outcome>, IngestError> {
         let traced = events.iter().filter(|event| self.tracer.is_on() && event.get("traceparent").is_some());
         let spans: Vec<_> =
             traced.map(|event| self.tracer.span("ingest", SpanKind::Consumer, event, || [])).collect();
 
-        let (reply, receipt) = oneshot::channel();
-        self.queue.send(Submission { events, reply }).await.map_err(|_| IngestError::Unavailable)?;
-        let receipt = receipt.await.unwrap_or(Err(IngestError::Unavailable));
-
-        let error = receipt.as_ref().err().map(ToString::to_string);
+        let (reply, fresh) = oneshot::channel();
+        let submission = Submission { events: events.clone(), reply };
+        self.queue.send(submission).await.map_err(|_| IngestError::Unavailable)?;
+        let fresh = fresh.await.unwrap_or(Err(IngestError::Unavailable));
+        let error = fresh.as_ref().err().map(ToString::to_string);
         spans.into_iter().for_each(|span| span.end(error.as_deref()));
-        if let Ok(Receipt { accepted, duplicates }) = receipt {
-            self.count(transport, "accepted", accepted);
-            self.count(transport, "duplicate", duplicates);
+        let fresh = fresh?;
+        self.count(transport, "accepted", fresh.iter().filter(|fresh| **fresh).count());
+
+        // Duplicates are compared here and not in the writer, so that new events do not wait for it.
+        let duplicates = Vec::from_iter(
+            events.iter().zip(&fresh).filter(|(_, fresh)| !**fresh).map(|(event, _)| &**event),
+        );
+        let mut conflicts = match duplicates.is_empty() || transport == Transport::Hub {
+            true => Vec::new(),
+            false => bounded(self.store.conflicts(&duplicates)).await.map_err(|error| {
+                tracing::warn!(%error, "duplicates could not be compared");
+                IngestError::Unavailable
+            })?,
         }
-        receipt
+        .into_iter();
+        let outcomes = Vec::from_iter(fresh.into_iter().map(|is_fresh| match is_fresh {
+            true => Outcome::Accepted,
+            false if conflicts.next() == Some(true) => Outcome::Conflict,
+            false => Outcome::Duplicate,
+        }));
+        let Receipt { duplicates, conflicts, .. } = Receipt::of(&outcomes);
+        self.count(transport, "duplicate", duplicates - conflicts);
+        self.count(transport, "conflict", conflicts);
+        Ok(outcomes)
     }
 
     fn count(&self, transport: Transport, outcome: &'static str, events: usize) {

@@ -1,8 +1,8 @@
 //! Turns a batch of Kafka records into stored events and rejected records.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use super::{Ingest, IngestError, Transport};
+use super::{CONFLICT, Ingest, IngestError, Outcome, Transport};
 use crate::{
     config::Config,
     event::{Event, EventError, kafka::Record},
@@ -15,8 +15,27 @@ pub fn admit(config: &Config, record: &Record) -> Result<Arc<Event>, EventError>
     Ok(Arc::new(record.parse()?.admit(config.tenancy.fallback.as_ref(), config.limits.data_bytes)?))
 }
 
-/// Returns once every record is committed as one or the other. An outage only makes it wait.
-pub async fn store(parts: &Parts, ingest: &Ingest, records: &[Record]) {
+/// For each partition that must wait, the record at which it stops.
+#[derive(Default)]
+struct Waiting<'a>(HashMap<(&'a str, i32), &'a Record>);
+
+impl<'a> Waiting<'a> {
+    fn holds(&self, record: &'a Record) -> bool {
+        self.0.get(&(&*record.topic, record.partition)).is_some_and(|first| first.offset <= record.offset)
+    }
+
+    fn stop_at(&mut self, record: &'a Record) {
+        if !self.holds(record) {
+            self.0.insert((&record.topic, record.partition), record);
+        }
+    }
+}
+
+/// Commits each record as an event or as a rejected record. An outage only makes it wait.
+///
+/// The exception is an event that this replica cannot match. Its partition stops there, and the record is
+/// returned: neither it nor any later one of that partition has been stored.
+pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) -> Vec<&'a Record> {
     let (mut usable, mut rejected) = (Vec::new(), Vec::new());
     let catalog = parts.catalog.snapshot();
     for record in records {
@@ -30,27 +49,46 @@ pub async fn store(parts: &Parts, ingest: &Ingest, records: &[Record]) {
         }
     }
 
-    let mut backoff = Backoff::default();
-    let mut remaining = Vec::from_iter((!usable.is_empty()).then_some(&usable[..]));
-    while let Some(part) = remaining.pop() {
+    let (mut backoff, mut waiting, mut remaining) = (Backoff::default(), Waiting::default(), vec![usable]);
+    while let Some(mut part) = remaining.pop() {
+        part.retain(|(record, _)| !waiting.holds(record));
+        if part.is_empty() {
+            continue;
+        }
         let events = part.iter().map(|(_, event)| event.clone()).collect();
-        match (ingest.submit(events, Transport::Kafka).await, part) {
-            (Ok(_), _) => {}
-            (Err(IngestError::Unavailable), _) => {
+        match ingest.store(events, Transport::Kafka).await {
+            Ok(outcomes) => {
+                let conflicts =
+                    part.iter().zip(outcomes).filter(|(_, outcome)| *outcome == Outcome::Conflict);
+                rejected.extend(conflicts.map(|((record, _), _)| (*record, CONFLICT.to_owned())));
+            }
+            Err(IngestError::Unavailable) => {
                 remaining.push(part);
                 backoff.pause().await;
             }
-            (Err(error), [(record, _)]) => rejected.push((record, error.to_string())),
+            Err(IngestError::Unmatchable(tenant)) => {
+                let theirs = part.iter().filter(|(_, event)| *event.tenant() == tenant && !event.is_system());
+                theirs.for_each(|(record, _)| waiting.stop_at(record));
+                remaining.push(part);
+            }
+            Err(error) if part.len() == 1 => rejected.push((part[0].0, error.to_string())),
             // Halving isolates the record at fault. The first half goes first, to keep the order.
-            (Err(_), _) => {
-                let (first, second) = part.split_at(part.len() / 2);
-                remaining.extend([second, first]);
+            Err(_) => {
+                let second = part.split_off(part.len() / 2);
+                remaining.extend([second, part]);
             }
         }
     }
 
+    rejected.retain(|(record, _)| !waiting.holds(record));
+    reject(parts, ingest, &rejected).await;
+    waiting.0.into_values().collect()
+}
+
+async fn reject(parts: &Parts, ingest: &Ingest, rejected: &[(&Record, String)]) {
     let Some((Record { topic, partition, offset, .. }, reason)) = rejected.first() else { return };
-    while let Err(error) = bounded(parts.store.reject(&rejected)).await {
+    let mut backoff = Backoff::default();
+    while let Err(error) = bounded(parts.store.reject(rejected)).await {
         if backoff.is_worth_logging() {
             tracing::warn!(%error, "could not store rejected records; trying again");
         }

@@ -1,6 +1,6 @@
 //! The batch writer: whatever arrived during the last commit goes into the next, with no timer.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use opentelemetry::metrics::Histogram;
 use tokio::{
@@ -8,10 +8,10 @@ use tokio::{
     time::Instant,
 };
 
-use super::{IngestError, Receipt, index::Index};
+use super::{IngestError, index::Index};
 use crate::{
     event::Event,
-    ops::telemetry::seconds_histogram,
+    ops::{readiness::Readiness, telemetry::seconds_histogram},
     parts::Parts,
     store::{self, Kept, Store, bounded, inbox::Incoming},
     wake::Wakeups,
@@ -26,7 +26,11 @@ pub const MAX_JOBS: usize = 200_000;
 
 const INDEX_PAGE: i64 = 500;
 
-pub type Reply = oneshot::Sender<Result<Receipt, IngestError>>;
+/// While a subscription is unreadable, the index is brought up to date this often even without events.
+const RECHECK_UNREADABLE: Duration = Duration::from_secs(1);
+
+/// For each event, whether it was new.
+pub type Reply = oneshot::Sender<Result<Vec<bool>, IngestError>>;
 
 /// Events that are stored all together or not at all.
 pub struct Submission {
@@ -46,17 +50,19 @@ pub struct Writer {
     store: Store,
     kept: Kept,
     wakeups: Arc<Wakeups>,
+    readiness: Arc<Readiness>,
     index: Index,
     commit_time: Histogram<f64>,
     is_failing: bool,
 }
 
 impl Writer {
-    pub fn new(parts: &Parts) -> Self {
+    pub fn new(parts: &Parts, readiness: Arc<Readiness>) -> Self {
         Self {
             store: parts.store.clone(),
             kept: Kept::default(),
             wakeups: parts.wakeups.clone(),
+            readiness,
             index: Index::default(),
             commit_time: seconds_histogram(&parts.meter, "streaming_hub_ingest_commit_seconds"),
             is_failing: false,
@@ -76,19 +82,24 @@ impl Writer {
                 self.add(&mut batch, next);
             }
             let Batch { mut events, submissions, .. } = batch;
+            if submissions.is_empty() {
+                continue;
+            }
             match self.commit(&mut events).await {
-                // One value can sink a batch. Its neighbours must not suffer for it.
-                Err(IngestError::Refused(_)) if submissions.len() > 1 => {
+                // One event can sink a batch. Its neighbours must not suffer for it.
+                Err(IngestError::Refused(_) | IngestError::Unmatchable(_)) if submissions.len() > 1 => {
                     for (range, reply) in submissions {
-                        let _ = reply
-                            .send(self.commit(&mut events[range]).await.map(|fresh| Receipt::of(&fresh)));
+                        let events = &mut events[range];
+                        let _ = reply.send(match self.select_again(events) {
+                            Ok(()) => self.commit(events).await,
+                            Err(error) => Err(error),
+                        });
                     }
                 }
                 outcome => {
                     for (range, reply) in submissions {
-                        let _ = reply.send(
-                            outcome.as_ref().map(|fresh| Receipt::of(&fresh[range])).map_err(Clone::clone),
-                        );
+                        let _ = reply
+                            .send(outcome.as_ref().map(|fresh| fresh[range].to_vec()).map_err(Clone::clone));
                     }
                 }
             }
@@ -99,10 +110,22 @@ impl Writer {
         if queue.is_empty() {
             self.kept = Kept::default();
         }
+        // A submission is turned away on the index's word alone, so that word must be recent.
+        while self.index.unreadable().len() > 0 {
+            let next = tokio::time::timeout(RECHECK_UNREADABLE, queue.recv()).await;
+            let _ = self.reload().await;
+            if let Ok(next) = next {
+                return next;
+            }
+        }
         queue.recv().await
     }
 
     fn add(&self, batch: &mut Batch, Submission { events, reply }: Submission) {
+        if let Err(error) = events.iter().try_for_each(|event| self.require_match(event)) {
+            let _ = reply.send(Err(error));
+            return;
+        }
         let (start, mut jobs) = (batch.events.len(), 0);
         let is_single = events.len() == 1;
         for event in events {
@@ -120,11 +143,27 @@ impl Writer {
         batch.submissions.push((start..batch.events.len(), reply));
     }
 
+    fn require_match(&self, event: &Event) -> Result<(), IngestError> {
+        self.index
+            .can_match(event)
+            .then_some(())
+            .ok_or_else(|| IngestError::Unmatchable(event.tenant().clone()))
+    }
+
+    fn select_again(&self, events: &mut [Incoming]) -> Result<(), IngestError> {
+        for incoming in events {
+            self.require_match(&incoming.event)?;
+            incoming.lanes = self.index.select(&incoming.event);
+        }
+        Ok(())
+    }
+
     /// Returns which events were new.
     async fn commit(&mut self, events: &mut [Incoming]) -> Result<Vec<bool>, IngestError> {
         let started = Instant::now();
         match self.append(events).await {
-            Ok(fresh) => {
+            Ok(Err(unmatchable)) => Err(unmatchable),
+            Ok(Ok(fresh)) => {
                 self.commit_time.record(started.elapsed().as_secs_f64(), &[]);
                 if std::mem::take(&mut self.is_failing) {
                     tracing::info!("events are being stored again");
@@ -141,20 +180,17 @@ impl Writer {
         }
     }
 
-    async fn append(&mut self, events: &mut [Incoming]) -> store::Result<Vec<bool>> {
+    async fn append(&mut self, events: &mut [Incoming]) -> store::Result<Result<Vec<bool>, IngestError>> {
         let mut expected = Some(self.index.revision);
         loop {
-            match bounded(self.store.append(&mut self.kept, events, expected)).await? {
-                Ok(committed) => {
-                    self.wakeups.appended(committed.lanes);
-                    return Ok(committed.fresh);
-                }
-                // The database was restored from an earlier time.
-                Err(counter) if counter < self.index.revision => self.index = Index::default(),
-                Err(_) => {}
+            if let Some(committed) = bounded(self.store.append(&mut self.kept, events, expected)).await? {
+                self.wakeups.appended(committed.lanes);
+                return Ok(Ok(committed.fresh));
             }
             self.reload().await?;
-            events.iter_mut().for_each(|incoming| incoming.lanes = self.index.select(&incoming.event));
+            if let Err(unmatchable) = self.select_again(events) {
+                return Ok(Err(unmatchable));
+            }
             // The index is now newer than these events, so constant writes to subscriptions cannot starve them.
             expected = None;
         }
@@ -167,8 +203,19 @@ impl Writer {
             let is_last = (page.len() as i64) < INDEX_PAGE;
             page.into_iter().for_each(|written| self.index.apply(written));
             if is_last {
-                return Ok(());
+                break;
             }
         }
+        let mut unreadable = self.index.unreadable();
+        match (unreadable.len(), unreadable.next()) {
+            (count, Some(first)) => {
+                let detail = format!(
+                    "this replica cannot read {count}, such as {first}, so their tenants' events wait"
+                );
+                self.readiness.note("subscriptions", Err(detail));
+            }
+            (_, None) => self.readiness.forget("subscriptions"),
+        }
+        Ok(())
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use crate::{
     config::Config,
     ingest::topics,
-    store::{Store, schema},
+    store::{Store, server::Server},
 };
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
@@ -61,6 +61,8 @@ pub struct Readiness {
     draining: AtomicBool,
     /// Services that the hub can do without for a while.
     services: Mutex<BTreeMap<&'static str, Result<String, String>>>,
+    /// The checks that were not `Ready` when the log last spoke of them.
+    logged: Mutex<Option<Vec<(&'static str, Health)>>>,
 }
 
 impl Readiness {
@@ -72,12 +74,17 @@ impl Readiness {
             kafka: Arc::default(),
             draining: false.into(),
             services: Mutex::default(),
+            logged: Mutex::default(),
         })
     }
 
     /// A service that fails makes the hub `Degraded`.
     pub fn note(&self, service: &'static str, state: Result<String, String>) {
         self.services.lock().insert(service, state);
+    }
+
+    pub fn forget(&self, service: &str) {
+        self.services.lock().remove(service);
     }
 
     pub fn drain(&self) {
@@ -90,36 +97,51 @@ impl Readiness {
 
     pub async fn probe(&self, store: &Store) {
         let started = Instant::now();
-        let weeks = match timeout(POOL_TIMEOUT, store.weeks_ready()).await {
+        let weeks = match timeout(POOL_TIMEOUT, store.probe()).await {
             Ok(Ok(weeks)) => Ok(weeks),
-            // A connection of its own tells a busy pool from a lost server, and has the cause.
-            _ => match timeout(DIRECT_TIMEOUT, schema::probe(&self.config.database)).await {
-                Ok(weeks) => weeks.map_err(|error| error.to_string()),
-                Err(_) => Err(format!("no answer in {DIRECT_TIMEOUT:?}")),
-            },
+            _ => self.probe_directly(store).await,
         };
         *self.postgres.lock() = weeks.map(|weeks| (started.elapsed(), weeks));
     }
 
-    /// Probes for ever, and logs whenever a check changes its state.
+    /// A connection of its own tells a busy pool from a lost server, has the cause, and finds a failover
+    /// to another host.
+    async fn probe_directly(&self, store: &Store) -> Result<u32, String> {
+        let (_server, mut db) =
+            Server::find(&self.config.database).await.map_err(|error| error.to_string())?;
+        match timeout(DIRECT_TIMEOUT, store.probe_on(&mut db)).await {
+            Ok(weeks) => weeks.map_err(|error| error.to_string()),
+            Err(_) => Err(format!("no answer in {DIRECT_TIMEOUT:?}")),
+        }
+    }
+
+    /// For the time between one store and the next, when nothing probes.
+    pub fn postgres_is_down(&self, cause: impl ToString) {
+        *self.postgres.lock() = Err(cause.to_string());
+        self.log_changes();
+    }
+
+    /// Probes for ever.
     pub async fn watch(&self, store: &Store) {
-        let mut last = None;
         loop {
             tokio::time::sleep(PROBE_EVERY).await;
             self.probe(store).await;
-            let Report { status, mut checks } = self.report();
-            checks.retain(|_, check| check.status != Health::Ready);
-            let states = Some(Vec::from_iter(checks.iter().map(|(name, check)| (*name, check.status))));
-            if states == last {
-                continue;
-            }
-            last = states;
-            let causes = checks.iter().map(|(name, check)| format!("{name}: {}", check.detail));
-            let causes = causes.collect::<Vec<_>>().join("; ");
-            match status {
-                Health::Degraded | Health::Down => tracing::warn!(?status, causes, "readiness changed"),
-                Health::Ready | Health::NotReady => tracing::info!(?status, causes, "readiness changed"),
-            }
+            self.log_changes();
+        }
+    }
+
+    fn log_changes(&self) {
+        let Report { status, mut checks } = self.report();
+        checks.retain(|_, check| check.status != Health::Ready);
+        let states = Vec::from_iter(checks.iter().map(|(name, check)| (*name, check.status)));
+        if self.logged.lock().replace(states.clone()) == Some(states) {
+            return;
+        }
+        let causes = checks.iter().map(|(name, check)| format!("{name}: {}", check.detail));
+        let causes = causes.collect::<Vec<_>>().join("; ");
+        match status {
+            Health::Degraded | Health::Down => tracing::warn!(?status, causes, "readiness changed"),
+            Health::Ready | Health::NotReady => tracing::info!(?status, causes, "readiness changed"),
         }
     }
 

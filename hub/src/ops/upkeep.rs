@@ -1,6 +1,7 @@
 //! The periodic jobs that keep the database in shape. Any number of replicas may run them at once.
 
 use opentelemetry::{KeyValue, metrics::Meter};
+use tokio::sync::watch;
 
 use crate::{
     config::Partitions,
@@ -38,9 +39,9 @@ pub async fn measure(store: &Store, meter: &Meter) -> Result<()> {
     Ok(())
 }
 
-pub fn observe_pool(store: Store, meter: &Meter) {
+pub fn observe_pool(store: watch::Receiver<Store>, meter: &Meter) {
     let gauge = meter.u64_observable_gauge("streaming_hub_pool_connections").with_callback(move |gauge| {
-        let pool = store.pool_state();
+        let pool = store.borrow().pool_state();
         let (open, idle) = (u64::from(pool.open), pool.idle as u64);
         for (state, count) in [("used", open.saturating_sub(idle)), ("idle", idle), ("max", pool.max.into())]
         {

@@ -49,6 +49,7 @@ impl From<store::Error> for LoadError {
 }
 
 /// The sandbox as a server uses it: on its own threads, with modules from Postgres.
+#[derive(Clone)]
 pub struct Host {
     store: Store,
     sandbox: Arc<Sandbox>,
@@ -56,7 +57,7 @@ pub struct Host {
     modules: Cache<Digest, Arc<Module>>,
     broken: Cache<Digest, LoadError>,
     /// One compilation runs at a time, and each tenant has one place in the line for it.
-    compiler: tokio::sync::Mutex<()>,
+    compiler: Arc<tokio::sync::Mutex<()>>,
     places: Cache<TenantId, Arc<tokio::sync::Mutex<()>>>,
     /// Memory for what transforms add to events.
     growth: Arc<Budget>,
@@ -77,6 +78,11 @@ impl Host {
             growth: Budget::new(config.dispatch.buffer_bytes / 2),
             store,
         })
+    }
+
+    /// Keeps the threads and the compiled modules, which are known by their content and so never stale.
+    pub fn with_store(&self, store: Store) -> Self {
+        Self { store, ..self.clone() }
     }
 
     /// Makes one call on a plugin thread.

@@ -85,6 +85,7 @@ impl Queues {
 }
 
 /// The queues are as bounded as their callers are: by requests in flight, and by connections.
+#[derive(Clone)]
 pub struct Threads {
     shared: Arc<(Mutex<Queues>, Condvar)>,
 }

@@ -87,20 +87,20 @@ type Tail = (LaneId, i64, i64, bool, NaiveDate);
 type Answer = (DateTime<Utc>, i64, Vec<i32>, Vec<Tail>);
 
 impl Store {
-    /// Stores the new events and their jobs. With `revision`, it stores nothing and returns the
-    /// counter's value if any subscription was written since the lanes were selected.
+    /// Stores the new events and their jobs. With `revision`, it stores nothing and returns `None`
+    /// if any subscription was written since the lanes were selected.
     pub async fn append(
         &self,
         kept: &mut Kept,
         batch: &[Incoming],
         revision: Option<i64>,
-    ) -> Result<std::result::Result<Committed, i64>> {
+    ) -> Result<Option<Committed>> {
         match self.try_append(kept, batch, revision).await {
             Err(error) if error.is_missing_partition() => {
                 self.create_weeks(0).await?;
                 self.try_append(kept, batch, revision).await
             }
-            outcome => outcome,
+            outcome => outcome.inspect_err(|error| self.note_failure(error)),
         }
     }
 
@@ -109,7 +109,7 @@ impl Store {
         kept: &mut Kept,
         batch: &[Incoming],
         revision: Option<i64>,
-    ) -> Result<std::result::Result<Committed, i64>> {
+    ) -> Result<Option<Committed>> {
         // The sort is stable, so of two events with one key the first is kept.
         let mut rows: Vec<(i32, &Incoming)> = (0..).zip(batch).collect();
         rows.sort_by_key(|(_, incoming)| incoming.key);
@@ -135,7 +135,7 @@ impl Store {
         kept.put(db);
         let (now, counter, stored, tails) = answer.pop().ok_or(sqlx::Error::RowNotFound)?;
         if revision.is_some_and(|revision| revision != counter) {
-            return Ok(Err(counter));
+            return Ok(None);
         }
 
         let mut fresh = vec![false; batch.len()];
@@ -153,7 +153,7 @@ impl Store {
             let jobs = (tail - events.len() as i64 + 1..).zip(events).map(job).collect();
             Appended { news: News { lane, tail, signal }, wanted, jobs }
         };
-        Ok(Ok(Committed { lanes: tails.into_iter().map(appended).collect(), fresh }))
+        Ok(Some(Committed { lanes: tails.into_iter().map(appended).collect(), fresh }))
     }
 }
 

@@ -7,6 +7,7 @@ pub mod data_keys;
 pub mod dead_letters;
 pub mod deliveries;
 pub mod drift;
+mod duplicates;
 pub mod health;
 pub mod idempotency;
 pub mod inbox;
@@ -17,6 +18,7 @@ pub mod notify;
 pub mod partitions;
 pub mod plugins;
 pub mod polls;
+mod probe;
 pub mod producers;
 pub mod progress;
 pub mod pull;
@@ -25,19 +27,27 @@ pub mod replays;
 pub mod resend;
 pub mod retention;
 pub mod schema;
+pub mod server;
 pub mod sign_ins;
 pub mod stored;
 pub mod subscriptions;
 pub mod tenants;
+mod tunnel;
 pub mod validators;
 
 use std::{
     ops::{Deref, DerefMut},
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
 use sqlx::{PgConnection, PgPool, Postgres, pool::PoolConnection, postgres::PgPoolOptions};
+use tokio_util::sync::CancellationToken;
 
+use self::{
+    schema::SchemaError,
+    server::{Identity, Server},
+};
 use crate::config::Database;
 
 /// The client's bound on a call. The server gives up on a statement sooner.
@@ -66,6 +76,8 @@ pub enum Error {
     Postgres(sqlx::Error),
     #[error("Postgres did not answer in time")]
     Timeout,
+    #[error("Postgres has restarted, failed over, been restored or turned read-only")]
+    Replaced,
     #[error("stored data cannot be read: {0}")]
     Corrupt(String),
 }
@@ -105,10 +117,33 @@ pub async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or(Err(Error::Timeout))
 }
 
+/// The database, for as long as it is the one that was opened.
+///
+/// A failover or a restore can lose the last commits, while this replica still remembers them: cursors,
+/// leases, cached rows and writes that it is retrying. So a store never talks to another server, or to
+/// another run of the same one. It fails from then on, and `serve` starts afresh with a new store.
 #[derive(Clone)]
 pub struct Store {
     pool: PgPool,
     max_idle: usize,
+    session: Arc<Session>,
+}
+
+struct Session {
+    server: Server,
+    replaced: CancellationToken,
+    /// A write has failed for a fault of the disk, and no trial has succeeded since.
+    cannot_write: AtomicBool,
+}
+
+impl Session {
+    /// Ends the session if `found` is not the server that it began with.
+    fn recognises(&self, found: &Identity) -> bool {
+        if *found != self.server.identity {
+            self.replaced.cancel();
+        }
+        !self.replaced.is_cancelled()
+    }
 }
 
 #[derive(serde::Serialize)]
@@ -119,9 +154,14 @@ pub struct PoolState {
 }
 
 impl Store {
-    /// Connects on first use.
-    pub fn new(database: &Database) -> Self {
-        let settings = &database.settings;
+    /// Finds the server, and checks that this binary may use its schema.
+    pub async fn open(database: &Database) -> std::result::Result<Self, SchemaError> {
+        let (server, db) = Server::find(database).await?;
+        schema::check(db).await?;
+        let (settings, options) = (&database.settings, server.options.clone());
+        let session =
+            Arc::new(Session { server, replaced: CancellationToken::new(), cannot_write: false.into() });
+        let checked = session.clone();
         let pool = PgPoolOptions::new()
             .max_connections(settings.max_open)
             .max_lifetime(Some(settings.max_lifetime).filter(|lifetime| !lifetime.is_zero()))
@@ -136,15 +176,35 @@ impl Store {
                     Ok(true)
                 })
             })
-            .after_connect(|connection, _| {
-                Box::pin(async move { sqlx::Executor::execute(connection, SESSION).await.map(drop) })
+            .after_connect(move |connection, _| {
+                // A failover or a restore ends every connection, so it is enough to check the new ones.
+                let session = checked.clone();
+                Box::pin(async move {
+                    if !session.recognises(&Identity::of(connection).await?) {
+                        // The caller gives up, and the connection is dropped unused. An error here would
+                        // make the pool connect again.
+                        std::future::pending::<()>().await;
+                    }
+                    sqlx::Executor::execute(connection, SESSION).await.map(drop)
+                })
             })
-            .connect_lazy_with(database.options.clone());
-        Self { pool, max_idle: settings.max_idle }
+            .connect_lazy_with(options);
+        Ok(Self { pool, max_idle: settings.max_idle, session })
+    }
+
+    /// Fires when the database is found to be another than the one that was opened.
+    pub fn replaced(&self) -> &CancellationToken {
+        &self.session.replaced
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.session.server.identity.is_read_only
     }
 
     async fn connect(&self) -> Result<Connection> {
-        Ok(Connection { inner: Some(self.pool.acquire().await?), store: self.clone(), since: Instant::now() })
+        let inner =
+            self.replaced().run_until_cancelled(self.pool.acquire()).await.ok_or(Error::Replaced)??;
+        Ok(Connection { inner: Some(inner), store: self.clone(), since: Instant::now() })
     }
 
     pub fn pool_state(&self) -> PoolState {

@@ -29,10 +29,6 @@ impl Store {
     pub(super) async fn weeks(&self) -> Result<Vec<(NaiveDate, i32)>> {
         Ok(sqlx::query_as(WEEKS).fetch_all(&mut *self.connect().await?).await?)
     }
-
-    pub async fn weeks_ready(&self) -> Result<u32> {
-        weeks_ready(&mut *self.connect().await?).await
-    }
 }
 
 /// How many weeks in a row are ready, counting the current one.

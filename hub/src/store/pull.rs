@@ -89,6 +89,12 @@ impl Store {
         with_events(&mut db, &subscription.tenant, &refs).await
     }
 
+    /// `None` if there is no such job, or retention has dropped it.
+    pub async fn job_at(&self, lane: LaneId, sequence: i64) -> Result<Option<JobRef>> {
+        let query = sqlx::query_as(LOG_JOBS).bind(lane).bind(sequence - 1).bind(sequence);
+        Ok(query.fetch_optional(&mut *self.connect().await?).await?)
+    }
+
     /// Records which jobs a match plugin skipped, each with its log, and which were handed out.
     pub async fn note_skips(
         &self,

@@ -4,7 +4,8 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, migrate::Migrator};
 
 use super::{
     Error,
-    partitions::{CREATE_WEEKS, weeks_ready},
+    partitions::CREATE_WEEKS,
+    server::{Server, Unreachable},
 };
 use crate::config::Database;
 
@@ -13,8 +14,8 @@ const OLDEST_SERVER: i32 = 150_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SchemaError {
-    #[error("cannot connect to Postgres (STREAMING_HUB_POSTGRES_DSN): {0}")]
-    Connect(String),
+    #[error(transparent)]
+    Connect(#[from] Unreachable),
     #[error("PostgreSQL 15 or later is needed")]
     OldServer,
     #[error(
@@ -52,25 +53,7 @@ pub fn known_version() -> i64 {
     migrator().iter().map(|migration| migration.version).max().unwrap_or_default()
 }
 
-/// A connection of its own: the pool would hide why connecting failed, and its sessions have timeouts.
-async fn connect(database: &Database) -> Result<PgConnection, SchemaError> {
-    match tokio::time::timeout(database.connect_timeout, PgConnection::connect_with(&database.options)).await
-    {
-        Ok(connection) => connection.map_err(|error| SchemaError::Connect(error.to_string())),
-        Err(_) => Err(SchemaError::Connect(format!("no answer in {:?}", database.connect_timeout))),
-    }
-}
-
-/// What [`super::Store::weeks_ready`] says, but without the pool.
-pub async fn probe(database: &Database) -> Result<u32, SchemaError> {
-    let mut db = connect(database).await?;
-    let weeks = weeks_ready(&mut db).await.map_err(SchemaError::Store)?;
-    db.close().await?;
-    Ok(weeks)
-}
-
-pub async fn check(database: &Database) -> Result<(), SchemaError> {
-    let mut db = connect(database).await?;
+pub(super) async fn check(mut db: PgConnection) -> Result<(), SchemaError> {
     let versions = sqlx::query_as("SELECT version, compatible_from FROM schema_version").fetch_one(&mut db);
     let (found, needed) = match super::bounded(async { Ok(versions.await?) }).await {
         Ok(versions) => versions,
@@ -89,7 +72,8 @@ pub async fn check(database: &Database) -> Result<(), SchemaError> {
 }
 
 pub async fn migrate(database: &Database, future_weeks: u32, grant: Option<&str>) -> Result<(), SchemaError> {
-    let mut db = connect(database).await?;
+    // A connection of its own, since the pool's sessions have timeouts.
+    let (_server, mut db) = Server::find(database).await?;
     let server = sqlx::query_scalar("SELECT current_setting('server_version_num')::int");
     if OLDEST_SERVER > server.fetch_one(&mut db).await? {
         return Err(SchemaError::OldServer);

@@ -22,12 +22,21 @@ pub enum Refusal {
     Outdated,
 }
 
-/// A subscription as ingest needs it. A deleted one has no selection.
+/// A subscription as ingest needs it.
 pub struct Indexed {
     pub lane: LaneId,
     pub tenant: TenantId,
     pub revision: i64,
-    pub selection: Option<Selection>,
+    pub selects: Selects,
+}
+
+pub enum Selects {
+    These(Selection),
+    /// It has been deleted.
+    Nothing,
+    /// This replica cannot read the selectors or filters of the subscription with this id. A later
+    /// release may have written them.
+    Unknown(Uuid),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -315,15 +324,17 @@ impl Store {
     /// Up to `limit` subscriptions that were written after `revision`, in the order of their writes.
     pub async fn subscriptions_since(&self, revision: i64, limit: i64) -> Result<Vec<Indexed>> {
         let query = sqlx::query_as(
-            "SELECT lane, tenant, revision, document FROM subscriptions WHERE revision > $1 ORDER BY revision LIMIT $2",
+            "SELECT lane, id, tenant, revision, document FROM subscriptions WHERE revision > $1 ORDER BY revision LIMIT $2",
         );
-        let rows: Vec<(LaneId, String, i64, String)> =
+        let rows: Vec<(LaneId, Uuid, String, i64, String)> =
             query.bind(revision).bind(limit).fetch_all(&mut *self.connect().await?).await?;
-        let indexed = rows.into_iter().map(|(lane, tenant, revision, document)| {
-            let selection = (!document.is_empty()).then(|| serde_json::from_str(&document)).transpose();
-            let selection = selection.map_err(|error| Error::Corrupt(format!("lane {}: {error}", lane.0)))?;
-            Ok(Indexed { lane, tenant: TenantId::stored(&tenant), revision, selection })
+        let indexed = rows.into_iter().map(|(lane, id, tenant, revision, document)| {
+            let selects = match document.is_empty() {
+                true => Selects::Nothing,
+                false => serde_json::from_str(&document).map_or(Selects::Unknown(id), Selects::These),
+            };
+            Indexed { lane, tenant: TenantId::stored(&tenant), revision, selects }
         });
-        indexed.collect()
+        Ok(indexed.collect())
     }
 }

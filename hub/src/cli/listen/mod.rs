@@ -5,16 +5,15 @@ mod remote;
 
 use std::{
     io::{IsTerminal, Write},
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use forward::Forwarder;
-use remote::{Failure, Page, Remote};
+use http::StatusCode;
+use parking_lot::Mutex;
+use remote::{Bookmark, Failure, Page, Remote};
 use serde_json::{json, value::RawValue};
 use url::Url;
 
@@ -76,12 +75,13 @@ pub async fn run(options: Options) -> Result<()> {
     eprintln!("Listening for {}. Ctrl-C stops.", types.join(", "));
 
     // A task of its own, since a slow reader or receiver must not let the subscription expire.
-    let position = Arc::new(AtomicI64::new(0));
+    let position = Arc::new(Mutex::new(None));
     let (renewer, reached) = (remote.clone(), position.clone());
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(RENEW_EVERY).await;
-            let _ = renewer.acknowledge(id, reached.load(Relaxed)).await;
+            let through = reached.lock().clone();
+            let _ = renewer.acknowledge(id, through).await;
         }
     });
     let following = tokio::spawn(follow(remote.clone(), id, position, forwarder));
@@ -101,13 +101,19 @@ pub async fn run(options: Options) -> Result<()> {
 async fn follow(
     remote: Remote,
     id: uuid::Uuid,
-    position: Arc<AtomicI64>,
+    position: Arc<Mutex<Option<Bookmark>>>,
     forwarder: Option<Forwarder>,
 ) -> Result<()> {
     let mut backoff = Backoff::default();
     loop {
-        let Page { items, next } = match remote.pull(id, position.load(Relaxed)).await {
+        let from = position.lock().clone();
+        let Page { items, end } = match remote.pull(id, from.as_ref()).await {
             Ok(page) => page,
+            Err(Failure::Refused(StatusCode::CONFLICT, _)) if from.is_some() => {
+                eprintln!("The hub's database went back in time, so some events may come again.");
+                *position.lock() = None;
+                continue;
+            }
             Err(Failure::Passing(why)) => {
                 if backoff.is_worth_logging() {
                     eprintln!("{why}; trying again");
@@ -131,7 +137,7 @@ async fn follow(
                 );
             }
         }
-        position.store(next, Relaxed);
+        *position.lock() = Some(end);
     }
 }
 

@@ -28,7 +28,15 @@ pub enum Failure {
 #[derive(Deserialize)]
 pub struct Page {
     pub items: Vec<Item>,
-    pub next: i64,
+    #[serde(flatten)]
+    pub end: Bookmark,
+}
+
+/// Where a page ended. A hub of an earlier release gives no `check`.
+#[derive(Clone, Deserialize)]
+pub struct Bookmark {
+    next: i64,
+    check: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -88,17 +96,23 @@ impl Remote {
         Ok((id, warnings))
     }
 
-    pub async fn pull(&self, id: Uuid, after: i64) -> Result<Page, Failure> {
-        let path = format!("/events?subscription={id}&after={after}&limit=200&wait={}s", WAIT.as_secs());
+    pub async fn pull(&self, id: Uuid, from: Option<&Bookmark>) -> Result<Page, Failure> {
+        let mut path = format!("/events?subscription={id}&limit=200&wait={}s", WAIT.as_secs());
+        if let Some(Bookmark { next, check }) = from {
+            path += &format!(
+                "&after={next}{}",
+                check.as_ref().map(|check| format!("&check={check}")).unwrap_or_default()
+            );
+        }
         self.call(self.request(Method::GET, &path).timeout(WAIT + TIMEOUT)).await
     }
 
-    pub async fn acknowledge(&self, id: Uuid, sequence: i64) -> Result<Value, Failure> {
-        self.call(
-            self.request(Method::POST, &format!("/subscriptions/{id}/ack"))
-                .json(&json!({"sequence": sequence})),
-        )
-        .await
+    pub async fn acknowledge(&self, id: Uuid, through: Option<Bookmark>) -> Result<Value, Failure> {
+        let body = match through {
+            Some(Bookmark { next, check: Some(check) }) => json!({"sequence": next, "check": check}),
+            other => json!({"sequence": other.map_or(0, |bookmark| bookmark.next)}),
+        };
+        self.call(self.request(Method::POST, &format!("/subscriptions/{id}/ack")).json(&body)).await
     }
 
     pub async fn unsubscribe(&self, id: Uuid) -> Result<Value, Failure> {

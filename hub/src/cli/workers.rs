@@ -1,0 +1,95 @@
+//! Everything that works on one store. After a failover it is all dropped and started again.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, anyhow};
+use axum::Router;
+use futures_util::future::join_all;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::wiring::{follow_tenant_manager, start_consumers, start_jobs, start_tenant_jobs};
+use crate::{
+    api::Api,
+    console, dispatch,
+    ingest::{Ingest, consumer::Consumer},
+    ops::{
+        drain::{CLOSING_STAGE, Plan, stage},
+        readiness::Readiness,
+    },
+    parts::Parts,
+};
+
+pub struct Workers {
+    api: Arc<Api>,
+    consumers: Vec<Consumer>,
+    dispatcher: JoinSet<()>,
+    stop_dispatcher: CancellationToken,
+    /// Everything else that runs for ever.
+    jobs: JoinSet<()>,
+}
+
+impl Workers {
+    pub async fn start(parts: &Parts, readiness: &Arc<Readiness>) -> Result<Self> {
+        let (ingest, writer) = Ingest::new(parts, readiness.clone());
+        let mut jobs = start_jobs(parts).await;
+        jobs.spawn(writer);
+        let catalog = parts.catalog.start(&mut jobs, parts.tokens.clone());
+        catalog.context("cannot set up the polling of manifests")?;
+        start_tenant_jobs(&mut jobs, parts, &ingest);
+        follow_tenant_manager(&mut jobs, parts, readiness).await?;
+        let api = Api::new(parts.clone(), ingest.clone(), readiness.clone())?;
+        jobs.spawn(api.clone().share_limits());
+        let consumers = start_consumers(parts, &ingest, readiness)?;
+        let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
+        let service = &parts.config.service;
+        if service.role.delivers() {
+            dispatcher.spawn(dispatch::run(parts.clone(), stop_dispatcher.clone(), Plan::new(service).sends));
+        }
+        Ok(Self { api, consumers, dispatcher, stop_dispatcher, jobs })
+    }
+
+    pub fn router(&self) -> Router {
+        self.api.router().merge(console::router(&self.api))
+    }
+
+    /// Probes Postgres once, and then in the background.
+    pub async fn watch_postgres(&mut self) {
+        let (readiness, store) = (self.api.readiness.clone(), self.api.parts.store.clone());
+        readiness.probe(&store).await;
+        self.jobs.spawn(async move { readiness.watch(&store).await });
+    }
+
+    /// Completes if a worker ends. A hub without one of them must not look alive.
+    pub async fn failure(&mut self) -> Error {
+        tokio::select! {
+            Some(ended) = self.jobs.join_next() => anyhow!("a background job ended: {ended:?}"),
+            Some(ended) = self.dispatcher.join_next() => anyhow!("the dispatcher ended: {ended:?}"),
+        }
+    }
+
+    /// Drops all work in hand, once the store has been replaced. Postgres says what is still to do.
+    pub async fn abandon(mut self) {
+        self.api.end_long_polls();
+        self.dispatcher.shutdown().await;
+        self.jobs.shutdown().await;
+        let _ = timeout(CLOSING_STAGE, join_all(self.consumers.iter_mut().map(Consumer::stop))).await;
+    }
+
+    /// Finishes the work in hand, in the order that lets each stage record what the one before it did.
+    pub async fn drain(mut self, plan: Plan) {
+        let within = |time| Instant::now() + time;
+        let intake = within(plan.intake);
+        stage("http", intake, self.api.stop()).await;
+        stage("consumer", intake, join_all(self.consumers.iter_mut().map(Consumer::stop))).await;
+        self.stop_dispatcher.cancel();
+        stage("dispatcher", within(plan.sends + CLOSING_STAGE), self.dispatcher.join_all()).await;
+        stage("jobs", within(CLOSING_STAGE), self.jobs.shutdown()).await;
+        stage("kafka", within(CLOSING_STAGE), join_all(self.consumers.into_iter().map(Consumer::close)))
+            .await;
+        stage("pool", within(CLOSING_STAGE), self.api.parts.store.close()).await;
+    }
+}

@@ -1,0 +1,29 @@
+//! Compares duplicates with the stored events that they repeat.
+
+use ring::digest::{SHA256, digest};
+
+use super::{Result, Store, column, jobs::stored_event};
+use crate::event::Event;
+
+/// The window for duplicates is two weeks. A third covers a week's end since the batch was stored.
+const ORIGINALS: &str = "
+    SELECT n, e.attributes, sha256(coalesce(e.data, '')) FROM unnest($1::uuid[]) WITH ORDINALITY d (key, n),
+    LATERAL (SELECT attributes, data FROM event_inbox
+             WHERE key = d.key AND week BETWEEN week_of(hub_now()) - 14 AND week_of(hub_now())
+             ORDER BY week DESC LIMIT 1) e";
+
+impl Store {
+    /// For each duplicate, whether its type or its data differs from the stored event's.
+    pub async fn conflicts(&self, duplicates: &[&Event]) -> Result<Vec<bool>> {
+        let query = sqlx::query_as(ORIGINALS).bind(column(duplicates, |event| event.key()));
+        let originals: Vec<(i64, String, Vec<u8>)> = query.fetch_all(&mut *self.connect().await?).await?;
+        let mut differs = vec![false; duplicates.len()];
+        for (place, attributes, data_hash) in originals {
+            let (at, event) = (place as usize - 1, duplicates[place as usize - 1]);
+            let data = event.data().map_or(&[][..], |data| data);
+            differs[at] = stored_event(event.tenant(), attributes, None)?.kind() != event.kind()
+                || digest(&SHA256, data).as_ref() != data_hash;
+        }
+        Ok(differs)
+    }
+}

@@ -1,0 +1,189 @@
+//! TLS to Postgres that trusts the operator's CA and no other.
+//!
+//! sqlx adds a given CA to the system's, and takes no TLS configuration or socket from its caller. So it
+//! connects to a Unix socket of this process, and the tunnel makes the TLS connection.
+
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+};
+use sqlx::postgres::PgSslMode;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, copy},
+    net::{TcpStream, UnixListener, UnixStream},
+};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::config::{DatabaseHost, PrivateCa};
+
+/// The protocol's SSLRequest: its length, and its code.
+const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+
+/// Takes no new connection once it is dropped.
+pub struct Tunnel {
+    folder: PathBuf,
+    _accepting: AbortOnDropHandle<()>,
+}
+
+struct Upstream {
+    address: (String, u16),
+    name: ServerName<'static>,
+    tls: TlsConnector,
+    timeout: Duration,
+}
+
+impl Tunnel {
+    pub async fn open(host: &DatabaseHost, ca: &PrivateCa, timeout: Duration) -> Result<Self> {
+        let (name, port) = (host.options.get_host().trim_matches(['[', ']']), host.options.get_port());
+        let checks_name = matches!(host.options.get_ssl_mode(), PgSslMode::VerifyFull);
+        let upstream = Arc::new(Upstream {
+            address: (host.address.map_or_else(|| name.to_owned(), |ip| ip.to_string()), port),
+            name: ServerName::try_from(name.to_owned())?,
+            tls: Arc::new(client_config(ca, checks_name).await?).into(),
+            timeout,
+        });
+
+        // On Linux the socket needs no file, so the root file system may be read-only.
+        let unique = format!("streaming-hub-{:x}", fastrand::u64(..));
+        let folder = match cfg!(target_os = "linux") {
+            true => PathBuf::from(format!("\0{unique}")),
+            false => {
+                let folder = std::env::temp_dir().join(unique);
+                std::fs::create_dir(&folder).map(|()| folder)?
+            }
+        };
+        let listener = UnixListener::bind(folder.join(format!(".s.PGSQL.{port}")))?;
+        let accept = async move {
+            loop {
+                match listener.accept().await {
+                    Ok((client, _)) => drop(tokio::spawn(upstream.clone().serve(client))),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        };
+        Ok(Self { folder, _accepting: AbortOnDropHandle::new(tokio::spawn(accept)) })
+    }
+
+    /// The socket's folder, as libpq and sqlx name a Unix socket.
+    pub fn folder(&self) -> &PathBuf {
+        &self.folder
+    }
+}
+
+impl Upstream {
+    async fn serve(self: Arc<Self>, mut client: UnixStream) -> Result<()> {
+        // Another process must not get to use this one's client certificate.
+        ensure!(client.peer_cred()?.pid() == Some(std::process::id() as i32));
+        let server = match tokio::time::timeout(self.timeout, self.connect()).await? {
+            Ok(server) => server,
+            Err(error) => {
+                // The client shows an ErrorResponse as the reason why it could not connect.
+                let fields = format!("SFATAL\0VFATAL\0C08001\0M{error}\0\0");
+                let length = (fields.len() as u32 + 4).to_be_bytes();
+                client.write_all(&[b"E", &length[..], fields.as_bytes()].concat()).await?;
+                // Closing with its greeting unread would reset the connection.
+                return Ok(copy(&mut client, &mut tokio::io::sink()).await.map(drop)?);
+            }
+        };
+        let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+            (client.split(), tokio::io::split(server));
+        tokio::select! {
+            ended = copy(&mut from_client, &mut to_server) => ended?,
+            ended = copy(&mut from_server, &mut to_client) => ended?,
+        };
+        Ok(())
+    }
+
+    async fn connect(&self) -> io::Result<TlsStream<TcpStream>> {
+        let mut stream = TcpStream::connect(&self.address).await?;
+        stream.set_nodelay(true)?;
+        stream.write_all(&TLS_REQUEST).await?;
+        match stream.read_u8().await? {
+            b'S' => self.tls.connect(self.name.clone(), stream).await,
+            _ => Err(io::Error::other("the server does not support TLS")),
+        }
+    }
+}
+
+async fn client_config(ca: &PrivateCa, checks_name: bool) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(&read(&ca.roots, "sslrootcert").await?) {
+        roots.add(certificate.context("sslrootcert")?)?;
+    }
+    let provider = CryptoProvider::get_default().context("no TLS provider is installed")?;
+    let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
+    let verifier = verifier.build().context("sslrootcert")?;
+    let builder =
+        ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+    let builder = match checks_name {
+        true => builder.with_webpki_verifier(verifier),
+        false => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName(verifier))),
+    };
+    let Some((certificate, key)) = &ca.client else { return Ok(builder.with_no_client_auth()) };
+    let (certificate, key) = (read(certificate, "sslcert").await?, read(key, "sslkey").await?);
+    let chain = Result::from_iter(CertificateDer::pem_slice_iter(&certificate));
+    let key = PrivateKeyDer::from_pem_slice(&key).ok().context("sslkey holds no unencrypted key in PEM")?;
+    Ok(builder.with_client_auth_cert(chain.ok().context("sslcert is not in PEM")?, key)?)
+}
+
+/// `source` is PEM itself, or the path of a file.
+async fn read(source: &str, parameter: &str) -> Result<Vec<u8>> {
+    match source.contains("-----BEGIN") {
+        true => Ok(source.into()),
+        false => tokio::fs::read(source).await.with_context(|| format!("cannot read {parameter}")),
+    }
+}
+
+/// libpq's `verify-ca`: the certificate must come from the CA, and may be for any name.
+#[derive(Debug)]
+struct AnyName(Arc<WebPkiServerVerifier>);
+
+impl ServerCertVerifier for AnyName {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        // The name is checked last, so this error means that the chain is good.
+        match self.0.verify_server_cert(certificate, chain, name, ocsp, now) {
+            Err(rustls::Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            )) => Ok(ServerCertVerified::assertion()),
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
+}
