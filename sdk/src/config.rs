@@ -49,13 +49,16 @@ mod tests {
         );
         assert_eq!(refusal::<Config>("{}"), "missing field `limits`");
         assert!(refusal::<Config>(r#"{"limits": []} x"#).starts_with("not valid JSON"));
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        parse_config::<serde_json::Value>(&nested(127))?;
+        assert!(refusal::<serde_json::Value>(&nested(128)).contains("127 levels at most"));
         Ok(())
     }
 
     #[test]
     fn no_config_refuses_any_field() -> Result<()> {
         assert_eq!(parse_config::<NoConfig>("{}")?, NoConfig);
-        assert!(refusal::<NoConfig>(r#"{"x": 1}"#).contains("unknown field `x`"));
+        assert_eq!(refusal::<NoConfig>(r#"{"x": 1}"#), "x: unknown field, there are no fields");
         Ok(())
     }
 }

@@ -61,7 +61,7 @@ fn the_examples_run_and_a_failure_exits_with_its_reason() {
     }
 
     for (wasm, arguments, why) in [
-        (&*large, &with(r#"{"minimun": 1}"#)[..], "unknown field `minimun`"),
+        (&*large, &with(r#"{"minimun": 1}"#)[..], "minimun: unknown field, expected"),
         (&large, &with("{"), "--config is not JSON"),
         (&large, &["--event", "manifest.json"], "is not a CloudEvent"),
         (&large, &["--manifest", "manifest.json"], "has only: match"),

@@ -1,4 +1,4 @@
-//! `POST /v1/events`: the CloudEvents HTTP binding.
+//! Publishing to `/v1/events`: the CloudEvents HTTP binding and its webhook handshake.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use axum::{
     extract::{Request, State},
 };
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::{
     Api, Problem, Result,
@@ -97,6 +97,24 @@ pub async fn publish(
         _ => violation.into(),
     })?;
     Ok((StatusCode::ACCEPTED, Json(api.ingest.submit(events, Transport::Http).await?)))
+}
+
+/// Agree to receive events
+///
+/// The validation request of the CloudEvents webhook specification. Every origin is allowed at any rate,
+/// since publishing itself needs a key. A `WebHook-Request-Callback` is never called.
+#[utoipa::path(
+    options, path = "/v1/events", operation_id = "handshake",
+    responses((status = 200, headers(("WebHook-Allowed-Origin" = String), ("WebHook-Allowed-Rate" = String)))),
+)]
+pub async fn handshake(headers: HeaderMap) -> [(&'static str, HeaderValue); 3] {
+    let any = HeaderValue::from_static("*");
+    let origin = headers.get("webhook-request-origin").filter(|origin| !origin.is_empty());
+    [
+        ("webhook-allowed-origin", origin.unwrap_or(&any).clone()),
+        ("webhook-allowed-rate", any),
+        ("allow", HeaderValue::from_static("GET, HEAD, POST, OPTIONS")),
+    ]
 }
 
 fn admit(api: &Api, caller: &Caller, headers: &HeaderMap, mut draft: Draft) -> Result<Arc<Event>> {

@@ -10,6 +10,7 @@ mod dead_letters;
 mod deliveries;
 mod events;
 pub mod extract;
+mod head_limits;
 pub mod health;
 mod idempotency;
 mod limits;

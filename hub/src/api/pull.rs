@@ -285,7 +285,7 @@ pub async fn read(
     api.limits.pull(&tenant).await?;
     let id = params
         .take::<String>("subscription")?
-        .ok_or_else(|| Problem::invalid("subscription", "is required: the id of a pull subscription"))?;
+        .ok_or_else(|| Problem::invalid("subscription", "is required: the id of one whose sink is `pull`"))?;
     let after = params
         .take("after")
         .map_err(|_| Problem::invalid("after", "must be a sequence, such as a page's `next`"))?;

@@ -67,6 +67,7 @@ fn plugin_store() -> Routes {
 
 fn public() -> Routes {
     Routes::default()
+        .routes(routes!(events::handshake))
         .routes(routes!(probes::healthz))
         .routes(routes!(probes::readyz))
         .routes(routes!(probes::version))

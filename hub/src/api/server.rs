@@ -18,7 +18,7 @@ use tokio::{
 };
 use tower_http::normalize_path::NormalizePath;
 
-use super::Problem;
+use super::{Problem, head_limits};
 use crate::ops::readiness::Readiness;
 
 /// Also how long an idle connection is kept: longer than a load balancer's usual minute.
@@ -42,7 +42,7 @@ pub async fn serve(
     let [places, spares] = [limit, SPARE_CONNECTIONS].map(|count| Arc::new(Semaphore::new(count)));
     loop {
         let spare = spares.clone().acquire_owned().await;
-        let (stream, peer) = match listener.accept().await {
+        let (mut stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!(%error, "could not accept a connection");
@@ -75,7 +75,14 @@ pub async fn serve(
             let mut connection = http1::Builder::new();
             let patience = if is_spare { SPARE_HEADER_TIMEOUT } else { HEADER_TIMEOUT };
             connection.timer(TokioTimer::new()).header_read_timeout(patience);
-            let _ = connection.serve_connection(TokioIo::new(stream), service).await;
+            connection.max_buf_size(head_limits::MAX_HEAD_BYTES);
+            let (reader, writer) = stream.split();
+            let mut writer = head_limits::Writer::new(writer);
+            let socket = TokioIo::new(tokio::io::join(reader, &mut writer));
+            let _ = connection.serve_connection(socket, service).await;
+            if let Some(status) = writer.refusal {
+                head_limits::explain(stream, status).await;
+            }
             drop(place);
         });
     }

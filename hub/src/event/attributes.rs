@@ -47,6 +47,12 @@ impl Attributes {
         self.values.iter().map(|(name, value)| (name.as_str(), value.text()))
     }
 
+    /// The extensions that came as a JSON number or boolean.
+    pub(super) fn literals(&self) -> impl Iterator<Item = (&str, &str)> {
+        let literals = self.values.iter().filter(|(_, value)| matches!(value, Value::Literal(_)));
+        literals.map(|(name, value)| (name.as_str(), value.text()))
+    }
+
     /// Sets an attribute. A later value replaces an earlier one.
     pub fn set(&mut self, name: &str, text: impl Into<CompactString>) -> Result<(), EventError> {
         self.insert(name, Value::Text(text.into()))
@@ -74,6 +80,13 @@ impl Attributes {
             Some(Value::Literal(raw)) if raw.get() == text => self.insert(name, Value::Literal(raw.clone())),
             _ => self.set(name, text),
         }
+    }
+
+    /// For the hub's own repairs, which may take an event past the limit on its attributes.
+    pub(super) fn set_unchecked(&mut self, name: &str, text: &str) {
+        self.remove(name);
+        self.bytes += name.len() + text.len();
+        self.values.insert(name.into(), Value::Text(text.into()));
     }
 
     pub fn remove(&mut self, name: &str) {

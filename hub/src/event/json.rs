@@ -1,13 +1,13 @@
 //! The JSON event format. Data passes through as raw bytes.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use compact_str::CompactString;
 use serde_json::value::RawValue;
 
-use super::{Draft, Event, EventError};
+use super::{Draft, Event, EventError, check_version, conform};
 
 pub const STRUCTURED: &str = "application/cloudevents+json";
 pub const BATCH: &str = "application/cloudevents-batch+json";
@@ -25,8 +25,13 @@ pub fn essence(content_type: &str) -> String {
     content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
+/// Whether the bindings take a body of this type for whole events, rather than for one event's data.
+pub fn is_event_format(content_type: &str) -> bool {
+    essence(content_type).starts_with("application/cloudevents")
+}
+
 /// What a content type promises. With none, the format implies JSON.
-fn declared_form(content_type: Option<&str>) -> DataForm {
+pub(super) fn declared_form(content_type: Option<&str>) -> DataForm {
     match content_type.map(essence) {
         None => DataForm::Json,
         Some(kind) if kind.ends_with("/json") || kind.ends_with("+json") => DataForm::Json,
@@ -42,15 +47,36 @@ pub fn without_bom(json: &[u8]) -> &[u8] {
     json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
 }
 
+type Members<'a> = BTreeMap<CompactString, &'a RawValue>;
+
 pub fn parse(body: &[u8]) -> Result<Draft, EventError> {
-    let mut members: BTreeMap<CompactString, &RawValue> = serde_json::from_slice(without_bom(body))
+    let members = serde_json::from_slice(without_bom(body))
         .map_err(|error| malformed("a structured event must be one JSON object", &error))?;
+    read(members, None)
+}
+
+/// For a body that is not labelled as an event: `None` unless it is a JSON object with a `specversion`.
+/// `data_type` is the `datacontenttype` of an event that names none.
+pub(super) fn parse_if_event(body: &[u8], data_type: Option<&str>) -> Option<Result<Draft, EventError>> {
+    let members: Members = serde_json::from_slice(without_bom(body)).ok()?;
+    members.keys().any(|name| name.eq_ignore_ascii_case("specversion")).then(|| read(members, data_type))
+}
+
+fn read(mut members: Members, data_type: Option<&str>) -> Result<Draft, EventError> {
     let data = members.remove("data");
     let encoded = members.remove("data_base64").filter(|raw| raw.get() != "null");
 
     let mut draft = Draft::default();
-    for (name, raw) in members {
-        draft.attributes.set_json(&name, raw)?;
+    // Another version allows other members, so the version is the fault to name first.
+    let faults = members.into_iter().filter_map(|(name, raw)| draft.attributes.set_json(&name, raw).err());
+    if let Some(fault) = faults.reduce(|first, _| first) {
+        if draft.attributes.get("specversion").is_some() {
+            check_version(&draft.attributes)?;
+        }
+        return Err(fault);
+    }
+    if let Some(kind) = data_type.filter(|_| draft.attributes.get("datacontenttype").is_none()) {
+        draft.attributes.set("datacontenttype", kind)?;
     }
     let is_json = declared_form(draft.attributes.get("datacontenttype")) == DataForm::Json;
     // In JSON data, and only there, `null` is a value.
@@ -110,9 +136,13 @@ impl Event {
 
     /// The event as `application/cloudevents+json`.
     pub fn to_structured(&self) -> Vec<u8> {
-        let Some(data) = &self.data else { return self.head.clone().into_bytes() };
-        let mut body = Vec::with_capacity(self.head.len() + data.len() + 24);
-        body.extend_from_slice(&self.head.as_bytes()[..self.head.len() - 1]);
+        let head = match conform::outgoing(&self.attributes) {
+            Cow::Borrowed(_) => Cow::Borrowed(&self.head),
+            Cow::Owned(repaired) => Cow::Owned(repaired.to_json()),
+        };
+        let Some(data) = &self.data else { return head.into_owned().into_bytes() };
+        let mut body = Vec::with_capacity(head.len() + data.len() + 24);
+        body.extend_from_slice(&head.as_bytes()[..head.len() - 1]);
         match self.data_form() {
             DataForm::Json => {
                 body.extend_from_slice(b",\"data\":");

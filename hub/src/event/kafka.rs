@@ -30,11 +30,17 @@ impl Record {
     pub fn parse(&self) -> Result<Draft, EventError> {
         let content_type =
             self.header("content-type").map(|value| text("content-type", value)).transpose()?;
+        let value = self.value.as_deref().unwrap_or_default();
         let mut draft = match content_type {
-            Some(kind) if json::essence(kind) == json::STRUCTURED => {
-                json::parse(self.value.as_deref().unwrap_or_default())?
+            Some(kind) if json::essence(kind) == json::STRUCTURED => json::parse(value)?,
+            _ if self.attribute_headers().next().is_some() => self.parse_binary(content_type)?,
+            Some(kind) if json::is_event_format(kind) => {
+                let problem = format!("must be {}: a record holds one event, in JSON", json::STRUCTURED);
+                return Err(EventError::invalid("content-type", problem));
             }
-            _ => self.parse_binary(content_type)?,
+            // Python's SDK writes a structured event with the type of its data as the `content-type`.
+            _ => json::parse_if_event(value, content_type)
+                .unwrap_or_else(|| self.parse_binary(content_type))?,
         };
         super::http::adopt_trace(&mut draft, |name| self.header(name));
         Ok(draft)
@@ -45,16 +51,22 @@ impl Record {
         if let Some(kind) = content_type {
             draft.attributes.set("datacontenttype", kind)?;
         }
-        for (header, value) in &self.headers {
-            let Some((prefix, name)) = header.split_at_checked(3) else { continue };
-            if prefix.eq_ignore_ascii_case("ce-") || prefix.eq_ignore_ascii_case("ce_") {
-                match value {
-                    Some(value) => draft.attributes.set(name, text(name, value)?)?,
-                    None => draft.attributes.remove(&name.to_ascii_lowercase()),
-                }
+        for (name, value) in self.attribute_headers() {
+            match value {
+                Some(value) => draft.attributes.set(name, text(name, value)?)?,
+                None => draft.attributes.remove(&name.to_ascii_lowercase()),
             }
         }
         Ok(draft)
+    }
+
+    /// The headers of binary mode, without their prefix.
+    fn attribute_headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
+        self.headers.iter().filter_map(|(header, value)| {
+            let (prefix, name) = header.split_at_checked(3)?;
+            let is_attribute = prefix.eq_ignore_ascii_case("ce-") || prefix.eq_ignore_ascii_case("ce_");
+            is_attribute.then_some((name, value.as_deref()))
+        })
     }
 }
 

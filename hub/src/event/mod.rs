@@ -1,6 +1,7 @@
 //! An event as bytes, and the Kafka, HTTP and JSON bindings. No I/O.
 
 mod attributes;
+mod conform;
 pub mod http;
 mod indent;
 pub mod json;
@@ -21,6 +22,9 @@ use uuid::Uuid;
 
 /// Types with this prefix come from the hub itself.
 pub const RESERVED_PREFIX: &str = "hub.";
+
+/// What every event has, beside `specversion`.
+const REQUIRED: [&str; 3] = ["id", "source", "type"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum EventError {
@@ -64,12 +68,8 @@ impl Draft {
     /// As [`Self::admit`], but a reserved type passes.
     pub fn finish(mut self, fallback: Option<&TenantId>, max_data: usize) -> Result<Event, EventError> {
         let attributes = &mut self.attributes;
-        match attributes.get("specversion") {
-            Some("1.0") => {}
-            Some(_) => return Err(EventError::invalid("specversion", "must be 1.0")),
-            None => return Err(EventError::invalid("specversion", "is missing: this is not a CloudEvent")),
-        }
-        if let Some(name) = ["id", "source", "type"].into_iter().find(|name| attributes.get(name).is_none()) {
+        check_version(attributes)?;
+        if let Some(name) = REQUIRED.into_iter().find(|name| attributes.get(name).is_none()) {
             return Err(EventError::invalid(name, "is missing"));
         }
         if attributes.get("time").is_some_and(|time| chrono::DateTime::parse_from_rfc3339(time).is_err()) {
@@ -90,6 +90,16 @@ impl Draft {
         let head = attributes.to_json();
         Ok(Event { tenant, attributes: self.attributes, head, data: self.data, form: self.form })
     }
+}
+
+fn check_version(attributes: &Attributes) -> Result<(), EventError> {
+    let problem = match attributes.get("specversion") {
+        Some("1.0") => return Ok(()),
+        Some("0.3") => "must be 1.0: CloudEvents 0.3 is not supported",
+        Some(_) => "must be 1.0",
+        None => "is missing: this is not a CloudEvent",
+    };
+    Err(EventError::invalid("specversion", problem))
 }
 
 fn is_system(attributes: &Attributes) -> bool {

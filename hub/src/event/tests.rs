@@ -25,6 +25,8 @@ fn errors_name_the_attribute() {
         (r#""my-ext":"x""#, "`my-ext` is not an attribute name"),
         (r#""ext":{}"#, "`ext` must be a string, a number or a boolean"),
         (r#""subject":"a\nb""#, "`subject` contains a control character"),
+        (r#""specversion":"0.3","ext":{}"#, "`specversion` must be 1.0: CloudEvents 0.3 is not supported"),
+        (r#""specversion":1.0"#, "`specversion` must be a string"),
         (r#""id":"""#, "`id` is missing"),
         (r#""type":"hub.x""#, "reserved"),
         (r#""data":1,"data_base64":"AA==""#, "cannot stand beside"),
@@ -64,6 +66,65 @@ fn the_last_of_a_repeated_kafka_header_wins() {
     let headers = headers.map(|(name, value)| (name.to_owned(), value.map(Vec::from))).to_vec();
     let draft = Record { headers, ..Record::default() }.parse().unwrap();
     assert_eq!(draft.attributes.iter().collect::<Vec<_>>(), [("id", "2")]);
+}
+
+#[test]
+fn a_header_is_unquoted_and_then_percent_decoded_once() {
+    let read = |name: &'static str, value: &[u8]| {
+        let header = (::http::HeaderName::from_static(name), value.try_into().unwrap());
+        let draft = http::parse_binary(&[header].into_iter().collect(), Bytes::new());
+        draft.map(|draft| draft.attributes.get(&name[3..]).map(str::to_owned))
+    };
+    for (typed, expected) in [
+        (r#""a b""#, "a b"),
+        (r#""a \"b\" \\ %C3%a9""#, r#"a "b" \ é"#),
+        ("%22a%22%2541", r#""a"%41"#),
+        (r#""a" or "b""#, r#""a" or "b""#),
+        (r#""a\""#, r#""a\""#),
+        ("100% é", "100% é"),
+    ] {
+        assert_eq!(read("ce-subject", typed.as_bytes()).unwrap().as_deref(), Some(expected));
+    }
+    assert_eq!(read("ce-subject", b"\"\"").unwrap(), None);
+    assert_eq!(read("ce-id", b"\"\"").unwrap().as_deref(), Some("\"\""));
+    for (typed, expected) in [
+        (&b"50%de"[..], "is not UTF-8 once its header is percent-decoded: write `%` as `%25`"),
+        (b"10%10", "control character once its header is percent-decoded"),
+        (b"caf\xe9", "is not UTF-8: percent-encode"),
+    ] {
+        let error = read("ce-subject", typed).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_kafka_value_is_a_structured_event_only_if_no_header_holds_an_attribute() {
+    let whole = r#"{"specversion":"1.0","id":"1","source":"s","type":"t","tenantid":"a","data":"<a/>"}"#;
+    let read = |headers: &[(&str, &str)], value: &str| {
+        let headers = headers.iter().map(|(name, value)| (name.to_string(), Some(Vec::from(*value))));
+        let value = Some(value.to_owned().into());
+        Record { headers: headers.collect(), value, ..Record::default() }.parse()?.admit(None, 1024)
+    };
+    for (kind, data) in
+        [(None, r#""<a/>""#), (Some("application/json"), r#""<a/>""#), (Some("text/xml"), "<a/>")]
+    {
+        let event = read(kind.map(|kind| ("content-type", kind)).as_slice(), whole).unwrap();
+        assert_eq!((event.get("datacontenttype"), &event.data().unwrap()[..]), (kind, data.as_bytes()));
+    }
+    let typed = whole.replace(r#""data""#, r#""datacontenttype":"text/xml","data""#);
+    let event = read(&[("content-type", "application/json")], &typed).unwrap();
+    assert_eq!(event.get("datacontenttype"), Some("text/xml"));
+
+    for (headers, value, expected) in [
+        (&[("ce_tenantid", "b")][..], whole, "`specversion` is missing"),
+        (&[], r#"{"order_id": {}}"#, "`specversion` is missing"),
+        (&[], "plain", "`specversion` is missing"),
+        (&[], r#"{"specversion": "1.0"}"#, "`id` is missing"),
+        (&[("content-type", json::BATCH)], "[]", "a record holds one event"),
+    ] {
+        let error = read(headers, value).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
 }
 
 proptest! {

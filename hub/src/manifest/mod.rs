@@ -120,7 +120,10 @@ impl Manifest {
         let json =
             str::from_utf8(without_bom(bytes)).map_err(|_| whole("the manifest is not UTF-8".into()))?;
 
-        let malformed = |error: serde_json::Error| whole(format!("malformed JSON: {error}"));
+        let malformed = |error: serde_json::Error| match crate::subscription::too_deep(&error) {
+            Some(problem) => whole(format!("the manifest {problem}")),
+            None => whole(format!("malformed JSON: {error}")),
+        };
         let value: Value = serde_json::from_str(json).map_err(malformed)?;
         // Said before the schema is, which would gather a fault for each of them.
         if value["events"].as_array().is_some_and(|events| events.len() > MAX_EVENTS) {

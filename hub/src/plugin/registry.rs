@@ -94,7 +94,7 @@ impl Host {
         let upload = found.map_err(|error| PinError::Load(error.into()))?.ok_or_else(|| match digest {
             Some(_) => invalid(
                 "digest",
-                format!("`{plugin}` has no such upload; leave the digest out to take the latest"),
+                format!("`{plugin}` has no such upload; leave this field out to take the latest"),
             ),
             None => invalid("plugin", format!("there is no plugin `{plugin}`; GET /v1/plugins lists them")),
         })?;

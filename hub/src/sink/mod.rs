@@ -3,6 +3,7 @@
 mod aws;
 mod client;
 mod guard;
+mod headers;
 mod rabbitmq;
 pub mod signing;
 mod webhook;

@@ -5,6 +5,7 @@ use chrono::{DateTime, Utc};
 use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::headers;
 use crate::subscription::{SECRET_PREFIX, Secrets, Signature};
 
 pub struct Signer {
@@ -50,10 +51,8 @@ impl Signer {
                 let oldest = ("x-webhook-signature", signatures.remove(0));
                 let newer =
                     (!signatures.is_empty()).then(|| ("x-webhook-signature-next", signatures.join(" ")));
-                [("x-webhook-timestamp", timestamp), ("x-webhook-event", kind.to_owned()), oldest]
-                    .into_iter()
-                    .chain(newer)
-                    .collect()
+                let kind = headers::event_type(kind).map(|kind| ("x-webhook-event", kind));
+                [("x-webhook-timestamp", timestamp), oldest].into_iter().chain(kind).chain(newer).collect()
             }
         }
     }

@@ -25,6 +25,9 @@ use crate::{
 
 const AGENT: &str = concat!("streaming-hub/", env!("CARGO_PKG_VERSION"));
 const KEPT_BYTES: usize = 1024;
+/// Servers commonly allow 100 headers and 8 KiB, and the proxies on the way add some of their own.
+const MANY_HEADERS: usize = 64;
+const MANY_HEADER_BYTES: usize = 4096;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Webhook {
@@ -63,22 +66,38 @@ impl Webhook {
 
     async fn post(&self, message: Message<'_>) -> Sent {
         let deadline = Instant::now() + self.timeout.0;
-        let exchange = async {
-            let request =
-                self.request(message).map_err(|error| format!("the request cannot be made: {error}"))?;
-            self.outbound.send(&self.url, request).await
-        };
+        let format = if message.event.fits_binary_mode() { self.format } else { Format::Structured };
+        let exchange = self.exchange(&message, format);
         match timeout_at(deadline, exchange).await {
             Ok(Ok(response)) => self.judge(response, deadline).await,
-            Ok(Err(error)) => Sent::failed(error),
+            Ok(Err(sent)) => sent,
             Err(_) => Sent::failed(format!("timed out: no response within {}", self.timeout)),
         }
     }
 
-    fn request(&self, Message { id, event, trace }: Message<'_>) -> Result<Request<Bytes>, http::Error> {
+    /// A server that refuses an event's `ce-` headers for their size would do so on every retry, so it gets
+    /// the event again at once, with the attributes in the body.
+    async fn exchange(&self, message: &Message<'_>, mut format: Format) -> Result<Response<Body>, Sent> {
+        loop {
+            let request = self.request(message, format);
+            let request = request.map_err(|error| Sent::unfit(format!("HTTP cannot carry it: {error}")))?;
+            let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
+            let response = self.outbound.send(&self.url, request).await.map_err(Sent::failed)?;
+            match response.status() {
+                // nginx and Tomcat answer 400 where others answer 431.
+                StatusCode::BAD_REQUEST | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE if may_not_fit => {
+                    format = Format::Structured;
+                }
+                _ => return Ok(response),
+            }
+        }
+    }
+
+    fn request(&self, message: &Message<'_>, format: Format) -> Result<Request<Bytes>, http::Error> {
+        let Message { id, event, trace } = message;
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 8);
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
-        let body = match self.format {
+        let body = match format {
             Format::Structured => {
                 headers.insert(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED));
                 Bytes::from(event.to_structured())
@@ -89,10 +108,11 @@ impl Webhook {
             }
         };
         // Some servers refuse an empty POST that does not say so.
-        headers.insert(CONTENT_LENGTH, body.len().into());
+        headers.try_insert(CONTENT_LENGTH, body.len().into())?;
 
-        let signed = self.signer.headers(&id, event.kind(), &body, chrono::Utc::now());
-        for (name, value) in [("webhook-id", id)].into_iter().chain(signed).chain(trace) {
+        let signed = self.signer.headers(id, event.kind(), &body, chrono::Utc::now());
+        let trace = super::headers::trace(trace);
+        for (name, value) in [("webhook-id", id.clone())].into_iter().chain(signed).chain(trace) {
             headers.try_insert(HeaderName::from_static(name), value.try_into()?)?;
         }
 
@@ -139,6 +159,13 @@ impl Webhook {
             [refusal, unfinished].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
         Sent { answer, status_code: Some(status.as_u16()), error, response: kept }
     }
+}
+
+fn has_large_attributes(headers: &HeaderMap) -> bool {
+    let attributes = headers.iter().filter(|(name, _)| name.as_str().starts_with("ce-"));
+    let (count, bytes) = attributes
+        .fold((0, 0), |(count, bytes), (name, value)| (count + 1, bytes + name.as_str().len() + value.len()));
+    count > MANY_HEADERS || bytes > MANY_HEADER_BYTES
 }
 
 fn retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {

@@ -38,6 +38,14 @@ pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
             field = format!("{field}.{}", missing.trim_end_matches('`')).trim_start_matches('.').to_owned();
             return InputError::invalid(field, "is required");
         }
+        // The path names the field already.
+        if problem.starts_with("unknown field `") {
+            let known = problem.rsplit_once("`, expected ").map(|(_, known)| format!(", expected {known}"));
+            return InputError::invalid(field, format!("unknown field{}", known.unwrap_or_default()));
+        }
+        if let Some(problem) = too_deep(error.inner()) {
+            return InputError::invalid(field, problem);
+        }
         // A type error quotes the value, which may be a credential in the wrong place.
         match problem.starts_with("invalid type").then(|| problem.rsplit_once(", expected ")).flatten() {
             Some((_, "u64" | "i64")) => InputError::invalid(field, "must be a whole number"),
@@ -45,6 +53,12 @@ pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
             None => InputError::invalid(field, problem),
         }
     })
+}
+
+/// Names serde_json's limit, if that is the error. Its own message gives no number.
+pub fn too_deep(error: &serde_json::Error) -> Option<&'static str> {
+    let is_too_deep = error.to_string().starts_with("recursion limit exceeded");
+    is_too_deep.then_some("is nested too deeply: JSON may have 127 levels at most")
 }
 
 /// Reads a value that had to be buffered, so that [`from_json`] can still name a field inside it.

@@ -17,7 +17,7 @@ use chrono::{DateTime, Utc};
 pub use delivery::{Delivery, Ordering};
 pub use filter::Filter;
 pub(crate) use input::keyword;
-pub use input::{InputError, from_json};
+pub use input::{InputError, from_json, too_deep};
 pub use secrets::{SECRET_PREFIX, Secrets};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
 use serde::{Deserialize, Serialize};

@@ -7,7 +7,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use super::{Document, InputError, MAX_DOCUMENT_BYTES, from_json};
+use super::{Document, InputError, MAX_DOCUMENT_BYTES, from_json, too_deep};
 
 /// What a response adds, so that a response can be edited and sent back.
 const READ_ONLY: &[&str] = &[
@@ -35,7 +35,11 @@ impl Document {
             match members.remove(&name) {
                 Some(old) if old.get().starts_with('{') && change.get().starts_with('{') => {
                     let mut value: Value = serde_json::from_str(old.get()).map_err(broken)?;
-                    let mut change: Value = serde_json::from_str(change.get()).map_err(broken)?;
+                    let mut change: Value =
+                        serde_json::from_str(change.get()).map_err(|error| match too_deep(&error) {
+                            Some(problem) => InputError::invalid(&name, problem),
+                            None => broken(error),
+                        })?;
                     if let ("sink", Value::Object(old), Value::Object(change)) =
                         (&*name, &mut value, &mut change)
                     {

@@ -70,6 +70,25 @@ fn errors_name_the_field_and_never_quote_a_credential() {
 }
 
 #[test]
+fn an_error_says_the_field_once_and_names_the_limit_on_nesting() {
+    let deep = "[".repeat(200) + &"]".repeat(200);
+    let too_deep = "is nested too deeply: JSON may have 127 levels at most";
+    for (members, name, problem) in [
+        (r#""colour": 1"#.to_owned(), "colour", "unknown field, expected one of `name`, `types`"),
+        (r#""delivery": {"retries": 1}"#.into(), "retries", "unknown field, expected one of `ordering`"),
+        (r#""match": [{"plugin": "a", "args": 1}]"#.into(), "args", "unknown field, expected one of"),
+        (r#""sink": {"kind": "pull", "ttl": 1}"#.into(), "ttl", "unknown field, expected `expires"),
+        (format!(r#""sink": {{"kind": "pull", "ttl": {deep}}}"#), "sink", too_deep),
+    ] {
+        let created = Document::parse(format!("{{{members}}}").as_bytes());
+        for result in [created, document().patched(format!("{{{members}}}").as_bytes())] {
+            let error = result.err().unwrap().to_string();
+            assert!(error.contains(problem) && error.matches(name).count() == 1, "{error}");
+        }
+    }
+}
+
+#[test]
 fn a_patch_merges_headers_in_any_case_and_ignores_read_only_fields() {
     let patch =
         json!({"id": 1, "status": "x", "sink": {"header_names": [], "headers": {"X-TEAM": null, "b": "2"}}});

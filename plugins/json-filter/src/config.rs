@@ -1,6 +1,6 @@
 //! Reads the config into a rule over numbered conditions.
 
-use json_walk::{Json, Key, Kind, Place, Pointer, Tree};
+use json_walk::{Json, Key, Kind, ParseError, Place, Pointer, Tree};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use streaming_hub_sdk::{Error, Result, ensure};
@@ -41,8 +41,20 @@ impl TryFrom<Box<RawValue>> for Filter {
 
     fn try_from(config: Box<RawValue>) -> Result<Self> {
         let mut reader = Reader::default();
-        let rule = reader.rule(Json::from(&*config), &Place::Root, 1)?;
+        let rule = reader.rule(Json::from(&*config), &Place::Root, 1).map_err(with_own_limit)?;
         Ok(Self { rule, conditions: reader.conditions, pointers: reader.pointers })
+    }
+}
+
+fn too_deep(place: &Place<'_>) -> Error {
+    place.error(format_args!("rules nest at most {MAX_NESTING} levels"))
+}
+
+/// The reader of JSON has a higher limit, meant for data, and meets it before the config is walked.
+fn with_own_limit(error: Error) -> Error {
+    match error.downcast_ref() {
+        Some(ParseError::TooDeep) => too_deep(&Place::Root),
+        _ => error,
     }
 }
 
@@ -63,7 +75,7 @@ struct Test {
 impl Reader {
     fn rule(&mut self, rule: Json<'_>, place: &Place<'_>, depth: usize) -> Result<Rule> {
         if depth > MAX_NESTING {
-            return Err(place.error(format_args!("rules nest at most {MAX_NESTING} levels")));
+            return Err(too_deep(place));
         }
         if rule.kind() != Kind::Object {
             return Err(place.error("expected a rule, which is an object"));

@@ -105,7 +105,7 @@ fn refusals_name_the_place() {
         (r#"{"pointer": "/a", "exists": false, "eq": 1}"#, "contradicts the other"),
         (r#"{"pointer": "/a", "not": {"pointer": "/a", "eq": 1}}"#, "go inside"),
         (&nested(40), "at most 32 levels"),
-        (&nested(1_000), "nests deeper than 128 levels"),
+        (&nested(1_000), "at most 32 levels"),
     ];
     for (config, expected) in cases {
         let error = parse_config::<Filter>(config).err().expect(config).to_string();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use json_walk::{Json, Key, Kind, MediaType, Place};
+use json_walk::{Json, Key, Kind, MediaType, ParseError, Place};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use streaming_hub_sdk::{Error, Result, bail, ensure};
@@ -49,11 +49,25 @@ impl TryFrom<Config> for Template {
 
         let mut template = Self { pieces: Vec::new(), fields: Fields::default(), content_type, escaping };
         match (json, text) {
-            (Some(json), None) => template.json(Json::from(&*json), &Place::Field("json"), 0)?,
+            (Some(json), None) => {
+                template.json(Json::from(&*json), &Place::Field("json"), 0).map_err(with_own_limit)?
+            }
             (None, Some(text)) => template.text(&text)?,
             _ => bail!("give either `json` or `text`"),
         }
         Ok(template)
+    }
+}
+
+fn too_deep(place: &Place<'_>) -> Error {
+    place.error(format_args!("a template nests at most {MAX_NESTING} levels"))
+}
+
+/// The reader of JSON has a higher limit, meant for data, and meets it before the config is walked.
+fn with_own_limit(error: Error) -> Error {
+    match error.downcast_ref() {
+        Some(ParseError::TooDeep) => too_deep(&Place::Field("json")),
+        _ => error,
     }
 }
 
@@ -85,7 +99,7 @@ impl Template {
             }
         };
         if depth == MAX_NESTING {
-            return Err(place.error(format_args!("a template nests at most {MAX_NESTING} levels")));
+            return Err(too_deep(place));
         }
         self.literal(open);
         let (mut separator, mut names) = ("", BTreeSet::new());

@@ -95,7 +95,7 @@ fn refusals_name_the_place() {
         (r#"{"text": "a", "content_type": "application/json"}"#, "use `json`"),
         (r#"{"text": "a", "content_type": "text/plain;\r\nX: 1"}"#, "content_type: expected"),
         (&nested(40), "at most 32 levels"),
-        (&nested(1_000), "nests deeper than 128 levels"),
+        (&nested(1_000), "at most 32 levels"),
     ];
     for (config, expected) in cases {
         let error = parse_config::<Template>(config).err().expect(config).to_string();

@@ -14,6 +14,7 @@ use serde_json::Value;
 use crate::{
     event::json::without_bom,
     manifest::{MAX_OBJECTS, has_too_many_objects, one_line},
+    subscription::too_deep,
 };
 
 /// What one check may spend. A step is one look at a value, or one byte through one state of a pattern.
@@ -33,13 +34,13 @@ impl Fault {
     }
 
     fn of(error: &ValidationError) -> Self {
-        let place = match error.kind() {
+        let place = error.instance_path();
+        match error.kind() {
             ValidationErrorKind::Required { property: Value::String(name) } => {
-                error.instance_path().join(name)
+                Self::new(place.join(name).as_str(), "is required")
             }
-            _ => error.instance_path().clone(),
-        };
-        Self::new(place.as_str(), error.masked().to_string())
+            _ => Self::new(place.as_str(), error.masked().to_string()),
+        }
     }
 }
 
@@ -52,7 +53,8 @@ fn parse(json: &[u8]) -> Result<Value, String> {
     if has_too_many_objects(json) {
         return Err(format!("has over {MAX_OBJECTS} objects"));
     }
-    serde_json::from_slice(without_bom(json)).map_err(|error| format!("is not JSON: {error}"))
+    serde_json::from_slice(without_bom(json))
+        .map_err(|error| too_deep(&error).map_or_else(|| format!("is not JSON: {error}"), Into::into))
 }
 
 impl Schema {

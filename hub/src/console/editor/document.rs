@@ -212,7 +212,11 @@ fn write(form: &Form, rest: Value) -> Result<Vec<u8>> {
     match form.given("filters").map(serde_json::from_str).transpose() {
         Ok(Some(Value::Array(more))) => filters.extend(more),
         Ok(one) => filters.extend(one),
-        Err(why) => return Err(Problem::invalid("filters", format!("is not JSON: {why}"))),
+        Err(why) => {
+            let problem =
+                crate::subscription::too_deep(&why).map_or(format!("is not JSON: {why}"), Into::into);
+            return Err(Problem::invalid("filters", problem));
+        }
     }
     let (name, source, types) = (form.given("name"), form.given("source"), types(form));
     if types.is_empty() {

@@ -8,7 +8,10 @@ use super::{
     failure::Failure,
     sessions::Session,
 };
-use crate::{sink::Message, subscription::Sqs};
+use crate::{
+    sink::{Message, headers},
+    subscription::Sqs,
+};
 
 const ATTRIBUTE_TYPE: &str = "String";
 
@@ -28,7 +31,7 @@ impl Service for Queue {
             entry = entry.message_group_id(group).message_deduplication_id(id);
         }
         // The trace context counts toward the limit, and is not worth an event.
-        for (name, value) in trace.into_iter().filter(|(_, value)| !value.is_empty()) {
+        for (name, value) in headers::trace(&trace) {
             let size = name.len() + ATTRIBUTE_TYPE.len() + value.len();
             let value =
                 MessageAttributeValue::builder().data_type(ATTRIBUTE_TYPE).string_value(value).build();

@@ -23,8 +23,6 @@ use crate::{
 };
 
 const PERSISTENT: u8 = 2;
-/// Properties must fit in one frame, which may be as small as 4 KiB.
-const TRACE_BYTES: usize = 1024;
 
 pub struct Exchange {
     outbound: Arc<Outbound>,
@@ -83,7 +81,7 @@ impl Exchange {
     async fn publish(&self, link: &Link, key: &str, message: Message<'_>) -> lapin::Result<Confirmation> {
         let Message { id, event, trace } = message;
         let mut headers = FieldTable::default();
-        for (name, value) in trace.into_iter().filter(|(_, value)| value.len() <= TRACE_BYTES) {
+        for (name, value) in super::headers::trace(&trace) {
             headers.insert(name.into(), AMQPValue::LongString(value.into()));
         }
         let mut properties = BasicProperties::default()

@@ -119,7 +119,7 @@ impl AwsAccess {
             *text = text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
         }
         let (field, problem) = match (&self.role_arn, &self.access_key_id, &self.secret_access_key) {
-            _ if !is_region(&self.region) => ("region", "must be an AWS region such as sa-east-1"),
+            _ if !is_region(&self.region) => ("region", "must be a code such as sa-east-1"),
             (Some(arn), None, None) => match Arn::parse(arn).and_then(|arn| arn.role()) {
                 Some(_) => return Ok(()),
                 None => (ROLE, "must be a role's ARN such as arn:aws:iam::123456789012:role/events"),

@@ -49,7 +49,7 @@ impl Webhook {
     pub(super) fn clean(&mut self) -> Result<(), InputError> {
         let bytes: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         if self.headers.len() > MAX_HEADERS || bytes > MAX_HEADER_BYTES {
-            let limit = format!("may be {MAX_HEADERS} headers and {MAX_HEADER_BYTES} bytes at most");
+            let limit = format!("may have {MAX_HEADERS} entries and {MAX_HEADER_BYTES} bytes at most");
             return Err(InputError::invalid("sink.headers", limit));
         }
         for (typed, value) in std::mem::take(&mut self.headers) {
