@@ -1,6 +1,6 @@
 //! The AWS SDK over reqwest, and the hub's own AWS identity.
 
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
 use aws_config::{
     BehaviorVersion, SdkConfig, environment::EnvironmentVariableRegionProvider, timeout::TimeoutConfig,
@@ -13,13 +13,14 @@ use aws_smithy_runtime_api::{
         result::ConnectorError,
     },
 };
-use aws_smithy_types::body::SdkBody;
+use aws_smithy_types::{body::SdkBody, error::metadata::ProvideErrorMetadata};
 use http_body_util::{BodyExt, Limited};
 use tokio::sync::OnceCell;
 
 /// A secret is 64 KiB at most, and JSON may spell it in more.
 const RESPONSE_BYTES: usize = 256 * 1024;
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_REASON: usize = 1000;
 
 /// Loaded when a feature first needs it, so a hub that uses no AWS never looks for any.
 #[derive(Default)]
@@ -40,6 +41,14 @@ impl Aws {
         };
         self.0.get_or_try_init(load).await
     }
+}
+
+/// Why a call with the hub's own identity failed. It may describe that identity, so it is for the log alone.
+pub fn reason(error: &(impl ProvideErrorMetadata + Error + 'static)) -> String {
+    let causes = std::iter::successors(Some::<&dyn Error>(error), |&cause| cause.source());
+    let text = error.message().map(String::from).or_else(|| Some(causes.last()?.to_string()));
+    // After the first line, a signature error quotes the request's headers, session token and all.
+    text.unwrap_or_default().chars().take_while(|c| *c != '\n').take(LONGEST_REASON).collect()
 }
 
 /// Makes the SDK send through `client`.

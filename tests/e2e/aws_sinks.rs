@@ -77,6 +77,104 @@ async fn batches_keep_both_limits_and_only_the_failed_entries_are_sent_again() {
 }
 
 #[tokio::test]
+async fn only_an_error_that_can_pass_is_retried() {
+    let permanent = [
+        "InvalidAccountIdException",
+        "InvalidArgument",
+        "MalformedDetail",
+        "NotAuthorizedForDetailTypeException",
+        "NotAuthorizedForSourceException",
+        "RedactionFailure",
+    ];
+    let passing = ["InternalFailure", "InternalException", "ThrottlingException", "AccessDeniedException"];
+    let bus = (json!({"kind": "eventbridge", "event_bus": "default"}), &permanent[..], &passing[..]);
+    let passing = ["InternalError", "RequestThrottled", "KmsDisabled", "KmsThrottled"];
+    let queue = (json!({"kind": "sqs", "queue_url": QUEUE}), &["InvalidMessageContents"][..], &passing[..]);
+    for (sink, permanent, passing) in [bus, queue] {
+        // Each event is refused with its id as the code.
+        let aws = Receiver::that(|request| {
+            let entries = entries(request);
+            let failed =
+                |entry: &Value| json!({"Id": entry["Id"], "Code": event_id(entry), "SenderFault": true});
+            let results = Value::from_iter(entries.iter().map(|entry| json!({"ErrorCode": event_id(entry)})));
+            let failed = Value::from_iter(entries.iter().map(failed));
+            Answer::Response(
+                Json(json!({"Successful": [], "Failed": failed, "Entries": results})).into_response(),
+            )
+        })
+        .await;
+        let hub = Setup::new().await.with_aws(&aws.url).start().await;
+        for (codes, attempts) in [(permanent, 1), (passing, 2)] {
+            for code in codes {
+                let only =
+                    json!({"filters": [{"exact": {"id": code}}], "delivery": {"retry_schedule": ["0s"]}});
+                let subscription = hub.subscribe_sink(with_keys(sink.clone()), only).await;
+                hub.publish([event(code)]).await;
+                let failed = hub.settled(&subscription, "failed", 1).await.remove(0);
+                assert_eq!(failed["attempts"].as_array().unwrap().len(), attempts, "{code}");
+                assert_contains(&failed["attempts"][0]["error"], code);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn one_invalid_entry_fails_alone_when_eventbridge_refuses_the_whole_request() {
+    let mut accept = service();
+    let aws = Receiver::that(move |request| {
+        if !entries(request).iter().any(|entry| event_id(entry) == "invalid") {
+            return accept(request);
+        }
+        let message = format!(
+            "1 validation error detected: Value '{}' at 'entries.1.member.source' failed to satisfy constraint",
+            "x".repeat(400)
+        );
+        let error = json!({"__type": "ValidationException", "message": message});
+        Answer::Response((StatusCode::BAD_REQUEST, Json(error)).into_response())
+    })
+    .await;
+    let hub = Setup::new().await.with_aws(&aws.url).start().await;
+    let sink = with_keys(json!({"kind": "eventbridge", "event_bus": "default"}));
+    let subscription = hub.subscribe_sink(sink, json!({"delivery": {"retry_schedule": ["1h"]}})).await;
+    hub.publish(["a", "invalid", "b"].map(event)).await;
+    hub.settled(&subscription, "delivered", 2).await;
+    assert_eq!(hub.settled(&subscription, "failed", 1).await[0]["event_id"], "invalid");
+}
+
+#[tokio::test]
+async fn the_reason_that_sts_gives_is_logged_a_few_times_and_kept_from_the_tenant() {
+    let reason = format!(
+        "User: arn:aws:sts::999999999999:assumed-role/hub/{} is not authorized to perform: sts:TagSession",
+        "pod".repeat(100)
+    );
+    let error = format!("<Code>AccessDenied</Code><Message>{reason}\nx-amz-security-token:hush</Message>");
+    let error = format!("<ErrorResponse><Error>{error}</Error></ErrorResponse>");
+    let aws =
+        Receiver::that(move |_| Answer::Response((StatusCode::FORBIDDEN, error.clone()).into_response()))
+            .await;
+    let setup = Setup::new().await.multi_tenant().with_aws(&aws.url).with("AWS_HUB_PRINCIPAL_ARN", HUB_ROLE);
+    let hub = setup.start().await;
+    let role = "arn:aws:iam::123456789012:role/events";
+    for (tenant, pings) in [("noisy", 20), ("quiet", 1)] {
+        let client = hub.tenant(tenant).await;
+        let sink = json!({"kind": "sqs", "queue_url": QUEUE, "region": "us-east-1", "role_arn": role});
+        let subscription = client.subscribe_sink(sink, json!({})).await;
+        for _ in 0..pings {
+            let shown = client.act(&subscription, "ping").await.to_string();
+            assert!(shown.contains("/v1/aws-trust") && !shown.contains("assumed-role"), "{shown}");
+        }
+    }
+    let lines = eventually("the second tenant's line is logged", async || {
+        let lines = hub.process.logged("cannot assume a sink's role");
+        lines.last().is_some_and(|line| line["tenant"] == "quiet").then_some(lines)
+    })
+    .await;
+    assert!((6..12).contains(&lines.len()), "{lines:?}");
+    assert_eq!([&lines[0]["role"], &lines[0]["code"], &lines[0]["reason"]], [role, "AccessDenied", &reason]);
+    assert!(!hub.process.output().contains("hush"));
+}
+
+#[tokio::test]
 async fn a_role_is_assumed_with_the_tenants_own_external_id_and_serves_no_other_tenant() {
     let aws = Receiver::start().await;
     let setup = Setup::new().await.multi_tenant().with_aws(&aws.url).with("AWS_HUB_PRINCIPAL_ARN", HUB_ROLE);
@@ -88,6 +186,12 @@ async fn a_role_is_assumed_with_the_tenants_own_external_id_and_serves_no_other_
     assert_eq!(
         (&statement["Principal"]["AWS"], &statement["Condition"]["StringEquals"]["sts:ExternalId"]),
         (&json!(HUB_ROLE), &json!(id))
+    );
+    // Without the external id's condition, and without `sts:AssumeRole`.
+    let actions = ["sts:TagSession", "sts:SetSourceIdentity"];
+    assert_eq!(
+        trust["trust_policy"]["Statement"][1],
+        json!({"Effect": "Allow", "Principal": {"AWS": HUB_ROLE}, "Action": actions})
     );
 
     // The role `strict` has that policy, and `careless` takes any external id.
@@ -115,6 +219,9 @@ async fn a_role_is_assumed_with_the_tenants_own_external_id_and_serves_no_other_
     assert_eq!(ping(&acme, "strict").await, Value::Null);
     assert_contains(ping(&other, "strict").await, "may not assume the role");
     assert_contains(ping(&acme, "careless").await, "other tenants could use it too");
+    // The denial that proves `strict` to be strict is no fault, and is not logged.
+    hub.process.printed("cannot assume a sink's role").await;
+    assert_eq!(hub.process.logged("cannot assume a sink's role")[0]["tenant"], "other");
     let sends = Vec::from_iter(aws.requests().into_iter().filter(|request| !entries(request).is_empty()));
     assert!(sends.len() == 1 && sends[0].header("authorization").contains("Credential=ASIAROLE/"));
 

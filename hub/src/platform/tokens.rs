@@ -16,7 +16,7 @@ use url::Url;
 
 use super::manager::SERVICE;
 use crate::{
-    aws::Aws,
+    aws::{Aws, reason},
     config::Config,
     store::{Store, bounded},
 };
@@ -113,6 +113,7 @@ impl Tokens {
         let secrets =
             aws_sdk_secretsmanager::Client::new(self.aws.config().await.map_err(|error| error.to_string())?);
         let mut failure = "no tenant is active, so none has credentials".to_owned();
+        let mut last_refusal = None;
         for tenant in tenants {
             let name = format!("tenants/{}/{tenant}/{SERVICE}/m2m/{producer}/credentials", platform.env_name);
             match Box::pin(secrets.get_secret_value().secret_id(&name).send()).await {
@@ -121,13 +122,18 @@ impl Tokens {
                     return credentials
                         .map_err(|_| format!("the secret {name} lacks `clientId` or `clientSecret`"));
                 }
-                Err(error) => match error.code() {
-                    Some(code) => failure = format!("Secrets Manager answered {code} for {name}"),
-                    None => {
+                Err(error) => {
+                    let Some(code) = error.code() else {
+                        tracing::warn!(secret = name, reason = reason(&error), "cannot read a secret");
                         return Err("Secrets Manager did not answer, or the hub has no AWS identity".into());
-                    }
-                },
+                    };
+                    failure = format!("Secrets Manager answered {code} for {name}");
+                    last_refusal = Some((name, reason(&error)));
+                }
             }
+        }
+        if let Some((secret, reason)) = last_refusal {
+            tracing::warn!(secret, reason, "cannot read a secret");
         }
         Err(failure)
     }

@@ -12,19 +12,21 @@ pub struct Failure {
     /// AWS's name for it, or empty.
     code: String,
     text: String,
+    is_events_fault: bool,
     pub status: Option<u16>,
 }
 
 impl Failure {
     pub fn other(text: impl Into<String>) -> Self {
-        Self { code: String::new(), text: text.into(), status: None }
+        Self { code: String::new(), text: text.into(), is_events_fault: false, status: None }
     }
 
     pub fn answered(service: &str, code: &str, message: Option<&str>) -> Self {
         // After the first line, a signature error quotes the request's headers, session token and all.
         let message = message.and_then(|message| message.lines().next()).unwrap_or("no reason was given");
         let code = one_line(code.trim_start_matches("AWS.SimpleQueueService."));
-        Self { text: format!("{service} answered {code}: {}", one_line(message)), code, status: None }
+        let text = format!("{service} answered {code}: {}", one_line(message));
+        Self { text, is_events_fault: is_events_fault(&code, message), code, status: None }
     }
 
     pub fn of_call<E: ProvideErrorMetadata + Error + 'static>(
@@ -46,21 +48,37 @@ impl Failure {
         &self.code
     }
 
-    /// Whether an event's own size or content is at fault. Whatever an owner can mend, such as a
-    /// permission, is retried even where AWS advises against it: a backlog must not fail on a typo.
+    /// Whether sending the same event to the same sink again can never succeed.
     pub fn blames_event(&self) -> bool {
-        match self.code() {
-            "BatchRequestTooLong" | "InvalidMessageContents" | "MalformedDetail" => true,
-            "InvalidParameterValue" | "ValidationException" => {
-                ["must be shorter than", "size"].iter().any(|words| self.text.contains(words))
-            }
-            _ => self.status == Some(413),
-        }
+        self.is_events_fault || self.status == Some(413)
     }
 
     /// Whether assuming the role again may help, as after its sessions were revoked.
     pub fn blames_session(&self) -> bool {
         ["Token", "AccessDenied", "UnrecognizedClient"].iter().any(|part| self.code.contains(part))
+    }
+}
+
+/// Whatever an owner can mend at AWS, such as a permission, a KMS key or a missing queue, is retried: a
+/// backlog must not fail on a typo. So is `AccessDeniedException`, though EventBridge advises against it.
+fn is_events_fault(code: &str, message: &str) -> bool {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.to_lowercase().contains(phrase));
+    match code {
+        // The rest of the errors that EventBridge's `PutEventsResultEntry` lists as not retryable.
+        "InvalidAccountIdException"
+        | "InvalidArgument"
+        | "MalformedDetail"
+        | "NotAuthorizedForDetailTypeException"
+        | "NotAuthorizedForSourceException"
+        | "RedactionFailure" => true,
+        // SQS.
+        "BatchRequestTooLong" | "InvalidMessageContents" => true,
+        // These two are also the answer to a bad bus name or queue setting, so the message decides.
+        "ValidationException" => says(&["total size", ".member.source'", ".member.detail"]),
+        "InvalidParameterValue" => {
+            says(&["must be shorter than", "invalid binary character", "(user) attribute"])
+        }
+        _ => false,
     }
 }
 
@@ -87,7 +105,13 @@ mod tests {
             ("AWS.SimpleQueueService.BatchRequestTooLong", "", true),
             ("InvalidParameterValue", "Reason: Message must be shorter than 1024 bytes.", true),
             ("ValidationException", "Total size of the entries in the request is over the limit.", true),
-            ("MalformedDetail", "Detail is malformed.", true),
+            ("ValidationException", "Value at 'entries.2.member.detailType' failed to satisfy", true),
+            (
+                "ValidationException",
+                "Value 'size' at 'entries.1.member.eventBusName' failed to satisfy",
+                false,
+            ),
+            ("KmsDisabled", "", false),
             ("InvalidParameterValue", "The queue should have ContentBasedDeduplication enabled", false),
             ("AccessDeniedException", "not authorized on the bus size", false),
             ("ThrottlingException", "Rate exceeded", false),

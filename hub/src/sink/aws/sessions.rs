@@ -1,6 +1,7 @@
 //! AWS clients that sign as a tenant. They are shared, since a lane opens its sink anew on each claim.
 
 use std::{
+    num::NonZeroU32,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -11,16 +12,17 @@ use aws_config::{
 };
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use aws_smithy_runtime_api::client::http::SharedHttpClient;
-use aws_smithy_types::error::display::DisplayErrorContext;
+use aws_smithy_types::error::{display::DisplayErrorContext, metadata::ProvideErrorMetadata};
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use moka::future::Cache;
 use tokio::sync::OnceCell;
 
 use super::{Trust, failure::Failure};
 use crate::{
-    aws::{Aws, http_client},
+    aws::{Aws, http_client, reason},
     config::Sinks,
     event::TenantId,
-    sink::{READ_BYTES, client::builder},
+    sink::{READ_BYTES, client::builder, one_line},
     subscription::AwsAccess,
 };
 
@@ -29,6 +31,9 @@ const MAX_SESSIONS: u64 = 2_000;
 const ROLE_SECONDS: i32 = 3600;
 const KEPT_FOR: Duration = Duration::from_secs(45 * 60);
 const BUS_CHECKED_FOR: Duration = Duration::from_secs(60);
+/// Lines that one tenant's failing roles may put in the log.
+const LOG_QUOTA: Quota = Quota::per_minute(NonZeroU32::MIN).allow_burst(NonZeroU32::new(5).unwrap());
+const DENIED: &str = "AccessDenied";
 
 /// The tenant is part of it, so one never gets a role that was assumed with another's external id.
 pub(super) type Caller = (TenantId, AwsAccess);
@@ -39,6 +44,7 @@ pub struct Sessions {
     settings: Sinks,
     http: OnceCell<SharedHttpClient>,
     sessions: Cache<Caller, Arc<Session>>,
+    log_limit: DefaultKeyedRateLimiter<TenantId>,
 }
 
 pub struct Session {
@@ -62,7 +68,8 @@ impl Session {
 impl Sessions {
     pub fn new(trust: Trust, aws: Arc<Aws>, settings: &Sinks) -> Self {
         let sessions = Cache::builder().max_capacity(MAX_SESSIONS).time_to_live(KEPT_FOR).build();
-        Self { trust, aws, settings: settings.clone(), http: OnceCell::new(), sessions }
+        let log_limit = RateLimiter::keyed(LOG_QUOTA);
+        Self { trust, aws, settings: settings.clone(), http: OnceCell::new(), sessions, log_limit }
     }
 
     pub(super) async fn get(&self, caller: &Caller) -> Result<Arc<Session>, Failure> {
@@ -78,7 +85,9 @@ impl Sessions {
 
     async fn open(&self, (tenant, access): &Caller) -> Result<Arc<Session>, Failure> {
         let own = self.own_config().await.map_err(|error| {
-            tracing::error!(error = %DisplayErrorContext(error), "cannot set up an AWS client");
+            if self.log_limit.check_key(tenant).is_ok() {
+                tracing::error!(error = %DisplayErrorContext(error), "cannot set up an AWS client");
+            }
             Failure::other("the hub cannot set up an AWS client; its operator's log says why")
         })?;
         let credentials = match access {
@@ -122,51 +131,53 @@ impl Sessions {
         let region = own.region().cloned().unwrap_or_else(|| Region::new(region.to_owned()));
         let sts = aws_sdk_sts::Client::new(&own.to_builder().region(region).build());
         let id = self.trust.external_id(tenant);
-        let Some(credentials) = assume_with(&sts, role, &id).await? else {
-            return Err(Failure::other(format!(
-                "the hub may not assume the role: it must exist, and trust the hub with the external id {id}"
-            )));
+        // STS's own words describe the hub's identity, so only the operator sees them.
+        let report = |StsError { code, reason }| {
+            if self.log_limit.check_key(tenant).is_ok() {
+                tracing::warn!(%tenant, role, code, reason, "cannot assume a sink's role");
+            }
+            Failure::other(match code.as_deref() {
+                Some(DENIED) => format!(
+                    "the hub may not assume the role: it must exist, and have all of the trust policy from \
+                     /v1/aws-trust, with the external id {id}; the hub's operator has STS's reason in the log"
+                ),
+                code => format!(
+                    "the hub could not ask STS for the role ({}); its operator's log says why",
+                    code.unwrap_or("no answer, or no identity")
+                ),
+            })
         };
+        let credentials = assume_with(&sts, role, &id).await.map_err(report)?;
+        if !self.trust.requires_external_id() {
+            return Ok(credentials);
+        }
         // A role that takes any id would serve every tenant that knows its ARN.
-        let foreign = self.trust.external_id(&TenantId::nobody());
-        if self.trust.requires_external_id() && assume_with(&sts, role, &foreign).await?.is_some() {
-            return Err(Failure::other(format!(
+        match assume_with(&sts, role, &self.trust.external_id(&TenantId::nobody())).await {
+            Err(error) if error.code.as_deref() == Some(DENIED) => Ok(credentials),
+            Err(error) => Err(report(error)),
+            Ok(_) => Err(Failure::other(format!(
                 "the role is not used, since other tenants could use it too: its trust policy must require \
                  the external id {id}"
-            )));
+            ))),
         }
-        Ok(credentials)
     }
 }
 
-/// `None` if it is denied. STS's own words describe the hub's identity, so only the operator sees them.
+struct StsError {
+    code: Option<String>,
+    reason: String,
+}
+
 async fn assume_with(
     sts: &aws_sdk_sts::Client,
     role: &str,
     external_id: &str,
-) -> Result<Option<Credentials>, Failure> {
+) -> Result<Credentials, StsError> {
     let request = sts.assume_role().role_arn(role).external_id(external_id).duration_seconds(ROLE_SECONDS);
-    let error = match request.role_session_name("streaming-hub").send().await {
-        Ok(output) => {
-            let keys =
-                output.credentials.ok_or_else(|| Failure::other("STS answered without credentials"))?;
-            let token = Some(keys.session_token);
-            return Ok(Some(Credentials::new(
-                keys.access_key_id,
-                keys.secret_access_key,
-                token,
-                None,
-                "role",
-            )));
-        }
-        Err(error) => Failure::of_call("STS", &error),
-    };
-    if error.code() == "AccessDenied" {
-        return Ok(None);
-    }
-    tracing::warn!(role, %error, "cannot assume a sink's role");
-    Err(Failure::other(format!(
-        "the hub could not ask STS for the role ({}); its operator's log says why",
-        Some(error.code()).filter(|code| !code.is_empty()).unwrap_or("no answer, or no identity")
-    )))
+    let output = request.role_session_name("streaming-hub").send().await;
+    let output =
+        output.map_err(|error| StsError { code: error.code().map(one_line), reason: reason(&error) })?;
+    let missing = || StsError { code: None, reason: "STS answered without credentials".into() };
+    let keys = output.credentials.ok_or_else(missing)?;
+    Ok(Credentials::new(keys.access_key_id, keys.secret_access_key, Some(keys.session_token), None, "role"))
 }

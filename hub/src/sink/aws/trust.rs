@@ -51,13 +51,23 @@ impl Trust {
 
     pub fn of(&self, tenant: &TenantId) -> Result<AwsTrust, &'static str> {
         let external_id = self.external_id(tenant);
-        let statement = json!({
+        let principal = json!({"AWS": self.principal()?});
+        let assume = json!({
             "Effect": "Allow",
-            "Principal": {"AWS": self.principal()?},
+            "Principal": principal,
             "Action": "sts:AssumeRole",
             "Condition": {"StringEquals": {"sts:ExternalId": external_id}},
         });
-        Ok(AwsTrust { external_id, trust_policy: json!({"Version": "2012-10-17", "Statement": [statement]}) })
+        // STS passes on the transitive tags and the source identity of the hub's own session, as under EKS
+        // Pod Identity, and checks each as an action of its own. AWS's examples keep them apart from the
+        // external id's condition. They grant nothing without the first statement.
+        let pass_on = json!({
+            "Effect": "Allow",
+            "Principal": principal,
+            "Action": ["sts:TagSession", "sts:SetSourceIdentity"],
+        });
+        let trust_policy = json!({"Version": "2012-10-17", "Statement": [assume, pass_on]});
+        Ok(AwsTrust { external_id, trust_policy })
     }
 
     pub(super) fn check_role(&self, arn: &str) -> Result<(), &'static str> {
