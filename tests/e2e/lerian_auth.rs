@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Json, Router,
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, Method, StatusCode},
     routing::post,
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
@@ -110,6 +110,78 @@ async fn a_machine_has_the_admin_or_producer_scope_only_if_its_client_is_listed(
 }
 
 #[tokio::test]
+async fn the_callers_address_is_sent_as_far_as_trusted_proxies_vouch_for_it() {
+    let (service, setup) = Service::start().await;
+    let setup = setup.with_plain("AUTH_CACHE_TTL", "5m");
+    let forwarding = async |client: &Client, lines: &[&str]| {
+        let request = client.request(Method::GET, "/v1/subscriptions");
+        Reply::to(lines.iter().fold(request, |request, line| request.header("x-forwarded-for", *line))).await
+    };
+    let sent = async |hub: &Hub, lines: &[&str]| {
+        forwarding(&service.allow(hub, user(&format!("{lines:?}"), "default")), lines).await.expect(200);
+        service.asked()[0].get("clientIp").map(|address| address.as_str().unwrap().to_owned())
+    };
+
+    let ranges = "127.0.0.1, ::ffff:10.0.0.0/104 ,0.0.0.0/0,proxy,";
+    let hub = setup.clone().with_plain("TRUSTED_PROXIES", ranges).start().await;
+    hub.process.printed("TRUSTED_PROXIES: item 3 is left out: it is wider than /8").await;
+    hub.process.printed("TRUSTED_PROXIES: item 4 is left out: it must be a range").await;
+    for (lines, expected) in [
+        (&["203.0.113.7"][..], Some("203.0.113.7")),
+        (&["198.51.100.1, 203.0.113.7 , 10.1.2.3"], Some("203.0.113.7")),
+        (&["198.51.100.1", "::ffff:203.0.113.7", "10.1.2.3"], Some("203.0.113.7")),
+        (&["unknown, 2001:DB8::1%eth0"], Some("2001:db8::1")),
+        (&["198.51.100.1, 203.0.113.7:4711"], None),
+        (&["198.51.100.1,, 10.1.2.3"], None),
+        (&["10.1.2.3"], None),
+        (&[], None),
+    ] {
+        assert_eq!(sent(&hub, lines).await.as_deref(), expected, "{lines:?}");
+    }
+
+    // An answer is remembered for one address only.
+    let ana = service.allow(&hub, user("ana", "default"));
+    forwarding(&ana, &["203.0.113.7"]).await.expect(200);
+    service.answer(&ana, 403, json!({}));
+    forwarding(&ana, &["198.51.100.1"]).await.problem(403, "the caller's address");
+    forwarding(&ana, &["203.0.113.7"]).await.expect(200);
+    assert_eq!(service.asked().as_array().unwrap().len(), 2);
+
+    // A peer that is no trusted proxy is the caller itself, whatever it claims.
+    let hub = setup.clone().with_plain("TRUSTED_PROXIES", "10.0.0.0/8").start().await;
+    assert_eq!(sent(&hub, &["203.0.113.7"]).await.as_deref(), Some("127.0.0.1"));
+    let hub = setup.start().await;
+    hub.process.printed("TRUSTED_PROXIES has no range").await;
+    assert_eq!(sent(&hub, &["203.0.113.7"]).await, None);
+}
+
+#[tokio::test]
+async fn the_m2m_settings_choose_a_machines_subject_and_product() {
+    let (service, setup) = Service::start().await;
+    for (inversion, forward, sub, product) in [
+        (false, true, "admin/streaming-hub-editor-role", Value::Null),
+        (true, false, "admin/app", Value::Null),
+        (true, true, "admin/app", json!("streaming-hub")),
+    ] {
+        let setup = setup.clone().with_plain("AUTH_M2M_INVERSION_ENABLED", inversion);
+        let hub = setup.with_plain("AUTH_M2M_PRODUCT_FORWARD_ENABLED", forward).start().await;
+        let cards = service.allow(&hub, machine("cards"));
+        cards.get("/v1/subscriptions").await.expect(200);
+        let asked = service.asked();
+        assert_eq!((&asked[0]["sub"], &asked[0]["product"]), (&json!(sub), &product));
+        cards.get("/admin/rejected").await.problem(403, "listed its client");
+        for odd in
+            [json!({"type": "robot", "sub": "a"}), json!({}), json!({"type": "application", "sub": " "})]
+        {
+            service.allow(&hub, odd).get("/v1/subscriptions").await.expect(if inversion { 401 } else { 200 });
+        }
+        service.allow(&hub, user(" ", "default")).get("/v1/subscriptions").await.expect(401);
+        assert_eq!(service.asked().as_array().unwrap().len(), if inversion { 0 } else { 3 });
+        assert_eq!(hub.process.logged("FORWARD_ENABLED has no effect").is_empty(), inversion);
+    }
+}
+
+#[tokio::test]
 async fn only_a_clear_yes_lets_a_token_in_and_only_for_a_short_while() {
     let (service, setup) = Service::start().await;
     let hub = setup.clone().with("AUTH_CACHE_TTL", "5m").start().await;
@@ -118,7 +190,15 @@ async fn only_a_clear_yes_lets_a_token_in_and_only_for_a_short_while() {
         (403, json!({}), 403),
         (401, json!({}), 401),
         (500, json!({"authorized": true}), 503),
-        (404, json!({}), 503),
+        (200, json!({"authorized": false, "reason": "suspended"}), 401),
+        (200, json!({"authorized": false, "reason": "new"}), 403),
+        (404, json!({"authorized": true}), 404),
+        (409, json!({}), 409),
+        (400, json!({}), 503),
+        (408, json!({}), 503),
+        (422, json!({}), 503),
+        (429, json!({}), 503),
+        (302, json!({"authorized": true}), 503),
         (200, json!({}), 503),
     ] {
         let client = hub.with_key(&token(&user(&format!("{status} {body}"), "default")));

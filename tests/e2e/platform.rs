@@ -32,7 +32,8 @@ async fn a_suspended_tenant_stops_and_resumes_without_a_restart_or_a_loss() {
     let setup = Setup::new()
         .await
         .multi_tenant()
-        .with_plain("ENV_NAME", "staging")
+        .with_plain("ENVIRONMENT_NAME", "Staging")
+        .with_plain("ENV_NAME", "production")
         .with_plain("MULTI_TENANT_URL", format!("{}/", manager.url))
         .with_plain("MULTI_TENANT_SERVICE_API_KEY", "manager-key")
         .with_plain("MULTI_TENANT_REDIS_HOST", "127.0.0.1")
@@ -147,7 +148,7 @@ async fn a_manifest_behind_a_token_is_fetched_with_one_that_is_kept_until_it_rot
         .await
         .with_aws(&moto.url)
         .with_plain("PLUGIN_AUTH_ADDRESS", &auth.url)
-        .with_plain("ENV_NAME", "staging");
+        .with_plain("ENV_NAME", "STAGING");
     let setup = setup.with("MANIFEST_SOURCES", format!("{}/manifest#producer=ledger", ledger.url));
     let hub = setup.with("MANIFEST_REFRESH_INTERVAL", "200ms").with("LOG_LEVEL", "debug").start().await;
     let shows =
@@ -160,6 +161,7 @@ async fn a_manifest_behind_a_token_is_fetched_with_one_that_is_kept_until_it_rot
     };
 
     shows(&format!("ResourceNotFoundException for {name}")).await;
+    assert_contains(hub.process.printed("cannot read a secret").await, "find the specified secret");
     moto.boto(&format!("secrets.create_secret(Name='{name}', SecretString='{}')", credentials(&refusing())))
         .await;
     shows("another origin").await;

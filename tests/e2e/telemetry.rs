@@ -137,6 +137,113 @@ async fn a_collector_may_have_a_private_ca_and_the_backlog_is_measured() {
     }
 }
 
+/// Writes `text` to a new file in `dir`, and returns its path.
+fn pem(dir: &tempfile::TempDir, text: &str) -> String {
+    let path = dir.path().join(format!("{}.pem", dir.path().read_dir().unwrap().count()));
+    std::fs::write(&path, text.trim_end()).unwrap();
+    path.display().to_string()
+}
+
+/// `signal` is empty, or such as `LOGS_`.
+fn with_tls(setup: Setup, signal: &str, dir: &tempfile::TempDir, [server, client]: [&Authority; 2]) -> Setup {
+    [("CERTIFICATE", &server.ca), ("CLIENT_CERTIFICATE", &client.certificate), ("CLIENT_KEY", &client.key)]
+        .into_iter()
+        .fold(setup, |setup, (name, text)| {
+            setup.with_plain(&format!("OTEL_EXPORTER_OTLP_{signal}{name}"), pem(dir, text))
+        })
+}
+
+#[tokio::test]
+async fn a_collector_may_demand_a_certificate_and_each_signal_may_have_its_own() {
+    let (setup, dir) = (Setup::new().await.with_plain("ALLOW_INSECURE_OTEL", false), scratch());
+    let [server, client, other_server, other_client] = [(); 4].map(|()| Authority::generate());
+    for protocol in ["grpc", "http/protobuf"] {
+        for own in ["TRACES", "METRICS", "LOGS"] {
+            let start = async || if protocol == "grpc" { Collector::grpc() } else { Collector::http().await };
+            let (shared, apart) = (start().await, start().await);
+            let port = server.front_demanding(&client, &shared.address).await;
+            let other_port = other_server.front_demanding(&other_client, &apart.address).await;
+            let path = if protocol == "grpc" { String::new() } else { format!("/v1/{}", own.to_lowercase()) };
+            // The shared endpoint has no scheme: the certificates turn TLS on.
+            let setup = exporting(setup.clone(), &format!("localhost:{port}"))
+                .with_plain("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+                .with_plain(
+                    &format!("OTEL_EXPORTER_OTLP_{own}_ENDPOINT"),
+                    format!("https://localhost:{other_port}{path}"),
+                );
+            let setup = with_tls(setup, "", &dir, [&server, &client]);
+            let hub = with_tls(setup, &format!("{own}_"), &dir, [&other_server, &other_client]).start().await;
+            hub.publish([event(format!("{protocol} {own}"))]).await;
+            let arrived = |collector: &Collector| {
+                let signals = collector.signals();
+                [signals.traces.len(), signals.metrics.len(), signals.logs.len()].map(|count| count > 0)
+            };
+            let expected = ["TRACES", "METRICS", "LOGS"].map(|signal| signal == own);
+            until(&format!("{own} arrive apart over {protocol}"), async || {
+                arrived(&apart) == expected && arrived(&shared) == expected.map(|apart| !apart)
+            })
+            .await;
+            assert_eq!(hub.process.logged("has no effect"), [] as [Value; 0]);
+        }
+
+        // The collector does turn other certificates away.
+        let collector = if protocol == "grpc" { Collector::grpc() } else { Collector::http().await };
+        let endpoint =
+            format!("https://localhost:{}", server.front_demanding(&client, &collector.address).await);
+        let setup = exporting(setup.clone(), &endpoint).with_plain("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+        let hub = with_tls(setup, "", &dir, [&server, &other_client]).start().await;
+        hub.process.printed("ExportError").await;
+        assert!(collector.headers().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_bad_or_unsupported_export_variable_is_named() {
+    let (collector, dir) = (Collector::grpc(), scratch());
+    let (own, other) = (Authority::generate(), Authority::generate());
+    let plain = exporting(Setup::new().await, &collector.address);
+    for (option, value, cause) in [
+        ("CLIENT_KEY", String::new(), "is required with OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE"),
+        ("CLIENT_CERTIFICATE", String::new(), "is required with OTEL_EXPORTER_OTLP_CLIENT_KEY"),
+        ("CLIENT_KEY", own.key.clone(), "must name a file that can be read"),
+        ("CLIENT_KEY", pem(&dir, &own.certificate), "must name a file with an unencrypted key"),
+        ("LOGS_CLIENT_KEY", pem(&dir, &other.key), "must be the RSA, ECDSA or Ed25519 key of"),
+        ("TRACES_CERTIFICATE", pem(&dir, &own.key), "must name a file with a certificate"),
+        ("METRICS_INSECURE", "perhaps".into(), "must be true or false"),
+    ] {
+        let name = format!("OTEL_EXPORTER_OTLP_{option}");
+        let setup = with_tls(plain.clone(), "", &dir, [&own, &own]).with_plain(&name, value);
+        let refusal = setup.run(&["serve"]).await.unwrap_err();
+        assert_contains(&refusal, &format!("{name}: {cause}"));
+        assert!(!refusal.contains("BEGIN"), "{refusal}");
+    }
+    let refusal = plain.clone().with_plain("ALLOW_INSECURE_OTEL", false).run(&["serve"]).await.unwrap_err();
+    assert_contains(refusal, "ALLOW_INSECURE_OTEL: is false");
+
+    let setup =
+        with_tls(plain, "LOGS_", &dir, [&own, &own]).with_plain("OTEL_EXPORTER_OTLP_LOGS_INSECURE", true);
+    let setup = setup.with_plain("OTEL_PROPAGATORS", "b3").with_plain("OTEL_EXPORTER_OTLP_TIMEOUT", "10s");
+    let hub = setup.with_plain("ALLOW_INSECURE_OTEL", "it is on this node").start().await;
+    for warning in ["OTEL_PROPAGATORS has no effect", "_TIMEOUT has no effect", "_ENDPOINT has no TLS"] {
+        hub.process.printed(warning).await;
+    }
+    until("logs arrive", async || !collector.logs().is_empty()).await;
+}
+
+#[tokio::test]
+async fn an_export_that_hangs_is_given_up_after_its_timeout() {
+    let (collector, setup) = (Collector::http().await, Setup::new().await);
+    for timeout in ["OTEL_EXPORTER_OTLP_METRICS_TIMEOUT", "OTEL_METRIC_EXPORT_TIMEOUT"] {
+        let network = Relay::to(&collector.address).await;
+        network.set(Link::Frozen);
+        let setup = exporting(setup.clone(), &format!("http://{}", network.address));
+        let _hub =
+            setup.with_plain("OTEL_EXPORTER_OTLP_TIMEOUT", 600_000).with_plain(timeout, 50).start().await;
+        // Without it, there would be one connection for each signal.
+        until("it tries again", async || network.connections() > 8).await;
+    }
+}
+
 #[tokio::test]
 async fn signals_can_be_turned_off_and_the_trace_context_still_reaches_the_webhook() {
     let (collector, receiver) = (Collector::grpc(), Receiver::start().await);

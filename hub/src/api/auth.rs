@@ -1,9 +1,9 @@
 //! The one gate in front of `/v1`, `/admin` and the console: credential, scope, tenant, deadline and audit.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
-    extract::{FromRequestParts, OriginalUri, Request, State},
+    extract::{ConnectInfo, FromRequestParts, OriginalUri, Request, State},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -53,11 +53,12 @@ pub async fn guard(
     }
     let original = request.extensions().get::<OriginalUri>().map(|uri| &uri.0);
     let (method, uri) = (request.method().clone(), original.unwrap_or(request.uri()).clone());
+    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0);
     let mut entry = None;
     let serve = async {
         let principal = match request.extensions().get() {
             Some(SignedIn(principal)) => principal.clone(),
-            None => identify(&api, scope, request.headers(), &method).await?,
+            None => identify(&api, scope, request.headers(), &method, peer).await?,
         };
         let caller = admit(&api, scope, principal).await?;
         entry = audit::Entry::open(scope, &caller, method, uri);
@@ -74,7 +75,13 @@ pub async fn guard(
     response
 }
 
-async fn identify(api: &Api, scope: Scope, headers: &HeaderMap, method: &Method) -> Result<Arc<Principal>> {
+async fn identify(
+    api: &Api,
+    scope: Scope,
+    headers: &HeaderMap,
+    method: &Method,
+    peer: Option<SocketAddr>,
+) -> Result<Arc<Principal>> {
     let unauthorized = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
     let Some((_, token)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
@@ -85,7 +92,8 @@ async fn identify(api: &Api, scope: Scope, headers: &HeaderMap, method: &Method)
     let token = token.trim();
     match &api.authorizer {
         Some(authorizer) if !token.starts_with(KEY_PREFIX) => {
-            Ok(Box::pin(authorizer.authorize(token, scope, method)).await?)
+            let client = peer.and_then(|peer| api.parts.config.auth.proxies.client(peer.ip(), headers));
+            Ok(Box::pin(authorizer.authorize(token, scope, method, client)).await?)
         }
         _ => api
             .look_up(api_keys::hash(token))

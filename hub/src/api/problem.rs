@@ -174,6 +174,7 @@ impl From<Denial> for Problem {
         match denial {
             Denial::Invalid => Self::new(StatusCode::UNAUTHORIZED, denial),
             Denial::Forbidden | Denial::UnlistedClient => Self::forbidden(denial),
+            Denial::Refused(status) => Self::new(status, denial),
             Denial::Unavailable => Self::unavailable(denial),
         }
     }

@@ -8,6 +8,8 @@ pub const PREFIX: &str = "STREAMING_HUB_";
 
 pub struct Env {
     variables: BTreeMap<String, String>,
+    /// For a setting that was given under another name, that name.
+    given_as: BTreeMap<&'static str, &'static str>,
     problems: Vec<String>,
 }
 
@@ -23,7 +25,8 @@ pub struct Entry {
 impl Env {
     pub fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
         let trimmed = variables.into_iter().map(|(name, value)| (name, value.trim().to_owned()));
-        Self { variables: trimmed.filter(|(_, value)| !value.is_empty()).collect(), problems: Vec::new() }
+        let variables = trimmed.filter(|(_, value)| !value.is_empty()).collect();
+        Self { variables, given_as: BTreeMap::new(), problems: Vec::new() }
     }
 
     pub fn of_process() -> Self {
@@ -44,12 +47,21 @@ impl Env {
         self.variables.entry(name.to_owned()).or_insert_with(|| value.to_owned());
     }
 
+    /// Lets `other` stand in for the setting `name` while that is unset.
+    pub fn alias(&mut self, name: &'static str, other: &'static str) {
+        if let (None, Some(value)) = (self.get(name), self.get(other)) {
+            self.set(name, value.to_owned());
+            self.given_as.insert(name, other);
+        }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.variables.keys().map(String::as_str)
     }
 
     /// A problem never quotes the value, which may be a secret.
     pub fn problem(&mut self, name: &str, problem: impl AsRef<str>) {
+        let name = self.given_as.get(name).copied().unwrap_or(name);
         if !self.problems.iter().any(|known| known.starts_with(&format!("{name}: "))) {
             self.problems.push(format!("{name}: {}", problem.as_ref()));
         }

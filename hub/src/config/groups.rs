@@ -9,7 +9,7 @@ use super::{
     env::{at_least, between, settings},
     values::{Pem, choice},
 };
-use crate::event::TenantId;
+use crate::{event::TenantId, platform::proxies::TrustedProxies};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MIB: usize = 1 << 20;
@@ -48,8 +48,10 @@ settings!(Service {
     /// HTTP connections that one replica keeps open. Past it, only `/healthz` and `/readyz` are served.
     max_connections: usize = "STREAMING_HUB_HTTP_MAX_CONNECTIONS" or "10000" if between(1, 1_000_000),
     /// How long the hub keeps serving after SIGTERM, while `/readyz` says `NotReady`.
+    /// Also read from `SHUTDOWN_DRAIN_DELAY`.
     pre_stop: Duration = "STREAMING_HUB_PRE_STOP_DRAIN_TIMEOUT" or "5s",
     /// How long requests and the consumer get to finish. Sends in flight get as long again, 55 s at most.
+    /// Also read without the prefix.
     shutdown_timeout: Duration = "STREAMING_HUB_SHUTDOWN_TIMEOUT" or "30s" if at_least(SECOND),
     /// A round trip to Postgres that takes longer makes the hub `Degraded`.
     degraded_latency: Duration = "STREAMING_HUB_DEGRADED_LATENCY" or "500ms",
@@ -83,7 +85,14 @@ settings!(Auth {
     producer_clients: Vec<String> = "STREAMING_HUB_AUTH_PRODUCER_CLIENTS" or "",
     /// The same for the `admin` scope.
     admin_clients: Vec<String> = "STREAMING_HUB_AUTH_ADMIN_CLIENTS" or "",
-    /// How long an answer is remembered, and never past the token's expiry.
+    /// Comma-separated ranges of the proxies whose `X-Forwarded-For` is believed. Without them, the
+    /// service is not told the caller's address.
+    proxies: TrustedProxies = "TRUSTED_PROXIES" or "",
+    /// Ask about an `application` token under its own `sub`, and refuse tokens of an unknown `type`.
+    machine_subjects: bool = "AUTH_M2M_INVERSION_ENABLED" or "false",
+    /// With that, name the product for `application` tokens too.
+    machine_product: bool = "AUTH_M2M_PRODUCT_FORWARD_ENABLED" or "false",
+    /// How long an answer is remembered, and never past the token's expiry. Also read without the prefix.
     cache: Duration = "STREAMING_HUB_AUTH_CACHE_TTL" or "5s" if between(Duration::ZERO, 300 * SECOND),
 });
 

@@ -8,6 +8,7 @@ mod env;
 mod groups;
 mod kafka;
 mod kek;
+mod lerian;
 mod platform;
 mod telemetry;
 mod tenants;
@@ -89,6 +90,7 @@ impl Config {
     }
 
     fn gather(env: &mut Env) -> Option<Self> {
+        lerian::apply_aliases(env);
         let service = Service::read(env);
         refuse_development_switches(env);
         let (database, keks) = (Database::read(env), Keks::read(env));
@@ -107,6 +109,7 @@ impl Config {
         }
         let tenancy = Tenancy::read(env);
         let mut warnings = unknown_variables(env);
+        warnings.extend(lerian::warnings(env, &auth));
         if tenancy.tenant.as_str() != "default" && !tenancy.multi_tenant {
             warnings.push(format!(
                 "STREAMING_HUB_TENANT_ID is `{}`: events must carry that tenant, or nothing is delivered. \
@@ -124,7 +127,7 @@ impl Config {
             sinks: Sinks::read(env),
             plugins: Plugins::read(env),
             limits: Limits::read(env),
-            telemetry: Telemetry::read(env, &platform.env_name),
+            telemetry: Telemetry::read(env, &service, &platform.env_name, &mut warnings),
             aws: AwsSettings::read(env),
             platform,
             database: database?,
@@ -167,6 +170,10 @@ fn refuse_development_switches(env: &mut Env) {
             env.problem(&name, "is for development, and is refused while STREAMING_HUB_ENV is production");
         }
     }
+}
+
+fn is_setting(name: &str) -> bool {
+    REFERENCE.iter().any(|(_, group)| group.iter().any(|entry| entry.name == name))
 }
 
 fn unknown_variables(env: &Env) -> Vec<String> {

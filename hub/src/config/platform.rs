@@ -15,7 +15,9 @@ const USUAL_PORT: u16 = 6379;
 
 settings!(PlatformSettings {
     /// The platform's name for this environment, in Tenant Manager's channel and in the names of secrets.
-    /// Unset, it is `STREAMING_HUB_ENV`.
+    /// It is used in lower case. Unset, it is `ENV_NAME` or `STREAMING_HUB_ENV`.
+    environment_name: Option<String> = "ENVIRONMENT_NAME" or "",
+    /// Its older name.
     env_name: Option<String> = "ENV_NAME" or "",
     /// Tenant Manager's URL. With it and `MULTI_TENANT_ENABLED`, only the tenants that it lists are served.
     manager: Option<Url> = "MULTI_TENANT_URL" or "",
@@ -97,11 +99,8 @@ impl Platform {
                 None
             }
         };
-        Self {
-            env_name: settings.env_name.unwrap_or_else(|| service.environment.to_string()),
-            manager,
-            limits,
-        }
+        let env_name = settings.environment_name.or(settings.env_name).map(|name| name.to_lowercase());
+        Self { env_name: env_name.unwrap_or_else(|| service.environment.to_string()), manager, limits }
     }
 }
 

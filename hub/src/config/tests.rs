@@ -4,6 +4,10 @@ use super::*;
 
 /// Names are given without the prefix, over the least that a production hub needs.
 fn read(variables: &[(&str, &str)]) -> Result<Config, Problems> {
+    Config::read(env(variables))
+}
+
+fn env(variables: &[(&str, &str)]) -> Env {
     let key = "ab".repeat(32);
     let least = [
         ("POSTGRES_DSN", "postgres://hub@db/hub"),
@@ -14,7 +18,7 @@ fn read(variables: &[(&str, &str)]) -> Result<Config, Problems> {
     ];
     let mut all: std::collections::BTreeMap<_, _> = least.into_iter().collect();
     all.extend(variables.iter().copied());
-    Config::read(Env::new(all.into_iter().map(|(name, value)| (format!("{PREFIX}{name}"), value.to_owned()))))
+    Env::new(all.into_iter().map(|(name, value)| (format!("{PREFIX}{name}"), value.to_owned())))
 }
 
 #[test]
@@ -57,6 +61,39 @@ fn every_bad_setting_is_reported_at_once_without_its_value() {
         assert!(report.contains(&format!("{PREFIX}{name}: ")), "{name} is not in {report}");
     }
     assert!(!report.contains("hunter2"), "{report}");
+}
+
+#[test]
+fn lerians_other_variables_work_or_are_named() {
+    let with = |variables: &[(&str, &str)]| {
+        let mut env = env(&[("SHUTDOWN_TIMEOUT", "20s")]);
+        variables.iter().for_each(|(name, value)| env.set(name, *value));
+        Config::read(env)
+    };
+    let Config { service, warnings, .. } = with(&[
+        ("SHUTDOWN_DRAIN_DELAY", "15s"),
+        ("SHUTDOWN_TIMEOUT", "9s"),
+        ("MULTI_TENANT_ENABLED", "true"),
+    ])
+    .unwrap();
+    assert_eq!([service.pre_stop.as_secs(), service.shutdown_timeout.as_secs()], [15, 20]);
+    assert_eq!(warnings, Vec::<String>::new());
+    assert!(
+        with(&[("AUTH_CACHE_TTL", "1h")]).err().unwrap().to_string().contains(" AUTH_CACHE_TTL: must be")
+    );
+    for name in [
+        "LICENSE_KEY",
+        "HEALTH_PORT",
+        "POSTGRES_HOST",
+        "RELAXED_RATE_LIMIT_MAX",
+        "MULTI_TENANT_TIMEOUT",
+        "AUTH_JWT_ISSUER",
+        "AUTH_RETRY_MAX",
+        "OTEL_INSECURE_EXPORTER",
+    ] {
+        let [warning] = &with(&[(name, "hunter2")]).unwrap().warnings[..] else { panic!("{name}") };
+        assert!(warning.starts_with(&format!("{name} has no effect: ")) && !warning.contains("hunter2"));
+    }
 }
 
 #[test]

@@ -1,12 +1,11 @@
 //! Asks Lerian's authorization service about a token.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{Method, StatusCode, header::AUTHORIZATION};
 use moka::future::Cache;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     access::{Principal, Scope, Tenants},
@@ -22,6 +21,8 @@ pub enum Denial {
     Invalid,
     #[error("the authorization service does not allow this token to do that")]
     Forbidden,
+    #[error("the authorization service refused this token, its holder or the caller's address with {0}")]
+    Refused(StatusCode),
     #[error("a machine token has this scope only if the operator has listed its client")]
     UnlistedClient,
     #[error("the authorization service is unavailable")]
@@ -33,20 +34,33 @@ pub enum Denial {
 #[serde(default)]
 struct Claims {
     #[serde(rename = "type")]
-    kind: String,
-    owner: String,
-    sub: String,
-    azp: String,
+    kind: Option<String>,
+    owner: Option<String>,
+    sub: Option<String>,
+    azp: Option<String>,
     #[serde(rename = "tenantId")]
     tenant: Option<String>,
     exp: Option<f64>,
+}
+
+/// The body of `POST /v1/authorize`.
+#[derive(Clone, Hash, PartialEq, Eq, Serialize)]
+struct Question {
+    sub: String,
+    resource: String,
+    action: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    product: Option<String>,
+    #[serde(rename = "clientIp", skip_serializing_if = "Option::is_none")]
+    client: Option<IpAddr>,
 }
 
 pub struct Authorizer {
     settings: Auth,
     url: String,
     client: reqwest::Client,
-    answers: Cache<(KeyHash, Scope, Method), Result<(), Denial>>,
+    /// By token and whole question, so that an answer for one address is never used for another.
+    answers: Cache<(KeyHash, Question), Result<(), Denial>>,
 }
 
 impl Authorizer {
@@ -67,6 +81,7 @@ impl Authorizer {
         token: &str,
         scope: Scope,
         method: &Method,
+        client: Option<IpAddr>,
     ) -> Result<Arc<Principal>, Denial> {
         let claims = claims(token).ok_or(Denial::Invalid)?;
         if claims.exp.is_some_and(|expiry| expiry <= chrono::Utc::now().timestamp() as f64) {
@@ -78,26 +93,33 @@ impl Authorizer {
             Scope::Producer => (&self.settings.producer_resource, Some(producer_clients)),
             Scope::Admin => (&self.settings.admin_resource, Some(admin_clients)),
         };
-        let mut question = json!({"resource": resource, "action": method.as_str().to_ascii_lowercase()});
-        let actor = if claims.kind == "normal-user" {
-            if claims.owner.is_empty() || claims.sub.is_empty() {
-                return Err(Denial::Invalid);
-            }
-            question["sub"] = json!(format!("{}/{}", claims.owner, claims.sub));
-            question["product"] = json!(product);
-            format!("user:{}/{}", claims.owner, claims.sub)
-        } else {
-            // Every machine token has this subject, so the service cannot tell one client from another.
-            if clients.is_some_and(|listed| !listed.contains(&claims.azp)) {
-                return Err(Denial::UnlistedClient);
-            }
-            question["sub"] = json!(format!("admin/{product}-editor-role"));
-            format!("client:{}", claims.azp)
+        let named =
+            |claim: Option<String>| claim.filter(|name| !name.trim().is_empty()).ok_or(Denial::Invalid);
+        let is_user = claims.kind.as_deref() == Some("normal-user");
+        let sub = match claims.kind.as_deref() {
+            _ if is_user => format!("{}/{}", named(claims.owner)?, named(claims.sub)?),
+            _ if !self.settings.machine_subjects => format!("admin/{product}-editor-role"),
+            Some("application") => named(claims.sub)?,
+            _ => return Err(Denial::Invalid),
+        };
+        // The service's yes is not enough for a machine. It may be for a subject that all machines share,
+        // or for another product's resource of the same name.
+        let machine = claims.azp.unwrap_or_default();
+        if !is_user && clients.is_some_and(|listed| !listed.contains(&machine)) {
+            return Err(Denial::UnlistedClient);
+        }
+        let actor = if is_user { format!("user:{sub}") } else { format!("client:{machine}") };
+        let names_product = is_user || (self.settings.machine_subjects && self.settings.machine_product);
+        let question = Question {
+            sub,
+            resource: resource.clone(),
+            action: method.as_str().to_ascii_lowercase(),
+            product: names_product.then(|| product.clone()),
+            client,
         };
 
         // An outage is the cache's error, and so is not remembered.
-        let answer =
-            self.answers.try_get_with((hash(token), scope, method.clone()), self.ask(token, &question));
+        let answer = self.answers.try_get_with((hash(token), question.clone()), self.ask(token, &question));
         answer.await.map_err(|error| {
             tracing::warn!(%error, "the authorization service gave no usable answer");
             Denial::Unavailable
@@ -108,21 +130,28 @@ impl Authorizer {
         Ok(Arc::new(Principal { actor, tenants, scopes: vec![scope], source: None }))
     }
 
-    async fn ask(&self, token: &str, question: &serde_json::Value) -> Result<Result<(), Denial>, String> {
+    async fn ask(&self, token: &str, question: &Question) -> Result<Result<(), Denial>, String> {
         #[derive(Deserialize)]
         struct Answer {
             authorized: bool,
+            reason: Option<String>,
         }
         let request = self.client.post(&self.url).header(AUTHORIZATION, token).json(question);
         let response = super::send(request).await?;
-        match response.status() {
-            StatusCode::UNAUTHORIZED => Ok(Err(Denial::Invalid)),
-            StatusCode::FORBIDDEN => Ok(Err(Denial::Forbidden)),
+        let status = response.status();
+        Ok(match status.as_u16() {
+            401 => Err(Denial::Invalid),
+            // The other four are about the hub's own request or the service's load, not about the caller.
+            code @ 400..=499 if ![400, 408, 422, 429].contains(&code) => Err(Denial::Refused(status)),
             _ => {
                 let answer: Answer = super::read_json(response, MAX_ANSWER_BYTES).await?;
-                Ok(if answer.authorized { Ok(()) } else { Err(Denial::Forbidden) })
+                match (answer.authorized, answer.reason.as_deref()) {
+                    (true, _) => Ok(()),
+                    (false, Some("suspended" | "expired")) => Err(Denial::Refused(StatusCode::UNAUTHORIZED)),
+                    (false, _) => Err(Denial::Forbidden),
+                }
             }
-        }
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod auth;
 pub mod manager;
+pub mod proxies;
 pub mod shared_limit;
 pub mod tenants;
 pub mod tokens;

@@ -15,7 +15,7 @@ use opentelemetry::{
 use opentelemetry_appender_tracing::layer::OpenTelemetryTracingBridge;
 use opentelemetry_otlp::{
     LogExporter, MetricExporter, Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig,
-    tonic_types::transport::{Certificate, ClientTlsConfig},
+    tonic_types::transport::{Certificate, ClientTlsConfig, Identity},
 };
 use opentelemetry_sdk::{
     Resource, logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider,
@@ -58,36 +58,36 @@ pub struct Telemetry {
 macro_rules! exporter {
     ($signal:ty, $export:expr) => {{
         let (builder, export): (_, &Export) = (<$signal>::builder(), $export);
-        match (export.grpc, &export.ca) {
-            (true, _) if export.url.starts_with("https") => {
-                let tls = ClientTlsConfig::new()
-                    .with_native_roots()
-                    .ca_certificates(export.ca.iter().map(Certificate::from_pem));
-                builder
-                    .with_tonic()
-                    .with_protocol(Protocol::Grpc)
-                    .with_endpoint(&export.url)
-                    .with_tls_config(tls)
-                    .build()?
-            }
-            (true, _) => {
-                builder.with_tonic().with_protocol(Protocol::Grpc).with_endpoint(&export.url).build()?
-            }
-            (false, ca) => {
-                let builder =
-                    builder.with_http().with_protocol(Protocol::HttpBinary).with_endpoint(&export.url);
-                match ca {
-                    Some(ca) => builder.with_http_client(client_trusting(ca)?).build()?,
-                    None => builder.build()?,
-                }
-            }
+        if export.grpc {
+            let builder = builder.with_tonic().with_protocol(Protocol::Grpc);
+            let builder = builder.with_endpoint(&export.url).with_timeout(export.timeout);
+            if export.is_tls() { builder.with_tls_config(grpc_tls(export)) } else { builder }.build()?
+        } else {
+            let builder = builder.with_http().with_protocol(Protocol::HttpBinary);
+            let builder = builder.with_endpoint(&export.url).with_timeout(export.timeout);
+            builder.with_http_client(http_client(export)?).build()?
         }
     }};
 }
 
-fn client_trusting(ca: &[u8]) -> reqwest::Result<reqwest::blocking::Client> {
-    let builder =
-        reqwest::blocking::Client::builder().tls_certs_merge(reqwest::Certificate::from_pem_bundle(ca)?);
+fn grpc_tls(Export { ca, identity, .. }: &Export) -> ClientTlsConfig {
+    let tls =
+        ClientTlsConfig::new().with_native_roots().ca_certificates(ca.iter().map(Certificate::from_pem));
+    match identity {
+        Some(identity) => tls.identity(Identity::from_pem(&identity.certificate, &identity.key)),
+        None => tls,
+    }
+}
+
+fn http_client(Export { ca, identity, timeout, .. }: &Export) -> reqwest::Result<reqwest::blocking::Client> {
+    let mut builder = reqwest::blocking::Client::builder().timeout(*timeout);
+    if let Some(ca) = ca {
+        builder = builder.tls_certs_merge(reqwest::Certificate::from_pem_bundle(ca)?);
+    }
+    if let Some(identity) = identity {
+        let pem = [&identity.certificate[..], b"\n", &identity.key].concat();
+        builder = builder.identity(reqwest::Identity::from_pem(&pem)?);
+    }
     tokio::task::block_in_place(|| builder.build())
 }
 
