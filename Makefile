@@ -21,7 +21,7 @@ test: lint plugins
 
 lint:
 	scripts/setup lint
-	shellcheck scripts/* .ci/run examples/producer/push
+	shellcheck scripts/* charts/*/*.sh .ci/run examples/producer/push
 	tools=$$(scripts/setup-python) && $$tools/ruff format --no-cache --check && \
 	    $$tools/ruff check --no-cache && $$tools/mypy --strict --cache-dir $(CURDIR)/target/mypy examples
 	cargo fmt --check

@@ -28,7 +28,30 @@ streamingHub:
   # Or else from here, by variable name.
   secrets: {}
 
-  # A container's `env` list, or a map of names to values. It wins over both of the above.
+  # How to reach Kafka and log in. Text may be replaced by {secretName, key}, from a Secret that exists.
+  # `password`, `clientKey` and `clientSecret` take only that form.
+  kafka:
+    # host:port, as a list or with commas.
+    brokers: null
+    # Unset, it is true once any other field is given.
+    tls: null
+    # PEM: the brokers' CA, and the hub's own certificate and key.
+    caCert: null
+    clientCert: null
+    clientKey: null
+    # SCRAM-SHA-256, SCRAM-SHA-512, PLAIN or OAUTHBEARER.
+    mechanism: null
+    # For SCRAM and PLAIN.
+    username: null
+    password: null
+    # For OAUTHBEARER, by client credentials.
+    tokenUrl: null
+    tokenCaCert: null
+    clientId: null
+    clientSecret: null
+    scope: null
+
+  # A container's `env` list, or a map of names to values. It wins over all of the above.
   extraEnvVars: null
   extraVolumes: []
   extraVolumeMounts: []
@@ -105,11 +128,14 @@ streamingHub:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
 
-  # A role may have its own of each of these four.
+  # A role may have its own of each of these five.
   nodeSelector: {}
   tolerations: null
   affinity: {}
+  # One without a labelSelector counts the role's own pods.
   topologySpreadConstraints: []
+  # Or else a short form, such as {hostname: ScheduleAnyway, zone: DoNotSchedule, maxSkew: 1}.
+  spread: {}
 
   all:
     # Unused while autoscaling is enabled.
@@ -175,5 +201,7 @@ postgres:
   caBundle:
     enabled: false
     pem: ""
-    # Or else a ConfigMap with the key bundle.pem.
+    # Or else from this key of a ConfigMap or a Secret.
     existingConfigMap: ""
+    existingSecret: ""
+    key: bundle.pem

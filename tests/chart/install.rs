@@ -22,7 +22,7 @@ fn settings(kafka: &Kafka) -> Value {
 }
 
 /// Returns the notes, and the variables that the migration had.
-async fn install(release: &Release, values: &Value, database: &Database) -> (String, Variables) {
+pub async fn install(release: &Release, values: &Value, database: &Database) -> (String, Variables) {
     let mut variables = Variables::new();
     let migration = release.migration(async |arguments, env| {
         variables.clone_from(&env);
@@ -33,7 +33,7 @@ async fn install(release: &Release, values: &Value, database: &Database) -> (Str
 }
 
 /// Starts a role with its pod's variables, but on a free port of loopback. Returns the pod too.
-async fn start(release: &Release, role: &str, database: &Database) -> (Hub, Value) {
+pub async fn start(release: &Release, role: &str, database: &Database) -> (Hub, Value) {
     let pod = release.pod(&release.get(&format!("deployment/streaming-hub-{role}")).await).await;
     let (container, env) = (&pod["spec"]["containers"][0], release.variables(&pod).await);
     assert_eq!(env["STREAMING_HUB_HTTP_LISTEN_ADDR"], format!(":{}", container["ports"][0]["containerPort"]));
@@ -103,12 +103,8 @@ async fn mode_split_serves_as_a_role_that_owns_nothing_from_existing_secrets() {
     // The chart cannot see this timeout, so the hub must not use it.
     let serving =
         json!({"STREAMING_HUB_POSTGRES_DSN": dsn, "HUB_KEK": KEK, "STREAMING_HUB_SHUTDOWN_TIMEOUT": "9m"});
-    for (name, data) in [("serving", serving), ("owner", json!({"uri": database.dsn}))] {
-        release
-            .create(json!({"kind": "Secret", "metadata": {"name": name}, "stringData": data}))
-            .await
-            .unwrap();
-    }
+    release.secret("serving", serving).await;
+    release.secret("owner", json!({"uri": database.dsn})).await;
     let values = json!({"streamingHub": {
         "mode": "split",
         "common": {"configmap": settings(&kafka)},
@@ -154,8 +150,7 @@ async fn the_job_has_its_own_copy_of_the_owners_dsn_and_the_ca() {
 #[tokio::test]
 async fn a_dsn_can_be_put_together_from_other_variables() {
     let (release, database) = (Release::new().await, Database::new().await);
-    let secret = json!({"kind": "Secret", "metadata": {"name": "db"}, "stringData": {"user": "hub"}});
-    release.create(secret).await.unwrap();
+    release.secret("db", json!({"user": "hub"})).await;
     let dsn = format!("postgres://$(DB_USER):$(DB_PASSWORD)@127.0.0.1:{}/{}", database.port, database.name);
     let values = json!({"streamingHub": {
         "common": {"configmap": {"STREAMING_HUB_KEK_REF": "HUB_KEK", "STREAMING_HUB_KAFKA_ENABLED": false}},

@@ -4,7 +4,9 @@ mod alerts;
 mod cluster;
 mod compose;
 mod install;
+mod lerian;
 mod objects;
+mod postgres;
 mod refusals;
 mod release;
 

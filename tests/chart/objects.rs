@@ -4,7 +4,7 @@ use hub_tests::*;
 
 use crate::{items, release::Release, text};
 
-fn selects(selector: &Value, pod: &Value) -> bool {
+pub fn selects(selector: &Value, pod: &Value) -> bool {
     selector.as_object().unwrap().iter().all(|(name, value)| pod["metadata"]["labels"][name] == *value)
 }
 
@@ -66,32 +66,4 @@ async fn the_namespace_refuses_a_pod_without_the_security_context() {
     let refused =
         Release::new().await.create(json!({"kind": "Pod", "metadata": {"name": "bare"}, "spec": spec})).await;
     assert_contains(refused.unwrap_err(), "violates PodSecurity \"restricted");
-}
-
-#[tokio::test]
-async fn values_written_for_lerians_chart_install() {
-    let (release, file) = (Release::new().await, repository().join("tests/chart/lerian-values.yaml"));
-    let notes = release.helm(&["--no-hooks", "--values", file.to_str().unwrap()], &json!({})).await;
-    for unused in ["externalPostgresDefinitions", "rolesAnywhere", "migrations.image", "rateLimit", "spread"]
-    {
-        assert_contains(notes.split_once("no effect").unwrap().1, unused);
-    }
-    let pod = release.pod(&release.get("deployment/streaming-hub-ingest").await).await;
-    let variables = release.variables(&pod).await;
-    for (name, value) in [
-        ("STREAMING_HUB_KAFKA_BROKERS", "own.example.com:9093"),
-        ("STREAMING_HUB_KAFKA_TLS_ENABLED", "true"),
-        ("STREAMING_HUB_LOG_LEVEL", "debug"),
-        ("STREAMING_HUB_RECONCILER_INTERVAL", "600"),
-        ("STREAMING_HUB_KEK_REF", "HUB_KEK"),
-        ("STREAMING_HUB_POSTGRES_MAX_OPEN_CONNS", "10"),
-        ("PLUGIN_AUTH_ADDRESS", "http://plugin-access-manager-auth:4000"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "127.0.0.1:4317"),
-    ] {
-        assert_eq!(variables[name], value, "{name}");
-    }
-    assert!(!variables.contains_key("STREAMING_HUB_DEV_KEK"));
-    assert_eq!(pod["spec"]["nodeSelector"], json!({"pool": "ingest"}));
-    let security = &pod["spec"]["containers"][0]["securityContext"];
-    assert_eq!((&security["runAsUser"], &security["readOnlyRootFilesystem"]), (&json!(65532), &json!(true)));
 }

@@ -3,12 +3,13 @@
 use std::{
     collections::BTreeMap,
     path::PathBuf,
+    process::Command,
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hub_tests::{Value, eventually, json, repository, run};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::{cluster::Cluster, items, text};
 
@@ -30,6 +31,8 @@ pub fn file(content: &Value) -> NamedTempFile {
 pub struct Release {
     cluster: &'static Cluster,
     pub namespace: String,
+    /// Stands in for the containers' file systems.
+    root: TempDir,
 }
 
 impl Release {
@@ -37,7 +40,7 @@ impl Release {
     pub async fn new() -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let namespace = format!("test{}", COUNT.fetch_add(1, SeqCst));
-        let release = Self { cluster: Cluster::shared().await, namespace };
+        let release = Self { cluster: Cluster::shared().await, namespace, root: TempDir::new().unwrap() };
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         let namespace =
             json!({"kind": "Namespace", "metadata": {"name": release.namespace, "labels": labels}});
@@ -55,6 +58,10 @@ impl Release {
         let file = file(&object);
         let created = self.kubectl(&["create", "-o", "json", "-f", file.path().to_str().unwrap()]).await?;
         Ok(serde_json::from_str(&created).unwrap())
+    }
+
+    pub async fn secret(&self, name: &str, data: Value) {
+        self.create(json!({"kind": "Secret", "metadata": {"name": name}, "stringData": data})).await.unwrap();
     }
 
     pub async fn find(&self, object: &str) -> Option<Value> {
@@ -79,6 +86,15 @@ impl Release {
         let is_new = |job: &Value| job["status"]["succeeded"].is_null();
         let job = eventually("the Job exists", async || self.find(JOB).await.filter(is_new)).await;
         let pod = self.pod(&job).await;
+        for container in items(&pod["spec"]["initContainers"]) {
+            // A container has no terminal, at which psql would ask for a password.
+            let mut command = Command::new("setsid");
+            command.arg("--wait").args(items(&container["command"]).iter().map(text)).env_clear();
+            command
+                .env("PATH", std::env::var_os("PATH").unwrap())
+                .envs(self.variables_of(&pod, container).await);
+            run(command).await.unwrap_or_else(|error| panic!("{error}"));
+        }
         let arguments = items(&pod["spec"]["containers"][0]["args"]).iter().map(text).collect();
         work(arguments, self.variables(&pod).await).await;
 
@@ -99,12 +115,13 @@ impl Release {
         self.create(pod).await.unwrap_or_else(|error| panic!("{error}"))
     }
 
-    /// The first container's environment, from the objects that exist now. Its volumes must exist too.
     pub async fn variables(&self, pod: &Value) -> Variables {
-        for volume in items(&pod["spec"]["volumes"]) {
-            assert!(!self.data("configmap", &volume["configMap"]).await.is_empty());
-        }
-        let (container, mut variables) = (&pod["spec"]["containers"][0], Variables::new());
+        self.variables_of(pod, &pod["spec"]["containers"][0]).await
+    }
+
+    /// A container's environment, from the objects that exist now. A mount's path becomes that of a copy.
+    async fn variables_of(&self, pod: &Value, container: &Value) -> Variables {
+        let mut variables = Variables::new();
         for source in items(&container["envFrom"]) {
             variables.extend(match source.get("secretRef") {
                 Some(reference) => self.data("secret", reference).await,
@@ -123,7 +140,27 @@ impl Release {
             };
             variables.insert(text(&entry["name"]).to_owned(), value);
         }
+        for mount in items(&container["volumeMounts"]) {
+            let volume = items(&pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
+            let folder = self.write(volume.unwrap()).await;
+            variables
+                .values_mut()
+                .for_each(|value| *value = value.replace(text(&mount["mountPath"]), &folder));
+        }
         variables
+    }
+
+    /// Writes the items of a volume to a folder, and returns that.
+    async fn write(&self, volume: &Value) -> String {
+        let (source, data) = match volume.get("secret") {
+            Some(secret) => (secret, self.data("secret", &json!({"name": secret["secretName"]})).await),
+            None => (&volume["configMap"], self.data("configmap", &volume["configMap"]).await),
+        };
+        let folder = tempfile::tempdir_in(&self.root).unwrap().keep();
+        for item in items(&source["items"]) {
+            std::fs::write(folder.join(text(&item["path"])), &data[text(&item["key"])]).unwrap();
+        }
+        folder.display().to_string()
     }
 
     async fn data(&self, kind: &str, reference: &Value) -> Variables {

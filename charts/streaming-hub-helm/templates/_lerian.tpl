@@ -1,67 +1,64 @@
-{{/* The fields of Lerian's chart that stand for a setting. The config map wins over them. */}}
-{{- define "hub.lerianSettings" -}}
-{{- $hub := .Values.streamingHub }}
-{{- $global := .Values.global | default dict }}
-{{- $layers := list (dict
-  "PLUGIN_AUTH_ENABLED" ($global.auth).enabled
-  "PLUGIN_AUTH_ADDRESS" ($global.auth).host
-  "OTEL_EXPORTER_OTLP_ENDPOINT" ($global.observability).otlpEndpoint
-  "ENV_NAME" ($global.observability).deploymentEnvironment
-  "MULTI_TENANT_ENABLED" ($global.multiTenant).enabled
-  "MULTI_TENANT_URL" ($global.multiTenant).url
-  "MULTI_TENANT_REDIS_HOST" ($global.multiTenant).redisHost
-  "MULTI_TENANT_REDIS_PORT" ($global.multiTenant).redisPort
-  "MULTI_TENANT_REDIS_TLS" ($global.multiTenant).redisTls
-  "STREAMING_HUB_PRE_STOP_DRAIN_TIMEOUT" ($hub.health).drainSeconds
-  "STREAMING_HUB_SHUTDOWN_TIMEOUT" ($hub.health).shutdownSeconds) }}
-{{- range compact (list $global.datastores $hub.datastores) }}
-  {{- $layers = append $layers (dict
-    "STREAMING_HUB_KAFKA_BROKERS" (.kafka).brokers
-    "STREAMING_HUB_KAFKA_TLS_ENABLED" (.kafka).tls
-    "STREAMING_HUB_KAFKA_CA_CERT" (.kafka).caCert
-    "STREAMING_HUB_KAFKA_SCRAM_MECHANISM" (.kafka).saslMechanism
-    "STREAMING_HUB_KAFKA_SCRAM_USERNAME" (.kafka).saslUsername
-    "STREAMING_HUB_REDIS_ADDRESS" (.redis).host
-    "STREAMING_HUB_REDIS_TLS" (.redis).tls
-    "STREAMING_HUB_REDIS_CA_CERT" (.redis).caCert) }}
+{{/* The fields of Lerian's chart that stand for a setting. Of two for one setting, the later wins. */}}
+{{- define "hub.lerianFields" -}}
+- [global.auth.enabled, PLUGIN_AUTH_ENABLED]
+- [global.auth.address, PLUGIN_AUTH_ADDRESS]
+- [global.auth.host, PLUGIN_AUTH_ADDRESS]
+- [global.observability.otlpEndpoint, OTEL_EXPORTER_OTLP_ENDPOINT]
+- [global.observability.allowInsecureOtel, ALLOW_INSECURE_OTEL]
+- [global.observability.deploymentEnvironment, ENV_NAME]
+- [global.multiTenant.enabled, MULTI_TENANT_ENABLED]
+- [global.multiTenant.url, MULTI_TENANT_URL]
+- [global.multiTenant.redisHost, MULTI_TENANT_REDIS_HOST]
+- [global.multiTenant.redisPort, MULTI_TENANT_REDIS_PORT]
+- [global.multiTenant.redisTls, MULTI_TENANT_REDIS_TLS]
+- [global.multiTenant.redisCaCert, MULTI_TENANT_REDIS_CA_CERT]
+- [streamingHub.health.drainSeconds, STREAMING_HUB_PRE_STOP_DRAIN_TIMEOUT]
+- [streamingHub.health.shutdownSeconds, STREAMING_HUB_SHUTDOWN_TIMEOUT]
+{{- range list "global" "streamingHub" }}
+- [{{ . }}.datastores.kafka.brokers, STREAMING_HUB_KAFKA_BROKERS]
+- [{{ . }}.datastores.kafka.tls, STREAMING_HUB_KAFKA_TLS_ENABLED]
+- [{{ . }}.datastores.kafka.caCert, STREAMING_HUB_KAFKA_CA_CERT]
+- [{{ . }}.datastores.kafka.saslMechanism, STREAMING_HUB_KAFKA_SCRAM_MECHANISM]
+- [{{ . }}.datastores.kafka.saslUsername, STREAMING_HUB_KAFKA_SCRAM_USERNAME]
+- [{{ . }}.datastores.redis.host, STREAMING_HUB_REDIS_ADDRESS]
+- [{{ . }}.datastores.redis.tls, STREAMING_HUB_REDIS_TLS]
+- [{{ . }}.datastores.redis.caCert, STREAMING_HUB_REDIS_CA_CERT]
 {{- end }}
-{{- include "hub.variables" $layers }}
 {{- end }}
 
-{{/* A line for each value that is accepted, so that Lerian's values install, but has no effect. */}}
-{{- define "hub.unused" -}}
-{{- $hub := .Values.streamingHub }}
+{{/* The values in nested maps, as text by dotted path. Empty ones are left out. */}}
+{{- define "hub.leaves" -}}
+{{- $leaves := dict }}
+{{- range $key, $value := . }}
+  {{- if kindIs "map" $value }}
+    {{- range $path, $text := include "hub.leaves" $value | fromJson }}
+      {{- $_ := set $leaves (print $key "." $path) $text }}
+    {{- end }}
+  {{- else }}
+    {{- with include "hub.text" $value }}{{ $_ := set $leaves $key . }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- toJson $leaves }}
+{{- end }}
+
+{{/* All that the values give in the blocks that hold those fields. The rest of `global` is for other charts. */}}
+{{- define "hub.lerianValues" -}}
 {{- $global := .Values.global | default dict }}
-{{- if ($global.externalPostgresDefinitions).enabled }}
-  global.externalPostgresDefinitions: create the database and its role yourself.
+{{- $shared := pick $global "auth" "observability" "multiTenant" }}
+{{- $_ := set $shared "datastores" (pick ($global.datastores | default dict) "kafka" "redis" "postgres") }}
+{{- include "hub.leaves" (dict "global" $shared "streamingHub" (pick .Values.streamingHub "health" "datastores")) }}
 {{- end }}
-{{- if ((.Values.aws).rolesAnywhere).enabled }}
-  aws.rolesAnywhere: run the credential helper through streamingHub.extraContainers.
+
+{{/* The settings that the fields stand for. The config map wins over them. */}}
+{{- define "hub.lerianSettings" -}}
+{{- $given := include "hub.lerianValues" . | fromJson }}
+{{- $settings := dict }}
+{{- range $field := include "hub.lerianFields" . | fromYamlArray }}
+  {{- with get $given (first $field) }}{{ $_ := set $settings (last $field) . }}{{ end }}
 {{- end }}
-{{- if or (($global.scheduling).spread).enabled $hub.spread $hub.all.spread $hub.ingest.spread $hub.delivery.spread }}
-  spread: use streamingHub.topologySpreadConstraints.
+{{- /* In Lerian's chart, `datastores.redis.tls` is true unless it is given. */}}
+{{- if $settings.STREAMING_HUB_REDIS_ADDRESS }}
+  {{- $settings = merge $settings (dict "STREAMING_HUB_REDIS_TLS" "true") }}
 {{- end }}
-{{- if $hub.migrations.image }}
-  streamingHub.migrations.image: the hub's own image migrates.
-{{- end }}
-{{- if $hub.rateLimit }}
-  streamingHub.rateLimit: the hub's limits are among its settings.
-{{- end }}
-{{- if ($hub.licenseFile).existingSecret }}
-  streamingHub.licenseFile: the hub needs no licence key.
-{{- end }}
-{{- if and $hub.useExistingSecret (include "hub.variables" (list $hub.secrets) | fromJson) }}
-  streamingHub.secrets: useExistingSecret is true.
-{{- end }}
-{{- range $path, $block := dict "streamingHub" $hub "streamingHub.migrations" $hub.migrations }}
-{{- if and $block.existingSecretName (not $block.useExistingSecret) }}
-  {{ $path }}.existingSecretName: useExistingSecret is false.
-{{- end }}
-{{- end }}
-{{- $shared := merge (include "hub.settings" . | fromJson) (include "hub.secrets" . | fromJson) }}
-{{- range $name, $value := dict "ROLE" "mode" "POSTGRES_MAX_OPEN_CONNS" "ROLE.poolMaxOpenConns" "POSTGRES_MAX_IDLE_CONNS" "ROLE.poolMaxIdleConns" }}
-{{- if hasKey $shared (print "STREAMING_HUB_" $name) }}
-  STREAMING_HUB_{{ $name }}: streamingHub.{{ $value }} sets it.
-{{- end }}
-{{- end }}
+{{- toJson $settings }}
 {{- end }}

@@ -1,23 +1,25 @@
 {{/*
 What a role's pod and the migration's have in common. Takes `root`, the `role` whose scheduling wins over
-the shared one, and `owner`, which begins the name of the chart's own ConfigMap with the CA.
+the shared one, `owner`, which begins the name of the chart's own ConfigMap with the CA, and perhaps a
+further `volume`.
 */}}
 {{- define "hub.pod" -}}
 {{- $hub := .root.Values.streamingHub }}
 {{- $pod := dict "enableServiceLinks" false }}
-{{- range $key := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+{{- range $key := list "nodeSelector" "tolerations" "affinity" }}
   {{- with get $.role $key | default (get $hub $key) }}
     {{- $_ := set $pod $key (and (eq $key "tolerations") (kindIs "map" .) | ternary (list .) .) }}
   {{- end }}
 {{- end }}
 {{- with $hub.podSecurityContext }}{{ $_ := set $pod "securityContext" . }}{{ end }}
 {{- with $hub.imagePullSecrets }}{{ $_ := set $pod "imagePullSecrets" . }}{{ end }}
-{{- $volumes := $hub.extraVolumes | default list }}
+{{- $volumes := append ($hub.extraVolumes | default list) .volume | compact }}
 {{- $ca := .root.Values.postgres.caBundle }}
 {{- if $ca.enabled }}
-  {{- $name := $ca.existingConfigMap | default (print .owner "-postgres-ca") }}
-  {{- $items := list (dict "key" "bundle.pem" "path" "bundle.pem") }}
-  {{- $volumes = append $volumes (dict "name" "postgres-ca" "configMap" (dict "name" $name "items" $items)) }}
+  {{- $items := list (dict "key" (not $ca.pem | ternary $ca.key "" | default "bundle.pem") "path" "bundle.pem") }}
+  {{- $source := dict "configMap" (dict "name" ($ca.existingConfigMap | default (print .owner "-postgres-ca")) "items" $items) }}
+  {{- with $ca.existingSecret }}{{ $source = dict "secret" (dict "secretName" . "items" $items) }}{{ end }}
+  {{- $volumes = append $volumes (set $source "name" "postgres-ca") }}
 {{- end }}
 {{- with $volumes }}{{ $_ := set $pod "volumes" . }}{{ end }}
 {{- toYaml $pod }}

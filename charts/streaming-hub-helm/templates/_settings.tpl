@@ -55,6 +55,13 @@
 {{- toJson $visible }}
 {{- end }}
 
+{{/* The same, with `true` for each variable that `extraEnvVars` takes from elsewhere. */}}
+{{- define "hub.given" -}}
+{{- $given := include "hub.visible" . | fromJson }}
+{{- range include "hub.extraEnv" . | fromJsonArray }}{{ if .valueFrom }}{{ $_ := set $given .name true }}{{ end }}{{ end }}
+{{- toJson $given }}
+{{- end }}
+
 {{/*
 The settings from which the pod's port and grace period follow. They go in the container's `env`, so that
 an existing Secret, which the chart cannot read, cannot make the hub disagree with its pod.
@@ -63,8 +70,8 @@ an existing Secret, which the chart cannot read, cannot make the hub disagree wi
 {{- $visible := include "hub.visible" . | fromJson }}
 {{- $pinned := dict
   "STREAMING_HUB_HTTP_LISTEN_ADDR" ":8080"
-  "STREAMING_HUB_PRE_STOP_DRAIN_TIMEOUT" "5s"
-  "STREAMING_HUB_SHUTDOWN_TIMEOUT" "30s" }}
+  "STREAMING_HUB_PRE_STOP_DRAIN_TIMEOUT" ($visible.SHUTDOWN_DRAIN_DELAY | default "5s")
+  "STREAMING_HUB_SHUTDOWN_TIMEOUT" ($visible.SHUTDOWN_TIMEOUT | default "30s") }}
 {{- range $name, $default := $pinned }}{{ $_ := set $pinned $name (get $visible $name | default $default) }}{{ end }}
 {{- toJson $pinned }}
 {{- end }}
@@ -88,6 +95,10 @@ an existing Secret, which the chart cannot read, cannot make the hub disagree wi
   "STREAMING_HUB_POSTGRES_MAX_IDLE_CONNS" (include "hub.text" $role.poolMaxIdleConns)) }}
 {{- $env := list }}
 {{- range $name, $value := $own }}{{ $env = append $env (dict "name" $name "value" $value) }}{{ end }}
+{{- range include "hub.kafkaEnv" .root | fromJson }}{{ $env = append $env . }}{{ end }}
+{{- with (include "hub.rolesAnywhere" .root | fromJson).endpoint }}
+  {{- $env = append $env (dict "name" "AWS_EC2_METADATA_SERVICE_ENDPOINT" "value" .) }}
+{{- end }}
 {{- if $hub.telemetry.enabled }}
   {{- $env = append $env (dict "name" "HOST_IP" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.hostIP"))) }}
   {{- $env = append $env (dict "name" "OTEL_EXPORTER_OTLP_ENDPOINT" "value" "$(HOST_IP):4317") }}

@@ -1,7 +1,7 @@
 {{- /* Renders nothing. Refuses, all at once, what the schema cannot. A message never quotes a value. */}}
 {{- $hub := .Values.streamingHub }}
 {{- $visible := include "hub.visible" . | fromJson }}
-{{- $problems := list }}
+{{- $problems := include "hub.kafkaProblems" . | fromJsonArray }}
 
 {{- $plain := dict }}
 {{- $extra := dict }}
@@ -21,15 +21,18 @@
 
 {{- $references := list "STREAMING_HUB_KEK_REF" "STREAMING_HUB_KEK_PREVIOUS_REF" }}
 {{- $keks := list $visible.STREAMING_HUB_KEK_REF $visible.STREAMING_HUB_KEK_PREVIOUS_REF }}
-{{- $secretName := `(?i)(_DSN|PASSWORD|_SECRET|_TOKEN|(^|_)KEK|_(API|ACCESS|HMAC|PRIVATE)_KEY|^LICENSE_KEY|^OTEL_.*_HEADERS)$` }}
+{{- $secretName := `(?i)(_DSN|PASSWORD|_SECRET|_TOKEN|(^|_)KEK|_(API|ACCESS|HMAC|PRIVATE)_KEY|^STREAMING_HUB_.*_CLIENT_KEY|^LICENSE_KEY|^OTEL_.*_HEADERS)$` }}
 {{- $secretText := `(?i)://[^/@\s]*:[^/@\s]+@|(password|secret|ssl\.key\.pem)\s*=|PRIVATE KEY-----` }}
-{{- range $place, $variables := dict "the config map" (include "hub.settings" . | fromJson) "extraEnvVars as a plain value" $plain }}
+{{- $kafka := dict }}
+{{- range include "hub.kafkaEnv" . | fromJson }}{{ if .value }}{{ $_ := set $kafka .name .value }}{{ end }}{{ end }}
+{{- range $place, $variables := dict "the config map" (include "hub.settings" . | fromJson) "extraEnvVars as a plain value" $plain "streamingHub.kafka as text" $kafka }}
+  {{- $remedy := contains "kafka" $place | ternary "give it as {secretName, key}" "move it to the existing Secret or to streamingHub.secrets" }}
   {{- range $name, $value := $variables }}
     {{- $holdsKey := and (has $name $references) (regexMatch `^([0-9a-fA-F]{64}|[A-Za-z0-9+/]{43}=)$` $value) }}
     {{- if $holdsKey }}
       {{- $problems = append $problems (printf "%s holds a key, but must name the secret variable that holds it" $name) }}
     {{- else if or (regexMatch $secretName $name) (has $name $keks) (regexMatch $secretText $value) }}
-      {{- $problems = append $problems (printf "%s is a secret, and is refused in %s: move it to the existing Secret or to streamingHub.secrets" $name $place) }}
+      {{- $problems = append $problems (printf "%s is a secret, and is refused in %s: %s" $name $place $remedy) }}
     {{- end }}
   {{- end }}
 {{- end }}
@@ -45,12 +48,15 @@
 {{- if and $hub.migrations.useExistingSecret $hub.migrations.ownerDsn }}
   {{- $problems = append $problems "streamingHub.migrations takes either useExistingSecret or ownerDsn" }}
 {{- end }}
+{{- if regexMatch "(?i)(^|/)lerianstudio/streaming-hub$" (trim $hub.image.repository) }}
+  {{- $problems = append $problems "streamingHub.image.repository names Lerian's own hub, which this chart cannot run: name your build of this one" }}
+{{- end }}
 {{- if and $hub.ingress.enabled (not $hub.ingress.hosts) }}
   {{- $problems = append $problems "streamingHub.ingress.hosts is required while the ingress is enabled" }}
 {{- end }}
 {{- with .Values.postgres.caBundle }}
-  {{- if and .enabled (eq (empty .pem) (empty .existingConfigMap)) }}
-    {{- $problems = append $problems "postgres.caBundle takes either pem or existingConfigMap" }}
+  {{- if and .enabled (ne 1 (len (compact (list .pem .existingConfigMap .existingSecret)))) }}
+    {{- $problems = append $problems "postgres.caBundle takes one of pem, existingConfigMap and existingSecret" }}
   {{- end }}
 {{- end }}
 {{- range $role := include "hub.roles" . | splitList " " }}

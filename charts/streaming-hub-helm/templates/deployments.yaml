@@ -3,6 +3,7 @@
 {{- $secrets := include "hub.secrets" . | fromJson }}
 {{- /* A change to any of these replaces the pods. */}}
 {{- $checksum := list (include "hub.settings" .) $secrets .Values.postgres.caBundle | toJson | sha256sum }}
+{{- $helper := include "hub.rolesAnywhere" . | fromJson }}
 {{- range $component := include "hub.roles" . | splitList " " }}
 {{- $role := get $hub $component }}
 {{- $this := dict "root" $ "component" $component "annotations" $hub.annotations }}
@@ -28,7 +29,10 @@ spec:
       automountServiceAccountToken: {{ $hub.serviceAccount.automountServiceAccountToken }}
       # The hub waits out the pre-stop window itself, so there is no preStop hook.
       terminationGracePeriodSeconds: {{ include "hub.gracePeriod" $ }}
-      {{- include "hub.pod" (dict "root" $ "role" $role "owner" $name) | nindent 6 }}
+      {{- include "hub.pod" (dict "root" $ "role" $role "owner" $name "volume" $helper.volume) | nindent 6 }}
+      {{- with include "hub.spread" $this | fromJsonArray }}
+      topologySpreadConstraints: {{- toYaml . | nindent 8 }}
+      {{- end }}
       containers:
         - name: streaming-hub
           {{- include "hub.container" $ | nindent 10 }}
@@ -46,7 +50,7 @@ spec:
           {{- end }}
           {{- end }}
           resources: {{- toYaml $role.resources | nindent 12 }}
-        {{- with $hub.extraContainers }}
+        {{- with append ($hub.extraContainers | default list) $helper.container | compact }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
 {{- end }}

@@ -2,7 +2,9 @@
 {{- if .enabled }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
-{{ include "hub.metadata" (dict "root" $ "annotations" .annotations) }}
+{{- /* AWS's load balancer checks each pod itself, by default at a path that the hub does not answer with 200. */}}
+{{- $defaults := eq (.className | default "") "alb" | ternary (dict "alb.ingress.kubernetes.io/healthcheck-path" "/readyz") dict }}
+{{ include "hub.metadata" (dict "root" $ "annotations" (mergeOverwrite $defaults (.annotations | default dict))) }}
 spec:
   {{- with .className }}
   ingressClassName: {{ quote . }}

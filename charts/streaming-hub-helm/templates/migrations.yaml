@@ -27,6 +27,8 @@ argocd.argoproj.io/hook-delete-policy: BeforeHookCreation{{ if .transient }},Hoo
   {{- end }}
 {{- end }}
 {{- with trim $job.ownerDsn }}{{ $_ := set $secrets $dsn . }}{{ end }}
+{{- $bootstrap := include "hub.bootstrap" . | fromJson }}
+{{- $secrets = merge $secrets ($bootstrap.secrets | default dict) }}
 {{- $env := list }}
 {{- range $extra }}
   {{- $replaced := and (eq .name $dsn) (or $job.ownerDsn $job.useExistingSecret) }}
@@ -66,7 +68,8 @@ spec:
       {{- $pod := include "hub.pod" (dict "root" . "role" dict "owner" $name) | fromYaml }}
       {{- /* Rules that keep the hub's pods apart could leave no node for this one. */}}
       {{- with $pod.affinity }}{{ $_ := set $pod "affinity" (pick . "nodeAffinity") }}{{ end }}
-      {{- omit $pod "topologySpreadConstraints" | toYaml | nindent 6 }}
+      {{- with $bootstrap.container }}{{ $_ := set $pod "initContainers" (list .) }}{{ end }}
+      {{- toYaml $pod | nindent 6 }}
       containers:
         - name: migrate
           {{- include "hub.container" . | nindent 10 }}
