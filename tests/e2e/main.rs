@@ -18,6 +18,7 @@ mod filters;
 mod http_ingest;
 mod insight;
 mod kafka_ingest;
+mod kafka_topics;
 mod kek;
 mod lerian_auth;
 mod listen;

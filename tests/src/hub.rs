@@ -7,7 +7,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use crate::{Client, Database, Kafka, Process, eventually, patiently, run};
+use crate::{Client, Database, KafkaClient, Process, eventually, patiently, run};
 
 pub const KEK: &str = "6b656b2d666f722d74657374732d6f6e6c792d33322d62797465732d6c6f6e67";
 
@@ -66,7 +66,7 @@ impl Setup {
         self.with_plain("MULTI_TENANT_ENABLED", true)
     }
 
-    pub fn with_kafka(self, kafka: &Kafka) -> Self {
+    pub fn with_kafka(self, kafka: &KafkaClient) -> Self {
         self.with("ENV", "local")
             .with("KAFKA_ENABLED", true)
             .with("KAFKA_BROKERS", &kafka.brokers)

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{ops::Deref, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rdkafka::{
@@ -35,6 +35,11 @@ impl Record {
         self
     }
 
+    pub fn in_partition(mut self, partition: i32) -> Self {
+        self.0["to_partition"] = json!(partition);
+        self
+    }
+
     pub fn with(mut self, header: &str, value: impl Into<Value>) -> Self {
         self.0["headers"][header] = value.into();
         self
@@ -57,10 +62,10 @@ pub fn samples(file: &str) -> Vec<Record> {
     lines.lines().map(|line| Record(serde_json::from_str(line).unwrap())).collect()
 }
 
-/// librdkafka's own broker, which speaks the protocol over TCP.
+/// librdkafka's mock broker, which speaks the protocol over TCP and starts at once.
 pub struct Kafka {
     pub cluster: MockCluster<'static, DefaultProducerContext>,
-    pub brokers: String,
+    client: KafkaClient,
 }
 
 impl Kafka {
@@ -68,7 +73,29 @@ impl Kafka {
     pub fn start(topics: &[&str]) -> Self {
         let cluster = MockCluster::new(1).unwrap();
         topics.iter().for_each(|topic| cluster.create_topic(topic, 1, 1).unwrap());
-        Self { brokers: cluster.bootstrap_servers(), cluster }
+        Self { client: KafkaClient { brokers: cluster.bootstrap_servers() }, cluster }
+    }
+}
+
+impl Deref for Kafka {
+    type Target = KafkaClient;
+
+    fn deref(&self) -> &KafkaClient {
+        &self.client
+    }
+}
+
+/// What a test does with either broker, the mock or [`crate::ApacheKafka`].
+#[derive(Clone)]
+pub struct KafkaClient {
+    pub brokers: String,
+}
+
+impl KafkaClient {
+    pub fn config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.brokers);
+        config
     }
 
     pub async fn produce(&self, records: impl IntoIterator<Item = Record>) {
@@ -76,39 +103,37 @@ impl Kafka {
     }
 
     pub async fn produce_with(&self, codec: &str, records: impl IntoIterator<Item = Record>) {
-        let mut config = ClientConfig::new();
-        config
-            .set("bootstrap.servers", &self.brokers)
-            .set("compression.type", codec)
-            .set("max.in.flight", "1");
-        let producer: FutureProducer = config.set("message.max.bytes", "4000000").create().unwrap();
-        let queue = |record: Record| {
-            let headers = record.0["headers"].as_object().unwrap().iter();
-            let headers = headers.fold(OwnedHeaders::new(), |all, (key, value)| {
-                all.insert(Header { key, value: value.as_str() })
-            });
-            let value = record.value();
-            let mut message =
-                FutureRecord::<str, [u8]>::to(record.0["topic"].as_str().unwrap()).headers(headers);
-            (message.key, message.payload) = (record.0["key"].as_str(), value.as_deref());
-            producer.send_result(message).map_err(|(error, _)| error).unwrap()
-        };
-        for receipt in records.into_iter().map(queue).collect::<Vec<_>>() {
-            receipt.await.unwrap().unwrap();
-        }
+        let mut config = self.config();
+        config.set("compression.type", codec).set("max.in.flight", "1").set("message.max.bytes", "4000000");
+        send_records(&config.create().unwrap(), records).await;
     }
 
     /// The offset that a group has committed in a topic's first partition.
     pub fn committed(&self, group: &str, topic: &str) -> Option<i64> {
-        let mut config = ClientConfig::new();
-        let consumer: BaseConsumer =
-            config.set("bootstrap.servers", &self.brokers).set("group.id", group).create().unwrap();
+        let consumer: BaseConsumer = self.config().set("group.id", group).create().unwrap();
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition(topic, 0);
-        match consumer.committed_offsets(partitions, Duration::from_secs(30)).unwrap().elements()[0].offset()
-        {
+        // A broker that has just started has no answer until it has loaded its groups.
+        match consumer.committed_offsets(partitions, Duration::from_secs(30)).ok()?.elements()[0].offset() {
             Offset::Offset(offset) => Some(offset),
             _ => None,
         }
+    }
+}
+
+/// Returns once the broker has every record.
+pub async fn send_records(producer: &FutureProducer, records: impl IntoIterator<Item = Record>) {
+    let queue = |record: Record| {
+        let headers = record.0["headers"].as_object().unwrap().iter();
+        let headers = headers
+            .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: value.as_str() }));
+        let value = record.value();
+        let mut message = FutureRecord::<str, [u8]>::to(record.0["topic"].as_str().unwrap()).headers(headers);
+        (message.key, message.payload) = (record.0["key"].as_str(), value.as_deref());
+        message.partition = record.0["to_partition"].as_i64().map(|partition| partition as i32);
+        producer.send_result(message).map_err(|(error, _)| error).unwrap()
+    };
+    for receipt in records.into_iter().map(queue).collect::<Vec<_>>() {
+        receipt.await.unwrap().unwrap();
     }
 }
