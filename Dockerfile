@@ -7,12 +7,12 @@ WORKDIR /src
 COPY . .
 # What /version and streaming_hub_build_info report. The build context has no .git to ask.
 ARG BUILD_REVISION
-# `-o build` has make use the release binary, and not build a debug one.
+# The `-o` options have make use the release binary, and neither build a debug one nor install Postgres.
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target,sharing=locked \
     cargo build --locked --release --bin streaming-hub \
     && rm -rf target/plugins \
-    && make -o build plugins HUB=target/release/streaming-hub \
+    && make -o build -o setup-build plugins HUB=target/release/streaming-hub \
     && install -D -m 0755 -t /out/usr/local/bin target/release/streaming-hub \
     && install -D -m 0644 -t /out/usr/share/streaming-hub/plugins target/plugins/*.wasm \
     && install -D -m 0644 -t /out/usr/share/doc/streaming-hub LICENSE

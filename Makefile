@@ -1,47 +1,83 @@
 HUB := target/debug/streaming-hub
-PLUGINS := json-filter redact template compatibility
-GUEST_WORKSPACES := sdk plugins examples/plugins tests/plugins/misbehave tests/bench/nothing
+PLUGINS := $(addprefix plugins/,json-filter redact template compatibility)
+TEST_PLUGINS := $(PLUGINS) $(wildcard examples/plugins/*) tests/plugins/misbehave
+GUESTS := --locked --manifest-path plugins/Cargo.toml --target-dir target/guest
 
 # Where the set-up script puts Rust when the machine has none.
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: dev test lint build plugins bench chaos
+.PHONY: dev test test-programs test-guests test-plugins lint lint-text lint-hub lint-guests build plugins \
+	setup setup-build setup-lint setup-wasm bench chaos
 
 # Runs the hub with its demo.
 dev: plugins
 	$(HUB) dev --demo
 
-# The end-to-end tests mostly wait, so more run at once than there are cores.
-test: lint plugins
-	scripts/setup-kubernetes
-	scripts/setup-queues
-	scripts/setup browser
-	RUST_TEST_THREADS=6 cargo test --locked
-	for dir in $(GUEST_WORKSPACES); do (cd $$dir && cargo test --target-dir $(CURDIR)/target/guest) || exit; done
+# Installing runs beside compiling. The tests start when both are over, so that nothing starves them.
+# They mostly wait, so more run at once than there are cores.
+test:
+	$(MAKE) --jobs --no-print-directory setup lint test-programs test-guests test-plugins
+	HUB_TEST_PLUGINS=$(CURDIR)/target/test-plugins RUST_TEST_THREADS=6 cargo test --locked
 
-lint:
-	scripts/setup lint
+test-programs: build
+	cargo test --locked --no-run
+
+# `compatibility` turns on serde_json's `arbitrary_precision`, which the others must work without.
+test-guests: setup-build
+	cargo test $(GUESTS) --workspace --exclude compatibility
+	cargo test $(GUESTS) --package compatibility
+
+test-plugins: build setup-wasm
+	$(call build-plugins,$(TEST_PLUGINS),target/test-plugins)
+
+lint: lint-text lint-hub lint-guests
+
+lint-text: setup-lint
 	shellcheck scripts/* charts/*/*.sh .ci/run examples/producer/push
 	tools=$$(scripts/setup-python) && $$tools/ruff format --no-cache --check && \
 	    $$tools/ruff check --no-cache && $$tools/mypy --strict --cache-dir $(CURDIR)/target/mypy examples
 	cargo fmt --check
-	cargo clippy --all-targets -- -D warnings
-	for dir in $(GUEST_WORKSPACES); do \
-	    (cd $$dir && cargo fmt --check && cargo clippy --target-dir $(CURDIR)/target/guest --all-targets -- -D warnings) || exit; \
-	done
+	cargo fmt --check --all --manifest-path plugins/Cargo.toml
 
-build:
-	scripts/setup build
+lint-hub: setup-lint
+	cargo clippy --locked --all-targets -- -D warnings
+
+lint-guests: setup-lint
+	cargo clippy $(GUESTS) --workspace --all-targets -- -D warnings
+
+build: setup-build
 	cargo build --locked
 
 # Builds each bundled plugin to target/plugins/NAME.wasm.
-plugins: build
+plugins: build setup-wasm
+	$(call build-plugins,$(PLUGINS),target/plugins)
+
+# Builds the crate in each folder of $(1) to $(2)/NAME.wasm.
+define build-plugins
+mkdir -p $(2)
+for dir in $(1); do \
+    built=$$(CARGO_TARGET_DIR=$(CURDIR)/target/guest-wasm $(HUB) plugin build $$dir) || exit; \
+    cp "$$built" $(2)/$${dir##*/}.wasm; \
+done
+endef
+
+# Installs all that `make test` needs. The steps that may run apt form one chain, since apt runs alone.
+setup: setup-lint setup-wasm
+	scripts/setup-kubernetes
+	scripts/setup-queues
+	scripts/setup-kafka
+	scripts/setup browser
+	scripts/setup pgbouncer
+
+setup-build:
+	scripts/setup build
+
+setup-lint: setup-build
+	scripts/setup lint
+	scripts/setup-python >/dev/null
+
+setup-wasm: setup-build
 	scripts/setup wasm
-	mkdir -p target/plugins
-	for name in $(PLUGINS); do \
-	    built=$$(CARGO_TARGET_DIR=$(CURDIR)/target/guest-wasm $(HUB) plugin build plugins/$$name) || exit; \
-	    cp "$$built" target/plugins/$$name.wasm; \
-	done
 
 # `make bench CASES="one plugins"` runs only those.
 bench: plugins
@@ -50,4 +86,5 @@ bench: plugins
 
 # `make chaos SEED=7 FAULTS=50` is another run.
 chaos: build
+	scripts/setup-kafka
 	CHAOS_SEED=$(or $(SEED),1) CHAOS_FAULTS=$(or $(FAULTS),200) cargo test --locked --test chaos under_faults -- --nocapture

@@ -29,6 +29,8 @@ async fn each_scaffold_passes_its_tests_builds_and_runs_outside_the_checkout() {
         assert_contains(new().await.unwrap(), "plugin build");
         assert_contains(new().await.unwrap_err(), "not empty");
 
+        // With the versions that the other guests use, its dependencies are compiled already.
+        std::fs::copy(repository().join("plugins/Cargo.lock"), dir.join("Cargo.lock")).unwrap();
         let mut test = Command::new("cargo");
         test.arg("test").current_dir(&dir).env("CARGO_TARGET_DIR", repository().join("target/guest"));
         assert_contains(run(test).await.unwrap(), "1 passed");

@@ -12,16 +12,27 @@ use reqwest::Method;
 use crate::{Client, Reply, binary, repository};
 
 pub fn bundled(name: &str) -> PathBuf {
-    built(&repository().join("plugins").join(name))
+    of_repository("plugins", name)
 }
 
 pub fn example(name: &str) -> PathBuf {
-    built(&repository().join("examples/plugins").join(name))
+    of_repository("examples/plugins", name)
 }
 
 /// A match and a transform that misbehave as the event's subject tells them to.
 pub fn misbehaving() -> PathBuf {
-    built(&repository().join("tests/plugins/misbehave"))
+    of_repository("tests/plugins", "misbehave")
+}
+
+/// `make test` builds these beforehand, into the folder that `HUB_TEST_PLUGINS` names. Under a plain
+/// `cargo test`, the first test that needs one builds it.
+fn of_repository(parent: &str, name: &str) -> PathBuf {
+    let Some(dir) = std::env::var_os("HUB_TEST_PLUGINS") else {
+        return built(&repository().join(parent).join(name));
+    };
+    let wasm = Path::new(&dir).join(format!("{name}.wasm"));
+    assert!(wasm.is_file(), "{} is missing: add it to TEST_PLUGINS in the Makefile", wasm.display());
+    wasm
 }
 
 /// Builds the crate in `dir`, once for the whole test run.
