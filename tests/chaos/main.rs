@@ -4,6 +4,7 @@ mod check;
 mod faults;
 mod load;
 mod receivers;
+mod upgrade;
 
 use std::cell::Cell;
 

@@ -1,0 +1,109 @@
+//! Replaces the last release with this build under load, as the operator's guide says to. `make upgrade` runs it.
+
+use std::{
+    cell::{Cell, RefCell},
+    path::{Path, PathBuf},
+};
+
+use hub_tests::*;
+
+use crate::{
+    ORDERINGS, TENANTS, check,
+    load::{Load, topic},
+    receivers::{Mood, Receivers},
+};
+
+const ROLES: [&str; 4] = ["ingest", "delivery", "ingest", "delivery"];
+
+struct Fleet<'a> {
+    setup: Setup,
+    replicas: Vec<Hub>,
+    ingest_urls: &'a RefCell<Vec<String>>,
+    receivers: &'a Receivers,
+}
+
+impl Fleet<'_> {
+    /// Starts a replica of `program` in the place `index`, and then stops the one that was there.
+    async fn replace(&mut self, index: usize, program: &Path) {
+        let new = self.setup.clone().with("ROLE", ROLES[index]).start_program(program, "").await;
+        let mut old = std::mem::replace(&mut self.replicas[index], new);
+        self.publish_urls();
+        // Meanwhile some jobs fail, so that one version has to retry what the other began.
+        self.receivers.feel(Mood::Refusing);
+        let database = &self.setup.database;
+        until("jobs wait for a retry", async || database.count("delivery_retries").await > 0).await;
+        old.stop().await;
+        self.receivers.feel(Mood::Well);
+        println!("replica {index} ({}) is now {}", ROLES[index], program.display());
+        self.deliveries_go_on().await;
+    }
+
+    fn publish_urls(&self) {
+        let ingesting = self.replicas.iter().zip(ROLES).filter(|(_, role)| *role == "ingest");
+        self.ingest_urls.replace(ingesting.map(|(hub, _)| hub.url.clone()).collect());
+    }
+
+    async fn deliveries_go_on(&self) {
+        for tenant in TENANTS {
+            let before = self.receivers.most_accepted(tenant);
+            until("deliveries go on", async || self.receivers.most_accepted(tenant) > before + 50).await;
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "`make upgrade` runs it"]
+async fn an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing() {
+    let (old, new) = (PathBuf::from(std::env::var_os("RELEASE_HUB").expect("RELEASE_HUB")), binary());
+    let kafka = ApacheKafka::start(&TENANTS.map(topic).each_ref().map(String::as_str)).await;
+    let setup = Setup::on(Database::new().await).multi_tenant().with_kafka(&kafka);
+    let old_command = async |arguments: &[&str]| run(setup.command_of(&old, arguments)).await.unwrap();
+    old_command(&["migrate"]).await;
+
+    let (receivers, ingest_urls, is_over) = (Receivers::start().await, RefCell::default(), Cell::new(false));
+    let mut fleet =
+        Fleet { setup: setup.clone(), replicas: Vec::new(), ingest_urls: &ingest_urls, receivers: &receivers };
+    for role in ROLES {
+        fleet.replicas.push(setup.clone().with("ROLE", role).start_program(&old, "").await);
+    }
+    fleet.publish_urls();
+    let (mut tenants, mut subscriptions) = (Vec::new(), Vec::new());
+    for tenant in TENANTS {
+        let key = old_command(&["keys", "create", "--scope", "tenant,producer", "--tenant", tenant]).await;
+        let client = fleet.replicas[0].with_key(key.trim());
+        for ordering in ORDERINGS {
+            subscriptions.push((client.key.clone(), receivers.subscribe(&client, tenant, ordering).await));
+        }
+        tenants.push((tenant, client.key));
+    }
+
+    let load = Load { kafka: &kafka, ingest: &ingest_urls, receivers: &receivers, is_over: &is_over, seed: 1 };
+    let roll = async {
+        fleet.deliveries_go_on().await;
+        for program in [&new, &old, &new] {
+            // Helm runs it on a rollback too.
+            run(setup.command_of(program, &["migrate"])).await.unwrap();
+            fleet.deliveries_go_on().await;
+            for index in 0..ROLES.len() {
+                fleet.replace(index, program).await;
+            }
+        }
+        is_over.set(true);
+    };
+    let (streams, ()) = tokio::join!(load.run(&tenants), roll);
+
+    for stream in &streams {
+        if let Some(topic) = &stream.topic {
+            let sent = Some(stream.events.len() as i64);
+            until("Kafka is read to its end", async || kafka.committed("streaming-hub.local", topic) >= sent).await;
+        }
+    }
+    for (key, subscription) in &subscriptions {
+        let client = fleet.replicas[0].with_key(key);
+        until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0).await;
+    }
+    drop(fleet);
+    let report = check::check(&streams, &receivers.finish());
+    println!("{report}");
+    assert!(report.events > 0 && report.violations.is_empty(), "{report}");
+}
