@@ -3,11 +3,15 @@ PLUGINS := $(addprefix plugins/,json-filter redact template compatibility)
 TEST_PLUGINS := $(PLUGINS) $(wildcard examples/plugins/*) tests/plugins/misbehave
 GUESTS := --locked --manifest-path plugins/Cargo.toml --target-dir target/guest
 
+# The last release, and a build of it. `make upgrade RELEASE_HUB=PATH` takes one that is built already.
+RELEASE := 8485c9e
+RELEASE_HUB := target/releases/$(RELEASE)/streaming-hub
+
 # Where the set-up script puts Rust when the machine has none.
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
 .PHONY: dev test test-programs test-guests test-plugins lint lint-text lint-hub lint-guests build plugins \
-	setup setup-build setup-lint setup-wasm bench chaos
+	setup setup-build setup-lint setup-wasm bench chaos upgrade record-release sdks
 
 # Runs the hub with its demo.
 dev: plugins
@@ -88,3 +92,24 @@ bench: plugins
 chaos: build
 	scripts/setup-kafka
 	CHAOS_SEED=$(or $(SEED),1) CHAOS_FAULTS=$(or $(FAULTS),200) cargo test --locked --test chaos under_faults -- --nocapture
+
+# Replaces the last release with this checkout under load.
+upgrade: build $(RELEASE_HUB)
+	scripts/setup-kafka
+	RELEASE_HUB=$(abspath $(RELEASE_HUB)) cargo test --locked --test chaos upgrade -- --ignored --nocapture
+
+target/releases/%/streaming-hub: | build
+	scripts/build-release $*
+
+# Records the commit that is checked out in tests/release. Run it when that commit is released.
+record-release: plugins
+	git diff --quiet HEAD || { echo "commit your changes first" >&2; exit 1; }
+	RELEASE=$$(git rev-parse --short=7 HEAD) RELEASE_HUB=$(abspath $(HUB)) RELEASE_PLUGINS=$(CURDIR)/target/plugins \
+	    cargo test --locked --test e2e release::record -- --ignored
+
+# The CloudEvents SDKs for Go, Java, JavaScript and Python, as producers and receivers.
+sdks: build setup-lint
+	scripts/setup sdks
+	scripts/setup-kafka
+	scripts/build-sdks
+	cargo test --locked --test e2e sdks:: -- --ignored

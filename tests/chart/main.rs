@@ -9,6 +9,7 @@ mod objects;
 mod postgres;
 mod refusals;
 mod release;
+mod released;
 
 use std::{env, path::PathBuf, process::Command};
 

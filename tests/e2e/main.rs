@@ -37,9 +37,13 @@ mod pull;
 mod queues;
 mod readiness;
 mod recovery;
+#[path = "../release/mod.rs"]
+mod release;
 mod roles;
 mod round_trip;
 mod sandbox;
+#[path = "../sdks/mod.rs"]
+mod sdks;
 mod self_service;
 mod subscriptions;
 mod telemetry;

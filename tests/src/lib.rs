@@ -53,6 +53,11 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
 }
 
+/// One of Postgres' own programs, of the same version as the tests' servers.
+pub fn postgres_tool(name: &str) -> std::process::Command {
+    std::process::Command::new(postgres::programs().unwrap().join(name))
+}
+
 /// A folder that Postgres' own user can enter too.
 pub fn scratch() -> tempfile::TempDir {
     use std::os::unix::fs::PermissionsExt;

@@ -1,0 +1,38 @@
+//! What a release stored opens whole, and what it owed is delivered as it would have delivered it.
+
+use hub_tests::*;
+
+use super::{
+    compare::differences,
+    fixture::{Fixture, members, text},
+    observe::{Observation, observe},
+};
+
+#[tokio::test]
+async fn its_database_is_migrated_read_whole_and_delivered_with_the_same_bytes_and_ids() {
+    for fixture in Fixture::all() {
+        let Observation { answers, deliveries, hub, receiver } = observe(&fixture, &binary()).await;
+        // Through text, as the recorded ones came, since that can change a float's last digit.
+        let answers = answers.to_string().parse().unwrap();
+        fixture.assert_none("the answers", &differences("", &fixture.json("answers.json"), &answers));
+        let owed = fixture.json("deliveries.json");
+        fixture.assert_none("the deliveries", &differences("", &owed, &deliveries));
+        assert_eq!(members(&deliveries).count(), members(&owed).count(), "more was sent: {deliveries:#}");
+
+        // The deliveries show that its plugins run. They can also be uploaded again.
+        let (scene, database) = (fixture.json("scene.json"), &hub.setup.database);
+        let south = hub.with_key(text(&scene["tenants"]["south"]));
+        let wasm = database.text("SELECT encode(wasm, 'hex') FROM plugins WHERE name = 'redact'").await;
+        let wasm = hex::decode(wasm).unwrap();
+        south.send(reqwest::Method::PUT, "/v1/plugins/mine", "application/wasm", wasm).await.expect(200);
+
+        // A year later its weeks are dropped, and its subscriptions go on.
+        database.set_clock(&database.text("SELECT hub_now() + interval '1 year'").await).await;
+        until("its weeks are dropped", async || database.count("event_inbox").await == 0).await;
+        south.publish([event("a year later")]).await;
+        let got = eventually("the new event arrives", async || {
+            receiver.requests().into_iter().find(|got| got.json["id"] == "a year later")
+        });
+        assert!(got.await.is_signed_by(text(&scene["secrets"]["/south"][0]["secret"])));
+    }
+}
