@@ -90,6 +90,24 @@ async fn lag_that_nears_and_passes_the_retention_is_reported_until_the_hub_catch
 }
 
 #[tokio::test]
+async fn an_empty_catalog_is_one_line_and_an_unreadable_subscription_is_passed_over() {
+    let kafka = Kafka::start(&[TOPIC, CARDS]);
+    let hub = Setup::new().await.with_kafka(&kafka).start().await;
+    for name in ["a.b", "c.d", "e.f"] {
+        hub.subscribe_pull(json!({"types": [name]})).await;
+    }
+    let later =
+        r#"UPDATE subscriptions SET document = replace(document, '"c.d"', '{"of": "a later release"}')"#;
+    hub.setup.database.execute(later).await;
+    for _ in 0..2 {
+        assert_eq!(drift(&hub).await["dead_subscription_count"], 2);
+    }
+    hub.process.printed("empty_catalog").await;
+    let lines = hub.process.logged("drift appeared").into_iter().filter(|line| line["level"] == "WARN");
+    assert_eq!(Vec::from_iter(lines.map(|line| line["kind"].clone())), ["empty_catalog"]);
+}
+
+#[tokio::test]
 async fn dead_letters_are_stored_once_shown_to_the_operator_pruned_and_never_delivered() {
     let kafka = Kafka::start(&[TOPIC, "lerian.streaming.ledger.dlq", "lerian.streaming.cards.dlq"]);
     let setup = Setup::new().await.with_kafka(&kafka).with("DLQ_PRUNE_INTERVAL", "200ms");

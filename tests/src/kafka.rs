@@ -3,7 +3,7 @@ use std::{ops::Deref, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rdkafka::{
     ClientConfig, Offset, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer},
+    consumer::{BaseConsumer, CommitMode, Consumer},
     message::{Header, OwnedHeaders},
     mocking::MockCluster,
     producer::{DefaultProducerContext, FutureProducer, FutureRecord},
@@ -110,14 +110,36 @@ impl KafkaClient {
 
     /// The offset that a group has committed in a topic's first partition.
     pub fn committed(&self, group: &str, topic: &str) -> Option<i64> {
+        self.commit_of(group, topic).map(|(offset, _)| offset)
+    }
+
+    /// The same, with the commit's metadata.
+    pub fn commit_of(&self, group: &str, topic: &str) -> Option<(i64, String)> {
         let consumer: BaseConsumer = self.config().set("group.id", group).create().unwrap();
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition(topic, 0);
         // A broker that has just started has no answer until it has loaded its groups.
-        match consumer.committed_offsets(partitions, Duration::from_secs(30)).ok()?.elements()[0].offset() {
-            Offset::Offset(offset) => Some(offset),
+        let commits = consumer.committed_offsets(partitions, Duration::from_secs(30)).ok()?;
+        let commit = commits.elements().remove(0);
+        match commit.offset() {
+            Offset::Offset(offset) => Some((offset, commit.metadata().to_owned())),
             _ => None,
         }
+    }
+
+    /// Waits until the group has committed this offset in the topic's first partition.
+    pub async fn has_committed(&self, group: &str, topic: &str, offset: i64) {
+        let fact = format!("{group} has committed {offset} in {topic}");
+        crate::until(&fact, async || self.committed(group, topic) == Some(offset)).await;
+    }
+
+    /// Commits with no metadata, as an operator's tool does. It waits for the group to be empty.
+    pub async fn reset(&self, group: &str, topic: &str, offset: i64) {
+        let consumer: BaseConsumer = self.config().set("group.id", group).create().unwrap();
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
+        crate::until("the group is reset", async || consumer.commit(&partitions, CommitMode::Sync).is_ok())
+            .await;
     }
 }
 

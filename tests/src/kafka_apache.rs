@@ -131,6 +131,17 @@ impl ApacheKafka {
         self.config().create().unwrap()
     }
 
+    /// Returns once the broker no longer lists it.
+    pub async fn delete_topic(&self, name: &str) {
+        let admin = self.admin();
+        admin.delete_topics(&[name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        until("the topic is gone", async || {
+            let metadata = admin.inner().fetch_metadata(None, std::time::Duration::from_secs(30));
+            metadata.is_ok_and(|metadata| metadata.topics().iter().all(|topic| topic.name() != name))
+        })
+        .await;
+    }
+
     /// Returns once each partition has its leader.
     pub async fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
         let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));

@@ -57,6 +57,8 @@ pub struct Catalog {
     reading: Mutex<()>,
     checks: Semaphore,
     drift: Mutex<drift::Memory>,
+    /// The topics whose settings the broker refused to tell in the last pass.
+    undescribed: RwLock<Vec<String>>,
 }
 
 impl Catalog {
@@ -77,6 +79,7 @@ impl Catalog {
             reading: Mutex::default(),
             checks: Semaphore::new(CHECKS),
             drift: Mutex::default(),
+            undescribed: RwLock::default(),
             config,
             store,
             plugins,

@@ -82,6 +82,10 @@ impl Snapshot {
             .map(|(_, found)| found)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.producers.values().all(|producer| producer.topics.is_empty())
+    }
+
     pub fn has_topic(&self, topic: &str) -> bool {
         self.producers.values().any(|producer| producer.topics.contains(topic))
     }

@@ -10,7 +10,11 @@ use crate::{
     catalog::Catalog,
     config::Config,
     dispatch,
-    ingest::{Ingest, consumer::Consumer, dead_letters, records, topics::Following},
+    ingest::{
+        Ingest,
+        consumer::{Consumer, Following, Kind},
+        dead_letters, records,
+    },
     ops::{every, readiness::Readiness, telemetry::Telemetry, upkeep},
     parts::Parts,
     platform::{manager::Follower, tenants::Tenants, tokens::Tokens},
@@ -132,12 +136,13 @@ pub fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) ->
         return Ok(Vec::new());
     }
     let (ours, theirs, ingest) = (parts.clone(), parts.clone(), ingest.clone());
+    let events = Following::new(Kind::Events, config, &readiness.kafka.events);
+    let dead_letters = Following::new(Kind::DeadLetters, config, &readiness.kafka.dead_letters);
     let consumers = [
-        Consumer::start(Following::events(config, readiness.kafka.clone()), async move |batch| {
-            drop(records::store(&ours, &ingest, batch).await)
-        }),
-        Consumer::start(Following::dead_letters(config), async move |batch| {
-            dead_letters::store(&theirs, batch).await
+        Consumer::start(parts, events, async move |batch| records::store(&ours, &ingest, batch).await),
+        Consumer::start(parts, dead_letters, async move |batch| {
+            dead_letters::store(&theirs, batch).await;
+            Vec::new()
         }),
     ];
     Result::from_iter(consumers.map(|consumer| {

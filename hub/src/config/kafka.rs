@@ -7,16 +7,13 @@ use regex::Regex;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
-    Env,
+    Config, Env,
     env::{at_least, settings},
     values::{Pem, Setting, choice},
 };
 
 choice!(Start { Earliest = "earliest", Latest = "latest" });
-choice!(Scram {
-    Sha256 = "SCRAM-SHA-256" | "SHA-256" | "SHA256",
-    Sha512 = "SCRAM-SHA-512" | "SHA-512" | "SHA512"
-});
+choice!(GroupProtocol { Classic = "classic", Consumer = "consumer" });
 
 settings!(Kafka {
     /// `false` runs on HTTP ingest alone.
@@ -28,30 +25,28 @@ settings!(Kafka {
     topics: Vec<TopicRule> = "STREAMING_HUB_KAFKA_TOPICS" or r"^lerian\.streaming\..+",
     /// The consumer group; `streaming-hub.<ENV>` if unset. Never share it with another hub.
     group: Option<String> = "STREAMING_HUB_KAFKA_GROUP" or "",
+    /// `classic`, which is the default, or `consumer`, which needs Kafka 4.
+    group_protocol: Option<GroupProtocol> = "STREAMING_HUB_KAFKA_GROUP_PROTOCOL" or "",
     /// Where a new group begins: `earliest` or `latest`. A topic that appears later is always read whole.
     start: Start = "STREAMING_HUB_KAFKA_START" or "earliest",
     /// How often the hub looks for new topics and measures its lag.
     discovery: Duration = "STREAMING_HUB_KAFKA_DISCOVERY_INTERVAL" or "5s" if at_least(Duration::from_millis(100)),
+    /// A partition that has records to read and does not move for this long makes the hub `Degraded`.
+    stall_timeout: Duration = "STREAMING_HUB_KAFKA_STALL_TIMEOUT" or "60s" if at_least(Duration::from_secs(1)),
     /// Connect over TLS.
     tls: bool = "STREAMING_HUB_KAFKA_TLS_ENABLED" or "false",
     /// The brokers' CA, as PEM or PEM in base64. Unset, the system's CAs are used.
     ca: Option<Pem> = "STREAMING_HUB_KAFKA_CA_CERT" or "",
-    /// `SHA-256` or `SHA-512`.
-    scram: Option<Scram> = "STREAMING_HUB_KAFKA_SCRAM_MECHANISM" or "",
-    /// The SCRAM user.
-    username: Option<String> = "STREAMING_HUB_KAFKA_SCRAM_USERNAME" or "",
-    /// Its password.
-    password: Option<SecretString> = "STREAMING_HUB_KAFKA_SCRAM_PASSWORD" or "",
     /// Further librdkafka settings, `key=value;key=value`. Those that govern offsets, the group or
-    /// transport security are refused.
+    /// transport security are refused, and in production so are those that turn verification off.
     options: Options = "STREAMING_HUB_KAFKA_OPTIONS" or "",
-    /// Development only: lets Kafka be reached without TLS.
+    /// Development only: lets Kafka and its token endpoint be reached without TLS.
     allow_insecure: bool = "STREAMING_HUB_ALLOW_INSECURE_KAFKA" or "false",
 });
 
 impl Kafka {
     /// For a replica that will connect.
-    pub(super) fn check(&self, env: &mut Env) {
+    pub(super) fn check(&self, env: &mut Env, is_production: bool) {
         if self.brokers.is_empty() {
             env.problem(
                 "STREAMING_HUB_KAFKA_BROKERS",
@@ -67,37 +62,42 @@ impl Kafka {
                 "has no use unless STREAMING_HUB_KAFKA_TLS_ENABLED=true",
             );
         }
-        // A chart may name the mechanism by default and leave the credentials empty.
-        if self.username.is_some() || self.password.is_some() {
-            let parts = [
-                ("STREAMING_HUB_KAFKA_SCRAM_MECHANISM", self.scram.is_some()),
-                ("STREAMING_HUB_KAFKA_SCRAM_USERNAME", self.username.is_some()),
-                ("STREAMING_HUB_KAFKA_SCRAM_PASSWORD", self.password.is_some()),
-            ];
-            for (name, _) in parts.iter().filter(|(_, given)| !given) {
-                env.problem(name, "is required beside the other SCRAM settings");
-            }
+        if let Some((key, effect)) = self.options.unsafe_option().filter(|_| is_production) {
+            let problem = format!(
+                "this value of `{key}` {effect}, and is refused while STREAMING_HUB_ENV is production"
+            );
+            env.problem("STREAMING_HUB_KAFKA_OPTIONS", problem);
+        }
+        if let (Some(protocol), Some(option)) =
+            (self.group_protocol, self.options.effective("group.protocol"))
+            && protocol.to_string() != option
+        {
+            env.problem(
+                "STREAMING_HUB_KAFKA_GROUP_PROTOCOL",
+                "differs from `group.protocol` in STREAMING_HUB_KAFKA_OPTIONS",
+            );
         }
     }
+}
 
+impl Config {
     /// Where and how to connect, with the operator's options over `tuning`.
-    pub fn client(&self, tuning: &[(&str, &str)]) -> ClientConfig {
+    pub fn kafka_client(&self, tuning: &[(&str, &str)]) -> ClientConfig {
+        let Kafka { brokers, ca, group_protocol, options, tls, .. } = &self.kafka;
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", self.brokers.join(",")).set("client.id", "streaming-hub");
+        config.set("bootstrap.servers", brokers.join(",")).set("client.id", "streaming-hub");
         config.set("allow.auto.create.topics", "false");
-        if let Some(Pem(pem)) = &self.ca {
+        config.set("group.protocol", group_protocol.unwrap_or(GroupProtocol::Classic).to_string());
+        if let Some(Pem(pem)) = ca {
             config.set("ssl.ca.pem", pem);
         }
-        if let (Some(scram), Some(username), Some(password)) = (self.scram, &self.username, &self.password) {
-            config.set("sasl.mechanism", scram.to_string()).set("sasl.username", username);
-            config.set("sasl.password", password.expose_secret());
-        }
-        let options = self.options.0.iter().map(|(key, value)| (key.as_str(), value.expose_secret()));
+        self.kafka_login.configure(&mut config);
+        let options = options.0.iter().map(|(key, value)| (key.as_str(), value.expose_secret()));
         for (key, value) in tuning.iter().copied().chain(options) {
             config.set(key, value);
         }
         let sasl = config.get("sasl.mechanism").or(config.get("sasl.mechanisms")).map_or("", |_| "sasl_");
-        config.set("security.protocol", format!("{sasl}{}", if self.tls { "ssl" } else { "plaintext" }));
+        config.set("security.protocol", format!("{sasl}{}", if *tls { "ssl" } else { "plaintext" }));
         config
     }
 }
@@ -146,6 +146,34 @@ const OWNED: [&str; 11] = [
     "security.protocol",
     "allow.auto.create.topics",
 ];
+
+/// Values that turn a check off, as librdkafka spells them once it has read them.
+const UNSAFE: [(&str, &str, &str); 5] = [
+    ("enable.ssl.certificate.verification", "false", "accepts any broker's certificate"),
+    ("ssl.endpoint.identification.algorithm", "none", "accepts a certificate for another host"),
+    ("enable.sasl.oauthbearer.unsecure.jwt", "true", "logs in with an unsigned token"),
+    ("check.crcs", "false", "accepts damaged records"),
+    ("isolation.level", "read_uncommitted", "accepts aborted records"),
+];
+
+impl Options {
+    /// The value that librdkafka makes of an option, if it is given. `F` and `0` are both `false`.
+    fn effective(&self, name: &str) -> Option<String> {
+        let (key, value) = self.0.iter().rfind(|(key, _)| key == name)?;
+        let read = ClientConfig::new().set(key, value.expose_secret()).create_native_config().ok()?.get(key);
+        Some(read.ok()?.trim_end_matches('\0').to_owned())
+    }
+
+    /// The first option that turns a check off, and what it does.
+    fn unsafe_option(&self) -> Option<(&'static str, &'static str)> {
+        let found = UNSAFE.iter().find(|(key, value, _)| self.effective(key).as_deref() == Some(value));
+        // OpenSSL offers ciphers that have no certificate only at this level.
+        let is_anonymous =
+            self.effective("ssl.cipher.suites").is_some_and(|list| list.contains("SECLEVEL=0"));
+        let anonymous = is_anonymous.then_some(("ssl.cipher.suites", "accepts a broker with no certificate"));
+        found.map(|(key, _, effect)| (*key, *effect)).or(anonymous)
+    }
+}
 
 impl Setting for Options {
     fn parse(text: &str) -> Result<Self, String> {

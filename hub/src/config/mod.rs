@@ -7,6 +7,7 @@ mod dsn;
 mod env;
 mod groups;
 mod kafka;
+mod kafka_login;
 mod kek;
 mod lerian;
 mod platform;
@@ -26,6 +27,7 @@ use env::{Entry, PREFIX};
 pub use env::{Env, Problems};
 pub use groups::*;
 pub use kafka::{Kafka, Start, TopicRule};
+pub use kafka_login::{KafkaLogin, OAuthClient};
 use kek::KekSettings;
 pub use kek::Keks;
 use platform::PlatformSettings;
@@ -44,6 +46,7 @@ const REFERENCE: &[(&str, &[Entry])] = &[
     ("Lerian's authorization", Auth::REFERENCE),
     ("Tenant Manager and Redis", PlatformSettings::REFERENCE),
     ("Kafka", Kafka::REFERENCE),
+    ("Logging in to Kafka", KafkaLogin::REFERENCE),
     ("Dead letters", DeadLetters::REFERENCE),
     ("Manifests, schemas and drift", Producers::REFERENCE),
     ("Dispatch", Dispatch::REFERENCE),
@@ -67,6 +70,7 @@ pub struct Config {
     pub tenancy: Tenancy,
     pub auth: Auth,
     pub kafka: Kafka,
+    pub kafka_login: KafkaLogin,
     pub dead_letters: DeadLetters,
     pub producers: Producers,
     pub dispatch: Dispatch,
@@ -94,9 +98,10 @@ impl Config {
         let service = Service::read(env);
         refuse_development_switches(env);
         let (database, keks) = (Database::read(env), Keks::read(env));
-        let kafka = Kafka::read(env);
+        let (kafka, kafka_login) = (Kafka::read(env), KafkaLogin::read(env));
         if kafka.enabled && service.role.ingests() {
-            kafka.check(env);
+            kafka.check(env, service.environment == Environment::Production);
+            kafka_login.check(env, kafka.tls, kafka.allow_insecure);
         }
         let partitions = Partitions::read(env);
         if partitions.retention && partitions.horizon < SHORTEST_HORIZON {
@@ -136,6 +141,7 @@ impl Config {
             tenancy,
             auth,
             kafka,
+            kafka_login,
             partitions,
             warnings,
         })

@@ -126,11 +126,54 @@ fn scram_over_tls_configures_the_client() {
         ("KAFKA_SCRAM_USERNAME", "hub"),
         ("KAFKA_SCRAM_PASSWORD", "pw"),
     ];
-    let client = read(&scram).unwrap().kafka.client(&[]);
+    let client = read(&scram).unwrap().kafka_client(&[]);
     let values =
         ["security.protocol", "sasl.mechanism", "sasl.username", "sasl.password"].map(|key| client.get(key));
     assert_eq!(values, [Some("sasl_ssl"), Some("SCRAM-SHA-512"), Some("hub"), Some("pw")]);
     assert!(read(&scram[..2]).err().unwrap().to_string().contains("SCRAM_PASSWORD: is required"));
+}
+
+#[test]
+fn half_a_kafka_login_is_refused_by_name() {
+    let oauth = "SASL_MECHANISM=oauthbearer OAUTH_CLIENT_ID=hub OAUTH_CLIENT_SECRET=hunter2";
+    for (given, problem) in [
+        ("SASL_MECHANISM=plain", "SASL_USERNAME: is required"),
+        ("SASL_MECHANISM=GSSAPI", "SASL_MECHANISM: must be one of SCRAM-SHA-256"),
+        ("SASL_USERNAME=hub SASL_PASSWORD=hunter2", "SASL_MECHANISM: is required"),
+        ("OAUTH_SCOPE=kafka", "OAUTH_SCOPE: has no use"),
+        (oauth, "OAUTH_TOKEN_URL: is required"),
+        (&format!("{oauth} OAUTH_TOKEN_URL=http://login.example"), "OAUTH_TOKEN_URL: must be https"),
+        (&format!("{oauth} SCRAM_PASSWORD=hunter2"), "SCRAM_PASSWORD: has no use"),
+        ("CLIENT_KEY=hunter2", "CLIENT_KEY: must be a key"),
+        ("GROUP_PROTOCOL=classic OPTIONS=group.protocol=consumer", "GROUP_PROTOCOL: differs"),
+    ] {
+        let given = Vec::from_iter(given.split(' ').map(|pair| format!("KAFKA_{pair}")));
+        let variables = Vec::from_iter(given.iter().map(|pair| pair.split_once('=').unwrap()));
+        let report = read(&variables).err().unwrap().to_string();
+        assert!(report.contains(problem) && !report.contains("hunter2"), "{report}");
+    }
+    let unused = read(&[("KAFKA_SCRAM_MECHANISM", "SHA-256")]).unwrap().kafka_client(&[]);
+    assert_eq!(unused.get("security.protocol"), Some("ssl"));
+}
+
+#[test]
+fn production_refuses_kafka_options_that_turn_verification_off() {
+    for options in [
+        "enable.ssl.certificate.verification=false",
+        "client.rack=a; Enable.SSL.Certificate.Verification = F",
+        "enable.ssl.certificate.verification=true;enable.ssl.certificate.verification=0",
+        "ssl.endpoint.identification.algorithm=NONE",
+        "ssl.cipher.suites=aNULL:@SECLEVEL=0",
+        "enable.sasl.oauthbearer.unsecure.jwt=1",
+        "check.crcs=false",
+        "isolation.level=read_uncommitted",
+    ] {
+        let report = read(&[("KAFKA_OPTIONS", options)]).err().expect(options).to_string();
+        assert!(report.contains("KAFKA_OPTIONS: this value of `"), "{report}");
+        assert!(read(&[("KAFKA_OPTIONS", options), ("ENV", "staging")]).is_ok(), "{options}");
+    }
+    let verifying = "enable.ssl.certificate.verification=true;ssl.endpoint.identification.algorithm=https";
+    assert!(read(&[("KAFKA_OPTIONS", verifying)]).is_ok());
 }
 
 /// `UPDATE_DOCS=1 cargo test` rewrites the page.

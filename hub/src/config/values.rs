@@ -98,14 +98,19 @@ impl Setting for Key {
     }
 }
 
+/// Takes PEM, or PEM in base64.
+pub(super) fn decode_pem(text: &str) -> String {
+    let decoded = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());
+    decoded.ok().and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_else(|| text.into())
+}
+
 /// Certificates, given as PEM or as PEM in base64.
 #[derive(Clone)]
 pub struct Pem(pub String);
 
 impl Setting for Pem {
     fn parse(text: &str) -> Result<Self, String> {
-        let decoded = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());
-        let pem = decoded.ok().and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_else(|| text.into());
+        let pem = decode_pem(text);
         match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
             Ok(certificates) if !certificates.is_empty() => Ok(Self(pem)),
             _ => Err("must be a certificate in PEM, or that PEM in base64".into()),

@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub async fn status(State(api): State<Arc<Api>>) -> Result<Page> {
-    let (report, lag) = (api.readiness.report(), api.readiness.kafka.lock().lag.clone());
+    let (report, lag) = (api.readiness.report(), api.readiness.kafka.events.lock().lag.clone());
     let (backlog, pool, config) =
         (api.parts.store.backlog().await?, api.parts.store.pool_state(), &api.parts.config);
     let checks = report.checks.iter().map(|(name, check)| {

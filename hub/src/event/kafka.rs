@@ -4,6 +4,18 @@ use bytes::Bytes;
 
 use super::{Draft, EventError, json};
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Partition {
+    pub topic: String,
+    pub number: i32,
+}
+
+impl std::fmt::Display for Partition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} [{}]", self.topic, self.number)
+    }
+}
+
 /// A Kafka record as it came.
 #[derive(Clone, Debug, Default)]
 pub struct Record {
@@ -16,6 +28,14 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn source(&self) -> Partition {
+        Partition { topic: self.topic.clone(), number: self.partition }
+    }
+
+    pub fn shares_partition(&self, other: &Self) -> bool {
+        self.partition == other.partition && self.topic == other.topic
+    }
+
     /// Where a header repeats, the last wins.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.headers.iter().rev().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1.as_deref()

@@ -4,7 +4,6 @@ pub mod consumer;
 pub mod dead_letters;
 mod index;
 pub mod records;
-pub mod topics;
 mod writer;
 
 use std::sync::Arc;

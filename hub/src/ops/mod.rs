@@ -1,6 +1,7 @@
 //! Running as a service: readiness, the drain, telemetry and periodic jobs.
 
 pub mod drain;
+mod kafka_checks;
 pub mod readiness;
 pub mod telemetry;
 pub mod upkeep;

@@ -14,21 +14,15 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::timeout;
 
+use super::kafka_checks::Consumers;
 use crate::{
     config::Config,
-    ingest::topics,
     store::{Store, server::Server},
 };
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const POOL_TIMEOUT: Duration = Duration::from_secs(2);
 const DIRECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A consumer is dead once it has missed this many looks at the broker.
-const MISSED_LOOKS: u32 = 6;
-
-/// How long a refusal by the broker is held against it.
-const DENIED_FOR: Duration = Duration::from_secs(60);
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -57,7 +51,7 @@ type Probe = Result<(Duration, u32), String>;
 pub struct Readiness {
     config: Arc<Config>,
     postgres: Mutex<Probe>,
-    pub kafka: Arc<Mutex<topics::Status>>,
+    pub kafka: Consumers,
     draining: AtomicBool,
     /// Services that the hub can do without for a while.
     services: Mutex<BTreeMap<&'static str, Result<String, String>>>,
@@ -71,7 +65,7 @@ impl Readiness {
         Arc::new(Self {
             config,
             postgres,
-            kafka: Arc::default(),
+            kafka: Consumers::default(),
             draining: false.into(),
             services: Mutex::default(),
             logged: Mutex::default(),
@@ -146,19 +140,14 @@ impl Readiness {
     }
 
     pub fn report(&self) -> Report {
-        let Config { service, partitions, kafka, .. } = &*self.config;
+        let Config { service, partitions, .. } = &*self.config;
         let probe = self.postgres.lock().clone();
         let mut checks = BTreeMap::from([("postgres", postgres(&probe, service.degraded_latency))]);
         if let Some((_, weeks)) = probe.ok().filter(|_| service.role.ingests()) {
             checks.insert("partitions", weeks_ahead(weeks, partitions.future_weeks));
         }
         if self.config.reads_kafka() {
-            let (status, now) = (self.kafka.lock(), Instant::now());
-            checks.insert("consumer", consumer(&status, kafka.discovery * MISSED_LOOKS, now));
-            if status.contact.is_some() {
-                checks.insert("topics", followed(&status, now));
-                checks.insert("lag", lag(status.lag.values().sum(), service.degraded_lag));
-            }
+            checks.extend(self.kafka.checks(&self.config));
         }
         for (service, state @ (Ok(detail) | Err(detail))) in &*self.services.lock() {
             checks.insert(service, degraded_if(state.is_err(), detail.clone()));
@@ -177,22 +166,15 @@ impl Readiness {
             }
         });
         states.build();
-        let kafka = self.kafka.clone();
-        let lag =
-            meter.u64_observable_gauge("streaming_hub_consumer_lag_records").with_callback(move |gauge| {
-                for (topic, lag) in &kafka.lock().lag {
-                    gauge.observe(*lag, &[KeyValue::new("topic", topic.clone())]);
-                }
-            });
-        lag.build();
+        self.kafka.observe(meter);
     }
 }
 
-fn check(status: Health, detail: impl Into<String>) -> Check {
+pub(super) fn check(status: Health, detail: impl Into<String>) -> Check {
     Check { status, detail: detail.into() }
 }
 
-fn degraded_if(condition: bool, detail: String) -> Check {
+pub(super) fn degraded_if(condition: bool, detail: String) -> Check {
     check(if condition { Health::Degraded } else { Health::Ready }, detail)
 }
 
@@ -207,35 +189,6 @@ fn postgres(probe: &Probe, slow: Duration) -> Check {
 fn weeks_ahead(ready: u32, wanted: u32) -> Check {
     let ahead = ready.saturating_sub(1);
     degraded_if(ready == 0 || ahead < wanted / 2, format!("{ahead} of {wanted} future weeks are ready"))
-}
-
-fn consumer(status: &topics::Status, patience: Duration, now: Instant) -> Check {
-    let cause =
-        [&status.error, &status.complaint].into_iter().flatten().cloned().collect::<Vec<_>>().join("; ");
-    match (status.contact, &status.error) {
-        (None, None) if cause.is_empty() => check(Health::Down, "has not reached a broker yet"),
-        (Some(_), None) => check(Health::Ready, "connected"),
-        (Some(contact), Some(_)) if now - contact <= patience => check(Health::Degraded, cause),
-        _ => check(Health::Down, cause),
-    }
-}
-
-fn followed(status: &topics::Status, now: Instant) -> Check {
-    let topics::Status { followed, missing, refused, denied, .. } = status;
-    let faults = [
-        (!missing.is_empty()).then(|| format!("missing or not visible: {}", missing.join(", "))),
-        (!refused.is_empty()).then(|| format!("refused: {}", refused.join(", "))),
-        denied.as_ref().filter(|(at, _)| now - *at < DENIED_FOR).map(|(_, why)| format!("refused: {why}")),
-        followed.is_empty().then(|| "no topic matches STREAMING_HUB_KAFKA_TOPICS".into()),
-    ];
-    match faults.into_iter().flatten().collect::<Vec<_>>() {
-        faults if faults.is_empty() => check(Health::Ready, format!("following {}", followed.len())),
-        faults => check(Health::Degraded, faults.join("; ")),
-    }
-}
-
-fn lag(records: u64, limit: u64) -> Check {
-    degraded_if(records > limit, format!("{records} records behind"))
 }
 
 #[cfg(test)]
@@ -253,21 +206,6 @@ mod tests {
             (1, 2, Degraded),
         ] {
             assert_eq!(weeks_ahead(ready, wanted).status, expected, "{ready} ready, {wanted} wanted");
-        }
-    }
-
-    #[test]
-    fn a_consumer_that_loses_its_broker_is_degraded_before_it_is_down() {
-        let (then, patience) = (Instant::now(), Duration::from_secs(30));
-        for (contact, failed, seconds, expected) in [
-            (None, false, 0, Down),
-            (None, true, 0, Down),
-            (Some(then), false, 0, Ready),
-            (Some(then), true, 30, Degraded),
-            (Some(then), true, 31, Down),
-        ] {
-            let status = topics::Status { contact, error: failed.then(String::new), ..Default::default() };
-            assert_eq!(consumer(&status, patience, then + Duration::from_secs(seconds)).status, expected);
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Clients of Lerian's platform services.
+//! Clients of Lerian's platform services, and of the service that gives out tokens for Kafka.
 
 pub mod auth;
+pub mod kafka_oauth;
 pub mod manager;
 pub mod proxies;
 pub mod shared_limit;
@@ -17,7 +18,11 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The operator names these services, so the guard on tenants' addresses does not apply.
 fn client() -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).no_proxy().build()
+    builder().build()
+}
+
+fn builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).no_proxy()
 }
 
 fn endpoint(base: &url::Url, path: &str) -> String {

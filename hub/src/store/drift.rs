@@ -3,14 +3,15 @@
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Error, Result, Store};
+use super::{Result, Store};
 use crate::subscription::Selector;
 
 pub struct Selecting {
     pub lane: i64,
     pub id: Uuid,
     pub tenant: String,
-    pub asked: Asked,
+    /// `None` if a later release wrote what this one cannot read.
+    pub asked: Option<Asked>,
 }
 
 /// The part of a subscription's document that the catalog bears on.
@@ -29,11 +30,12 @@ impl Store {
         );
         let rows: Vec<(i64, Uuid, String, String)> =
             query.bind(after).bind(limit).fetch_all(&mut *self.connect().await?).await?;
-        let open = |(lane, id, tenant, document): (_, _, _, String)| {
-            let asked =
-                serde_json::from_str(&document).map_err(|_| Error::Corrupt(format!("subscription {id}")))?;
-            Ok(Selecting { lane, id, tenant, asked })
+        let open = |(lane, id, tenant, document): (_, _, _, String)| Selecting {
+            lane,
+            id,
+            tenant,
+            asked: serde_json::from_str(&document).ok(),
         };
-        rows.into_iter().map(open).collect()
+        Ok(rows.into_iter().map(open).collect())
     }
 }

@@ -15,6 +15,7 @@ pub mod jobs;
 pub mod leases;
 pub mod notices;
 pub mod notify;
+pub mod offsets;
 pub mod partitions;
 pub mod plugins;
 pub mod polls;

@@ -1,18 +1,20 @@
 //! Asks the broker about the topics that the hub follows. It joins no group and writes nothing.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, ffi::CString, time::Duration};
 
 use rdkafka::{
     ClientContext, Offset, TopicPartitionList,
     admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier},
+    bindings::rd_kafka_oauthbearer_set_token,
+    client::{Client, OAuthToken},
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, Consumer, ConsumerContext},
     error::{KafkaError, KafkaResult},
 };
 use tokio::runtime::Handle;
 
-use super::retention::{NEAR, Partition, Retention, Topic};
-use crate::config::Config;
+use super::retention::{NEAR, Partition, Retention, Topic, Untold};
+use crate::{config::Config, platform::kafka_oauth};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -30,11 +32,16 @@ impl ConsumerContext for Quiet {}
 type Offsets = HashMap<(String, i32), Offset>;
 
 /// Blocks. Its clients last for this call alone, and are not the ones that ingest.
-pub fn survey(config: &Config, runtime: &Handle) -> KafkaResult<Vec<Topic>> {
-    let mut settings = config.kafka.client(&[("client.id", "streaming-hub-reconciler")]);
+pub fn survey(config: &Config, runtime: &Handle) -> anyhow::Result<Vec<Topic>> {
+    let mut settings = config.kafka_client(&[("client.id", "streaming-hub-reconciler")]);
     let admin: AdminClient<Quiet> = settings.create_with_context(Quiet)?;
     settings.set("group.id", config.events_group()).set("enable.auto.commit", "false");
     let reader: BaseConsumer<Quiet> = settings.create_with_context(Quiet)?;
+    if config.kafka_login.oauth().is_some() {
+        let token = runtime.block_on(kafka_oauth::token(&config.kafka_login)).map_err(anyhow::Error::msg)?;
+        set_token(admin.inner(), &token)?;
+        set_token(reader.client(), &token)?;
+    }
 
     let metadata = reader.fetch_metadata(None, CALL_TIMEOUT)?;
     let followed = metadata.topics().iter().filter(|topic| config.is_events_topic(topic.name()));
@@ -50,10 +57,8 @@ pub fn survey(config: &Config, runtime: &Handle) -> KafkaResult<Vec<Topic>> {
     let retentions: KafkaResult<HashMap<_, _>> =
         described.map(|all| all.iter().flatten().filter_map(retention).collect());
     let retention = |topic: &str| match &retentions {
-        Ok(told) => {
-            told.get(topic).copied().ok_or_else(|| "does the hub have DescribeConfigs on it?".to_owned())
-        }
-        Err(error) => Err(error.to_string()),
+        Ok(told) => told.get(topic).copied().ok_or(Untold::Refused),
+        Err(error) => Err(Untold::Failed(error.to_string())),
     };
 
     let each = |offset: &dyn Fn(&str) -> Option<Offset>| {
@@ -95,6 +100,28 @@ pub fn survey(config: &Config, runtime: &Handle) -> KafkaResult<Vec<Topic>> {
         retention: retention(topic.name()),
     });
     Ok(topics.collect())
+}
+
+/// rdkafka asks a context for a token only while its client is polled, and an admin client cannot be.
+fn set_token(client: &Client<Quiet>, token: &OAuthToken) -> anyhow::Result<()> {
+    let (value, principal) = (CString::new(&*token.token)?, CString::new(&*token.principal_name)?);
+    let mut reason = [0; 256];
+    // SAFETY: the client, the two strings and the buffer outlive the call, which copies what it keeps.
+    #[allow(unsafe_code)]
+    let code = unsafe {
+        rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            token.lifetime_ms,
+            principal.as_ptr(),
+            std::ptr::null_mut(),
+            0,
+            reason.as_mut_ptr(),
+            reason.len(),
+        )
+    };
+    anyhow::ensure!(code as i32 == 0, "the OAuth token is malformed or has expired");
+    Ok(())
 }
 
 /// A topic that the broker refuses to describe comes back with no settings.

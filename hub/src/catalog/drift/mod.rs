@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use chrono::{DateTime, Utc};
 use opentelemetry::KeyValue;
-use retention::{BreachStatus, RetentionBreach, Topic};
+use retention::{BreachStatus, RetentionBreach, Topic, Untold};
 use serde::Serialize;
 use tokio::runtime::Handle;
 use utoipa::ToSchema;
@@ -53,6 +53,8 @@ pub struct Drift {
     pub dead_subscription_count: Option<usize>,
     pub retention_breaches: Option<Vec<RetentionBreach>>,
     pub reason: Option<String>,
+    #[serde(skip)]
+    is_catalog_empty: bool,
 }
 
 /// The last pass, and when it began.
@@ -79,12 +81,19 @@ impl Catalog {
             checked_at: Some(Utc::now()),
             dead_subscriptions: Some(dead),
             dead_subscription_count: Some(count),
+            is_catalog_empty: snapshot.is_empty(),
             ..Drift::default()
         };
+        // Read before the broker is asked, so that a loss which the consumer notes meanwhile counts once.
+        let groups = [self.config.events_group(), self.config.dead_letters_group()];
+        let lost = bounded(self.store.lost_records(&groups)).await?;
         match self.topics().await {
             Ok(mut topics) => {
                 topics.sort_by(|a, b| a.name.cmp(&b.name));
-                drift.retention_breaches = Some(topics.iter().filter_map(Topic::breach).collect());
+                drift.retention_breaches = Some(retention::breaches(&topics, lost));
+                let undescribed =
+                    topics.iter().filter(|topic| matches!(topic.retention, Err(Untold::Refused)));
+                *self.undescribed.write() = undescribed.map(|topic| topic.name.clone()).collect();
                 let ghosts = topics.into_iter().filter(|topic| !snapshot.has_topic(&topic.name));
                 drift.ghost_topics = Some(ghosts.map(|topic| GhostTopic { topic: topic.name }).collect());
             }
@@ -93,6 +102,10 @@ impl Catalog {
         self.measure(&drift);
         drift.log_changes(memory.0.as_ref().map(|(_, last)| &**last));
         Ok(memory.0.insert((began, drift.into())).1.clone())
+    }
+
+    pub fn undescribed_topics(&self) -> Vec<String> {
+        self.undescribed.read().clone()
     }
 
     async fn topics(&self) -> std::result::Result<Vec<Topic>, String> {
@@ -111,7 +124,8 @@ impl Catalog {
     }
 
     async fn dead_subscriptions(&self, snapshot: &Snapshot) -> Result<(Vec<DeadSubscription>, usize)> {
-        let judge = |Selecting { id, tenant, asked: Asked { name, types, source }, .. }: Selecting| {
+        let judge = |Selecting { id, tenant, asked, .. }: Selecting| {
+            let Asked { name, types, source } = asked?;
             let lacking = types.iter().filter(|selector| snapshot.lacks(selector, source.as_deref()));
             let types = Vec::from_iter(lacking.take(MAX_TYPES).map(ToString::to_string));
             (!types.is_empty()).then_some(DeadSubscription { id, tenant, name, source, types })
@@ -165,8 +179,13 @@ impl Drift {
             (kind, breach.topic.clone())
         });
         let failure = self.reason.iter().filter(|reason| reason.starts_with("the broker"));
-        ghosts
-            .chain(dead)
+        let mut undeclared = Vec::from_iter(ghosts.chain(dead));
+        // With no manifest every topic and subscription is undeclared, and for the same reason.
+        if self.is_catalog_empty && !undeclared.is_empty() {
+            undeclared = vec![("empty_catalog", "no manifest declares any topic or type".into())];
+        }
+        undeclared
+            .into_iter()
             .chain(breaches)
             .chain(failure.map(|why| ("broker_unreachable", why.clone())))
             .collect()
@@ -183,7 +202,12 @@ impl Drift {
             }
         }
         // What could not be looked at has not cleared.
-        let was_seen = |kind: &str| self.reason.is_none() || kind == "dead_subscription";
+        let was_seen = |kind: &str| match kind {
+            "dead_subscription" => !self.is_catalog_empty,
+            "ghost_topic" => !self.is_catalog_empty && self.reason.is_none(),
+            "empty_catalog" => !self.is_catalog_empty || self.reason.is_none(),
+            _ => self.reason.is_none(),
+        };
         for (kind, subject) in before.difference(&now).filter(|(kind, _)| was_seen(kind)).take(MAX_LOGGED) {
             tracing::info!(kind, subject, "drift cleared");
         }

@@ -1,5 +1,7 @@
 //! Whether the broker has deleted, or is about to delete, records that the hub has not read. No I/O.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -25,8 +27,16 @@ pub struct Partition {
 pub struct Topic {
     pub name: String,
     pub partitions: Vec<Partition>,
-    /// Or why the broker did not say.
-    pub retention: Result<Retention, String>,
+    pub retention: Result<Retention, Untold>,
+}
+
+/// Why the broker did not tell a topic's retention.
+#[derive(Debug, thiserror::Error)]
+pub enum Untold {
+    #[error("does the hub have DescribeConfigs on it?")]
+    Refused,
+    #[error("{0}")]
+    Failed(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
@@ -46,7 +56,7 @@ pub struct RetentionBreach {
     pub status: BreachStatus,
     /// Records that the broker still has and the hub has not read.
     pub lag: i64,
-    /// Records that were deleted unread.
+    /// Records that were deleted unread. They count until a day after the hub has moved past them.
     pub lost: i64,
     pub retention_ms: Option<i64>,
     pub detail: String,
@@ -69,10 +79,24 @@ impl Partition {
     }
 }
 
+/// `lost` has, by topic, the deleted records that the consumers have already moved past.
+pub fn breaches(topics: &[Topic], mut lost: BTreeMap<String, i64>) -> Vec<RetentionBreach> {
+    let followed =
+        topics.iter().filter_map(|topic| topic.breach(lost.remove(&topic.name).unwrap_or_default()));
+    let mut breaches = Vec::from_iter(followed);
+    // What is left is of dead letters, or of topics that are gone.
+    breaches.extend(lost.into_iter().filter_map(|(name, lost)| {
+        Topic { name, partitions: Vec::new(), retention: Ok(Retention { ms: None, bytes: None }) }
+            .breach(lost)
+    }));
+    breaches
+}
+
 impl Topic {
-    pub fn breach(&self) -> Option<RetentionBreach> {
+    fn breach(&self, already_lost: i64) -> Option<RetentionBreach> {
         let parts = || self.partitions.iter();
-        let lost: i64 = parts().filter_map(|part| Some((part.first - part.committed?).max(0))).sum();
+        let ahead: i64 = parts().filter_map(|part| Some((part.first - part.committed?).max(0))).sum();
+        let lost = already_lost + ahead;
         let (status, detail) = match &self.retention {
             _ if lost > 0 => {
                 (BreachStatus::Passed, format!("{lost} records were deleted before the hub read them"))
@@ -115,11 +139,9 @@ mod tests {
             let topic = Topic {
                 name: "t".into(),
                 partitions: vec![Partition { first, end: 100, committed, old_before }],
-                retention: retention
-                    .map(|(ms, bytes)| Retention { ms, bytes })
-                    .ok_or_else(|| "denied".into()),
+                retention: retention.map(|(ms, bytes)| Retention { ms, bytes }).ok_or(Untold::Refused),
             };
-            let found = topic.breach().map(|breach| (breach.status, breach.lag, breach.lost));
+            let found = topic.breach(0).map(|breach| (breach.status, breach.lag, breach.lost));
             assert_eq!(found, expected, "{first} {committed:?} {old_before:?}");
         }
     }

@@ -1,0 +1,145 @@
+//! The partitions that a consumer owns: taking them, pausing them and giving them up.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::{Duration, Instant},
+};
+
+use rdkafka::{Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult};
+use uuid::Uuid;
+
+use super::{
+    CALL_TIMEOUT,
+    context::{Client, Rebalance},
+    offsets,
+    position::{Commit, Position},
+};
+use crate::event::kafka::{Partition, Record};
+
+/// How long a partition waits at an event that cannot be matched, and at a damaged batch.
+const RETRY_UNMATCHED: Duration = Duration::from_secs(1);
+const RETRY_DAMAGED: Duration = Duration::from_secs(5);
+
+pub struct Assignment<'a> {
+    client: &'a Client,
+    pub database: Uuid,
+    pub positions: BTreeMap<Partition, Position>,
+    /// Until when each waits. It is then fetched again from its position.
+    paused: HashMap<Partition, Instant>,
+}
+
+impl<'a> Assignment<'a> {
+    pub fn new(client: &'a Client, database: Uuid) -> Self {
+        Self { client, database, positions: BTreeMap::new(), paused: HashMap::new() }
+    }
+
+    /// What the group holds, for each partition that the broker answered for without an error.
+    pub fn commits(
+        &self,
+        partitions: TopicPartitionList,
+        timeout: Duration,
+    ) -> KafkaResult<Vec<(Partition, KafkaResult<Option<Commit>>)>> {
+        if partitions.count() == 0 {
+            return Ok(Vec::new());
+        }
+        let found = self.client.committed_offsets(partitions, timeout)?;
+        let commits = found.elements().into_iter().map(|element| {
+            let commit = |offset| Commit::read(offset, element.metadata(), self.database);
+            (offsets::partition(&element), element.error().map(|()| offsets::number(&element).map(commit)))
+        });
+        Ok(commits.collect())
+    }
+
+    /// `rows` are the database's offsets.
+    pub fn take(&mut self, list: TopicPartitionList, rows: &HashMap<Partition, i64>) -> KafkaResult<()> {
+        let mut starts = TopicPartitionList::new();
+        for (partition, commit) in self.commits(list, CALL_TIMEOUT)? {
+            let (Partition { topic, number }, commit) = (&partition, commit?);
+            let position = Position::assigned(commit, rows.get(&partition).copied());
+            if let (Some(Commit { offset: from, .. }), Some(to)) = (commit, position.next())
+                && to < from
+            {
+                tracing::warn!(topic, partition = number, from, to, "rewinding to what Postgres holds");
+            }
+            starts.add_partition_offset(topic, *number, start(&position))?;
+            self.positions.insert(partition, position);
+        }
+        Rebalance::Assign(starts).apply(self.client)
+    }
+
+    pub fn give_up(&mut self, list: TopicPartitionList) -> KafkaResult<()> {
+        for partition in list.elements().iter().map(offsets::partition) {
+            self.positions.remove(&partition);
+            if self.paused.remove(&partition).is_some() {
+                // librdkafka would remember the pause if the partition came back.
+                let _ = self.client.resume(&offsets::list([&partition]));
+            }
+        }
+        Rebalance::Revoke(list).apply(self.client)
+    }
+
+    pub fn is_reading(&self, partition: &Partition) -> bool {
+        self.positions.contains_key(partition) && !self.paused.contains_key(partition)
+    }
+
+    /// Every record is stored, except those in `waiting` and the later ones of their partitions.
+    pub fn advance(&mut self, records: &[Record], waiting: &[&Record]) {
+        for run in records.chunk_by(|a, b| a.shares_partition(b) && a.offset < b.offset) {
+            let (first, last) = (&run[0], &run[run.len() - 1]);
+            if let Some(position) = self.positions.get_mut(&first.source()) {
+                position.reached(first.offset);
+                position.passed(last.offset + 1);
+            }
+        }
+        for record in waiting {
+            self.positions.entry(record.source()).and_modify(|position| position.reached(record.offset));
+            self.pause(record.source(), RETRY_UNMATCHED);
+        }
+    }
+
+    /// Moves past the markers of transactions and past aborted records, which `poll` never returns.
+    /// Every record that was polled must have been given to [`Self::advance`].
+    pub fn catch_up(&mut self) {
+        let polled = self.client.position().map(|list| offsets::numbers(&list)).unwrap_or_default();
+        for (partition, offset) in polled.iter().filter(|(partition, _)| !self.paused.contains_key(partition))
+        {
+            self.positions.get_mut(partition).into_iter().for_each(|position| position.passed(*offset));
+        }
+    }
+
+    /// After a damaged batch librdkafka may skip records, and its error does not name the partition. So
+    /// every partition is fetched again from its position, and only the nearest to `offset` waits first.
+    pub fn refetch_after_damage(&mut self, offset: Option<i64>) {
+        self.catch_up();
+        let reading = self.positions.iter().filter(|(partition, _)| self.is_reading(partition));
+        let reading =
+            Vec::from_iter(reading.map(|(partition, at)| (partition.clone(), at.next().unwrap_or(0))));
+        let nearest = reading.iter().map(|(_, next)| *next).filter(|next| Some(*next) <= offset).max();
+        for (partition, next) in reading {
+            let is_suspect = nearest.is_none_or(|nearest| next == nearest);
+            self.pause(partition, if is_suspect { RETRY_DAMAGED } else { Duration::ZERO });
+        }
+    }
+
+    pub fn pause(&mut self, partition: Partition, time: Duration) {
+        // Should this fail, the partition's records are dropped, and read again after the seek.
+        let _ = self.client.pause(&offsets::list([&partition]));
+        self.paused.insert(partition, Instant::now() + time);
+    }
+
+    pub fn resume_due(&mut self) {
+        let now = Instant::now();
+        for (partition, _) in Vec::from_iter(self.paused.extract_if(|_, until| *until <= now)) {
+            let Some(position) = self.positions.get(&partition) else { continue };
+            let sought = self.client.seek(&partition.topic, partition.number, start(position), CALL_TIMEOUT);
+            if let Err(error) = sought.and_then(|()| self.client.resume(&offsets::list([&partition]))) {
+                tracing::debug!(%partition, %error, "a partition could not be resumed yet");
+                self.paused.insert(partition, now + RETRY_UNMATCHED);
+            }
+        }
+    }
+}
+
+fn start(position: &Position) -> Offset {
+    position.next().map_or(Offset::Beginning, Offset::Offset)
+}

@@ -1,0 +1,215 @@
+//! Writes a consumer's positions: first to Postgres, and then to the group.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use opentelemetry::{KeyValue, metrics::Counter};
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{CommitMode, Consumer},
+    error::{KafkaError, RDKafkaErrorCode},
+};
+
+use super::{Worker, assignment::Assignment, context::Client, offsets, position::Finding};
+use crate::{
+    event::kafka::Partition,
+    store::{bounded, offsets::OffsetRow},
+};
+
+const COMMIT_EVERY: Duration = Duration::from_millis(100);
+
+/// Short, because no record is stored meanwhile. A call that fails is made again later.
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+pub struct Committer<'a> {
+    worker: &'a Worker,
+    client: &'a Client,
+    lost: Counter<u64>,
+    next_commit: Instant,
+    /// When to look at the idle partitions too, and at the ACLs that were missing.
+    next_review: Instant,
+    next_comparison: Instant,
+    /// The broker has refused a fetch, without saying of which topic.
+    suspects_topics: bool,
+    is_failing: bool,
+}
+
+impl<'a> Committer<'a> {
+    pub fn new(worker: &'a Worker, client: &'a Client) -> Self {
+        let now = Instant::now();
+        Self {
+            worker,
+            client,
+            lost: worker.parts.meter.u64_counter("streaming_hub_consumer_lost_records_total").build(),
+            next_commit: now,
+            next_review: now,
+            next_comparison: now,
+            suspects_topics: false,
+            is_failing: false,
+        }
+    }
+
+    pub fn suspect_topics(&mut self) {
+        self.suspects_topics = true;
+    }
+
+    pub fn commit_if_due(&mut self, assignment: &mut Assignment<'_>) {
+        if Instant::now() >= self.next_commit {
+            self.commit(assignment);
+        }
+    }
+
+    /// Does not wait for the group's answer. The next call sees whether the commit arrived.
+    pub fn commit(&mut self, assignment: &mut Assignment<'_>) {
+        let is_review = Instant::now() >= self.next_review;
+        assignment.catch_up();
+        self.settle_doubts(assignment);
+        let answered = self.read_group(assignment, is_review);
+        self.save_rows(assignment);
+        if !self.worker.parts.store.replaced().is_cancelled() {
+            let behind = answered.iter().filter(|partition| !assignment.positions[*partition].is_committed());
+            let commits = commit_list(assignment, behind);
+            if commits.count() > 0 {
+                let _ = self.client.commit(&commits, CommitMode::Async);
+            }
+            if is_review {
+                self.probe_acls(assignment, &answered);
+                self.next_review = Instant::now() + self.worker.parts.config.kafka.discovery;
+            }
+        }
+        self.next_commit = Instant::now() + COMMIT_EVERY;
+    }
+
+    fn settle_doubts(&mut self, assignment: &mut Assignment<'_>) {
+        for (partition, offset) in self.client.context().take_out_of_range() {
+            assignment.positions.entry(partition).and_modify(|position| position.fell_out_of_range(offset));
+        }
+        let doubted = assignment.positions.iter().filter(|(_, position)| position.is_in_doubt());
+        let doubted = offsets::list(doubted.map(|(partition, _)| partition));
+        if doubted.count() == 0 || Instant::now() < self.next_comparison {
+            return;
+        }
+        let Ok(logs) = offsets::logs(self.client, &doubted, CALL_TIMEOUT) else {
+            self.next_comparison = Instant::now() + ASK_AGAIN_AFTER;
+            return;
+        };
+        for (partition, log) in logs {
+            let Partition { topic, number } = &partition;
+            match assignment.positions.get_mut(&partition).map(|position| position.compare(log)) {
+                Some(Finding::Lost(offsets)) => {
+                    let (count, from) = (offsets.end - offsets.start, offsets.start);
+                    tracing::error!(topic, partition = number, count, from, "records were deleted unread");
+                    self.lost.add(count as u64, &[KeyValue::new("topic", topic.clone())]);
+                }
+                Some(Finding::Shrunk) => {
+                    tracing::warn!(
+                        topic,
+                        partition = number,
+                        "the partition has shrunk; reading it from its start"
+                    );
+                    assignment.pause(partition, Duration::ZERO);
+                }
+                Some(Finding::Intact) | None => {}
+            }
+        }
+    }
+
+    /// Returns the partitions whose commits were read. Only those may be committed, or a commit could
+    /// hide that the topic has been made again.
+    fn read_group(&self, assignment: &mut Assignment<'_>, is_review: bool) -> Vec<Partition> {
+        let denied = self.worker.following.status.lock().denied.clone();
+        let due = assignment.positions.iter().filter(|(partition, position)| {
+            is_review || !(position.is_committed() || denied.group || denied.read.contains(&partition.topic))
+        });
+        let commits = assignment.commits(offsets::list(due.map(|(partition, _)| partition)), CALL_TIMEOUT);
+        let commits = commits.inspect_err(|error| self.worker.note_denial(error)).unwrap_or_default();
+        let mut answered = Vec::new();
+        for (partition, commit) in commits {
+            let (Ok(commit), Some(position)) = (commit, assignment.positions.get_mut(&partition)) else {
+                continue;
+            };
+            if position.group_holds(commit) {
+                let Partition { topic, number } = &partition;
+                tracing::warn!(
+                    topic,
+                    partition = number,
+                    "the topic was deleted; a new one is read from its start"
+                );
+                assignment.pause(partition.clone(), Duration::ZERO);
+            }
+            answered.push(partition);
+        }
+        answered
+    }
+
+    fn save_rows(&mut self, assignment: &mut Assignment<'_>) {
+        let rows = Vec::from_iter(assignment.positions.iter().filter_map(|(partition, position)| {
+            position.unsaved().map(|(next, lost)| OffsetRow { partition: partition.clone(), next, lost })
+        }));
+        if rows.is_empty() {
+            return;
+        }
+        let Worker { parts, following, .. } = self.worker;
+        match self.worker.wait_for(bounded(parts.store.save_offsets(&following.group, &rows))) {
+            Some(Ok(())) => {
+                self.is_failing = false;
+                for row in rows {
+                    assignment.positions.entry(row.partition).and_modify(|position| position.note_saved());
+                }
+            }
+            Some(Err(error)) if !std::mem::replace(&mut self.is_failing, true) => {
+                tracing::warn!(%error, "could not store Kafka's offsets; trying again");
+            }
+            Some(Err(_)) | None => {}
+        }
+    }
+
+    /// librdkafka reports a refused fetch once, and not that it is allowed again. A commit needs the same
+    /// ACLs, Read on the group and on the topic, so repeating one shows whether they are there.
+    fn probe_acls(&mut self, assignment: &Assignment<'_>, answered: &[Partition]) {
+        use RDKafkaErrorCode::{GroupAuthorizationFailed, TopicAuthorizationFailed};
+        let status = &self.worker.following.status;
+        let owned = BTreeSet::from_iter(assignment.positions.keys().map(|partition| &partition.topic));
+        let denied = &mut status.lock().denied.clone();
+        denied.read.retain(|topic| owned.contains(topic));
+        let suspects_all = std::mem::take(&mut self.suspects_topics) || denied.group;
+        for topic in owned {
+            if !suspects_all && !denied.read.contains(topic) {
+                continue;
+            }
+            let commits =
+                commit_list(assignment, answered.iter().filter(|partition| partition.topic == *topic));
+            match (commits.count() > 0).then(|| self.client.commit(&commits, CommitMode::Sync)) {
+                Some(Ok(())) => (denied.group, _) = (false, denied.read.remove(topic)),
+                Some(Err(KafkaError::ConsumerCommit(TopicAuthorizationFailed))) => {
+                    (denied.group, _) = (false, denied.read.insert(topic.clone()));
+                }
+                Some(Err(KafkaError::ConsumerCommit(GroupAuthorizationFailed))) => {
+                    (denied.group, self.suspects_topics) = (true, true);
+                }
+                Some(Err(_)) | None => self.suspects_topics |= suspects_all,
+            }
+        }
+        let mut status = status.lock();
+        (status.denied.group, status.denied.read) = (denied.group, std::mem::take(&mut denied.read));
+    }
+}
+
+/// Leaves out a partition whose row has not been written.
+fn commit_list<'p>(
+    assignment: &Assignment<'_>,
+    partitions: impl Iterator<Item = &'p Partition>,
+) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for partition in partitions {
+        if let Some(commit) = assignment.positions.get(partition).and_then(|position| position.commit()) {
+            let mut element = list.add_partition(&partition.topic, partition.number);
+            element.set_metadata(commit.metadata(assignment.database));
+            let _ = element.set_offset(Offset::Offset(commit.offset));
+        }
+    }
+    list
+}

@@ -1,0 +1,273 @@
+//! Where a consumer is in one partition, and where it starts when it is given one. No I/O.
+
+use std::ops::Range;
+
+use uuid::Uuid;
+
+/// An offset that the group holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Commit {
+    pub offset: i64,
+    /// If the commit has this database's mark, the offset at which the database began the partition.
+    pub began: Option<i64>,
+}
+
+impl Commit {
+    pub fn read(offset: i64, metadata: &str, database: Uuid) -> Self {
+        let began = metadata.strip_prefix(&mark_prefix(database)).and_then(|began| began.parse().ok());
+        Self { offset, began: began.filter(|began| *began >= 0) }
+    }
+
+    pub fn metadata(&self, database: Uuid) -> String {
+        self.began.map(|began| format!("{}{began}", mark_prefix(database))).unwrap_or_default()
+    }
+}
+
+fn mark_prefix(database: Uuid) -> String {
+    format!("streaming-hub database={database} began=")
+}
+
+/// Every record from `began` up to `next` is in the database, or has been counted as lost.
+#[derive(Debug)]
+pub struct Position {
+    next: i64,
+    /// `None` until the first offset of a partition that has no commit is known.
+    began: Option<i64>,
+    /// What the group held when it was last asked.
+    seen: Option<Commit>,
+    /// The offset in the database's row, once this owner has written it.
+    saved: Option<i64>,
+    /// An offset that the broker did not have. librdkafka went on from the first one that it has.
+    out_of_range: Option<i64>,
+    /// Deleted offsets. `next` jumps over them once the records that were fetched earlier are stored.
+    deleted: Range<i64>,
+    /// No record before this offset counts as lost: it is stored, or it has been counted.
+    accounted: i64,
+    /// Lost records that the row does not count yet.
+    unsaved_loss: i64,
+}
+
+/// What the offsets that the broker has mean for a partition.
+#[derive(Debug, PartialEq)]
+pub enum Finding {
+    Intact,
+    Lost(Range<i64>),
+    /// The log now ends before our position, so it must be read again from its start.
+    Shrunk,
+}
+
+impl Position {
+    /// `row` is the database's offset for the partition.
+    pub fn assigned(commit: Option<Commit>, row: Option<i64>) -> Self {
+        let (next, began, accounted) = match commit {
+            // The database may have lost what the group remembers, so the lower of the two counts.
+            Some(Commit { offset, began: Some(began) }) => {
+                let next = offset.min(row.unwrap_or(began));
+                (next, Some(began.min(next)), row.unwrap_or_default())
+            }
+            // An operator, an older release or another database wrote it. The row says nothing about it.
+            Some(Commit { offset, began: None }) => (offset, Some(offset), 0),
+            None => (0, None, 0),
+        };
+        Self {
+            next,
+            began,
+            seen: commit,
+            saved: None,
+            out_of_range: None,
+            deleted: 0..0,
+            accounted,
+            unsaved_loss: 0,
+        }
+    }
+
+    /// `None` stands for the first offset that the broker has.
+    pub fn next(&self) -> Option<i64> {
+        self.began.map(|_| self.next)
+    }
+
+    /// The record at this offset has been read, and is not stored yet.
+    pub fn reached(&mut self, offset: i64) {
+        if offset < self.next {
+            (self.accounted, self.deleted) = (offset, 0..0);
+        }
+        self.began = Some(self.began.map_or(offset, |began| began.min(offset)));
+        self.next = offset;
+    }
+
+    /// Nothing before this offset is left to store.
+    pub fn passed(&mut self, offset: i64) {
+        self.next = self.next.max(offset);
+        if self.deleted.contains(&self.next) {
+            self.next = self.deleted.end;
+        }
+    }
+
+    pub fn fell_out_of_range(&mut self, offset: i64) {
+        self.out_of_range.get_or_insert(offset);
+    }
+
+    /// Whether [`Self::compare`] must be called before anything is committed.
+    pub fn is_in_doubt(&self) -> bool {
+        self.began.is_none() || self.out_of_range.is_some()
+    }
+
+    /// `log` is the offsets that the broker has.
+    pub fn compare(&mut self, log: Range<i64>) -> Finding {
+        let out_of_range = self.out_of_range.take();
+        if self.began.is_none() {
+            self.begin_again(log.start);
+            return Finding::Intact;
+        }
+        let Some(missed) = out_of_range else { return Finding::Intact };
+        if missed > log.end && self.next > log.end {
+            self.begin_again(log.start);
+            return Finding::Shrunk;
+        }
+        let lost = missed.max(self.accounted)..log.start;
+        (self.accounted, self.deleted) = (self.accounted.max(log.start), missed..log.start);
+        self.passed(self.next);
+        if lost.is_empty() {
+            return Finding::Intact;
+        }
+        self.unsaved_loss += lost.end - lost.start;
+        Finding::Lost(lost)
+    }
+
+    /// Takes note of what the group holds, and returns whether the topic has been deleted.
+    ///
+    /// librdkafka reads on from its old offset in a topic that was made again, and would skip the first
+    /// records. The sign of it is that Kafka drops a group's commits together with their topic.
+    pub fn group_holds(&mut self, commit: Option<Commit>) -> bool {
+        let has_vanished = std::mem::replace(&mut self.seen, commit).is_some() && commit.is_none();
+        if has_vanished {
+            self.begin_again(0);
+        }
+        has_vanished
+    }
+
+    fn begin_again(&mut self, first: i64) {
+        (self.next, self.began, self.accounted) = (first, Some(first), first);
+        (self.out_of_range, self.deleted) = (None, 0..0);
+    }
+
+    /// What the database's row lacks: the next offset, and the records that were lost.
+    pub fn unsaved(&self) -> Option<(i64, i64)> {
+        let differs = self.saved != Some(self.next) || self.unsaved_loss > 0;
+        (differs && !self.is_in_doubt()).then_some((self.next, self.unsaved_loss))
+    }
+
+    pub fn note_saved(&mut self) {
+        (self.saved, self.unsaved_loss) = (Some(self.next), 0);
+    }
+
+    /// What the group should hold. There is none until the row has been written.
+    pub fn commit(&self) -> Option<Commit> {
+        let is_saved = !self.is_in_doubt() && self.unsaved().is_none();
+        is_saved.then_some(Commit { offset: self.next, began: self.began })
+    }
+
+    pub fn is_committed(&self) -> bool {
+        self.seen.is_some() && self.seen == self.commit()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn own(offset: i64, began: i64) -> Option<Commit> {
+        Some(Commit { offset, began: Some(began) })
+    }
+
+    #[test]
+    fn only_our_own_mark_lets_the_row_count() {
+        let foreign = Some(Commit { offset: 100, began: None });
+        for (commit, row, start) in [
+            (own(100, 10), Some(50), Some(50)),
+            (own(100, 10), Some(120), Some(100)),
+            (own(100, 10), None, Some(10)),
+            (foreign, Some(50), Some(100)),
+            (foreign, None, Some(100)),
+            (None, Some(50), None),
+        ] {
+            assert_eq!(Position::assigned(commit, row).next(), start, "{commit:?} {row:?}");
+        }
+    }
+
+    #[test]
+    fn a_mark_is_read_back_only_by_its_database() {
+        let (ours, theirs) = (Uuid::from_u128(1), Uuid::from_u128(2));
+        let mark = own(9, 4).unwrap().metadata(ours);
+        assert_eq!(Some(Commit::read(9, &mark, ours)), own(9, 4));
+        for (metadata, database) in [(&*mark, theirs), ("", ours), (&mark.replace("=4", "=-2"), ours)] {
+            assert_eq!(Commit::read(9, metadata, database).began, None, "{metadata}");
+        }
+    }
+
+    #[test]
+    fn deleted_records_are_counted_once_and_stored_ones_never() {
+        let mut position = Position::assigned(own(10, 0), Some(14));
+        position.fell_out_of_range(10);
+        assert_eq!(position.compare(20..30), Finding::Lost(14..20));
+        position.fell_out_of_range(10);
+        assert_eq!(position.unsaved(), None);
+        assert_eq!(position.compare(20..30), Finding::Intact);
+        assert_eq!(position.unsaved(), Some((20, 6)));
+
+        // Records 20 to 22 were fetched before the deletion, and are still to be stored.
+        position.fell_out_of_range(23);
+        assert_eq!((position.compare(28..30), position.next()), (Finding::Lost(23..28), Some(20)));
+        position.passed(23);
+        assert_eq!(position.unsaved(), Some((28, 11)));
+    }
+
+    #[test]
+    fn a_log_that_begins_again_is_read_from_its_start() {
+        let mut position = Position::assigned(own(50, 40), Some(50));
+        position.fell_out_of_range(50);
+        assert_eq!((position.compare(0..3), position.next()), (Finding::Shrunk, Some(0)));
+
+        let mut position = Position::assigned(own(50, 40), Some(50));
+        assert!(position.group_holds(None) && !position.group_holds(None));
+        position.note_saved();
+        assert_eq!(position.commit(), own(0, 0));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(512))]
+
+        /// The database is the set of stored offsets and the row. Any step may be followed by a crash.
+        #[test]
+        fn no_crash_or_restore_leaves_a_hole(steps in proptest::collection::vec(0..7u8, 0..80)) {
+            let mut database = (std::collections::BTreeSet::new(), None);
+            let (mut backup, mut group, mut position) = (database.clone(), None, Position::assigned(None, None));
+            for step in steps {
+                position.compare(5..1000);
+                let next = position.next().unwrap();
+                prop_assert!((5..next).all(|offset| database.0.contains(&offset)));
+                match step {
+                    0 | 1 => {
+                        position.reached(next);
+                        database.0.insert(next);
+                        position.passed(next + 1);
+                    }
+                    2 => if let Some((next, _)) = position.unsaved() {
+                        database.1 = Some(next);
+                        position.note_saved();
+                    }
+                    3 => group = position.commit().or(group),
+                    4 => backup = database.clone(),
+                    5 => position = Position::assigned(group, database.1),
+                    _ => {
+                        database = backup.clone();
+                        position = Position::assigned(group, database.1);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What is known of one consumer, for readiness and metrics.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
+
+use crate::event::kafka::Partition;
+
+#[derive(Clone, Default)]
+pub struct Status {
+    /// When a broker last answered.
+    pub contact: Option<Instant>,
+    /// Why the last look failed, or why the consumer stopped.
+    pub error: Option<String>,
+    /// The client's own latest complaint, which usually has the cause.
+    pub complaint: Option<String>,
+    pub followed: Vec<String>,
+    pub missing: Vec<String>,
+    pub denied: Denied,
+    /// Records that the group has yet to store, by topic.
+    pub lag: BTreeMap<String, u64>,
+    /// The partitions that have records to read and have not moved for `KAFKA_STALL_TIMEOUT`, with the
+    /// offset at which each stands.
+    pub stalled: BTreeMap<Partition, i64>,
+}
+
+/// What the broker's ACLs refuse. An entry stays until the broker has allowed the same thing.
+#[derive(Clone, Default)]
+pub struct Denied {
+    pub group: bool,
+    pub describe: BTreeSet<String>,
+    pub read: BTreeSet<String>,
+    /// As the reconciler last found it.
+    pub describe_configs: Vec<String>,
+}

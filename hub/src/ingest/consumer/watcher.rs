@@ -1,0 +1,158 @@
+//! Watches the broker for the topics that a consumer should follow, and measures the group's progress.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Instant,
+};
+
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{CommitMode, Consumer},
+    error::{KafkaResult, RDKafkaErrorCode},
+    metadata::MetadataTopic,
+};
+
+use super::{CALL_TIMEOUT, Worker, context::Client, offsets};
+use crate::{config::Start, event::kafka::Partition, store::bounded};
+
+/// How many unlisted topics one look asks for by name.
+const ASKED_BY_NAME: usize = 8;
+
+pub struct Watcher<'a> {
+    worker: &'a Worker,
+    client: &'a Client,
+    subscribed: Option<BTreeSet<String>>,
+    /// The unlisted topics that are still to be asked for in this round.
+    to_ask: VecDeque<String>,
+    /// For each partition with records to read, its offset and since when it has stood there.
+    standing: BTreeMap<Partition, (i64, Instant)>,
+}
+
+impl<'a> Watcher<'a> {
+    pub fn new(worker: &'a Worker, client: &'a Client) -> Self {
+        Self { worker, client, subscribed: None, to_ask: VecDeque::new(), standing: BTreeMap::new() }
+    }
+
+    pub fn look(&mut self) {
+        let error = self.try_look().err();
+        self.worker.following.status.lock().error = error.map(|error| error.to_string());
+    }
+
+    /// Patterns are resolved here and not by librdkafka, so that an excluded topic is never joined.
+    fn try_look(&mut self) -> anyhow::Result<()> {
+        let Worker { following, parts, .. } = self.worker;
+        let metadata = self.client.fetch_metadata(None, CALL_TIMEOUT)?;
+        let listed = metadata.topics().iter().filter(|topic| {
+            let error = topic.error().map(RDKafkaErrorCode::from);
+            error != Some(RDKafkaErrorCode::UnknownTopicOrPartition)
+        });
+        let (refused, listed): (Vec<_>, Vec<_>) = listed.partition(|topic| is_refused(topic));
+        let (mut topics, mut partitions) = (BTreeSet::new(), TopicPartitionList::new());
+        for topic in listed.iter().filter(|topic| following.wants(topic.name())) {
+            topics.insert(topic.name().to_owned());
+            topic.partitions().iter().for_each(|part| _ = partitions.add_partition(topic.name(), part.id()));
+        }
+
+        let expected = following.expected(listed.iter().map(|topic| topic.name()));
+        let mut unlisted = expected.clone();
+        unlisted
+            .extend(refused.iter().map(|topic| topic.name().to_owned()).filter(|name| following.wants(name)));
+        let refused = self.find_refused(unlisted, &topics);
+        let missing = expected.into_iter().filter(|name| !topics.contains(name) && !refused.contains(name));
+        let describe_configs = parts.catalog.undescribed_topics();
+        {
+            let mut status = following.status.lock();
+            (status.contact, status.missing) = (Some(Instant::now()), missing.collect());
+            status.followed = topics.iter().cloned().collect();
+            (status.denied.describe, status.denied.describe_configs) = (refused, describe_configs);
+        }
+
+        if self.subscribed.is_none() && parts.config.kafka.start == Start::Latest && !topics.is_empty() {
+            self.skip_history(&partitions).inspect_err(|error| {
+                error.downcast_ref().into_iter().for_each(|error| self.worker.note_denial(error))
+            })?;
+        }
+        if self.subscribed.as_ref() != Some(&topics) {
+            tracing::info!(group = following.group, ?topics, "following {}", following.kind);
+            match topics.is_empty() {
+                true => self.client.unsubscribe(),
+                false => self.client.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?,
+            }
+            self.subscribed = Some(topics);
+        }
+        Ok(self.measure(&partitions)?)
+    }
+
+    /// The broker leaves a topic out of its list if we may not describe it, and says so only when asked
+    /// for it by name. So this asks for those that are `expected`, and those that have left the list.
+    fn find_refused(
+        &mut self,
+        mut expected: BTreeSet<String>,
+        listed: &BTreeSet<String>,
+    ) -> BTreeSet<String> {
+        let mut refused = self.worker.following.status.lock().denied.describe.clone();
+        refused.retain(|name| !listed.contains(name));
+        for gone in self.subscribed.iter().flat_map(|subscribed| subscribed.difference(listed)) {
+            self.to_ask.push_front(gone.clone());
+        }
+        if self.to_ask.is_empty() {
+            expected.extend(refused.iter().cloned());
+            self.to_ask.extend(expected.difference(listed).cloned());
+        }
+        for _ in 0..ASKED_BY_NAME {
+            let Some(name) = self.to_ask.front() else { break };
+            let Ok(metadata) = self.client.fetch_metadata(Some(name), CALL_TIMEOUT) else { break };
+            match metadata.topics().iter().any(is_refused) {
+                true => refused.insert(name.clone()),
+                false => refused.remove(name),
+            };
+            self.to_ask.pop_front();
+        }
+        refused
+    }
+
+    /// Starts a new group at the end by committing the end. Resetting to `latest` instead would also
+    /// skip the first records of every topic that appears later.
+    fn skip_history(&self, partitions: &TopicPartitionList) -> anyhow::Result<()> {
+        let Worker { following, parts, runtime, .. } = self.worker;
+        let committed = self.client.committed_offsets(partitions.clone(), CALL_TIMEOUT)?;
+        // A group whose topics were all made again has no commit either, but it is not new.
+        if offsets::numbers(&committed).is_empty()
+            && runtime.block_on(bounded(parts.store.offsets(&following.group)))?.is_empty()
+        {
+            let ends = offsets::edges(self.client, partitions, Offset::End, CALL_TIMEOUT)?;
+            self.client.commit(&ends, CommitMode::Sync)?;
+        }
+        Ok(())
+    }
+
+    /// Covers the whole group, so that a partition with no owner shows too.
+    fn measure(&mut self, partitions: &TopicPartitionList) -> KafkaResult<()> {
+        let (mut lag, mut standing, now) = (BTreeMap::new(), BTreeMap::new(), Instant::now());
+        if partitions.count() > 0 {
+            let logs = offsets::logs(self.client, partitions, CALL_TIMEOUT)?;
+            let committed =
+                offsets::numbers(&self.client.committed_offsets(partitions.clone(), CALL_TIMEOUT)?);
+            for (partition, log) in logs {
+                let next = committed.get(&partition).copied().unwrap_or(log.start);
+                let unread = (log.end - next.max(log.start)).max(0) as u64;
+                *lag.entry(partition.topic.clone()).or_default() += unread;
+                if unread > 0 {
+                    let before = self.standing.get(&partition).filter(|(offset, _)| *offset == next);
+                    standing.insert(partition, before.copied().unwrap_or((next, now)));
+                }
+            }
+        }
+        self.standing = standing;
+        let timeout = self.worker.parts.config.kafka.stall_timeout;
+        let stalled = self.standing.iter().filter(|(_, (_, since))| now - *since >= timeout);
+        let mut status = self.worker.following.status.lock();
+        status.stalled = stalled.map(|(partition, (offset, _))| (partition.clone(), *offset)).collect();
+        status.lag = lag;
+        Ok(())
+    }
+}
+
+fn is_refused(topic: &MetadataTopic) -> bool {
+    topic.error().map(RDKafkaErrorCode::from) == Some(RDKafkaErrorCode::TopicAuthorizationFailed)
+}
