@@ -55,16 +55,25 @@ groups:
 
   - name: streaming-hub-ingest
     rules:
+      # Every replica that ingests reports the whole group, so these two take the maximum.
       - alert: StreamingHubLagGrowing
         expr: |
-          sum by (job, topic) (streaming_hub_consumer_lag_records) > 10000
-          and sum by (job, topic) (streaming_hub_consumer_lag_records)
-            >= sum by (job, topic) (streaming_hub_consumer_lag_records offset 10m)
+          max by (job, topic) (streaming_hub_consumer_lag_records) > 10000
+          and max by (job, topic) (streaming_hub_consumer_lag_records)
+            >= max by (job, topic) (streaming_hub_consumer_lag_records offset 10m)
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The hub is {{ $value | humanize }} records behind on {{ $labels.topic }}, and not catching up.
           description: Add ingest replicas, up to the number of partitions, unless commits are slow.
+
+      - alert: StreamingHubPartitionStalled
+        expr: max by (job, topic) (streaming_hub_consumer_stalled_partitions) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions of {{ $labels.topic }} have records to read and do not move."
+          description: The progress check of /readyz gives each partition and its offset.
 
       # A counter appears with its first increment, which `increase` does not see.
       - alert: StreamingHubRecordsRejected
@@ -76,6 +85,15 @@ groups:
         annotations:
           summary: Records were not usable as events.
           description: GET /admin/rejected has each one, with the reason.
+
+      - alert: StreamingHubRecordsLost
+        expr: |
+          increase(streaming_hub_consumer_lost_records_total[1h]) > 0
+          or (streaming_hub_consumer_lost_records_total unless streaming_hub_consumer_lost_records_total offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: Kafka deleted about {{ $value | humanize }} records of {{ $labels.topic }} before the hub read them.
+          description: The log gives the partition and the offsets. Ask the producer to publish those events again.
 
       - alert: StreamingHubCommitsSlow
         expr: histogram_quantile(0.99, sum by (job, le) (rate(streaming_hub_ingest_commit_seconds_bucket[5m]))) > 1
@@ -156,13 +174,13 @@ groups:
 
   - name: streaming-hub-drift
     rules:
-      # The finding clears once the consumer is past the gap, so this remembers it for an hour.
+      # This fires also while the consumer has not come to the gap, and for a day after it has.
       - alert: StreamingHubRecordsDeletedUnread
         expr: max by (job) (max_over_time(streaming_hub_drift_retention_breaches{status="passed"}[1h])) > 0
         labels: {severity: critical}
         annotations:
           summary: Kafka deleted records before the hub read them.
-          description: The log names the topic. Ask its producer to publish those events again.
+          description: /admin/drift has the topic and the count. Ask its producer to publish those events again.
 
       - alert: StreamingHubRetentionNearing
         expr: max by (job) (streaming_hub_drift_retention_breaches{status="nearing"}) > 0

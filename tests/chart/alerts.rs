@@ -21,6 +21,9 @@ const CASES: &[(&str, &[Series])] = &[
     ("LagGrowing", &[(r#"consumer_lag_records{topic="a"}"#, "900000-1000x90", "20000x90")]),
     ("RecordsRejected", &[(r#"ingest_events_total{outcome="rejected"}"#, "4x90", "_x85 1x5")]),
     ("RecordsRejected", &[(r#"ingest_events_total{outcome="rejected"}"#, "_x30 4x60", "4x85 5x4")]),
+    ("PartitionStalled", &[(r#"consumer_stalled_partitions{topic="a"}"#, "0x87 1x2", "0x80 1x9")]),
+    ("RecordsLost", &[(r#"consumer_lost_records_total{topic="a"}"#, "7x90", "_x85 7x5")]),
+    ("RecordsLost", &[(r#"consumer_lost_records_total{topic="a"}"#, "_x10 7x80", "7x85 9x4")]),
     (
         "CommitsSlow",
         &[

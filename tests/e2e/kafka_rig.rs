@@ -70,8 +70,9 @@ impl Rig {
     /// Waits until the database has exactly these events.
     pub async fn has_stored(&self, ids: impl IntoIterator<Item = i64>) {
         let wanted = BTreeSet::from_iter(ids);
+        let fact = format!("{wanted:?} are stored");
         let query = "SELECT string_agg(attributes::json ->> 'id', ' ') FROM event_inbox";
-        let stored = eventually(&format!("{wanted:?} are stored"), async || {
+        let stored = eventually(&fact, async || {
             let ids = self.setup.database.text(query).await;
             let stored = BTreeSet::from_iter(ids.split_whitespace().map(|id| id.parse::<i64>().unwrap()));
             stored.is_superset(&wanted).then_some(stored)

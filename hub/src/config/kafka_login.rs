@@ -2,6 +2,7 @@
 
 use rdkafka::ClientConfig;
 use rustls::{
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
@@ -158,8 +159,11 @@ impl PemKey {
     fn is_of_another(&self, Pem(certificate): &Pem) -> bool {
         let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).flatten().collect();
         PrivateKeyDer::from_pem_slice(self.0.expose_secret().as_bytes()).is_ok_and(|key| {
-            #[allow(deprecated, reason = "the hub uses this provider")]
-            let pair = CertifiedKey::from_der(chain, key, &rustls::crypto::ring::default_provider());
+            let pair = CertifiedKey::from_der(
+                chain,
+                key,
+                CryptoProvider::get_default().expect("`main` installs it"),
+            );
             matches!(pair, Err(rustls::Error::InconsistentKeys(_)))
         })
     }
