@@ -81,7 +81,15 @@ impl Connector {
         let body = body.collect().await?.to_bytes();
         let mut request = reqwest::Request::try_from(http::Request::from_parts(head, body))?;
         *request.timeout_mut() = self.timeout;
-        let (head, body) = http::Response::from(self.client.execute(request).await?).into_parts();
+        let again = request.try_clone();
+        let response = match (self.client.execute(request).await, again) {
+            // The server may have closed an idle connection just as it was reused.
+            (Err(error), Some(again)) if error.is_request() && !error.is_connect() && !error.is_timeout() => {
+                self.client.execute(again).await
+            }
+            (response, _) => response,
+        };
+        let (head, body) = http::Response::from(response?).into_parts();
         let body = Limited::new(body, self.response_bytes).collect().await?.to_bytes();
         Ok(http::Response::from_parts(head, SdkBody::from(body)).try_into()?)
     }

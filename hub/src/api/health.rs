@@ -14,13 +14,35 @@ use crate::{
     subscription::{Status, Subscription, keyword},
 };
 
+keyword!(HealthState { Idle = "idle", Healthy = "healthy", Degraded = "degraded", Failing = "failing" });
 keyword!(Breaker { Closed = "closed", Open = "open" });
+
+impl HealthState {
+    /// `attempts` is oldest first, with `+` for a success and `-` for a failure.
+    fn of(attempts: &str, failed_within_a_day: bool) -> Self {
+        let failures = attempts.matches('-').count();
+        if attempts.is_empty() {
+            Self::Idle
+        } else if attempts.ends_with("---") || failures == attempts.len() {
+            Self::Failing
+        } else if attempts.ends_with('-') || (failed_within_a_day && failures * 10 > attempts.len()) {
+            Self::Degraded
+        } else {
+            Self::Healthy
+        }
+    }
+}
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Health)]
 pub struct HealthView {
     pub status: Status,
     pub disabled_reason: Option<String>,
+    /// How the last 50 attempts at this sink went, whatever the status.
+    pub state: HealthState,
+    /// Nothing is sent before then, for instance because the receiver asked so with `Retry-After`.
+    pub waiting_until: Option<DateTime<Utc>>,
+    pub waiting_reason: Option<String>,
     /// From `hub.subscription.failing` or `.disabled` until `.recovered`.
     pub failing: bool,
     /// Jobs that are not yet settled.
@@ -68,9 +90,18 @@ impl Api {
         let ratio = |part: i64, whole: i64| (whole > 0).then(|| part as f64 / whole as f64);
         let is_open =
             health.breaker.is_some_and(|breaker| breaker.open && breaker.resets == subscription.resets);
+        let waiting_until = health.wait_until.filter(|_| health.wait_resets == Some(subscription.resets));
+        // A pull subscription has no attempts, only acknowledgements.
+        let state = match subscription.document.sink.is_pull() && health.last_success_at.is_some() {
+            true => HealthState::Healthy,
+            false => HealthState::of(&health.recent_attempts, health.failed_within_a_day),
+        };
         Ok(Some(HealthView {
             status: subscription.status,
             disabled_reason: subscription.disabled_reason.clone(),
+            state,
+            waiting_until,
+            waiting_reason: waiting_until.and(health.wait_reason),
             failing: health.is_announced,
             backlog: health.backlog,
             oldest_age_ms: health.oldest_age_ms.map(|age| age.max(0)),
@@ -99,4 +130,26 @@ impl Api {
 )]
 pub async fn get(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Json<HealthView>> {
     api.health(&subscription).await.map(Json)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{HealthState::*, *};
+
+    #[test]
+    fn the_state_follows_the_recent_attempts() {
+        for (attempts, failed_within_a_day, expected) in [
+            ("", false, Idle),
+            ("+", false, Healthy),
+            ("-", true, Failing),
+            ("+++++++++---", false, Failing),
+            ("++++++++++++++++++++-", false, Degraded),
+            ("-+-+-+", true, Degraded),
+            ("-+-+-+", false, Healthy),
+            ("-++++++++", true, Degraded),
+            ("-+++++++++", true, Healthy),
+        ] {
+            assert_eq!(HealthState::of(attempts, failed_within_a_day), expected, "{attempts}");
+        }
+    }
 }

@@ -31,9 +31,8 @@ impl Api {
         let (mut attempt, mut _held) = (Attempt { at, ..Attempt::default() }, None);
         if let Some(chain) = Chain::of(&Document { r#match: Vec::new(), ..document.clone() }) {
             let payer = Payer { tenant: tenant.clone(), lane: None };
-            let processed = self.parts.plugins.process(&chain, &payer, event.clone()).await;
             let Processed { decision, mut log, _growth } =
-                processed.map_err(|error| Problem::from(&*error))?;
+                self.parts.plugins.process(&chain, &payer, event.clone()).await?;
             match decision {
                 Decision::Send(transformed) => (event, _held) = (transformed, _growth),
                 Decision::Fail(error) => log.push_str(&format!("The ping went untransformed: {error}")),
@@ -45,9 +44,7 @@ impl Api {
         let started = Instant::now();
         let sent = sink.send(Message { id: format!("ping_{ping}"), event: &event, trace: Vec::new() }).await;
         attempt.duration_ms = started.elapsed().as_millis() as i32;
-        if sent.note_in(&mut attempt) == Answer::Accepted
-            && self.parts.store.has_breaker_failures(*lane).await?
-        {
+        if sent.note_in(&mut attempt) == Answer::Accepted && self.parts.store.needs_reset(*lane).await? {
             self.change(tenant, *id, Change::CloseBreaker).await?;
         }
         Ok(attempt)
@@ -56,7 +53,7 @@ impl Api {
 
 /// Send a test event now
 ///
-/// The answer is the attempt, whether or not it succeeded. A good one closes the breaker.
+/// The answer is the attempt, whether or not it succeeded. A good one closes the breaker, and ends a wait.
 #[utoipa::path(
     post, path = "/v1/subscriptions/{id}/ping", operation_id = "ping",
     responses((status = 200, body = AttemptView)),

@@ -121,9 +121,7 @@ impl Api {
         event: Arc<Event>,
     ) -> Result<Processed> {
         match chain {
-            Some(chain) => {
-                self.parts.plugins.process(chain, payer, event).await.map_err(|error| Problem::from(&*error))
-            }
+            Some(chain) => self.parts.plugins.process(chain, payer, event).await.map_err(Problem::from),
             None => Ok(Processed { decision: Decision::Send(event), log: String::new(), _growth: None }),
         }
     }

@@ -23,7 +23,7 @@ use crate::{
         Api, Problem, Result,
         changes::Change,
         extract::Owned,
-        health::{Breaker, HealthView},
+        health::{Breaker, HealthState, HealthView},
         query::Params,
     },
     duration::Span,
@@ -105,6 +105,11 @@ fn trouble(health: &HealthView) -> Markup {
                 "Failing since " (time(since)) ": " strong { (error) }
                 @if health.breaker == Breaker::Open { ". The hub now tries one event at a time, and a good ping lets the rest go." }
             }
+        } @else if let (HealthState::Degraded | HealthState::Failing, Some(error)) = (health.state, &health.last_error) {
+            p.notice.warn { "Recent attempts have failed. The last error: " strong { (error) } }
+        }
+        @if let (Some(until), Some(reason)) = (health.waiting_until, &health.waiting_reason) {
+            p.notice.warn { "Waiting until " (time(until)) ": " (prose(reason)) ". A good ping ends the wait." }
         }
         @if health.poisoned { p.notice.warn { "Replicas kept stopping while they had this subscription, so it sends one event at a time." } }
     }

@@ -14,7 +14,7 @@ use crate::{
     api::{
         Api, Result,
         auth::Tenant,
-        health::{Breaker, HealthView},
+        health::HealthView,
         query::{self, Params},
     },
     subscription::{Sink, Status, Subscription},
@@ -46,11 +46,8 @@ pub fn destination(sink: &Sink) -> String {
 
 pub fn state(health: &HealthView) -> Markup {
     match health.status {
-        Status::Active if health.failing_since.is_some() || health.breaker == Breaker::Open => {
-            badge("failing")
-        }
-        Status::Active if health.last_success_at.is_none() => badge("waiting"),
-        Status::Active => badge("healthy"),
+        Status::Active if health.waiting_until.is_some() => badge("waiting"),
+        Status::Active => badge(health.state),
         status => badge(status),
     }
 }

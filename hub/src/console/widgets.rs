@@ -35,7 +35,9 @@ pub fn badge(state: impl Display) -> Markup {
     let state = state.to_string().to_lowercase().replace('_', " ");
     let tone = match &*state {
         "healthy" | "delivered" | "ready" | "accepted" | "done" | "would be sent" => "good",
-        "retrying" | "paused" | "degraded" | "warning" | "nearing" | "unknown" | "deprecated" => "warn",
+        "retrying" | "paused" | "waiting" | "degraded" | "warning" | "nearing" | "unknown" | "deprecated" => {
+            "warn"
+        }
         "failing" | "failed" | "disabled" | "expired" | "down" | "refused" | "unreachable" | "error"
         | "passed" => "bad",
         _ => "plain",

@@ -21,8 +21,6 @@ pub struct Held {
     /// It has a row in `delivery_retries`, or will with the next write. If not, the cursor waits for it.
     pub has_row: bool,
     chain: Option<i64>,
-    /// Of a job that stays owed, once its event has been let go.
-    subject: Option<i64>,
 }
 
 #[derive(Default)]
@@ -76,7 +74,7 @@ impl Hand {
         }
         self.waiting += 1;
         self.bytes += job.at.size as usize;
-        self.held.insert(sequence, Held { job, stage: Stage::Waiting, has_row, chain: None, subject: None });
+        self.held.insert(sequence, Held { job, stage: Stage::Waiting, has_row, chain: None });
         self.link(sequence);
         true
     }
@@ -85,7 +83,7 @@ impl Hand {
         let Some(held) = self.held.get_mut(&sequence) else { return };
         held.chain = match self.ordering {
             Ordering::None => None,
-            Ordering::Subject => held.job.subject().or(held.subject),
+            Ordering::Subject => held.job.subject(),
             Ordering::All => Some(0),
         };
         match held.chain {
@@ -132,7 +130,7 @@ impl Hand {
         }
         self.ready.remove(&sequence);
         if let Stage::Recording { stays_owed } = stage {
-            held.subject = stays_owed.then(|| held.job.subject()).flatten();
+            held.job.known_subject = stays_owed.then(|| held.job.subject()).flatten();
             held.job.event = None;
             self.bytes -= held.job.at.size as usize;
         } else {

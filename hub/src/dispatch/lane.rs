@@ -8,11 +8,14 @@ use futures_util::{
     stream::FuturesUnordered,
 };
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Shared,
+    Shared, Unreadable,
+    allotment::Allotment,
     courier::Courier,
     lease::Lease,
+    logging::{Finished, LaneLog, cause},
     metrics::Level,
     pace::Pace,
     retry::Verdict,
@@ -20,7 +23,6 @@ use super::{
     window::{Policy, Step, Ticket, Window},
 };
 use crate::{
-    share::{Share, Turn},
     store::{
         leases::{Claim, Idle},
         progress::Attempt,
@@ -41,31 +43,12 @@ const SUSPENDED_RECHECK: Duration = Duration::from_secs(300);
 /// A poisoned lane sends this many jobs one at a time, and is then claimed afresh.
 const PROBATION: u32 = 100;
 
-/// A lane's part of one budget, and its place in the line for more.
-struct Allotment {
-    share: Share,
-    in_line: Option<BoxFuture<'static, Turn>>,
-    turn: Option<Turn>,
-}
-
-impl Allotment {
-    fn new(share: Share) -> Self {
-        Self { share, in_line: None, turn: None }
-    }
-
-    fn room(&self) -> usize {
-        self.share.room().max(usize::from(self.turn.is_some()))
-    }
-
-    fn hold(&mut self, used: usize, wants_more: bool) {
-        self.share.set(used);
-        self.turn = None;
-        if !wants_more || !self.share.is_empty() {
-            self.in_line = None;
-        } else if self.in_line.is_none() {
-            self.in_line = Some(self.share.turn().boxed());
-        }
-    }
+/// How a lane's run ended.
+#[derive(PartialEq)]
+pub enum Exit {
+    Normal,
+    /// This replica cannot read the lane's data, so it should not claim it again at once.
+    Unreadable,
 }
 
 type Sent = (Ticket, Arc<Courier>, Verdict, Attempt);
@@ -86,7 +69,11 @@ struct Lane {
     is_suspended: bool,
     /// The receiver answered 410 to this revision of the subscription.
     gone: Option<Arc<Courier>>,
+    unreadable: Option<Unreadable>,
+    log: LaneLog,
     sends: FuturesUnordered<BoxFuture<'static, Sent>>,
+    /// Calls off the attempts that still wait for a plugin, the rate limit or the lease.
+    withdrawal: Option<CancellationToken>,
     step: Option<BoxFuture<'static, Done>>,
     /// Bytes set aside for the read under way.
     reserved: usize,
@@ -94,15 +81,27 @@ struct Lane {
     bytes: Allotment,
 }
 
-pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: Arc<Mailbox>) {
+pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: Arc<Mailbox>) -> Exit {
     let steps = Steps::new(shared.clone(), claim.fence);
-    let Done::Loaded { subscription, news, is_suspended } = steps.load().await else { return };
-    let Some(courier) = Courier::new(shared.clone(), lease.clone(), *subscription) else {
-        return steps.release(Idle { tail: news.tail, signal: news.signal, next_retry: None }).await;
+    let (subscription, news, is_suspended) = match steps.load().await {
+        Done::Loaded { subscription, news, is_suspended } => (*subscription, news, is_suspended),
+        Done::Unreadable(unreadable) => {
+            steps.give_up(&unreadable).await;
+            return Exit::Unreadable;
+        }
+        _ => return Exit::Normal,
     };
+    let Some(courier) = Courier::new(shared.clone(), lease.clone(), subscription, claim.short_ids_through)
+    else {
+        steps.release(Idle { tail: news.tail, signal: news.signal, next_retry: None }).await;
+        return Exit::Normal;
+    };
+    let (wait, now) = (claim.wait(), Instant::now());
     let breaker = claim.breaker.map(|json| json.0).unwrap_or_default();
+    let log = LaneLog { is_failing: claim.is_failing, is_breaker_open: breaker.open };
+    let window = Window::new(claim.cursor, news.tail, claim.woken, breaker, fastrand::u64(..), now);
     let mut lane = Lane {
-        window: Window::new(claim.cursor, news.tail, claim.woken, breaker, fastrand::u64(..), Instant::now()),
+        window: window.with_wait(wait, now),
         slots: Allotment::new(shared.slots.share(&courier.subscription.tenant)),
         bytes: Allotment::new(shared.bytes.share(&courier.subscription.tenant)),
         probation: (claim.lapses as u32 >= shared.settings.poison_threshold).then_some(PROBATION),
@@ -112,6 +111,9 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         signal: news.signal,
         heard: news.signal,
         gone: None,
+        unreadable: None,
+        log,
+        withdrawal: None,
         sends: FuturesUnordered::new(),
         step: None,
         reserved: 0,
@@ -126,6 +128,7 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
     }
     lane.apply_policy();
     lane.run().await;
+    if lane.unreadable.is_some() { Exit::Unreadable } else { Exit::Normal }
 }
 
 impl Lane {
@@ -147,9 +150,14 @@ impl Lane {
             idle_since = is_idle.then(|| idle_since.unwrap_or(now));
             let is_active = self.courier.subscription.status == Status::Active;
             match (idle_since, leave) {
-                (Some(_), Some(heir)) => return self.steps.hand_over(heir).await,
+                (Some(_), Some(heir)) => {
+                    return match &self.unreadable {
+                        Some(unreadable) => self.steps.give_up(unreadable).await,
+                        None => self.steps.hand_over(heir).await,
+                    };
+                }
                 (Some(since), None) if since + KEEP_IDLE <= now || !is_active => {
-                    let next_retry = self.window.next_retry().map(|due| due - now);
+                    let next_retry = self.window.next_retry(now).map(|due| due - now);
                     let next_retry =
                         next_retry.or((self.is_suspended && is_active).then_some(SUSPENDED_RECHECK));
                     let idle = Idle { tail: self.window.tail(), signal: self.signal, next_retry };
@@ -208,14 +216,18 @@ impl Lane {
             self.window.halt();
         }
         let is_current = self.heard == self.signal;
+        if !is_current || self.window.is_stopped(now) {
+            self.withdraw();
+        }
         let is_leased = self.lease.is_valid(now);
         let rate = self.courier.subscription.document.delivery.rate_limit;
         let room = self.slots.room().min(rate.map_or(usize::MAX, |rate| self.pace.room(rate)));
         for _ in 0..if is_current && is_leased { room } else { 0 } {
             let Some((ticket, job)) = self.window.next_send(now) else { break };
             let (courier, place) = (self.courier.clone(), rate.map(|rate| self.pace.place(rate)));
+            let withdrawn = self.withdrawal.get_or_insert_default().clone();
             self.sends.push(Box::pin(async move {
-                let (verdict, attempt) = courier.attempt(job, place).await;
+                let (verdict, attempt) = courier.attempt(job, place, withdrawn).await;
                 (ticket, courier, verdict, attempt)
             }));
         }
@@ -225,7 +237,7 @@ impl Lane {
         if self.step.is_none() {
             self.step = if let Some(courier) = self.gone.take() {
                 Some(self.steps.disable(courier.subscription.clone()))
-            } else if !is_current {
+            } else if !is_current && self.unreadable.is_none() {
                 Some(self.steps.load())
             } else {
                 self.window.next_step(self.bytes.room(), now).map(|step| {
@@ -241,20 +253,27 @@ impl Lane {
         wants_slots || wants_bytes
     }
 
+    fn withdraw(&mut self) {
+        if let Some(withdrawal) = self.withdrawal.take() {
+            withdrawal.cancel();
+        }
+    }
+
     fn send_done(&mut self, (ticket, courier, verdict, attempt): Sent) {
         let Subscription { id, tenant, .. } = &courier.subscription;
-        let was_open = self.window.is_breaker_open();
-        if let (Verdict::Refused { .. }, Some(error)) = (verdict, &attempt.error) {
-            tracing::debug!(subscription = %id, %tenant, sequence = ticket.sequence, error, "a send failed");
+        let (sequence, was_open) = (ticket.sequence, self.window.is_breaker_open());
+        let error = cause(verdict, &attempt).map(str::to_owned);
+        let Some(outcome) = self.window.finish(ticket, verdict, attempt, Instant::now()) else { return };
+        self.shared.metrics.concluded(outcome);
+        if let Some(error) = &error {
+            tracing::debug!(subscription = %id, %tenant, sequence, error, "a send failed");
         }
-        if let Some(outcome) = self.window.finish(ticket, verdict, attempt, Instant::now()) {
-            self.shared.metrics.concluded(outcome);
+        let is_breaker_open = self.window.is_breaker_open();
+        if is_breaker_open && !was_open {
+            self.withdraw();
         }
-        match (was_open, self.window.is_breaker_open()) {
-            (false, true) => tracing::warn!(subscription = %id, %tenant, "the breaker opened"),
-            (true, false) => tracing::info!(subscription = %id, %tenant, "the breaker closed"),
-            _ => {}
-        }
+        let finished = Finished { sequence, outcome, cause: error.as_deref(), is_breaker_open };
+        self.log.note(&self.shared.log_limit, &courier.subscription, finished);
         self.probation = self.probation.map(|jobs| jobs.saturating_sub(1));
         if self.probation == Some(0) {
             self.mailbox.ask_to_leave(Some(self.lease.replica));
@@ -270,11 +289,13 @@ impl Lane {
         (self.step, self.reserved) = (None, 0);
         match done {
             Done::Lost => return false,
+            // The sends in flight finish and are recorded first.
+            Done::Unreadable(unreadable) => {
+                self.unreadable = Some(unreadable);
+                self.mailbox.ask_to_leave(None);
+            }
             Done::Loaded { subscription, news, is_suspended } => {
-                let Some(courier) = Courier::new(self.shared.clone(), self.lease.clone(), *subscription)
-                else {
-                    return false;
-                };
+                let Some(courier) = self.courier.revised(*subscription) else { return false };
                 (self.courier, self.is_suspended) = (courier, is_suspended);
                 (self.signal, self.heard) = (news.signal, self.heard.max(news.signal));
                 self.window.raise_tail(news.tail);

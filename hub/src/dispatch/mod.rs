@@ -1,11 +1,13 @@
 //! Delivery: one lane per subscription, leased to one replica at a time.
 
+mod allotment;
 mod balance;
 mod breaker;
 mod courier;
 mod hand;
 mod lane;
 mod lease;
+mod logging;
 mod metrics;
 #[cfg(test)]
 mod model;
@@ -23,7 +25,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::Semaphore, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use self::{lease::Lease, metrics::Metrics, owner::Owner, recorder::Recorder};
+use self::{lease::Lease, logging::LogLimit, metrics::Metrics, owner::Owner, recorder::Recorder};
 use crate::{
     config::Dispatch,
     ops::{Backoff, telemetry::Tracer},
@@ -51,7 +53,11 @@ struct Shared {
     bytes: Arc<Budget>,
     metrics: Metrics,
     tracer: Tracer,
+    log_limit: LogLimit,
 }
+
+/// Names stored data that this replica cannot read. A later release may have written it.
+struct Unreadable(String);
 
 /// The store, for a limited number of callers at once.
 #[derive(Clone)]
@@ -61,6 +67,21 @@ struct Queries {
 }
 
 impl Queries {
+    /// As [`Self::persist`], but trying again does not help with data that this replica cannot read.
+    async fn read<T, F: Future<Output = store::Result<T>>>(
+        &self,
+        purpose: &str,
+        call: impl Fn() -> F,
+    ) -> Result<T, Unreadable> {
+        let call = || async {
+            match call().await {
+                Err(store::Error::Corrupt(what)) => Ok(Err(Unreadable(what))),
+                outcome => outcome.map(Ok),
+            }
+        };
+        self.persist(purpose, call).await
+    }
+
     /// Calls until it succeeds.
     async fn persist<T, F: Future<Output = store::Result<T>>>(
         &self,
@@ -115,6 +136,7 @@ pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
         bytes,
         metrics,
         tracer,
+        log_limit: LogLimit::default(),
     });
 
     while let Some(lease) = stop.run_until_cancelled(Lease::acquire(&store, shared.settings.lease)).await {

@@ -1,5 +1,5 @@
 //! A seeded model of one lane: the real [`Window`] against a model of its tables, a receiver that
-//! fails, ingest, owners that crash and a tenant who changes things.
+//! fails or asks for a wait, ingest, retention, owners that crash and a tenant who changes things.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,7 +18,7 @@ use crate::{
     duration::Span,
     store::{
         jobs::{Allowance, Job, JobRef, LogPage, OwedPage},
-        progress::{Attempt, BreakerState, Outcome, Progress},
+        progress::{Attempt, BreakerState, Outcome, Progress, Wait},
     },
     subscription::{Delivery, Ordering},
     testing::event,
@@ -42,11 +42,21 @@ struct Tables {
     settled: BTreeMap<i64, Outcome>,
     ready: bool,
     wake_at: Option<Instant>,
+    /// Its end, and the `resets` that it belongs to.
+    wait: Option<(Instant, i64)>,
+    /// The jobs whose events retention has dropped.
+    dropped: BTreeSet<i64>,
 }
 
 impl Tables {
     fn job(&self, sequence: i64) -> &Job {
         &self.jobs[sequence as usize - 1]
+    }
+
+    /// The job as a read finds it.
+    fn load(&self, sequence: i64) -> Job {
+        let Job { at, event, .. } = self.job(sequence).clone();
+        Job::new(at, event.filter(|_| !self.dropped.contains(&sequence)))
     }
 
     fn first_owed(&self, subject: Option<i64>) -> Option<i64> {
@@ -87,6 +97,7 @@ impl Tables {
             let is_kept = self.settled.contains_key(&sequence) || self.retries.contains_key(&sequence);
             assert!(is_kept, "the cursor passed job {sequence}, which is now lost");
         }
+        self.wait = progress.wait.map(|wait| (now + wait.length, wait.resets)).or(self.wait);
         (self.cursor, self.breaker) = (self.cursor.max(progress.cursor), progress.breaker);
     }
 
@@ -95,6 +106,7 @@ impl Tables {
         for row in self.retries.values_mut() {
             let is_parked =
                 ordering == Ordering::Subject && row.subject.is_some_and(|subject| !subjects.insert(subject));
+            row.spent = row.spent.saturating_sub(row.due.is_some_and(|due| due > now).into());
             row.due = (!is_parked).then(|| row.due.map_or(now, |due| due.min(now)));
         }
         self.woken = wakes;
@@ -105,7 +117,7 @@ impl Tables {
         let end = tail.min(after + allowance.jobs as i64);
         let open =
             (after + 1..=end).filter(|at| !self.settled.contains_key(at) && !self.retries.contains_key(at));
-        let mut jobs: Vec<Job> = open.map(|sequence| self.job(sequence).clone()).collect();
+        let mut jobs: Vec<Job> = open.map(|sequence| self.load(sequence)).collect();
         let (count, largest) = allowance.fit(jobs.iter().map(|job| job.at.size));
         let upto = jobs.get(count).map_or(end, |job| job.at.sequence - 1);
         jobs.truncate(count);
@@ -126,9 +138,11 @@ impl Tables {
         rows.sort();
         let (count, largest) = allowance
             .fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| self.job(*at).at.size));
-        let jobs = rows[..count]
-            .iter()
-            .map(|(_, at)| Job { spent: self.retries[at].spent, ..self.job(*at).clone() });
+        let jobs = rows[..count].iter().map(|(_, at)| Job {
+            spent: self.retries[at].spent,
+            known_subject: self.retries[at].subject,
+            ..self.load(*at)
+        });
         OwedPage { jobs: jobs.collect(), next: rows.get(count).map(|(due, _)| *due - now), largest }
     }
 }
@@ -142,11 +156,19 @@ enum Call {
     Owed(OwedPage),
 }
 
+struct InFlight {
+    ticket: Ticket,
+    has_event: bool,
+    resets: i64,
+}
+
 struct Owner {
     window: Window,
     call: Option<Call>,
-    sends: Vec<Ticket>,
+    sends: Vec<InFlight>,
     must_reload: bool,
+    /// The waits that this owner must keep, as in [`Tables::wait`].
+    waits: Vec<(Instant, i64)>,
 }
 
 #[derive(Default)]
@@ -155,6 +177,9 @@ struct Seen {
     breakers: usize,
     parked: usize,
     failed: usize,
+    waits: usize,
+    withdrawn: usize,
+    expired: usize,
 }
 
 struct World<'a> {
@@ -169,6 +194,7 @@ struct World<'a> {
     /// The receiver refuses every job whose sequence is a multiple of this.
     poison: i64,
     received: BTreeSet<i64>,
+    first_sent: BTreeMap<i64, Instant>,
     room: usize,
     seen: &'a mut Seen,
 }
@@ -202,11 +228,16 @@ impl World<'_> {
     }
 
     fn disturb(&mut self) {
-        match self.random.u8(..8) {
+        match self.random.u8(..10) {
             0 | 1 => self.seen.takeovers += usize::from(self.owner.take().is_some()),
             2..=4 => self.is_down ^= true,
             5 => self.change(|policy| policy.active ^= true),
             6 => self.change(|policy| (policy.active, policy.resets) = (true, policy.resets + 1)),
+            7 => self.change(|_renamed| {}),
+            8 => {
+                let is_unlucky = |_: &&i64| self.random.u8(..4) == 0;
+                self.tables.dropped.extend(self.tables.retries.keys().filter(is_unlucky));
+            }
             _ if self.random.u8(..4) == 0 => {
                 let ordering = [Ordering::None, Ordering::Subject, Ordering::All][self.random.usize(..3)];
                 self.change(|policy| policy.delivery.ordering = ordering);
@@ -224,7 +255,8 @@ impl World<'_> {
             Ordering::Subject => job.subject().is_some() && earlier.subject() == job.subject(),
             Ordering::All => true,
         };
-        for earlier in (self.ordered_from..sequence).filter(|at| !self.tables.settled.contains_key(at)) {
+        let is_owed = |at: &i64| !self.tables.settled.contains_key(at) && !self.tables.dropped.contains(at);
+        for earlier in (self.ordered_from..sequence).filter(is_owed) {
             assert!(!must_precede(self.tables.job(earlier)), "job {sequence} overtook job {earlier}");
         }
     }
@@ -239,7 +271,11 @@ impl World<'_> {
                 let (tail, breaker) = (tables.jobs.len() as i64, tables.breaker.clone());
                 let window =
                     Window::new(tables.cursor, tail, tables.woken, breaker, self.random.u64(..), now);
-                Owner { window, call: None, sends: Vec::new(), must_reload: true }
+                let left =
+                    |(until, resets): (Instant, i64)| Wait { length: until - now, resets, reason: None };
+                let (window, waits) =
+                    (window.with_wait(tables.wait.map(left), now), Vec::from_iter(tables.wait));
+                Owner { window, call: None, sends: Vec::new(), must_reload: true, waits }
             }
             None => return false,
         };
@@ -250,7 +286,13 @@ impl World<'_> {
         while let Some((ticket, job)) = (!owner.must_reload).then(|| owner.window.next_send(now)).flatten() {
             assert!(self.policy.active, "a paused lane sent a job");
             self.check_order(&job);
-            owner.sends.push(ticket);
+            let resets = self.policy.resets;
+            assert!(
+                owner.waits.iter().all(|wait| wait.0 <= now || wait.1 != resets),
+                "a waiting lane sent a job"
+            );
+            self.first_sent.entry(ticket.sequence).or_insert(now);
+            owner.sends.push(InFlight { ticket, has_event: job.event.is_some(), resets });
             assert!(owner.sends.len() as u64 <= self.policy.delivery.max_in_flight);
         }
         if owner.call.is_none() {
@@ -258,28 +300,47 @@ impl World<'_> {
             owner.call = owner.window.next_step(room, now).map(Call::Asked);
         }
         if owner.call.is_none() && owner.window.is_idle(now) && self.random.u8(..4) == 0 {
-            (self.tables.ready, self.tables.wake_at) = (false, owner.window.next_retry());
+            (self.tables.ready, self.tables.wake_at) = (false, owner.window.next_retry(now));
             return true;
         }
 
         let is_busy = owner.call.is_some() || !owner.sends.is_empty();
         if !owner.sends.is_empty() && (owner.call.is_none() || self.random.bool()) {
-            let ticket = owner.sends.swap_remove(self.random.usize(..owner.sends.len()));
-            let verdict = match self.is_down || ticket.sequence % self.poison == 0 {
-                true => {
-                    Verdict::Refused { retry_after: self.random.bool().then_some(Duration::from_secs(3)) }
-                }
-                false => Verdict::Delivered,
-            };
-            self.received.extend((verdict == Verdict::Delivered).then_some(ticket.sequence));
-            let was_open = owner.window.is_breaker_open();
-            owner.window.finish(ticket, verdict, Attempt::default(), now);
-            self.seen.breakers += usize::from(!was_open && owner.window.is_breaker_open());
+            let send = owner.sends.swap_remove(self.random.usize(..owner.sends.len()));
+            self.finish(send, &mut owner);
         } else if let Some(call) = owner.call.take() {
             owner.call = self.progress(call, &mut owner.window);
         }
         self.owner = Some(owner);
         is_busy
+    }
+
+    fn finish(&mut self, InFlight { ticket, has_event, resets }: InFlight, owner: &mut Owner) {
+        let (now, sequence, wait) = (self.now, ticket.sequence, Duration::from_secs(self.random.u64(1..4)));
+        let is_refused = self.is_down || sequence % self.poison == 0;
+        let verdict = match self.random.u8(..40) {
+            _ if !has_event => Verdict::Expired,
+            ..20 if owner.must_reload || owner.window.is_stopped(now) => Verdict::Withdrawn,
+            0 if self.is_down => Verdict::Postponed,
+            1 | 2 if is_refused => Verdict::Throttled(wait),
+            _ if is_refused => Verdict::Refused { retry_after: self.random.bool().then_some(wait) },
+            _ => Verdict::Delivered,
+        };
+        match verdict {
+            Verdict::Delivered => _ = self.received.insert(sequence),
+            Verdict::Withdrawn => self.seen.withdrawn += 1,
+            Verdict::Throttled(_) => {
+                owner.waits.push((now + wait, resets));
+                self.seen.waits += 1;
+            }
+            _ => {}
+        }
+        let was_open = owner.window.is_breaker_open();
+        if owner.window.finish(ticket, verdict, Attempt::default(), now) == Some(Outcome::Failed) {
+            let schedule: Duration = self.policy.delivery.retry_schedule.iter().map(|delay| delay.0).sum();
+            assert!(now - self.first_sent[&sequence] >= schedule, "job {sequence} lost a retry");
+        }
+        self.seen.breakers += usize::from(!was_open && owner.window.is_breaker_open());
     }
 
     fn progress(&mut self, call: Call, window: &mut Window) -> Option<Call> {
@@ -355,6 +416,7 @@ fn run(seed: u64, seen: &mut Seen) {
         is_down: false,
         poison: [2, 13, i64::MAX][random.usize(..3)],
         received: BTreeSet::new(),
+        first_sent: BTreeMap::new(),
         room: [1, 20_000, 1 << 20][random.usize(..3)],
         random,
         seen,
@@ -375,6 +437,7 @@ fn run(seed: u64, seen: &mut Seen) {
         match tables.settled[&sequence] {
             Outcome::Delivered => assert!(world.received.contains(&sequence), "job {sequence} never arrived"),
             Outcome::Failed => world.seen.failed += 1,
+            Outcome::Expired if tables.dropped.contains(&sequence) => world.seen.expired += 1,
             outcome => panic!("job {sequence} ended as {outcome:?}"),
         }
     }
@@ -387,6 +450,7 @@ fn no_job_is_lost_or_reordered() {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(seed, &mut seen)));
         assert!(outcome.is_ok(), "seed {seed}");
     }
-    let Seen { takeovers, breakers, parked, failed } = seen;
-    assert!([takeovers, breakers, parked, failed].iter().all(|count| *count > 20), "the runs were too tame");
+    let Seen { takeovers, breakers, parked, failed, waits, withdrawn, expired } = seen;
+    let counts = [takeovers, breakers, parked, failed, waits, withdrawn, expired];
+    assert!(counts.iter().all(|count| *count > 20), "the runs were too tame: {counts:?}");
 }

@@ -11,8 +11,14 @@ use tokio::{
     time::{Instant, MissedTickBehavior},
 };
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
-use super::{Shared, balance::surplus, lane, lease::Lease};
+use super::{
+    Shared,
+    balance::surplus,
+    lane::{self, Exit},
+    lease::Lease,
+};
 use crate::{
     store::{self, bounded, leases::Busy},
     subscription::LaneId,
@@ -21,6 +27,12 @@ use crate::{
 
 /// A lane must have run here for this long before it is passed on to even out the replicas.
 const SETTLE: Duration = Duration::from_secs(2);
+
+/// How long a lane that this replica could not read is left to the others before it is tried again.
+const LEAVE_UNREADABLE: Duration = Duration::from_secs(10);
+
+/// A lane is not passed to the same replica twice in this time: one that came back may be unreadable there.
+const PASS_AGAIN: Duration = Duration::from_secs(60);
 
 struct Running {
     mailbox: Arc<Mailbox>,
@@ -31,19 +43,32 @@ struct Running {
 pub struct Owner {
     shared: Arc<Shared>,
     lease: Arc<Lease>,
-    tasks: JoinSet<()>,
+    tasks: JoinSet<Exit>,
     lanes_of_tasks: HashMap<task::Id, LaneId>,
     running: HashMap<LaneId, Running>,
     /// Newly woken lanes go to the front, so one tenant's thousands do not keep another's one waiting.
     to_claim: VecDeque<LaneId>,
     /// Lanes that another replica had at the last look. Their wake-ups are not for this one.
     elsewhere: HashSet<LaneId>,
+    /// When each lane was found unreadable, and when each was passed to a replica.
+    unreadable: HashMap<LaneId, Instant>,
+    passed: HashMap<(LaneId, Uuid), Instant>,
 }
 
 impl Owner {
     pub fn new(shared: Arc<Shared>, lease: Arc<Lease>) -> Self {
-        let (lanes_of_tasks, running, to_claim, elsewhere) = Default::default();
-        Self { shared, lease, tasks: JoinSet::new(), lanes_of_tasks, running, to_claim, elsewhere }
+        let (lanes_of_tasks, running, to_claim, elsewhere, unreadable, passed) = Default::default();
+        Self {
+            shared,
+            lease,
+            tasks: JoinSet::new(),
+            lanes_of_tasks,
+            running,
+            to_claim,
+            elsewhere,
+            unreadable,
+            passed,
+        }
     }
 
     /// Returns when `stop` has fired and every lane has been handed back.
@@ -67,8 +92,10 @@ impl Owner {
                     continue;
                 }
                 woken = self.shared.wakeups.unclaimed() => {
-                    for lane in woken.into_iter().filter(|lane| !self.elsewhere.contains(lane)) {
-                        self.to_claim.push_front(lane);
+                    for lane in woken {
+                        if !self.elsewhere.contains(&lane) && !self.unreadable.contains_key(&lane) {
+                            self.to_claim.push_front(lane);
+                        }
                     }
                     continue;
                 }
@@ -93,6 +120,8 @@ impl Owner {
         let mut mine = HashSet::new();
         self.to_claim.clear();
         self.elsewhere.clear();
+        self.unreadable.retain(|_, since| since.elapsed() < LEAVE_UNREADABLE);
+        self.passed.retain(|_, since| since.elapsed() < PASS_AGAIN);
         for Busy { news, owner } in busy {
             match (owner, self.running.get(&news.lane)) {
                 (Some(owner), _) if owner != me => {
@@ -103,6 +132,8 @@ impl Owner {
                     lane.mailbox.post(news, Vec::new());
                     mine.insert(news.lane);
                 }
+                // One that was passed to this replica must be claimed, even if only to be given up.
+                (None, _) if self.unreadable.contains_key(&news.lane) => {}
                 _ => self.to_claim.push_back(news.lane),
             }
         }
@@ -113,13 +144,17 @@ impl Owner {
         fastrand::shuffle(self.to_claim.make_contiguous());
         self.shared.metrics.lanes.record(mine.len() as u64, &[]);
 
-        let is_settled = |lane: &&Running| lane.since.elapsed() > SETTLE;
         let is_passing_some = self.running.values().any(|lane| lane.mailbox.mail.lock().leave.is_some());
-        let settled = self.running.values().filter(is_settled);
         if let Some((heir, count)) =
             surplus(me, mine.len(), &Vec::from_iter(loads)).filter(|_| !is_passing_some)
         {
-            settled.take(count).for_each(|lane| lane.mailbox.ask_to_leave(Some(heir)));
+            let movable = self.running.iter().filter(|(id, lane)| {
+                lane.since.elapsed() > SETTLE && !self.passed.contains_key(&(**id, heir))
+            });
+            for (id, lane) in Vec::from_iter(movable.take(count)) {
+                lane.mailbox.ask_to_leave(Some(heir));
+                self.passed.insert((*id, heir), Instant::now());
+            }
         }
         Ok(())
     }
@@ -143,9 +178,10 @@ impl Owner {
     }
 
     /// A lane that panicked is still this replica's, so the next sweep claims it afresh.
-    fn ended(&mut self, ended: Result<(task::Id, ()), JoinError>) {
-        let task = ended.map_or_else(|error| error.id(), |(task, ())| task);
+    fn ended(&mut self, ended: Result<(task::Id, Exit), JoinError>) {
+        let (task, exit) = ended.unwrap_or_else(|error| (error.id(), Exit::Normal));
         if let Some(lane) = self.lanes_of_tasks.remove(&task) {
+            self.unreadable.extend((exit == Exit::Unreadable).then(|| (lane, Instant::now())));
             self.running.remove(&lane);
             self.shared.wakeups.close_mailbox(lane);
         }

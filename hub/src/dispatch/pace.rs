@@ -23,6 +23,8 @@ pub struct Pace {
 pub struct Place {
     pace: Arc<Pace>,
     rate: u64,
+    /// It has a moment that it has not used.
+    is_booked: bool,
 }
 
 impl Pace {
@@ -38,31 +40,52 @@ impl Pace {
 
     pub fn place(self: &Arc<Self>, rate: u64) -> Place {
         self.queued.fetch_add(1, Relaxed);
-        Place { pace: self.clone(), rate }
+        Place { pace: self.clone(), rate, is_booked: false }
     }
 
     fn reserve(&self, rate: u64, now: Instant) -> Instant {
         let mut last = self.last.lock();
-        *last = (*last + Duration::from_nanos(1_000_000_000u64.div_ceil(rate))).max(now - CATCH_UP);
+        *last = (*last + interval(rate)).max(now - CATCH_UP);
         *last
     }
 }
 
+fn interval(rate: u64) -> Duration {
+    Duration::from_nanos(1_000_000_000u64.div_ceil(rate))
+}
+
 impl Place {
-    pub async fn wait(self) {
+    pub async fn wait(mut self) {
+        self.is_booked = true;
         sleep_until(self.pace.reserve(self.rate, Instant::now())).await;
+        self.is_booked = false;
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
         self.pace.queued.fetch_sub(1, Relaxed);
+        // Or each change of the subscription, which withdraws the jobs that wait, would delay all later ones.
+        if self.is_booked {
+            *self.pace.last.lock() -= interval(self.rate);
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_withdrawn_job_gives_its_moment_back() {
+        let pace = Pace::new();
+        let before = *pace.last.lock() + Duration::from_secs(60);
+        *pace.last.lock() = before;
+        for _ in 0..10 {
+            assert!(futures_util::FutureExt::now_or_never(pace.place(1).wait()).is_none());
+        }
+        assert_eq!((*pace.last.lock(), pace.room(1)), (before, 1));
+    }
 
     #[test]
     fn idle_time_earns_no_burst() {

@@ -51,7 +51,7 @@ async fn step(
     lane: LaneId,
     backlog: u64,
 ) -> store::Result<bool> {
-    let Some((subscription, _)) = store.subscription_of(vault, lane).await? else { return Ok(false) };
+    let Some(subscription) = store.readable_subscription(vault, lane).await? else { return Ok(false) };
     let chunk = chunk(&subscription.document);
     if backlog >= chunk {
         return Ok(false);

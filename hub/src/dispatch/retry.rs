@@ -18,10 +18,16 @@ pub enum Verdict {
     Refused {
         retry_after: Option<Duration>,
     },
+    /// The sink did not take it, and asked for nothing at all to be sent for this long.
+    Throttled(Duration),
     /// The sink asked for no more. The job waits for the subscription to be resumed.
     Gone,
     /// The sink can never take this event. That says nothing about the others.
     Unfit,
+    /// The lane called it off before it was sent. It does not count as an attempt.
+    Withdrawn,
+    /// The hub could not load a plugin. It does not count as an attempt, and the lane waits a while.
+    Postponed,
 }
 
 #[derive(Debug, PartialEq)]
@@ -38,8 +44,11 @@ pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitte
         Verdict::Faulted => Duration::ZERO,
         Verdict::Expired => return Next::Settle(Outcome::Expired),
         Verdict::Unfit => return Next::Settle(Outcome::Failed),
-        Verdict::Gone => return Next::Retry { delay: Duration::ZERO, spent },
+        Verdict::Gone | Verdict::Withdrawn | Verdict::Postponed => {
+            return Next::Retry { delay: Duration::ZERO, spent };
+        }
         Verdict::Refused { retry_after } => retry_after.unwrap_or_default(),
+        Verdict::Throttled(wait) => wait,
     };
     match schedule.get(spent as usize) {
         _ if free => Next::Retry { delay: at_least, spent },

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Shared, window::Step};
+use super::{Shared, Unreadable, logging::Line, window::Step};
 use crate::{
+    event::TenantId,
     store::{
         jobs::{LogPage, OwedPage},
         leases::{Fence, Idle},
@@ -16,9 +18,10 @@ use crate::{
     subscription::Subscription,
 };
 
-pub enum Done {
+pub(super) enum Done {
     /// The subscription was deleted, or another replica has the lane.
     Lost,
+    Unreadable(Unreadable),
     Loaded {
         subscription: Box<Subscription>,
         news: News,
@@ -45,9 +48,12 @@ impl Steps {
         let (shared, lane) = (self.shared.clone(), self.fence.lane);
         Box::pin(async move {
             let Shared { queries, vault, tenants, .. } = &*shared;
-            let loaded =
-                queries.persist("load a subscription", || queries.store.subscription_of(vault, lane)).await;
-            let Some((subscription, news)) = loaded else { return Done::Lost };
+            let load = || queries.store.subscription_of(vault, lane);
+            let (subscription, news) = match queries.read("load a subscription", load).await {
+                Ok(Some(loaded)) => loaded,
+                Ok(None) => return Done::Lost,
+                Err(unreadable) => return Done::Unreadable(unreadable),
+            };
             // After the signal, which a change of the tenant's state raises.
             let is_active =
                 queries.persist("look up a tenant", || tenants.is_active_now(&subscription.tenant)).await;
@@ -86,11 +92,12 @@ impl Steps {
                 }
                 Step::ReadLog { after, allowance } => {
                     let read = || store.read_log(&tenant, fence.lane, ordering, after, allowance);
-                    queries.persist("read jobs", read).await.map_or(Done::Lost, Done::Log)
+                    let page = queries.read("read jobs", read).await;
+                    page.map_or_else(Done::Unreadable, |page| page.map_or(Done::Lost, Done::Log))
                 }
                 Step::ReadOwed { in_hand, allowance } => {
                     let read = || store.read_owed(&tenant, fence.lane, ordering, &in_hand, allowance);
-                    Done::Owed(queries.persist("read retries", read).await)
+                    queries.read("read retries", read).await.map_or_else(Done::Unreadable, Done::Owed)
                 }
                 Step::Wake(wakes) => {
                     let mut next = Some(0);
@@ -109,6 +116,20 @@ impl Steps {
     pub async fn release(&self, idle: Idle) {
         let queries = &self.shared.queries;
         queries.persist("release a lane", || queries.store.release_idle(self.fence, idle)).await;
+    }
+
+    /// Leaves the lane to whichever replica can read it.
+    pub async fn give_up(&self, Unreadable(what): &Unreadable) {
+        // Without the subscription the tenant is not known, so all such lines share one bound.
+        if self.shared.log_limit.allows(
+            &TenantId::nobody(),
+            self.fence.lane,
+            Line::Unreadable,
+            Instant::now(),
+        ) {
+            tracing::warn!(what, "this replica cannot read a lane's data, and leaves the lane to the others");
+        }
+        self.hand_over(None).await;
     }
 
     pub async fn hand_over(&self, heir: Option<Uuid>) {

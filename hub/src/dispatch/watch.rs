@@ -8,9 +8,9 @@ use serde_json::json;
 use crate::{
     duration::Span,
     event::Event,
-    ingest::{Ingest, Transport},
+    ingest::{Ingest, IngestError, Transport},
     parts::Parts,
-    store::{bounded, notices::Notice},
+    store::{Store, bounded, notices::Notice},
     subscription::Status,
 };
 
@@ -24,14 +24,7 @@ pub async fn run_once(parts: &Parts, ingest: &Ingest) -> Result<()> {
     if config.health.auto_disable {
         disable_hopeless(parts).await?;
     }
-    let notices = bounded(store.notices(BATCH)).await?;
-    if !notices.is_empty() {
-        // A notice that is stored twice has the same id, and so counts as a duplicate.
-        for notice in &notices {
-            ingest.submit(vec![Arc::new(event(notice)?)], Transport::Hub).await?;
-        }
-        bounded(store.forget_notices(&notices)).await?;
-    }
+    publish_notices(store, ingest).await?;
     for (tenant, id) in bounded(store.idle_subscriptions(BATCH)).await? {
         if let Some(news) = bounded(store.delete_subscription(&tenant, id)).await? {
             wakeups.announce(news, Vec::new());
@@ -41,10 +34,35 @@ pub async fn run_once(parts: &Parts, ingest: &Ingest) -> Result<()> {
     Ok(())
 }
 
+/// The notices of a tenant whose events this replica cannot match are left for another, and hold up no others.
+async fn publish_notices(store: &Store, ingest: &Ingest) -> Result<()> {
+    let mut unmatchable = Vec::new();
+    loop {
+        let (known, mut published) = (unmatchable.len(), Vec::new());
+        for notice in bounded(store.notices(BATCH, &unmatchable)).await? {
+            if unmatchable.contains(&notice.tenant()) {
+                continue;
+            }
+            // A notice that is stored twice has the same id, and so counts as a duplicate.
+            match ingest.submit(vec![Arc::new(event(&notice)?)], Transport::Hub).await {
+                Ok(_) => published.push(notice),
+                Err(IngestError::Unmatchable(_)) => unmatchable.push(notice.tenant()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if !published.is_empty() {
+            bounded(store.forget_notices(&published)).await?;
+        }
+        if unmatchable.len() == known {
+            return Ok(());
+        }
+    }
+}
+
 async fn disable_hopeless(Parts { config, store, vault, wakeups, .. }: &Parts) -> Result<()> {
     let (window, spread) = (config.health.failure_window, config.health.failure_spread);
     for (lane, revision, last_error) in bounded(store.hopeless(window, spread, BATCH)).await? {
-        let found = bounded(store.subscription_of(vault, lane)).await?.map(|(subscription, _)| subscription);
+        let found = bounded(store.readable_subscription(vault, lane)).await?;
         let Some(mut subscription) =
             found.filter(|found| found.revision == revision && found.status == Status::Active)
         else {
@@ -63,12 +81,12 @@ async fn disable_hopeless(Parts { config, store, vault, wakeups, .. }: &Parts) -
 }
 
 fn event(notice: &Notice) -> Result<Event> {
-    let Notice { id, at, state, reason, subscription, .. } = notice;
+    let Notice { at, state, reason, subscription, .. } = notice;
     let data = json!({"subscription": subscription, "name": notice.name(), "state": state, "reason": reason});
     Ok(Event::of_hub(
         &notice.tenant(),
         &format!("subscription.{state}"),
-        &format!("{subscription}.{id}"),
+        &notice.event_id(),
         *subscription,
         *at,
         &data,

@@ -176,9 +176,7 @@ impl Event {
     /// What makes two events the same one. Its first bytes depend on the tenant and id alone, so the
     /// index that finds duplicates also finds an event by id: see [`key_range`].
     pub fn key(&self) -> Uuid {
-        let mut key = hash(&[self.tenant.as_str(), self.source(), self.id()]);
-        key[..ID_BYTES].copy_from_slice(&hash(&[self.tenant.as_str(), self.id()])[..ID_BYTES]);
-        Uuid::from_bytes(key)
+        key_of(self.tenant.as_str(), self.source(), self.id())
     }
 
     /// Groups events for ordering by subject. Two subjects that collide only wait for each other.
@@ -188,6 +186,13 @@ impl Event {
 }
 
 const ID_BYTES: usize = 6;
+
+/// See [`Event::key`].
+pub fn key_of(tenant: &str, source: &str, id: &str) -> Uuid {
+    let mut key = hash(&[tenant, source, id]);
+    key[..ID_BYTES].copy_from_slice(&hash(&[tenant, id])[..ID_BYTES]);
+    Uuid::from_bytes(key)
+}
 
 /// The lowest and highest key that a tenant's events with this id can have.
 pub fn key_range(tenant: &TenantId, id: &str) -> (Uuid, Uuid) {

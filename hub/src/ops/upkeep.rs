@@ -1,5 +1,8 @@
 //! The periodic jobs that keep the database in shape. Any number of replicas may run them at once.
 
+use std::time::Duration;
+
+use chrono::NaiveDate;
 use opentelemetry::{KeyValue, metrics::Meter};
 use tokio::sync::watch;
 
@@ -8,12 +11,18 @@ use crate::{
     store::{Result, Store, bounded},
 };
 
+/// How often a week is tried in one run, and how long reads and writes are left alone in between.
+const DROP_TRIES: usize = 5;
+const DROP_PAUSE: Duration = Duration::from_secs(1);
+
 pub async fn partitions(store: &Store, settings: &Partitions, meter: &Meter) -> Result<()> {
     bounded(store.create_weeks(settings.future_weeks)).await?;
+    let retained = if settings.retention { drop_old_weeks(store, settings, meter).await } else { Ok(()) };
     while bounded(store.prune_deleted()).await? {}
-    if !settings.retention {
-        return Ok(());
-    }
+    retained
+}
+
+async fn drop_old_weeks(store: &Store, settings: &Partitions, meter: &Meter) -> Result<()> {
     let (cutoff, weeks) = bounded(store.weeks_past(settings.horizon)).await?;
     // The dispatcher's own counter, so that one series has every job that expires.
     let outcomes = meter.u64_counter("streaming_hub_delivery_attempts_total").build();
@@ -25,11 +34,26 @@ pub async fn partitions(store: &Store, settings: &Partitions, meter: &Meter) -> 
                 expired_jobs += count;
             }
         }
-        bounded(store.drop_week(week)).await?;
+        drop_week(store, week).await?;
         tracing::info!(%week, expired_jobs, "dropped a week that is past the retention horizon");
+    }
+    while let lanes @ [_, ..] = &bounded(store.hasten_orphans(cutoff)).await?[..] {
+        for lane in lanes {
+            bounded(store.signal(*lane)).await?;
+        }
     }
     while bounded(store.prune_history(cutoff)).await? {}
     Ok(())
+}
+
+async fn drop_week(store: &Store, week: NaiveDate) -> Result<()> {
+    for _ in 1..DROP_TRIES {
+        match bounded(store.drop_week(week)).await {
+            Err(error) if error.is_lock_timeout() => tokio::time::sleep(DROP_PAUSE).await,
+            outcome => return outcome,
+        }
+    }
+    bounded(store.drop_week(week)).await
 }
 
 /// Measures what only the database knows.

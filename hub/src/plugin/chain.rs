@@ -10,7 +10,6 @@ use super::{
 use crate::{
     event::Event,
     share::{Share, Turn},
-    store,
     subscription::{Document, Hook, Link},
 };
 
@@ -92,13 +91,13 @@ impl Run {
 }
 
 impl Host {
-    /// An error means that Postgres could not supply a module. That is not the plugin's failure.
+    /// An error means that the hub could not load a module. That is not the plugin's failure.
     pub async fn process(
         &self,
         chain: &Arc<Chain>,
         payer: &Payer,
         event: Arc<Event>,
-    ) -> Result<Processed, Arc<store::Error>> {
+    ) -> Result<Processed, LoadError> {
         let fail =
             |error| Ok(Processed { decision: Decision::Fail(error), log: String::new(), _growth: None });
         let mut modules = Vec::with_capacity(chain.0.len());
@@ -106,8 +105,8 @@ impl Host {
             let Some(digest) = digest else { return fail(format!("{hook} plugin `{plugin}` is not pinned")) };
             match self.module(&payer.tenant, digest).await {
                 Ok(module) => modules.push(module),
-                Err(LoadError::Store(error)) => return Err(error),
-                Err(error) => return fail(format!("{hook} plugin `{plugin}` could not be loaded: {error}")),
+                Err(error @ LoadError::Store(_)) => return Err(error),
+                Err(error) => return Err(LoadError::Internal(format!("{hook} plugin `{plugin}`: {error}"))),
             }
         }
         let mut run = Run {

@@ -100,7 +100,8 @@ impl Host {
         done.await.and_then(|(.., result)| result).unwrap_or_else(failed)
     }
 
-    /// A stored plugin, which the caller has made sure that `tenant` may use.
+    /// A stored plugin, which the caller has made sure that `tenant` may use. It compiled when it was uploaded,
+    /// so if it does not now, the fault is this replica's: its load, its memory or its limits.
     pub async fn module(&self, tenant: &TenantId, digest: &Digest) -> Result<Arc<Module>, LoadError> {
         if let Some(module) = self.modules.get(digest).await {
             return Ok(module);
@@ -112,11 +113,14 @@ impl Host {
             let wasm = bounded(self.store.plugin_wasm(digest)).await?;
             wasm.ok_or_else(|| LoadError::Internal("it has been deleted".into()))
         };
-        let module = Box::pin(self.compiled(tenant, digest, wasm)).await;
-        if let Err(error @ LoadError::Invalid(_)) = &module {
-            self.broken.insert(digest.clone(), error.clone()).await;
+        match Box::pin(self.compiled(tenant, digest, wasm)).await {
+            Err(LoadError::Invalid(why)) => {
+                let error = LoadError::Internal(why);
+                self.broken.insert(digest.clone(), error.clone()).await;
+                Err(error)
+            }
+            module => module,
         }
-        module
     }
 
     pub async fn compiled(

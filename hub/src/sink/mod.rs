@@ -2,10 +2,12 @@
 
 mod aws;
 mod client;
+mod connector;
 mod guard;
 mod headers;
 mod rabbitmq;
 pub mod signing;
+mod tap;
 mod webhook;
 
 use std::{error::Error, sync::Arc, time::Duration};
@@ -13,6 +15,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 pub use aws::{AwsTrust, Trust};
 pub use client::Outbound;
 use futures_util::future::BoxFuture;
+use uuid::Uuid;
 use webhook::Webhook;
 
 use crate::{
@@ -70,8 +73,17 @@ pub fn open(outbound: &Arc<Outbound>, subscription: &Subscription) -> Option<Box
     })
 }
 
+/// Names a job to its receiver. Sequences are given out again after a restore, so the name has the event's
+/// key too. Only a job that an earlier release may have sent without the key goes on without it.
+pub fn message_id(subscription: Uuid, sequence: i64, event_key: Option<Uuid>) -> String {
+    match event_key {
+        Some(key) => format!("msg_{}_{sequence}_{}", subscription.simple(), key.simple()),
+        None => format!("msg_{}_{sequence}", subscription.simple()),
+    }
+}
+
 pub struct Message<'a> {
-    /// Names the job: the same on every retry.
+    /// The same on every retry: see [`message_id`].
     pub id: String,
     pub event: &'a Event,
     /// W3C trace context to pass on.
@@ -84,6 +96,8 @@ pub enum Answer {
     Refused {
         retry_after: Option<Duration>,
     },
+    /// Refused, with the request to send nothing at all for this long.
+    Throttled(Duration),
     Gone,
     /// This sink can never take this event.
     Unfit,

@@ -12,11 +12,16 @@ use http::{
     header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, USER_AGENT},
 };
 use http_body_util::BodyExt;
-use reqwest::Body;
+use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use super::{Answer, Message, Outbound, READ_BYTES, Sent, Sink, root_cause, signing::Signer};
+use super::{
+    Answer, Message, Outbound, READ_BYTES, Sent, Sink,
+    client::{NoResponse, Reuse},
+    root_cause,
+    signing::Signer,
+};
 use crate::{
     duration::Span,
     event::json::STRUCTURED,
@@ -28,6 +33,7 @@ const KEPT_BYTES: usize = 1024;
 /// Servers commonly allow 100 headers and 8 KiB, and the proxies on the way add some of their own.
 const MANY_HEADERS: usize = 64;
 const MANY_HEADER_BYTES: usize = 4096;
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Webhook {
@@ -76,13 +82,23 @@ impl Webhook {
     }
 
     /// A server that refuses an event's `ce-` headers for their size would do so on every retry, so it gets
-    /// the event again at once, with the attributes in the body.
-    async fn exchange(&self, message: &Message<'_>, mut format: Format) -> Result<Response<Body>, Sent> {
+    /// the event again at once, with the attributes in the body. So does one that closed an idle connection
+    /// just as it was reused, on a new connection.
+    async fn exchange(&self, message: &Message<'_>, mut format: Format) -> Result<Response<Incoming>, Sent> {
+        let mut reuse = Reuse::IdleConnection;
         loop {
             let request = self.request(message, format);
             let request = request.map_err(|error| Sent::unfit(format!("HTTP cannot carry it: {error}")))?;
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
-            let response = self.outbound.send(&self.url, request).await.map_err(Sent::failed)?;
+            let response = match self.outbound.send(&self.url, request, reuse).await {
+                Ok(response) => response,
+                Err(NoResponse::Stale(_)) if reuse == Reuse::IdleConnection => {
+                    reuse = Reuse::Nothing;
+                    continue;
+                }
+                Err(NoResponse::Malformed(status, flaw)) => return Err(verdict(status, None, Some(flaw))),
+                Err(NoResponse::Stale(error) | NoResponse::Failed(error)) => return Err(Sent::failed(error)),
+            };
             match response.status() {
                 // nginx and Tomcat answer 400 where others answer 431.
                 StatusCode::BAD_REQUEST | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE if may_not_fit => {
@@ -122,20 +138,11 @@ impl Webhook {
         Ok(request)
     }
 
-    /// The status decides. The body is read to show its owner, and to free the connection.
-    async fn judge(&self, response: Response<Body>, deadline: Instant) -> Sent {
+    /// The body is read to show its owner, and to free the connection.
+    async fn judge(&self, response: Response<Incoming>, deadline: Instant) -> Sent {
         let status = response.status();
         let retry_after =
             response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
-        let (answer, refusal) = match status {
-            _ if status.is_success() => (Answer::Accepted, None),
-            StatusCode::GONE => (Answer::Gone, Some(", which disables the subscription")),
-            _ if status.is_redirection() => {
-                (Answer::Refused { retry_after }, Some(": redirects are not followed"))
-            }
-            _ => (Answer::Refused { retry_after }, Some("")),
-        };
-
         let (mut body, mut kept, mut read) = (response.into_body(), Vec::new(), 0);
         let unfinished = loop {
             match timeout_at(deadline, body.frame()).await {
@@ -154,11 +161,27 @@ impl Webhook {
                 Err(_) => break Some(format!("the response body did not end within {}", self.timeout)),
             }
         };
-        let refusal = refusal.map(|note| format!("the receiver answered {status}{note}"));
-        let error =
-            [refusal, unfinished].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
-        Sent { answer, status_code: Some(status.as_u16()), error, response: kept }
+        Sent { response: kept, ..verdict(status, retry_after, unfinished) }
     }
+}
+
+/// The status decides. `flaw` is what was wrong with the rest of the response.
+fn verdict(status: StatusCode, retry_after: Option<Duration>, flaw: Option<String>) -> Sent {
+    let (answer, refusal) = match (status, retry_after) {
+        _ if status.is_success() => (Answer::Accepted, None),
+        (StatusCode::GONE, _) => (Answer::Gone, Some(", which disables the subscription")),
+        // With these two the header is about the receiver as a whole, and not about this event.
+        (StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE, Some(wait)) => {
+            (Answer::Throttled(wait.max(SHORTEST_WAIT)), Some(" with Retry-After"))
+        }
+        _ if status.is_redirection() => {
+            (Answer::Refused { retry_after }, Some(": redirects are not followed"))
+        }
+        _ => (Answer::Refused { retry_after }, Some("")),
+    };
+    let refusal = refusal.map(|note| format!("the receiver answered {status}{note}"));
+    let error = [refusal, flaw].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
+    Sent { answer, status_code: Some(status.as_u16()), error, response: Vec::new() }
 }
 
 fn has_large_attributes(headers: &HeaderMap) -> bool {
@@ -172,7 +195,7 @@ fn retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {
     let text = value.to_str().ok()?.trim();
     let wait = match text.parse::<f64>() {
         Ok(seconds) if seconds >= 0.0 => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
-        _ => httpdate::parse_http_date(text).ok()?.duration_since(now).ok()?,
+        _ => httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default(),
     };
     Some(wait.min(LONGEST_RETRY_AFTER))
 }
@@ -187,7 +210,7 @@ mod tests {
         for (text, seconds) in [
             ("120", Some(120)),
             ("Tue, 01 Dec 2026 09:01:00 GMT", Some(60)),
-            ("Tue, 01 Dec 2026 08:00:00 GMT", None),
+            ("Tue, 01 Dec 2026 08:00:00 GMT", Some(0)),
             ("99999999999999999999999", Some(86_400)),
             ("-1", None),
             ("soon", None),

@@ -20,6 +20,13 @@ pub struct Health {
     pub last_error_at: Option<DateTime<Utc>>,
     pub last_error: Option<String>,
     pub is_announced: bool,
+    /// Oldest first: `+` for a success, `-` for a failure.
+    pub recent_attempts: String,
+    pub failed_within_a_day: bool,
+    /// Unless it has passed.
+    pub wait_until: Option<DateTime<Utc>>,
+    pub wait_resets: Option<i64>,
+    pub wait_reason: Option<String>,
     #[sqlx(flatten)]
     pub counts: Counts,
 }
@@ -64,7 +71,9 @@ const HEALTH: &str = "
             (SELECT event_at FROM delivery_jobs WHERE lane = $1 AND sequence = (TABLE unread) LIMIT 1))) * 1000)::bigint
             AS oldest_age_ms,
         breaker, CASE WHEN owner IS NULL THEN lapses ELSE claimed_lapses END AS lapses,
-        last_success_at, failing_since, last_error_at, last_error, announced_at IS NOT NULL AS is_announced, counts.*
+        last_success_at, failing_since, last_error_at, last_error, announced_at IS NOT NULL AS is_announced,
+        recent_attempts, (last_error_at > hub_now() - interval '1 day') IS TRUE AS failed_within_a_day,
+        CASE WHEN wait_until > now() THEN wait_until END AS wait_until, wait_resets, wait_reason, counts.*
     FROM lane, (
         SELECT coalesce(sum(delivered), 0)::bigint AS delivered, coalesce(sum(skipped), 0)::bigint AS skipped,
                coalesce(sum(failed), 0)::bigint AS failed, coalesce(sum(errors), 0)::bigint AS errors,
@@ -73,9 +82,11 @@ const HEALTH: &str = "
         WHERE lane = $1 AND hour >= date_trunc('hour', hub_now() - make_interval(secs => $2))) counts";
 
 impl Store {
-    pub async fn has_breaker_failures(&self, lane: LaneId) -> Result<bool> {
-        let query =
-            sqlx::query_scalar("SELECT EXISTS (SELECT FROM lanes WHERE lane = $1 AND breaker IS NOT NULL)");
+    /// Whether the lane waits, or its breaker has counted failures.
+    pub async fn needs_reset(&self, lane: LaneId) -> Result<bool> {
+        let query = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT FROM lanes WHERE lane = $1 AND (breaker IS NOT NULL OR wait_until > now()))",
+        );
         Ok(query.bind(lane).fetch_one(&mut *self.connect().await?).await?)
     }
 

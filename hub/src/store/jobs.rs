@@ -36,15 +36,17 @@ pub struct Job {
     pub tried: bool,
     /// An earlier job of its subject has a row in `delivery_retries`.
     pub blocked: bool,
+    /// The subject's hash, for when the event is not at hand. The jobs parked behind this one depend on it.
+    pub known_subject: Option<i64>,
 }
 
 impl Job {
     pub fn new(at: JobRef, event: Option<Arc<Event>>) -> Self {
-        Self { at, event, spent: 0, tried: false, blocked: false }
+        Self { at, event, spent: 0, tried: false, blocked: false, known_subject: None }
     }
 
     pub fn subject(&self) -> Option<i64> {
-        self.event.as_ref()?.subject_hash()
+        self.known_subject.or_else(|| self.event.as_ref()?.subject_hash())
     }
 }
 
@@ -103,8 +105,9 @@ pub(super) const LOG_JOBS: &str = "
     WHERE lane = $1 AND sequence > $2 AND sequence <= $3 AND week >= (SELECT lane_week($1, $2 + 1))
     ORDER BY sequence";
 
+/// A key names an event only within its week: a producer may use an id again once it no longer counts as a duplicate.
 const EVENTS: &str = "
-    SELECT j.key, e.attributes, e.data FROM unnest($2::uuid[], $3::timestamptz[]) j (key, at),
+    SELECT j.place, e.attributes, e.data FROM unnest($2::uuid[], $3::timestamptz[]) WITH ORDINALITY j (key, at, place),
     LATERAL (SELECT tenant, attributes, data FROM event_inbox WHERE week = week_of(j.at) AND key = j.key LIMIT 1) e
     WHERE e.tenant = $1";
 
@@ -113,12 +116,13 @@ const FIRST_OWED_BY_SUBJECT: &str = "
     LATERAL (SELECT sequence FROM delivery_retries WHERE lane = $1 AND subject = s ORDER BY sequence LIMIT 1) r";
 
 const OWED_BY_DUE: &str = "
-    SELECT sequence, week, event_at, event_key, size, spent, tried, extract(epoch FROM due - now())::float8 AS wait
+    SELECT sequence, week, event_at, event_key, size, subject, spent, tried,
+           extract(epoch FROM due - now())::float8 AS wait
     FROM delivery_retries WHERE lane = $1 AND due IS NOT NULL AND sequence <> ALL ($2)
     ORDER BY due, sequence LIMIT $3";
 
 const OWED_IN_ORDER: &str = "
-    SELECT sequence, week, event_at, event_key, size, spent, tried,
+    SELECT sequence, week, event_at, event_key, size, subject, spent, tried,
            coalesce(extract(epoch FROM due - now())::float8, 0) AS wait
     FROM delivery_retries WHERE lane = $1 AND sequence <> ALL ($2) ORDER BY sequence LIMIT least($3, 1)";
 
@@ -126,6 +130,7 @@ const OWED_IN_ORDER: &str = "
 struct OwedRow {
     #[sqlx(flatten)]
     at: JobRef,
+    subject: Option<i64>,
     spent: i32,
     tried: bool,
     wait: f64,
@@ -185,7 +190,7 @@ impl Store {
             allowance.fit(rows.iter().take_while(|row| row.wait <= 0.0).map(|row| row.at.size));
         let mut jobs = with_events(&mut db, tenant, &column(&rows[..count], |row| row.at)).await?;
         for (job, row) in jobs.iter_mut().zip(&rows) {
-            (job.spent, job.tried) = (row.spent as u32, row.tried);
+            (job.known_subject, job.spent, job.tried) = (row.subject, row.spent as u32, row.tried);
         }
         let next = rows.get(count).map(|row| Duration::from_secs_f64(row.wait.max(0.0)));
         Ok(OwedPage { jobs, next, largest })
@@ -200,16 +205,17 @@ pub(super) async fn with_events(
     if refs.is_empty() {
         return Ok(Vec::new());
     }
-    let rows: Vec<(Uuid, String, Option<Vec<u8>>)> = sqlx::query_as(EVENTS)
+    let rows: Vec<(i64, String, Option<Vec<u8>>)> = sqlx::query_as(EVENTS)
         .bind(tenant.as_str())
         .bind(column(refs, |job| job.event_key))
         .bind(column(refs, |job| job.event_at))
         .fetch_all(db)
         .await?;
-    let events =
-        rows.into_iter().map(|(key, attributes, data)| Ok((key, stored_event(tenant, attributes, data)?)));
-    let events: HashMap<Uuid, Arc<Event>> = events.collect::<Result<_>>()?;
-    Ok(column(refs, |at| Job::new(*at, events.get(&at.event_key).cloned())))
+    let mut jobs = column(refs, |at| Job::new(*at, None));
+    for (place, attributes, data) in rows {
+        jobs[place as usize - 1].event = Some(stored_event(tenant, attributes, data)?);
+    }
+    Ok(jobs)
 }
 
 pub(super) fn stored_event(

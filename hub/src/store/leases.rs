@@ -5,7 +5,11 @@ use std::time::Duration;
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{Result, Store, notify::News, progress::BreakerState};
+use super::{
+    Result, Store,
+    notify::News,
+    progress::{BreakerState, Wait},
+};
 use crate::subscription::LaneId;
 
 /// The right to write for a lane, until someone else claims it.
@@ -23,6 +27,20 @@ pub struct Claim {
     pub woken: i64,
     pub lapses: i32,
     pub breaker: Option<Json<BreakerState>>,
+    /// Jobs up to this one were made by a release that named them by their sequence alone.
+    pub short_ids_through: i64,
+    /// Whether the latest attempt failed.
+    pub is_failing: bool,
+    wait_seconds: Option<f64>,
+    wait_resets: Option<i64>,
+}
+
+impl Claim {
+    /// What is left of the lane's wait.
+    pub fn wait(&self) -> Option<Wait> {
+        let length = Duration::try_from_secs_f64(self.wait_seconds?).ok()?;
+        Some(Wait { length, resets: self.wait_resets?, reason: None })
+    }
 }
 
 /// A lane that has work or an owner.
@@ -60,7 +78,9 @@ const CLAIM: &str = "
     UPDATE lanes l SET owner = $1, epoch = l.epoch + 1, serial = 0, wake_at = now(), lapses = lapses + lapsed::int,
         claimed_lapses = lapses + lapsed::int
     FROM locked WHERE l.lane = locked.lane
-    RETURNING l.lane, l.epoch, l.cursor, l.woken, l.lapses, l.breaker";
+    RETURNING l.lane, l.epoch, l.cursor, l.woken, l.lapses, l.breaker, l.short_ids_through,
+        l.recent_attempts LIKE '%-' AS is_failing,
+        extract(epoch FROM l.wait_until - now())::float8 AS wait_seconds, l.wait_resets";
 
 /// The flag stays up if a job or a signal came in the meantime.
 const RELEASE: &str = "

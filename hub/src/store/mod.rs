@@ -22,6 +22,7 @@ pub mod polls;
 mod probe;
 pub mod producers;
 pub mod progress;
+mod pruning;
 pub mod pull;
 pub mod rejected;
 pub mod replays;
@@ -106,6 +107,11 @@ impl Error {
         self.state().is_some_and(|(code, named)| {
             code.starts_with("22") || code.starts_with("54") || (code.starts_with("23") && named)
         })
+    }
+
+    /// A lock was not had in time.
+    pub fn is_lock_timeout(&self) -> bool {
+        self.state().is_some_and(|(code, _)| code == "55P03")
     }
 
     fn is_missing_partition(&self) -> bool {

@@ -10,7 +10,8 @@ use crate::{event::TenantId, subscription::LaneId};
 
 #[derive(sqlx::FromRow)]
 pub struct Notice {
-    pub id: i64,
+    id: i64,
+    token: Option<Uuid>,
     pub at: DateTime<Utc>,
     pub state: String,
     pub reason: Option<String>,
@@ -20,9 +21,21 @@ pub struct Notice {
 }
 
 impl Notice {
+    /// The id of its event. Its number alone would be given out again after a restore.
+    pub fn event_id(&self) -> String {
+        match self.token {
+            Some(token) => format!("{}.{}", self.subscription, token.simple()),
+            None => format!("{}.{}", self.subscription, self.id),
+        }
+    }
+
     /// The subscription's name, unless it has none or has been deleted since.
     pub fn name(&self) -> Option<String> {
-        serde_json::from_str::<crate::subscription::Document>(&self.document).ok()?.name
+        #[derive(serde::Deserialize)]
+        struct Named {
+            name: Option<String>,
+        }
+        serde_json::from_str::<Named>(&self.document).ok()?.name
     }
 
     pub fn tenant(&self) -> TenantId {
@@ -78,13 +91,17 @@ impl Store {
         Ok(query.fetch_all(&mut *self.connect().await?).await?)
     }
 
-    /// Oldest first.
-    pub async fn notices(&self, limit: i64) -> Result<Vec<Notice>> {
+    /// Oldest first, without those of the tenants in `except`.
+    pub async fn notices(&self, limit: i64, except: &[TenantId]) -> Result<Vec<Notice>> {
         let query = sqlx::query_as(
-            "SELECT n.id, at, state, reason, s.id AS subscription, document, tenant
-             FROM notices n JOIN subscriptions s USING (lane) ORDER BY n.id LIMIT $1",
+            "SELECT n.id, token, at, state, reason, s.id AS subscription, document, tenant
+             FROM notices n JOIN subscriptions s USING (lane) WHERE tenant <> ALL ($2) ORDER BY n.id LIMIT $1",
         );
-        Ok(query.bind(limit).fetch_all(&mut *self.connect().await?).await?)
+        Ok(query
+            .bind(limit)
+            .bind(column(except, TenantId::as_str))
+            .fetch_all(&mut *self.connect().await?)
+            .await?)
     }
 
     pub async fn forget_notices(&self, notices: &[Notice]) -> Result<()> {

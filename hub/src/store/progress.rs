@@ -56,6 +56,15 @@ pub struct BreakerState {
     pub probes: u32,
 }
 
+/// A time in which a lane sends nothing.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub length: Duration,
+    /// The wait ends early if the subscription's `resets` moves on from this.
+    pub resets: i64,
+    pub reason: Option<String>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub cursor: i64,
@@ -63,6 +72,8 @@ pub struct Progress {
     /// By sequence: the job's subject, and its new row or `None` to delete it.
     pub retries: BTreeMap<i64, (Option<i64>, Option<Retry>)>,
     pub breaker: BreakerState,
+    /// One that has begun since the last write.
+    pub wait: Option<Wait>,
 }
 
 /// A lane's `serial`th write of its epoch. Repeating it changes nothing.
@@ -72,6 +83,9 @@ pub struct Write {
     pub progress: Progress,
 }
 
+/// How many attempts `lanes.recent_attempts` remembers.
+const RECENT_ATTEMPTS: i32 = 50;
+
 const LOCK: &str = "
     SELECT n, l.epoch, l.serial FROM unnest($1::bigint[]) n,
     LATERAL (SELECT epoch, serial FROM lanes WHERE lane = n FOR UPDATE) l";
@@ -79,8 +93,8 @@ const LOCK: &str = "
 const RECORD: &str = "
     WITH w AS (
         SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::jsonb[], $5::bigint[], $6::bigint[],
-                             $7::bigint[], $8::bigint[], $9::bigint[], $10::text[])
-        w (lane, serial, cursor, breaker, delivered, skipped, failed, errors, duration_ms, last_error)),
+                             $7::bigint[], $8::bigint[], $9::bigint[], $10::text[], $21::text[])
+        w (lane, serial, cursor, breaker, delivered, skipped, failed, errors, duration_ms, last_error, attempts)),
     attempted AS (
         INSERT INTO delivery_attempts (lane, sequence, week, outcome, at, duration_ms, status_code, error, response, log)
         SELECT * FROM unnest($11::bigint[], $12::bigint[], $13::date[], $14::smallint[], $15::timestamptz[],
@@ -102,8 +116,14 @@ const RECORD: &str = "
         failing_since = CASE WHEN w.delivered > 0 THEN NULL
                              WHEN w.errors > 0 THEN coalesce(l.failing_since, hub_now()) ELSE l.failing_since END,
         last_error_at = CASE WHEN w.errors > 0 THEN hub_now() ELSE l.last_error_at END,
-        last_error = coalesce(w.last_error, l.last_error)
+        last_error = coalesce(w.last_error, l.last_error),
+        recent_attempts = right(l.recent_attempts || w.attempts, $22)
     FROM w WHERE l.lane = w.lane";
+
+const BEGIN_WAITS: &str = "
+    UPDATE lanes l SET wait_until = now() + make_interval(secs => w.seconds), wait_resets = w.resets, wait_reason = w.reason
+    FROM unnest($1::bigint[], $2::float8[], $3::bigint[], $4::text[]) w (lane, seconds, resets, reason)
+    WHERE l.lane = w.lane";
 
 const CHANGE_RETRIES: &str = "
     WITH settled AS (
@@ -123,14 +143,15 @@ const RELEASE_PARKED: &str = "
              ORDER BY sequence LIMIT 1) head
     WHERE head.due IS NULL AND r.lane = s.lane AND r.sequence = head.sequence";
 
-/// Makes a chunk of retries due, parking them as the ordering in `$4` asks, and returns the last.
+/// Makes a chunk of retries due, parking them as the ordering in `$4` asks, and returns the last. A job that
+/// is brought forward gets back the step of its schedule that it waited for, so the extra attempt is free.
 const WAKE: &str = "
     WITH fence AS (SELECT FROM lanes WHERE lane = $1 AND epoch = $2 FOR UPDATE),
     chunk AS (
         SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > $3 AND EXISTS (TABLE fence)
         ORDER BY sequence LIMIT 5000),
     woken AS (
-        UPDATE delivery_retries r SET due = CASE
+        UPDATE delivery_retries r SET spent = CASE WHEN due > now() THEN greatest(spent - 1, 0) ELSE spent END, due = CASE
             WHEN $4 AND (SELECT min(sequence) FROM delivery_retries WHERE lane = $1 AND subject = r.subject) < r.sequence
             THEN NULL ELSE least(r.due, now()) END
         WHERE lane = $1 AND sequence > $3 AND sequence <= (SELECT max(sequence) FROM chunk)),
@@ -170,6 +191,7 @@ impl Store {
         let new: Vec<&Write> = writes.iter().copied().filter(is_new).collect();
         record_attempts(&mut tx, &new).await?;
         change_retries(&mut tx, &new).await?;
+        begin_waits(&mut tx, &new).await?;
         tx.commit().await?;
         Ok(serials.into_keys().collect())
     }
@@ -227,8 +249,35 @@ async fn record_attempts(tx: &mut PgConnection, writes: &[&Write]) -> Result<()>
         .bind(column(&attempts, |(_, (.., attempt))| attempt.error.as_deref()))
         .bind(column(&attempts, |(_, (.., attempt))| attempt.response.as_deref()))
         .bind(column(&attempts, |(_, (.., attempt))| attempt.log.as_deref()))
+        .bind(column(writes, |write| marks(&write.progress)))
+        .bind(RECENT_ATTEMPTS)
         .execute(tx)
         .await?;
+    Ok(())
+}
+
+/// The attempts as `lanes.recent_attempts` holds them.
+fn marks(progress: &Progress) -> String {
+    let mark = |outcome| match outcome {
+        Outcome::Delivered => Some('+'),
+        Outcome::Retry | Outcome::Failed => Some('-'),
+        Outcome::Skipped | Outcome::Expired => None,
+    };
+    progress.attempts.iter().filter_map(|(_, outcome, _)| mark(*outcome)).collect()
+}
+
+async fn begin_waits(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
+    let waits = writes.iter().filter_map(|write| Some((write.fence.lane, write.progress.wait.as_ref()?)));
+    let waits: Vec<(LaneId, &Wait)> = waits.collect();
+    if !waits.is_empty() {
+        sqlx::query(BEGIN_WAITS)
+            .bind(column(&waits, |(lane, _)| *lane))
+            .bind(column(&waits, |(_, wait)| wait.length.as_secs_f64()))
+            .bind(column(&waits, |(_, wait)| wait.resets))
+            .bind(column(&waits, |(_, wait)| wait.reason.as_deref()))
+            .execute(tx)
+            .await?;
+    }
     Ok(())
 }
 

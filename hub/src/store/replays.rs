@@ -63,9 +63,9 @@ const TO_STEP: &str = "
     ORDER BY s.tenant, (t.tail - greatest(l.cursor, r.reader)) * random(), random()";
 
 const LATEST_JOB_FAILED: &str = "
-    SELECT event_key FROM (
-        SELECT event_key, max(sequence) AS sequence FROM delivery_jobs
-        WHERE lane = $1 AND event_at BETWEEN $2 AND $3 AND week >= week_of($2) GROUP BY event_key) j
+    SELECT event_key, event_at FROM (
+        SELECT event_key, event_at, max(sequence) AS sequence FROM delivery_jobs
+        WHERE lane = $1 AND event_at BETWEEN $2 AND $3 AND week >= week_of($2) GROUP BY event_key, event_at) j
     WHERE (SELECT true FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = j.sequence)";
 
 const ADVANCE: &str = "
@@ -186,9 +186,10 @@ async fn keep_failed(tx: &mut PgConnection, lane: LaneId, seen: &mut [(Stored, b
     else {
         return Ok(());
     };
-    let failed =
-        sqlx::query_scalar(LATEST_JOB_FAILED).bind(lane).bind(first).bind(last).fetch_all(tx).await?;
-    let failed: HashSet<Uuid> = failed.into_iter().collect();
-    seen.iter_mut().for_each(|(stored, wanted)| *wanted &= failed.contains(&stored.place.key));
+    let failed = sqlx::query_as(LATEST_JOB_FAILED).bind(lane).bind(first).bind(last).fetch_all(tx).await?;
+    let failed: HashSet<(Uuid, DateTime<Utc>)> = failed.into_iter().collect();
+    for (Stored { place, .. }, wanted) in seen {
+        *wanted &= failed.contains(&(place.key, place.received_at));
+    }
     Ok(())
 }

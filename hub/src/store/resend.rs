@@ -9,15 +9,16 @@ use super::{
 };
 use crate::subscription::Subscription;
 
-/// A job that is owed falls due, unless it waits behind another. One that was settled is owed again,
-/// with its schedule spent, so it gets one attempt. One that has not been read yet is left as it is.
+/// A job that is owed falls due and gets back the retry that it waited for, unless it waits behind another.
+/// One that was settled is owed again, with its schedule spent, so it gets one attempt. One that has not
+/// been read yet is left as it is.
 const MAKE_DUE: &str = "
     WITH forgiven AS (DELETE FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = $2)
     INSERT INTO delivery_retries AS r (lane, sequence, event_at, event_key, week, size, subject, due, spent, tried)
     SELECT $1, $2, $3, $4, $5, $6, $7, now(), 1000000, true
     WHERE EXISTS (SELECT FROM delivery_attempts
                   WHERE lane = $1 AND outcome = ANY ('{0,1,2,3}') AND sequence = $2 AND week = $5)
-    ON CONFLICT (lane, sequence) DO UPDATE SET due = now() WHERE r.due IS NOT NULL";
+    ON CONFLICT (lane, sequence) DO UPDATE SET due = now(), spent = greatest(r.spent - 1, 0) WHERE r.due > now()";
 
 impl Store {
     /// Returns what tells the lane to look, or `None` if the job or its event is gone.

@@ -1,4 +1,4 @@
-//! Removing old weeks, and what deleted subscriptions left. Every step is short and can be repeated.
+//! Removing old weeks. Every step is short and can be repeated.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use sqlx::{AssertSqlSafe, Connection};
 use super::{Result, Store};
 use crate::subscription::LaneId;
 
-const CHUNK: i64 = 10_000;
+pub(super) const CHUNK: i64 = 10_000;
 
 /// Records up to a chunk of the lane's owed jobs through `$2` as expired, and moves the cursor past
 /// them. The new epoch fences an owner that has them in hand; `woken` makes the next one release
@@ -35,6 +35,16 @@ const EXPIRE: &str = "
     UPDATE lanes SET cursor = span.upto, epoch = epoch + 1, woken = -1, wake_at = now() FROM span
     WHERE lane = $1 AND (span.upto > span.cursor OR EXISTS (TABLE owed))
     RETURNING (SELECT count(*) FROM expired)";
+
+/// A replayed job is newer than its event, so it can outlive it. Once it is due, its lane finds the event
+/// gone and lets the jobs behind it go.
+const HASTEN_ORPHANS: &str = "
+    WITH hastened AS (
+        UPDATE delivery_retries SET due = now() WHERE ctid = ANY (array(
+            SELECT ctid FROM delivery_retries WHERE due > now() AND event_at < week_of($1)
+            LIMIT $2 FOR UPDATE SKIP LOCKED))
+        RETURNING lane)
+    SELECT DISTINCT lane FROM hastened";
 
 impl Store {
     /// The moment `horizon` ago, and the weeks that ended before it, oldest first.
@@ -67,8 +77,11 @@ impl Store {
         Ok(expired.map(i64::unsigned_abs))
     }
 
+    /// Fails with a lock timeout if the logs are in use for too long.
     pub async fn drop_week(&self, monday: NaiveDate) -> Result<()> {
-        let query = "WITH gone AS (DELETE FROM lane_weeks WHERE week = $1) SELECT drop_week($1)";
+        // Counting makes the deletion come first, so that it does not run while the logs are locked.
+        let query = "WITH gone AS (DELETE FROM lane_weeks WHERE week = $1 RETURNING 1)
+                     SELECT drop_week($1) FROM (SELECT count(*) FROM gone) first";
         sqlx::query(query).bind(monday).execute(&mut *self.connect().await?).await?;
         Ok(())
     }
@@ -85,15 +98,17 @@ impl Store {
         Ok(deleted > 0)
     }
 
-    /// Deletes a chunk of the rows of deleted subscriptions. Returns whether there may be more.
-    pub async fn prune_deleted(&self) -> Result<bool> {
-        let mut deleted = 0;
-        for table in ["delivery_retries", "delivery_failures", "delivery_counts", "lane_weeks", "replays"] {
-            let orphaned = "lane = ANY (array(SELECT lane FROM subscriptions WHERE status = 'deleted'))";
-            let query = sqlx::query(delete_chunk(table, orphaned));
-            deleted += query.execute(&mut *self.connect().await?).await?.rows_affected();
-        }
-        Ok(deleted > 0)
+    /// Makes a chunk of the retries due whose events were in the weeks before `cutoff`. Returns their lanes.
+    pub async fn hasten_orphans(&self, cutoff: DateTime<Utc>) -> Result<Vec<LaneId>> {
+        let query = sqlx::query_scalar(HASTEN_ORPHANS).bind(cutoff).bind(CHUNK);
+        Ok(query.fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// Makes a lane look at its subscription and its retries again.
+    pub async fn signal(&self, lane: LaneId) -> Result<()> {
+        let query = sqlx::query("UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = $1");
+        query.bind(lane).execute(&mut *self.connect().await?).await?;
+        Ok(())
     }
 }
 

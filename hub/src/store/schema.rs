@@ -100,7 +100,7 @@ const GRANTED_ROLES: &str = "
 /// changed. A pull that hands out a job takes back an earlier note that it was skipped.
 const GRANTS: &str = "
     SELECT format('GRANT USAGE ON SCHEMA %1$I TO %2$I;
-                   GRANT EXECUTE ON FUNCTION create_week, drop_week TO %2$I;', current_schema(), $1::text)
+                   GRANT EXECUTE ON FUNCTION create_week, drop_week, prune_logs TO %2$I;', current_schema(), $1::text)
         || string_agg(format('GRANT %s ON %I TO %I;',
                CASE WHEN relname IN ('schema_version', '_sqlx_migrations') THEN 'SELECT'
                     WHEN relname = 'delivery_attempts' THEN 'SELECT, INSERT, DELETE'

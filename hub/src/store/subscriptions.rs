@@ -1,8 +1,10 @@
 //! Subscriptions. Every write locks the counter, then the subscription, then its tail.
 
-use chrono::{DateTime, Utc};
+use std::collections::HashMap;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
@@ -118,12 +120,20 @@ fn seal(vault: &Vault, tenant: &TenantId, id: Uuid, document: &Document, secrets
     }
 }
 
-/// What a save means for the lane: `$2` gives it a fresh start, and `$3` says that it was just disabled.
+/// The text of a stored document's sink, which has no credentials.
+fn sink_of(document: &str) -> Option<&str> {
+    let members: HashMap<&str, &RawValue> = serde_json::from_str(document).ok()?;
+    members.get("sink").copied().map(RawValue::get)
+}
+
+/// What a save means for the lane: `$2` gives it a fresh start, `$3` says that it was just disabled, and
+/// `$6` that it has another sink, of which the earlier attempts say nothing.
 const FOLLOW: &str = "
     WITH notice AS (INSERT INTO notices (lane, state, reason) SELECT $1, 'disabled', $4 WHERE $3)
     UPDATE lanes SET failing_since = CASE WHEN NOT $2 THEN failing_since END,
         trusted_at = CASE WHEN $2 THEN hub_now() ELSE trusted_at END,
         announced_at = CASE WHEN $3 THEN hub_now() ELSE announced_at END,
+        recent_attempts = CASE WHEN $6 THEN '' ELSE recent_attempts END,
         expires_at = now() + make_interval(secs => $5)
     WHERE lane = $1";
 
@@ -212,9 +222,10 @@ impl Store {
         {
             return Ok(Err(refusal));
         }
-        let before =
-            sqlx::query_as("SELECT status, resets FROM subscriptions WHERE lane = $1").bind(changed.lane);
-        let (status, resets): (String, i64) = before.fetch_one(&mut *tx).await?;
+        let before = sqlx::query_as("SELECT status, resets, document FROM subscriptions WHERE lane = $1")
+            .bind(changed.lane);
+        let (status, resets, document): (String, i64, String) = before.fetch_one(&mut *tx).await?;
+        let has_new_sink = sink_of(&document) != sink_of(&sealed.document);
         let saved: Option<(i64, i64, DateTime<Utc>)> = sqlx::query_as(
             "WITH saved AS (
                  UPDATE subscriptions SET revision = $3, status = $4, disabled_reason = $5, document = $6,
@@ -244,6 +255,7 @@ impl Store {
             .bind(was_disabled)
             .bind(&changed.disabled_reason)
             .bind(idle_seconds(&changed.document))
+            .bind(has_new_sink)
             .execute(&mut *tx)
             .await?;
         if !pin(&mut tx, changed.lane, &changed.tenant, Some(&changed.document)).await? {
@@ -319,6 +331,14 @@ impl Store {
         let row = sqlx::query_as(select!("WHERE lane = $1 AND status <> 'deleted'"));
         let row: Option<Row> = row.bind(lane).fetch_optional(&mut *db).await?;
         row.zip(news).map(|(row, news)| Ok((row.open(vault)?, news))).transpose()
+    }
+
+    /// `None` also if this replica cannot read it. Work on it is then left to one that can.
+    pub async fn readable_subscription(&self, vault: &Vault, lane: LaneId) -> Result<Option<Subscription>> {
+        match self.subscription_of(vault, lane).await {
+            Err(Error::Corrupt(_)) => Ok(None),
+            found => Ok(found?.map(|(subscription, _)| subscription)),
+        }
     }
 
     /// Up to `limit` subscriptions that were written after `revision`, in the order of their writes.

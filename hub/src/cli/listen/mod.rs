@@ -18,8 +18,9 @@ use serde_json::{json, value::RawValue};
 use url::Url;
 
 use crate::{
-    event::indent,
+    event::{indent, key_of},
     ops::{Backoff, drain::stop_signal},
+    sink::message_id,
 };
 
 /// After a crash, the hub deletes the subscription once this has passed.
@@ -131,14 +132,24 @@ async fn follow(
                 return Ok(());
             }
             if let Some(forwarder) = &forwarder {
-                eprintln!(
-                    "  {}",
-                    forwarder.post(format!("msg_{}_{}", id.simple(), item.sequence), &item.event).await
-                );
+                let message = message_id(id, item.sequence, event_key(&item.event));
+                eprintln!("  {}", forwarder.post(message, &item.event).await);
             }
         }
         *position.lock() = Some(end);
     }
+}
+
+fn event_key(event: &RawValue) -> Option<uuid::Uuid> {
+    #[derive(serde::Deserialize)]
+    struct Identity {
+        #[serde(default)]
+        tenantid: serde_json::Value,
+        source: String,
+        id: String,
+    }
+    let Identity { tenantid, source, id } = serde_json::from_str(event.get()).ok()?;
+    Some(key_of(tenantid.as_str().unwrap_or_default(), &source, &id))
 }
 
 /// In JSON a line break can only stand between tokens.

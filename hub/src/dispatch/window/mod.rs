@@ -18,7 +18,7 @@ use super::{
 use crate::{
     store::{
         jobs::Allowance,
-        progress::{BreakerState, Progress},
+        progress::{BreakerState, Progress, Wait},
     },
     subscription::{Delivery, Ordering},
 };
@@ -55,6 +55,7 @@ pub struct Ticket {
     pub sequence: i64,
     probe: bool,
     wakes: i64,
+    resets: i64,
 }
 
 /// What is known of the lane's rows in `delivery_retries`.
@@ -71,6 +72,8 @@ enum Owed {
 pub struct Window {
     policy: Policy,
     breaker: Breaker,
+    /// Nothing is sent before this moment, for as long as the policy has this value of `resets`.
+    wait: Option<(Instant, i64)>,
     hand: Hand,
     /// Every job through `read` is in hand or dealt with. No job after `seen` was ever read.
     read: i64,
@@ -101,6 +104,7 @@ impl Window {
         Self {
             policy: Policy { wakes: woken, ..Policy::default() },
             breaker: Breaker::new(breaker, now),
+            wait: None,
             hand: Hand::default(),
             read: cursor,
             seen: tail,
@@ -123,6 +127,11 @@ impl Window {
         }
     }
 
+    /// Goes on with a wait that an earlier owner began.
+    pub fn with_wait(self, wait: Option<Wait>, now: Instant) -> Self {
+        Self { wait: wait.map(|wait| (now + wait.length, wait.resets)), ..self }
+    }
+
     /// Call it between steps.
     pub fn set_policy(&mut self, policy: Policy) {
         self.rewind();
@@ -137,6 +146,17 @@ impl Window {
     pub fn halt(&mut self) {
         self.policy.active = false;
         self.rewind();
+    }
+
+    fn waits_until(&self, now: Instant) -> Option<Instant> {
+        self.wait
+            .filter(|(until, resets)| now < *until && *resets == self.policy.resets)
+            .map(|(until, _)| until)
+    }
+
+    /// Whether nothing at all may be sent now, not even by an attempt that has started.
+    pub fn is_stopped(&self, now: Instant) -> bool {
+        !self.policy.active || self.waits_until(now).is_some()
     }
 
     pub fn ordering(&self) -> Ordering {
@@ -211,23 +231,25 @@ impl Window {
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let times = [
             self.flush_at,
-            self.next_retry(),
+            self.next_retry(now),
             self.breaker.next_probe(),
             self.clogged_since.map(|at| at + CLOG),
         ];
         times.into_iter().flatten().filter(|time| *time > now).min()
     }
 
-    pub fn next_retry(&self) -> Option<Instant> {
-        match self.owed {
-            Owed::Some { next } if self.policy.active => next,
-            _ => None,
-        }
+    /// When the lane's wait ends, or else when its first retry falls due.
+    pub fn next_retry(&self, now: Instant) -> Option<Instant> {
+        let due = match self.owed {
+            Owed::Some { next } => next,
+            Owed::Unknown | Owed::Nothing => None,
+        };
+        self.waits_until(now).or(due).filter(|_| self.policy.active)
     }
 
     /// Whether, between steps, all is recorded and nothing is left to do before [`Self::next_retry`].
     pub fn is_idle(&self, now: Instant) -> bool {
-        let has_no_work = !self.policy.active || (self.is_taking(now) && !self.wants_to_read(now));
+        let has_no_work = self.is_stopped(now) || (self.is_taking(now) && !self.wants_to_read(now));
         self.hand.len() == 0 && self.flush_at.is_none() && has_no_work
     }
 }

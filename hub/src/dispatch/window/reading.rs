@@ -27,7 +27,7 @@ impl Window {
 
     /// Whether the lane may take more jobs at all. An open breaker takes one, when a probe is due.
     pub(super) fn is_taking(&self, now: Instant) -> bool {
-        self.policy.active
+        !self.is_stopped(now)
             && self.woken == self.policy.wakes
             && self.breaker.next_probe().is_none_or(|probe| probe <= now && !self.probing)
     }

@@ -1,5 +1,7 @@
 //! Which job goes next, and what its result means.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::{Ticket, Window};
@@ -7,13 +9,17 @@ use crate::{
     dispatch::retry::{Next, Verdict, decide},
     store::{
         jobs::Job,
-        progress::{Attempt, Outcome},
+        progress::{Attempt, Outcome, Wait},
     },
 };
 
+/// How long a lane waits when the hub cannot load one of its plugins. It is released meanwhile, so the next
+/// try may be another replica's.
+const POSTPONE_FOR: Duration = Duration::from_secs(10);
+
 impl Window {
     pub fn can_send(&self, now: Instant) -> bool {
-        self.policy.active
+        !self.is_stopped(now)
             && self.hand.has_ready()
             && (self.hand.sending() as u64) < self.policy.delivery.max_in_flight
             && self.breaker.next_probe().is_none_or(|probe| probe <= now && !self.probing)
@@ -23,9 +29,21 @@ impl Window {
         let job = self.can_send(now).then(|| self.hand.start())??.clone();
         let probe = self.breaker.is_open();
         self.probing |= probe;
-        Some((Ticket { sequence: job.at.sequence, probe, wakes: self.policy.wakes }, job))
+        let (wakes, resets) = (self.policy.wakes, self.policy.resets);
+        Some((Ticket { sequence: job.at.sequence, probe, wakes, resets }, job))
     }
 
+    /// Of several waits, the one that ends last holds.
+    fn begin_wait(&mut self, length: Duration, reason: Option<String>, now: Instant) {
+        if self.waits_until(now).is_none_or(|until| until < now + length) {
+            let resets = self.policy.resets;
+            (self.wait, self.pending.wait) =
+                (Some((now + length, resets)), Some(Wait { length, resets, reason }));
+            self.rewind();
+        }
+    }
+
+    /// Returns `None` if it does not count as an attempt.
     pub fn finish(
         &mut self,
         ticket: Ticket,
@@ -33,17 +51,29 @@ impl Window {
         attempt: Attempt,
         now: Instant,
     ) -> Option<Outcome> {
-        let Ticket { sequence, probe, wakes } = ticket;
+        let Ticket { sequence, probe, wakes, resets } = ticket;
         self.probing &= !probe;
         // A failure under settings that have since changed says nothing about the new ones.
         let outdated = wakes != self.policy.wakes;
+        match verdict {
+            Verdict::Throttled(length) if resets == self.policy.resets => {
+                self.begin_wait(length, attempt.error.clone(), now)
+            }
+            Verdict::Postponed if !outdated => self.begin_wait(POSTPONE_FOR, attempt.error.clone(), now),
+            _ => {}
+        }
+        if matches!(verdict, Verdict::Withdrawn | Verdict::Postponed) {
+            self.conclude(sequence, Some(Some(Duration::ZERO)), now);
+            return None;
+        }
+
         let was_open = self.breaker.is_open();
         match verdict {
             Verdict::Delivered => self.breaker.succeeded(),
-            Verdict::Refused { .. } | Verdict::Gone | Verdict::Unfit if outdated => {
+            Verdict::Refused { .. } | Verdict::Throttled(_) | Verdict::Gone | Verdict::Unfit if outdated => {
                 verdict = Verdict::Refused { retry_after: None }
             }
-            Verdict::Refused { .. } => self.breaker.failed(sequence, probe, now),
+            Verdict::Refused { .. } | Verdict::Throttled(_) => self.breaker.failed(sequence, probe, now),
             Verdict::Gone => self.halt(),
             _ => {}
         }

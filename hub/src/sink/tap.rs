@@ -1,0 +1,175 @@
+//! Keeps the first bytes of each answer on a connection.
+//!
+//! When a request fails, the HTTP client does not say whether the connection had been idle, or what the
+//! receiver had answered so far. Those decide whether the request is sent again.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::{Arc, LazyLock},
+    task::{Context, Poll, ready},
+    time::{Duration, Instant},
+};
+
+use http::StatusCode;
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use parking_lot::Mutex;
+use regex::bytes::Regex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+const KEPT_BYTES: usize = 1024;
+
+/// A connection that gets its first request later than this has waited in the pool.
+const NEW_FOR: Duration = Duration::from_millis(250);
+
+/// What is known of a connection's latest request. Responses and errors carry it as an extension.
+#[derive(Clone, Default)]
+pub struct Tap(Arc<Mutex<Exchange>>);
+
+#[derive(Default)]
+struct Exchange {
+    is_reused: bool,
+    answer: Vec<u8>,
+}
+
+impl Tap {
+    /// Whether the connection was idle before this request.
+    pub fn is_reused(&self) -> bool {
+        self.0.lock().is_reused
+    }
+
+    pub fn has_answer(&self) -> bool {
+        !self.0.lock().answer.is_empty()
+    }
+
+    /// From the first status line that is not informational, whatever surrounds it.
+    pub fn status(&self) -> Option<StatusCode> {
+        static STATUS_LINE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?im-u)^HTTP/\d(?:\.\d)?[ \t]+([2-5]\d\d)\s").expect("the pattern is valid")
+        });
+        StatusCode::from_bytes(&STATUS_LINE.captures(&self.0.lock().answer)?[1]).ok()
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// A connection, above its TLS, that fills a [`Tap`].
+pub struct Tapped {
+    stream: Box<dyn Stream>,
+    is_proxied: bool,
+    tap: Tap,
+    opened: Instant,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    New,
+    Writing,
+    Reading,
+}
+
+impl Tapped {
+    /// `is_proxied` makes the client put the whole URL in the request line.
+    pub fn new(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, is_proxied: bool) -> Self {
+        let (stream, opened) = (Box::new(stream), Instant::now());
+        Self { stream, is_proxied, tap: Tap::default(), opened, phase: Phase::New }
+    }
+
+    /// Requests are not pipelined, so a write that follows a read begins a new one.
+    fn writer(&mut self) -> Pin<&mut dyn Stream> {
+        if self.phase != Phase::Writing {
+            let mut exchange = self.tap.0.lock();
+            exchange.is_reused = self.phase == Phase::Reading || self.opened.elapsed() > NEW_FOR;
+            exchange.answer.clear();
+            self.phase = Phase::Writing;
+        }
+        Pin::new(&mut *self.stream)
+    }
+}
+
+impl Connection for Tapped {
+    fn connected(&self) -> Connected {
+        Connected::new().proxy(self.is_proxied).extra(self.tap.clone())
+    }
+}
+
+impl AsyncRead for Tapped {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        let read = &buffer.filled()[before..];
+        // What a server says before any request is no answer.
+        if !read.is_empty() && self.phase != Phase::New {
+            self.phase = Phase::Reading;
+            let answer = &mut self.tap.0.lock().answer;
+            let room = KEPT_BYTES - answer.len();
+            answer.extend_from_slice(&read[..read.len().min(room)]);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Tapped {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.writer().poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.writer().poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_status_is_that_of_the_latest_request_however_the_bytes_arrive() {
+        let answers = [
+            ("HTTP/1.1 200 OK\r\nContent-Length: x\r\n\r\n", Some(200)),
+            ("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 503\r\n", Some(503)),
+            ("PHP Warning: x\nhttp/1.1  204 \0\r\n", Some(204)),
+            ("HTTP/1.1 500 Oops\r\n\r\nHTTP/1.1 200 OK\r\n", Some(500)),
+            ("upstream said HTTP/1.1 200 OK\r\n", None),
+            ("HTTP/1.1 2000 OK\r\n", None),
+            ("HTTP/1.1 200", None),
+            ("220 mail.example.com ESMTP\r\n", None),
+        ];
+        let ((near, mut far), mut random) = (duplex(4096), fastrand::Rng::with_seed(1));
+        let mut near = Tapped::new(near, false);
+        for round in 0..200 {
+            near.write_all(b"POST").await.unwrap();
+            assert!(!near.tap.has_answer() && (round == 0 || near.tap.is_reused()));
+            let (answer, status) = answers[random.usize(..answers.len())];
+            for piece in answer.as_bytes().chunks(random.usize(1..60)) {
+                far.write_all(piece).await.unwrap();
+                near.read_exact(&mut vec![0; piece.len()]).await.unwrap();
+            }
+            assert_eq!(near.tap.status().map(|status| status.as_u16()), status, "{answer}");
+        }
+    }
+}
