@@ -6,7 +6,6 @@ use std::path::Path;
 use axum::{Json, response::IntoResponse};
 use chrono::{DateTime, Utc};
 use hub_tests::*;
-use ring::hmac;
 
 use super::fixture::{Fixture, items, members, text};
 
@@ -147,17 +146,9 @@ fn describe(got: &Received, scene: &Value) -> Value {
     for secret in secrets {
         let until = secret["until"].as_str().map(|until| until.parse::<DateTime<Utc>>().unwrap());
         let is_live = until.is_none_or(|until| Utc::now() < until);
-        assert_eq!(is_signed(got, text(&secret["secret"])), is_live, "the signature at {path}");
+        assert_eq!(got.has_hmac_of(text(&secret["secret"])), is_live, "the signature at {path}");
     }
     json!({"headers": headers, "body": body})
-}
-
-fn is_signed(got: &Received, secret: &str) -> bool {
-    let Some(signature) = got.header("x-webhook-signature").strip_prefix("v1,sha256=") else {
-        return got.is_signed_by(secret);
-    };
-    let content = [format!("v1:{}.", got.header("x-webhook-timestamp")).as_bytes(), &got.body].concat();
-    signature == hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), &content))
 }
 
 fn without_unsteady_fields(value: Value) -> Value {

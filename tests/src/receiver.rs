@@ -10,9 +10,11 @@ use axum::{
     http::{HeaderMap, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
+use ring::hmac;
 use serde_json::Value;
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -65,6 +67,21 @@ impl Received {
     /// With the Standard Webhooks project's own library.
     pub fn is_signed_by(&self, secret: &str) -> bool {
         standardwebhooks::Webhook::new(secret).unwrap().verify(&self.body, &self.headers).is_ok()
+    }
+
+    /// Either kind of signature, checked by hand: the Standard Webhooks library takes only UTF-8 bodies.
+    pub fn has_hmac_of(&self, secret: &str) -> bool {
+        let sign = |key: &[u8], prefix: String| {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &[prefix.as_bytes(), &self.body].concat())
+        };
+        if self.headers.contains_key("x-webhook-signature") {
+            let tag = sign(secret.as_bytes(), format!("v1:{}.", self.header("x-webhook-timestamp")));
+            return self.header("x-webhook-signature") == format!("v1,sha256={}", hex::encode(tag));
+        }
+        let key = BASE64_STANDARD.decode(&secret["whsec_".len()..]).unwrap();
+        let tag = sign(&key, format!("{}.{}.", self.header("webhook-id"), self.header("webhook-timestamp")));
+        let expected = format!("v1,{}", BASE64_STANDARD.encode(tag));
+        self.header("webhook-signature").split(' ').any(|signature| signature == expected)
     }
 }
 
