@@ -14,16 +14,24 @@ def queue(name):
     return sqs.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
 
 
-def bus(name):
-    """Makes a bus, and returns the queue that gets all its events."""
+def bus(name, pattern='{"source": ["ledger"]}', **target):
+    """Makes a bus, and returns the queue that gets the events of the pattern."""
     url = queue(f"{name}-target")
     arn = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"][
         "QueueArn"
     ]
     events.create_event_bus(Name=name)
-    events.put_rule(Name="all", EventBusName=name, EventPattern='{"source": ["ledger"]}')
-    events.put_targets(Rule="all", EventBusName=name, Targets=[{"Id": "queue", "Arn": arn}])
+    events.put_rule(Name="all", EventBusName=name, EventPattern=pattern)
+    events.put_targets(
+        Rule="all", EventBusName=name, Targets=[{"Id": "queue", "Arn": arn, **target}]
+    )
     return url
+
+
+def bus_of_details(name):
+    """Passes on only each event's detail, since moto fails on a quote in its source or type."""
+    detail = {"InputPathsMap": {"detail": "$.detail"}, "InputTemplate": '{"detail": <detail>}'}
+    return bus(name, '{"region": ["us-east-1"]}', InputTransformer=detail)
 
 
 def drain(url):
@@ -37,6 +45,12 @@ def drain(url):
             taken.append(message)
 
 
-scope = {"secrets": boto3.client("secretsmanager"), "queue": queue, "bus": bus, "drain": drain}
+scope = {
+    "secrets": boto3.client("secretsmanager"),
+    "queue": queue,
+    "bus": bus,
+    "bus_of_details": bus_of_details,
+    "drain": drain,
+}
 exec(sys.argv[1], scope)  # noqa: S102 (the code is the calling test's own)
 print(json.dumps(scope.get("result")))

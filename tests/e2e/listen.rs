@@ -49,7 +49,8 @@ async fn it_outlasts_an_outage_and_its_subscription_goes_after_a_crash() {
     relay.set(Link::Open);
     listener.printed("meanwhile").await;
     listener.signal(Signal::SIGKILL);
-    until("the subscription is gone", async || hub.list("/v1/subscriptions?").await.is_empty()).await;
+    patiently_until("the subscription expires", async || hub.list("/v1/subscriptions?").await.is_empty())
+        .await;
 }
 
 #[tokio::test]

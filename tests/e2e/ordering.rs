@@ -65,6 +65,7 @@ async fn a_stuck_subject_blocks_no_other_even_when_it_fills_the_window() {
     assert_eq!((receiver.count(), hub.deliveries(&subscription, "status=pending").await.len()), (22, 699));
 
     receiver.release();
+    patiently_until("they have gone, one commit at a time", async || receiver.count() >= 713).await;
     hub.settled(&subscription, "delivered", 712).await;
     // The change makes the retry due. It fails for good, and that lets the next of its subject go.
     hub.patch(&subscription.path, json!({"delivery": {"retry_schedule": []}})).await.expect(200);

@@ -42,7 +42,10 @@ async fn an_ack_sets_where_reading_starts_and_never_moves_back() {
     let ack = async |sequence: i64| {
         hub.post(&format!("{}/ack", subscription.path), json!({"sequence": sequence})).await
     };
-    assert_eq!(hub.pull(&subscription, "wait=100ms").await.expect(200), json!({"items": [], "next": 0}));
+    assert_eq!(
+        hub.pull(&subscription, "wait=100ms").await.expect(200),
+        json!({"items": [], "next": 0, "check": "0000000000000000"})
+    );
     hub.publish((1..=5).map(event)).await;
     assert_eq!(sequences(&hub.pull(&subscription, "limit=2").await.expect(200)), [1, 2]);
     assert_eq!(ack(3).await.expect(200)["sequence"], 3);

@@ -9,7 +9,6 @@ use fastrand::Rng;
 use hub_tests::*;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::Method;
-use ring::hmac;
 use serde_json::{Map, value::RawValue};
 
 use crate::queues::with_keys;
@@ -208,24 +207,6 @@ fn as_structured(request: &Received) -> Vec<u8> {
     event.to_string().into()
 }
 
-fn is_signed(request: &Received, secret: &str) -> bool {
-    let (key, prefix, header, encode): (_, _, _, fn(hmac::Tag) -> String) =
-        match request.header("x-webhook-timestamp") {
-            // The Standard Webhooks library takes only bodies that are UTF-8.
-            "" => (
-                BASE64_STANDARD.decode(&secret["whsec_".len()..]).unwrap(),
-                format!("{}.{}.", request.header("webhook-id"), request.header("webhook-timestamp")),
-                "webhook-signature",
-                |tag| format!("v1,{}", BASE64_STANDARD.encode(tag)),
-            ),
-            time => (secret.into(), format!("v1:{time}."), "x-webhook-signature", |tag| {
-                format!("v1,sha256={}", hex::encode(tag))
-            }),
-        };
-    let signed = [prefix.as_bytes(), &request.body].concat();
-    request.header(header) == encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), &signed))
-}
-
 /// Publishes the cases in both modes of HTTP and of Kafka. Returns those that were accepted, by number.
 async fn publish(hub: &Hub, kafka: &Kafka) -> BTreeMap<usize, Case> {
     let (mut rng, mut accepted, mut produced) = (Rng::with_seed(SEED), BTreeMap::new(), Vec::new());
@@ -304,7 +285,7 @@ async fn what_is_accepted_reaches_every_webhook_pull_and_listen() {
     for (subscription, receiver, format) in &webhooks {
         assert_eq!(failures(&hub, subscription, cases.len()).await, Vec::<Value>::new());
         let requests = receiver.requests();
-        assert!(requests.iter().all(|request| is_signed(request, &subscription.secret)));
+        assert!(requests.iter().all(|request| request.has_hmac_of(&subscription.secret)));
         assert_eq!(requests.iter().any(|request| request.headers.contains_key("ce-id")), *format == "binary");
         assert_whole(&cases, requests.iter().map(as_structured));
     }
@@ -317,10 +298,8 @@ async fn what_is_accepted_reaches_every_webhook_pull_and_listen() {
 #[tokio::test]
 async fn what_is_accepted_reaches_every_queue_or_fails_at_once() {
     let (kafka, (moto, rabbit)) = (Kafka::start(&[TOPIC]), tokio::join!(Moto::start(), RabbitMq::start()));
-    let any_source = r#"import boto3; boto3.client("events").put_rule(
-        Name="all", EventBusName="any", EventPattern='{"region": ["us-east-1"]}')"#;
-    let queues = format!("result = [queue('plain'), queue('ordered.fifo'), bus('any')]; {any_source}");
-    let queues = moto.boto(&queues).await;
+    let queues = "result = [queue('plain'), queue('ordered.fifo'), bus_of_details('any')]";
+    let queues = moto.boto(queues).await;
     rabbit.declare("any").await;
     let hub = Setup::new().await.with_kafka(&kafka).with_aws(&moto.url).start().await;
     let mut subscriptions = Vec::new();

@@ -173,7 +173,9 @@ async fn a_collector_may_demand_a_certificate_and_each_signal_may_have_its_own()
                 );
             let setup = with_tls(setup, "", &dir, [&server, &client]);
             let hub = with_tls(setup, &format!("{own}_"), &dir, [&other_server, &other_client]).start().await;
-            hub.publish([event(format!("{protocol} {own}"))]).await;
+            let mut traced = event(format!("{protocol} {own}"));
+            traced["traceparent"] = traceparent().into();
+            hub.publish([traced]).await;
             let arrived = |collector: &Collector| {
                 let signals = collector.signals();
                 [signals.traces.len(), signals.metrics.len(), signals.logs.len()].map(|count| count > 0)

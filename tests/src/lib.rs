@@ -47,7 +47,7 @@ pub use relay::{Link, Relay};
 pub use scram::Account;
 pub use serde_json::{Value, json};
 pub use tls::Authority;
-pub use wait::{eventually, long_patience, patience, patiently, until};
+pub use wait::{eventually, long_patience, patience, patiently, patiently_until, until};
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()

@@ -33,6 +33,10 @@ pub async fn until(fact: &str, mut holds: impl AsyncFnMut() -> bool) {
     eventually(fact, async || holds().await.then_some(())).await;
 }
 
+pub async fn patiently_until(fact: &str, mut holds: impl AsyncFnMut() -> bool) {
+    patiently(fact, async || holds().await.then_some(())).await;
+}
+
 async fn within<T>(limit: Duration, fact: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {

@@ -53,8 +53,7 @@ fn input_works_as_people_type_it() {
 fn errors_name_the_field_and_never_quote_a_credential() {
     let regions =
         ["", "s3", "s3-us-west-2", "us-east-1.example.com", "example.com/", "us-east-1#", "compute-1"];
-    let regions =
-        regions.map(|region| (bus(), json!({"region": region}), "sink.region: must be an AWS region"));
+    let regions = regions.map(|region| (bus(), json!({"region": region}), "sink.region: must be a code"));
     for (sink, patch, expected) in regions.into_iter().chain([
         (sqs(), json!({"endpoint": "https://example.com"}), "sink.endpoint: unknown field"),
         (sqs(), json!({"queue_url": "events"}), "sink.queue_url: must be a queue's URL"),
