@@ -102,6 +102,28 @@ impl Browser {
 }
 
 #[tokio::test]
+async fn a_subscription_shows_its_state_and_its_wait() {
+    let receiver = Receiver::that(|got| match got.id() {
+        "refused" => Answer::Status(500),
+        "throttled" => crate::waiting::come_back(429, "3600"),
+        _ => Answer::Status(204),
+    });
+    let (hub, receiver) = (Hub::start().await, receiver.await);
+    let subscription = hub.subscribe(&receiver.url, json!({"delivery": {"retry_schedule": []}})).await;
+    let (page, browser) = (subscription.path.replace("/v1", "/console"), Browser::signed_in(&hub).await);
+    for (id, badge, notice) in [
+        ("refused", "failing", "Failing since"),
+        ("taken", "degraded", "Recent attempts have failed"),
+        ("throttled", "waiting", "Waiting until"),
+    ] {
+        hub.publish([event(id)]).await;
+        let shows = |text: &String| text.contains(&format!(">{badge}</span></h1>"));
+        let shown = eventually(badge, async || Some(browser.get(&page).await.text).filter(shows)).await;
+        assert_contains(shown, notice);
+    }
+}
+
+#[tokio::test]
 async fn the_console_has_the_keys_permissions_refuses_other_sites_and_ends_with_the_key() {
     let hub = Setup::new().await.multi_tenant().start().await;
     let (acme, other) = (hub.tenant("acme").await, hub.tenant("other").await);

@@ -2,7 +2,7 @@
 
 use hub_tests::*;
 
-use crate::partitions::weeks_are;
+use crate::{partitions::weeks_are, waiting::come_back};
 
 /// On the last day of 2020's week 53.
 async fn setup() -> Setup {
@@ -101,10 +101,7 @@ async fn only_the_emptied_row_is_left_of_a_deleted_subscription() {
     let database = &hub.setup.database;
     let receiver = Receiver::that(|got| match got.id() {
         "failed" => Answer::Status(500),
-        "retrying" => Answer::Response(axum::response::IntoResponse::into_response((
-            axum::http::StatusCode::BAD_GATEWAY,
-            [("retry-after", "3600")],
-        ))),
+        "retrying" => come_back(502, "3600"),
         _ => Answer::Status(204),
     })
     .await;

@@ -3,7 +3,7 @@
 use axum::{http::StatusCode, response::IntoResponse};
 use hub_tests::{plugins::misbehaving, *};
 
-fn come_back(status: u16, after: &'static str) -> Answer {
+pub fn come_back(status: u16, after: &'static str) -> Answer {
     Answer::Response((StatusCode::from_u16(status).unwrap(), [("retry-after", after)]).into_response())
 }
 

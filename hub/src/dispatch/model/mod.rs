@@ -1,15 +1,18 @@
 //! A seeded model of one lane: the real [`Window`] against a model of its tables, a receiver that
 //! fails or asks for a wait, ingest, retention, owners that crash and a tenant who changes things.
 
+mod tables;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
-use chrono::{Days, NaiveDate};
+use chrono::Days;
 use tokio::time::Instant;
 
+use self::tables::Tables;
 use super::{
     retry::Verdict,
     window::{Policy, Step, Ticket, Window},
@@ -17,135 +20,12 @@ use super::{
 use crate::{
     duration::Span,
     store::{
-        jobs::{Allowance, Job, JobRef, LogPage, OwedPage},
-        progress::{Attempt, BreakerState, Outcome, Progress, Wait},
+        jobs::{Job, JobRef, LogPage, OwedPage},
+        progress::{Attempt, Outcome, Wait},
     },
     subscription::{Delivery, Ordering},
     testing::event,
 };
-
-struct Row {
-    subject: Option<i64>,
-    due: Option<Instant>,
-    spent: u32,
-}
-
-/// What `store::progress`, `store::jobs` and `store::leases` do in SQL.
-#[derive(Default)]
-struct Tables {
-    jobs: Vec<Job>,
-    week: NaiveDate,
-    cursor: i64,
-    woken: i64,
-    breaker: BreakerState,
-    retries: BTreeMap<i64, Row>,
-    settled: BTreeMap<i64, Outcome>,
-    ready: bool,
-    wake_at: Option<Instant>,
-    /// Its end, and the `resets` that it belongs to.
-    wait: Option<(Instant, i64)>,
-    /// The jobs whose events retention has dropped.
-    dropped: BTreeSet<i64>,
-}
-
-impl Tables {
-    fn job(&self, sequence: i64) -> &Job {
-        &self.jobs[sequence as usize - 1]
-    }
-
-    /// The job as a read finds it.
-    fn load(&self, sequence: i64) -> Job {
-        let Job { at, event, .. } = self.job(sequence).clone();
-        Job::new(at, event.filter(|_| !self.dropped.contains(&sequence)))
-    }
-
-    fn first_owed(&self, subject: Option<i64>) -> Option<i64> {
-        self.retries
-            .iter()
-            .find(|(_, row)| subject.is_some() && row.subject == subject)
-            .map(|(sequence, _)| *sequence)
-    }
-
-    fn record(&mut self, progress: Progress, now: Instant) {
-        for (job, outcome, _) in progress.attempts {
-            assert_eq!(job.week, self.job(job.sequence).at.week, "an attempt belongs in its job's week");
-            if outcome != Outcome::Retry {
-                assert_eq!(
-                    self.settled.insert(job.sequence, outcome),
-                    None,
-                    "job {} settled twice",
-                    job.sequence
-                );
-            }
-        }
-        let mut subjects = BTreeSet::new();
-        for (sequence, (subject, retry)) in progress.retries {
-            subjects.insert(subject);
-            match retry {
-                Some(row) => self
-                    .retries
-                    .insert(sequence, Row { subject, due: row.delay.map(|d| now + d), spent: row.spent }),
-                None => self.retries.remove(&sequence),
-            };
-        }
-        for subject in subjects {
-            self.first_owed(subject)
-                .and_then(|first| self.retries.get_mut(&first))
-                .map(|row| row.due.get_or_insert(now));
-        }
-        for sequence in self.cursor + 1..=progress.cursor {
-            let is_kept = self.settled.contains_key(&sequence) || self.retries.contains_key(&sequence);
-            assert!(is_kept, "the cursor passed job {sequence}, which is now lost");
-        }
-        self.wait = progress.wait.map(|wait| (now + wait.length, wait.resets)).or(self.wait);
-        (self.cursor, self.breaker) = (self.cursor.max(progress.cursor), progress.breaker);
-    }
-
-    fn wake(&mut self, ordering: Ordering, wakes: i64, now: Instant) {
-        let mut subjects = BTreeSet::new();
-        for row in self.retries.values_mut() {
-            let is_parked =
-                ordering == Ordering::Subject && row.subject.is_some_and(|subject| !subjects.insert(subject));
-            row.spent = row.spent.saturating_sub(row.due.is_some_and(|due| due > now).into());
-            row.due = (!is_parked).then(|| row.due.map_or(now, |due| due.min(now)));
-        }
-        self.woken = wakes;
-    }
-
-    fn read_log(&self, ordering: Ordering, after: i64, allowance: Allowance) -> LogPage {
-        let tail = self.jobs.len() as i64;
-        let end = tail.min(after + allowance.jobs as i64);
-        let open =
-            (after + 1..=end).filter(|at| !self.settled.contains_key(at) && !self.retries.contains_key(at));
-        let mut jobs: Vec<Job> = open.map(|sequence| self.load(sequence)).collect();
-        let (count, largest) = allowance.fit(jobs.iter().map(|job| job.at.size));
-        let upto = jobs.get(count).map_or(end, |job| job.at.sequence - 1);
-        jobs.truncate(count);
-        for job in jobs.iter_mut().filter(|_| ordering == Ordering::Subject) {
-            job.blocked = self.first_owed(job.subject()).is_some_and(|first| first < job.at.sequence);
-        }
-        LogPage { upto, tail, signal: 0, jobs, largest }
-    }
-
-    fn read_owed(&self, ordering: Ordering, in_hand: &[i64], allowance: Allowance, now: Instant) -> OwedPage {
-        let rows = self.retries.iter().filter(|(sequence, _)| !in_hand.contains(sequence));
-        let mut rows: Vec<(Instant, i64)> = match ordering {
-            Ordering::All => {
-                rows.take(1).map(|(sequence, row)| (row.due.unwrap_or(now), *sequence)).collect()
-            }
-            _ => rows.filter_map(|(sequence, row)| Some((row.due?, *sequence))).collect(),
-        };
-        rows.sort();
-        let (count, largest) = allowance
-            .fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| self.job(*at).at.size));
-        let jobs = rows[..count].iter().map(|(_, at)| Job {
-            spent: self.retries[at].spent,
-            known_subject: self.retries[at].subject,
-            ..self.load(*at)
-        });
-        OwedPage { jobs: jobs.collect(), next: rows.get(count).map(|(due, _)| *due - now), largest }
-    }
-}
 
 /// A step is asked for, then takes effect, and only then is answered. A crash can come in between.
 enum Call {

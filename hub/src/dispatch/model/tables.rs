@@ -1,0 +1,142 @@
+//! What `store::progress`, `store::jobs` and `store::leases` do in SQL.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::NaiveDate;
+use tokio::time::Instant;
+
+use crate::{
+    store::{
+        jobs::{Allowance, Job, LogPage, OwedPage},
+        progress::{BreakerState, Outcome, Progress},
+    },
+    subscription::Ordering,
+};
+
+pub struct Row {
+    subject: Option<i64>,
+    pub due: Option<Instant>,
+    spent: u32,
+}
+
+#[derive(Default)]
+pub struct Tables {
+    pub jobs: Vec<Job>,
+    pub week: NaiveDate,
+    pub cursor: i64,
+    pub woken: i64,
+    pub breaker: BreakerState,
+    pub retries: BTreeMap<i64, Row>,
+    pub settled: BTreeMap<i64, Outcome>,
+    pub ready: bool,
+    pub wake_at: Option<Instant>,
+    /// Its end, and the `resets` that it belongs to.
+    pub wait: Option<(Instant, i64)>,
+    /// The jobs whose events retention has dropped.
+    pub dropped: BTreeSet<i64>,
+}
+
+impl Tables {
+    pub fn job(&self, sequence: i64) -> &Job {
+        &self.jobs[sequence as usize - 1]
+    }
+
+    /// The job as a read finds it.
+    fn load(&self, sequence: i64) -> Job {
+        let Job { at, event, .. } = self.job(sequence).clone();
+        Job::new(at, event.filter(|_| !self.dropped.contains(&sequence)))
+    }
+
+    fn first_owed(&self, subject: Option<i64>) -> Option<i64> {
+        self.retries
+            .iter()
+            .find(|(_, row)| subject.is_some() && row.subject == subject)
+            .map(|(sequence, _)| *sequence)
+    }
+
+    pub fn record(&mut self, progress: Progress, now: Instant) {
+        for (job, outcome, _) in progress.attempts {
+            assert_eq!(job.week, self.job(job.sequence).at.week, "an attempt belongs in its job's week");
+            if outcome != Outcome::Retry {
+                assert_eq!(
+                    self.settled.insert(job.sequence, outcome),
+                    None,
+                    "job {} settled twice",
+                    job.sequence
+                );
+            }
+        }
+        let mut subjects = BTreeSet::new();
+        for (sequence, (subject, retry)) in progress.retries {
+            subjects.insert(subject);
+            match retry {
+                Some(row) => self
+                    .retries
+                    .insert(sequence, Row { subject, due: row.delay.map(|d| now + d), spent: row.spent }),
+                None => self.retries.remove(&sequence),
+            };
+        }
+        for subject in subjects {
+            self.first_owed(subject)
+                .and_then(|first| self.retries.get_mut(&first))
+                .map(|row| row.due.get_or_insert(now));
+        }
+        for sequence in self.cursor + 1..=progress.cursor {
+            let is_kept = self.settled.contains_key(&sequence) || self.retries.contains_key(&sequence);
+            assert!(is_kept, "the cursor passed job {sequence}, which is now lost");
+        }
+        self.wait = progress.wait.map(|wait| (now + wait.length, wait.resets)).or(self.wait);
+        (self.cursor, self.breaker) = (self.cursor.max(progress.cursor), progress.breaker);
+    }
+
+    pub fn wake(&mut self, ordering: Ordering, wakes: i64, now: Instant) {
+        let mut subjects = BTreeSet::new();
+        for row in self.retries.values_mut() {
+            let is_parked =
+                ordering == Ordering::Subject && row.subject.is_some_and(|subject| !subjects.insert(subject));
+            row.spent = row.spent.saturating_sub(row.due.is_some_and(|due| due > now).into());
+            row.due = (!is_parked).then(|| row.due.map_or(now, |due| due.min(now)));
+        }
+        self.woken = wakes;
+    }
+
+    pub fn read_log(&self, ordering: Ordering, after: i64, allowance: Allowance) -> LogPage {
+        let tail = self.jobs.len() as i64;
+        let end = tail.min(after + allowance.jobs as i64);
+        let open =
+            (after + 1..=end).filter(|at| !self.settled.contains_key(at) && !self.retries.contains_key(at));
+        let mut jobs: Vec<Job> = open.map(|sequence| self.load(sequence)).collect();
+        let (count, largest) = allowance.fit(jobs.iter().map(|job| job.at.size));
+        let upto = jobs.get(count).map_or(end, |job| job.at.sequence - 1);
+        jobs.truncate(count);
+        for job in jobs.iter_mut().filter(|_| ordering == Ordering::Subject) {
+            job.blocked = self.first_owed(job.subject()).is_some_and(|first| first < job.at.sequence);
+        }
+        LogPage { upto, tail, signal: 0, jobs, largest }
+    }
+
+    pub fn read_owed(
+        &self,
+        ordering: Ordering,
+        in_hand: &[i64],
+        allowance: Allowance,
+        now: Instant,
+    ) -> OwedPage {
+        let rows = self.retries.iter().filter(|(sequence, _)| !in_hand.contains(sequence));
+        let mut rows: Vec<(Instant, i64)> = match ordering {
+            Ordering::All => {
+                rows.take(1).map(|(sequence, row)| (row.due.unwrap_or(now), *sequence)).collect()
+            }
+            _ => rows.filter_map(|(sequence, row)| Some((row.due?, *sequence))).collect(),
+        };
+        rows.sort();
+        let (count, largest) = allowance
+            .fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| self.job(*at).at.size));
+        let jobs = rows[..count].iter().map(|(_, at)| Job {
+            spent: self.retries[at].spent,
+            known_subject: self.retries[at].subject,
+            ..self.load(*at)
+        });
+        OwedPage { jobs: jobs.collect(), next: rows.get(count).map(|(due, _)| *due - now), largest }
+    }
+}
