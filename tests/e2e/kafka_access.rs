@@ -57,7 +57,7 @@ async fn a_password_works_with_scram_and_plain() {
 async fn a_client_certificate_works() {
     let (kafka, stranger) = (SharedKafka::get(), Authority::generate());
     let rig = over_tls("certificate").await.with("KAFKA_BROKERS", &kafka.mutual_tls);
-    let rig = rig.with("KAFKA_CLIENT_CERT", &kafka.client.certificate);
+    let rig = rig.with("KAFKA_CLIENT_CERT", format!("{}{}", kafka.client.certificate, kafka.client.ca));
     let rig = rig.with("KAFKA_CLIENT_KEY", BASE64_STANDARD.encode(&kafka.client.key));
     assert_logs_in(&rig).await;
     assert_refused(&rig, "KAFKA_CA_CERT", &stranger.ca, "certificate verify failed").await;

@@ -58,8 +58,12 @@ async fn with_no_row_the_hub_goes_back_to_where_it_began() {
     rig.has_committed(20).await;
     hub.stop().await;
 
+    // The rewind is committed even though nothing can be stored yet.
     cluster.restore(backup);
+    let lock = rig.setup.database.lock("LOCK lane_tails, event_inbox IN SHARE MODE").await;
     let _hub = rig.setup.start().await;
+    rig.has_committed(10).await;
+    drop(lock);
     rig.has_stored(10..20).await;
     rig.has_committed(20).await;
 }

@@ -105,12 +105,12 @@ async fn delete_before(rig: &Rig, offset: i64) {
 
 #[tokio::test]
 async fn records_that_were_deleted_unread_are_counted_in_the_log_a_metric_and_drift() {
-    let (mut rig, collector) = (Rig::new("deleted").await, Collector::grpc());
+    let (mut rig, collector) = (Rig::new("deleted").await, Collector::http().await);
     let exporting =
         rig.setup.with_plain("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.address));
     rig.setup = exporting.with_plain("OTEL_METRIC_EXPORT_INTERVAL", 300);
     let lost =
-        async |hub: &Hub| hub.get("/admin/drift").await.expect(200)["retention_breaches"][0]["lost"].take();
+        async |hub: &Hub| hub.get("/admin/drift").await.expect(200)["retention_breaches"][0]["lost"].clone();
     // What went before the group began is no loss.
     rig.produce(0..10).await;
     delete_before(&rig, 5).await;
@@ -173,7 +173,12 @@ async fn a_bad_checksum_stalls_its_partition_alone_and_nothing_is_skipped() {
 
 #[tokio::test]
 async fn the_gaps_of_a_compacted_topic_are_no_loss() {
-    let settings = [("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
+    let settings = [
+        ("cleanup.policy", "compact"),
+        ("file.delete.delay.ms", "0"),
+        ("segment.ms", "1"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
     let rig = Rig::with_topic("compacted", 1, &settings).await;
     let mut hub = rig.setup.start().await;
     rig.has_committed(0).await;

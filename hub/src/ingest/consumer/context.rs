@@ -91,7 +91,7 @@ impl ClientContext for Context {
         if matches!(level, RDKafkaLogLevel::Warning) && facility == "OFFSET" {
             self.out_of_range.lock().extend(offset_reset(message));
         }
-        tracing::debug!(?level, facility, message, "librdkafka");
+        tracing::debug!(severity = ?level, facility, text = message, "librdkafka");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
