@@ -119,7 +119,6 @@ impl ApacheKafka {
     }
 
     /// For a broker that is never dropped: its files go once this process has ended.
-    #[expect(clippy::zombie_processes, reason = "it ends after this process does")]
     pub(crate) fn clean_up_at_exit(&self) {
         let mut cleaner = Command::new("/bin/sh");
         cleaner.args(["-c", r#"read -r _; sleep 1; rm -rf "$0""#]).arg(self.dir.path());
