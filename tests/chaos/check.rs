@@ -16,6 +16,8 @@ pub enum Violation {
     Foreign,
     /// It first arrived after a later event that it should have preceded.
     Reordered,
+    /// It came under another event's `webhook-id`, so a receiver would drop it as a duplicate.
+    Misnamed,
 }
 
 #[derive(Default)]
@@ -41,7 +43,11 @@ pub fn check(streams: &[Stream], inboxes: &[Inbox]) -> Report {
             report.violations.push((kind, format!("{}/{}", inbox.tenant, inbox.ordering), id.to_owned()))
         };
         let (mut seen, mut latest, mut duplicates) = (HashSet::new(), HashMap::new(), 0);
+        let mut names = HashMap::new();
         for got in &inbox.requests {
+            if *names.entry(&got.webhook_id).or_insert(&got.id) != &got.id {
+                blame(Violation::Misnamed, &got.id);
+            }
             // A request that was refused has shown its content all the same.
             let Some((stream, at, sent)) = owed.get(&*got.id).filter(|_| got.tenant == inbox.tenant) else {
                 blame(Violation::Foreign, &got.id);
@@ -59,7 +65,10 @@ pub fn check(streams: &[Stream], inboxes: &[Inbox]) -> Report {
             }
             // Only within one producer's stream is there an order to keep.
             let chain = (*stream, (inbox.ordering == "subject").then_some(&sent.subject));
-            if inbox.ordering != "none" && latest.insert(chain, *at).is_some_and(|before| before > *at) {
+            if inbox.ordering != "none"
+                && !sent.is_resent
+                && latest.insert(chain, *at).is_some_and(|before| before > *at)
+            {
                 blame(Violation::Reordered, &got.id);
             }
         }

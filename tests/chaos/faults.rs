@@ -1,6 +1,10 @@
 //! The servers, and what is done to them.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use hub_tests::*;
 use nix::sys::signal::Signal;
@@ -8,7 +12,7 @@ use tokio::time::sleep;
 
 use crate::{
     TENANTS,
-    load::topic,
+    load::{Notices, topic},
     receivers::{Mood, Receivers},
 };
 
@@ -19,7 +23,9 @@ const ROLES: [&str; 4] = ["ingest", "ingest", "delivery", "delivery"];
 pub enum Fault {
     /// First, so that it is healed first: a replica cannot start without Postgres.
     PostgresCrash,
-    BrokerCut,
+    /// A base backup takes the server's place, so the commits since then are lost.
+    PostgresFailover,
+    KillBroker,
     KillIngest,
     KillDelivery,
     FreezeIngest,
@@ -33,9 +39,10 @@ pub enum Fault {
 
 use Fault::*;
 
-pub const KINDS: [Fault; 9] = [
+pub const KINDS: [Fault; 10] = [
     PostgresCrash,
-    BrokerCut,
+    PostgresFailover,
+    KillBroker,
     KillIngest,
     KillDelivery,
     FreezeIngest,
@@ -47,8 +54,8 @@ pub const KINDS: [Fault; 9] = [
 
 pub struct World {
     replicas: Vec<Hub>,
-    pub kafka: Rc<Kafka>,
-    pub ingest_urls: Rc<RefCell<Vec<String>>>,
+    pub kafka: ApacheKafka,
+    pub notices: Rc<Notices>,
     pub tally: BTreeMap<Fault, usize>,
     cluster: Cluster,
 }
@@ -56,7 +63,8 @@ pub struct World {
 impl World {
     pub async fn start(sabotage: &str) -> Self {
         let topics = TENANTS.map(topic);
-        let (cluster, kafka) = (Cluster::start(&[]), Kafka::start(&topics.each_ref().map(String::as_str)));
+        let (cluster, kafka) =
+            (Cluster::start(&[]), ApacheKafka::start(&topics.each_ref().map(String::as_str)).await);
         let setup = Setup::on(cluster.database().await).migrated().await.multi_tenant().with_kafka(&kafka);
         let setup = setup.with("DISPATCH_LEASE", LEASE.as_secs()).with("POSTGRES_MAX_OPEN_CONNS", 12);
         setup.database.execute(sabotage).await;
@@ -64,13 +72,7 @@ impl World {
         for role in ROLES {
             replicas.push(setup.clone().with("ROLE", role).start().await);
         }
-        let world = Self {
-            replicas,
-            kafka: kafka.into(),
-            ingest_urls: Rc::default(),
-            tally: BTreeMap::new(),
-            cluster,
-        };
+        let world = Self { replicas, kafka, notices: Rc::default(), tally: BTreeMap::new(), cluster };
         world.publish_urls();
         world
     }
@@ -80,7 +82,7 @@ impl World {
     }
 
     fn publish_urls(&self) {
-        self.ingest_urls.replace(self.replicas[..2].iter().map(|hub| hub.url.clone()).collect());
+        self.notices.ingest_urls.replace(self.replicas[..2].iter().map(|hub| hub.url.clone()).collect());
     }
 
     /// Every kind comes up once before any comes up again, alone or with one or two others.
@@ -101,7 +103,7 @@ impl World {
 
             // A hub that survives by doing nothing more must not pass.
             let before = TENANTS.map(|tenant| receivers.most_accepted(tenant));
-            until("deliveries go on", async || {
+            patiently_until("deliveries go on", async || {
                 TENANTS
                     .iter()
                     .zip(before)
@@ -116,12 +118,13 @@ impl World {
             |fault| which + 2 * usize::from(fault == KillDelivery),
             |fault| 1 - which + 2 * usize::from(fault == FreezeDelivery),
         );
-        let mut newcomer = None;
+        let (mut newcomer, mut backup) = (None, None);
         for fault in faults.iter().copied().rev() {
             *self.tally.entry(fault).or_default() += 1;
             match fault {
                 PostgresCrash => self.cluster.crash(),
-                BrokerCut => self.kafka.cluster.broker_down(1).unwrap(),
+                PostgresFailover => backup = Some((Instant::now(), self.cluster.backup())),
+                KillBroker => self.kafka.kill(),
                 KillIngest | KillDelivery => self.replicas[killed(fault)].process.signal(Signal::SIGKILL),
                 FreezeIngest | FreezeDelivery => {
                     self.replicas[frozen(fault)].process.signal(Signal::SIGSTOP);
@@ -137,7 +140,12 @@ impl World {
         for fault in faults.iter().copied() {
             match fault {
                 PostgresCrash => self.cluster.restart(),
-                BrokerCut => self.kafka.cluster.broker_up(1).unwrap(),
+                PostgresFailover => {
+                    let (began, backup) = backup.take().unwrap();
+                    self.cluster.restore(backup);
+                    self.notices.restored_to.borrow_mut().push(began);
+                }
+                KillBroker => self.kafka.restart().await,
                 KillIngest | KillDelivery => {
                     self.replicas[killed(fault)] = self.replicas[killed(fault)].setup.start().await;
                     self.publish_urls();

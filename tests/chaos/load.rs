@@ -2,24 +2,22 @@
 
 use std::{
     cell::{Cell, RefCell},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
 use hub_tests::*;
-
-use crate::receivers::Receivers;
+use rdkafka::producer::FutureProducer;
 
 const BATCH: usize = 5;
 const PAUSE: Duration = Duration::from_millis(200);
-
-/// The broker keeps only 5 MiB of a partition, so a producer gets no further ahead than this.
-const MOST_AHEAD: usize = 3000;
 
 pub struct Sent {
     pub id: String,
     pub subject: String,
     pub data: String,
+    /// Sent again over HTTP after a failover, and so perhaps stored after later events.
+    pub is_resent: bool,
 }
 
 /// One producer's events, in the order of their acknowledgement.
@@ -34,11 +32,18 @@ pub fn topic(tenant: &str) -> String {
     format!("lerian.streaming.{tenant}")
 }
 
+/// What the operator tells the producers.
+#[derive(Default)]
+pub struct Notices {
+    pub ingest_urls: RefCell<Vec<String>>,
+    /// For each failover, the moment to which the database went back.
+    pub restored_to: RefCell<Vec<Instant>>,
+    pub is_over: Cell<bool>,
+}
+
 pub struct Load<'a> {
-    pub kafka: &'a Kafka,
-    pub ingest: &'a RefCell<Vec<String>>,
-    pub receivers: &'a Receivers,
-    pub is_over: &'a Cell<bool>,
+    pub kafka: &'a KafkaClient,
+    pub notices: &'a Notices,
     pub seed: u64,
 }
 
@@ -58,10 +63,22 @@ impl Load<'_> {
         let (mut random, mut client) =
             (fastrand::Rng::with_seed(self.seed * 100 + number), Client::new("", key));
         let name = format!("{}-{}", stream.tenant, if stream.topic.is_some() { "kafka" } else { "http" });
-        while !self.is_over.get() || stream.events.len() < 100 {
+        let kafka: FutureProducer = self.kafka.config().set("enable.idempotence", "true").create().unwrap();
+        // When each HTTP batch was last acknowledged, and how many failovers have been made up for.
+        let (mut acknowledged, mut failovers) = (Vec::new(), 0);
+        loop {
+            let is_last = self.notices.is_over.get() && stream.events.len() >= 100;
             tokio::time::sleep(PAUSE).await;
-            if 2 * stream.events.len() > self.receivers.most_accepted(stream.tenant) + MOST_AHEAD {
-                continue;
+            // As the operator's guide asks of HTTP producers. Those on Kafka do nothing.
+            while let Some(moment) = { self.notices.restored_to.borrow().get(failovers).copied() } {
+                failovers += 1;
+                for (batch, when) in stream.events.chunks_mut(BATCH).zip(&mut acknowledged) {
+                    if *when >= moment {
+                        batch.iter_mut().for_each(|sent| sent.is_resent = true);
+                        self.post(&mut client, batch, &mut random).await;
+                        *when = Instant::now();
+                    }
+                }
             }
             let batch: Vec<Sent> = (stream.events.len()..)
                 .take(BATCH)
@@ -69,27 +86,33 @@ impl Load<'_> {
                     id: format!("{name}-{n}"),
                     subject: format!("{name}-{}", random.u8(..4)),
                     data: format!(r#"{{"amount": {}.10, "of": "{name}-{n}"}}"#, random.u128(..)),
+                    is_resent: false,
                 })
                 .collect();
             match &stream.topic {
                 Some(topic) => {
-                    self.kafka.produce(batch.iter().map(|sent| record(sent, stream.tenant, topic))).await
+                    send_records(&kafka, batch.iter().map(|sent| record(sent, stream.tenant, topic))).await
                 }
-                None => self.post(&mut client, &batch, &mut random).await,
+                None => {
+                    self.post(&mut client, &batch, &mut random).await;
+                    acknowledged.push(Instant::now());
+                }
             }
             stream.events.extend(batch);
+            if is_last {
+                return stream;
+            }
         }
-        stream
     }
 
     /// As a producer should: the same events again, to any replica, until one answers 202.
     async fn post(&self, client: &mut Client, batch: &[Sent], random: &mut fastrand::Rng) {
-        let events = batch.iter().map(|Sent { id, subject, data }| {
+        let events = batch.iter().map(|Sent { id, subject, data, .. }| {
             format!(r#"{{"specversion":"1.0","id":"{id}","source":"s","type":"t","subject":"{subject}","data":{data}}}"#)
         });
         let body = format!("[{}]", Vec::from_iter(events).join(","));
-        until("a batch is acknowledged", async || {
-            client.url = random.choice(self.ingest.borrow().iter()).unwrap().clone();
+        patiently_until("a batch is acknowledged", async || {
+            client.url = random.choice(self.notices.ingest_urls.borrow().iter()).unwrap().clone();
             let request = client.batch([]).body(body.clone()).timeout(Duration::from_secs(2));
             let Ok(reply) = Reply::try_to(request).await else { return false };
             assert!([202, 503].contains(&reply.status), "{}", reply.text);

@@ -6,8 +6,6 @@ mod load;
 mod receivers;
 mod upgrade;
 
-use std::cell::Cell;
-
 use check::{Report, Violation};
 use faults::World;
 use hub_tests::*;
@@ -29,12 +27,12 @@ async fn run(seed: u64, faults: usize, sabotage: &str) -> Report {
         tenants.push((tenant, client.key));
     }
 
-    let (kafka, ingest, is_over) = (world.kafka.clone(), world.ingest_urls.clone(), Cell::new(false));
-    let load = Load { kafka: &kafka, ingest: &ingest, receivers: &receivers, is_over: &is_over, seed };
+    let (kafka, notices) = (KafkaClient::clone(&world.kafka), world.notices.clone());
+    let load = Load { kafka: &kafka, notices: &notices, seed };
     let disturb = async {
-        until("the load flows", async || receivers.accepted() > 600).await;
+        patiently_until("the load flows", async || receivers.accepted() > 600).await;
         world.disturb(&receivers, seed, faults).await;
-        is_over.set(true);
+        notices.is_over.set(true);
     };
     let (streams, ()) = tokio::join!(load.run(&tenants), disturb);
 
@@ -42,13 +40,16 @@ async fn run(seed: u64, faults: usize, sabotage: &str) -> Report {
     for stream in &streams {
         if let Some(topic) = &stream.topic {
             let sent = Some(stream.events.len() as i64);
-            until("Kafka is read to its end", async || kafka.committed("streaming-hub.local", topic) >= sent)
-                .await;
+            patiently_until("Kafka is read to its end", async || {
+                kafka.committed("streaming-hub.local", topic) >= sent
+            })
+            .await;
         }
     }
     for (key, subscription) in &subscriptions {
         let client = world.any_replica().with_key(key);
-        until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0).await;
+        patiently_until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0)
+            .await;
     }
     let report = check::check(&streams, &receivers.finish());
     println!("seed {seed}, faults {:?}\n{report}", world.tally);

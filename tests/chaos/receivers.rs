@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 pub struct Request {
     pub id: String,
+    pub webhook_id: String,
     pub tenant: String,
     pub subject: String,
     pub data: String,
@@ -120,6 +121,7 @@ async fn receive(
         inbox.accepted += usize::from(accepted);
         inbox.requests.push(Request {
             id: header("ce-id"),
+            webhook_id: header("webhook-id"),
             tenant: header("ce-tenantid"),
             subject: header("ce-subject"),
             data: String::from_utf8_lossy(&body).into_owned(),

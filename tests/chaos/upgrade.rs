@@ -1,15 +1,12 @@
 //! Replaces the last release with this build under load, as the operator's guide says to. `make upgrade` runs it.
 
-use std::{
-    cell::{Cell, RefCell},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use hub_tests::*;
 
 use crate::{
     ORDERINGS, TENANTS, check,
-    load::{Load, topic},
+    load::{Load, Notices, topic},
     receivers::{Mood, Receivers},
 };
 
@@ -18,7 +15,7 @@ const ROLES: [&str; 4] = ["ingest", "delivery", "ingest", "delivery"];
 struct Fleet<'a> {
     setup: Setup,
     replicas: Vec<Hub>,
-    ingest_urls: &'a RefCell<Vec<String>>,
+    notices: &'a Notices,
     receivers: &'a Receivers,
 }
 
@@ -31,7 +28,7 @@ impl Fleet<'_> {
         // Meanwhile some jobs fail, so that one version has to retry what the other began.
         self.receivers.feel(Mood::Refusing);
         let database = &self.setup.database;
-        until("jobs wait for a retry", async || database.count("delivery_retries").await > 0).await;
+        patiently_until("jobs wait for a retry", async || database.count("delivery_retries").await > 0).await;
         old.stop().await;
         self.receivers.feel(Mood::Well);
         println!("replica {index} ({}) is now {}", ROLES[index], program.display());
@@ -40,13 +37,14 @@ impl Fleet<'_> {
 
     fn publish_urls(&self) {
         let ingesting = self.replicas.iter().zip(ROLES).filter(|(_, role)| *role == "ingest");
-        self.ingest_urls.replace(ingesting.map(|(hub, _)| hub.url.clone()).collect());
+        self.notices.ingest_urls.replace(ingesting.map(|(hub, _)| hub.url.clone()).collect());
     }
 
     async fn deliveries_go_on(&self) {
         for tenant in TENANTS {
             let before = self.receivers.most_accepted(tenant);
-            until("deliveries go on", async || self.receivers.most_accepted(tenant) > before + 50).await;
+            patiently_until("deliveries go on", async || self.receivers.most_accepted(tenant) > before + 50)
+                .await;
         }
     }
 }
@@ -60,9 +58,9 @@ async fn an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing() {
     let old_command = async |arguments: &[&str]| run(setup.command_of(&old, arguments)).await.unwrap();
     old_command(&["migrate"]).await;
 
-    let (receivers, ingest_urls, is_over) = (Receivers::start().await, RefCell::default(), Cell::new(false));
+    let (receivers, notices) = (Receivers::start().await, Notices::default());
     let mut fleet =
-        Fleet { setup: setup.clone(), replicas: Vec::new(), ingest_urls: &ingest_urls, receivers: &receivers };
+        Fleet { setup: setup.clone(), replicas: Vec::new(), notices: &notices, receivers: &receivers };
     for role in ROLES {
         fleet.replicas.push(setup.clone().with("ROLE", role).start_program(&old, "").await);
     }
@@ -77,7 +75,7 @@ async fn an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing() {
         tenants.push((tenant, client.key));
     }
 
-    let load = Load { kafka: &kafka, ingest: &ingest_urls, receivers: &receivers, is_over: &is_over, seed: 1 };
+    let load = Load { kafka: &kafka, notices: &notices, seed: 1 };
     let roll = async {
         fleet.deliveries_go_on().await;
         for program in [&new, &old, &new] {
@@ -88,19 +86,23 @@ async fn an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing() {
                 fleet.replace(index, program).await;
             }
         }
-        is_over.set(true);
+        notices.is_over.set(true);
     };
     let (streams, ()) = tokio::join!(load.run(&tenants), roll);
 
     for stream in &streams {
         if let Some(topic) = &stream.topic {
             let sent = Some(stream.events.len() as i64);
-            until("Kafka is read to its end", async || kafka.committed("streaming-hub.local", topic) >= sent).await;
+            patiently_until("Kafka is read to its end", async || {
+                kafka.committed("streaming-hub.local", topic) >= sent
+            })
+            .await;
         }
     }
     for (key, subscription) in &subscriptions {
         let client = fleet.replicas[0].with_key(key);
-        until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0).await;
+        patiently_until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0)
+            .await;
     }
     drop(fleet);
     let report = check::check(&streams, &receivers.finish());
