@@ -63,7 +63,9 @@ fn meaning(event: &Value) -> BTreeMap<String, Value> {
         (_, Some(text)) => (name.clone(), text.into()),
         (_, None) => (name.clone(), value.to_string().into()),
     };
-    event.as_object().unwrap().iter().filter(|(_, value)| !value.is_null()).map(member).collect()
+    // Python's SDK writes a Kafka value of no bytes for an event with no data.
+    let has_value = |(_, value): &(_, &Value)| !value.is_null() && **value != "";
+    event.as_object().unwrap().iter().filter(has_value).map(member).collect()
 }
 
 /// Each event that did not come, or came changed.

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/IBM/sarama"
 	"github.com/cloudevents/sdk-go/protocol/kafka_sarama/v2"
@@ -33,6 +34,8 @@ func must[T any](value T, err error) T {
 func receive(response http.ResponseWriter, request *http.Request) {
 	got := must(cehttp.NewEventFromHTTPRequest(request))
 	check(got.Validate())
+	// Otherwise the SDK would print a binary body as if it were text.
+	got.DataBase64 = !utf8.Valid(got.Data())
 	fmt.Printf("%s %s\n", request.URL.Path, must(json.Marshal(got)))
 	response.WriteHeader(http.StatusNoContent)
 }

@@ -47,7 +47,11 @@ if (mode === "receive") {
   }
 } else {
   const producer = new kafkajs.Kafka({ brokers: [env.BROKERS ?? ""] }).producer();
-  const messages = events.map(Kafka[encoding]).map(({ headers, body }) => ({ headers, value: serialize(body) }));
+  const messages = events.map(Kafka[encoding]).map(({ headers, body }) => ({
+    // The SDK gives an absent attribute a header with no value, which the Kafka client refuses.
+    headers: Object.fromEntries(Object.entries(headers).filter(([, value]) => value !== undefined)),
+    value: serialize(body),
+  }));
   await producer.connect();
   await producer.send({ topic: env.TOPIC ?? "", messages });
   await producer.disconnect();

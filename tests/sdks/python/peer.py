@@ -34,7 +34,7 @@ class Receiver(BaseHTTPRequestHandler):
 
 
 def marshal(data: Any) -> Any:
-    """By default, v1 writes any data to Kafka as JSON."""
+    """By default, v1 writes text as a JSON string, whatever its content type."""
     return json.dumps(data) if isinstance(data, dict) else data
 
 
@@ -46,7 +46,7 @@ def encode(text: str) -> tuple[dict[str, Any], Any]:
         old = v1_http.CloudEvent(attributes, event.get_data())
         match MODE:
             case "http-binary":
-                return v1_conversion.to_binary(old)
+                return v1_conversion.to_binary(old, marshal)
             case "http-structured":
                 return v1_conversion.to_structured(old)
             case "kafka-binary":
