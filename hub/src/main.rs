@@ -1,32 +1,25 @@
 //! Streaming Hub. `docs/architecture.md` explains the parts; `cli/serve.rs` lists what runs.
 
-mod access;
 mod api;
-mod aws;
 mod catalog;
 mod cli;
 mod config;
 mod console;
 mod dev;
 mod dispatch;
-mod duration;
 mod event;
 mod ingest;
 mod manifest;
-mod moment;
 mod ops;
-mod parts;
 mod platform;
 mod plugin;
-mod readers;
-mod share;
+mod service;
 mod sink;
 mod store;
 mod subscription;
-#[cfg(test)]
-mod testing;
-mod vault;
-mod wake;
+mod telemetry;
+mod tenant;
+mod time;
 
 use std::process::ExitCode;
 

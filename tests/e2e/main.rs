@@ -24,6 +24,7 @@ mod kafka_offsets;
 mod kafka_rig;
 mod kafka_topics;
 mod kek;
+mod layout;
 mod lerian_auth;
 mod listen;
 mod manifests;

@@ -4,7 +4,7 @@ use axum::response::Response;
 use http::{Method, StatusCode, Uri, header::LOCATION};
 
 use super::auth::Caller;
-use crate::{access::Scope, event::TenantId};
+use crate::tenant::{TenantId, access::Scope};
 
 /// One line of the log. It is written when dropped, because a change may commit although its caller
 /// hangs up. Such a line has no status.

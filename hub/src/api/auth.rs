@@ -12,9 +12,11 @@ use moka::future::Cache;
 
 use super::{Api, Problem, Result, audit};
 use crate::{
-    access::{Principal, Scope, Tenants},
-    event::TenantId,
     store::api_keys::{self, ApiKey, KEY_PREFIX, KeyHash},
+    tenant::{
+        TenantId,
+        access::{Principal, Scope, Tenants},
+    },
 };
 
 /// A revoked key works for at most this long.
@@ -151,7 +153,7 @@ fn principal(key: ApiKey) -> Arc<Principal> {
     Arc::new(Principal {
         actor: format!("key:{}", key.id),
         tenants: key.tenant.map_or(Tenants::Every, |tenant| Tenants::One(TenantId::stored(&tenant))),
-        scopes: key.scopes.into_iter().filter_map(|scope| scope.try_into().ok()).collect(),
+        scopes: key.scopes.into_iter().filter_map(|scope| scope.parse().ok()).collect(),
         source: key.source,
     })
 }

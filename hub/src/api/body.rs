@@ -17,8 +17,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Api, Problem, Result};
 use crate::{
-    event::{TenantId, json::essence},
-    share::Share,
+    event::json::essence,
+    tenant::{TenantId, share::Share},
 };
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);

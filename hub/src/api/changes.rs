@@ -6,11 +6,11 @@ use uuid::Uuid;
 
 use super::{Api, Problem, Result};
 use crate::{
-    duration::Span,
-    event::TenantId,
-    parts::Parts,
+    service::Parts,
     store::subscriptions::Refusal,
     subscription::{Document, Subscription},
+    tenant::TenantId,
+    time::duration::Span,
 };
 
 /// How often a change is worked out again because another got in first.

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     ingest::dead_letters::{attribute, detail},
-    moment::Moment,
     store::dead_letters::{DeadLetter, Filter, Labels},
+    time::moment::Moment,
 };
 
 /// Whatever the record lacks, or has in a form that cannot be read, is null. `headers` has it as it came.

@@ -9,9 +9,9 @@ use utoipa::ToSchema;
 
 use super::{Api, Problem, Result, extract::Owned, replays::ReplayView};
 use crate::{
-    duration::Span,
     store::health::Counts,
     subscription::{Status, Subscription, keyword},
+    time::duration::Span,
 };
 
 keyword!(HealthState { Idle = "idle", Healthy = "healthy", Degraded = "degraded", Failing = "failing" });

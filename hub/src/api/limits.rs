@@ -7,9 +7,11 @@ use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use super::{Api, Problem, Result};
 use crate::{
     config::Config,
-    event::TenantId,
     platform::shared_limit::SharedLimit,
-    share::{Budget, Share},
+    tenant::{
+        TenantId,
+        share::{Budget, Share},
+    },
 };
 
 /// Long polls that wait, and pings and previews under way. A tenant gets three quarters at most.
@@ -65,7 +67,7 @@ impl Api {
     /// Runs for ever.
     pub async fn share_limits(self: Arc<Self>) {
         match &self.limits.shared_pulls {
-            Some(limit) => limit.stay_connected(&self.readiness).await,
+            Some(limit) => limit.stay_connected(&self.readiness.conditions).await,
             None => std::future::pending().await,
         }
     }

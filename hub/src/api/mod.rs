@@ -39,8 +39,12 @@ pub use problem::{Problem, Result};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    access::Scope, ingest::Ingest, ops::readiness::Readiness, parts::Parts, platform::auth::Authorizer,
-    share::Budget, store::schema,
+    ingest::Ingest,
+    ops::readiness::Readiness,
+    platform::auth::Authorizer,
+    service::Parts,
+    store::schema,
+    tenant::{access::Scope, share::Budget},
 };
 
 pub struct Api {

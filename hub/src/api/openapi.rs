@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use utoipa::openapi::{Info, OpenApi};
 
 use super::Problem;
-use crate::{VERSION, access::Scope};
+use crate::{VERSION, tenant::access::Scope};
 
 const ABOUT: &str = "Every `/v1` and `/admin` request needs `Authorization: Bearer KEY`, with a key of the \
     route's scope. The tenant comes from the key alone. Errors are RFC 9457 problem documents that name the \
@@ -50,7 +50,7 @@ fn complete(operation: &mut Value, path: &str, method: &str, scope: Option<Scope
     if let (Some(id), true) = (operation["operationId"].as_str(), path.starts_with("/admin/plugins")) {
         operation["operationId"] = id.replace("Plugin", "OperatorPlugin").into();
     }
-    operation["security"] = json!([{"key": [scope]}]);
+    operation["security"] = json!([{"key": [scope.to_string()]}]);
     let problem = json!({"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}});
     operation["responses"]["4XX"] =
         json!({"description": "The request is at fault. A 429 has `Retry-After`.", "content": problem});

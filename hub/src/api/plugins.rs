@@ -15,9 +15,9 @@ use super::{
     query::{Page, Paging, Params},
 };
 use crate::{
-    event::TenantId,
     store::plugins::{Removal, UPLOADS_PER_PLUGIN, Upload},
     subscription::{Digest, PluginName},
+    tenant::TenantId,
 };
 
 #[derive(Serialize, ToSchema)]

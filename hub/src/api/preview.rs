@@ -21,10 +21,11 @@ use super::{
     events::CloudEvent,
 };
 use crate::{
-    event::{Event, MAX_ATTRIBUTE_BYTES, TenantId, json},
+    event::{Event, MAX_ATTRIBUTE_BYTES, json},
     ingest::Index,
     plugin::{Chain, Decision, Payer},
     subscription::{Document, MAX_DOCUMENT_BYTES, from_json, keyword},
+    tenant::TenantId,
 };
 
 /// Of this many of the latest events, those that the subscription selects are shown first of all.

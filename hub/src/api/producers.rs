@@ -14,9 +14,9 @@ use super::{
     query::{Page, Paging, Params},
 };
 use crate::{
-    access::Tenants,
     manifest::{Outcome, Reported},
     store::producers::Standing,
+    tenant::access::Tenants,
 };
 
 /// As a manifest's schema has it.

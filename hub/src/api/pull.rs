@@ -18,16 +18,16 @@ use super::{
     query::Params,
 };
 use crate::{
-    duration::Span,
-    event::{Event, TenantId},
+    event::Event,
     plugin::{Chain, Decision, Payer, Processed},
-    share::Share,
     store::{
         jobs::{Allowance, JobRef},
         notify::News,
         pull::Position,
     },
     subscription::{Status, Subscription},
+    tenant::{TenantId, share::Share},
+    time::duration::Span,
 };
 
 const LONGEST_WAIT: Span = Span::seconds(60);

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     event::kafka::Record,
     ingest::{CONFLICT, IngestError, Receipt, Transport, records},
-    parts::Parts,
+    service::Parts,
     store::rejected::{PREVIEW_BYTES, Rejected},
 };
 

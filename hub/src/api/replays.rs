@@ -14,9 +14,9 @@ use super::{
     extract::{Effect, Input, Owned},
 };
 use crate::{
-    moment::Moment,
     store::replays::{MAX_REPLAYS, Replay},
     subscription::{Subscription, keyword},
+    time::moment::Moment,
 };
 
 keyword!(Only { Failed = "failed" });

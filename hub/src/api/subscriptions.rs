@@ -15,7 +15,7 @@ use super::{
     query::{Page, Paging, Params},
     views::View,
 };
-use crate::{duration::Span, subscription::Document};
+use crate::{subscription::Document, time::duration::Span};
 
 const USUAL_OVERLAP: Span = Span::seconds(24 * 3600);
 

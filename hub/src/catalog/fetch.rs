@@ -12,10 +12,10 @@ use tokio::time::Instant;
 use url::Url;
 
 use crate::{
-    duration::Span,
     event::json::without_bom,
     manifest::{MAX_MANIFEST_BYTES, Manifest},
     platform::{self, read_body, tokens::Tokens},
+    time::duration::Span,
 };
 
 const MAX_SCHEMAS: usize = 500;

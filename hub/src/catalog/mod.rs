@@ -27,11 +27,11 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::{
     config::{Config, SchemaValidation},
-    ops::every,
     platform::tokens::Tokens,
     plugin::Host,
     store::{self, Store, bounded, catalog::LiveEntry},
     subscription::Selection,
+    time::every,
 };
 
 /// How often a replica asks whether a manifest has changed.

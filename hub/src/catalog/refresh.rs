@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     manifest::{Finding, Outcome, Verdict},
-    ops::every,
     store::{Result, bounded, polls::Due},
+    time::every,
 };
 
 /// How long a dead replica keeps others from polling. A live one renews it.

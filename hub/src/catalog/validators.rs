@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::Catalog;
 use crate::{
-    event::TenantId,
     manifest::{Finding, Manifest, Reported},
     plugin::{LoadError, Module, Payer},
     store::{self, bounded, validators::Validator},
     subscription::{Digest, Hook, PluginName},
+    tenant::TenantId,
 };
 
 /// Validators are given no config of their own.

@@ -7,15 +7,15 @@ use rdkafka::mocking::MockCluster;
 
 use super::serve::Hub;
 use crate::{
-    access::Scope,
     config::{Config, Env},
     dev::{DataDir, demo, ledger, postgres::Postgres},
-    ops::{drain::stop_signal, telemetry::LogFormat},
+    ops::drain::stop_signal,
     store::{
         api_keys::{NewKey, hash},
         schema,
     },
-    vault::random,
+    telemetry::LogFormat,
+    tenant::{access::Scope, vault::random},
 };
 
 const USUAL_ADDRESS: &str = "127.0.0.1:8080";

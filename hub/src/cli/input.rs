@@ -4,7 +4,10 @@ use std::{io::Read, path::Path};
 
 use anyhow::{Context, Result};
 
-use crate::event::{Event, TenantId, json};
+use crate::{
+    event::{Event, json},
+    tenant::TenantId,
+};
 
 /// `-` is standard input.
 pub fn read_file(path: &Path) -> Result<Vec<u8>> {

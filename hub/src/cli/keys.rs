@@ -5,14 +5,13 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use clap::Subcommand;
 
 use crate::{
-    access::Scope,
     config::{Env, Tenancy, read_with_database},
-    duration::Span,
-    event::TenantId,
     store::{
         Store,
         api_keys::{KEY_PREFIX, NewKey},
     },
+    tenant::{TenantId, access::Scope},
+    time::duration::Span,
 };
 
 #[derive(Subcommand)]

@@ -16,16 +16,15 @@ use crate::{
     REVISION, VERSION,
     api::server,
     config::{Config, Env},
-    duration::Span,
     ops::{
-        Backoff,
         drain::{CLOSING_STAGE, Plan, stage, stop_signal},
         readiness::Readiness,
-        telemetry::{LogFormat, Telemetry},
         upkeep,
     },
-    parts::Parts,
+    service::Parts,
     store::{self, Store},
+    telemetry::{LogFormat, Telemetry},
+    time::{Backoff, duration::Span},
 };
 
 /// For one attempt to start afresh, which may have to try several hosts.

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
 
 use crate::{
-    aws::Aws,
     catalog::Catalog,
     config::Config,
     dispatch,
@@ -15,13 +14,14 @@ use crate::{
         consumer::{Consumer, Following, Kind},
         dead_letters, records,
     },
-    ops::{every, readiness::Readiness, telemetry::Telemetry, upkeep},
-    parts::Parts,
-    platform::{manager::Follower, tenants::Tenants, tokens::Tokens},
+    ops::{readiness::Readiness, upkeep},
+    platform::{aws::Aws, manager::Follower, tenants::Tenants, tokens::Tokens},
     plugin::Host,
+    service::Parts,
     sink::{Outbound, Trust},
-    store::Store,
-    wake::Wakeups,
+    store::{Store, wakeups::Wakeups},
+    telemetry::Telemetry,
+    time::every,
 };
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
@@ -82,7 +82,7 @@ pub async fn start_jobs(parts: &Parts) -> JoinSet<()> {
             let settings = &config.partitions;
             every("partitions", settings.interval, || upkeep::partitions(&store, settings, &meter)).await
         });
-        jobs.spawn(dead_letters::keep_pruned(parts.clone()));
+        jobs.spawn(dead_letters::keep_pruned(parts.for_ingest()));
     }
     if config.service.role.delivers() && config.telemetry.metrics.is_some() {
         let Parts { store, meter, .. } = parts.clone();
@@ -99,7 +99,7 @@ pub fn start_tenant_jobs(jobs: &mut JoinSet<()>, parts: &Parts, ingest: &Ingest)
     if !parts.config.service.role.delivers() {
         return;
     }
-    jobs.spawn(dispatch::replay::run(parts.clone()));
+    jobs.spawn(dispatch::replay::run(parts.for_dispatch()));
     let (store, period) = (parts.store.clone(), parts.config.requests.reap_interval);
     let reap = move || {
         let store = store.clone();
@@ -109,7 +109,7 @@ pub fn start_tenant_jobs(jobs: &mut JoinSet<()>, parts: &Parts, ingest: &Ingest)
         }
     };
     jobs.spawn(every("idempotency", period, reap));
-    let (parts, ingest) = (parts.clone(), ingest.clone());
+    let (parts, ingest) = (parts.for_dispatch(), ingest.clone());
     jobs.spawn(
         async move { every("watch", WATCH_EVERY, || dispatch::watch::run_once(&parts, &ingest)).await },
     );
@@ -122,7 +122,8 @@ pub async fn follow_tenant_manager(
 ) -> Result<()> {
     let Parts { config, tenants, tokens, .. } = parts.clone();
     if let Some(manager) = &config.platform.manager {
-        let follower = Follower::new(manager, &config.platform.env_name, tenants, tokens, readiness.clone())?;
+        let follower =
+            Follower::new(manager, &config.platform.env_name, tenants, tokens, readiness.conditions.clone())?;
         // Before the first request, which would otherwise find no tenant known.
         follower.reload().await;
         jobs.spawn(follower.run());
@@ -135,6 +136,7 @@ pub fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) ->
     if !config.reads_kafka() {
         return Ok(Vec::new());
     }
+    let parts = &parts.for_ingest();
     let (ours, theirs, ingest) = (parts.clone(), parts.clone(), ingest.clone());
     let events = Following::new(Kind::Events, config, &readiness.kafka.events);
     let dead_letters = Following::new(Kind::DeadLetters, config, &readiness.kafka.dead_letters);

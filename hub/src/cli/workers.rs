@@ -20,7 +20,7 @@ use crate::{
         drain::{CLOSING_STAGE, Plan, stage},
         readiness::Readiness,
     },
-    parts::Parts,
+    service::Parts,
 };
 
 pub struct Workers {
@@ -34,7 +34,7 @@ pub struct Workers {
 
 impl Workers {
     pub async fn start(parts: &Parts, readiness: &Arc<Readiness>) -> Result<Self> {
-        let (ingest, writer) = Ingest::new(parts, readiness.clone());
+        let (ingest, writer) = Ingest::new(&parts.for_ingest(), readiness.conditions.clone());
         let mut jobs = start_jobs(parts).await;
         jobs.spawn(writer);
         let catalog = parts.catalog.start(&mut jobs, parts.tokens.clone());
@@ -47,7 +47,11 @@ impl Workers {
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
         let service = &parts.config.service;
         if service.role.delivers() {
-            dispatcher.spawn(dispatch::run(parts.clone(), stop_dispatcher.clone(), Plan::new(service).sends));
+            dispatcher.spawn(dispatch::run(
+                parts.for_dispatch(),
+                stop_dispatcher.clone(),
+                Plan::new(service).sends,
+            ));
         }
         Ok(Self { api, consumers, dispatcher, stop_dispatcher, jobs })
     }

@@ -9,7 +9,7 @@ use super::{
     env::{at_least, between, settings},
     values::{Pem, choice},
 };
-use crate::{event::TenantId, platform::proxies::TrustedProxies};
+use crate::{config::proxies::TrustedProxies, tenant::TenantId};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MIB: usize = 1 << 20;

@@ -5,7 +5,7 @@ use super::{
     env::settings,
     values::{Setting, choice},
 };
-use crate::vault::Key;
+use crate::tenant::vault::Key;
 
 choice!(KekSource { Env = "env", SecretsManager = "secretsmanager" });
 

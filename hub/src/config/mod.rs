@@ -11,6 +11,7 @@ mod kafka_login;
 mod kek;
 mod lerian;
 mod platform;
+pub mod proxies;
 mod telemetry;
 mod tenants;
 #[cfg(test)]

@@ -12,7 +12,10 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use secrecy::SecretString;
 use url::Url;
 
-use crate::{duration::Span, event::TenantId, vault::Key};
+use crate::{
+    tenant::{TenantId, vault::Key},
+    time::duration::Span,
+};
 
 pub trait Setting: Sized {
     fn parse(text: &str) -> Result<Self, String>;

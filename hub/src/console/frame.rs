@@ -15,8 +15,8 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::{sign_in, widgets::prose};
 use crate::{
-    access::{Principal, Scope, Tenants},
     api::{Api, Problem, auth::SignedIn},
+    tenant::access::{Principal, Scope, Tenants},
 };
 
 const DEFENCES: [(HeaderName, &str); 4] = [

@@ -28,8 +28,8 @@ use axum::{
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 
 use crate::{
-    access::Scope,
     api::{Api, Problem, auth},
+    tenant::access::Scope,
 };
 
 const STYLE: &str = include_str!("../../assets/console.css");

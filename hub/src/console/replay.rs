@@ -23,8 +23,8 @@ use crate::{
         extract::Owned,
         replays::{Only, ReplayRequest, ReplayView},
     },
-    moment::Moment,
     subscription::Subscription,
+    time::moment::Moment,
 };
 
 /// How a browser writes a `datetime-local`.

@@ -20,11 +20,10 @@ use super::{
     widgets::{link, problem},
 };
 use crate::{
-    access::Principal,
     api::{Api, Problem, Result, auth::SignedIn, query::Params},
     config::Environment,
     store::{api_keys::hash, bounded},
-    vault::random,
+    tenant::{access::Principal, vault::random},
 };
 
 pub const PATH: &str = "/console/sign-in";

@@ -26,8 +26,8 @@ use crate::{
         health::{Breaker, HealthState, HealthView},
         query::Params,
     },
-    duration::Span,
     subscription::{Document, Sink, Status, Subscription},
+    time::duration::Span,
 };
 
 /// The heading of a page under a subscription.

@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::ledger;
-use crate::event::TenantId;
+use crate::tenant::TenantId;
 
 pub const TOPIC: &str = "lerian.streaming.ledger";
 const NAME_PREFIX: &str = "demo: ";

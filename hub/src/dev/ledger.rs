@@ -14,7 +14,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::demo::TOPIC;
-use crate::event::TenantId;
+use crate::tenant::TenantId;
 
 pub const SOURCE: &str = "ledger";
 const ACCOUNTS: [&str; 4] = ["@operations", "@fees", "@settlement", "@payroll"];

@@ -2,7 +2,7 @@
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use crate::share::{Share, Turn};
+use crate::tenant::share::{Share, Turn};
 
 pub struct Allotment {
     pub share: Share,

@@ -16,11 +16,11 @@ use super::{
 };
 use crate::{
     event::Event,
-    ops::Backoff,
     plugin::{Chain, Decision, LoadError, Payer, Processed},
     sink::{self, Answer, Message, Sink, message_id},
     store::{jobs::Job, progress::Attempt},
     subscription::Subscription,
+    time::Backoff,
 };
 
 /// Sends for one revision of a subscription.

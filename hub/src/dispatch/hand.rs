@@ -166,7 +166,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::{store::jobs::JobRef, testing::event};
+    use crate::{event::testing::event, store::jobs::JobRef};
 
     #[test]
     fn an_event_that_no_longer_counts_is_let_go_and_its_job_keeps_its_place() {

@@ -26,9 +26,9 @@ use crate::{
     store::{
         leases::{Claim, Idle},
         progress::Attempt,
+        wakeups::Mailbox,
     },
     subscription::{Status, Subscription},
-    wake::Mailbox,
 };
 
 /// A lane with nothing to do is kept for this long, in case more comes.

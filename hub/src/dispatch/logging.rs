@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 use super::retry::Verdict;
 use crate::{
-    event::TenantId,
     store::progress::{Attempt, Outcome},
     subscription::{LaneId, Subscription},
+    tenant::TenantId,
 };
 
 const PERIOD: Duration = Duration::from_secs(60);

@@ -7,7 +7,7 @@ use opentelemetry::{
 };
 
 use super::retry::Verdict;
-use crate::{ops::telemetry::seconds_histogram, store::progress::Outcome};
+use crate::{store::progress::Outcome, telemetry::seconds_histogram};
 
 pub struct Metrics {
     attempts: Counter<u64>,

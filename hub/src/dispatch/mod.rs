@@ -13,6 +13,7 @@ mod metrics;
 mod model;
 mod owner;
 mod pace;
+mod parts;
 mod recorder;
 pub mod replay;
 mod retry;
@@ -22,21 +23,20 @@ mod window;
 
 use std::{sync::Arc, time::Duration};
 
+pub use parts::Parts;
 use tokio::{sync::Semaphore, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use self::{lease::Lease, logging::LogLimit, metrics::Metrics, owner::Owner, recorder::Recorder};
 use crate::{
     config::Dispatch,
-    ops::{Backoff, telemetry::Tracer},
-    parts::Parts,
     platform::tenants::Tenants,
     plugin::Host,
-    share::Budget,
     sink::Outbound,
-    store::{self, Store, bounded},
-    vault::Vault,
-    wake::Wakeups,
+    store::{self, Store, bounded, wakeups::Wakeups},
+    telemetry::Tracer,
+    tenant::{share::Budget, vault::Vault},
+    time::Backoff,
 };
 
 /// What every lane of this replica uses.
@@ -106,9 +106,8 @@ impl Queries {
 
 /// Delivers until `stop`; then lets the sends in flight finish, for `grace` at most, and hands back the leases.
 pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
-    let Parts {
-        config, store, vault, wakeups, outbound, plugins, tenants, meter, tracer, last_lease, ..
-    } = parts;
+    let Parts { config, store, vault, wakeups, outbound, plugins, tenants, meter, tracer, last_lease } =
+        parts;
     let settings = config.dispatch.clone();
     // Listening and renewing the lease each need a connection, however many lanes are busy.
     let workers = settings.workers.min(config.database.settings.max_open as usize - 3);

@@ -20,9 +20,8 @@ use super::{
     lease::Lease,
 };
 use crate::{
-    store::{self, bounded, leases::Busy},
+    store::{self, bounded, leases::Busy, wakeups::Mailbox},
     subscription::LaneId,
-    wake::Mailbox,
 };
 
 /// A lane must have run here for this long before it is passed on to even out the replicas.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
+    dispatch::Parts,
     ingest::Index,
-    parts::Parts,
     store::{self, bounded},
     subscription::{Document, LaneId, Ordering},
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{duration::Span, store::progress::Outcome};
+use crate::{store::progress::Outcome, time::duration::Span};
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq)]

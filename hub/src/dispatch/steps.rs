@@ -8,7 +8,6 @@ use uuid::Uuid;
 
 use super::{Shared, Unreadable, logging::Line, window::Step};
 use crate::{
-    event::TenantId,
     store::{
         jobs::{LogPage, OwedPage},
         leases::{Fence, Idle},
@@ -16,6 +15,7 @@ use crate::{
         progress::Write,
     },
     subscription::Subscription,
+    tenant::TenantId,
 };
 
 pub(super) enum Done {

@@ -6,12 +6,12 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    duration::Span,
+    dispatch::Parts,
     event::Event,
     ingest::{Ingest, IngestError, Transport},
-    parts::Parts,
     store::{Store, bounded, notices::Notice},
     subscription::Status,
+    time::duration::Span,
 };
 
 /// How many of each are dealt with at a time.

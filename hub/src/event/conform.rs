@@ -149,8 +149,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use crate::{
-        event::{Event, TenantId},
-        testing::seeded,
+        event::{Event, testing::seeded},
+        tenant::TenantId,
     };
 
     /// The attributes that leave, from those that any release stored.

@@ -7,7 +7,8 @@ mod indent;
 pub mod json;
 pub mod kafka;
 mod own;
-mod tenant;
+#[cfg(test)]
+pub mod testing;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +18,9 @@ pub use attributes::{Attributes, MAX_ATTRIBUTE_BYTES};
 use bytes::Bytes;
 pub use indent::indent;
 use ring::digest;
-pub use tenant::TenantId;
 use uuid::Uuid;
+
+use crate::tenant::TenantId;
 
 /// Types with this prefix come from the hub itself.
 pub const RESERVED_PREFIX: &str = "hub.";

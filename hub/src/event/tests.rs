@@ -1,7 +1,7 @@
 use proptest::{collection, option, prelude::*};
 
 use super::{kafka::Record, *};
-use crate::testing::{event, seeded};
+use crate::event::testing::{event, seeded};
 
 fn structured(members: &str) -> Result<Event, EventError> {
     let body =

@@ -1,10 +1,11 @@
 //! Stores the records of the dead-letter topics, whatever they lack. They are never delivered.
 
 use crate::{
-    event::{TenantId, kafka::Record},
-    ops::{Backoff, every},
-    parts::Parts,
+    event::kafka::Record,
+    ingest::Parts,
     store::{self, bounded, dead_letters::Labels},
+    tenant::TenantId,
+    time::{Backoff, every},
 };
 
 const LONGEST_TEXT: usize = 4096;

@@ -8,9 +8,10 @@ use std::{
 use uuid::Uuid;
 
 use crate::{
-    event::{Event, RESERVED_PREFIX, TenantId},
+    event::{Event, RESERVED_PREFIX},
     store::subscriptions::{Indexed, Selects},
     subscription::{LaneId, MAX_SELECTOR_BYTES, Selection, cesql::Input},
+    tenant::TenantId,
 };
 
 /// The subscriptions that have one selector name, with the major that each asks for.
@@ -131,7 +132,7 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::event;
+    use crate::event::testing::event;
 
     fn write(index: &mut Index, tenant: &str, selection: serde_json::Value) {
         let selects =

@@ -3,6 +3,7 @@
 pub mod consumer;
 pub mod dead_letters;
 mod index;
+mod parts;
 pub mod records;
 mod writer;
 
@@ -10,14 +11,15 @@ use std::sync::Arc;
 
 pub use index::Index;
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
+pub use parts::Parts;
 use tokio::sync::{mpsc, oneshot};
 use writer::{MAX_JOBS, Submission, Writer};
 
 use crate::{
-    event::{Event, TenantId},
-    ops::{readiness::Readiness, telemetry::Tracer},
-    parts::Parts,
+    event::Event,
     store::{Store, bounded},
+    telemetry::{Conditions, Tracer},
+    tenant::TenantId,
 };
 
 /// Submissions that wait for the writer. Their bytes are bounded where they are read.
@@ -83,11 +85,11 @@ pub struct Ingest {
 
 impl Ingest {
     /// Also returns the task that does the writing.
-    pub fn new(parts: &Parts, readiness: Arc<Readiness>) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(parts: &Parts, conditions: Conditions) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, submissions) = mpsc::channel(QUEUE);
         let events = parts.meter.u64_counter("streaming_hub_ingest_events_total").build();
         let ingest = Self { queue, store: parts.store.clone(), events, tracer: parts.tracer.clone() };
-        (ingest, Writer::new(parts, readiness).run(submissions))
+        (ingest, Writer::new(parts, conditions).run(submissions))
     }
 
     /// Stores all the events or none, in this order. A receipt means that they are committed.

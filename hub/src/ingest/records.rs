@@ -6,9 +6,9 @@ use super::{CONFLICT, Ingest, IngestError, Outcome, Transport};
 use crate::{
     config::Config,
     event::{Event, EventError, kafka::Record},
-    ops::Backoff,
-    parts::Parts,
+    ingest::Parts,
     store::bounded,
+    time::Backoff,
 };
 
 pub fn admit(config: &Config, record: &Record) -> Result<Arc<Event>, EventError> {

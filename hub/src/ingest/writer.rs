@@ -11,10 +11,9 @@ use tokio::{
 use super::{IngestError, index::Index};
 use crate::{
     event::Event,
-    ops::{readiness::Readiness, telemetry::seconds_histogram},
-    parts::Parts,
-    store::{self, Kept, Store, bounded, inbox::Incoming},
-    wake::Wakeups,
+    ingest::Parts,
+    store::{self, Kept, Store, bounded, inbox::Incoming, wakeups::Wakeups},
+    telemetry::{Conditions, seconds_histogram},
 };
 
 /// A batch takes no further submission once it has this much.
@@ -50,19 +49,19 @@ pub struct Writer {
     store: Store,
     kept: Kept,
     wakeups: Arc<Wakeups>,
-    readiness: Arc<Readiness>,
+    conditions: Conditions,
     index: Index,
     commit_time: Histogram<f64>,
     is_failing: bool,
 }
 
 impl Writer {
-    pub fn new(parts: &Parts, readiness: Arc<Readiness>) -> Self {
+    pub fn new(parts: &Parts, conditions: Conditions) -> Self {
         Self {
             store: parts.store.clone(),
             kept: Kept::default(),
             wakeups: parts.wakeups.clone(),
-            readiness,
+            conditions,
             index: Index::default(),
             commit_time: seconds_histogram(&parts.meter, "streaming_hub_ingest_commit_seconds"),
             is_failing: false,
@@ -212,9 +211,9 @@ impl Writer {
                 let detail = format!(
                     "this replica cannot read {count}, such as {first}, so their tenants' events wait"
                 );
-                self.readiness.note("subscriptions", Err(detail));
+                self.conditions.note("subscriptions", Err(detail));
             }
-            (_, None) => self.readiness.forget("subscriptions"),
+            (_, None) => self.conditions.forget("subscriptions"),
         }
         Ok(())
     }

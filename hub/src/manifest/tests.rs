@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::testing::seeded;
+use crate::event::testing::seeded;
 
 fn with_events(events: Value) -> Value {
     json!({"version": "1.0.0", "publisher": {"source": "ledger"}, "events": events})

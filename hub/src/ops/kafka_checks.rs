@@ -10,7 +10,7 @@ use opentelemetry::{KeyValue, metrics::Meter};
 use parking_lot::Mutex;
 
 use super::readiness::{Check, Health, check, degraded_if};
-use crate::{config::Config, duration::Span, ingest::consumer::Status};
+use crate::{config::Config, ingest::consumer::Status, time::duration::Span};
 
 /// A consumer is dead once it has missed this many looks at the broker.
 const MISSED_LOOKS: u32 = 6;

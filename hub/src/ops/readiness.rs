@@ -18,6 +18,7 @@ use super::kafka_checks::Consumers;
 use crate::{
     config::Config,
     store::{Store, server::Server},
+    telemetry::Conditions,
 };
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
@@ -53,8 +54,8 @@ pub struct Readiness {
     postgres: Mutex<Probe>,
     pub kafka: Consumers,
     draining: AtomicBool,
-    /// Services that the hub can do without for a while.
-    services: Mutex<BTreeMap<&'static str, Result<String, String>>>,
+    /// Of what the hub can do without for a while.
+    pub conditions: Conditions,
     /// The checks that were not `Ready` when the log last spoke of them.
     logged: Mutex<Option<Vec<(&'static str, Health)>>>,
 }
@@ -67,18 +68,9 @@ impl Readiness {
             postgres,
             kafka: Consumers::default(),
             draining: false.into(),
-            services: Mutex::default(),
+            conditions: Conditions::default(),
             logged: Mutex::default(),
         })
-    }
-
-    /// A service that fails makes the hub `Degraded`.
-    pub fn note(&self, service: &'static str, state: Result<String, String>) {
-        self.services.lock().insert(service, state);
-    }
-
-    pub fn forget(&self, service: &str) {
-        self.services.lock().remove(service);
     }
 
     pub fn drain(&self) {
@@ -149,8 +141,8 @@ impl Readiness {
         if self.config.reads_kafka() {
             checks.extend(self.kafka.checks(&self.config));
         }
-        for (service, state @ (Ok(detail) | Err(detail))) in &*self.services.lock() {
-            checks.insert(service, degraded_if(state.is_err(), detail.clone()));
+        for (name, condition @ (Ok(detail) | Err(detail))) in &self.conditions.all() {
+            checks.insert(name, degraded_if(condition.is_err(), detail.clone()));
         }
         if self.is_draining() {
             checks.insert("shutdown", check(Health::NotReady, "this replica is draining"));

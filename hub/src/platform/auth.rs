@@ -8,9 +8,9 @@ use moka::future::Cache;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    access::{Principal, Scope, Tenants},
     config::Auth,
     store::api_keys::{KeyHash, hash},
+    tenant::access::{Principal, Scope, Tenants},
 };
 
 const MAX_ANSWER_BYTES: usize = 64 * 1024;

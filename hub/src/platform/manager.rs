@@ -13,11 +13,7 @@ use tokio::{
 };
 
 use super::{TIMEOUT, tenants::Tenants, tokens::Tokens};
-use crate::{
-    config::TenantManager,
-    ops::{Backoff, readiness::Readiness},
-    store::tenants::Revision,
-};
+use crate::{config::TenantManager, store::tenants::Revision, telemetry::Conditions, time::Backoff};
 
 pub const SERVICE: &str = "streaming-hub";
 const MAX_LIST_BYTES: usize = 16 << 20;
@@ -38,7 +34,7 @@ pub struct Follower {
     client: reqwest::Client,
     tenants: Arc<Tenants>,
     tokens: Arc<Tokens>,
-    readiness: Arc<Readiness>,
+    conditions: Conditions,
 }
 
 impl Follower {
@@ -47,10 +43,17 @@ impl Follower {
         env_name: &str,
         tenants: Arc<Tenants>,
         tokens: Arc<Tokens>,
-        readiness: Arc<Readiness>,
+        conditions: Conditions,
     ) -> reqwest::Result<Self> {
         let channel = format!("tenant-events:{env_name}:");
-        Ok(Self { settings: settings.clone(), channel, client: super::client()?, tenants, tokens, readiness })
+        Ok(Self {
+            settings: settings.clone(),
+            channel,
+            client: super::client()?,
+            tenants,
+            tokens,
+            conditions,
+        })
     }
 
     /// Runs for ever. One step is taken at a time, so a list never undoes a later announcement.
@@ -105,7 +108,7 @@ impl Follower {
         };
         let loaded = load.await;
         let is_loaded = loaded.is_ok();
-        self.readiness
+        self.conditions
             .note("tenant_manager", loaded.map_err(|why| format!("{why}; the last known tenants stand")));
         is_loaded
     }
@@ -113,10 +116,10 @@ impl Follower {
     async fn stay_subscribed(&self, steps: &mpsc::Sender<Step>) {
         let Some(redis) = &self.settings.events else { return };
         let mut backoff = Backoff::default();
-        self.readiness.note("tenant_events", Err("not connected yet".into()));
+        self.conditions.note("tenant_events", Err("not connected yet".into()));
         loop {
             let Err(error) = self.listen(redis, steps).await;
-            self.readiness
+            self.conditions
                 .note("tenant_events", Err(format!("Redis: {error}; changes take until the next load")));
             backoff.pause().await;
         }
@@ -139,7 +142,7 @@ impl Follower {
                 }
                 _ = pings.tick() => {
                     timeout(TIMEOUT, commands.ping::<redis::Value>()).await.map_err(silent)??;
-                    self.readiness.note("tenant_events", Ok("subscribed".into()));
+                    self.conditions.note("tenant_events", Ok("subscribed".into()));
                 }
             }
         }

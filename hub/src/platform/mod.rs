@@ -1,9 +1,9 @@
 //! Clients of Lerian's platform services, and of the service that gives out tokens for Kafka.
 
 pub mod auth;
+pub mod aws;
 pub mod kafka_oauth;
 pub mod manager;
-pub mod proxies;
 pub mod shared_limit;
 pub mod tenants;
 pub mod tokens;

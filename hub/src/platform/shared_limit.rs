@@ -6,11 +6,7 @@ use parking_lot::Mutex;
 use redis::{AsyncConnectionConfig, Client, RedisResult, Script, aio::MultiplexedConnection};
 
 use super::TIMEOUT;
-use crate::{
-    config::Config,
-    event::TenantId,
-    ops::{Backoff, readiness::Readiness},
-};
+use crate::{config::Config, telemetry::Conditions, tenant::TenantId, time::Backoff};
 
 const ANSWER_WITHIN: Duration = Duration::from_millis(500);
 const PING_EVERY: Duration = Duration::from_secs(1);
@@ -56,18 +52,18 @@ impl SharedLimit {
     }
 
     /// Runs for ever, so that no request waits for a connection.
-    pub async fn stay_connected(&self, readiness: &Readiness) {
+    pub async fn stay_connected(&self, conditions: &Conditions) {
         let mut backoff = Backoff::default();
-        readiness.note("redis", Err("not connected yet".into()));
+        conditions.note("redis", Err("not connected yet".into()));
         loop {
-            let Err(error) = self.watch(readiness).await;
+            let Err(error) = self.watch(conditions).await;
             self.connection.lock().take();
-            readiness.note("redis", Err(format!("{error}; this replica keeps its own pull limit")));
+            conditions.note("redis", Err(format!("{error}; this replica keeps its own pull limit")));
             backoff.pause().await;
         }
     }
 
-    async fn watch(&self, readiness: &Readiness) -> RedisResult<Infallible> {
+    async fn watch(&self, conditions: &Conditions) -> RedisResult<Infallible> {
         let bounds = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(TIMEOUT))
             .set_response_timeout(Some(ANSWER_WITHIN));
@@ -76,7 +72,7 @@ impl SharedLimit {
             // A ping would pass where scripts or writes are refused.
             self.ask(&mut connection, &TenantId::nobody()).await?;
             *self.connection.lock() = Some(connection.clone());
-            readiness.note("redis", Ok("connected".into()));
+            conditions.note("redis", Ok("connected".into()));
             tokio::time::sleep(PING_EVERY).await;
         }
     }

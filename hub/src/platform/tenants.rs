@@ -6,8 +6,8 @@ use moka::future::Cache;
 
 use crate::{
     config::Config,
-    event::TenantId,
     store::{self, Store, bounded, tenants::Revision},
+    tenant::TenantId,
 };
 
 /// A change that another replica stored takes at most this long to reach this one's API.

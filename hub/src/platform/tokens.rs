@@ -16,8 +16,8 @@ use url::Url;
 
 use super::manager::SERVICE;
 use crate::{
-    aws::{Aws, reason},
     config::Config,
+    platform::aws::{Aws, reason},
     store::{Store, bounded},
 };
 

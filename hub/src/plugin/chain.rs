@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     event::Event,
-    share::{Share, Turn},
     subscription::{Document, Hook, Link},
+    tenant::share::{Share, Turn},
 };
 
 /// The match plugins and then the transforms, in order.

@@ -12,7 +12,7 @@ use wasmparser::{Parser, Payload};
 use wasmtime::{Engine, component::Component};
 
 use super::{LoadError, engine::compiler_config, text::one_line};
-use crate::{config::Plugins, duration::Span};
+use crate::{config::Plugins, time::duration::Span};
 
 /// The hidden command that [`child`] implements.
 pub const COMMAND: &str = "compile-plugin";

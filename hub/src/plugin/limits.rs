@@ -3,7 +3,7 @@
 use wasmtime::{ResourceLimiter, Trap, bail};
 
 use super::{text::one_line, wit};
-use crate::{config::Plugins, duration::Span};
+use crate::{config::Plugins, time::duration::Span};
 
 pub const LOG_BYTES: usize = 4096;
 

@@ -22,10 +22,9 @@ use threads::Threads;
 
 use crate::{
     config::Config,
-    event::TenantId,
-    share::Budget,
     store::{self, Store, bounded},
     subscription::Digest,
+    tenant::{TenantId, share::Budget},
 };
 
 /// How long a stored plugin that would not load is not tried again.

@@ -6,9 +6,9 @@ use anyhow::{Context, anyhow};
 
 use super::{Host, LoadError, Payer};
 use crate::{
-    event::TenantId,
     store::plugins::Upload,
     subscription::{Digest, Document, Hook, InputError, Link, PluginName},
+    tenant::TenantId,
 };
 
 pub enum PinError {

@@ -22,8 +22,8 @@ use crate::{
     config::Plugins,
     event::{Event, MAX_ATTRIBUTE_BYTES},
     manifest::{Finding, MAX_FINDINGS, Manifest},
-    ops::telemetry::seconds_histogram,
     subscription::Hook,
+    telemetry::seconds_histogram,
 };
 
 /// A compiled and linked plugin.

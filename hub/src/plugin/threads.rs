@@ -11,7 +11,7 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-use crate::{event::TenantId, subscription::LaneId};
+use crate::{subscription::LaneId, tenant::TenantId};
 
 /// A thread stays with one lane's calls for this long before it chooses again.
 const SLICE: Duration = Duration::from_millis(2);

@@ -30,8 +30,8 @@ use super::{
     tap::Tap,
 };
 use crate::{
-    aws::Aws,
     config::{Pem, Sinks},
+    platform::aws::Aws,
 };
 
 /// Shorter than most servers' keep-alive, so that a pooled connection is seldom closed under a request.

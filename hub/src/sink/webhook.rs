@@ -23,9 +23,9 @@ use super::{
     signing::Signer,
 };
 use crate::{
-    duration::Span,
     event::json::STRUCTURED,
     subscription::{self, Format, Subscription},
+    time::duration::Span,
 };
 
 const AGENT: &str = concat!("streaming-hub/", env!("CARGO_PKG_VERSION"));

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use ring::digest::{SHA256, digest};
 
 use super::{Result, Store};
-use crate::{event::TenantId, vault::random};
+use crate::tenant::{TenantId, vault::random};
 
 /// A key is `shk_<id>_<secret>`. The id is public: it names the key in lists and in the audit log.
 pub const KEY_PREFIX: &str = "shk_";

@@ -5,7 +5,7 @@ use sqlx::Connection;
 use super::{Error, Store};
 use crate::{
     config::Keks,
-    vault::{Key, Vault, random},
+    tenant::vault::{Key, Vault, random},
 };
 
 #[derive(Debug, thiserror::Error)]

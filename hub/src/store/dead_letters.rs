@@ -9,7 +9,7 @@ use super::{
     rejected::{PREVIEW_BYTES, RecordRow, encode_headers, fingerprint},
     retention::delete_chunk,
 };
-use crate::event::{TenantId, kafka::Record};
+use crate::{event::kafka::Record, tenant::TenantId};
 
 /// What a dead letter can be found by.
 #[derive(sqlx::FromRow)]

@@ -12,8 +12,9 @@ use uuid::Uuid;
 
 use super::{Error, Result, Store, column};
 use crate::{
-    event::{Event, TenantId},
+    event::Event,
     subscription::{LaneId, Ordering},
+    tenant::TenantId,
 };
 
 /// A row of `delivery_jobs`.

@@ -24,6 +24,7 @@ pub mod producers;
 pub mod progress;
 mod pruning;
 pub mod pull;
+pub mod readers;
 pub mod rejected;
 pub mod replays;
 pub mod resend;
@@ -36,6 +37,7 @@ pub mod subscriptions;
 pub mod tenants;
 mod tunnel;
 pub mod validators;
+pub mod wakeups;
 
 use std::{
     ops::{Deref, DerefMut},

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::{Result, Store, column};
-use crate::{event::TenantId, subscription::LaneId};
+use crate::{subscription::LaneId, tenant::TenantId};
 
 #[derive(sqlx::FromRow)]
 pub struct Notice {

@@ -5,8 +5,8 @@ use sqlx::{Connection, PgConnection};
 
 use super::{Result, Store, column};
 use crate::{
-    event::TenantId,
     subscription::{Digest, Document, Hook, LaneId, Link, PluginName},
+    tenant::TenantId,
 };
 
 /// Uploads of one name that are kept although no subscription uses them, for rolling back.

@@ -9,8 +9,8 @@ use super::{
     notify::News,
 };
 use crate::{
-    event::TenantId,
     subscription::{LaneId, Subscription},
+    tenant::TenantId,
 };
 
 #[derive(sqlx::FromRow)]

@@ -11,7 +11,7 @@ use super::{
     Result, Store,
     jobs::{Job, JobRef, stored_event, with_events},
 };
-use crate::event::{Event, TenantId};
+use crate::{event::Event, tenant::TenantId};
 
 /// A place in the order of arrival.
 #[derive(Clone, Copy, sqlx::FromRow)]

@@ -11,9 +11,8 @@ use uuid::Uuid;
 use super::{Error, Result, Store, notify::News, plugins::pin, pull::idle_seconds};
 use crate::{
     config::Limits,
-    event::TenantId,
     subscription::{Credentials, Document, LaneId, Secrets, Selection, Status, Subscription},
-    vault::Vault,
+    tenant::{TenantId, vault::Vault},
 };
 
 /// Why a write changed nothing.

@@ -3,7 +3,7 @@
 use sqlx::Connection;
 
 use super::{Result, Store, column};
-use crate::event::TenantId;
+use crate::tenant::TenantId;
 
 /// Adds `$1`, and removes `$2` or, if that is null, all but `$1`. Each tenant that came or went has its
 /// lanes look again. Tails are locked in the order that ingest uses.

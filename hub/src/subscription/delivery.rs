@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{InputError, keyword};
-use crate::duration::Span;
+use crate::time::duration::Span;
 
 const MAX_TIMEOUT: Span = Span::seconds(50);
 const MAX_IN_FLIGHT: u64 = 1024;

@@ -167,7 +167,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::event;
+    use crate::event::testing::event;
 
     #[test]
     fn each_dialect_decides_as_specified() {

@@ -28,7 +28,7 @@ pub use sink::{
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::event::TenantId;
+use crate::tenant::TenantId;
 
 pub const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
 const MAX_NAME_BYTES: usize = 256;

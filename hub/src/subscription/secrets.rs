@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::InputError;
-use crate::{duration::Span, vault::random};
+use crate::{tenant::vault::random, time::duration::Span};
 
 pub const SECRET_PREFIX: &str = "whsec_";
 

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::testing::seeded;
+use crate::event::testing::seeded;
 
 fn compile(schema: Value) -> Result<Schema, Fault> {
     let compiled = Compiler::lend(move |compiler| compiler.compile(&schema.to_string()));

@@ -19,8 +19,9 @@ use url::Url;
 
 use crate::{
     event::{indent, key_of},
-    ops::{Backoff, drain::stop_signal},
+    ops::drain::stop_signal,
     sink::message_id,
+    time::Backoff,
 };
 
 /// After a crash, the hub deletes the subscription once this has passed.

@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json, value::RawValue};
 use crate::{
     api::{Problem, Result},
     console::form::Form,
-    event::{TenantId, indent},
+    event::indent,
     subscription::{Delivery, Document, Hook, MAX_CHAIN, Sink},
-    vault::Vault,
+    tenant::{TenantId, vault::Vault},
 };
 
 /// Each kind's fields. Their controls are `KIND.FIELD`.

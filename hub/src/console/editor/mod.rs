@@ -22,9 +22,9 @@ use crate::{
         preview::{PREVIEW_BYTES, Preview},
         query::Params,
     },
-    event::TenantId,
     store::api_keys::hash,
     subscription::{Delivery, Sink, Subscription},
+    tenant::TenantId,
 };
 
 struct Editor<'a> {

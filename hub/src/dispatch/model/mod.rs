@@ -18,13 +18,13 @@ use super::{
     window::{Policy, Step, Ticket, Window},
 };
 use crate::{
-    duration::Span,
+    event::testing::event,
     store::{
         jobs::{Job, JobRef, LogPage, OwedPage},
         progress::{Attempt, Outcome, Wait},
     },
     subscription::{Delivery, Ordering},
-    testing::event,
+    time::duration::Span,
 };
 
 /// A step is asked for, then takes effect, and only then is answered. A crash can come in between.

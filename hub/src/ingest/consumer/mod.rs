@@ -21,7 +21,7 @@ pub use self::{
     following::{Following, Kind},
     status::Status,
 };
-use crate::{event::kafka::Record, parts::Parts};
+use crate::{event::kafka::Record, ingest::Parts};
 
 /// For one question to the broker.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);

@@ -177,7 +177,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::event::testing::seeded;
 
     fn own(offset: i64, began: i64) -> Option<Commit> {
         Some(Commit { offset, began: Some(began) })

@@ -24,7 +24,7 @@ use super::{
     context::{self, Client, Context, Rebalance},
     watcher::Watcher,
 };
-use crate::{event::kafka::Record, ops::Backoff, parts::Parts, store};
+use crate::{event::kafka::Record, ingest::Parts, store, time::Backoff};
 
 const BATCH_RECORDS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;

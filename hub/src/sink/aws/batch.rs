@@ -12,9 +12,9 @@ use super::{
     sessions::{Caller, Session},
 };
 use crate::{
-    duration::Span,
     sink::{Message, Outbound, Sent, Sink},
     subscription::{AwsAccess, Subscription},
+    time::duration::Span,
 };
 
 /// The same in both services.

@@ -19,11 +19,11 @@ use tokio::sync::OnceCell;
 
 use super::{Trust, failure::Failure};
 use crate::{
-    aws::{Aws, http_client, reason},
     config::Sinks,
-    event::TenantId,
+    platform::aws::{Aws, http_client, reason},
     sink::{READ_BYTES, client::builder, one_line},
     subscription::AwsAccess,
+    tenant::TenantId,
 };
 
 const MAX_SESSIONS: u64 = 2_000;

@@ -9,8 +9,8 @@ use uuid::Uuid;
 
 use crate::{
     config::AwsSettings,
-    event::TenantId,
     subscription::{Arn, InputError, QUEUE_URL_FORM, Sink},
+    tenant::TenantId,
 };
 
 /// What lets the hub assume a role for one tenant, and for no other.

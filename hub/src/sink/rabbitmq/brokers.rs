@@ -15,12 +15,12 @@ use url::Url;
 
 use super::{explain, link::Link};
 use crate::{
-    event::TenantId,
     sink::{
         guard::{Guard, is_tls},
         one_line,
     },
     subscription::RabbitMq,
+    tenant::TenantId,
 };
 
 const MAX_LINKS: u64 = 256;

@@ -17,9 +17,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Message, Outbound, Sent, Sink, one_line};
 use crate::{
-    duration::Span,
-    event::{TenantId, json::STRUCTURED},
+    event::json::STRUCTURED,
     subscription::{RabbitMq, SHORT_STRING_BYTES, Subscription},
+    tenant::TenantId,
+    time::duration::Span,
 };
 
 const PERSISTENT: u8 = 2;

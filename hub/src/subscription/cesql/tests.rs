@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
 use super::{like::Pattern, *};
-use crate::testing::{event, seeded};
+use crate::event::testing::{event, seeded};
 
 /// The result and the error, on an event whose attributes are all text.
 fn outcome(source: &str, attributes: &[(&str, &str)]) -> Json {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{duration::Span, subscription::InputError};
+use crate::{subscription::InputError, time::duration::Span};
 
 const SHORTEST_IDLE: Span = Span::seconds(1);
 

@@ -13,8 +13,7 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use crate::{
-    readers::Readers,
-    store::{Store, bounded, inbox::Appended, jobs::Job, notify::News},
+    store::{Store, bounded, inbox::Appended, jobs::Job, notify::News, readers::Readers},
     subscription::LaneId,
 };
 

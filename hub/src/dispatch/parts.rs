@@ -1,4 +1,4 @@
-//! The long-lived parts that every worker draws from. `serve` makes them anew after a failover.
+//! The long-lived parts that dispatch uses.
 
 use std::sync::Arc;
 
@@ -7,16 +7,13 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::{
-    catalog::Catalog,
     config::Config,
-    ops::telemetry::Tracer,
-    platform::{tenants::Tenants, tokens::Tokens},
+    platform::tenants::Tenants,
     plugin::Host,
     sink::Outbound,
-    store::Store,
-    subscription::PluginName,
-    vault::Vault,
-    wake::Wakeups,
+    store::{Store, wakeups::Wakeups},
+    telemetry::Tracer,
+    tenant::vault::Vault,
 };
 
 #[derive(Clone)]
@@ -26,12 +23,8 @@ pub struct Parts {
     pub vault: Arc<Vault>,
     pub wakeups: Arc<Wakeups>,
     pub tenants: Arc<Tenants>,
-    pub tokens: Arc<Tokens>,
     pub outbound: Arc<Outbound>,
     pub plugins: Arc<Host>,
-    /// Those that came from `PLUGIN_DIR`.
-    pub installed_plugins: Arc<[PluginName]>,
-    pub catalog: Arc<Catalog>,
     /// The id under which this process last took a lease. It outlives a failover.
     pub last_lease: Arc<Mutex<Option<Uuid>>>,
     pub meter: Meter,

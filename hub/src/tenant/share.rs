@@ -16,7 +16,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedMutexGuard};
 
-use crate::event::TenantId;
+use crate::tenant::TenantId;
 
 pub struct Budget {
     free: AtomicI64,

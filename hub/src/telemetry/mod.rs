@@ -3,10 +3,12 @@
 //! Each exporter has a thread and a bounded queue of its own, and drops what does not fit, so a dead
 //! collector slows nothing.
 
+mod conditions;
 mod trace;
 
 use std::time::Duration;
 
+pub use conditions::Conditions;
 use opentelemetry::{
     KeyValue,
     metrics::{Histogram, Meter, MeterProvider, noop::NoopMeterProvider},

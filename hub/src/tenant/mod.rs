@@ -1,3 +1,9 @@
+//! Tenants: their names, who may act for them, their secrets at rest and their share of a budget. No I/O.
+
+pub mod access;
+pub mod share;
+pub mod vault;
+
 use std::{fmt, str::FromStr, sync::Arc};
 
 const MAX_BYTES: usize = 256;

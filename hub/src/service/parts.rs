@@ -1,0 +1,64 @@
+//! The long-lived parts of a running hub. `serve` makes them anew after a failover.
+
+use std::sync::Arc;
+
+use opentelemetry::metrics::Meter;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::{
+    catalog::Catalog,
+    config::Config,
+    dispatch, ingest,
+    platform::{tenants::Tenants, tokens::Tokens},
+    plugin::Host,
+    sink::Outbound,
+    store::{Store, wakeups::Wakeups},
+    subscription::PluginName,
+    telemetry::Tracer,
+    tenant::vault::Vault,
+};
+
+#[derive(Clone)]
+pub struct Parts {
+    pub config: Arc<Config>,
+    pub store: Store,
+    pub vault: Arc<Vault>,
+    pub wakeups: Arc<Wakeups>,
+    pub tenants: Arc<Tenants>,
+    pub tokens: Arc<Tokens>,
+    pub outbound: Arc<Outbound>,
+    pub plugins: Arc<Host>,
+    /// Those that came from `PLUGIN_DIR`.
+    pub installed_plugins: Arc<[PluginName]>,
+    pub catalog: Arc<Catalog>,
+    /// The id under which this process last took a lease. It outlives a failover.
+    pub last_lease: Arc<Mutex<Option<Uuid>>>,
+    pub meter: Meter,
+    pub tracer: Tracer,
+}
+
+impl Parts {
+    pub fn for_ingest(&self) -> ingest::Parts {
+        let Self { config, store, wakeups, catalog, meter, tracer, .. } = self.clone();
+        ingest::Parts { config, store, wakeups, catalog, meter, tracer }
+    }
+
+    pub fn for_dispatch(&self) -> dispatch::Parts {
+        let Self {
+            config, store, vault, wakeups, tenants, outbound, plugins, last_lease, meter, tracer, ..
+        } = self.clone();
+        dispatch::Parts {
+            config,
+            store,
+            vault,
+            wakeups,
+            tenants,
+            outbound,
+            plugins,
+            last_lease,
+            meter,
+            tracer,
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Who is calling, and what they may do.
+
+use std::{fmt, str::FromStr};
+
+use super::TenantId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Tenant,
+    Producer,
+    Admin,
+}
+
+const SCOPES: [(Scope, &str); 3] =
+    [(Scope::Tenant, "tenant"), (Scope::Producer, "producer"), (Scope::Admin, "admin")];
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(SCOPES[*self as usize].1)
+    }
+}
+
+impl FromStr for Scope {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = SCOPES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
+        found
+            .map(|(scope, _)| *scope)
+            .ok_or_else(|| format!("must be one of: {}", SCOPES.map(|(_, name)| name).join(", ")))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tenants {
+    One(TenantId),
+    /// A producer's key made with `--tenant '*'`.
+    Every,
+    /// A token without a tenant claim.
+    Unstated,
+}
+
+#[derive(Debug)]
+pub struct Principal {
+    /// For the audit log: `key:ID`, `user:NAME` or `client:ID`.
+    pub actor: String,
+    pub tenants: Tenants,
+    pub scopes: Vec<Scope>,
+    /// The only source that it may publish as.
+    pub source: Option<String>,
+}

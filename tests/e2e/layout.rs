@@ -1,0 +1,54 @@
+//! The hub's folders import each other in one direction.
+
+use std::{fs, path::Path};
+
+use hub_tests::repository;
+
+/// A folder may import only those after it. docs/architecture.md says what each holds.
+const FOLDERS: &str = "cli dev console api service ops dispatch ingest catalog sink plugin platform store \
+                       telemetry config manifest subscription event tenant time";
+
+/// The first name of each path from the crate's root, with those of `crate::{a, b::c}`.
+fn imports(source: &str) -> Vec<String> {
+    let name = |text: &str| String::from_iter(text.trim_start().chars().take_while(|c| c.is_alphabetic()));
+    let mut names = Vec::new();
+    for path in source.split("crate::").skip(1) {
+        names.push(name(path));
+        let mut depth = 0;
+        for (at, character) in path.char_indices() {
+            depth += i32::from(character == '{') - i32::from(character == '}');
+            match (depth, character) {
+                (..=0, _) => break,
+                (1, '{' | ',') => names.push(name(&path[at + 1..])),
+                _ => {}
+            }
+        }
+    }
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+fn upward_imports(path: &Path, above: &[&str]) -> Vec<String> {
+    if path.is_dir() {
+        return fs::read_dir(path)
+            .unwrap()
+            .flat_map(|entry| upward_imports(&entry.unwrap().path(), above))
+            .collect();
+    }
+    let upward =
+        imports(&fs::read_to_string(path).unwrap()).into_iter().filter(|name| above.contains(&&**name));
+    upward.map(|name| format!("{} imports {name}", path.display())).collect()
+}
+
+#[test]
+fn no_folder_imports_one_above_it() {
+    assert_eq!(imports("use crate::{a::{b, c}, d};\nlet e = crate::f::g({h, i});"), ["a", "d", "f"]);
+    let (root, folders) = (repository().join("hub/src"), Vec::from_iter(FOLDERS.split(' ')));
+    for entry in fs::read_dir(&root).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(name == "main.rs" || folders.contains(&&*name), "{name} has no place in FOLDERS");
+    }
+    let upward =
+        folders.iter().enumerate().flat_map(|(at, name)| upward_imports(&root.join(name), &folders[..at]));
+    assert_eq!(Vec::from_iter(upward), [] as [String; 0]);
+}
