@@ -172,6 +172,14 @@ groups:
           summary: Over a tenth of the {{ $labels.hook }} calls of plugins fail.
           description: Nothing is sent for a failed call. Its attempt has the plugin's message and log.
 
+      - alert: StreamingHubPluginsNotLoading
+        expr: sum by (job) (rate(streaming_hub_plugin_load_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The hub cannot load a stored plugin, so its subscriptions' jobs wait.
+          description: The log names the plugin and the cause. If it is the time, raise PLUGIN_COMPILE_TIMEOUT.
+
   - name: streaming-hub-drift
     rules:
       # This fires also while the consumer has not come to the gap, and for a day after it has.

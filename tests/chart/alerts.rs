@@ -58,6 +58,7 @@ const CASES: &[(&str, &[Series])] = &[
     ("JobsGivenUp", &[(r#"delivery_attempts_total{outcome="failed"}"#, "2x90", "_x85 1x5")]),
     ("RecordsDeletedUnread", &[(r#"drift_retention_breaches{status="passed"}"#, "0x90", "0x70 1 0x19")]),
     ("RetentionNearing", &[(r#"drift_retention_breaches{status="nearing"}"#, "0x90", "0x85 1x5")]),
+    ("PluginsNotLoading", &[("plugin_load_failures_total", "0x80 3x9", "0+6x90")]),
     ("BreakersOpen", &[("open_breakers", "0x80 1x9", "1x90")]),
     (
         "PluginsFailing",

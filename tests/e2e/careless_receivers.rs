@@ -106,6 +106,33 @@ async fn the_status_decides_however_careless_the_rest_is() {
 }
 
 #[tokio::test]
+async fn a_malformed_answer_can_still_ask_for_a_wait() {
+    let answer = "HTTP/1.1 429 No\r\nRetry-After: 3600\r\nContent-Length: x\r\n\r\n";
+    let (hub, server) = (Hub::start().await, RawServer::start(|_| (answer.into(), true)).await);
+    let subscription = hub.subscribe(&server.url, json!({})).await;
+    hub.publish([event(1)]).await;
+    hub.settled(&subscription, "retrying", 1).await;
+    assert!(hub.health(&subscription).await["waiting_until"].is_string());
+}
+
+#[tokio::test]
+async fn however_large_headers_are_refused_the_event_goes_again_at_once() {
+    let (hub, mut large) = (Hub::start().await, event(1));
+    let mut subscriptions = Vec::new();
+    for refusal in ["", "HTTP/1.1 413 No\r\n\r\n", "HTTP/1.1 431 No\r\nContent-Length: x\r\n\r\n"] {
+        let answers = Mutex::new(vec![OK, refusal]);
+        let server = RawServer::start(move |_| (answers.lock().pop().unwrap().into(), true)).await;
+        let document = json!({"sink": {"format": "binary"}, "delivery": {"retry_schedule": []}});
+        subscriptions.push(hub.subscribe(&server.url, document).await);
+    }
+    large["note"] = "x".repeat(9000).into();
+    hub.publish([large]).await;
+    for subscription in &subscriptions {
+        hub.settled(subscription, "delivered", 1).await;
+    }
+}
+
+#[tokio::test]
 async fn a_request_on_a_connection_that_was_just_closed_goes_again_on_a_new_one() {
     let hub = Hub::start().await;
     for farewell in ["", "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"] {

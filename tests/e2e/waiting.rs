@@ -45,6 +45,19 @@ async fn retry_after_makes_the_whole_subscription_wait_on_any_replica_until_it_i
 }
 
 #[tokio::test]
+async fn of_the_jobs_that_are_throttled_together_only_one_spends_a_retry() {
+    let (hub, receiver) = (Hub::start().await, Receiver::that(|_| come_back(429, "3600")).await);
+    let subscription = hub.subscribe(&receiver.url, json!({"delivery": {"retry_schedule": []}})).await;
+    hub.act(&subscription, "pause").await;
+    hub.publish((0..8).map(event)).await;
+    hub.act(&subscription, "resume").await;
+    hub.settled(&subscription, "failed", 1).await;
+    lanes_rest(&hub).await;
+    assert!(receiver.count() > 1);
+    assert_eq!(hub.health(&subscription).await["backlog"], 7);
+}
+
+#[tokio::test]
 async fn a_wait_ends_by_itself_or_with_a_good_ping_and_other_statuses_delay_one_job() {
     let hub = Hub::start().await;
     let subscribe = async |status, after| {
@@ -139,6 +152,8 @@ async fn jobs_wait_while_the_hub_cannot_compile_their_plugin() {
 
     let reason = async || api.health(&subscription).await["waiting_reason"].as_str().map(String::from);
     assert_contains(eventually("the lane waits", reason).await, "cannot load the match plugin `mine`");
+    let is_degraded = async || api.health(&subscription).await["state"] == "degraded";
+    until("its health says so", is_degraded).await;
     hasty.pull(&pull, "").await.problem(503, "could not be loaded");
     hasty.stop().await;
     assert_eq!(hasty.process.logged("a plugin cannot be loaded").len(), 1);

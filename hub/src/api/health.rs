@@ -96,6 +96,11 @@ impl Api {
             true => HealthState::Healthy,
             false => HealthState::of(&health.recent_attempts, health.failed_within_a_day),
         };
+        let state = if waiting_until.is_some() && state != HealthState::Failing {
+            HealthState::Degraded
+        } else {
+            state
+        };
         Ok(Some(HealthView {
             status: subscription.status,
             disabled_reason: subscription.disabled_reason.clone(),

@@ -72,6 +72,7 @@ impl Courier {
         let Processed { decision, log, _growth } = match prepared.filter(|_| !withdrawn.is_cancelled()) {
             Some(Ok(processed)) => processed,
             Some(Err(error)) => {
+                self.shared.metrics.plugin_load_failures.add(1, &[]);
                 if self.shared.log_limit.allows(tenant, *lane, Line::PluginNotLoaded, Instant::now()) {
                     tracing::warn!(subscription = %id, %tenant, %error, "a plugin cannot be loaded, so its jobs wait");
                 }

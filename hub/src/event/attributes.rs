@@ -98,7 +98,13 @@ impl Attributes {
     fn insert(&mut self, name: &str, value: Value) -> Result<(), EventError> {
         let mut name = CompactString::new(name);
         name.make_ascii_lowercase();
-        if name.is_empty() || name == "data" || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        if name == "data" {
+            return Err(EventError::invalid(
+                &name,
+                "is reserved for the event's payload, and cannot be an attribute",
+            ));
+        }
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Err(EventError::invalid(&name, "is not an attribute name: use letters and digits only"));
         }
         if value.text().contains(char::is_control) {

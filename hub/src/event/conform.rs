@@ -134,7 +134,20 @@ fn content_type(text: &str) -> Option<Repair> {
         DataForm::Text => "text/plain",
         DataForm::Binary => "application/octet-stream",
     };
-    Some(Repair::Replace(Some(stand_in.into())))
+    Some(Repair::Replace(Some(format!("{stand_in}{}", readable_parameters(parameters)))))
+}
+
+/// Keeps each parameter that is valid or that quoting makes so. A reader may need a charset or a boundary.
+fn readable_parameters(parameters: &str) -> String {
+    static PARAMETER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#";([^;=]*)= *("(?:[^"\\]|\\.)*"|[^;]*)"#).expect("a valid pattern"));
+    let readable = PARAMETER.captures_iter(parameters).filter_map(|found| {
+        let (name, value) = (found[1].trim(), found[2].trim());
+        let quoted = format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""));
+        let spellings = [value, &quoted].map(|value| format!("; {name}={value}"));
+        spellings.into_iter().find(|parameter| MEDIA_TYPE.is_match(&format!("a/b{parameter}")))
+    });
+    readable.collect()
 }
 
 /// The only numbers that CloudEvents has are 32-bit integers. Any other goes as a string of its digits.
@@ -201,6 +214,12 @@ mod tests {
             ("dataschema", "https://example.com/a b", Some("https://example.com/a%20b")),
             ("dataschema", "/schemas/a", None),
             ("datacontenttype", "text/csv; name=é", Some("text/csv")),
+            (
+                "datacontenttype",
+                "multipart/mixed; boundary=--=_1",
+                Some(r#"multipart/mixed; boundary="--=_1""#),
+            ),
+            ("datacontenttype", r#"text/csv; a="x;y"; header; b=c"#, Some(r#"text/csv; a="x;y"; b=c"#)),
             ("datacontenttype", "é+json", Some("application/json")),
             ("datacontenttype", "avro", Some("application/octet-stream")),
         ] {

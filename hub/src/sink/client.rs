@@ -3,7 +3,7 @@
 use std::{error::Error, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Extensions, Request, Response, StatusCode, header::PROXY_AUTHORIZATION};
+use http::{Extensions, HeaderValue, Request, Response, StatusCode, header::PROXY_AUTHORIZATION};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_util::{
@@ -68,7 +68,11 @@ pub(super) enum NoResponse {
     /// The receiver closed an idle connection just as it was reused.
     Stale(String),
     /// The answer is not valid HTTP, but it has a status.
-    Malformed(StatusCode, String),
+    Malformed {
+        status: StatusCode,
+        retry_after: Option<HeaderValue>,
+        flaw: String,
+    },
     Failed(String),
 }
 
@@ -193,7 +197,11 @@ fn explain(error: &legacy::Error) -> NoResponse {
         .is_some_and(|source| source.is_parse() || source.is_incomplete_message());
     let failure = format!("the connection failed: {cause}");
     match tap.status().filter(|_| was_reading) {
-        Some(status) => NoResponse::Malformed(status, format!("the response is not valid HTTP: {cause}")),
+        Some(status) => NoResponse::Malformed {
+            status,
+            retry_after: tap.retry_after(),
+            flaw: format!("the response is not valid HTTP: {cause}"),
+        },
         None if tap.is_reused() && !tap.has_answer() => NoResponse::Stale(failure),
         None => NoResponse::Failed(failure),
     }

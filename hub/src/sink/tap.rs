@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use parking_lot::Mutex;
 use regex::bytes::Regex;
@@ -42,12 +42,25 @@ impl Tap {
         !self.0.lock().answer.is_empty()
     }
 
-    /// From the first status line that is not informational, whatever surrounds it.
+    /// From the first status line that is not informational. If that one is garbled there is no status,
+    /// since a later one may be the body's.
     pub fn status(&self) -> Option<StatusCode> {
         static STATUS_LINE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?im-u)^HTTP/\d(?:\.\d)?[ \t]+([2-5]\d\d)\s").expect("the pattern is valid")
+            let pattern = r"(?im-u)^(?:\xEF\xBB\xBF)?HTTP/\d(?:\.\d)?[ \t]+([1-5]\d\d)\s|HTTP/";
+            Regex::new(pattern).expect("the pattern is valid")
         });
-        StatusCode::from_bytes(&STATUS_LINE.captures(&self.0.lock().answer)?[1]).ok()
+        let answer = &self.0.lock().answer;
+        let mut statuses = STATUS_LINE
+            .captures_iter(answer)
+            .map(|line| StatusCode::from_bytes(line.get(1)?.as_bytes()).ok());
+        statuses.find(|status| !status.is_some_and(|status| status.is_informational()))?
+    }
+
+    pub fn retry_after(&self) -> Option<HeaderValue> {
+        static HEADER: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?im-u)^retry-after *:([ -~]*)\r?\n").expect("the pattern is valid")
+        });
+        HeaderValue::from_bytes(&HEADER.captures(&self.0.lock().answer)?[1]).ok()
     }
 }
 
@@ -155,6 +168,10 @@ mod tests {
             ("PHP Warning: x\nhttp/1.1  204 \0\r\n", Some(204)),
             ("HTTP/1.1 500 Oops\r\n\r\nHTTP/1.1 200 OK\r\n", Some(500)),
             ("upstream said HTTP/1.1 200 OK\r\n", None),
+            ("HTTP/1.1 502Bad Gateway\r\n\r\nupstream sent:\nHTTP/1.1 200 OK\r\n", None),
+            ("HTTP/1.1 999 No\r\n\r\nHTTP/1.1 200 OK\r\n", None),
+            ("junkHTTP/1.1 500 Oops\r\n\r\nHTTP/1.1 200 OK\r\n", None),
+            ("\u{feff}HTTP/1.1 200 OK\r\n", Some(200)),
             ("HTTP/1.1 2000 OK\r\n", None),
             ("HTTP/1.1 200", None),
             ("220 mail.example.com ESMTP\r\n", None),

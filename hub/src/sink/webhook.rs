@@ -90,22 +90,22 @@ impl Webhook {
             let request = self.request(message, format);
             let request = request.map_err(|error| Sent::unfit(format!("HTTP cannot carry it: {error}")))?;
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
-            let response = match self.outbound.send(&self.url, request, reuse).await {
-                Ok(response) => response,
+            return match self.outbound.send(&self.url, request, reuse).await {
                 Err(NoResponse::Stale(_)) if reuse == Reuse::IdleConnection => {
                     reuse = Reuse::Nothing;
                     continue;
                 }
-                Err(NoResponse::Malformed(status, flaw)) => return Err(verdict(status, None, Some(flaw))),
-                Err(NoResponse::Stale(error) | NoResponse::Failed(error)) => return Err(Sent::failed(error)),
-            };
-            match response.status() {
-                // nginx and Tomcat answer 400 where others answer 431.
-                StatusCode::BAD_REQUEST | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE if may_not_fit => {
+                outcome if may_not_fit && may_refuse_headers(&outcome) => {
                     format = Format::Structured;
+                    continue;
                 }
-                _ => return Ok(response),
-            }
+                Ok(response) => Ok(response),
+                Err(NoResponse::Malformed { status, retry_after: value, flaw }) => {
+                    let wait = value.and_then(|value| retry_after(&value, SystemTime::now()));
+                    Err(verdict(status, wait, Some(flaw)))
+                }
+                Err(NoResponse::Stale(error) | NoResponse::Failed(error)) => Err(Sent::failed(error)),
+            };
         }
     }
 
@@ -182,6 +182,16 @@ fn verdict(status: StatusCode, retry_after: Option<Duration>, flaw: Option<Strin
     let refusal = refusal.map(|note| format!("the receiver answered {status}{note}"));
     let error = [refusal, flaw].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
     Sent { answer, status_code: Some(status.as_u16()), error, response: Vec::new() }
+}
+
+/// Servers refuse large headers with any of these statuses, or by hanging up.
+fn may_refuse_headers(outcome: &Result<Response<Incoming>, NoResponse>) -> bool {
+    let status = match outcome {
+        Ok(response) => response.status(),
+        Err(NoResponse::Malformed { status, .. }) => *status,
+        Err(NoResponse::Stale(_) | NoResponse::Failed(_)) => return true,
+    };
+    matches!(status.as_u16(), 400 | 413 | 431 | 494)
 }
 
 fn has_large_attributes(headers: &HeaderMap) -> bool {

@@ -55,6 +55,8 @@ impl Window {
         self.probing &= !probe;
         // A failure under settings that have since changed says nothing about the new ones.
         let outdated = wakes != self.policy.wakes;
+        // Of the sends that were in flight together, only the first to be throttled spends a retry.
+        let was_waiting = matches!(verdict, Verdict::Throttled(_)) && self.waits_until(now).is_some();
         match verdict {
             Verdict::Throttled(length) if resets == self.policy.resets => {
                 self.begin_wait(length, attempt.error.clone(), now)
@@ -85,7 +87,7 @@ impl Window {
         job.tried = true;
         let at = job.at;
         let schedule = &self.policy.delivery.retry_schedule;
-        let is_free = outdated || (probe && verdict != Verdict::Faulted);
+        let is_free = outdated || was_waiting || (probe && verdict != Verdict::Faulted);
         let outcome = match decide(verdict, schedule, job.spent, is_free, self.random.f64()) {
             Next::Settle(outcome) => {
                 self.conclude(sequence, None, now);
