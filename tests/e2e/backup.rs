@@ -53,5 +53,12 @@ async fn the_guides_commands_put_a_backup_in_place_under_a_running_hub() {
     hub.act(&subscription, "resume").await;
     assert!(receiver.events(3).await.iter().all(|request| request.is_signed_by(&subscription.secret)));
     assert_eq!(receiver.ids(), ["sent", "waiting", "later"]);
-    assert_eq!(cluster.existing("hub_replaced").count("event_inbox").await, 3);
+    let replaced = server.text("SELECT datname FROM pg_database WHERE datname ~ 'replaced'").await;
+    assert_eq!(cluster.existing(&replaced).count("event_inbox").await, 3);
+
+    // They work a second time too.
+    for script in [restore, switch] {
+        shell(script, "").await;
+    }
+    assert_eq!(setup.database.count("event_inbox").await, 2);
 }

@@ -1,6 +1,7 @@
 //! A database that goes back in time, while the replicas and the pull readers remember what it lost.
 
 use hub_tests::*;
+use nix::sys::signal::Signal;
 
 use crate::{consumers::pull_consumer, listen::listen};
 
@@ -57,6 +58,28 @@ async fn the_hub_follows_the_primary_among_several_hosts() {
     hub.publish_until_accepted([event("after")]).await;
     receiver.events(2).await;
     hub.check_is("postgres", "Ready").await;
+}
+
+#[tokio::test]
+async fn an_old_primary_that_comes_back_draws_no_replica_from_the_new_one() {
+    let mut first = Cluster::start(&["fsync=off"]);
+    let setup = Setup::on(first.database().await).migrated().await;
+    let key = setup.key(&["--scope", "producer"]).await;
+    let mut second = first.standby();
+    let (old, new) = (setup.database.clone(), second.existing(&setup.database.name));
+    let dsn = new.dsn.replace('@', &format!("@127.0.0.1:{},", old.port));
+    let hub = setup.with("POSTGRES_DSN", dsn).start_program(&binary(), &key).await;
+    first.crash();
+    new.execute("SELECT pg_promote()").await;
+    hub.publish_until_accepted([event(1)]).await;
+
+    first.restart();
+    // The hub looks for its server again, and is frozen so that it does not find this one away.
+    hub.process.signal(Signal::SIGSTOP);
+    second.restart();
+    hub.process.signal(Signal::SIGCONT);
+    hub.publish_until_accepted([event(2)]).await;
+    assert_eq!((old.count("event_inbox").await, new.count("event_inbox").await), (0, 2));
 }
 
 #[tokio::test]

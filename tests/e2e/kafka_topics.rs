@@ -242,6 +242,15 @@ async fn a_topic_that_is_made_again_is_read_from_its_start() {
         make_again(45..60).await;
         let _hub = rig.setup.start().await;
         rig.has_stored(0..60).await;
+        rig.has_committed(15).await;
+
+        // It goes while the hub is writing its row, with a commit to follow.
+        let lock = rig.setup.database.lock("LOCK kafka_offsets IN SHARE MODE").await;
+        rig.produce(60..61).await;
+        rig.setup.database.is_held_up().await;
+        make_again(61..100).await;
+        drop(lock);
+        rig.has_stored(0..100).await;
         assert_eq!(rig.setup.database.text("SELECT lost FROM kafka_offsets").await, "0");
     }
 }

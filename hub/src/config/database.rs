@@ -1,6 +1,10 @@
 //! The database settings, and the connections that they describe.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
 
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::{
@@ -39,6 +43,8 @@ settings!(DatabaseSettings {
 pub struct Database {
     /// In the order in which they are tried.
     pub hosts: Vec<DatabaseHost>,
+    /// The index of the host that last took writes. It outlives a failover.
+    pub last_primary: Arc<AtomicUsize>,
     pub connect_timeout: Duration,
     pub settings: DatabaseSettings,
 }
@@ -113,7 +119,12 @@ impl Database {
             )
         });
         let hosts = hosts.collect::<Result<_, _>>()?;
-        Ok(Self { hosts, connect_timeout: Duration::from_secs(seconds.clamp(1, 30)), settings })
+        Ok(Self {
+            hosts,
+            last_primary: Arc::default(),
+            connect_timeout: Duration::from_secs(seconds.clamp(1, 30)),
+            settings,
+        })
     }
 }
 

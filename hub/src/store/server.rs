@@ -1,5 +1,7 @@
 //! Finds the server among the hosts of the DSN, and tells one run of it from another.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use chrono::{DateTime, Utc};
 use sqlx::{
     Connection, PgConnection,
@@ -45,13 +47,18 @@ pub struct Unreachable(String);
 
 impl Server {
     /// The first host that takes writes, or else the first that answers, with a connection that belongs
-    /// to no pool. Each host gets the DSN's `connect_timeout`.
+    /// to no pool. Each host gets the DSN's `connect_timeout`. The last primary is tried first, so that an
+    /// earlier one which comes back does not draw this replica away from it.
     pub async fn find(database: &Database) -> Result<(Self, PgConnection), Unreachable> {
         let (mut read_only, mut failures) = (None, Vec::new());
-        for host in &database.hosts {
+        let hosts = database.hosts.iter().enumerate().cycle();
+        for (index, host) in hosts.skip(database.last_primary.load(Relaxed)).take(database.hosts.len()) {
             let attempt = tokio::time::timeout(database.connect_timeout, Self::connect(database, host));
             let cause = match attempt.await {
-                Ok(Ok(found)) if !found.0.identity.is_read_only => return Ok(found),
+                Ok(Ok(found)) if !found.0.identity.is_read_only => {
+                    database.last_primary.store(index, Relaxed);
+                    return Ok(found);
+                }
                 Ok(Ok(found)) => {
                     read_only.get_or_insert(found);
                     continue;

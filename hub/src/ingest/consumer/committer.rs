@@ -67,8 +67,9 @@ impl<'a> Committer<'a> {
         let is_review = Instant::now() >= self.next_review;
         assignment.catch_up();
         self.settle_doubts(assignment);
-        let answered = self.read_group(assignment, is_review);
         self.save_rows(assignment);
+        // Just before the commit, which would hide that a topic was made again while the rows were written.
+        let answered = self.read_group(assignment, is_review);
         if !self.worker.parts.store.replaced().is_cancelled() {
             let behind = answered.iter().filter(|partition| !assignment.positions[*partition].is_committed());
             let commits = commit_list(assignment, behind);

@@ -37,6 +37,8 @@ pub struct Position {
     seen: Option<Commit>,
     /// The offset in the database's row, once this owner has written it.
     saved: Option<i64>,
+    /// The row, if the group has no commit. Kafka forgets the commits of a group that is away for long.
+    row_without_commit: Option<i64>,
     /// An offset that the broker did not have. librdkafka went on from the first one that it has.
     out_of_range: Option<i64>,
     /// Deleted offsets. `next` jumps over them once the records that were fetched earlier are stored.
@@ -74,6 +76,7 @@ impl Position {
             began,
             seen: commit,
             saved: None,
+            row_without_commit: row.filter(|_| commit.is_none()),
             out_of_range: None,
             deleted: 0..0,
             accounted,
@@ -109,17 +112,18 @@ impl Position {
 
     /// Whether [`Self::compare`] must be called before anything is committed.
     pub fn is_in_doubt(&self) -> bool {
-        self.began.is_none() || self.out_of_range.is_some()
+        self.began.is_none() || self.row_without_commit.is_some() || self.out_of_range.is_some()
     }
 
     /// `log` is the offsets that the broker has.
     pub fn compare(&mut self, log: Range<i64>) -> Finding {
-        let out_of_range = self.out_of_range.take();
         if self.began.is_none() {
             self.begin_again(log.start);
-            return Finding::Intact;
         }
-        let Some(missed) = out_of_range else { return Finding::Intact };
+        if let Some((row, began)) = self.row_without_commit.take().zip(self.began) {
+            return self.count_as_lost(row..began);
+        }
+        let Some(missed) = self.out_of_range.take() else { return Finding::Intact };
         if missed > log.end && self.next > log.end {
             self.begin_again(log.start);
             return Finding::Shrunk;
@@ -127,6 +131,10 @@ impl Position {
         let lost = missed.max(self.accounted)..log.start;
         (self.accounted, self.deleted) = (self.accounted.max(log.start), missed..log.start);
         self.passed(self.next);
+        self.count_as_lost(lost)
+    }
+
+    fn count_as_lost(&mut self, lost: Range<i64>) -> Finding {
         if lost.is_empty() {
             return Finding::Intact;
         }
@@ -223,6 +231,13 @@ mod tests {
         assert_eq!((position.compare(28..30), position.next()), (Finding::Lost(23..28), Some(20)));
         position.passed(23);
         assert_eq!(position.unsaved(), Some((28, 11)));
+    }
+
+    #[test]
+    fn the_row_shows_a_loss_when_the_groups_commit_has_expired() {
+        assert_eq!(Position::assigned(None, Some(100)).compare(120..130), Finding::Lost(100..120));
+        assert_eq!(Position::assigned(None, Some(100)).compare(0..30), Finding::Intact);
+        assert_eq!(Position::assigned(None, None).compare(120..130), Finding::Intact);
     }
 
     #[test]
