@@ -42,7 +42,7 @@ const HOLD: Duration = Duration::from_secs(9);
 const PATIENCE: Duration = Duration::from_secs(75);
 
 #[derive(Serialize, Deserialize)]
-struct Answer {
+struct StoredResponse {
     status: u16,
     location: Option<String>,
     body: String,
@@ -155,7 +155,7 @@ impl Api {
         let sealed = parts.status.is_success().then(|| {
             let location =
                 parts.headers.get(LOCATION).and_then(|value| value.to_str().ok()).map(str::to_owned);
-            let answer = Answer {
+            let answer = StoredResponse {
                 status: parts.status.as_u16(),
                 location,
                 body: String::from_utf8_lossy(&body).into_owned(),
@@ -174,7 +174,7 @@ impl Api {
     fn repeat(&self, hold: &Hold, sealed: &[u8]) -> Result<Response> {
         let plain = self.parts.vault.open(&[&hex::encode(&hold.key)], sealed);
         let answer = plain.and_then(|plain| serde_json::from_slice(&plain).ok());
-        let Answer { status, location, body } =
+        let StoredResponse { status, location, body } =
             answer.ok_or(crate::store::Error::Corrupt("an idempotent answer".into()))?;
         let headers = [(CONTENT_TYPE.as_str(), "application/json"), ("idempotent-replayed", "true")];
         let location = location.map(|location| [(LOCATION, location)]);

@@ -11,7 +11,7 @@ use super::{Api, Problem, Result, changes::Change, deliveries::AttemptView, extr
 use crate::{
     event::Event,
     plugin::{Chain, Decision, Payer, Processed},
-    sink::{self, Answer, Message},
+    sink::{self, Message, SendStatus},
     store::progress::Attempt,
     subscription::{Document, Subscription},
 };
@@ -44,7 +44,7 @@ impl Api {
         let started = Instant::now();
         let sent = sink.send(Message { id: format!("ping_{ping}"), event: &event, trace: Vec::new() }).await;
         attempt.duration_ms = started.elapsed().as_millis() as i32;
-        if sent.note_in(&mut attempt) == Answer::Accepted && self.parts.store.needs_reset(*lane).await? {
+        if sent.note_in(&mut attempt) == SendStatus::Accepted && self.parts.store.needs_reset(*lane).await? {
             self.change(tenant, *id, Change::CloseBreaker).await?;
         }
         Ok(attempt)

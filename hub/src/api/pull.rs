@@ -21,8 +21,8 @@ use crate::{
     event::Event,
     plugin::{Chain, Decision, Payer, Processed},
     store::{
-        jobs::{Allowance, JobRef},
-        notify::News,
+        jobs::{JobRow, ReadLimit},
+        notify::Watermark,
         pull::Position,
     },
     subscription::{Status, Subscription},
@@ -130,7 +130,7 @@ impl Api {
     /// Kafka again after a failover may get its old sequence, but with other events before it.
     async fn check_of(&self, subscription: &Subscription, sequence: i64) -> Result<String> {
         let job = self.parts.store.job_at(subscription.lane, sequence).await?;
-        let name = |job: JobRef| job.event_key.as_u64_pair().1 ^ job.event_at.timestamp_micros() as u64;
+        let name = |job: JobRow| job.event_key.as_u64_pair().1 ^ job.event_at.timestamp_micros() as u64;
         Ok(format!("{:016x}", job.map_or(0, name)))
     }
 
@@ -148,18 +148,18 @@ impl Api {
         if let (Some(sequence), Some(check)) =
             (sequence, check.map(str::trim).filter(|check| !check.is_empty()))
             && sequence > position.dropped
-            && (sequence > position.news.tail
+            && (sequence > position.watermark.tail
                 || !check.eq_ignore_ascii_case(&self.check_of(subscription, sequence).await?))
         {
             let detail = "that sequence now holds another event or none, as after a failover of the database: \
                           read again without `after`";
             return Err(Problem::conflict(detail).at("check"));
         }
-        match sequence.is_none_or(|sequence| (0..=position.news.tail).contains(&sequence)) {
+        match sequence.is_none_or(|sequence| (0..=position.watermark.tail).contains(&sequence)) {
             true => Ok(position),
             false => Err(Problem::invalid(
                 field,
-                format!("must be from 0 to the subscription's last sequence, {}", position.news.tail),
+                format!("must be from 0 to the subscription's last sequence, {}", position.watermark.tail),
             )),
         }
     }
@@ -176,14 +176,14 @@ impl Api {
         let payer = Payer { tenant: subscription.tenant.clone(), lane: Some(subscription.lane) };
         let (deadline, mut bytes, mut is_over) = (Instant::now() + PAGE_TIME, 0, false);
         while !is_over && page.next < tail {
-            let allowance =
-                Allowance { jobs: if chain.is_some() { limit.max(100) } else { limit }, bytes: PAGE_BYTES };
-            let jobs = store.pull_jobs(subscription, page.next, tail, allowance).await?;
+            let most =
+                ReadLimit { jobs: if chain.is_some() { limit.max(100) } else { limit }, bytes: PAGE_BYTES };
+            let jobs = store.pull_jobs(subscription, page.next, tail, most).await?;
             let (mut skipped, mut handed_out) = (Vec::new(), Vec::new());
             // Retention got there first. The next request passes what it took.
             is_over = jobs.is_empty();
             for job in jobs {
-                let sequence = job.at.sequence;
+                let sequence = job.row.sequence;
                 let Some(event) = job.event else {
                     page.pass_expired(sequence);
                     continue;
@@ -192,7 +192,7 @@ impl Api {
                 let Processed { decision, log, .. } = self.run_plugins(chain.as_ref(), &payer, event).await?;
                 match decision {
                     Decision::Skip => {
-                        skipped.push((job.at, log));
+                        skipped.push((job.row, log));
                         page.next = sequence;
                     }
                     Decision::Fail(error) => page.blocked = Some(Blocked { sequence, error, log }),
@@ -212,7 +212,7 @@ impl Api {
                 }
             }
             // Only a subscription that has been changed, or has match plugins, can have skipped any.
-            if !subscription.document.r#match.is_empty() || subscription.wakes > 0 {
+            if !subscription.document.r#match.is_empty() || subscription.retry_requests > 0 {
                 store.note_skips(subscription.lane, &skipped, &handed_out).await?;
             }
         }
@@ -224,7 +224,7 @@ impl Api {
         let (mut subscription, deadline) =
             (self.subscription(&tenant, subscription).await?, Instant::now() + wait);
         let _waiting = (!wait.is_zero()).then(|| self.limits.wait(&tenant)).transpose()?;
-        let mut news = (!wait.is_zero()).then(|| self.parts.wakeups.readers.watch(subscription.lane));
+        let mut updates = (!wait.is_zero()).then(|| self.parts.wakeups.readers.watch(subscription.lane));
         let mut page =
             PullPage { items: Vec::new(), next: 0, check: String::new(), blocked: None, expired: None };
         loop {
@@ -234,7 +234,7 @@ impl Api {
                 subscription = self.subscription(&tenant, subscription.id).await?;
             }
             self.require_active(&tenant).await?;
-            let News { tail, signal, .. } = position.news;
+            let Watermark { tail, generation, .. } = position.watermark;
             page.next = after.unwrap_or(position.acknowledged);
             let mut share = self.bodies.share(&tenant);
             if subscription.status == Status::Active && page.next < tail {
@@ -244,7 +244,7 @@ impl Api {
             }
 
             let has_news = !page.items.is_empty() || page.blocked.is_some() || page.expired.is_some();
-            let Some(news) = news
+            let Some(updates) = updates
                 .as_mut()
                 .filter(|_| !has_news && Instant::now() < deadline && !self.closing.is_cancelled())
             else {
@@ -262,7 +262,7 @@ impl Api {
             let idle = subscription.document.sink.as_pull().and_then(|pull| pull.expires_after_idle);
             let until = idle.map_or(deadline, |Span(idle)| deadline.min(Instant::now() + idle / 3));
             let changed =
-                async { drop(news.wait_for(|news| news.tail > known || news.signal > signal).await) };
+                async { drop(updates.wait_for(|new| new.tail > known || new.generation > generation).await) };
             let _ = timeout_at(until, self.closing.run_until_cancelled(changed)).await;
         }
     }

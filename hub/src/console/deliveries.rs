@@ -16,7 +16,7 @@ use crate::{
     api::{Api, Result, extract::Owned, query::Params},
     store::{
         deliveries::{Delivery, DeliveryFilter, DeliveryStatus},
-        jobs::Allowance,
+        jobs::ReadLimit,
         progress::Attempt,
     },
     subscription::Subscription,
@@ -96,7 +96,7 @@ pub async fn show(State(api): State<Arc<Api>>, Owned(subscription): Owned, param
     let job = api
         .parts
         .store
-        .pull_jobs(&subscription, sequence - 1, sequence, Allowance { jobs: 1, bytes: 0 })
+        .pull_jobs(&subscription, sequence - 1, sequence, ReadLimit { jobs: 1, bytes: 0 })
         .await?
         .pop();
     let title = format!("Delivery #{sequence}");

@@ -5,9 +5,9 @@ use uuid::Uuid;
 /// Given how many lanes this replica and each other one has: who should get some, and how many.
 /// Only the fullest gives, so that several do not flood the same newcomer.
 pub fn surplus(me: Uuid, mine: usize, others: &[(Uuid, usize)]) -> Option<(Uuid, usize)> {
-    let (heir, fewest) = others.iter().copied().min_by_key(|(id, lanes)| (*lanes, *id))?;
+    let (successor, fewest) = others.iter().copied().min_by_key(|(id, lanes)| (*lanes, *id))?;
     let is_fullest = others.iter().all(|(id, lanes)| (*lanes, *id) < (mine, me));
-    Some((heir, mine.saturating_sub(fewest) / 2)).filter(|(_, count)| is_fullest && *count > 0)
+    Some((successor, mine.saturating_sub(fewest) / 2)).filter(|(_, count)| is_fullest && *count > 0)
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     event::Event,
     plugin::{Chain, Decision, LoadError, Payer, Processed},
-    sink::{self, Answer, Message, Sink, message_id},
+    sink::{self, Message, SendStatus, Sink, message_id},
     store::{jobs::Job, progress::Attempt},
     subscription::Subscription,
     time::Backoff,
@@ -57,7 +57,7 @@ impl Courier {
         place: Option<Place>,
         withdrawn: CancellationToken,
     ) -> (Verdict, Attempt) {
-        let (mut started, sequence, is_paced) = (Instant::now(), job.at.sequence, place.is_some());
+        let (mut started, sequence, is_paced) = (Instant::now(), job.row.sequence, place.is_some());
         let mut attempt = Attempt { at: Utc::now(), ..Attempt::default() };
         let Some(event) = job.event else {
             attempt.error = Some("the event is past the retention horizon".into());
@@ -99,14 +99,14 @@ impl Courier {
                 let id = message_id(
                     *id,
                     sequence,
-                    (sequence > self.short_ids_through).then_some(job.at.event_key),
+                    (sequence > self.short_ids_through).then_some(job.row.event_key),
                 );
                 self.send(Message { id, event: &outgoing, trace: span.headers(&event) }, &mut attempt).await
             }
         };
 
         attempt.duration_ms = started.elapsed().as_millis() as i32;
-        self.shared.metrics.attempted(verdict, started.elapsed(), job.at.event_at);
+        self.shared.metrics.attempted(verdict, started.elapsed(), job.row.event_at);
         span.end(cause(verdict, &attempt));
         (verdict, attempt)
     }
@@ -143,11 +143,11 @@ impl Courier {
 
     async fn send(&self, message: Message<'_>, attempt: &mut Attempt) -> Verdict {
         match self.sink.send(message).await.note_in(attempt) {
-            Answer::Accepted => Verdict::Delivered,
-            Answer::Refused { retry_after } => Verdict::Refused { retry_after },
-            Answer::Throttled(wait) => Verdict::Throttled(wait),
-            Answer::Gone => Verdict::Gone,
-            Answer::Unfit => Verdict::Unfit,
+            SendStatus::Accepted => Verdict::Delivered,
+            SendStatus::Refused { retry_after } => Verdict::Refused { retry_after },
+            SendStatus::Throttled(wait) => Verdict::Throttled(wait),
+            SendStatus::Gone => Verdict::Gone,
+            SendStatus::Unfit => Verdict::Unfit,
         }
     }
 }

@@ -60,8 +60,8 @@ struct Lane {
     steps: Steps,
     window: Window,
     courier: Arc<Courier>,
-    /// The signal that the courier's subscription reflects, and the highest heard of.
-    signal: i64,
+    /// The generation that the courier's subscription reflects, and the highest heard of.
+    generation: i64,
     heard: i64,
     /// The last owners all died without recording anything, so this many more jobs go one at a time.
     probation: Option<u32>,
@@ -83,8 +83,8 @@ struct Lane {
 
 pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: Arc<Mailbox>) -> Exit {
     let steps = Steps::new(shared.clone(), claim.fence);
-    let (subscription, news, is_suspended) = match steps.load().await {
-        Done::Loaded { subscription, news, is_suspended } => (*subscription, news, is_suspended),
+    let (subscription, watermark, is_suspended) = match steps.load().await {
+        Done::Loaded { subscription, watermark, is_suspended } => (*subscription, watermark, is_suspended),
         Done::Unreadable(unreadable) => {
             steps.give_up(&unreadable).await;
             return Exit::Unreadable;
@@ -93,13 +93,16 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
     };
     let Some(courier) = Courier::new(shared.clone(), lease.clone(), subscription, claim.short_ids_through)
     else {
-        steps.release(Idle { tail: news.tail, signal: news.signal, next_retry: None }).await;
+        steps
+            .release(Idle { tail: watermark.tail, generation: watermark.generation, next_retry: None })
+            .await;
         return Exit::Normal;
     };
     let (wait, now) = (claim.wait(), Instant::now());
     let breaker = claim.breaker.map(|json| json.0).unwrap_or_default();
     let log = LaneLog { is_failing: claim.is_failing, is_breaker_open: breaker.open };
-    let window = Window::new(claim.cursor, news.tail, claim.woken, breaker, fastrand::u64(..), now);
+    let window =
+        Window::new(claim.cursor, watermark.tail, claim.retry_requests_done, breaker, fastrand::u64(..), now);
     let mut lane = Lane {
         window: window.with_wait(wait, now),
         slots: Allotment::new(shared.slots.share(&courier.subscription.tenant)),
@@ -108,8 +111,8 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         pace: Pace::new(),
         is_suspended,
         courier,
-        signal: news.signal,
-        heard: news.signal,
+        generation: watermark.generation,
+        heard: watermark.generation,
         gone: None,
         unreadable: None,
         log,
@@ -150,17 +153,17 @@ impl Lane {
             idle_since = is_idle.then(|| idle_since.unwrap_or(now));
             let is_active = self.courier.subscription.status == Status::Active;
             match (idle_since, leave) {
-                (Some(_), Some(heir)) => {
+                (Some(_), Some(successor)) => {
                     return match &self.unreadable {
                         Some(unreadable) => self.steps.give_up(unreadable).await,
-                        None => self.steps.hand_over(heir).await,
+                        None => self.steps.hand_over(successor).await,
                     };
                 }
                 (Some(since), None) if since + KEEP_IDLE <= now || !is_active => {
                     let next_retry = self.window.next_retry(now).map(|due| due - now);
                     let next_retry =
                         next_retry.or((self.is_suspended && is_active).then_some(SUSPENDED_RECHECK));
-                    let idle = Idle { tail: self.window.tail(), signal: self.signal, next_retry };
+                    let idle = Idle { tail: self.window.tail(), generation: self.generation, next_retry };
                     return self.steps.release(idle).await;
                 }
                 _ => {}
@@ -200,10 +203,10 @@ impl Lane {
     /// Returns the request to leave, if there is one.
     fn read_mail(&mut self, now: Instant) -> Option<Option<uuid::Uuid>> {
         let mut mail = self.mailbox.mail.lock();
-        self.heard = self.heard.max(mail.signal);
+        self.heard = self.heard.max(mail.generation);
         self.window.raise_tail(mail.tail);
         // Jobs wait in the mailbox for a read to catch up with them, and for the settings they came under.
-        if self.reserved == 0 && self.heard == self.signal {
+        if self.reserved == 0 && self.heard == self.generation {
             self.window.offer(mail.take_jobs(), self.bytes.share.room(), now);
             self.bytes.share.set(self.window.bytes());
         }
@@ -215,7 +218,7 @@ impl Lane {
         if leaving {
             self.window.halt();
         }
-        let is_current = self.heard == self.signal;
+        let is_current = self.heard == self.generation;
         if !is_current || self.window.is_stopped(now) {
             self.withdraw();
         }
@@ -241,8 +244,8 @@ impl Lane {
                 Some(self.steps.load())
             } else {
                 self.window.next_step(self.bytes.room(), now).map(|step| {
-                    if let Step::ReadLog { allowance, .. } | Step::ReadOwed { allowance, .. } = &step {
-                        self.reserved = allowance.bytes;
+                    if let Step::ReadLog { limit, .. } | Step::ReadRetries { limit, .. } = &step {
+                        self.reserved = limit.bytes;
                     }
                     self.steps.take(step, &self.courier.subscription)
                 })
@@ -294,30 +297,32 @@ impl Lane {
                 self.unreadable = Some(unreadable);
                 self.mailbox.ask_to_leave(None);
             }
-            Done::Loaded { subscription, news, is_suspended } => {
+            Done::Loaded { subscription, watermark, is_suspended } => {
                 let Some(courier) = self.courier.revised(*subscription) else { return false };
                 (self.courier, self.is_suspended) = (courier, is_suspended);
-                (self.signal, self.heard) = (news.signal, self.heard.max(news.signal));
-                self.window.raise_tail(news.tail);
+                (self.generation, self.heard) = (watermark.generation, self.heard.max(watermark.generation));
+                self.window.raise_tail(watermark.tail);
                 self.apply_policy();
             }
             // These jobs may have come after a change, so they must not go out under the old settings.
-            Done::Log(page) if page.signal > self.signal => self.heard = self.heard.max(page.signal),
+            Done::Log(page) if page.generation > self.generation => {
+                self.heard = self.heard.max(page.generation)
+            }
             Done::Log(page) => self.window.log_was_read(page, now),
-            Done::Owed(page) => self.window.owed_was_read(page, now),
-            Done::Woken(wakes) => self.window.was_woken(wakes),
+            Done::Retries(page) => self.window.retries_were_read(page, now),
+            Done::RetriesMadeDue(retry_requests) => self.window.retries_were_made_due(retry_requests),
             Done::Recorded => self.window.was_recorded(now),
         }
         true
     }
 
     fn apply_policy(&mut self) {
-        let Subscription { document, status, wakes, resets, .. } = &self.courier.subscription;
+        let Subscription { document, status, retry_requests, resets, .. } = &self.courier.subscription;
         let mut delivery = document.delivery.clone();
         if self.probation.is_some() {
             delivery.max_in_flight = 1;
         }
         let active = *status == Status::Active && self.gone.is_none() && !self.is_suspended;
-        self.window.set_policy(Policy { delivery, active, wakes: *wakes, resets: *resets });
+        self.window.set_policy(Policy { delivery, active, retry_requests: *retry_requests, resets: *resets });
     }
 }

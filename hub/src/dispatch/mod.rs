@@ -4,7 +4,6 @@ mod allotment;
 mod balance;
 mod breaker;
 mod courier;
-mod hand;
 mod lane;
 mod lease;
 mod logging;

@@ -121,19 +121,19 @@ impl Owner {
         self.elsewhere.clear();
         self.unreadable.retain(|_, since| since.elapsed() < LEAVE_UNREADABLE);
         self.passed.retain(|_, since| since.elapsed() < PASS_AGAIN);
-        for Busy { news, owner } in busy {
-            match (owner, self.running.get(&news.lane)) {
+        for Busy { watermark, owner } in busy {
+            match (owner, self.running.get(&watermark.lane)) {
                 (Some(owner), _) if owner != me => {
-                    self.elsewhere.insert(news.lane);
+                    self.elsewhere.insert(watermark.lane);
                     loads.entry(owner).and_modify(|lanes| *lanes += 1);
                 }
                 (Some(_), Some(lane)) => {
-                    lane.mailbox.post(news, Vec::new());
-                    mine.insert(news.lane);
+                    lane.mailbox.post(watermark, Vec::new());
+                    mine.insert(watermark.lane);
                 }
                 // One that was passed to this replica must be claimed, even if only to be given up.
-                (None, _) if self.unreadable.contains_key(&news.lane) => {}
-                _ => self.to_claim.push_back(news.lane),
+                (None, _) if self.unreadable.contains_key(&watermark.lane) => {}
+                _ => self.to_claim.push_back(watermark.lane),
             }
         }
         // These were deleted or have let go. A deleted one must not go on with what it holds.
@@ -144,15 +144,15 @@ impl Owner {
         self.shared.metrics.lanes.record(mine.len() as u64, &[]);
 
         let is_passing_some = self.running.values().any(|lane| lane.mailbox.mail.lock().leave.is_some());
-        if let Some((heir, count)) =
+        if let Some((successor, count)) =
             surplus(me, mine.len(), &Vec::from_iter(loads)).filter(|_| !is_passing_some)
         {
             let movable = self.running.iter().filter(|(id, lane)| {
-                lane.since.elapsed() > SETTLE && !self.passed.contains_key(&(**id, heir))
+                lane.since.elapsed() > SETTLE && !self.passed.contains_key(&(**id, successor))
             });
             for (id, lane) in Vec::from_iter(movable.take(count)) {
-                lane.mailbox.ask_to_leave(Some(heir));
-                self.passed.insert((*id, heir), Instant::now());
+                lane.mailbox.ask_to_leave(Some(successor));
+                self.passed.insert((*id, successor), Instant::now());
             }
         }
         Ok(())

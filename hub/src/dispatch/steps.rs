@@ -9,9 +9,9 @@ use uuid::Uuid;
 use super::{Shared, Unreadable, logging::Line, window::Step};
 use crate::{
     store::{
-        jobs::{LogPage, OwedPage},
+        jobs::{LogPage, RetryPage},
         leases::{Fence, Idle},
-        notify::News,
+        notify::Watermark,
         progress::Write,
     },
     subscription::Subscription,
@@ -24,12 +24,12 @@ pub(super) enum Done {
     Unreadable(Unreadable),
     Loaded {
         subscription: Box<Subscription>,
-        news: News,
+        watermark: Watermark,
         is_suspended: bool,
     },
     Log(LogPage),
-    Owed(OwedPage),
-    Woken(i64),
+    Retries(RetryPage),
+    RetriesMadeDue(i64),
     Recorded,
 }
 
@@ -49,15 +49,15 @@ impl Steps {
         Box::pin(async move {
             let Shared { queries, vault, tenants, .. } = &*shared;
             let load = || queries.store.subscription_of(vault, lane);
-            let (subscription, news) = match queries.read("load a subscription", load).await {
+            let (subscription, watermark) = match queries.read("load a subscription", load).await {
                 Ok(Some(loaded)) => loaded,
                 Ok(None) => return Done::Lost,
                 Err(unreadable) => return Done::Unreadable(unreadable),
             };
-            // After the signal, which a change of the tenant's state raises.
+            // After the generation, which a change of the tenant's state raises.
             let is_active =
                 queries.persist("look up a tenant", || tenants.is_active_now(&subscription.tenant)).await;
-            Done::Loaded { subscription: Box::new(subscription), news, is_suspended: !is_active }
+            Done::Loaded { subscription: Box::new(subscription), watermark, is_suspended: !is_active }
         })
     }
 
@@ -90,23 +90,25 @@ impl Steps {
                         false => Done::Lost,
                     }
                 }
-                Step::ReadLog { after, allowance } => {
-                    let read = || store.read_log(&tenant, fence.lane, ordering, after, allowance);
+                Step::ReadLog { after, limit } => {
+                    let read = || store.read_log(&tenant, fence.lane, ordering, after, limit);
                     let page = queries.read("read jobs", read).await;
                     page.map_or_else(Done::Unreadable, |page| page.map_or(Done::Lost, Done::Log))
                 }
-                Step::ReadOwed { in_hand, allowance } => {
-                    let read = || store.read_owed(&tenant, fence.lane, ordering, &in_hand, allowance);
-                    queries.read("read retries", read).await.map_or_else(Done::Unreadable, Done::Owed)
+                Step::ReadRetries { buffered, limit } => {
+                    let read = || store.read_retries(&tenant, fence.lane, ordering, &buffered, limit);
+                    queries.read("read retries", read).await.map_or_else(Done::Unreadable, Done::Retries)
                 }
-                Step::Wake(wakes) => {
+                Step::MakeRetriesDue(retry_requests) => {
                     let mut next = Some(0);
                     while let Some(after) = next {
                         next = queries
-                            .persist("wake retries", || store.wake_retries(fence, ordering, wakes, after))
+                            .persist("wake retries", || {
+                                store.make_retries_due(fence, ordering, retry_requests, after)
+                            })
                             .await;
                     }
-                    Done::Woken(wakes)
+                    Done::RetriesMadeDue(retry_requests)
                 }
             }
         }
@@ -132,8 +134,8 @@ impl Steps {
         self.hand_over(None).await;
     }
 
-    pub async fn hand_over(&self, heir: Option<Uuid>) {
+    pub async fn hand_over(&self, successor: Option<Uuid>) {
         let queries = &self.shared.queries;
-        queries.persist("hand over a lane", || queries.store.hand_over(self.fence, heir)).await;
+        queries.persist("hand over a lane", || queries.store.hand_over(self.fence, successor)).await;
     }
 }

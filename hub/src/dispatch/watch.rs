@@ -26,8 +26,8 @@ pub async fn run_once(parts: &Parts, ingest: &Ingest) -> Result<()> {
     }
     publish_notices(store, ingest).await?;
     for (tenant, id) in bounded(store.idle_subscriptions(BATCH)).await? {
-        if let Some(news) = bounded(store.delete_subscription(&tenant, id)).await? {
-            wakeups.announce(news, Vec::new());
+        if let Some(watermark) = bounded(store.delete_subscription(&tenant, id)).await? {
+            wakeups.announce(watermark, Vec::new());
             tracing::info!(subscription = %id, %tenant, "deleted: nobody was reading it");
         }
     }
@@ -72,8 +72,8 @@ async fn disable_hopeless(Parts { config, store, vault, wakeups, .. }: &Parts) -
             "nothing was delivered for {}; the last error was: {last_error}",
             Span(window)
         ));
-        if let Ok(news) = bounded(store.save_subscription(vault, None, &mut subscription)).await? {
-            wakeups.announce(news, Vec::new());
+        if let Ok(watermark) = bounded(store.save_subscription(vault, None, &mut subscription)).await? {
+            wakeups.announce(watermark, Vec::new());
             tracing::warn!(subscription = %subscription.id, tenant = %subscription.tenant, "disabled: it only fails");
         }
     }

@@ -12,7 +12,7 @@ use super::{IngestError, index::Index};
 use crate::{
     event::Event,
     ingest::Parts,
-    store::{self, Kept, Store, bounded, inbox::Incoming, wakeups::Wakeups},
+    store::{self, CachedConnection, Store, bounded, inbox::Incoming, wakeups::Wakeups},
     telemetry::{Conditions, seconds_histogram},
 };
 
@@ -47,7 +47,7 @@ struct Batch {
 
 pub struct Writer {
     store: Store,
-    kept: Kept,
+    cached: CachedConnection,
     wakeups: Arc<Wakeups>,
     conditions: Conditions,
     index: Index,
@@ -59,7 +59,7 @@ impl Writer {
     pub fn new(parts: &Parts, conditions: Conditions) -> Self {
         Self {
             store: parts.store.clone(),
-            kept: Kept::default(),
+            cached: CachedConnection::default(),
             wakeups: parts.wakeups.clone(),
             conditions,
             index: Index::default(),
@@ -107,7 +107,7 @@ impl Writer {
 
     async fn next(&mut self, queue: &mut mpsc::Receiver<Submission>) -> Option<Submission> {
         if queue.is_empty() {
-            self.kept = Kept::default();
+            self.cached = CachedConnection::default();
         }
         // A submission is turned away on the index's word alone, so that word must be recent.
         while self.index.unreadable().len() > 0 {
@@ -182,7 +182,7 @@ impl Writer {
     async fn append(&mut self, events: &mut [Incoming]) -> store::Result<Result<Vec<bool>, IngestError>> {
         let mut expected = Some(self.index.revision);
         loop {
-            if let Some(committed) = bounded(self.store.append(&mut self.kept, events, expected)).await? {
+            if let Some(committed) = bounded(self.store.append(&mut self.cached, events, expected)).await? {
                 self.wakeups.appended(committed.lanes);
                 return Ok(Ok(committed.fresh));
             }
@@ -196,7 +196,7 @@ impl Writer {
     }
 
     async fn reload(&mut self) -> store::Result<()> {
-        self.kept = Kept::default();
+        self.cached = CachedConnection::default();
         loop {
             let page = bounded(self.store.subscriptions_since(self.index.revision, INDEX_PAGE)).await?;
             let is_last = (page.len() as i64) < INDEX_PAGE;

@@ -39,7 +39,7 @@ async fn drop_old_weeks(store: &Store, settings: &Partitions, meter: &Meter) -> 
     }
     while let lanes @ [_, ..] = &bounded(store.hasten_orphans(cutoff)).await?[..] {
         for lane in lanes {
-            bounded(store.signal(*lane)).await?;
+            bounded(store.request_reload(*lane)).await?;
         }
     }
     while bounded(store.prune_history(cutoff)).await? {}

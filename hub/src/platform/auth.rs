@@ -132,7 +132,7 @@ impl Authorizer {
 
     async fn ask(&self, token: &str, question: &Question) -> Result<Result<(), Denial>, String> {
         #[derive(Deserialize)]
-        struct Answer {
+        struct Authorization {
             authorized: bool,
             reason: Option<String>,
         }
@@ -144,7 +144,7 @@ impl Authorizer {
             // The other four are about the hub's own request or the service's load, not about the caller.
             code @ 400..=499 if ![400, 408, 422, 429].contains(&code) => Err(Denial::Refused(status)),
             _ => {
-                let answer: Answer = super::read_json(response, MAX_ANSWER_BYTES).await?;
+                let answer: Authorization = super::read_json(response, MAX_ANSWER_BYTES).await?;
                 match (answer.authorized, answer.reason.as_deref()) {
                     (true, _) => Ok(()),
                     (false, Some("suspended" | "expired")) => Err(Denial::Refused(StatusCode::UNAUTHORIZED)),

@@ -29,7 +29,7 @@ const READ_BYTES: usize = 64 * 1024;
 
 pub trait Sink: Send + Sync {
     /// Ends within the subscription's timeout.
-    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, Sent>;
+    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, SendResult>;
 }
 
 /// For when a subscription is saved. An address that has not changed is not judged again.
@@ -91,7 +91,7 @@ pub struct Message<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Answer {
+pub enum SendStatus {
     Accepted,
     Refused {
         retry_after: Option<Duration>,
@@ -103,17 +103,17 @@ pub enum Answer {
     Unfit,
 }
 
-pub struct Sent {
-    pub answer: Answer,
+pub struct SendResult {
+    pub answer: SendStatus,
     pub status_code: Option<u16>,
     /// For the subscription's owner. An accepted message can have one too.
     pub error: Option<String>,
     pub response: Vec<u8>,
 }
 
-impl Sent {
+impl SendResult {
     /// Fills in what the attempt's history shows.
-    pub fn note_in(self, attempt: &mut Attempt) -> Answer {
+    pub fn note_in(self, attempt: &mut Attempt) -> SendStatus {
         attempt.status_code = self.status_code.map(|code| code as i16);
         attempt.response = Some(self.response).filter(|response| !response.is_empty());
         attempt.error = self.error;
@@ -121,15 +121,15 @@ impl Sent {
     }
 
     fn accepted() -> Self {
-        Self { answer: Answer::Accepted, status_code: None, error: None, response: Vec::new() }
+        Self { answer: SendStatus::Accepted, status_code: None, error: None, response: Vec::new() }
     }
 
     fn unfit(why: impl std::fmt::Display) -> Self {
-        Self { answer: Answer::Unfit, ..Self::failed(format!("the event is not retried: {why}")) }
+        Self { answer: SendStatus::Unfit, ..Self::failed(format!("the event is not retried: {why}")) }
     }
 
     fn failed(error: impl Into<String>) -> Self {
-        let answer = Answer::Refused { retry_after: None };
+        let answer = SendStatus::Refused { retry_after: None };
         Self { answer, status_code: None, error: Some(error.into()), response: Vec::new() }
     }
 }

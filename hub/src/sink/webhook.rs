@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use super::{
-    Answer, Message, Outbound, READ_BYTES, Sent, Sink,
+    Message, Outbound, READ_BYTES, SendResult, SendStatus, Sink,
     client::{NoResponse, Reuse},
     root_cause,
     signing::Signer,
@@ -47,7 +47,7 @@ pub struct Webhook {
 }
 
 impl Sink for Webhook {
-    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, Sent> {
+    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, SendResult> {
         Box::pin(self.post(message))
     }
 }
@@ -70,25 +70,30 @@ impl Webhook {
         }
     }
 
-    async fn post(&self, message: Message<'_>) -> Sent {
+    async fn post(&self, message: Message<'_>) -> SendResult {
         let deadline = Instant::now() + self.timeout.0;
         let format = if message.event.fits_binary_mode() { self.format } else { Format::Structured };
         let exchange = self.exchange(&message, format);
         match timeout_at(deadline, exchange).await {
             Ok(Ok(response)) => self.judge(response, deadline).await,
             Ok(Err(sent)) => sent,
-            Err(_) => Sent::failed(format!("timed out: no response within {}", self.timeout)),
+            Err(_) => SendResult::failed(format!("timed out: no response within {}", self.timeout)),
         }
     }
 
     /// A server that refuses an event's `ce-` headers for their size would do so on every retry, so it gets
     /// the event again at once, with the attributes in the body. So does one that closed an idle connection
     /// just as it was reused, on a new connection.
-    async fn exchange(&self, message: &Message<'_>, mut format: Format) -> Result<Response<Incoming>, Sent> {
+    async fn exchange(
+        &self,
+        message: &Message<'_>,
+        mut format: Format,
+    ) -> Result<Response<Incoming>, SendResult> {
         let mut reuse = Reuse::IdleConnection;
         loop {
             let request = self.request(message, format);
-            let request = request.map_err(|error| Sent::unfit(format!("HTTP cannot carry it: {error}")))?;
+            let request =
+                request.map_err(|error| SendResult::unfit(format!("HTTP cannot carry it: {error}")))?;
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
             return match self.outbound.send(&self.url, request, reuse).await {
                 Err(NoResponse::Stale(_)) if reuse == Reuse::IdleConnection => {
@@ -104,7 +109,7 @@ impl Webhook {
                     let wait = value.and_then(|value| retry_after(&value, SystemTime::now()));
                     Err(verdict(status, wait, Some(flaw)))
                 }
-                Err(NoResponse::Stale(error) | NoResponse::Failed(error)) => Err(Sent::failed(error)),
+                Err(NoResponse::Stale(error) | NoResponse::Failed(error)) => Err(SendResult::failed(error)),
             };
         }
     }
@@ -139,7 +144,7 @@ impl Webhook {
     }
 
     /// The body is read to show its owner, and to free the connection.
-    async fn judge(&self, response: Response<Incoming>, deadline: Instant) -> Sent {
+    async fn judge(&self, response: Response<Incoming>, deadline: Instant) -> SendResult {
         let status = response.status();
         let retry_after =
             response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
@@ -161,27 +166,27 @@ impl Webhook {
                 Err(_) => break Some(format!("the response body did not end within {}", self.timeout)),
             }
         };
-        Sent { response: kept, ..verdict(status, retry_after, unfinished) }
+        SendResult { response: kept, ..verdict(status, retry_after, unfinished) }
     }
 }
 
 /// The status decides. `flaw` is what was wrong with the rest of the response.
-fn verdict(status: StatusCode, retry_after: Option<Duration>, flaw: Option<String>) -> Sent {
+fn verdict(status: StatusCode, retry_after: Option<Duration>, flaw: Option<String>) -> SendResult {
     let (answer, refusal) = match (status, retry_after) {
-        _ if status.is_success() => (Answer::Accepted, None),
-        (StatusCode::GONE, _) => (Answer::Gone, Some(", which disables the subscription")),
+        _ if status.is_success() => (SendStatus::Accepted, None),
+        (StatusCode::GONE, _) => (SendStatus::Gone, Some(", which disables the subscription")),
         // With these two the header is about the receiver as a whole, and not about this event.
         (StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE, Some(wait)) => {
-            (Answer::Throttled(wait.max(SHORTEST_WAIT)), Some(" with Retry-After"))
+            (SendStatus::Throttled(wait.max(SHORTEST_WAIT)), Some(" with Retry-After"))
         }
         _ if status.is_redirection() => {
-            (Answer::Refused { retry_after }, Some(": redirects are not followed"))
+            (SendStatus::Refused { retry_after }, Some(": redirects are not followed"))
         }
-        _ => (Answer::Refused { retry_after }, Some("")),
+        _ => (SendStatus::Refused { retry_after }, Some("")),
     };
     let refusal = refusal.map(|note| format!("the receiver answered {status}{note}"));
     let error = [refusal, flaw].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
-    Sent { answer, status_code: Some(status.as_u16()), error, response: Vec::new() }
+    SendResult { answer, status_code: Some(status.as_u16()), error, response: Vec::new() }
 }
 
 /// Servers refuse large headers with any of these statuses, or by hanging up.

@@ -7,9 +7,9 @@ use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::{
-    Kept, Result, Store, column,
-    jobs::{Job, JobRef},
-    notify::News,
+    CachedConnection, Result, Store, column,
+    jobs::{Job, JobRow},
+    notify::Watermark,
     stored::Stored,
 };
 use crate::{event::Event, subscription::LaneId};
@@ -28,7 +28,7 @@ pub struct Committed {
 }
 
 pub struct Appended {
-    pub news: News,
+    pub watermark: Watermark,
     /// Whether a dispatcher should hear of it.
     pub wanted: bool,
     pub jobs: Vec<Job>,
@@ -84,21 +84,21 @@ const APPEND_STORED: &str = concat!(
 type Tail = (LaneId, i64, i64, bool, NaiveDate);
 
 /// The time, the counter, the ordinals of the new events, and the tails that moved.
-type Answer = (DateTime<Utc>, i64, Vec<i32>, Vec<Tail>);
+type AppendRow = (DateTime<Utc>, i64, Vec<i32>, Vec<Tail>);
 
 impl Store {
     /// Stores the new events and their jobs. With `revision`, it stores nothing and returns `None`
     /// if any subscription was written since the lanes were selected.
     pub async fn append(
         &self,
-        kept: &mut Kept,
+        cached: &mut CachedConnection,
         batch: &[Incoming],
         revision: Option<i64>,
     ) -> Result<Option<Committed>> {
-        match self.try_append(kept, batch, revision).await {
+        match self.try_append(cached, batch, revision).await {
             Err(error) if error.is_missing_partition() => {
                 self.create_weeks(0).await?;
-                self.try_append(kept, batch, revision).await
+                self.try_append(cached, batch, revision).await
             }
             outcome => outcome.inspect_err(|error| self.note_failure(error)),
         }
@@ -106,7 +106,7 @@ impl Store {
 
     async fn try_append(
         &self,
-        kept: &mut Kept,
+        cached: &mut CachedConnection,
         batch: &[Incoming],
         revision: Option<i64>,
     ) -> Result<Option<Committed>> {
@@ -117,9 +117,9 @@ impl Store {
         let matches = (0..).zip(batch).flat_map(|(at, row)| row.lanes.iter().map(move |lane| (*lane, at)));
         let (lanes, ordinals): (Vec<LaneId>, Vec<i32>) = matches.unzip();
 
-        let mut db = kept.take(self).await?;
+        let mut db = cached.take(self).await?;
         // The row comes before the commit. `fetch_all` reads on, until the server says that it is done.
-        let mut answer: Vec<Answer> = sqlx::query_as(APPEND_EVENTS)
+        let mut answer: Vec<AppendRow> = sqlx::query_as(APPEND_EVENTS)
             .bind(column(batch, |row| row.key))
             .bind(column(batch, |row| row.event.size() as i32))
             .bind(column(&rows, |(_, row)| row.key))
@@ -132,7 +132,7 @@ impl Store {
             .bind(revision)
             .fetch_all(&mut *db)
             .await?;
-        kept.put(db);
+        cached.put(db);
         let (now, counter, stored, tails) = answer.pop().ok_or(sqlx::Error::RowNotFound)?;
         if revision.is_some_and(|revision| revision != counter) {
             return Ok(None);
@@ -144,14 +144,15 @@ impl Store {
         for (incoming, _) in batch.iter().zip(&fresh).filter(|(_, fresh)| **fresh) {
             incoming.lanes.iter().for_each(|lane| by_lane.entry(*lane).or_default().push(incoming));
         }
-        let appended = |(lane, tail, signal, wanted, week): Tail| {
+        let appended = |(lane, tail, generation, wanted, week): Tail| {
             let events = by_lane.remove(&lane).unwrap_or_default();
             let job = |(sequence, Incoming { event, key, .. }): (i64, &Incoming)| {
-                let at = JobRef { sequence, week, event_at: now, event_key: *key, size: event.size() as i32 };
-                Job::new(at, Some(event.clone()))
+                let row =
+                    JobRow { sequence, week, event_at: now, event_key: *key, size: event.size() as i32 };
+                Job::new(row, Some(event.clone()))
             };
             let jobs = (tail - events.len() as i64 + 1..).zip(events).map(job).collect();
-            Appended { news: News { lane, tail, signal }, wanted, jobs }
+            Appended { watermark: Watermark { lane, tail, generation }, wanted, jobs }
         };
         Ok(Some(Committed { lanes: tails.into_iter().map(appended).collect(), fresh }))
     }
@@ -173,8 +174,8 @@ pub(super) async fn append_stored(
         .bind(lane)
         .fetch_all(tx)
         .await?;
-    Ok(column(&tails, |&(lane, tail, signal, wanted, _)| Appended {
-        news: News { lane, tail, signal },
+    Ok(column(&tails, |&(lane, tail, generation, wanted, _)| Appended {
+        watermark: Watermark { lane, tail, generation },
         wanted,
         jobs: Vec::new(),
     }))

@@ -19,7 +19,7 @@ use crate::{
 
 /// A row of `delivery_jobs`.
 #[derive(Clone, Copy, Debug, Default, sqlx::FromRow)]
-pub struct JobRef {
+pub struct JobRow {
     pub sequence: i64,
     pub week: NaiveDate,
     pub event_at: DateTime<Utc>,
@@ -29,7 +29,7 @@ pub struct JobRef {
 
 #[derive(Clone, Debug)]
 pub struct Job {
-    pub at: JobRef,
+    pub row: JobRow,
     /// `None` once retention has dropped it.
     pub event: Option<Arc<Event>>,
     /// Steps of the retry schedule used.
@@ -42,8 +42,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(at: JobRef, event: Option<Arc<Event>>) -> Self {
-        Self { at, event, spent: 0, tried: false, blocked: false, known_subject: None }
+    pub fn new(row: JobRow, event: Option<Arc<Event>>) -> Self {
+        Self { row, event, spent: 0, tried: false, blocked: false, known_subject: None }
     }
 
     pub fn subject(&self) -> Option<i64> {
@@ -53,12 +53,12 @@ impl Job {
 
 /// How much one read may return.
 #[derive(Clone, Copy, Debug)]
-pub struct Allowance {
+pub struct ReadLimit {
     pub jobs: usize,
     pub bytes: usize,
 }
 
-impl Allowance {
+impl ReadLimit {
     /// How many of these jobs fit, and the largest size among them and the next.
     pub fn fit(self, sizes: impl Iterator<Item = i32>) -> (usize, usize) {
         let (mut count, mut total, mut largest) = (0, 0, 0);
@@ -78,14 +78,14 @@ impl Allowance {
 pub struct LogPage {
     pub upto: i64,
     pub tail: i64,
-    pub signal: i64,
+    pub generation: i64,
     pub jobs: Vec<Job>,
     pub largest: usize,
 }
 
 /// Retries that are due.
 #[derive(Debug)]
-pub struct OwedPage {
+pub struct RetryPage {
     pub jobs: Vec<Job>,
     /// When the first one that is not in `jobs` falls due.
     pub next: Option<Duration>,
@@ -130,7 +130,7 @@ const OWED_IN_ORDER: &str = "
 #[derive(sqlx::FromRow)]
 struct OwedRow {
     #[sqlx(flatten)]
-    at: JobRef,
+    job: JobRow,
     subject: Option<i64>,
     spent: i32,
     tried: bool,
@@ -145,20 +145,21 @@ impl Store {
         lane: LaneId,
         ordering: Ordering,
         after: i64,
-        allowance: Allowance,
+        limit: ReadLimit,
     ) -> Result<Option<LogPage>> {
         let mut db = self.connect().await?;
-        let state = sqlx::query_as(LOG_STATE).bind(lane).bind(after).bind(allowance.jobs as i64);
-        let Some((tail, signal, done)): Option<(i64, i64, Vec<i64>)> = state.fetch_optional(&mut *db).await?
+        let state = sqlx::query_as(LOG_STATE).bind(lane).bind(after).bind(limit.jobs as i64);
+        let Some((tail, generation, done)): Option<(i64, i64, Vec<i64>)> =
+            state.fetch_optional(&mut *db).await?
         else {
             return Ok(None);
         };
-        let end = tail.min(after + allowance.jobs as i64);
-        let mut refs: Vec<JobRef> =
+        let end = tail.min(after + limit.jobs as i64);
+        let mut refs: Vec<JobRow> =
             sqlx::query_as(LOG_JOBS).bind(lane).bind(after).bind(end).fetch_all(&mut *db).await?;
         let done: HashSet<i64> = done.into_iter().collect();
         refs.retain(|job| !done.contains(&job.sequence));
-        let (count, largest) = allowance.fit(refs.iter().map(|job| job.size));
+        let (count, largest) = limit.fit(refs.iter().map(|job| job.size));
         let upto = refs.get(count).map_or(end, |left_out| left_out.sequence - 1);
 
         let mut jobs = with_events(&mut db, tenant, &refs[..count]).await?;
@@ -168,40 +169,40 @@ impl Store {
             let owed: HashMap<i64, i64> = owed.fetch_all(&mut *db).await?.into_iter().collect();
             for (job, subject) in jobs.iter_mut().zip(subjects) {
                 job.blocked =
-                    subject.and_then(|s| owed.get(&s)).is_some_and(|first| *first < job.at.sequence);
+                    subject.and_then(|s| owed.get(&s)).is_some_and(|first| *first < job.row.sequence);
             }
         }
-        Ok(Some(LogPage { upto, tail, signal, jobs, largest }))
+        Ok(Some(LogPage { upto, tail, generation, jobs, largest }))
     }
 
-    /// Leaves out the jobs that the lane has `in_hand`.
-    pub async fn read_owed(
+    /// Leaves out the jobs that the lane has `buffered`.
+    pub async fn read_retries(
         &self,
         tenant: &TenantId,
         lane: LaneId,
         ordering: Ordering,
-        in_hand: &[i64],
-        allowance: Allowance,
-    ) -> Result<OwedPage> {
+        buffered: &[i64],
+        limit: ReadLimit,
+    ) -> Result<RetryPage> {
         let mut db = self.connect().await?;
         let query = sqlx::query_as(if ordering == Ordering::All { OWED_IN_ORDER } else { OWED_BY_DUE });
         let rows: Vec<OwedRow> =
-            query.bind(lane).bind(in_hand).bind(allowance.jobs as i64 + 1).fetch_all(&mut *db).await?;
+            query.bind(lane).bind(buffered).bind(limit.jobs as i64 + 1).fetch_all(&mut *db).await?;
         let (count, largest) =
-            allowance.fit(rows.iter().take_while(|row| row.wait <= 0.0).map(|row| row.at.size));
-        let mut jobs = with_events(&mut db, tenant, &column(&rows[..count], |row| row.at)).await?;
+            limit.fit(rows.iter().take_while(|row| row.wait <= 0.0).map(|row| row.job.size));
+        let mut jobs = with_events(&mut db, tenant, &column(&rows[..count], |row| row.job)).await?;
         for (job, row) in jobs.iter_mut().zip(&rows) {
             (job.known_subject, job.spent, job.tried) = (row.subject, row.spent as u32, row.tried);
         }
         let next = rows.get(count).map(|row| Duration::from_secs_f64(row.wait.max(0.0)));
-        Ok(OwedPage { jobs, next, largest })
+        Ok(RetryPage { jobs, next, largest })
     }
 }
 
 pub(super) async fn with_events(
     db: &mut PgConnection,
     tenant: &TenantId,
-    refs: &[JobRef],
+    refs: &[JobRow],
 ) -> Result<Vec<Job>> {
     if refs.is_empty() {
         return Ok(Vec::new());
@@ -212,7 +213,7 @@ pub(super) async fn with_events(
         .bind(column(refs, |job| job.event_at))
         .fetch_all(db)
         .await?;
-    let mut jobs = column(refs, |at| Job::new(*at, None));
+    let mut jobs = column(refs, |row| Job::new(*row, None));
     for (place, attributes, data) in rows {
         jobs[place as usize - 1].event = Some(stored_event(tenant, attributes, data)?);
     }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{
     Result, Store,
-    notify::News,
+    notify::Watermark,
     progress::{BreakerState, Wait},
 };
 use crate::subscription::LaneId;
@@ -24,7 +24,9 @@ pub struct Claim {
     #[sqlx(flatten)]
     pub fence: Fence,
     pub cursor: i64,
-    pub woken: i64,
+    /// The subscription's `retry_requests` when the lane last made its retries due.
+    #[sqlx(rename = "woken")]
+    pub retry_requests_done: i64,
     pub lapses: i32,
     pub breaker: Option<Json<BreakerState>>,
     /// Jobs up to this one were made by a release that named them by their sequence alone.
@@ -47,7 +49,7 @@ impl Claim {
 #[derive(sqlx::FromRow)]
 pub struct Busy {
     #[sqlx(flatten)]
-    pub news: News,
+    pub watermark: Watermark,
     /// A live replica.
     pub owner: Option<Uuid>,
 }
@@ -56,7 +58,7 @@ pub struct Busy {
 #[derive(Clone, Copy)]
 pub struct Idle {
     pub tail: i64,
-    pub signal: i64,
+    pub generation: i64,
     pub next_retry: Option<Duration>,
 }
 
@@ -82,7 +84,7 @@ const CLAIM: &str = "
         l.recent_attempts LIKE '%-' AS is_failing,
         extract(epoch FROM l.wait_until - now())::float8 AS wait_seconds, l.wait_resets";
 
-/// The flag stays up if a job or a signal came in the meantime.
+/// The flag stays up if a job or a generation came in the meantime.
 const RELEASE: &str = "
     WITH cleared AS (
         UPDATE lane_tails SET ready = false WHERE lane = $1 AND signal = $4 AND (tail = $3 OR NOT wanted) RETURNING 1)
@@ -133,7 +135,8 @@ impl Store {
     }
 
     pub async fn release_idle(&self, fence: Fence, idle: Idle) -> Result<()> {
-        let query = sqlx::query(RELEASE).bind(fence.lane).bind(fence.epoch).bind(idle.tail).bind(idle.signal);
+        let query =
+            sqlx::query(RELEASE).bind(fence.lane).bind(fence.epoch).bind(idle.tail).bind(idle.generation);
         query
             .bind(idle.next_retry.map(|wait| wait.as_secs_f64()))
             .execute(&mut *self.connect().await?)
@@ -141,10 +144,10 @@ impl Store {
         Ok(())
     }
 
-    /// Gives up a lane that may still have work, to `heir` or to whoever sweeps next.
-    pub async fn hand_over(&self, fence: Fence, heir: Option<Uuid>) -> Result<()> {
+    /// Gives up a lane that may still have work, to `successor` or to whoever sweeps next.
+    pub async fn hand_over(&self, fence: Fence, successor: Option<Uuid>) -> Result<()> {
         let query = sqlx::query("UPDATE lanes SET owner = $3 WHERE lane = $1 AND epoch = $2");
-        query.bind(fence.lane).bind(fence.epoch).bind(heir).execute(&mut *self.connect().await?).await?;
+        query.bind(fence.lane).bind(fence.epoch).bind(successor).execute(&mut *self.connect().await?).await?;
         Ok(())
     }
 

@@ -263,9 +263,9 @@ impl Drop for Connection {
 /// A connection that a busy caller keeps from one call to the next. That spares the pool's round trip, and
 /// keeps one server process warm. A call that fails or is cancelled never puts it back.
 #[derive(Default)]
-pub struct Kept(Option<Connection>);
+pub struct CachedConnection(Option<Connection>);
 
-impl Kept {
+impl CachedConnection {
     async fn take(&mut self, store: &Store) -> Result<Connection> {
         match self.0.take() {
             Some(connection) => Ok(connection),

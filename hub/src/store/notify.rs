@@ -10,21 +10,23 @@ const CHANNEL: &str = "streaming_hub_lanes";
 /// Three 19-digit numbers each stay under a payload's 8,000 bytes.
 const PER_PAYLOAD: usize = 128;
 
-/// Where a lane's tail and signal stood after a commit.
+/// Where a lane's tail and generation stood after a commit. Both only go up.
 #[derive(Clone, Copy, Debug, sqlx::FromRow)]
-pub struct News {
+pub struct Watermark {
     pub lane: LaneId,
     pub tail: i64,
-    pub signal: i64,
+    /// Goes up whenever the lane must reload its subscription and its retries.
+    #[sqlx(rename = "signal")]
+    pub generation: i64,
 }
 
 pub struct Listener(PgListener);
 
 impl Store {
-    pub async fn notify(&self, news: &[News]) -> Result<()> {
-        let line = |news: &News| format!("{} {} {}\n", news.lane.0, news.tail, news.signal);
+    pub async fn notify(&self, marks: &[Watermark]) -> Result<()> {
+        let line = |mark: &Watermark| format!("{} {} {}\n", mark.lane.0, mark.tail, mark.generation);
         let payloads: Vec<String> =
-            news.chunks(PER_PAYLOAD).map(|chunk| chunk.iter().map(line).collect()).collect();
+            marks.chunks(PER_PAYLOAD).map(|chunk| chunk.iter().map(line).collect()).collect();
         let query = sqlx::query("SELECT pg_notify($1, payload) FROM unnest($2::text[]) payload");
         query.bind(CHANNEL).bind(payloads).execute(&mut *self.connect().await?).await?;
         Ok(())
@@ -39,10 +41,14 @@ impl Store {
 }
 
 impl Listener {
-    pub async fn next(&mut self) -> Result<Vec<News>> {
+    pub async fn next(&mut self) -> Result<Vec<Watermark>> {
         let parse = |line: &str| {
             let mut numbers = line.split(' ').map(|number| number.parse().ok());
-            Some(News { lane: LaneId(numbers.next()??), tail: numbers.next()??, signal: numbers.next()?? })
+            Some(Watermark {
+                lane: LaneId(numbers.next()??),
+                tail: numbers.next()??,
+                generation: numbers.next()??,
+            })
         };
         Ok(self.0.recv().await?.payload().lines().filter_map(parse).collect())
     }

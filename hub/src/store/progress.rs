@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::{Connection, PgConnection, types::Json};
 
-use super::{Result, Store, column, jobs::JobRef, leases::Fence};
+use super::{Result, Store, column, jobs::JobRow, leases::Fence};
 use crate::subscription::{LaneId, Ordering};
 
 /// What an attempt meant for its job. The numbers are stored.
@@ -36,7 +36,7 @@ pub struct Attempt {
 /// A row of `delivery_retries`.
 #[derive(Clone, Debug)]
 pub struct Retry {
-    pub job: JobRef,
+    pub job: JobRow,
     /// `None` parks it behind an earlier job of its subject.
     pub delay: Option<Duration>,
     pub spent: u32,
@@ -68,7 +68,7 @@ pub struct Wait {
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub cursor: i64,
-    pub attempts: Vec<(JobRef, Outcome, Attempt)>,
+    pub attempts: Vec<(JobRow, Outcome, Attempt)>,
     /// By sequence: the job's subject, and its new row or `None` to delete it.
     pub retries: BTreeMap<i64, (Option<i64>, Option<Retry>)>,
     pub breaker: BreakerState,
@@ -196,18 +196,18 @@ impl Store {
         Ok(serials.into_keys().collect())
     }
 
-    /// One step of making a lane's retries due. Returns where to go on, or `None` when `wakes` is done.
-    pub async fn wake_retries(
+    /// One step of making a lane's retries due. Returns where to go on, or `None` when `retry_requests` is done.
+    pub async fn make_retries_due(
         &self,
         fence: Fence,
         ordering: Ordering,
-        wakes: i64,
+        retry_requests: i64,
         after: i64,
     ) -> Result<Option<i64>> {
         let query = sqlx::query_scalar(WAKE).bind(fence.lane).bind(fence.epoch).bind(after);
         Ok(query
             .bind(ordering == Ordering::Subject)
-            .bind(wakes)
+            .bind(retry_requests)
             .fetch_one(&mut *self.connect().await?)
             .await?)
     }

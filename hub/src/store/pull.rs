@@ -5,8 +5,8 @@ use uuid::Uuid;
 
 use super::{
     Result, Store, column,
-    jobs::{Allowance, Job, JobRef, LOG_JOBS, with_events},
-    notify::News,
+    jobs::{Job, JobRow, LOG_JOBS, ReadLimit, with_events},
+    notify::Watermark,
 };
 use crate::{
     subscription::{LaneId, Subscription},
@@ -16,7 +16,7 @@ use crate::{
 #[derive(sqlx::FromRow)]
 pub struct Position {
     #[sqlx(flatten)]
-    pub news: News,
+    pub watermark: Watermark,
     pub acknowledged: i64,
     /// Retention has dropped every job through this one.
     pub dropped: i64,
@@ -77,20 +77,20 @@ impl Store {
         subscription: &Subscription,
         after: i64,
         tail: i64,
-        allowance: Allowance,
+        limit: ReadLimit,
     ) -> Result<Vec<Job>> {
         let mut db = self.connect().await?;
         let query = sqlx::query_as(LOG_JOBS)
             .bind(subscription.lane)
             .bind(after)
-            .bind(tail.min(after + allowance.jobs as i64));
-        let mut refs: Vec<JobRef> = query.fetch_all(&mut *db).await?;
-        refs.truncate(allowance.fit(refs.iter().map(|job| job.size)).0.max(1));
+            .bind(tail.min(after + limit.jobs as i64));
+        let mut refs: Vec<JobRow> = query.fetch_all(&mut *db).await?;
+        refs.truncate(limit.fit(refs.iter().map(|job| job.size)).0.max(1));
         with_events(&mut db, &subscription.tenant, &refs).await
     }
 
     /// `None` if there is no such job, or retention has dropped it.
-    pub async fn job_at(&self, lane: LaneId, sequence: i64) -> Result<Option<JobRef>> {
+    pub async fn job_at(&self, lane: LaneId, sequence: i64) -> Result<Option<JobRow>> {
         let query = sqlx::query_as(LOG_JOBS).bind(lane).bind(sequence - 1).bind(sequence);
         Ok(query.fetch_optional(&mut *self.connect().await?).await?)
     }
@@ -99,7 +99,7 @@ impl Store {
     pub async fn note_skips(
         &self,
         lane: LaneId,
-        skipped: &[(JobRef, String)],
+        skipped: &[(JobRow, String)],
         handed_out: &[i64],
     ) -> Result<()> {
         let query = sqlx::query(NOTE_SKIPS).bind(lane).bind(column(skipped, |(job, _)| job.sequence));
@@ -122,8 +122,8 @@ impl Store {
         Ok(cursor.map(|cursor| cursor.max(sequence)))
     }
 
-    /// A deleted lane has the highest signal there is.
-    pub async fn tails(&self, lanes: &[LaneId]) -> Result<Vec<News>> {
+    /// A deleted lane has the highest generation there is.
+    pub async fn tails(&self, lanes: &[LaneId]) -> Result<Vec<Watermark>> {
         let query = sqlx::query_as(
             "SELECT n AS lane, coalesce(tail, 0) AS tail, coalesce(signal, 9223372036854775807) AS signal
              FROM unnest($1::bigint[]) n LEFT JOIN tail_of(n) ON true",

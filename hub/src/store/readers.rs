@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use crate::{
-    store::{Store, bounded, notify::News},
+    store::{Store, bounded, notify::Watermark},
     subscription::LaneId,
 };
 
@@ -14,23 +14,24 @@ const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Readers {
-    lanes: Mutex<HashMap<LaneId, watch::Sender<News>>>,
+    lanes: Mutex<HashMap<LaneId, watch::Sender<Watermark>>>,
     joined: Notify,
 }
 
 impl Readers {
-    pub fn watch(&self, lane: LaneId) -> watch::Receiver<News> {
-        let nothing = || watch::Sender::new(News { lane, tail: 0, signal: 0 });
+    pub fn watch(&self, lane: LaneId) -> watch::Receiver<Watermark> {
+        let nothing = || watch::Sender::new(Watermark { lane, tail: 0, generation: 0 });
         let receiver = self.lanes.lock().entry(lane).or_insert_with(nothing).subscribe();
         self.joined.notify_one();
         receiver
     }
 
-    pub fn tell(&self, news: News) {
-        if let Some(sender) = self.lanes.lock().get(&news.lane) {
+    pub fn tell(&self, mark: Watermark) {
+        if let Some(sender) = self.lanes.lock().get(&mark.lane) {
             sender.send_if_modified(|known| {
-                let is_news = news.tail > known.tail || news.signal > known.signal;
-                (known.tail, known.signal) = (known.tail.max(news.tail), known.signal.max(news.signal));
+                let is_news = mark.tail > known.tail || mark.generation > known.generation;
+                (known.tail, known.generation) =
+                    (known.tail.max(mark.tail), known.generation.max(mark.generation));
                 is_news
             });
         }
@@ -48,7 +49,7 @@ impl Readers {
             if lanes.is_empty() {
                 self.joined.notified().await;
             } else {
-                bounded(store.tails(&lanes)).await.into_iter().flatten().for_each(|news| self.tell(news));
+                bounded(store.tails(&lanes)).await.into_iter().flatten().for_each(|mark| self.tell(mark));
             }
         }
     }

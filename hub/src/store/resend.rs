@@ -4,8 +4,8 @@ use sqlx::Connection;
 
 use super::{
     Result, Store,
-    jobs::{JobRef, LOG_JOBS, with_events},
-    notify::News,
+    jobs::{JobRow, LOG_JOBS, with_events},
+    notify::Watermark,
 };
 use crate::subscription::Subscription;
 
@@ -22,22 +22,22 @@ const MAKE_DUE: &str = "
 
 impl Store {
     /// Returns what tells the lane to look, or `None` if the job or its event is gone.
-    pub async fn resend(&self, subscription: &Subscription, sequence: i64) -> Result<Option<News>> {
+    pub async fn resend(&self, subscription: &Subscription, sequence: i64) -> Result<Option<Watermark>> {
         let (lane, mut db) = (subscription.lane, self.connect().await?);
-        let refs: Vec<JobRef> =
+        let refs: Vec<JobRow> =
             sqlx::query_as(LOG_JOBS).bind(lane).bind(sequence - 1).bind(sequence).fetch_all(&mut *db).await?;
         let job = with_events(&mut db, &subscription.tenant, &refs).await?.pop();
         let Some(job) = job.filter(|job| job.event.is_some()) else { return Ok(None) };
 
         let mut tx = db.begin().await?;
-        let signal = "UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = $1 RETURNING lane, tail, signal";
-        let news = sqlx::query_as(signal).bind(lane).fetch_optional(&mut *tx).await?;
+        let reload = "UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = $1 RETURNING lane, tail, signal";
+        let watermark = sqlx::query_as(reload).bind(lane).fetch_optional(&mut *tx).await?;
         // The lane's own writes take this lock too.
         sqlx::query("SELECT FROM lanes WHERE lane = $1 FOR UPDATE").bind(lane).execute(&mut *tx).await?;
-        let JobRef { week, event_at, event_key, size, .. } = job.at;
+        let JobRow { week, event_at, event_key, size, .. } = job.row;
         let query = sqlx::query(MAKE_DUE).bind(lane).bind(sequence).bind(event_at).bind(event_key);
         query.bind(week).bind(size).bind(job.subject()).execute(&mut *tx).await?;
         tx.commit().await?;
-        Ok(news)
+        Ok(watermark)
     }
 }

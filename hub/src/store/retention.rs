@@ -105,7 +105,7 @@ impl Store {
     }
 
     /// Makes a lane look at its subscription and its retries again.
-    pub async fn signal(&self, lane: LaneId) -> Result<()> {
+    pub async fn request_reload(&self, lane: LaneId) -> Result<()> {
         let query = sqlx::query("UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = $1");
         query.bind(lane).execute(&mut *self.connect().await?).await?;
         Ok(())

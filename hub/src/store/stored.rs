@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{
     Result, Store,
-    jobs::{Job, JobRef, stored_event, with_events},
+    jobs::{Job, JobRow, stored_event, with_events},
 };
 use crate::{event::Event, tenant::TenantId};
 
@@ -93,10 +93,10 @@ impl Store {
     }
 
     pub async fn load_events(&self, tenant: &TenantId, stored: &[Stored]) -> Result<Vec<Job>> {
-        let refer = |Stored { place, .. }: &Stored| JobRef {
+        let refer = |Stored { place, .. }: &Stored| JobRow {
             event_at: place.received_at,
             event_key: place.key,
-            ..JobRef::default()
+            ..JobRow::default()
         };
         with_events(&mut *self.connect().await?, tenant, &super::column(stored, refer)).await
     }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
-use super::{Error, Result, Store, notify::News, plugins::pin, pull::idle_seconds};
+use super::{Error, Result, Store, notify::Watermark, plugins::pin, pull::idle_seconds};
 use crate::{
     config::Limits,
     subscription::{Credentials, Document, LaneId, Secrets, Selection, Status, Subscription},
@@ -56,7 +56,8 @@ struct Row {
     disabled_reason: Option<String>,
     document: String,
     secrets: Vec<u8>,
-    wakes: i64,
+    #[sqlx(rename = "wakes")]
+    retry_requests: i64,
     resets: i64,
     created_at: DateTime<Utc>,
     updated_at: DateTime<Utc>,
@@ -90,7 +91,7 @@ impl Row {
             document,
             secrets,
             revision: self.revision,
-            wakes: self.wakes,
+            retry_requests: self.retry_requests,
             resets: self.resets,
             created_at: self.created_at,
             updated_at: self.updated_at,
@@ -203,13 +204,13 @@ impl Store {
         row.open(vault).map(Ok)
     }
 
-    /// Stores a changed subscription, and signals its lane. `limits` is for a changed document.
+    /// Stores a changed subscription, and makes its lane reload it. `limits` is for a changed document.
     pub async fn save_subscription(
         &self,
         vault: &Vault,
         limits: Option<&Limits>,
         changed: &mut Subscription,
-    ) -> Result<std::result::Result<News, Refusal>> {
+    ) -> Result<std::result::Result<Watermark, Refusal>> {
         let sealed = seal(vault, &changed.tenant, changed.id, &changed.document, &changed.secrets);
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
@@ -241,12 +242,12 @@ impl Store {
         .bind(sealed.document)
         .bind(sealed.secrets)
         .bind(sealed.selector_bytes)
-        .bind(changed.wakes)
+        .bind(changed.retry_requests)
         .bind(changed.resets)
         .bind(!changed.document.sink.is_pull())
         .fetch_optional(&mut *tx)
         .await?;
-        let Some((tail, signal, now)) = saved else { return Ok(Err(Refusal::Outdated)) };
+        let Some((tail, generation, now)) = saved else { return Ok(Err(Refusal::Outdated)) };
         let was_disabled = changed.status == Status::Disabled && status != "disabled";
         sqlx::query(FOLLOW)
             .bind(changed.lane)
@@ -262,15 +263,15 @@ impl Store {
         }
         tx.commit().await?;
         (changed.revision, changed.updated_at) = (revision, now);
-        Ok(Ok(News { lane: changed.lane, tail, signal }))
+        Ok(Ok(Watermark { lane: changed.lane, tail, generation }))
     }
 
     /// Returns what tells the lane to stop, if the tenant had such a subscription.
-    pub async fn delete_subscription(&self, tenant: &TenantId, id: Uuid) -> Result<Option<News>> {
+    pub async fn delete_subscription(&self, tenant: &TenantId, id: Uuid) -> Result<Option<Watermark>> {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
         let revision = next_revision(&mut tx).await?;
-        let news = sqlx::query_as(
+        let watermark = sqlx::query_as(
             "WITH emptied AS (
                  UPDATE subscriptions SET revision = $3, status = 'deleted', document = '', secrets = '',
                         disabled_reason = NULL, updated_at = now()
@@ -278,14 +279,14 @@ impl Store {
              tail AS (DELETE FROM lane_tails t USING emptied WHERE t.lane = emptied.lane RETURNING t.*)
              DELETE FROM lanes l USING tail WHERE l.lane = tail.lane RETURNING l.lane, tail.tail, signal + 1 AS signal",
         );
-        let news: Option<News> =
-            news.bind(tenant.as_str()).bind(id).bind(revision).fetch_optional(&mut *tx).await?;
+        let watermark: Option<Watermark> =
+            watermark.bind(tenant.as_str()).bind(id).bind(revision).fetch_optional(&mut *tx).await?;
         // The counter always equals some subscription's revision.
-        if let Some(News { lane, .. }) = news {
+        if let Some(Watermark { lane, .. }) = watermark {
             pin(&mut tx, lane, tenant, None).await?;
             tx.commit().await?;
         }
-        Ok(news)
+        Ok(watermark)
     }
 
     pub async fn subscription(
@@ -322,14 +323,18 @@ impl Store {
         rows.into_iter().map(|row| row.open(vault)).collect()
     }
 
-    /// A lane's subscription, with a tail and signal that are no newer than it.
-    pub async fn subscription_of(&self, vault: &Vault, lane: LaneId) -> Result<Option<(Subscription, News)>> {
+    /// A lane's subscription, with a tail and generation that are no newer than it.
+    pub async fn subscription_of(
+        &self,
+        vault: &Vault,
+        lane: LaneId,
+    ) -> Result<Option<(Subscription, Watermark)>> {
         let mut db = self.connect().await?;
-        let news = sqlx::query_as("SELECT $1 AS lane, tail, signal FROM tail_of($1)");
-        let news: Option<News> = news.bind(lane).fetch_optional(&mut *db).await?;
+        let watermark = sqlx::query_as("SELECT $1 AS lane, tail, signal FROM tail_of($1)");
+        let watermark: Option<Watermark> = watermark.bind(lane).fetch_optional(&mut *db).await?;
         let row = sqlx::query_as(select!("WHERE lane = $1 AND status <> 'deleted'"));
         let row: Option<Row> = row.bind(lane).fetch_optional(&mut *db).await?;
-        row.zip(news).map(|(row, news)| Ok((row.open(vault)?, news))).transpose()
+        row.zip(watermark).map(|(row, watermark)| Ok((row.open(vault)?, watermark))).transpose()
     }
 
     /// `None` also if this replica cannot read it. Work on it is then left to one that can.

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use crate::{
-    store::{Store, bounded, inbox::Appended, jobs::Job, notify::News, readers::Readers},
+    store::{Store, bounded, inbox::Appended, jobs::Job, notify::Watermark, readers::Readers},
     subscription::LaneId,
 };
 
@@ -26,7 +26,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Mail {
     pub tail: i64,
-    pub signal: i64,
+    pub generation: i64,
     /// Committed jobs that ingest still had in memory.
     jobs: Vec<Job>,
     bytes: usize,
@@ -48,13 +48,13 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn post(&self, news: News, jobs: Vec<Job>) {
+    pub fn post(&self, mark: Watermark, jobs: Vec<Job>) {
         let mut mail = self.mail.lock();
-        if news.tail <= mail.tail && news.signal <= mail.signal && jobs.is_empty() {
+        if mark.tail <= mail.tail && mark.generation <= mail.generation && jobs.is_empty() {
             return;
         }
-        (mail.tail, mail.signal) = (mail.tail.max(news.tail), mail.signal.max(news.signal));
-        let bytes = mail.bytes + jobs.iter().map(|job| job.at.size as usize).sum::<usize>();
+        (mail.tail, mail.generation) = (mail.tail.max(mark.tail), mail.generation.max(mark.generation));
+        let bytes = mail.bytes + jobs.iter().map(|job| job.row.size as usize).sum::<usize>();
         if bytes <= MAILBOX_BYTES {
             mail.bytes = bytes;
             mail.jobs.extend(jobs);
@@ -62,8 +62,8 @@ impl Mailbox {
         self.arrived.notify_one();
     }
 
-    pub fn ask_to_leave(&self, heir: Option<Uuid>) {
-        self.mail.lock().leave = Some(heir);
+    pub fn ask_to_leave(&self, successor: Option<Uuid>) {
+        self.mail.lock().leave = Some(successor);
         self.arrived.notify_one();
     }
 }
@@ -72,7 +72,7 @@ impl Mailbox {
 struct State {
     mailboxes: HashMap<LaneId, Arc<Mailbox>>,
     unclaimed: HashSet<LaneId>,
-    outgoing: HashMap<LaneId, News>,
+    outgoing: HashMap<LaneId, Watermark>,
 }
 
 pub struct Wakeups {
@@ -96,27 +96,27 @@ impl Wakeups {
     }
 
     /// Call it after the commit.
-    pub fn announce(&self, news: News, jobs: Vec<Job>) {
-        if !self.route(news, jobs) {
-            self.state.lock().outgoing.insert(news.lane, news);
+    pub fn announce(&self, mark: Watermark, jobs: Vec<Job>) {
+        if !self.route(mark, jobs) {
+            self.state.lock().outgoing.insert(mark.lane, mark);
             self.publishable.notify_one();
         }
     }
 
     pub fn appended(&self, lanes: Vec<Appended>) {
-        for Appended { news, wanted, jobs } in lanes {
-            if wanted { self.announce(news, jobs) } else { self.readers.tell(news) }
+        for Appended { watermark: mark, wanted, jobs } in lanes {
+            if wanted { self.announce(mark, jobs) } else { self.readers.tell(mark) }
         }
     }
 
     /// Returns whether the lane runs here.
-    fn route(&self, news: News, jobs: Vec<Job>) -> bool {
+    fn route(&self, mark: Watermark, jobs: Vec<Job>) -> bool {
         let mut state = self.state.lock();
-        if let Some(mailbox) = state.mailboxes.get(&news.lane) {
-            mailbox.post(news, jobs);
+        if let Some(mailbox) = state.mailboxes.get(&mark.lane) {
+            mailbox.post(mark, jobs);
             return true;
         }
-        if self.dispatches && state.unclaimed.insert(news.lane) {
+        if self.dispatches && state.unclaimed.insert(mark.lane) {
             self.claimable.notify_one();
         }
         false
@@ -140,8 +140,8 @@ impl Wakeups {
     pub async fn publish(&self, store: &Store) {
         loop {
             self.publishable.notified().await;
-            let news: Vec<News> = self.state.lock().outgoing.drain().map(|(_, news)| news).collect();
-            if let Err(error) = bounded(store.notify(&news)).await {
+            let marks: Vec<Watermark> = self.state.lock().outgoing.drain().map(|(_, mark)| mark).collect();
+            if let Err(error) = bounded(store.notify(&marks)).await {
                 tracing::debug!(%error, "wake-ups were not sent");
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
             }
@@ -152,9 +152,9 @@ impl Wakeups {
     pub async fn listen(&self, store: &Store) {
         loop {
             if let Ok(mut listener) = bounded(store.listen()).await {
-                while let Ok(news) = listener.next().await {
-                    for news in news {
-                        self.route(news, Vec::new());
+                while let Ok(marks) = listener.next().await {
+                    for mark in marks {
+                        self.route(mark, Vec::new());
                     }
                 }
             }

@@ -93,8 +93,8 @@ pub struct Subscription {
     pub secrets: Secrets,
     /// Goes up with every write.
     pub revision: i64,
-    /// Goes up to make waiting retries due.
-    pub wakes: i64,
+    /// Goes up to ask that every waiting retry be made due now.
+    pub retry_requests: i64,
     /// Goes up to close the breaker.
     pub resets: i64,
     pub created_at: DateTime<Utc>,
@@ -157,7 +157,7 @@ impl Subscription {
         self.resets += i64::from(sink_changed);
         let rest_changed =
             old.delivery != new.delivery || old.chains() != new.chains() || old.name != new.name;
-        self.wakes += i64::from(sink_changed || rest_changed);
+        self.retry_requests += i64::from(sink_changed || rest_changed);
         Ok(())
     }
 
@@ -177,6 +177,6 @@ impl Subscription {
         self.status = Status::Active;
         self.disabled_reason = None;
         self.resets += 1;
-        self.wakes += 1;
+        self.retry_requests += 1;
     }
 }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     event::testing::event,
     store::{
-        jobs::{Job, JobRef, LogPage, OwedPage},
+        jobs::{Job, JobRow, LogPage, RetryPage},
         progress::{Attempt, Outcome, Wait},
     },
     subscription::{Delivery, Ordering},
@@ -31,9 +31,9 @@ use crate::{
 enum Call {
     Asked(Step),
     Recorded,
-    Woken(i64),
+    RetriesMadeDue(i64),
     Log(LogPage),
-    Owed(OwedPage),
+    Retries(RetryPage),
 }
 
 struct InFlight {
@@ -88,8 +88,8 @@ impl World<'_> {
         for _ in 0..self.random.usize(1..12) {
             let subject = ["", "hot", "hot", "hot", "a", "b", "c"][self.random.usize(..7)];
             let (sequence, week) = (self.tables.jobs.len() as i64 + 1, self.tables.week);
-            let at = JobRef { sequence, week, size: self.random.i32(500..5000), ..JobRef::default() };
-            self.tables.jobs.push(Job::new(at, Some(Arc::new(event(&[("subject", subject)])))));
+            let row = JobRow { sequence, week, size: self.random.i32(500..5000), ..JobRow::default() };
+            self.tables.jobs.push(Job::new(row, Some(Arc::new(event(&[("subject", subject)])))));
         }
         self.tables.ready |= self.policy.active;
         let Some(owner) = &mut self.owner else { return };
@@ -102,7 +102,7 @@ impl World<'_> {
 
     fn change(&mut self, change: impl FnOnce(&mut Policy)) {
         change(&mut self.policy);
-        self.policy.wakes += 1;
+        self.policy.retry_requests += 1;
         self.tables.ready = true;
         self.owner.iter_mut().for_each(|owner| owner.must_reload = true);
     }
@@ -128,7 +128,7 @@ impl World<'_> {
     }
 
     fn check_order(&self, job: &Job) {
-        let sequence = job.at.sequence;
+        let sequence = job.row.sequence;
         assert!(!self.tables.settled.contains_key(&sequence), "job {sequence} was sent after it had settled");
         let must_precede = |earlier: &Job| match self.policy.delivery.ordering {
             Ordering::None => false,
@@ -149,8 +149,14 @@ impl World<'_> {
             None if tables.ready || tables.wake_at.is_some_and(|at| at <= now) => {
                 tables.wake_at = Some(now);
                 let (tail, breaker) = (tables.jobs.len() as i64, tables.breaker.clone());
-                let window =
-                    Window::new(tables.cursor, tail, tables.woken, breaker, self.random.u64(..), now);
+                let window = Window::new(
+                    tables.cursor,
+                    tail,
+                    tables.retry_requests_done,
+                    breaker,
+                    self.random.u64(..),
+                    now,
+                );
                 let left =
                     |(until, resets): (Instant, i64)| Wait { length: until - now, resets, reason: None };
                 let (window, waits) =
@@ -231,20 +237,20 @@ impl World<'_> {
                 self.seen.parked += usize::from(tables.retries.values().any(|row| row.due.is_none()));
                 return Some(Call::Recorded);
             }
-            Call::Asked(Step::Wake(wakes)) => {
-                tables.wake(ordering, wakes, now);
-                return Some(Call::Woken(wakes));
+            Call::Asked(Step::MakeRetriesDue(retry_requests)) => {
+                tables.wake(ordering, retry_requests, now);
+                return Some(Call::RetriesMadeDue(retry_requests));
             }
-            Call::Asked(Step::ReadLog { after, allowance }) => {
-                return Some(Call::Log(tables.read_log(ordering, after, allowance)));
+            Call::Asked(Step::ReadLog { after, limit }) => {
+                return Some(Call::Log(tables.read_log(ordering, after, limit)));
             }
-            Call::Asked(Step::ReadOwed { in_hand, allowance }) => {
-                return Some(Call::Owed(tables.read_owed(ordering, &in_hand, allowance, now)));
+            Call::Asked(Step::ReadRetries { buffered, limit }) => {
+                return Some(Call::Retries(tables.read_retries(ordering, &buffered, limit, now)));
             }
             Call::Recorded => window.was_recorded(now),
-            Call::Woken(wakes) => window.was_woken(wakes),
+            Call::RetriesMadeDue(retry_requests) => window.retries_were_made_due(retry_requests),
             Call::Log(page) => window.log_was_read(page, now),
-            Call::Owed(page) => window.owed_was_read(page, now),
+            Call::Retries(page) => window.retries_were_read(page, now),
         }
         None
     }

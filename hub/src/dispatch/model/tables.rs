@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::{
     store::{
-        jobs::{Allowance, Job, LogPage, OwedPage},
+        jobs::{Job, LogPage, ReadLimit, RetryPage},
         progress::{BreakerState, Outcome, Progress},
     },
     subscription::Ordering,
@@ -24,7 +24,7 @@ pub struct Tables {
     pub jobs: Vec<Job>,
     pub week: NaiveDate,
     pub cursor: i64,
-    pub woken: i64,
+    pub retry_requests_done: i64,
     pub breaker: BreakerState,
     pub retries: BTreeMap<i64, Row>,
     pub settled: BTreeMap<i64, Outcome>,
@@ -43,8 +43,8 @@ impl Tables {
 
     /// The job as a read finds it.
     fn load(&self, sequence: i64) -> Job {
-        let Job { at, event, .. } = self.job(sequence).clone();
-        Job::new(at, event.filter(|_| !self.dropped.contains(&sequence)))
+        let Job { row, event, .. } = self.job(sequence).clone();
+        Job::new(row, event.filter(|_| !self.dropped.contains(&sequence)))
     }
 
     fn first_owed(&self, subject: Option<i64>) -> Option<i64> {
@@ -56,7 +56,7 @@ impl Tables {
 
     pub fn record(&mut self, progress: Progress, now: Instant) {
         for (job, outcome, _) in progress.attempts {
-            assert_eq!(job.week, self.job(job.sequence).at.week, "an attempt belongs in its job's week");
+            assert_eq!(job.week, self.job(job.sequence).row.week, "an attempt belongs in its job's week");
             if outcome != Outcome::Retry {
                 assert_eq!(
                     self.settled.insert(job.sequence, outcome),
@@ -89,7 +89,7 @@ impl Tables {
         (self.cursor, self.breaker) = (self.cursor.max(progress.cursor), progress.breaker);
     }
 
-    pub fn wake(&mut self, ordering: Ordering, wakes: i64, now: Instant) {
+    pub fn wake(&mut self, ordering: Ordering, retry_requests: i64, now: Instant) {
         let mut subjects = BTreeSet::new();
         for row in self.retries.values_mut() {
             let is_parked =
@@ -97,32 +97,32 @@ impl Tables {
             row.spent = row.spent.saturating_sub(row.due.is_some_and(|due| due > now).into());
             row.due = (!is_parked).then(|| row.due.map_or(now, |due| due.min(now)));
         }
-        self.woken = wakes;
+        self.retry_requests_done = retry_requests;
     }
 
-    pub fn read_log(&self, ordering: Ordering, after: i64, allowance: Allowance) -> LogPage {
+    pub fn read_log(&self, ordering: Ordering, after: i64, limit: ReadLimit) -> LogPage {
         let tail = self.jobs.len() as i64;
-        let end = tail.min(after + allowance.jobs as i64);
+        let end = tail.min(after + limit.jobs as i64);
         let open =
             (after + 1..=end).filter(|at| !self.settled.contains_key(at) && !self.retries.contains_key(at));
         let mut jobs: Vec<Job> = open.map(|sequence| self.load(sequence)).collect();
-        let (count, largest) = allowance.fit(jobs.iter().map(|job| job.at.size));
-        let upto = jobs.get(count).map_or(end, |job| job.at.sequence - 1);
+        let (count, largest) = limit.fit(jobs.iter().map(|job| job.row.size));
+        let upto = jobs.get(count).map_or(end, |job| job.row.sequence - 1);
         jobs.truncate(count);
         for job in jobs.iter_mut().filter(|_| ordering == Ordering::Subject) {
-            job.blocked = self.first_owed(job.subject()).is_some_and(|first| first < job.at.sequence);
+            job.blocked = self.first_owed(job.subject()).is_some_and(|first| first < job.row.sequence);
         }
-        LogPage { upto, tail, signal: 0, jobs, largest }
+        LogPage { upto, tail, generation: 0, jobs, largest }
     }
 
-    pub fn read_owed(
+    pub fn read_retries(
         &self,
         ordering: Ordering,
-        in_hand: &[i64],
-        allowance: Allowance,
+        buffered: &[i64],
+        limit: ReadLimit,
         now: Instant,
-    ) -> OwedPage {
-        let rows = self.retries.iter().filter(|(sequence, _)| !in_hand.contains(sequence));
+    ) -> RetryPage {
+        let rows = self.retries.iter().filter(|(sequence, _)| !buffered.contains(sequence));
         let mut rows: Vec<(Instant, i64)> = match ordering {
             Ordering::All => {
                 rows.take(1).map(|(sequence, row)| (row.due.unwrap_or(now), *sequence)).collect()
@@ -130,13 +130,13 @@ impl Tables {
             _ => rows.filter_map(|(sequence, row)| Some((row.due?, *sequence))).collect(),
         };
         rows.sort();
-        let (count, largest) = allowance
-            .fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| self.job(*at).at.size));
+        let (count, largest) =
+            limit.fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| self.job(*at).row.size));
         let jobs = rows[..count].iter().map(|(_, at)| Job {
             spent: self.retries[at].spent,
             known_subject: self.retries[at].subject,
             ..self.load(*at)
         });
-        OwedPage { jobs: jobs.collect(), next: rows.get(count).map(|(due, _)| *due - now), largest }
+        RetryPage { jobs: jobs.collect(), next: rows.get(count).map(|(due, _)| *due - now), largest }
     }
 }

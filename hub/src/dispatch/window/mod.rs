@@ -3,6 +3,7 @@
 //! The lane does one [`Step`] against Postgres at a time. So whenever a read is made, each job is
 //! either in hand or as Postgres shows it, and the read cannot race with the lane's own writes.
 
+mod buffer;
 mod reading;
 mod recording;
 mod sending;
@@ -11,13 +12,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{
-    breaker::Breaker,
-    hand::{Hand, Stage},
-};
+use self::buffer::{Buffer, Stage};
+use super::breaker::Breaker;
 use crate::{
     store::{
-        jobs::Allowance,
+        jobs::ReadLimit,
         progress::{BreakerState, Progress, Wait},
     },
     subscription::{Delivery, Ordering},
@@ -30,22 +29,22 @@ const CLOG: Duration = Duration::from_millis(500);
 pub struct Policy {
     pub delivery: Delivery,
     pub active: bool,
-    pub wakes: i64,
+    pub retry_requests: i64,
     pub resets: i64,
 }
 
 #[derive(Debug)]
 pub enum Step {
     Record(Progress),
-    /// Make every retry due, for this value of the subscription's `wakes`.
-    Wake(i64),
-    ReadOwed {
-        in_hand: Vec<i64>,
-        allowance: Allowance,
+    /// Make every retry due, for this value of the subscription's `retry_requests`.
+    MakeRetriesDue(i64),
+    ReadRetries {
+        buffered: Vec<i64>,
+        limit: ReadLimit,
     },
     ReadLog {
         after: i64,
-        allowance: Allowance,
+        limit: ReadLimit,
     },
 }
 
@@ -54,7 +53,7 @@ pub enum Step {
 pub struct Ticket {
     pub sequence: i64,
     probe: bool,
-    wakes: i64,
+    retry_requests: i64,
     resets: i64,
 }
 
@@ -74,13 +73,13 @@ pub struct Window {
     breaker: Breaker,
     /// Nothing is sent before this moment, for as long as the policy has this value of `resets`.
     wait: Option<(Instant, i64)>,
-    hand: Hand,
+    buffer: Buffer,
     /// Every job through `read` is in hand or dealt with. No job after `seen` was ever read.
     read: i64,
     seen: i64,
     tail: i64,
     owed: Owed,
-    woken: i64,
+    retry_requests_done: i64,
     job_size: usize,
     /// The read under way, if any, was asked for on the strength of jobs that have since been let go.
     rewound: bool,
@@ -100,17 +99,24 @@ pub struct Window {
 
 impl Window {
     /// It does nothing until it has a policy. `tail` must have been read after the claim.
-    pub fn new(cursor: i64, tail: i64, woken: i64, breaker: BreakerState, seed: u64, now: Instant) -> Self {
+    pub fn new(
+        cursor: i64,
+        tail: i64,
+        retry_requests_done: i64,
+        breaker: BreakerState,
+        seed: u64,
+        now: Instant,
+    ) -> Self {
         Self {
-            policy: Policy { wakes: woken, ..Policy::default() },
+            policy: Policy { retry_requests: retry_requests_done, ..Policy::default() },
             breaker: Breaker::new(breaker, now),
             wait: None,
-            hand: Hand::default(),
+            buffer: Buffer::default(),
             read: cursor,
             seen: tail,
             tail,
             owed: Owed::Unknown,
-            woken,
+            retry_requests_done,
             job_size: 4096,
             rewound: false,
             probing: false,
@@ -137,7 +143,7 @@ impl Window {
         self.rewind();
         self.breaker.follow(policy.resets);
         if policy.delivery.ordering != self.ordering() {
-            self.hand.set_ordering(policy.delivery.ordering);
+            self.buffer.set_ordering(policy.delivery.ordering);
         }
         self.policy = policy;
     }
@@ -168,11 +174,11 @@ impl Window {
     }
 
     pub fn sending(&self) -> usize {
-        self.hand.sending()
+        self.buffer.sending()
     }
 
     pub fn bytes(&self) -> usize {
-        self.hand.bytes()
+        self.buffer.bytes()
     }
 
     pub fn is_breaker_open(&self) -> bool {
@@ -185,11 +191,11 @@ impl Window {
 
     /// Lets go of the jobs that only wait. They are read again when they can be sent.
     fn rewind(&mut self) {
-        let waiting = self.hand.iter().filter(|(_, held)| held.stage == Stage::Waiting);
+        let waiting = self.buffer.iter().filter(|(_, held)| held.stage == Stage::Waiting);
         for (sequence, has_row) in
             waiting.map(|(sequence, held)| (sequence, held.has_row)).collect::<Vec<_>>()
         {
-            self.hand.remove(sequence);
+            self.buffer.remove(sequence);
             if !has_row {
                 self.read = self.read.min(sequence - 1);
             }
@@ -201,27 +207,27 @@ impl Window {
     /// that holds none may always take one job, if it has any room.
     pub fn next_step(&mut self, room: usize, now: Instant) -> Option<Step> {
         let has_space = self.free_places() * 2 >= self.capacity()
-            && (room >= self.job_size || (room > 0 && self.hand.bytes() == 0));
+            && (room >= self.job_size || (room > 0 && self.buffer.bytes() == 0));
         let wants_to_read = self.wants_to_read(now);
 
         let is_clogged = self.ordering() == Ordering::Subject
             && wants_to_read
             && !has_space
-            && (self.hand.sending() as u64) < self.policy.delivery.max_in_flight;
+            && (self.buffer.sending() as u64) < self.policy.delivery.max_in_flight;
         self.clogged_since = is_clogged.then(|| self.clogged_since.unwrap_or(now));
-        if self.clogged_since.is_some_and(|since| since + CLOG <= now) && !self.hand.has_ready() {
+        if self.clogged_since.is_some_and(|since| since + CLOG <= now) && !self.buffer.has_ready() {
             self.clogged_since = None;
             self.unclog(now);
         }
 
-        let must_wake = self.woken != self.policy.wakes;
+        let must_wake = self.retry_requests_done != self.policy.retry_requests;
         let can_read = wants_to_read && has_space;
         let is_due = self.flush_at.is_some_and(|at| at <= now || must_wake || !self.policy.active);
         self.just_recorded = is_due && !(can_read && self.just_recorded);
         if self.just_recorded {
             Some(self.record())
         } else if must_wake && self.policy.active {
-            Some(Step::Wake(self.policy.wakes))
+            Some(Step::MakeRetriesDue(self.policy.retry_requests))
         } else {
             can_read.then(|| self.read(room, now))
         }
@@ -250,6 +256,6 @@ impl Window {
     /// Whether, between steps, all is recorded and nothing is left to do before [`Self::next_retry`].
     pub fn is_idle(&self, now: Instant) -> bool {
         let has_no_work = self.is_stopped(now) || (self.is_taking(now) && !self.wants_to_read(now));
-        self.hand.len() == 0 && self.flush_at.is_none() && has_no_work
+        self.buffer.len() == 0 && self.flush_at.is_none() && has_no_work
     }
 }

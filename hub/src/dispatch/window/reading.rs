@@ -1,10 +1,10 @@
-//! Taking jobs in hand: from ingest, from the log and from the retries.
+//! Taking jobs in buffer: from ingest, from the log and from the retries.
 
 use tokio::time::Instant;
 
 use super::{Owed, Step, Window, recording::LINGER};
 use crate::{
-    store::jobs::{Allowance, Job, LogPage, OwedPage},
+    store::jobs::{Job, LogPage, ReadLimit, RetryPage},
     subscription::Ordering,
 };
 
@@ -22,13 +22,13 @@ impl Window {
     }
 
     pub(super) fn free_places(&self) -> usize {
-        self.capacity().saturating_sub(self.hand.waiting()).min(MOST_HELD.saturating_sub(self.hand.len()))
+        self.capacity().saturating_sub(self.buffer.waiting()).min(MOST_HELD.saturating_sub(self.buffer.len()))
     }
 
     /// Whether the lane may take more jobs at all. An open breaker takes one, when a probe is due.
     pub(super) fn is_taking(&self, now: Instant) -> bool {
         !self.is_stopped(now)
-            && self.woken == self.policy.wakes
+            && self.retry_requests_done == self.policy.retry_requests
             && self.breaker.next_probe().is_none_or(|probe| probe <= now && !self.probing)
     }
 
@@ -38,7 +38,7 @@ impl Window {
             Owed::Nothing => false,
             Owed::Some { next } => next.is_some_and(|next| next <= now),
         };
-        is_due && (self.ordering() != Ordering::All || self.hand.len() == 0)
+        is_due && (self.ordering() != Ordering::All || self.buffer.len() == 0)
     }
 
     fn wants_log(&self) -> bool {
@@ -56,32 +56,32 @@ impl Window {
             return;
         }
         for job in jobs {
-            let (sequence, size) = (job.at.sequence, job.at.size as usize);
+            let (sequence, size) = (job.row.sequence, job.row.size as usize);
             if sequence == self.read + 1 && sequence > self.seen && size <= room && self.free_places() > 0 {
                 (self.read, self.seen, self.job_size) = (sequence, sequence, size);
                 self.raise_tail(sequence);
                 room -= size;
-                self.hand.add(job, false);
+                self.buffer.add(job, false);
             }
         }
     }
 
     pub(super) fn read(&mut self, room: usize, now: Instant) -> Step {
         self.rewound = false;
-        let allow = |jobs: usize| Allowance {
+        let allow = |jobs: usize| ReadLimit {
             jobs,
             bytes: (jobs * self.job_size).min(room).min(READ_BYTES).max(self.job_size),
         };
         let log_first = self.wants_log() && (self.just_read_owed || self.breaker.state().probes % 2 == 1);
         self.just_read_owed = self.wants_owed(now) && !log_first;
         if self.just_read_owed {
-            let in_hand =
-                self.hand.iter().filter(|(_, held)| held.has_row).map(|(sequence, _)| sequence).collect();
+            let buffered =
+                self.buffer.iter().filter(|(_, held)| held.has_row).map(|(sequence, _)| sequence).collect();
             // Half, so that retries leave room for new events.
-            Step::ReadOwed { in_hand, allowance: allow(self.free_places().div_ceil(2)) }
+            Step::ReadRetries { buffered, limit: allow(self.free_places().div_ceil(2)) }
         } else {
             let jobs = self.free_places().min((self.tail - self.read) as usize);
-            Step::ReadLog { after: self.read, allowance: allow(jobs) }
+            Step::ReadLog { after: self.read, limit: allow(jobs) }
         }
     }
 
@@ -93,8 +93,8 @@ impl Window {
         }
         (self.read, self.seen) = (page.upto, self.seen.max(page.upto));
         for job in page.jobs {
-            let (sequence, blocked) = (job.at.sequence, job.blocked);
-            if self.hand.add(job, false) && blocked {
+            let (sequence, blocked) = (job.row.sequence, job.blocked);
+            if self.buffer.add(job, false) && blocked {
                 self.conclude(sequence, Some(None), now);
             }
         }
@@ -104,15 +104,15 @@ impl Window {
         }
     }
 
-    pub fn owed_was_read(&mut self, page: OwedPage, now: Instant) {
+    pub fn retries_were_read(&mut self, page: RetryPage, now: Instant) {
         self.note_size(page.largest);
         if self.rewound {
             return;
         }
         for job in page.jobs {
-            self.hand.add(job, true);
+            self.buffer.add(job, true);
         }
-        self.owed = match page.next.is_some() || self.hand.iter().any(|(_, held)| held.has_row) {
+        self.owed = match page.next.is_some() || self.buffer.iter().any(|(_, held)| held.has_row) {
             true => Owed::Some { next: page.next.map(|wait| now + wait) },
             false => Owed::Nothing,
         };
@@ -124,7 +124,7 @@ impl Window {
         }
     }
 
-    pub fn was_woken(&mut self, wakes: i64) {
-        (self.woken, self.owed) = (wakes, Owed::Unknown);
+    pub fn retries_were_made_due(&mut self, retry_requests: i64) {
+        (self.retry_requests_done, self.owed) = (retry_requests, Owed::Unknown);
     }
 }

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Owed, Step, Window};
+use super::{Owed, Stage, Step, Window};
 use crate::{
-    dispatch::hand::Stage,
     store::progress::{Progress, Retry},
     subscription::Ordering,
 };
@@ -19,7 +18,7 @@ impl Window {
     /// Puts a job in the next write: settled, or owed after a delay, or owed and parked.
     pub(super) fn conclude(&mut self, sequence: i64, owed: Option<Option<Duration>>, now: Instant) {
         self.change_row(sequence, owed);
-        self.hand.advance(sequence, Stage::Recording { stays_owed: owed.is_some() });
+        self.buffer.advance(sequence, Stage::Recording { stays_owed: owed.is_some() });
         self.pending_jobs.push(sequence);
         let awaited = self.ordering() != Ordering::None || self.policy.delivery.max_in_flight == 1;
         let flush_at = if awaited || self.pending_jobs.len() >= LINGER_JOBS { now } else { now + LINGER };
@@ -27,17 +26,17 @@ impl Window {
     }
 
     fn change_row(&mut self, sequence: i64, owed: Option<Option<Duration>>) {
-        let Some(held) = self.hand.get_mut(sequence).filter(|held| held.has_row || owed.is_some()) else {
+        let Some(held) = self.buffer.get_mut(sequence).filter(|held| held.has_row || owed.is_some()) else {
             return;
         };
         let job = &held.job;
-        let retry = owed.map(|delay| Retry { job: job.at, delay, spent: job.spent, tried: job.tried });
+        let retry = owed.map(|delay| Retry { job: job.row, delay, spent: job.spent, tried: job.tried });
         self.pending.retries.insert(sequence, (job.subject(), retry));
         held.has_row = true;
     }
 
     fn park_followers(&mut self, sequence: i64, now: Instant) {
-        for follower in self.hand.followers(sequence) {
+        for follower in self.buffer.followers(sequence) {
             self.conclude(follower, Some(None), now);
         }
     }
@@ -45,11 +44,11 @@ impl Window {
     /// Moves every job that waits behind another to Postgres. The one in front needs a row too, or
     /// a new owner would take the first parked job for the first of its subject.
     pub(super) fn unclog(&mut self, now: Instant) {
-        for head in self.hand.heads() {
-            if self.hand.followers(head).is_empty() {
+        for head in self.buffer.heads() {
+            if self.buffer.followers(head).is_empty() {
                 continue;
             }
-            if self.hand.get_mut(head).is_some_and(|held| held.stage == Stage::Sending && !held.has_row) {
+            if self.buffer.get_mut(head).is_some_and(|held| held.stage == Stage::Sending && !held.has_row) {
                 self.change_row(head, Some(Some(Duration::ZERO)));
             }
             self.park_followers(head, now);
@@ -57,7 +56,7 @@ impl Window {
     }
 
     pub(super) fn safe_cursor(&self) -> i64 {
-        let mut held = self.hand.iter();
+        let mut held = self.buffer.iter();
         let open = held.find(|(_, held)| !held.has_row && !matches!(held.stage, Stage::Recording { .. }));
         open.map_or(self.read, |(sequence, _)| self.read.min(sequence - 1))
     }
@@ -77,7 +76,7 @@ impl Window {
         }
         for sequence in std::mem::take(&mut self.recording) {
             if self
-                .hand
+                .buffer
                 .get_mut(sequence)
                 .is_some_and(|held| held.stage == Stage::Recording { stays_owed: true })
             {
@@ -87,7 +86,7 @@ impl Window {
                     Ordering::All => self.rewind(),
                 }
             }
-            self.hand.remove(sequence);
+            self.buffer.remove(sequence);
         }
     }
 }

@@ -20,17 +20,17 @@ const POSTPONE_FOR: Duration = Duration::from_secs(10);
 impl Window {
     pub fn can_send(&self, now: Instant) -> bool {
         !self.is_stopped(now)
-            && self.hand.has_ready()
-            && (self.hand.sending() as u64) < self.policy.delivery.max_in_flight
+            && self.buffer.has_ready()
+            && (self.buffer.sending() as u64) < self.policy.delivery.max_in_flight
             && self.breaker.next_probe().is_none_or(|probe| probe <= now && !self.probing)
     }
 
     pub fn next_send(&mut self, now: Instant) -> Option<(Ticket, Job)> {
-        let job = self.can_send(now).then(|| self.hand.start())??.clone();
+        let job = self.can_send(now).then(|| self.buffer.start())??.clone();
         let probe = self.breaker.is_open();
         self.probing |= probe;
-        let (wakes, resets) = (self.policy.wakes, self.policy.resets);
-        Some((Ticket { sequence: job.at.sequence, probe, wakes, resets }, job))
+        let (retry_requests, resets) = (self.policy.retry_requests, self.policy.resets);
+        Some((Ticket { sequence: job.row.sequence, probe, retry_requests, resets }, job))
     }
 
     /// Of several waits, the one that ends last holds.
@@ -51,10 +51,10 @@ impl Window {
         attempt: Attempt,
         now: Instant,
     ) -> Option<Outcome> {
-        let Ticket { sequence, probe, wakes, resets } = ticket;
+        let Ticket { sequence, probe, retry_requests, resets } = ticket;
         self.probing &= !probe;
         // A failure under settings that have since changed says nothing about the new ones.
-        let outdated = wakes != self.policy.wakes;
+        let outdated = retry_requests != self.policy.retry_requests;
         // Of the sends that were in flight together, only the first to be throttled spends a retry.
         let was_waiting = matches!(verdict, Verdict::Throttled(_)) && self.waits_until(now).is_some();
         match verdict {
@@ -83,9 +83,9 @@ impl Window {
             self.rewind();
         }
 
-        let job = &mut self.hand.get_mut(sequence)?.job;
+        let job = &mut self.buffer.get_mut(sequence)?.job;
         job.tried = true;
-        let at = job.at;
+        let at = job.row;
         let schedule = &self.policy.delivery.retry_schedule;
         let is_free = outdated || was_waiting || (probe && verdict != Verdict::Faulted);
         let outcome = match decide(verdict, schedule, job.spent, is_free, self.random.f64()) {

@@ -12,7 +12,7 @@ use super::{
     sessions::{Caller, Session},
 };
 use crate::{
-    sink::{Message, Outbound, Sent, Sink},
+    sink::{Message, Outbound, SendResult, Sink},
     subscription::{AwsAccess, Subscription},
     time::duration::Span,
 };
@@ -73,27 +73,33 @@ impl<S: Service> Batcher<S> {
         }))
     }
 
-    async fn submit(&self, message: Message<'_>) -> Sent {
+    async fn submit(&self, message: Message<'_>) -> SendResult {
         let (entry, bytes) = self.0.service.entry(message);
         let (name, limit) = (S::NAME, S::MAX_BYTES);
         if bytes > limit {
-            return Sent::unfit(format!("it is too large for {name}: {bytes} bytes, of {limit} at most"));
+            return SendResult::unfit(format!(
+                "it is too large for {name}: {bytes} bytes, of {limit} at most"
+            ));
         }
         let (reply, receipt) = oneshot::channel();
         self.0.waiting.lock().push_back(Waiting { entry, bytes, reply });
         // Each send starts one flush, and a flush takes at least one entry, so none is left behind.
         tokio::spawn(self.0.clone().flush());
         match tokio::time::timeout(self.0.timeout.0, receipt).await {
-            Ok(Ok(Ok(id))) => Sent { status_code: Some(200), response: id.into_bytes(), ..Sent::accepted() },
+            Ok(Ok(Ok(id))) => {
+                SendResult { status_code: Some(200), response: id.into_bytes(), ..SendResult::accepted() }
+            }
             Ok(Ok(Err(failure))) => failure.into(),
-            Ok(Err(_)) => Sent::failed(format!("{name} did not answer for this event")),
-            Err(_) => Sent::failed(format!("timed out: no response from {name} within {}", self.0.timeout)),
+            Ok(Err(_)) => SendResult::failed(format!("{name} did not answer for this event")),
+            Err(_) => {
+                SendResult::failed(format!("timed out: no response from {name} within {}", self.0.timeout))
+            }
         }
     }
 }
 
 impl<S: Service> Sink for Batcher<S> {
-    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, Sent> {
+    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, SendResult> {
         Box::pin(self.submit(message))
     }
 }
@@ -122,7 +128,7 @@ impl<S: Service> Shared<S> {
     async fn request(&self, entries: &[S::Entry]) -> Vec<Receipt> {
         match self.put(entries).await {
             Ok(receipts) => receipts,
-            // One event had the whole request refused. Sent alone, each gets an answer of its own.
+            // One event had the whole request refused. SendResult alone, each gets an answer of its own.
             Err(failure) if failure.blames_event() && entries.len() > 1 => {
                 let alone = join_all(entries.chunks(1).map(|entry| self.put(entry))).await;
                 let silence = || Err(Failure::other(format!("{} did not answer for this event", S::NAME)));

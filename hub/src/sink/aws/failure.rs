@@ -5,7 +5,7 @@ use std::{error::Error, fmt};
 use aws_smithy_runtime_api::client::{orchestrator::HttpResponse, result::SdkError};
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 
-use crate::sink::{Sent, one_line, root_cause};
+use crate::sink::{SendResult, one_line, root_cause};
 
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -88,7 +88,7 @@ impl fmt::Display for Failure {
     }
 }
 
-impl From<Failure> for Sent {
+impl From<Failure> for SendResult {
     fn from(failure: Failure) -> Self {
         let sent = if failure.blames_event() { Self::unfit(&failure) } else { Self::failed(failure.text) };
         Self { status_code: failure.status, ..sent }

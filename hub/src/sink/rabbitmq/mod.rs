@@ -15,7 +15,7 @@ use lapin::{
 use link::Link;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Message, Outbound, Sent, Sink, one_line};
+use super::{Message, Outbound, SendResult, Sink, one_line};
 use crate::{
     event::json::STRUCTURED,
     subscription::{RabbitMq, SHORT_STRING_BYTES, Subscription},
@@ -33,7 +33,7 @@ pub struct Exchange {
 }
 
 impl Sink for Exchange {
-    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, Sent> {
+    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, SendResult> {
         Box::pin(self.attempt(message))
     }
 }
@@ -44,37 +44,42 @@ impl Exchange {
         Self { outbound, tenant: subscription.tenant.clone(), sink: sink.clone(), timeout }
     }
 
-    async fn attempt(&self, message: Message<'_>) -> Sent {
+    async fn attempt(&self, message: Message<'_>) -> SendResult {
         let key = self.sink.routing_key.as_deref().unwrap_or(message.event.kind());
         if key.len() > SHORT_STRING_BYTES {
-            return Sent::unfit(format!(
+            return SendResult::unfit(format!(
                 "its type is over {SHORT_STRING_BYTES} bytes, too long for a routing key"
             ));
         }
         let deadline = Instant::now() + self.timeout.0;
         let link = match timeout_at(deadline, self.outbound.brokers.link(&self.tenant, &self.sink)).await {
             Ok(Ok(link)) => link,
-            Ok(Err(error)) => return Sent::failed(format!("could not connect: {error}")),
-            Err(_) => return Sent::failed(format!("timed out: not connected within {}", self.timeout)),
+            Ok(Err(error)) => return SendResult::failed(format!("could not connect: {error}")),
+            Err(_) => return SendResult::failed(format!("timed out: not connected within {}", self.timeout)),
         };
         match timeout_at(deadline, self.publish(&link, key, message)).await {
-            Ok(Ok(Confirmation::Ack(None))) => Sent::accepted(),
-            Ok(Ok(Confirmation::Ack(Some(_)))) => Sent::failed(format!(
+            Ok(Ok(Confirmation::Ack(None))) => SendResult::accepted(),
+            Ok(Ok(Confirmation::Ack(Some(_)))) => SendResult::failed(format!(
                 "the message is unroutable: no queue is bound to the exchange `{}` for the key `{}`",
                 self.sink.exchange,
                 one_line(key)
             )),
-            Ok(Ok(_)) => Sent::failed("the broker refused the message (basic.nack): a queue may be full"),
-            Ok(Err(error)) if is_too_large(&error) => {
-                Sent::unfit(format!("it is too large: {}", explain(&error)))
+            Ok(Ok(_)) => {
+                SendResult::failed("the broker refused the message (basic.nack): a queue may be full")
             }
-            Ok(Err(error)) => Sent::failed(explain(&error)),
+            Ok(Err(error)) if is_too_large(&error) => {
+                SendResult::unfit(format!("it is too large: {}", explain(&error)))
+            }
+            Ok(Err(error)) => SendResult::failed(explain(&error)),
             Err(_) => {
                 // The path to the broker may be dead, and the connection holds all that it could not write.
                 link.retire();
                 let why =
                     if link.is_blocked() { ": it blocks publishers for lack of memory or disk" } else { "" };
-                Sent::failed(format!("timed out: the broker did not confirm within {}{why}", self.timeout))
+                SendResult::failed(format!(
+                    "timed out: the broker did not confirm within {}{why}",
+                    self.timeout
+                ))
             }
         }
     }

@@ -24,7 +24,7 @@ pub struct Held {
 }
 
 #[derive(Default)]
-pub struct Hand {
+pub struct Buffer {
     ordering: Ordering,
     held: BTreeMap<i64, Held>,
     /// Jobs that must go one after another. Only the first of a chain can be ready.
@@ -35,7 +35,7 @@ pub struct Hand {
     bytes: usize,
 }
 
-impl Hand {
+impl Buffer {
     pub fn len(&self) -> usize {
         self.held.len()
     }
@@ -68,12 +68,12 @@ impl Hand {
 
     /// Returns false if the job is already in hand.
     pub fn add(&mut self, job: Job, has_row: bool) -> bool {
-        let sequence = job.at.sequence;
+        let sequence = job.row.sequence;
         if self.held.contains_key(&sequence) {
             return false;
         }
         self.waiting += 1;
-        self.bytes += job.at.size as usize;
+        self.bytes += job.row.size as usize;
         self.held.insert(sequence, Held { job, stage: Stage::Waiting, has_row, chain: None });
         self.link(sequence);
         true
@@ -132,7 +132,7 @@ impl Hand {
         if let Stage::Recording { stays_owed } = stage {
             held.job.known_subject = stays_owed.then(|| held.job.subject()).flatten();
             held.job.event = None;
-            self.bytes -= held.job.at.size as usize;
+            self.bytes -= held.job.row.size as usize;
         } else {
             self.sending += 1;
         }
@@ -166,14 +166,14 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::{event::testing::event, store::jobs::JobRef};
+    use crate::{event::testing::event, store::jobs::JobRow};
 
     #[test]
     fn an_event_that_no_longer_counts_is_let_go_and_its_job_keeps_its_place() {
-        let (mut hand, event) = (Hand::default(), Arc::new(event(&[("subject", "a")])));
+        let (mut hand, event) = (Buffer::default(), Arc::new(event(&[("subject", "a")])));
         for sequence in [1, 2] {
             hand.add(
-                Job::new(JobRef { sequence, size: 10, ..JobRef::default() }, Some(event.clone())),
+                Job::new(JobRow { sequence, size: 10, ..JobRow::default() }, Some(event.clone())),
                 false,
             );
         }
