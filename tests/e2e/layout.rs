@@ -28,16 +28,16 @@ fn imports(source: &str) -> Vec<String> {
     names
 }
 
-fn upward_imports(path: &Path, above: &[&str]) -> Vec<String> {
+fn banned_imports(path: &Path, banned: &[&str]) -> Vec<String> {
     if path.is_dir() {
         return fs::read_dir(path)
             .unwrap()
-            .flat_map(|entry| upward_imports(&entry.unwrap().path(), above))
+            .flat_map(|entry| banned_imports(&entry.unwrap().path(), banned))
             .collect();
     }
-    let upward =
-        imports(&fs::read_to_string(path).unwrap()).into_iter().filter(|name| above.contains(&&**name));
-    upward.map(|name| format!("{} imports {name}", path.display())).collect()
+    let found =
+        imports(&fs::read_to_string(path).unwrap()).into_iter().filter(|name| banned.contains(&&**name));
+    found.map(|name| format!("{} imports {name}", path.display())).collect()
 }
 
 #[test]
@@ -49,6 +49,14 @@ fn no_folder_imports_one_above_it() {
         assert!(name == "main.rs" || folders.contains(&&*name), "{name} has no place in FOLDERS");
     }
     let upward =
-        folders.iter().enumerate().flat_map(|(at, name)| upward_imports(&root.join(name), &folders[..at]));
+        folders.iter().enumerate().flat_map(|(at, name)| banned_imports(&root.join(name), &folders[..at]));
     assert_eq!(Vec::from_iter(upward), [] as [String; 0]);
+}
+
+/// Whatever went round the services would also go round their checks of the caller's rights.
+#[test]
+fn the_api_and_the_console_act_only_through_the_services() {
+    let behind = ["store", "dispatch", "ingest", "catalog", "sink", "plugin"];
+    let faces = ["api", "console"].map(|name| repository().join("hub/src").join(name));
+    assert_eq!(faces.map(|face| banned_imports(&face, &behind)).concat(), [] as [String; 0]);
 }

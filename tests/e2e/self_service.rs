@@ -112,6 +112,25 @@ async fn an_idempotency_key_repeats_its_first_success_also_at_once_on_two_replic
 }
 
 #[tokio::test]
+async fn a_stored_answer_is_repeated_only_to_a_key_with_the_scope() {
+    let (hub, document) = (Hub::start().await, json!({"types": ["*"], "sink": {"kind": "pull"}}));
+    let create = async |client: &Client, body: &Value| {
+        keyed(client, "Idempotency-Key", "k1", "/v1/subscriptions", body).await
+    };
+    let created = create(&hub, &document).await.expect(201);
+
+    // All are keys of one tenant, so they share its idempotency keys.
+    let colleague = hub.with_key(&hub.setup.key(&["--scope", "tenant"]).await);
+    assert_eq!(create(&colleague, &document).await.expect(201), created);
+    for scope in ["producer", "admin"] {
+        let stranger = hub.with_key(&hub.setup.key(&["--scope", scope]).await);
+        create(&stranger, &document).await.problem(403, "`tenant` scope");
+        // Had the body been read, the answer would be that it differs from the first.
+        create(&stranger, &json!("no document")).await.problem(403, "`tenant` scope");
+    }
+}
+
+#[tokio::test]
 async fn a_binary_events_headers_are_part_of_its_request() {
     let hub = Hub::start().await;
     let publish = async |id: &str| {

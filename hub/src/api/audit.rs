@@ -3,12 +3,14 @@
 use axum::response::Response;
 use http::{Method, StatusCode, Uri, header::LOCATION};
 
-use super::auth::Caller;
-use crate::tenant::{TenantId, access::Scope};
+use crate::{
+    service::Caller,
+    tenant::{TenantId, access::Scope},
+};
 
 /// One line of the log. It is written when dropped, because a change may commit although its caller
 /// hangs up. Such a line has no status.
-pub struct Entry {
+pub struct AuditLine {
     caller: Caller,
     method: Method,
     uri: Uri,
@@ -16,7 +18,7 @@ pub struct Entry {
     created: Option<String>,
 }
 
-impl Entry {
+impl AuditLine {
     /// For every change and everything under `/admin`. Published events are their own record.
     pub fn open(scope: Scope, caller: &Caller, method: Method, uri: Uri) -> Option<Self> {
         let is_audited = scope == Scope::Admin || (!method.is_safe() && uri.path() != "/v1/events");
@@ -30,12 +32,12 @@ impl Entry {
     }
 }
 
-impl Drop for Entry {
+impl Drop for AuditLine {
     fn drop(&mut self) {
         tracing::info!(
             target: "audit",
-            actor = self.caller.principal.actor,
-            tenant = self.caller.tenant.as_ref().map(TenantId::as_str),
+            actor = self.caller.principal().actor,
+            tenant = self.caller.tenant().map(TenantId::as_str),
             action = self.method.as_str(),
             resource = self.created.as_deref().unwrap_or(self.uri.path()),
             query = self.uri.query(),

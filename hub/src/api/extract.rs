@@ -1,4 +1,4 @@
-//! What handlers take from a request, beyond its caller and its parameters.
+//! What handlers take from a request, beyond its parameters.
 
 use std::sync::Arc;
 
@@ -8,68 +8,57 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::{
-    Api, Problem, Result,
-    auth::{Caller, Tenant},
-    body::{Held, Limit},
-    query::Params,
+    Params,
+    body::{self, BodyLimit},
 };
-use crate::subscription::{MAX_DOCUMENT_BYTES, Subscription, from_json};
+use crate::{
+    service::{Caller, Error, Result, Services},
+    subscription::{Subscription, from_json},
+};
 
-const DOCUMENT: Limit = Limit { what: "a subscription's document", bytes: MAX_DOCUMENT_BYTES };
-const SMALL: Limit = Limit { what: "this request's body", bytes: 4096 };
+const SMALL: BodyLimit = BodyLimit { what: "this request's body", bytes: 4096 };
 
-/// The caller's own subscription that the path names.
-pub struct Owned(pub Subscription);
+/// The caller, and its own subscription that the path names.
+pub struct Owned(pub Caller, pub Subscription);
 
 /// The id for what the request creates. A repeat under the same idempotency key gets the same.
 #[derive(Clone)]
-pub struct Effect(pub Uuid);
-
-/// A subscription's document or a patch of one, not yet parsed.
-pub struct DocumentBody(pub Held);
+pub struct NewId(pub Uuid);
 
 /// A small JSON object. No body is an empty one.
 pub struct Input<T>(pub T);
 
-impl FromRequestParts<Arc<Api>> for Owned {
-    type Rejection = Problem;
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Error;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let Tenant(tenant) = Tenant::from_request_parts(parts, api).await?;
-        let id = Params::from_request_parts(parts, api).await?.subscription()?;
-        api.subscription(&tenant, id).await.map(Self)
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(|| Error::forbidden("this route has no gate"))
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Effect {
-    type Rejection = Problem;
+impl FromRequestParts<Arc<Services>> for Owned {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<Services>) -> Result<Self> {
+        let caller = Caller::from_request_parts(parts, app).await?;
+        let id = Params::from_request_parts(parts, app).await?.subscription()?;
+        app.subscriptions.get(&caller, id).await.map(|subscription| Self(caller, subscription))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for NewId {
+    type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         Ok(parts.extensions.remove().unwrap_or_else(|| Self(Uuid::now_v7())))
     }
 }
 
-impl Api {
-    pub async fn json_body(&self, request: Request, limit: Limit) -> Result<Held> {
-        let (parts, body) = request.into_parts();
-        let tenant = parts.extensions.get::<Caller>().and_then(|caller| caller.tenant.as_ref());
-        self.read_json(tenant, &parts.headers, body, limit).await
-    }
-}
+impl<T: DeserializeOwned> FromRequest<Arc<Services>> for Input<T> {
+    type Rejection = Error;
 
-impl FromRequest<Arc<Api>> for DocumentBody {
-    type Rejection = Problem;
-
-    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self> {
-        api.json_body(request, DOCUMENT).await.map(Self)
-    }
-}
-
-impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Input<T> {
-    type Rejection = Problem;
-
-    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self> {
-        let body = api.json_body(request, SMALL).await?;
+    async fn from_request(request: Request, app: &Arc<Services>) -> Result<Self> {
+        let body = body::read_json(app, request, SMALL).await?;
         Ok(Self(from_json(if body.bytes.trim_ascii().is_empty() { b"{}" } else { &body.bytes })?))
     }
 }

@@ -45,11 +45,13 @@ fn complete(operation: &mut Value, path: &str, method: &str, scope: Option<Scope
                 json!(status.parse::<http::StatusCode>().ok().and_then(|code| code.canonical_reason()));
         }
     }
-    let Some(scope) = scope else { return };
+    let mut id = camel_case(operation["operationId"].as_str().unwrap_or_default());
     // The same handlers serve a tenant's plugins and the operator's.
-    if let (Some(id), true) = (operation["operationId"].as_str(), path.starts_with("/admin/plugins")) {
-        operation["operationId"] = id.replace("Plugin", "OperatorPlugin").into();
+    if path.starts_with("/admin/plugins") {
+        id = id.replace("Plugin", "OperatorPlugin");
     }
+    operation["operationId"] = id.into();
+    let Some(scope) = scope else { return };
     operation["security"] = json!([{"key": [scope.to_string()]}]);
     let problem = json!({"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}});
     operation["responses"]["4XX"] =
@@ -76,6 +78,12 @@ fn complete(operation: &mut Value, path: &str, method: &str, scope: Option<Scope
         }));
     }
     operation["parameters"] = parameters.into();
+}
+
+fn camel_case(name: &str) -> String {
+    let mut words = name.split('_');
+    let first = words.next().unwrap_or_default().to_owned();
+    words.fold(first, |text, word| text + &word[..1].to_uppercase() + &word[1..])
 }
 
 /// The types that refuse an unknown field in a request also describe responses, which may gain some.

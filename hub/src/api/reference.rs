@@ -33,7 +33,7 @@ pub fn page(document: &Value) -> Markup {
             }
             body {
                 h1 { "Streaming Hub API " small { (text(&document["info"]["version"])) } }
-                p { (prose(&document["info"]["description"])) " The same as " a href="/openapi.json" { "OpenAPI 3.1" } "." }
+                p { (prose(text(&document["info"]["description"]))) " The same as " a href="/openapi.json" { "OpenAPI 3.1" } "." }
                 nav {
                     @for scope in scopes {
                         h2 { "Scope: " (scope) }
@@ -41,7 +41,7 @@ pub fn page(document: &Value) -> Markup {
                             @for (route, operation) in of_scope(scope) {
                                 li {
                                     a href={ "#" (text(&operation["operationId"])) } { code { (route) } }
-                                    " " (prose(&operation["summary"]))
+                                    " " (prose(text(&operation["summary"])))
                                 }
                             }
                         }
@@ -51,7 +51,7 @@ pub fn page(document: &Value) -> Markup {
                 @for (route, operation) in scopes.into_iter().flat_map(of_scope) { (describe(route, operation)) }
                 h2 { "Types" }
                 @for (name, schema) in members(&document["components"]["schemas"]) {
-                    section id=(name) { h3 { (name) } p { (prose(&schema["description"])) } (definition(schema)) }
+                    section id=(name) { h3 { (name) } p { (prose(text(&schema["description"]))) } (definition(schema)) }
                 }
             }
         }
@@ -67,7 +67,7 @@ fn describe(route: &str, operation: &Value) -> Markup {
     html! {
         section id=(text(&operation["operationId"])) {
             h3 { code { (route) } }
-            p { strong { (prose(&operation["summary"])) "." } " " (prose(&operation["description"])) }
+            p { strong { (prose(text(&operation["summary"]))) "." } " " (prose(text(&operation["description"]))) }
             table {
                 @for parameter in items(&operation["parameters"]) {
                     tr {
@@ -76,14 +76,14 @@ fn describe(route: &str, operation: &Value) -> Markup {
                             small { (text(&parameter["in"])) @if parameter["required"] == true { ", required" } }
                         }
                         td { (shape(&parameter["schema"])) }
-                        td { (prose(&parameter["description"])) }
+                        td { (prose(text(&parameter["description"]))) }
                     }
                 }
                 @if let Some(body) = operation.get("requestBody") {
                     tr { th { "Body" } td colspan="2" { (bodies(body)) } }
                 }
                 @for (status, response) in members(&operation["responses"]) {
-                    tr { th { (status) } td { (bodies(response)) } td { (prose(&response["description"])) } }
+                    tr { th { (status) } td { (bodies(response)) } td { (prose(text(&response["description"]))) } }
                 }
             }
         }
@@ -105,7 +105,7 @@ fn definition(schema: &Value) -> Markup {
                             @if items(&schema["required"]).any(|required| required == name) { " " small { "required" } }
                         }
                         td { (shape(field)) }
-                        td { @for note in notes { (prose(&note["description"])) } }
+                        td { @for note in notes { (prose(text(&note["description"]))) } }
                     }
                 }
             }
@@ -140,8 +140,8 @@ fn shape(schema: &Value) -> Markup {
 }
 
 /// Text with `code` in backticks.
-fn prose(value: &Value) -> Markup {
-    html! { @for (at, part) in text(value).split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
+pub fn prose(text: &str) -> Markup {
+    html! { @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 fn text(value: &Value) -> &str {

@@ -18,8 +18,8 @@ use tokio::{
 };
 use tower_http::normalize_path::NormalizePath;
 
-use super::{Problem, head_limits};
-use crate::ops::readiness::Readiness;
+use super::head_limits;
+use crate::{ops::readiness::Readiness, service::Error};
 
 /// Also how long an idle connection is kept: longer than a load balancer's usual minute.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
@@ -62,7 +62,7 @@ pub async fn serve(
             async move {
                 let mut response = match response {
                     Some(response) => response.await?,
-                    None => Problem::unavailable(FULL).into_response(),
+                    None => Error::unavailable(FULL).into_response(),
                 };
                 // Makes a client with a long-lived connection move to another replica.
                 if is_spare || readiness.is_draining() {

@@ -13,18 +13,21 @@ use tokio_util::sync::CancellationToken;
 
 use super::wiring::{follow_tenant_manager, start_consumers, start_jobs, start_tenant_jobs};
 use crate::{
-    api::Api,
+    api::{self, gate::Gate},
     console, dispatch,
     ingest::{Ingest, consumer::Consumer},
     ops::{
         drain::{CLOSING_STAGE, Plan, stage},
         readiness::Readiness,
     },
-    service::Parts,
+    service::{Parts, Services},
+    store::Store,
 };
 
 pub struct Workers {
-    api: Arc<Api>,
+    gate: Arc<Gate>,
+    readiness: Arc<Readiness>,
+    store: Store,
     consumers: Vec<Consumer>,
     dispatcher: JoinSet<()>,
     stop_dispatcher: CancellationToken,
@@ -41,8 +44,9 @@ impl Workers {
         catalog.context("cannot set up the polling of manifests")?;
         start_tenant_jobs(&mut jobs, parts, &ingest);
         follow_tenant_manager(&mut jobs, parts, readiness).await?;
-        let api = Api::new(parts.clone(), ingest.clone(), readiness.clone())?;
-        jobs.spawn(api.clone().share_limits());
+        let gate = Gate::new(Services::new(parts, &ingest, readiness))?;
+        let (limits, conditions) = (gate.services.limits.clone(), readiness.conditions.clone());
+        jobs.spawn(async move { limits.stay_connected(&conditions).await });
         let consumers = start_consumers(parts, &ingest, readiness)?;
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
         let service = &parts.config.service;
@@ -53,16 +57,17 @@ impl Workers {
                 Plan::new(service).sends,
             ));
         }
-        Ok(Self { api, consumers, dispatcher, stop_dispatcher, jobs })
+        let (readiness, store) = (readiness.clone(), parts.store.clone());
+        Ok(Self { gate, readiness, store, consumers, dispatcher, stop_dispatcher, jobs })
     }
 
     pub fn router(&self) -> Router {
-        self.api.router().merge(console::router(&self.api))
+        api::router(&self.gate).merge(console::router(&self.gate))
     }
 
     /// Probes Postgres once, and then in the background.
     pub async fn watch_postgres(&mut self) {
-        let (readiness, store) = (self.api.readiness.clone(), self.api.parts.store.clone());
+        let (readiness, store) = (self.readiness.clone(), self.store.clone());
         readiness.probe(&store).await;
         self.jobs.spawn(async move { readiness.watch(&store).await });
     }
@@ -77,7 +82,7 @@ impl Workers {
 
     /// Drops all work in hand, once the store has been replaced. Postgres says what is still to do.
     pub async fn abandon(mut self) {
-        self.api.end_long_polls();
+        self.gate.services.limits.closing.cancel();
         self.dispatcher.shutdown().await;
         self.jobs.shutdown().await;
         let _ = timeout(CLOSING_STAGE, join_all(self.consumers.iter_mut().map(Consumer::stop))).await;
@@ -87,13 +92,13 @@ impl Workers {
     pub async fn drain(mut self, plan: Plan) {
         let within = |time| Instant::now() + time;
         let intake = within(plan.intake);
-        stage("http", intake, self.api.stop()).await;
+        stage("http", intake, self.gate.close()).await;
         stage("consumer", intake, join_all(self.consumers.iter_mut().map(Consumer::stop))).await;
         self.stop_dispatcher.cancel();
         stage("dispatcher", within(plan.sends + CLOSING_STAGE), self.dispatcher.join_all()).await;
         stage("jobs", within(CLOSING_STAGE), self.jobs.shutdown()).await;
         stage("kafka", within(CLOSING_STAGE), join_all(self.consumers.into_iter().map(Consumer::close)))
             .await;
-        stage("pool", within(CLOSING_STAGE), self.api.parts.store.close()).await;
+        stage("pool", within(CLOSING_STAGE), self.store.close()).await;
     }
 }

@@ -1,18 +1,9 @@
 //! What can be subscribed to.
 
-use std::sync::Arc;
+use super::prelude::*;
 
-use axum::extract::State;
-use maud::html;
-
-use super::{
-    frame::Page,
-    widgets::{PAGE_ROWS, badge, empty, link, pager, payload, table},
-};
-use crate::api::{Api, Result, query::Params};
-
-pub async fn list(State(api): State<Arc<Api>>, mut params: Params) -> Result<Page> {
-    let page = api.catalog(None, params.page()?.0, PAGE_ROWS).await?;
+pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
+    let page = app.catalog.list(&caller, None, paging(&mut params)?).await?;
     let rows = page.items.iter().map(|entry| {
         let selector = format!("{}@{}", entry.event_key, entry.major);
         [
@@ -37,5 +28,5 @@ pub async fn list(State(api): State<Arc<Api>>, mut params: Params) -> Result<Pag
             (pager("/console/catalog", &[], page.next_cursor.as_deref()))
         }
     };
-    Ok(Page::new("Catalog", body))
+    Ok(HtmlPage::new("Catalog", body))
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::{store::health::Bucket, subscription::keyword};
+use crate::{service::Bucket, subscription::keyword};
 
 const HEIGHT: f64 = 100.0;
 

@@ -1,42 +1,19 @@
 //! A subscription's deliveries, and each one with its attempts and its payload.
 
-use std::sync::Arc;
-
-use axum::{extract::State, response::Redirect};
-use maud::{Markup, html};
-
-use super::{
-    form::Form,
-    frame::Page,
-    subscription::heading,
-    subscriptions::path,
-    widgets::{PAGE_ROWS, action, badge, empty, pager, payload, table, time},
-};
-use crate::{
-    api::{Api, Result, extract::Owned, query::Params},
-    store::{
-        deliveries::{Delivery, DeliveryFilter, DeliveryStatus},
-        jobs::ReadLimit,
-        progress::Attempt,
-    },
-    subscription::Subscription,
-};
+use super::prelude::*;
 
 const STATUSES: [&str; 6] = ["pending", "retrying", "delivered", "skipped", "failed", "expired"];
 
-pub async fn list(api: &Api, subscription: &Subscription, params: &mut Params) -> Result<Markup> {
+pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &mut Params) -> Result<Markup> {
     let (status, event_id) = (params.take::<DeliveryStatus>("status")?, params.take::<String>("event_id")?);
-    let (filter, before) =
-        (DeliveryFilter { status, event_id: event_id.as_deref() }, params.page::<i64>()?.0);
-    let before = before.map_or(i64::MAX, |before| before.max(0));
-    let (deliveries, next) = api.parts.store.deliveries(subscription, &filter, before, PAGE_ROWS).await?;
+    let filter = DeliveryFilter { status, event_id: event_id.as_deref() };
+    let page = app.deliveries.list(caller, of, &filter, paging(params)?).await?;
 
-    let (here, status, mut form) =
-        (path(subscription), status.map(|status| status.to_string()), Form::default());
+    let (here, status) = (path(of), status.map(|status| status.to_string()));
     let filters = [("status", status.as_deref()), ("event_id", event_id.as_deref())];
-    filters.iter().for_each(|(name, value)| form.add(name, value.unwrap_or_default()));
+    let form = Form::of(&filters);
     let choices = [&[("", "any")][..], &STATUSES.map(|status| (status, status))].concat();
-    let row = |delivery: &Delivery| {
+    let row = |delivery: &DeliveryView| {
         let last = delivery.attempts.last();
         [
             html! { a.name href={ (here) "/deliveries/" (delivery.sequence) } { "#" (delivery.sequence) } },
@@ -56,8 +33,8 @@ pub async fn list(api: &Api, subscription: &Subscription, params: &mut Params) -
                     button { "Filter" }
                 }
             }
-            @if !deliveries.is_empty() {
-                (table(["Delivery", "Status", "Event", "Last attempt", "Result"], deliveries.iter().map(row)))
+            @if !page.items.is_empty() {
+                (table(["Delivery", "Status", "Event", "Last attempt", "Result"], page.items.iter().map(row)))
             } @else if status.is_some() || event_id.is_some() {
                 (empty("No delivery matches", html! { a href=(here) { "Show them all" } }))
             } @else {
@@ -66,12 +43,12 @@ pub async fn list(api: &Api, subscription: &Subscription, params: &mut Params) -
                     a href={ (here) "/replay" } { "replay them" } "."
                 }))
             }
-            (pager(&here, &filters, next.map(|next| next.to_string()).as_deref()))
+            (pager(&here, &filters, page.next_cursor.as_deref()))
         }
     })
 }
 
-pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
+pub fn attempt(attempt: &AttemptView, was_skipped: bool) -> Markup {
     let is_accepted = attempt.status_code.map_or(attempt.error.is_none(), |code| (200..300).contains(&code));
     html! {
         article.card.attempt {
@@ -83,22 +60,16 @@ pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
                 }
             }
             @if let Some(error) = &attempt.error { p { strong { (error) } } }
-            @if let Some(response) = &attempt.response { h3 { "Response" } (payload(response)) }
-            @if let Some(log) = &attempt.log { h3 { "Plugin log" } (payload(log)) }
+            @if let Some(response) = &attempt.response { h3 { "Response" } (payload(response.as_bytes())) }
+            @if let Some(log) = &attempt.log { h3 { "Plugin log" } (payload(log.as_bytes())) }
         }
     }
 }
 
-pub async fn show(State(api): State<Arc<Api>>, Owned(subscription): Owned, params: Params) -> Result<Page> {
-    let delivery = api.delivery(&subscription, params.path("sequence", "delivery")?).await?;
+pub async fn show(app: App, Owned(caller, subscription): Owned, params: Params) -> Result<HtmlPage> {
+    let delivery = app.deliveries.get(&caller, &subscription, params.path("sequence", "delivery")?).await?;
     let (sequence, here, document) = (delivery.sequence, path(&subscription), &subscription.document);
-    let _share = api.reserve(Some(&subscription.tenant), api.parts.config.limits.data_bytes).await?;
-    let job = api
-        .parts
-        .store
-        .pull_jobs(&subscription, sequence - 1, sequence, ReadLimit { jobs: 1, bytes: 0 })
-        .await?
-        .pop();
+    let (event, _share) = app.deliveries.event(&caller, &subscription, sequence).await?;
     let title = format!("Delivery #{sequence}");
     let body = html! {
         (heading(&subscription, &title))
@@ -126,7 +97,7 @@ pub async fn show(State(api): State<Arc<Api>>, Owned(subscription): Owned, param
             }
             section {
                 h2 { @if document.transform.is_empty() { "Payload" } @else { "Payload, before the transforms" } }
-                @match job.and_then(|job| job.event) {
+                @match event {
                     Some(event) => (payload(&event.to_structured())),
                     None => (empty("The event is gone", html! { "It is past the retention horizon." })),
                 }
@@ -134,14 +105,10 @@ pub async fn show(State(api): State<Arc<Api>>, Owned(subscription): Owned, param
         }
     };
     let is_due = delivery.next_attempt_at.is_some_and(|next| next <= chrono::Utc::now());
-    Ok(Page::new(title, body).reloading_if(is_due && params.has("retried")))
+    Ok(HtmlPage::new(title, body).reloading_if(is_due && params.has("retried")))
 }
 
-pub async fn retry(
-    State(api): State<Arc<Api>>,
-    Owned(subscription): Owned,
-    params: Params,
-) -> Result<Redirect> {
-    let delivery = api.retry(&subscription, params.path("sequence", "delivery")?).await?;
+pub async fn retry(app: App, Owned(caller, subscription): Owned, params: Params) -> Result<Redirect> {
+    let delivery = app.deliveries.retry(&caller, &subscription, params.path("sequence", "delivery")?).await?;
     Ok(Redirect::to(&format!("{}/deliveries/{}?retried", path(&subscription), delivery.sequence)))
 }

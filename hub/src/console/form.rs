@@ -7,12 +7,13 @@ use maud::{Markup, html};
 
 use super::widgets::prose;
 use crate::{
-    api::{Api, Problem, Result, auth::Caller, body::Limit},
+    api::body::{self, BodyLimit},
+    service::{Error, Result, Services},
     subscription::MAX_DOCUMENT_BYTES,
 };
 
 /// A browser may spell each byte in three.
-const LIMIT: Limit = Limit { what: "a form", bytes: 3 * MAX_DOCUMENT_BYTES };
+const LIMIT: BodyLimit = BodyLimit { what: "a form", bytes: 3 * MAX_DOCUMENT_BYTES };
 const MAX_FIELDS: usize = 10_000;
 
 #[derive(Default)]
@@ -22,23 +23,27 @@ pub struct Form {
     pub faulty: Option<String>,
 }
 
-impl FromRequest<Arc<Api>> for Form {
-    type Rejection = Problem;
+impl FromRequest<Arc<Services>> for Form {
+    type Rejection = Error;
 
-    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self> {
-        let (head, body) = request.into_parts();
-        let tenant = head.extensions.get::<Caller>().and_then(|caller| caller.tenant.as_ref());
-        let body = api.read_body(tenant, &head.headers, body, LIMIT).await?;
+    async fn from_request(mut request: Request, app: &Arc<Services>) -> Result<Self> {
+        let body = body::read(app, &mut request, LIMIT).await?;
         let fields =
             Vec::from_iter(url::form_urlencoded::parse(&body.bytes).into_owned().take(MAX_FIELDS + 1));
         match fields.len() > MAX_FIELDS {
-            true => Err(Problem::invalid("", format!("a form may have {MAX_FIELDS} fields at most"))),
+            true => Err(Error::invalid("", format!("a form may have {MAX_FIELDS} fields at most"))),
             false => Ok(Self { fields, faulty: None }),
         }
     }
 }
 
 impl Form {
+    /// A form that shows these values, such as the filters of a list.
+    pub fn of(values: &[(&str, Option<&str>)]) -> Self {
+        let fields = values.iter().map(|(name, value)| (name.to_string(), value.unwrap_or_default().into()));
+        Self { fields: fields.collect(), faulty: None }
+    }
+
     /// Trimmed, and empty if it is absent.
     pub fn get(&self, name: &str) -> &str {
         self.all(name).next().unwrap_or_default()

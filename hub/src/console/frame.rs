@@ -1,22 +1,16 @@
 //! What surrounds every page: the sign-in, the defences, and the document with its navigation.
 
-use std::sync::Arc;
-
-use axum::{
-    extract::{Request, State},
-    middleware::Next,
-    response::{Html, IntoResponse, Redirect, Response},
-};
+use axum::{extract::Request, middleware::Next, response::Html};
 use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{self, HOST, ORIGIN},
 };
-use maud::{DOCTYPE, Markup, html};
+use maud::DOCTYPE;
 
-use super::{sign_in, widgets::prose};
+use super::{page::sections, prelude::*, sign_in};
 use crate::{
-    api::{Api, Problem, auth::SignedIn},
-    tenant::access::{Principal, Scope, Tenants},
+    api::{Problem, gate::SignedIn},
+    tenant::access::{Principal, TenantClaim},
 };
 
 const DEFENCES: [(HeaderName, &str); 4] = [
@@ -29,64 +23,24 @@ const DEFENCES: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-const SECTIONS: [(Scope, &str, &str); 8] = [
-    (Scope::Tenant, "/console/subscriptions", "Subscriptions"),
-    (Scope::Tenant, "/console/catalog", "Catalog"),
-    (Scope::Tenant, "/console/plugins", "Plugins"),
-    (Scope::Admin, "/console/status", "Status"),
-    (Scope::Admin, "/console/producers", "Producers"),
-    (Scope::Admin, "/console/drift", "Drift"),
-    (Scope::Admin, "/console/dead-letters", "Dead letters"),
-    (Scope::Admin, "/console/rejected", "Rejected"),
-];
-
-#[derive(Clone)]
-pub struct Page {
-    title: String,
-    body: Markup,
-    reloads: bool,
+fn problem_page(problem: Problem) -> HtmlPage {
+    let body = html! {
+        h1 { (problem.title) }
+        p.notice.bad role="alert" { (prose(&problem.detail)) }
+        p { a href="/console" { "Back to the console" } }
+    };
+    HtmlPage::new(problem.title, body)
 }
 
-impl Page {
-    pub fn new(title: impl Into<String>, body: Markup) -> Self {
-        Self { title: title.into(), body, reloads: false }
-    }
-
-    /// Has the browser load it again every two seconds.
-    pub fn reloading_if(self, reloads: bool) -> Self {
-        Self { reloads, ..self }
-    }
-
-    fn of_problem(problem: Problem) -> Self {
-        let body = html! {
-            h1 { (problem.title) }
-            p.notice.bad role="alert" { (prose(&problem.detail)) }
-            p { a href="/console" { "Back to the console" } }
-        };
-        Self::new(problem.title, body)
-    }
-}
-
-impl IntoResponse for Page {
-    fn into_response(self) -> Response {
-        axum::Extension(self).into_response()
-    }
-}
-
-pub fn sections(principal: &Principal) -> impl Iterator<Item = (&'static str, &'static str)> {
-    SECTIONS
-        .into_iter()
-        .filter(|(scope, ..)| principal.scopes.contains(scope))
-        .map(|(_, path, name)| (path, name))
-}
-
-pub async fn frame(State(api): State<Arc<Api>>, mut request: Request, next: Next) -> Response {
+pub async fn frame(app: App, mut request: Request, next: Next) -> Response {
     let (path, mut principal) = (request.uri().path().to_owned(), None);
     let serve = async {
         if !request.method().is_safe() && !is_same_origin(request.headers()) {
-            return Err(Problem::forbidden("this request did not come from the console's own pages"));
+            return Err(Error::forbidden("this request did not come from the console's own pages"));
         }
-        principal = sign_in::principal(&api, request.headers()).await?;
+        if let Some(token) = sign_in::token(request.headers()) {
+            principal = app.access.token_holder(&token).await?;
+        }
         match principal.clone() {
             Some(principal) => _ = request.extensions_mut().insert(SignedIn(principal)),
             None if path == sign_in::PATH => {}
@@ -96,13 +50,12 @@ pub async fn frame(State(api): State<Arc<Api>>, mut request: Request, next: Next
     };
     let (mut head, body) = serve.await.into_response().into_parts();
     head.headers.extend(DEFENCES.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    match head.extensions.remove::<Page>().or(head.extensions.remove().map(Page::of_problem)) {
+    match head.extensions.remove::<HtmlPage>().or(head.extensions.remove().map(problem_page)) {
         Some(page) => {
-            [header::CONTENT_TYPE, header::CONTENT_LENGTH]
-                .into_iter()
-                .for_each(|name| _ = head.headers.remove(name));
-            (head.status, head.headers, Html(document(&page, &path, principal.as_deref()).into_string()))
-                .into_response()
+            head.headers.remove(header::CONTENT_TYPE);
+            head.headers.remove(header::CONTENT_LENGTH);
+            let html = document(&page, &path, principal.as_deref()).into_string();
+            (head.status, head.headers, Html(html)).into_response()
         }
         None => Response::from_parts(head, body),
     }
@@ -118,7 +71,7 @@ fn is_same_origin(headers: &HeaderMap) -> bool {
     }
 }
 
-fn document(page: &Page, path: &str, principal: Option<&Principal>) -> Markup {
+fn document(page: &HtmlPage, path: &str, principal: Option<&Principal>) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -141,7 +94,7 @@ fn document(page: &Page, path: &str, principal: Option<&Principal>) -> Markup {
                             }
                         }
                         form.account method="post" action="/console/sign-out" {
-                            @if let Tenants::One(tenant) = &principal.tenants { span.quiet title="Your tenant" { (tenant) } }
+                            @if let TenantClaim::One(tenant) = &principal.tenants { span.quiet title="Your tenant" { (tenant) } }
                             button { "Sign out" }
                         }
                     }

@@ -1,6 +1,6 @@
-//! `/console`: pages drawn on the server, over the same gate and the same calls as the API.
+//! `/console`: pages drawn on the server, over the same gate and the same services as the API.
 //!
-//! It has no script. A handler returns a [`frame::Page`] or a problem, and [`frame`] makes either a document.
+//! It has no script. A handler returns a [`page::HtmlPage`] or an error, and [`frame`] makes either a document.
 
 mod catalog;
 mod chart;
@@ -8,8 +8,11 @@ mod deliveries;
 mod editor;
 mod form;
 mod frame;
+mod labels;
 mod operator;
+mod page;
 mod plugins;
+mod prelude;
 mod records;
 mod replay;
 mod sign_in;
@@ -28,14 +31,15 @@ use axum::{
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 
 use crate::{
-    api::{Api, Problem, auth},
+    api::gate::{Gate, guard},
+    service::{Error, Services},
     tenant::access::Scope,
 };
 
 const STYLE: &str = include_str!("../../assets/console.css");
 const ICON: &str = include_str!("../../assets/icon.svg");
 
-type Routes = Router<Arc<Api>>;
+type Routes = Router<Arc<Services>>;
 
 fn tenant() -> Routes {
     let one = Routes::new()
@@ -69,18 +73,18 @@ fn operator() -> Routes {
         .route("/console/rejected/{id}/reingest", post(records::reingest))
 }
 
-pub fn router(api: &Arc<Api>) -> Router {
-    let gate = |scope| from_fn_with_state((api.clone(), scope), auth::guard);
+pub fn router(gate: &Arc<Gate>) -> Router {
+    let guard = |scope| from_fn_with_state((gate.clone(), scope), guard);
     let asset = |kind, text| get(([(CONTENT_TYPE, kind), (CACHE_CONTROL, "max-age=300")], text));
     Routes::new()
-        .merge(tenant().route_layer(gate(Scope::Tenant)))
-        .merge(operator().route_layer(gate(Scope::Admin)))
+        .merge(tenant().route_layer(guard(Scope::Tenant)))
+        .merge(operator().route_layer(guard(Scope::Admin)))
         .route("/console", get(sign_in::home))
         .route(sign_in::PATH, get(sign_in::show).post(sign_in::submit))
         .route("/console/sign-out", post(sign_in::sign_out))
-        .route("/console/{*rest}", any(async || Problem::not_found("page")))
-        .route_layer((from_fn_with_state(api.clone(), frame::frame), DefaultBodyLimit::disable()))
+        .route("/console/{*rest}", any(async || Error::not_found("page")))
+        .route_layer((from_fn_with_state(gate.services.clone(), frame::frame), DefaultBodyLimit::disable()))
         .route("/console/style.css", asset("text/css", STYLE))
         .route("/console/icon.svg", asset("image/svg+xml", ICON))
-        .with_state(api.clone())
+        .with_state(gate.services.clone())
 }

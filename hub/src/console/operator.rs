@@ -1,34 +1,22 @@
 //! For operators: readiness and lag, producers, and drift.
 
-use std::sync::Arc;
+use super::prelude::*;
+use crate::VERSION;
 
-use axum::extract::State;
-use maud::{Markup, html};
-
-use super::{
-    frame::Page,
-    widgets::{PAGE_ROWS, badge, empty, pager, prose, roughly, stat, table, time, word},
-};
-use crate::{
-    VERSION,
-    api::{Api, Result, query::Params},
-};
-
-pub async fn status(State(api): State<Arc<Api>>) -> Result<Page> {
-    let (report, lag) = (api.readiness.report(), api.readiness.kafka.events.lock().lag.clone());
-    let (backlog, pool, config) =
-        (api.parts.store.backlog().await?, api.parts.store.pool_state(), &api.parts.config);
+pub async fn status(app: App, caller: Caller) -> Result<HtmlPage> {
+    let lag = app.replica.lag(&caller).await?;
+    let (report, pool, config) = (app.replica.readiness(), app.replica.pool(), &app.config);
     let checks = report.checks.iter().map(|(name, check)| {
         [html! { strong { (name) } }, badge(word(&check.status)), html! { (check.detail) }]
     });
     let body = html! {
         h1 { "Status " (badge(word(&report.status))) }
         dl.stats {
-            (stat("Deliveries waiting", backlog))
-            (stat("Records behind", lag.values().sum::<u64>()))
+            (stat("Deliveries waiting", lag.backlog))
+            (stat("Records behind", lag.topics.values().sum::<u64>()))
             (stat("Connections", format!("{} of {}", pool.open, pool.max)))
             (stat("Role", config.service.role))
-            (stat("Up for", roughly(api.started.elapsed())))
+            (stat("Up for", roughly(app.replica.started.elapsed())))
             (stat("Version", VERSION))
         }
         h2 { "Readiness of the replica that answered" }
@@ -36,17 +24,17 @@ pub async fn status(State(api): State<Arc<Api>>) -> Result<Page> {
         h2 { "Consumer lag" }
         @if !config.reads_kafka() {
             (empty("This replica does not read Kafka", html! { "One that ingests shows its lag here." }))
-        } @else if lag.is_empty() {
+        } @else if lag.topics.is_empty() {
             (empty("No partition is assigned to it yet", html! { "The checks above say whether it reaches the broker and finds its topics." }))
         } @else {
-            (table(["Topic", "Records behind"], lag.iter().map(|(topic, lag)| [html! { code { (topic) } }, html! { (lag) }])))
+            (table(["Topic", "Records behind"], lag.topics.iter().map(|(topic, lag)| [html! { code { (topic) } }, html! { (lag) }])))
         }
     };
-    Ok(Page::new("Status", body))
+    Ok(HtmlPage::new("Status", body))
 }
 
-pub async fn producers(State(api): State<Arc<Api>>, mut params: Params) -> Result<Page> {
-    let page = api.producers(None, params.page()?.0, PAGE_ROWS).await?;
+pub async fn producers(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
+    let page = app.producers.list(&caller, paging(&mut params)?).await?;
     let body = html! {
         h1 { "Producers" }
         @for producer in &page.items {
@@ -73,7 +61,7 @@ pub async fn producers(State(api): State<Arc<Api>>, mut params: Params) -> Resul
         }
         (pager("/console/producers", &[], page.next_cursor.as_deref()))
     };
-    Ok(Page::new("Producers", body))
+    Ok(HtmlPage::new("Producers", body))
 }
 
 fn findings<T, const N: usize>(
@@ -91,8 +79,8 @@ fn findings<T, const N: usize>(
     }
 }
 
-pub async fn drift(State(api): State<Arc<Api>>) -> Result<Page> {
-    let drift = api.parts.catalog.drift().await?;
+pub async fn drift(app: App, caller: Caller) -> Result<HtmlPage> {
+    let drift = app.catalog.drift(&caller).await?;
     let ghosts = [
         "Ghost topics",
         "The hub follows them, and no manifest declares them. Ask their producer for a manifest.",
@@ -121,5 +109,5 @@ pub async fn drift(State(api): State<Arc<Api>>) -> Result<Page> {
             html! { (breach.detail) },
         ]))
     };
-    Ok(Page::new("Drift", body))
+    Ok(HtmlPage::new("Drift", body))
 }

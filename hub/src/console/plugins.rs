@@ -1,49 +1,22 @@
 //! A tenant's plugins.
 
-use std::sync::Arc;
+use axum::extract::{FromRequest, Multipart, Request};
 
-use axum::{
-    body::Body,
-    extract::{FromRequest, Multipart, Request, State},
-    response::{IntoResponse, Redirect, Response},
-};
-use http::StatusCode;
-use maud::html;
-
-use super::{
-    form::labelled,
-    frame::Page,
-    widgets::{action, empty, pager, problem, table, time},
-};
-use crate::{
-    api::{
-        Api, Problem, Result,
-        auth::Caller,
-        body::Limit,
-        query::{self, Params},
-    },
-    subscription::PluginName,
-};
+use super::prelude::*;
+use crate::api::body::{self, BodyLimit};
 
 const PATH: &str = "/console/plugins";
 const ROWS: i64 = 100;
 /// What the form adds to the file.
 const ENVELOPE_BYTES: usize = 4096;
 
-async fn page(
-    api: &Api,
-    caller: &Caller,
-    after: Option<PluginName>,
-    refusal: Option<&Problem>,
-) -> Result<Page> {
-    let found = api.parts.store.plugins(caller.tenant.as_ref(), after.as_ref(), ROWS + 1).await?;
-    let page = query::Page::of(found, ROWS, |row| row.name.clone(), |row| row);
+fn plugins(page: &Page<PluginView>, refusal: Option<&Error>) -> HtmlPage {
     let rows = page.items.iter().map(|plugin| {
         [
             html! { strong { (plugin.name) } small title=(plugin.digest) { (format!("{:.19}…", plugin.digest.to_string())) } },
             html! { (plugin.hooks.join(", ")) },
             time(plugin.uploaded_at),
-            match plugin.owner.is_empty() {
+            match plugin.owner == "operator" {
                 true => html! { span.quiet { "From the operator" } },
                 false => action(&format!("{PATH}/{}/delete", plugin.name), "Delete"),
             },
@@ -67,31 +40,29 @@ async fn page(
             button.primary { "Upload" }
         }
     };
-    Ok(Page::new("Plugins", body))
+    HtmlPage::new("Plugins", body)
 }
 
-async fn outcome(api: &Api, caller: &Caller, result: Result<()>) -> Result<Response> {
-    Ok(match result {
-        Ok(()) => Redirect::to(PATH).into_response(),
-        Err(refusal) => (refusal.status(), page(api, caller, None, Some(&refusal)).await?).into_response(),
-    })
+async fn outcome(app: &Services, caller: &Caller, result: Result<()>) -> Result<Response> {
+    let Err(refusal) = result else { return Ok(Redirect::to(PATH).into_response()) };
+    Ok(plugins(&app.plugins.list(caller, Paging::first(ROWS)).await?, Some(&refusal)).refusing(refusal))
 }
 
-pub async fn list(State(api): State<Arc<Api>>, caller: Caller, mut params: Params) -> Result<Page> {
-    page(&api, &caller, params.page()?.0, None).await
+pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
+    Ok(plugins(&app.plugins.list(&caller, Paging { limit: ROWS, ..params.page()? }).await?, None))
 }
 
-pub async fn upload(State(api): State<Arc<Api>>, caller: Caller, request: Request) -> Result<Response> {
-    outcome(&api, &caller, try_upload(&api, &caller, request).await).await
+pub async fn upload(app: App, caller: Caller, request: Request) -> Result<Response> {
+    outcome(&app, &caller, try_upload(&app, &caller, request).await).await
 }
 
-async fn try_upload(api: &Api, caller: &Caller, request: Request) -> Result<()> {
-    let ((head, body), file_bytes) = (request.into_parts(), api.parts.config.plugins.file_bytes);
-    let limit = Limit { what: "an upload", bytes: file_bytes + ENVELOPE_BYTES };
-    let held = api.read_body(caller.tenant.as_ref(), &head.headers, body, limit).await?;
+async fn try_upload(app: &Services, caller: &Caller, mut request: Request) -> Result<()> {
+    let file_bytes = app.config.plugins.file_bytes;
+    let limit = BodyLimit { what: "an upload", bytes: file_bytes + ENVELOPE_BYTES };
+    let body = body::read(app, &mut request, limit).await?;
     let malformed =
-        || Problem::new(StatusCode::BAD_REQUEST, "the upload is incomplete: choose a file and try again");
-    let request = Request::from_parts(head, Body::from(held.bytes.clone()));
+        || Error::new(ErrorKind::Malformed, "the upload is incomplete: choose a file and try again");
+    *request.body_mut() = body.bytes.clone().into();
     let mut form = Multipart::from_request(request, &()).await.map_err(|_| malformed())?;
     let (mut name, mut file) = (String::new(), None);
     while let Some(field) = form.next_field().await.map_err(|_| malformed())? {
@@ -102,14 +73,11 @@ async fn try_upload(api: &Api, caller: &Caller, request: Request) -> Result<()> 
     }
     let (stem, wasm) = file.ok_or_else(malformed)?;
     if wasm.len() > file_bytes {
-        return Err(Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a plugin's file may be {file_bytes} bytes at most"),
-        ));
+        return Err(Error::too_large(format!("a plugin's file may be {file_bytes} bytes at most")));
     }
-    api.put_plugin(caller, if name.trim().is_empty() { &stem } else { &name }, &wasm).await.map(drop)
+    app.plugins.put(caller, if name.trim().is_empty() { &stem } else { &name }, &wasm).await.map(drop)
 }
 
-pub async fn delete(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Response> {
-    outcome(&api, &caller, api.delete_plugin(&caller, &params.path("name", "plugin")?).await).await
+pub async fn delete(app: App, caller: Caller, params: Params) -> Result<Response> {
+    outcome(&app, &caller, app.plugins.delete(&caller, &params.path("name", "plugin")?).await).await
 }

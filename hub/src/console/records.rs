@@ -1,22 +1,6 @@
 //! For operators: dead letters, and the records that the hub could not use.
 
-use std::sync::Arc;
-
-use axum::{
-    extract::State,
-    response::{IntoResponse, Redirect, Response},
-};
-use maud::{Markup, html};
-
-use super::{
-    form::Form,
-    frame::Page,
-    widgets::{PAGE_ROWS, action, empty, pager, payload, problem, prose, time},
-};
-use crate::{
-    api::{Api, Problem, Result, query::Params, rejected::RecordView},
-    store::dead_letters::Filter,
-};
+use super::prelude::*;
 
 const DEAD_LETTERS: &str = "/console/dead-letters";
 const REJECTED: &str = "/console/rejected";
@@ -31,21 +15,20 @@ fn record(record: &RecordView) -> Markup {
     }
 }
 
-pub async fn dead_letters(State(api): State<Arc<Api>>, mut params: Params) -> Result<Page> {
-    let filter = Filter {
+pub async fn dead_letters(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
+    let filter = DeadLetterFilter {
         tenant: params.take("tenant")?,
         topic: params.take("topic")?,
         error_class: params.take("error_class")?,
-        ..Filter::default()
+        ..Default::default()
     };
-    let page = api.dead_letters(&filter, params.page()?.0, PAGE_ROWS).await?;
+    let page = app.dead_letters.list(&caller, &filter, paging(&mut params)?).await?;
     let filters = [
         ("tenant", filter.tenant.as_ref().map(|tenant| tenant.as_str())),
         ("topic", filter.topic.as_deref()),
         ("error_class", filter.error_class.as_deref()),
     ];
-    let mut form = Form::default();
-    filters.iter().for_each(|(name, value)| form.add(name, value.unwrap_or_default()));
+    let form = Form::of(&filters);
     let body = html! {
         header {
             h1 { "Dead letters" }
@@ -74,11 +57,10 @@ pub async fn dead_letters(State(api): State<Arc<Api>>, mut params: Params) -> Re
         }
         (pager(DEAD_LETTERS, &filters, page.next_cursor.as_deref()))
     };
-    Ok(Page::new("Dead letters", body))
+    Ok(HtmlPage::new("Dead letters", body))
 }
 
-async fn rejections(api: &Api, before: Option<i64>, refusal: Option<&Problem>) -> Result<Page> {
-    let page = api.rejected(before, PAGE_ROWS).await?;
+fn rejections(page: &Page<RejectedView>, refusal: Option<&Error>) -> HtmlPage {
     let body = html! {
         h1 { "Rejected records" }
         (problem(refusal))
@@ -96,16 +78,17 @@ async fn rejections(api: &Api, before: Option<i64>, refusal: Option<&Problem>) -
         }
         (pager(REJECTED, &[], page.next_cursor.as_deref()))
     };
-    Ok(Page::new("Rejected records", body))
+    HtmlPage::new("Rejected records", body)
 }
 
-pub async fn rejected(State(api): State<Arc<Api>>, mut params: Params) -> Result<Page> {
-    rejections(&api, params.page()?.0, None).await
+pub async fn rejected(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
+    Ok(rejections(&app.rejected.list(&caller, paging(&mut params)?).await?, None))
 }
 
-pub async fn reingest(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    Ok(match api.reingest(params.path("id", "rejected record")?).await {
-        Ok(_) => Redirect::to(REJECTED).into_response(),
-        Err(refusal) => (refusal.status(), rejections(&api, None, Some(&refusal)).await?).into_response(),
-    })
+pub async fn reingest(app: App, caller: Caller, params: Params) -> Result<Response> {
+    let Err(refusal) = app.rejected.reingest(&caller, params.path("id", "rejected record")?).await else {
+        return Ok(Redirect::to(REJECTED).into_response());
+    };
+    let page = app.rejected.list(&caller, Paging::first(PAGE_ROWS)).await?;
+    Ok(rejections(&page, Some(&refusal)).refusing(refusal))
 }

@@ -1,31 +1,10 @@
 //! Starting a replay, and following it.
 
-use std::sync::Arc;
-
-use axum::{
-    extract::State,
-    response::{IntoResponse, Redirect, Response},
-};
 use chrono::{NaiveDateTime, TimeDelta, Utc};
-use maud::{Markup, html};
 use uuid::Uuid;
 
-use super::{
-    form::{Form, labelled},
-    frame::Page,
-    subscription::heading,
-    subscriptions::path,
-    widgets::{action, badge, problem, time},
-};
-use crate::{
-    api::{
-        Api, Problem, Result,
-        extract::Owned,
-        replays::{Only, ReplayRequest, ReplayView},
-    },
-    subscription::Subscription,
-    time::moment::Moment,
-};
+use super::prelude::*;
+use crate::time::moment::Moment;
 
 /// How a browser writes a `datetime-local`.
 const MINUTE: &str = "%Y-%m-%dT%H:%M";
@@ -38,13 +17,13 @@ pub fn progress(replay: &ReplayView) -> Markup {
     }
 }
 
-async fn page(
-    api: &Api,
+fn page(
     subscription: &Subscription,
+    latest: Option<ReplayView>,
     form: &Form,
-    refusal: Option<&Problem>,
-) -> Result<Page> {
-    let (latest, here) = (api.health(subscription).await?.replay, path(subscription));
+    refusal: Option<&Error>,
+) -> HtmlPage {
+    let here = path(subscription);
     let is_running = refusal.is_none() && latest.as_ref().is_some_and(|replay| replay.status == "running");
     let moment = |name: &str, label, hint| {
         labelled(label, html! { input type="datetime-local" name=(name) value=(form.get(name)); }, hint)
@@ -72,38 +51,37 @@ async fn page(
             }
         }
     };
-    Ok(Page::new("Replay", body).reloading_if(is_running))
+    HtmlPage::new("Replay", body).reloading_if(is_running)
 }
 
-pub async fn show(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Page> {
-    let (mut form, has_failures) = (Form::default(), api.health(&subscription).await?.failed > 0);
+pub async fn show(app: App, Owned(caller, subscription): Owned) -> Result<HtmlPage> {
+    let (mut form, health) = (Form::default(), app.health.get(&caller, &subscription).await?);
     form.add("since", (Utc::now() - TimeDelta::days(1)).format(MINUTE));
-    form.add("only", if has_failures { "failed" } else { "" });
-    page(&api, &subscription, &form, None).await
+    form.add("only", if health.failed > 0 { "failed" } else { "" });
+    Ok(page(&subscription, health.replay, &form, None))
 }
 
-pub async fn start(State(api): State<Arc<Api>>, Owned(subscription): Owned, form: Form) -> Result<Response> {
+pub async fn start(app: App, Owned(caller, subscription): Owned, form: Form) -> Result<Response> {
     let moment = |name| {
         let local = NaiveDateTime::parse_from_str(form.get(name), MINUTE).map(|at| Moment(at.and_utc()));
-        local
-            .or_else(|_| form.get(name).parse())
-            .map_err(|_| Problem::invalid(name, "needs a date and a time"))
+        local.or_else(|_| form.get(name).parse()).map_err(|_| Error::invalid(name, "needs a date and a time"))
     };
     let start = async {
         let until = form.given("until").map(|_| moment("until")).transpose()?;
         let request =
             ReplayRequest { since: moment("since")?, until, only: form.given("only").map(|_| Only::Failed) };
-        api.replay(&subscription, Uuid::now_v7(), request).await
+        app.replays.start(&caller, &subscription, Uuid::now_v7(), request).await
     };
     Ok(match start.await {
         Ok(_) => Redirect::to(&format!("{}/replay", path(&subscription))).into_response(),
         Err(refusal) => {
-            (refusal.status(), page(&api, &subscription, &form, Some(&refusal)).await?).into_response()
+            let latest = app.health.get(&caller, &subscription).await?.replay;
+            page(&subscription, latest, &form, Some(&refusal)).refusing(refusal)
         }
     })
 }
 
-pub async fn cancel(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Redirect> {
-    api.parts.store.cancel_replays(subscription.lane).await?;
+pub async fn cancel(app: App, Owned(caller, subscription): Owned) -> Result<Redirect> {
+    app.replays.cancel(&caller, &subscription).await?;
     Ok(Redirect::to(&format!("{}/replay", path(&subscription))))
 }

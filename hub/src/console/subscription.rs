@@ -1,57 +1,30 @@
 //! One subscription: its health, and what can be done to it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use axum::{
-    extract::State,
-    response::{IntoResponse, Redirect, Response},
-};
-use maud::{Markup, html};
 use secrecy::ExposeSecret;
 
 use super::{
     chart::{self, Range},
     deliveries,
-    form::Form,
-    frame::Page,
+    prelude::*,
     replay,
-    subscriptions::{PATH, destination, name, path, state},
-    widgets::{action, percent, problem, prose, roughly, stat, time},
 };
 use crate::{
-    api::{
-        Api, Problem, Result,
-        changes::Change,
-        extract::Owned,
-        health::{Breaker, HealthState, HealthView},
-        query::Params,
-    },
-    subscription::{Document, Sink, Status, Subscription},
+    subscription::{Document, Sink, Status},
     time::duration::Span,
 };
 
-/// The heading of a page under a subscription.
-pub fn heading(subscription: &Subscription, title: &str) -> Markup {
-    html! {
-        nav.trail aria-label="Breadcrumb" { a href=(PATH) { "Subscriptions" } " / " a href=(path(subscription)) { (name(subscription)) } }
-        h1 { (title) }
-    }
-}
-
-pub async fn show(
-    State(api): State<Arc<Api>>,
-    Owned(subscription): Owned,
-    mut params: Params,
-) -> Result<Page> {
+pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Params) -> Result<HtmlPage> {
     let (here, document) = (path(&subscription), &subscription.document);
-    let (health, range) =
-        (api.health(&subscription).await?, params.take::<Range>("range")?.unwrap_or_default());
-    let buckets = api.parts.store.buckets(subscription.lane, range.buckets()).await?;
-    let warnings = api.parts.catalog.warnings(document.selection()).await;
-    let history = deliveries::list(&api, &subscription, &mut params).await?;
+    let health = app.health.get(&caller, &subscription).await?;
+    let range = params.take::<Range>("range")?.unwrap_or_default();
+    let buckets = app.health.buckets(&caller, &subscription, range.buckets()).await?;
+    let warnings = app.catalog.warnings(&caller, &subscription).await?;
+    let history = deliveries::list(&app, &caller, &subscription, &mut params).await?;
     let at = |tail| format!("{here}/{tail}");
     let body = html! {
-        nav.trail aria-label="Breadcrumb" { a href=(PATH) { "Subscriptions" } }
+        nav.trail aria-label="Breadcrumb" { a href=(SUBSCRIPTIONS) { "Subscriptions" } }
         header {
             h1 { (name(&subscription)) " " (state(&health)) }
             div.actions {
@@ -90,7 +63,7 @@ pub async fn show(
         }
         (history)
     };
-    Ok(Page::new(name(&subscription), body))
+    Ok(HtmlPage::new(name(&subscription), body))
 }
 
 fn trouble(health: &HealthView) -> Markup {
@@ -141,31 +114,27 @@ fn settings(Subscription { id, document, .. }: &Subscription) -> Markup {
     }
 }
 
-async fn change(api: &Api, subscription: &Subscription, change: Change<'_>) -> Result<Redirect> {
-    Ok(Redirect::to(&path(&api.change(&subscription.tenant, subscription.id, change).await?)))
+pub async fn pause(app: App, Owned(caller, subscription): Owned) -> Result<Redirect> {
+    Ok(Redirect::to(&path(&app.subscriptions.change(&caller, subscription.id, Change::Pause).await?)))
 }
 
-pub async fn pause(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Redirect> {
-    change(&api, &subscription, Change::Pause).await
+pub async fn resume(app: App, Owned(caller, subscription): Owned) -> Result<Redirect> {
+    Ok(Redirect::to(&path(&app.subscriptions.change(&caller, subscription.id, Change::Resume).await?)))
 }
 
-pub async fn resume(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Redirect> {
-    change(&api, &subscription, Change::Resume).await
-}
-
-pub async fn ping(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Page> {
-    let (attempt, here) = (api.ping(&subscription).await?, path(&subscription));
+pub async fn ping(app: App, Owned(caller, subscription): Owned) -> Result<HtmlPage> {
+    let (attempt, here) = (app.subscriptions.ping(&caller, &subscription).await?, path(&subscription));
     let body = html! {
         (heading(&subscription, "Ping"))
         p { "A test event went to " code { (destination(&subscription.document.sink)) } "." }
         (deliveries::attempt(&attempt, false))
         div.actions { (action(&format!("{here}/ping"), "Ping again")) a.button href=(here) { "Back to the subscription" } }
     };
-    Ok(Page::new("Ping", body))
+    Ok(HtmlPage::new("Ping", body))
 }
 
 /// The one place where a secret is shown.
-pub fn secret(subscription: &Subscription, title: &str) -> Page {
+pub fn secret(subscription: &Subscription, title: &str) -> HtmlPage {
     let body = html! {
         (heading(subscription, title))
         section.card {
@@ -180,10 +149,10 @@ pub fn secret(subscription: &Subscription, title: &str) -> Page {
             a.button.primary href=(path(subscription)) { "Go to the subscription" }
         }
     };
-    Page::new(title, body)
+    HtmlPage::new(title, body)
 }
 
-fn rotation(subscription: &Subscription, form: &Form, refusal: Option<&Problem>) -> Page {
+fn rotation(subscription: &Subscription, form: &Form, refusal: Option<&Error>) -> HtmlPage {
     let body = html! {
         (heading(subscription, "Rotate the secret"))
         form.card method="post" {
@@ -192,27 +161,25 @@ fn rotation(subscription: &Subscription, form: &Form, refusal: Option<&Problem>)
             button.primary { "Make a new secret" }
         }
     };
-    Page::new("Rotate the secret", body)
+    HtmlPage::new("Rotate the secret", body)
 }
 
-pub async fn ask_to_rotate(Owned(subscription): Owned) -> Page {
-    let mut form = Form::default();
-    form.add("overlap", "24h");
-    rotation(&subscription, &form, None)
+pub async fn ask_to_rotate(Owned(_, subscription): Owned) -> HtmlPage {
+    rotation(&subscription, &Form::of(&[("overlap", Some("24h"))]), None)
 }
 
-pub async fn rotate(State(api): State<Arc<Api>>, Owned(subscription): Owned, form: Form) -> Response {
+pub async fn rotate(app: App, Owned(caller, subscription): Owned, form: Form) -> Response {
     let rotate = async {
-        let overlap = form.get("overlap").parse::<Span>().map_err(|why| Problem::invalid("overlap", why))?;
-        api.change(&subscription.tenant, subscription.id, Change::RotateSecret(overlap)).await
+        let overlap = form.get("overlap").parse::<Span>().map_err(|why| Error::invalid("overlap", why))?;
+        app.subscriptions.change(&caller, subscription.id, Change::RotateSecret(overlap)).await
     };
     match rotate.await {
         Ok(rotated) => secret(&rotated, "The secret is rotated").into_response(),
-        Err(refusal) => (refusal.status(), rotation(&subscription, &form, Some(&refusal))).into_response(),
+        Err(refusal) => rotation(&subscription, &form, Some(&refusal)).refusing(refusal),
     }
 }
 
-pub async fn ask_to_delete(Owned(subscription): Owned) -> Page {
+pub async fn ask_to_delete(Owned(_, subscription): Owned) -> HtmlPage {
     let body = html! {
         (heading(&subscription, "Delete this subscription?"))
         form.card method="post" {
@@ -220,9 +187,9 @@ pub async fn ask_to_delete(Owned(subscription): Owned) -> Page {
             div.actions { button.danger { "Delete it" } a.button href=(path(&subscription)) { "Keep it" } }
         }
     };
-    Page::new("Delete", body)
+    HtmlPage::new("Delete", body)
 }
 
-pub async fn delete(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Redirect> {
-    api.delete(&subscription.tenant, subscription.id).await.map(|()| Redirect::to(PATH))
+pub async fn delete(app: App, Owned(caller, subscription): Owned) -> Result<Redirect> {
+    app.subscriptions.delete(&caller, subscription.id).await.map(|()| Redirect::to(SUBSCRIPTIONS))
 }

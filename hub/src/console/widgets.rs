@@ -1,16 +1,26 @@
 //! The small parts that pages share. maud escapes every value, and nothing here gets around that.
 
-use std::{fmt::Display, time::Duration};
+use std::{fmt::Display, str::FromStr, time::Duration};
 
 use chrono::{DateTime, Utc};
 use maud::{Markup, html};
 
-use crate::{api::Problem, event::indent};
+pub use crate::api::prose;
+use crate::{
+    api::Params,
+    event::indent,
+    service::{Error, Paging, Result},
+};
 
 /// How much of a payload a page shows.
 const SHOWN_BYTES: usize = 256 * 1024;
 
 pub const PAGE_ROWS: i64 = 25;
+
+/// The page of a list that the request's `cursor` names.
+pub fn paging<C: FromStr<Err: Display>>(params: &mut Params) -> Result<Paging<C>> {
+    Ok(Paging { limit: PAGE_ROWS, ..params.page()? })
+}
 
 /// A path with those of the parameters that have a value.
 pub fn link(path: &str, parameters: &[(&str, Option<&str>)]) -> String {
@@ -21,12 +31,7 @@ pub fn link(path: &str, parameters: &[(&str, Option<&str>)]) -> String {
     }
 }
 
-/// A message of the hub's, with its `code` in backticks.
-pub fn prose(text: &str) -> Markup {
-    html! { @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
-}
-
-pub fn problem(problem: Option<&Problem>) -> Markup {
+pub fn problem(problem: Option<&Error>) -> Markup {
     html! { @if let Some(problem) = problem { p.notice.bad role="alert" { (prose(&problem.detail)) } } }
 }
 

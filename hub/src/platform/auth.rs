@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::Auth,
     store::api_keys::{KeyHash, hash},
-    tenant::access::{Principal, Scope, Tenants},
+    tenant::access::{Principal, Scope, TenantClaim},
 };
 
 const MAX_ANSWER_BYTES: usize = 64 * 1024;
@@ -126,7 +126,7 @@ impl Authorizer {
         })??;
         let tenant = claims.tenant.filter(|tenant| !tenant.trim().is_empty()).map(|tenant| tenant.parse());
         let tenants =
-            tenant.transpose().map_err(|_| Denial::Invalid)?.map_or(Tenants::Unstated, Tenants::One);
+            tenant.transpose().map_err(|_| Denial::Invalid)?.map_or(TenantClaim::Unstated, TenantClaim::One);
         Ok(Arc::new(Principal { actor, tenants, scopes: vec![scope], source: None }))
     }
 

@@ -1,5 +1,82 @@
 //! What a caller can do, one file for each subject.
+//!
+//! Each service holds only the parts that it uses. Its functions take the [`Caller`] and check its rights
+//! themselves, so the API and the console cannot differ on who may do what.
 
+mod access;
+mod caller;
+mod catalog;
+mod dead_letters;
+mod deliveries;
+mod error;
+mod health;
+mod idempotency;
+mod limits;
+mod page;
 mod parts;
+mod plugins;
+mod prelude;
+mod preview;
+mod producers;
+mod publishing;
+mod pull;
+mod rejected;
+mod replays;
+mod replica;
+mod subscriptions;
 
-pub use parts::Parts;
+use std::sync::Arc;
+
+pub use self::{
+    access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, error::*, health::*, idempotency::*,
+    limits::*, page::*, parts::*, plugins::*, preview::*, producers::*, publishing::*, pull::*, rejected::*,
+    replays::*, replica::*, subscriptions::*,
+};
+use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness};
+
+/// Everything that the API and the console may use.
+pub struct Services {
+    pub config: Arc<Config>,
+    pub limits: Arc<RequestLimits>,
+    pub access: Access,
+    pub catalog: CatalogReads,
+    pub dead_letters: DeadLetters,
+    pub deliveries: Deliveries,
+    pub health: HealthReports,
+    pub idempotency: Idempotency,
+    pub plugins: PluginUploads,
+    pub previews: Previews,
+    pub producers: Producers,
+    pub publishing: Publishing,
+    pub pull: PullReads,
+    pub rejected: RejectedRecords,
+    pub replays: Replays,
+    pub replica: ThisReplica,
+    pub subscriptions: Arc<Subscriptions>,
+}
+
+impl Services {
+    pub fn new(parts: &Parts, ingest: &Ingest, readiness: &Arc<Readiness>) -> Self {
+        let limits = Arc::new(RequestLimits::new(&parts.config));
+        let subscriptions = Arc::new(Subscriptions::new(parts.clone(), limits.clone()));
+        Self {
+            config: parts.config.clone(),
+            access: Access::new(parts.clone()),
+            catalog: CatalogReads::new(parts.clone()),
+            dead_letters: DeadLetters::new(parts.clone()),
+            deliveries: Deliveries::new(parts.clone(), limits.clone()),
+            health: HealthReports::new(parts.clone()),
+            idempotency: Idempotency::new(parts.clone(), limits.clone()),
+            plugins: PluginUploads::new(parts.clone()),
+            previews: Previews::new(parts.clone(), subscriptions.clone(), limits.clone()),
+            producers: Producers::new(parts.clone()),
+            publishing: Publishing::new(parts.clone(), ingest.clone()),
+            pull: PullReads::new(parts.clone(), subscriptions.clone(), limits.clone()),
+            rejected: RejectedRecords::new(parts.clone(), ingest.clone()),
+            replays: Replays::new(parts.clone()),
+            replica: ThisReplica::new(parts.clone(), readiness.clone()),
+            subscriptions,
+            limits,
+        }
+    }
+}

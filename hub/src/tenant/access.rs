@@ -31,8 +31,9 @@ impl FromStr for Scope {
     }
 }
 
+/// The tenants that a credential speaks for.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Tenants {
+pub enum TenantClaim {
     One(TenantId),
     /// A producer's key made with `--tenant '*'`.
     Every,
@@ -44,7 +45,7 @@ pub enum Tenants {
 pub struct Principal {
     /// For the audit log: `key:ID`, `user:NAME` or `client:ID`.
     pub actor: String,
-    pub tenants: Tenants,
+    pub tenants: TenantClaim,
     pub scopes: Vec<Scope>,
     /// The only source that it may publish as.
     pub source: Option<String>,

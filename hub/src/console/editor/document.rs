@@ -7,20 +7,22 @@ use serde::Serialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::{
-    api::{Problem, Result},
-    console::form::Form,
+    console::prelude::*,
     event::indent,
     subscription::{Delivery, Document, Hook, MAX_CHAIN, Sink},
-    tenant::{TenantId, vault::Vault},
 };
 
-/// Each kind's fields. Their controls are `KIND.FIELD`.
-const SINKS: [(&str, &[&str]); 5] = [
-    ("webhook", &["url", "format", "signature"]),
-    ("pull", &["expires_after_idle"]),
-    ("sqs", &["queue_url", "region", "role_arn", "access_key_id", "secret_access_key"]),
-    ("eventbridge", &["event_bus", "region", "role_arn", "access_key_id", "secret_access_key"]),
-    ("rabbitmq", &["url", "exchange", "routing_key"]),
+/// Each kind, its label and its fields. Their controls are `KIND.FIELD`.
+pub const SINKS: [(&str, &str, &[&str]); 5] = [
+    ("webhook", "Webhook", &["url", "format", "signature"]),
+    ("pull", "Pull API", &["expires_after_idle"]),
+    ("sqs", "SQS", &["queue_url", "region", "role_arn", "access_key_id", "secret_access_key"]),
+    (
+        "eventbridge",
+        "EventBridge",
+        &["event_bus", "region", "role_arn", "access_key_id", "secret_access_key"],
+    ),
+    ("rabbitmq", "RabbitMQ", &["url", "exchange", "routing_key"]),
 ];
 
 /// No page shows what was typed into these.
@@ -34,27 +36,23 @@ const SECRETS: [&str; 6] = [
 ];
 
 /// Carries the secrets through a preview or a refusal, sealed in the control `kept`.
-pub fn keep_secrets(form: &mut Form, vault: &Vault, tenant: &TenantId) {
-    let owner = [tenant.as_str(), "console form"];
-    let opened =
-        BASE64_URL_SAFE_NO_PAD.decode(form.get("kept")).ok().and_then(|sealed| vault.open(&owner, &sealed));
-    let mut kept: BTreeMap<String, String> =
+pub fn carry_secrets(app: &Services, caller: &Caller, form: &mut Form) -> Result<()> {
+    let sealed = BASE64_URL_SAFE_NO_PAD.decode(form.get("kept")).unwrap_or_default();
+    let opened = app.subscriptions.open_unsaved(caller, &sealed);
+    let mut secrets: BTreeMap<String, String> =
         opened.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
     if form.given("forget").is_some() {
-        kept.clear();
+        secrets.clear();
     }
-    kept.extend(SECRETS.into_iter().filter_map(|name| Some((name.into(), form.given(name)?.into()))));
-    if kept.is_empty() {
-        return form.set("kept", "");
-    }
-    kept.iter().for_each(|(name, value)| form.set(name, value));
-    form.set("kept", BASE64_URL_SAFE_NO_PAD.encode(vault.seal(&owner, json!(kept).to_string().as_bytes())));
+    secrets.extend(SECRETS.into_iter().filter_map(|name| Some((name.into(), form.given(name)?.into()))));
+    secrets.iter().for_each(|(name, value)| form.set(name, value));
+    let sealed = app.subscriptions.seal_unsaved(caller, json!(secrets).to_string().as_bytes())?;
+    form.set("kept", if secrets.is_empty() { String::new() } else { BASE64_URL_SAFE_NO_PAD.encode(sealed) });
+    Ok(())
 }
 
 pub fn show(document: &Document) -> Form {
-    let mut form = Form::default();
-    form.add("name", document.name.as_deref().unwrap_or_default());
-    form.add("source", document.source.as_deref().unwrap_or_default());
+    let mut form = Form::of(&[("name", document.name.as_deref()), ("source", document.source.as_deref())]);
     document.types.iter().for_each(|selector| form.add("type", selector));
     let mut filters = Vec::from_iter(document.filters.iter().map(|filter| json!(filter)));
     // A one-line control would drop an expression's line breaks.
@@ -71,21 +69,17 @@ pub fn show(document: &Document) -> Form {
         for (at, link) in links.iter().enumerate() {
             let digest = link.digest.as_ref().map(ToString::to_string).unwrap_or_default();
             form.add(&format!("{hook}[{at}].plugin"), format!("{}@{digest}", link.plugin));
-            form.add(
-                &format!("{hook}[{at}].config"),
-                link.config.as_ref().and_then(|raw| indent(raw.get())).unwrap_or_default(),
-            );
+            let config = link.config.as_ref().and_then(|raw| indent(raw.get())).unwrap_or_default();
+            form.add(&format!("{hook}[{at}].config"), config);
         }
     }
     let kind = document.sink.kind();
     form.add("sink.kind", kind);
     for (field, value) in json!(document.sink).as_object().into_iter().flatten() {
         let name = format!("{kind}.{field}");
-        value
-            .as_str()
-            .filter(|_| !SECRETS.contains(&&*name))
-            .into_iter()
-            .for_each(|text| form.add(&name, text));
+        if let Some(text) = value.as_str().filter(|_| !SECRETS.contains(&&*name)) {
+            form.add(&name, text);
+        }
     }
     show_delivery(&mut form, &document.delivery);
     form
@@ -96,10 +90,8 @@ pub fn show_delivery(form: &mut Form, delivery: &Delivery) {
     form.add("delivery.max_in_flight", delivery.max_in_flight);
     form.add("delivery.rate_limit", delivery.rate_limit.map(|rate| rate.to_string()).unwrap_or_default());
     form.add("delivery.timeout", delivery.timeout);
-    form.add(
-        "delivery.retry_schedule",
-        Vec::from_iter(delivery.retry_schedule.iter().map(ToString::to_string)).join(", "),
-    );
+    let delays = Vec::from_iter(delivery.retry_schedule.iter().map(ToString::to_string));
+    form.add("delivery.retry_schedule", delays.join(", "));
 }
 
 /// The control to mark for a problem's field.
@@ -114,20 +106,20 @@ pub fn control(form: &Form, field: &str) -> String {
 
 /// Configs stay text, so that their numbers reach the plugin as they were typed.
 #[derive(Serialize)]
-struct Link<'a> {
+struct TypedLink<'a> {
     plugin: &'a str,
     digest: Option<&'a str>,
     config: Option<Box<RawValue>>,
 }
 
 #[derive(Serialize)]
-struct Written<'a> {
+struct TypedDocument<'a> {
     name: Option<&'a str>,
     types: Vec<&'a str>,
     source: Option<&'a str>,
     filters: Vec<Value>,
-    r#match: Vec<Link<'a>>,
-    transform: Vec<Link<'a>>,
+    r#match: Vec<TypedLink<'a>>,
+    transform: Vec<TypedLink<'a>>,
     #[serde(flatten)]
     rest: Value,
 }
@@ -146,7 +138,7 @@ pub fn draft(form: &Form) -> Result<Vec<u8>> {
     write(form, json!({}))
 }
 
-/// A whole document; or, with `saved`, a patch that makes that one so.
+/// A whole document; or, with `saved`, the patch that turns the saved one into it.
 pub fn read(form: &Form, saved: Option<&Document>) -> Result<Vec<u8>> {
     let number = |name| form.given(name).map(|text| text.parse::<u64>().map_or(json!(text), Value::from));
     let mut delivery = json!({
@@ -167,8 +159,8 @@ pub fn read(form: &Form, saved: Option<&Document>) -> Result<Vec<u8>> {
 }
 
 fn sink(form: &Form, saved: Option<&Sink>) -> Result<Value> {
-    let (kind, fields) =
-        SINKS.into_iter().find(|(kind, _)| *kind == form.get("sink.kind")).unwrap_or(SINKS[0]);
+    let (kind, _, fields) =
+        SINKS.into_iter().find(|(kind, ..)| *kind == form.get("sink.kind")).unwrap_or(SINKS[0]);
     let mut sink = json!({"kind": kind});
     for field in fields {
         let name = format!("{kind}.{field}");
@@ -182,11 +174,9 @@ fn sink(form: &Form, saved: Option<&Sink>) -> Result<Value> {
         for line in lines.lines().filter(|line| !line.trim().is_empty()) {
             let (name, value) = line
                 .split_once(':')
-                .ok_or_else(|| Problem::invalid("sink.headers", "write each as `Name: value`"))?;
-            headers.insert(
-                name.into(),
-                if value.trim().is_empty() && saved.is_some() { Value::Null } else { value.into() },
-            );
+                .ok_or_else(|| Error::invalid("sink.headers", "write each as `Name: value`"))?;
+            let is_removed = value.trim().is_empty() && saved.is_some();
+            headers.insert(name.into(), if is_removed { Value::Null } else { value.into() });
         }
         sink["headers"] = headers.into();
     }
@@ -203,10 +193,10 @@ fn write(form: &Form, rest: Value) -> Result<Vec<u8>> {
                 plugin.split_once('@').map_or((plugin, None), |(plugin, digest)| (plugin, Some(digest)));
             let raw =
                 form.given(&config).map(|text| RawValue::from_string(text.replace('\r', ""))).transpose();
-            let config = raw.map_err(|why| Problem::invalid(&config, format!("is not JSON: {why}")))?;
-            links.push(Link { plugin, digest, config });
+            let config = raw.map_err(|why| Error::invalid(&config, format!("is not JSON: {why}")))?;
+            links.push(TypedLink { plugin, digest, config });
         }
-        Ok::<_, Problem>(links)
+        Ok::<_, Error>(links)
     };
     let mut filters = Vec::from_iter(form.given("sql").map(|sql| json!({"sql": sql})));
     match form.given("filters").map(serde_json::from_str).transpose() {
@@ -215,14 +205,14 @@ fn write(form: &Form, rest: Value) -> Result<Vec<u8>> {
         Err(why) => {
             let problem =
                 crate::subscription::too_deep(&why).map_or(format!("is not JSON: {why}"), Into::into);
-            return Err(Problem::invalid("filters", problem));
+            return Err(Error::invalid("filters", problem));
         }
     }
     let (name, source, types) = (form.given("name"), form.given("source"), types(form));
     if types.is_empty() {
-        return Err(Problem::invalid("types", "tick at least one, or write `*` for every type"));
+        return Err(Error::invalid("types", "tick at least one, or write `*` for every type"));
     }
-    let written = Written {
+    let written = TypedDocument {
         name,
         types,
         source,

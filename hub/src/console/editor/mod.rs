@@ -3,108 +3,75 @@
 mod document;
 mod view;
 
-use std::sync::Arc;
-
-use axum::{
-    extract::State,
-    response::{IntoResponse, Redirect, Response},
-};
 use http::{StatusCode, header::LOCATION};
+use ring::digest::{SHA256, digest};
 use uuid::Uuid;
 
-use super::{form::Form, frame::Page, subscription::secret, subscriptions::path};
+use super::{prelude::*, subscription::secret};
 use crate::{
-    api::{
-        Api, Problem, Result,
-        auth::Tenant,
-        changes::Change,
-        extract::Owned,
-        preview::{PREVIEW_BYTES, Preview},
-        query::Params,
-    },
-    store::api_keys::hash,
-    subscription::{Delivery, Sink, Subscription},
-    tenant::TenantId,
+    subscription::{Delivery, Sink},
+    tenant::share::Share,
 };
+use view::Editor;
 
-struct Editor<'a> {
-    api: &'a Api,
-    tenant: &'a TenantId,
-    /// `None` for a new one.
-    saved: Option<&'a Subscription>,
-    form: Form,
-}
-
-pub async fn new(State(api): State<Arc<Api>>, Tenant(tenant): Tenant, mut params: Params) -> Result<Page> {
-    let mut form = Form::default();
-    form.add("nonce", Uuid::new_v4());
-    form.add("sink.kind", "webhook");
-    params.take::<String>("type")?.into_iter().for_each(|selector| form.add("type", selector));
+pub async fn new(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
+    let (nonce, selector) = (Uuid::new_v4().to_string(), params.take::<String>("type")?);
+    let mut form = Form::of(&[("nonce", Some(&nonce)), ("sink.kind", Some("webhook"))]);
+    selector.into_iter().for_each(|selector| form.add("type", selector));
     document::show_delivery(&mut form, &Delivery::default());
-    Editor { api: &api, tenant: &tenant, saved: None, form }.page(None, None).await
+    Editor { app, caller, saved: None, form }.page(None, None).await
 }
 
-pub async fn edit(State(api): State<Arc<Api>>, Owned(saved): Owned) -> Result<Page> {
-    let form = document::show(&saved.document);
-    Editor { api: &api, tenant: &saved.tenant, saved: Some(&saved), form }.page(None, None).await
+pub async fn edit(app: App, Owned(caller, saved): Owned) -> Result<HtmlPage> {
+    Editor { app, caller, form: document::show(&saved.document), saved: Some(saved) }.page(None, None).await
 }
 
-pub async fn submit_new(State(api): State<Arc<Api>>, Tenant(tenant): Tenant, form: Form) -> Result<Response> {
-    Editor { api: &api, tenant: &tenant, saved: None, form }.submit().await
+pub async fn submit_new(app: App, caller: Caller, form: Form) -> Result<Response> {
+    submit(Editor { app, caller, saved: None, form }).await
 }
 
-pub async fn submit_edit(State(api): State<Arc<Api>>, Owned(saved): Owned, form: Form) -> Result<Response> {
-    Editor { api: &api, tenant: &saved.tenant, saved: Some(&saved), form }.submit().await
+pub async fn submit_edit(app: App, Owned(caller, saved): Owned, form: Form) -> Result<Response> {
+    submit(Editor { app, caller, saved: Some(saved), form }).await
 }
 
-impl Editor<'_> {
-    async fn submit(mut self) -> Result<Response> {
-        document::keep_secrets(&mut self.form, &self.api.parts.vault, self.tenant);
-        let refusal = if self.form.get("action") == "save" {
-            match self.save().await {
-                Ok(response) => return Ok(response),
-                Err(refusal) => refusal,
-            }
-        } else {
-            let _share = self.api.reserve(Some(self.tenant), PREVIEW_BYTES).await?;
-            match self.preview().await {
-                Ok(preview) => return Ok(self.page(Some(&preview), None).await?.into_response()),
-                Err(refusal) => refusal,
-            }
-        };
-        self.form.faulty = refusal.field.as_deref().map(|field| document::control(&self.form, field));
-        Ok((refusal.status(), self.page(None, Some(&refusal)).await?).into_response())
-    }
-
-    async fn preview(&self) -> Result<Preview> {
-        let draft = self.api.draft(self.tenant, &document::draft(&self.form)?).await?;
-        self.api.preview(self.tenant, &draft, None).await
-    }
-
-    async fn save(&self) -> Result<Response> {
-        let text = document::read(&self.form, self.saved.map(|saved| &saved.document))?;
-        if let Some(saved) = self.saved {
-            return Ok(Redirect::to(&path(
-                &self.api.change(self.tenant, saved.id, Change::Patch(&text)).await?,
-            ))
-            .into_response());
+async fn submit(mut editor: Editor) -> Result<Response> {
+    document::carry_secrets(&editor.app, &editor.caller, &mut editor.form)?;
+    let refusal = if editor.form.get("action") == "save" {
+        match save(&editor).await {
+            Ok(response) => return Ok(response),
+            Err(refusal) => refusal,
         }
-        // A form that is sent twice makes one subscription. The hash keeps it from naming any other.
-        let nonce = self
-            .form
-            .given("nonce")
-            .ok_or_else(|| Problem::invalid("", "the form is incomplete: load it again"))?;
-        let digest = hash(&format!("{}\n{nonce}", self.tenant));
-        let id = uuid::Builder::from_custom_bytes(std::array::from_fn(|at| digest[at])).into_uuid();
-        let created = self.api.create(self.tenant, id, &text).await?;
-        Ok(match created.document.sink {
-            Sink::Webhook(_) if created.created_at == created.updated_at => (
-                StatusCode::CREATED,
-                [(LOCATION, path(&created))],
-                secret(&created, "The subscription is created"),
-            )
-                .into_response(),
-            _ => Redirect::to(&path(&created)).into_response(),
-        })
+    } else {
+        match preview(&editor).await {
+            Ok((preview, _share)) => return Ok(editor.page(Some(&preview), None).await?.into_response()),
+            Err(refusal) => refusal,
+        }
+    };
+    editor.form.faulty = refusal.field.as_deref().map(|field| document::control(&editor.form, field));
+    Ok(editor.page(None, Some(&refusal)).await?.refusing(refusal))
+}
+
+async fn preview(Editor { app, caller, form, .. }: &Editor) -> Result<(Preview, Share)> {
+    let draft = app.previews.draft(caller, &document::draft(form)?).await?;
+    app.previews.run(caller, &draft, None).await
+}
+
+async fn save(Editor { app, caller, saved, form }: &Editor) -> Result<Response> {
+    let text = document::read(form, saved.as_ref().map(|saved| &saved.document))?;
+    if let Some(saved) = saved {
+        app.subscriptions.change(caller, saved.id, Change::Patch(&text)).await?;
+        return Ok(Redirect::to(&path(saved)).into_response());
     }
+    // The id comes from the form's nonce, so a form that is sent twice makes one subscription. It is
+    // hashed with the tenant, so that a forged nonce cannot choose the id of another subscription.
+    let nonce =
+        form.given("nonce").ok_or_else(|| Error::invalid("", "the form is incomplete: load it again"))?;
+    let hash = digest(&SHA256, format!("{}\n{nonce}", caller.require_tenant()?).as_bytes());
+    let id = uuid::Builder::from_custom_bytes(std::array::from_fn(|at| hash.as_ref()[at])).into_uuid();
+    let created = app.subscriptions.create(caller, id, &text).await?;
+    if !matches!(created.document.sink, Sink::Webhook(_)) || created.created_at != created.updated_at {
+        return Ok(Redirect::to(&path(&created)).into_response());
+    }
+    let page = secret(&created, "The subscription is created");
+    Ok((StatusCode::CREATED, [(LOCATION, path(&created))], page).into_response())
 }

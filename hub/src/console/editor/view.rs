@@ -2,36 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use maud::{Markup, html};
-
-use super::{Editor, document};
+use super::document;
 use crate::{
-    api::{Problem, Result, preview::Preview},
-    console::{
-        form::labelled,
-        frame::Page,
-        subscription::heading,
-        subscriptions::{PATH, destination},
-        widgets::{badge, empty, payload, problem},
-    },
-    store::plugins::Upload,
+    console::prelude::*,
     subscription::{Hook, MAX_CHAIN, Sink},
 };
 
 /// Other types can still be typed in.
 const OFFERED: i64 = 200;
 
-const KINDS: [(&str, &str); 5] = [
-    ("webhook", "Webhook"),
-    ("pull", "Pull API"),
-    ("sqs", "SQS"),
-    ("eventbridge", "EventBridge"),
-    ("rabbitmq", "RabbitMQ"),
-];
+pub struct Editor {
+    pub app: App,
+    pub caller: Caller,
+    /// `None` for a new subscription.
+    pub saved: Option<Subscription>,
+    pub form: Form,
+}
 
-impl Editor<'_> {
-    pub(super) async fn page(mut self, preview: Option<&Preview>, refusal: Option<&Problem>) -> Result<Page> {
-        let entries = self.api.catalog(None, None, OFFERED).await?.items.into_iter();
+impl Editor {
+    pub async fn page(mut self, preview: Option<&Preview>, refusal: Option<&Error>) -> Result<HtmlPage> {
+        let entries =
+            self.app.catalog.list(&self.caller, None, Paging::first(OFFERED)).await?.items.into_iter();
         let offered: BTreeMap<_, _> = entries
             .map(|entry| (format!("{}@{}", entry.event_key, entry.major), entry.description))
             .collect();
@@ -39,14 +30,14 @@ impl Editor<'_> {
         let typed =
             Vec::from_iter(chosen.iter().filter(|selector| !offered.contains_key(*selector)).cloned());
         self.form.set("types", typed.join(", "));
-        let plugins = self.api.parts.store.plugins(Some(self.tenant), None, OFFERED).await?;
+        let plugins = self.app.plugins.list(&self.caller, Paging::first(OFFERED)).await?.items;
 
         let (form, title) = (&self.form, if self.saved.is_some() { "Edit" } else { "New subscription" });
         let is_at_fault = |part| form.faulty.as_ref().is_some_and(|name| name.starts_with(part));
         let body = html! {
-            @match self.saved {
+            @match &self.saved {
                 Some(saved) => (heading(saved, title)),
-                None => { nav.trail aria-label="Breadcrumb" { a href=(PATH) { "Subscriptions" } } h1 { (title) } }
+                None => { nav.trail aria-label="Breadcrumb" { a href=(SUBSCRIPTIONS) { "Subscriptions" } } h1 { (title) } }
             }
             (problem(refusal))
             form.pair.editor method="post" {
@@ -100,11 +91,11 @@ impl Editor<'_> {
                 aside.shown[preview.is_some()] { h2 { "Preview" } (trials(preview)) }
             }
         };
-        Ok(Page::new(title, body))
+        Ok(HtmlPage::new(title, body))
     }
 
     /// The chosen plugins, and one empty place.
-    fn chain(&self, hook: Hook, label: &str, example: &str, plugins: &[Upload]) -> Markup {
+    fn chain(&self, hook: Hook, label: &str, example: &str, plugins: &[PluginView]) -> Markup {
         let (form, control) = (&self.form, |at, part| format!("{hook}[{at}].{part}"));
         let used = (0..MAX_CHAIN)
             .rfind(|at| form.given(&control(*at, "plugin")).is_some())
@@ -125,10 +116,10 @@ impl Editor<'_> {
     }
 
     fn sink(&self) -> Markup {
-        let (form, saved) = (&self.form, self.saved.map(|saved| &saved.document.sink));
+        let (form, saved) = (&self.form, self.saved.as_ref().map(|saved| &saved.document.sink));
         let secret = |name: &str, label, example: &str, hint: &str| {
-            let is_kept = form.given(name).is_some();
-            let placeholder = if is_kept { "As you typed it before" } else { example };
+            let was_typed = form.given(name).is_some();
+            let placeholder = if was_typed { "As you typed it before" } else { example };
             let control = html! {
                 @if name.ends_with("headers") {
                     textarea name=(name) rows="2" placeholder=(placeholder) aria-invalid=[form.invalid(name)] spellcheck="false" {}
@@ -153,7 +144,7 @@ impl Editor<'_> {
             _ => "One on each line. Stored sealed, and never shown.".into(),
         };
         let broker = saved.filter(|sink| matches!(sink, Sink::RabbitMq(_))).map(destination);
-        let trust = self.api.parts.outbound.aws.trust.of(self.tenant).ok();
+        let trust = self.app.subscriptions.aws_trust(&self.caller).ok();
         let aws = |kind: &str| {
             html! {
                 (form.text(&format!("{kind}.region"), "Region", "sa-east-1", ""))
@@ -171,7 +162,7 @@ impl Editor<'_> {
             fieldset.card.sink {
                 legend { "Where to" }
                 div.kinds {
-                    @for (kind, label) in KINDS.into_iter().filter(|(kind, _)| saved.is_none_or(|saved| saved.is_pull() == (*kind == "pull"))) {
+                    @for (kind, label, _) in document::SINKS.into_iter().filter(|(kind, ..)| saved.is_none_or(|saved| saved.is_pull() == (*kind == "pull"))) {
                         label { input type="radio" name="sink.kind" value=(kind) checked[form.get("sink.kind") == kind]; (label) }
                     }
                 }

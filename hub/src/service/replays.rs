@@ -1,21 +1,9 @@
-//! `/v1/subscriptions/{id}/replay`.
+//! Sending stored events again. The `dispatch::replay` worker carries out what is started here.
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State};
-use chrono::{DateTime, Utc};
-use http::StatusCode;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-use uuid::Uuid;
-
-use super::{
-    Api, Problem, Result,
-    extract::{Effect, Input, Owned},
-};
+use super::prelude::*;
 use crate::{
     store::replays::{MAX_REPLAYS, Replay},
-    subscription::{Subscription, keyword},
+    subscription::keyword,
     time::moment::Moment,
 };
 
@@ -68,60 +56,39 @@ impl From<Replay> for ReplayView {
     }
 }
 
-impl Api {
-    pub async fn replay(
+pub struct Replays {
+    store: Store,
+}
+
+impl Replays {
+    pub fn new(Parts { store, .. }: Parts) -> Self {
+        Self { store }
+    }
+
+    pub async fn start(
         &self,
-        subscription: &Subscription,
+        caller: &Caller,
+        of: &Subscription,
         id: Uuid,
         request: ReplayRequest,
     ) -> Result<ReplayView> {
+        caller.require_owner(of)?;
         let (since, until) = (request.since.0, request.until.map(|until| until.0));
         if until.is_some_and(|until| until < since) {
-            return Err(Problem::invalid("until", "is before `since`"));
+            return Err(Error::invalid("until", "is before `since`"));
         }
         // A clock that is a little ahead is no mistake, but a local time taken for UTC is.
         if since > Utc::now() + chrono::Duration::minutes(5) {
-            return Err(Problem::invalid("since", "is in the future"));
+            return Err(Error::invalid("since", "is in the future"));
         }
-        let started = self
-            .parts
-            .store
-            .start_replay(subscription.lane, id, since, until, request.only.is_some())
-            .await?;
-        let too_many = || {
-            Problem::conflict(format!(
-                "{MAX_REPLAYS} replays are under way: wait for one, or cancel them with DELETE"
-            ))
-        };
-        Ok(started.ok_or_else(too_many)?.into())
+        let started = self.store.start_replay(of.lane, id, since, until, request.only.is_some()).await?;
+        let too_many =
+            format!("{MAX_REPLAYS} replays are under way: wait for one, or cancel them with DELETE");
+        started.map(ReplayView::from).ok_or_else(|| Error::conflict(too_many))
     }
-}
 
-/// Replay stored events
-///
-/// Queues, as new jobs, the events that the hub received in the range and that match now, also those older
-/// than the subscription. Its health shows the progress.
-#[utoipa::path(
-    post, path = "/v1/subscriptions/{id}/replay", operation_id = "replay", request_body = ReplayRequest,
-    responses((status = 202, body = ReplayView)),
-)]
-pub async fn start(
-    State(api): State<Arc<Api>>,
-    Owned(subscription): Owned,
-    Effect(id): Effect,
-    Input(request): Input<ReplayRequest>,
-) -> Result<(StatusCode, Json<ReplayView>)> {
-    Ok((StatusCode::ACCEPTED, Json(api.replay(&subscription, id, request).await?)))
-}
-
-/// Cancel the replays under way
-///
-/// Jobs that they have already queued stay.
-#[utoipa::path(
-    delete, path = "/v1/subscriptions/{id}/replay", operation_id = "cancelReplays",
-    responses((status = 204)),
-)]
-pub async fn cancel(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<StatusCode> {
-    api.parts.store.cancel_replays(subscription.lane).await?;
-    Ok(StatusCode::NO_CONTENT)
+    pub async fn cancel(&self, caller: &Caller, of: &Subscription) -> Result<()> {
+        caller.require_owner(of)?;
+        Ok(self.store.cancel_replays(of.lane).await?)
+    }
 }

@@ -1,13 +1,16 @@
 //! What one tenant may ask of one replica at a time.
 
-use std::{num::NonZeroU32, sync::Arc};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
-use super::{Api, Problem, Result};
+use super::{Error, ErrorKind, Result};
 use crate::{
     config::Config,
     platform::shared_limit::SharedLimit,
+    telemetry::Conditions,
     tenant::{
         TenantId,
         share::{Budget, Share},
@@ -17,16 +20,21 @@ use crate::{
 /// Long polls that wait, and pings and previews under way. A tenant gets three quarters at most.
 const WAITING_READERS: usize = 4000;
 const TRIALS: usize = 256;
+const WAIT_FOR_MEMORY: Duration = Duration::from_secs(10);
 
-pub struct Limits {
+pub struct RequestLimits {
     pulls: DefaultKeyedRateLimiter<TenantId>,
     shared_pulls: Option<SharedLimit>,
     pull_rate: u32,
     waiting: Arc<Budget>,
     trials: Arc<Budget>,
+    /// The bytes of request and response bodies.
+    pub bodies: Arc<Budget>,
+    /// Cancelled when the replica stops or starts afresh, to end long polls and other waits.
+    pub closing: CancellationToken,
 }
 
-impl Limits {
+impl RequestLimits {
     pub fn new(config: &Config) -> Self {
         let settings = &config.requests;
         let [rate, burst] =
@@ -37,7 +45,21 @@ impl Limits {
             pull_rate: settings.pull_rate,
             waiting: Budget::new(WAITING_READERS),
             trials: Budget::new(TRIALS),
+            bodies: Budget::new(config.limits.request_bytes),
+            closing: CancellationToken::new(),
         }
+    }
+
+    /// Waits for the tenant's turn at the memory for bodies, and takes `bytes` of it.
+    pub async fn reserve(&self, tenant: Option<&TenantId>, bytes: usize) -> Result<Share> {
+        let mut share = self.bodies.share(tenant.unwrap_or(&TenantId::nobody()));
+        let busy = |_| Error::unavailable("too many large requests are under way");
+        let _turn = match share.room() {
+            0 => Some(timeout(WAIT_FOR_MEMORY, share.turn()).await.map_err(busy)?),
+            _ => None,
+        };
+        share.set(bytes.max(1));
+        Ok(share)
     }
 
     pub async fn pull(&self, tenant: &TenantId) -> Result<()> {
@@ -45,13 +67,12 @@ impl Limits {
             Some(limit) => limit.take(tenant).await,
             None => None,
         };
-        let too_fast = || {
-            Problem::too_many(format!(
-                "a tenant may pull {} times a second: use `wait` and a larger `limit`",
-                self.pull_rate
-            ))
-        };
-        shared.unwrap_or_else(|| self.pulls.check_key(tenant).is_ok()).then_some(()).ok_or_else(too_fast)
+        if shared.unwrap_or_else(|| self.pulls.check_key(tenant).is_ok()) {
+            return Ok(());
+        }
+        let detail =
+            format!("a tenant may pull {} times a second: use `wait` and a larger `limit`", self.pull_rate);
+        Err(Error::new(ErrorKind::TooMany, detail))
     }
 
     pub fn wait(&self, tenant: &TenantId) -> Result<Share> {
@@ -61,13 +82,11 @@ impl Limits {
     pub fn trial(&self, tenant: &TenantId) -> Result<Share> {
         take_one(&self.trials, tenant, "pings and previews")
     }
-}
 
-impl Api {
-    /// Runs for ever.
-    pub async fn share_limits(self: Arc<Self>) {
-        match &self.limits.shared_pulls {
-            Some(limit) => limit.stay_connected(&self.readiness.conditions).await,
+    /// Keeps the connection through which the replicas share the pull rate. Runs for ever.
+    pub async fn stay_connected(&self, conditions: &Conditions) {
+        match &self.shared_pulls {
+            Some(limit) => limit.stay_connected(conditions).await,
             None => std::future::pending().await,
         }
     }
@@ -76,7 +95,7 @@ impl Api {
 fn take_one(budget: &Arc<Budget>, tenant: &TenantId, what: &str) -> Result<Share> {
     let mut share = budget.share(tenant);
     if share.room() == 0 {
-        return Err(Problem::too_many(format!("too many {what} are under way")));
+        return Err(Error::new(ErrorKind::TooMany, format!("too many {what} are under way")));
     }
     share.set(1);
     Ok(share)

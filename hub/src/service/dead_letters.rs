@@ -1,21 +1,10 @@
-//! `/admin/dlq`.
+//! The records that producers and consumers gave up on.
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State};
-use chrono::{DateTime, Utc};
-use serde::Serialize;
-use utoipa::ToSchema;
-
-use super::{
-    Api, Problem, Result,
-    query::{Page, Paging, Params},
-    rejected::RecordView,
-};
+use super::{RecordView, prelude::*};
+pub use crate::store::dead_letters::Filter as DeadLetterFilter;
 use crate::{
     ingest::dead_letters::{attribute, detail},
-    store::dead_letters::{DeadLetter, Filter, Labels},
-    time::moment::Moment,
+    store::dead_letters::{DeadLetter, Labels},
 };
 
 /// Whatever the record lacks, or has in a form that cannot be read, is null. `headers` has it as it came.
@@ -71,43 +60,24 @@ impl From<DeadLetter> for DeadLetterView {
     }
 }
 
-impl Api {
-    /// Of every tenant, newest first.
-    pub async fn dead_letters(
-        &self,
-        filter: &Filter,
-        before: Option<i64>,
-        limit: i64,
-    ) -> Result<Page<DeadLetterView>> {
-        let rows = self.parts.store.dead_letters(filter, before.unwrap_or(i64::MAX), limit + 1).await?;
-        Ok(Page::of(rows, limit, |row| row.id, DeadLetterView::from))
+pub struct DeadLetters {
+    store: Store,
+}
+
+impl DeadLetters {
+    pub fn new(Parts { store, .. }: Parts) -> Self {
+        Self { store }
     }
-}
 
-/// An offset's `+` arrives as a space unless it was escaped.
-fn moment(params: &mut Params, name: &str) -> Result<Option<DateTime<Utc>>> {
-    let parse = |text: String| text.parse().or_else(|_| text.replace(' ', "+").parse()).map(|Moment(at)| at);
-    params.take(name)?.map(parse).transpose().map_err(|why| Problem::invalid(name, why))
-}
-
-/// List producers' dead letters, of every tenant, newest first
-#[utoipa::path(
-    get, path = "/admin/dlq", operation_id = "listDeadLetters",
-    params(
-        Paging, ("tenant" = Option<String>, Query), ("topic" = Option<String>, Query),
-        ("error_class" = Option<String>, Query), ("since" = Option<Moment>, Query), ("until" = Option<Moment>, Query),
-    ),
-    responses((status = 200, body = Page<DeadLetterView>)),
-)]
-pub async fn list(State(api): State<Arc<Api>>, mut params: Params) -> Result<Json<Page<DeadLetterView>>> {
-    let (before, limit) = params.page()?;
-    let filter = Filter {
-        tenant: params.take("tenant")?,
-        topic: params.take("topic")?,
-        error_class: params.take("error_class")?,
-        since: moment(&mut params, "since")?,
-        until: moment(&mut params, "until")?,
-    };
-    params.finish()?;
-    api.dead_letters(&filter, before, limit).await.map(Json)
+    /// Of every tenant, newest first.
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        filter: &DeadLetterFilter,
+        page: Paging<i64>,
+    ) -> Result<Page<DeadLetterView>> {
+        caller.require(Scope::Admin)?;
+        let rows = self.store.dead_letters(filter, page.cursor.unwrap_or(i64::MAX), page.limit + 1).await?;
+        Ok(Page::of(rows, page.limit, |row| row.id, DeadLetterView::from))
+    }
 }

@@ -1,16 +1,10 @@
-//! `/v1/subscriptions/{id}/health`.
+//! How a subscription is doing.
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State};
-use chrono::{DateTime, Utc};
-use serde::Serialize;
-use utoipa::ToSchema;
-
-use super::{Api, Problem, Result, extract::Owned, replays::ReplayView};
+use super::{ReplayView, prelude::*};
+pub use crate::store::health::Bucket;
 use crate::{
     store::health::Counts,
-    subscription::{Status, Subscription, keyword},
+    subscription::{Status, keyword},
     time::duration::Span,
 };
 
@@ -73,19 +67,34 @@ pub struct HealthView {
     pub replay: Option<ReplayView>,
 }
 
-impl Api {
-    pub async fn health(&self, subscription: &Subscription) -> Result<HealthView> {
-        self.try_health(subscription).await?.ok_or_else(|| Problem::not_found("subscription"))
+pub struct HealthReports {
+    config: Arc<Config>,
+    store: Store,
+}
+
+impl HealthReports {
+    pub fn new(Parts { config, store, .. }: Parts) -> Self {
+        Self { config, store }
     }
 
-    /// `None` if it has been deleted.
-    pub async fn try_health(&self, subscription: &Subscription) -> Result<Option<HealthView>> {
-        let (store, config) = (&self.parts.store, &self.parts.config);
+    /// Outcomes over time. `shape` is the hours in one bucket, and the number of buckets.
+    pub async fn buckets(
+        &self,
+        caller: &Caller,
+        of: &Subscription,
+        shape: (i32, i32),
+    ) -> Result<Vec<Bucket>> {
+        caller.require_owner(of)?;
+        Ok(self.store.buckets(of.lane, shape).await?)
+    }
+
+    pub async fn get(&self, caller: &Caller, subscription: &Subscription) -> Result<HealthView> {
+        caller.require_owner(subscription)?;
+        let Self { store, config } = self;
         // First, so that a replay which shows as done has all its jobs in the backlog or behind it.
         let replay = store.current_replay(subscription.lane).await?.map(ReplayView::from);
-        let Some(health) = store.health(subscription.lane, config.health.window).await? else {
-            return Ok(None);
-        };
+        let health = store.health(subscription.lane, config.health.window).await?;
+        let health = health.ok_or_else(|| Error::not_found("subscription"))?;
         let Counts { delivered, skipped, failed, errors, duration_ms } = health.counts;
         let ratio = |part: i64, whole: i64| (whole > 0).then(|| part as f64 / whole as f64);
         let is_open =
@@ -96,15 +105,11 @@ impl Api {
             true => HealthState::Healthy,
             false => HealthState::of(&health.recent_attempts, health.failed_within_a_day),
         };
-        let state = if waiting_until.is_some() && state != HealthState::Failing {
-            HealthState::Degraded
-        } else {
-            state
-        };
-        Ok(Some(HealthView {
+        let is_held_up = waiting_until.is_some() && state != HealthState::Failing;
+        Ok(HealthView {
             status: subscription.status,
             disabled_reason: subscription.disabled_reason.clone(),
-            state,
+            state: if is_held_up { HealthState::Degraded } else { state },
             waiting_until,
             waiting_reason: waiting_until.and(health.wait_reason),
             failing: health.is_announced,
@@ -124,17 +129,8 @@ impl Api {
             last_error: health.last_error,
             last_error_at: health.last_error_at,
             replay,
-        }))
+        })
     }
-}
-
-/// Get a subscription's health
-#[utoipa::path(
-    get, path = "/v1/subscriptions/{id}/health", operation_id = "getHealth",
-    responses((status = 200, body = HealthView)),
-)]
-pub async fn get(State(api): State<Arc<Api>>, Owned(subscription): Owned) -> Result<Json<HealthView>> {
-    api.health(&subscription).await.map(Json)
 }
 
 #[cfg(test)]

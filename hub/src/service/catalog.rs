@@ -1,18 +1,12 @@
-//! `/v1/catalog` and `/admin/drift`.
+//! Reading the catalog: what can be subscribed to, and where that differs from the broker.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
-use axum::{Json, extract::State};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use serde::Serialize;
-use serde_json::value::RawValue;
-use utoipa::ToSchema;
 
-use super::{
-    Api, Result,
-    query::{Page, Paging, Params},
-};
-use crate::{catalog::drift::Drift, store::catalog::LiveEntry};
+use super::prelude::*;
+pub use crate::catalog::drift::Drift;
+use crate::store::catalog::LiveEntry;
 
 #[derive(Serialize, ToSchema)]
 pub struct CatalogEntry {
@@ -57,42 +51,43 @@ impl fmt::Display for CatalogCursor {
 impl FromStr for CatalogCursor {
     type Err = &'static str;
 
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let json = BASE64_URL_SAFE_NO_PAD.decode(text).ok();
         json.and_then(|json| serde_json::from_slice(&json).ok()).map(Self).ok_or("is not a cursor")
     }
 }
 
-impl Api {
-    pub async fn catalog(
-        &self,
-        source: Option<&str>,
-        after: Option<CatalogCursor>,
-        limit: i64,
-    ) -> Result<Page<CatalogEntry>> {
-        let rows = self.parts.store.offered_entries(source, &after.unwrap_or_default().0, limit + 1).await?;
-        let cursor = |row: &LiveEntry| CatalogCursor((row.source.clone(), row.event_key.clone(), row.major));
-        Ok(Page::of(rows, limit, cursor, CatalogEntry::from))
+pub struct CatalogReads {
+    store: Store,
+    catalog: Arc<Catalog>,
+}
+
+impl CatalogReads {
+    pub fn new(Parts { store, catalog, .. }: Parts) -> Self {
+        Self { store, catalog }
     }
-}
 
-/// List the events that can be subscribed to
-#[utoipa::path(
-    get, path = "/v1/catalog", operation_id = "listCatalog", params(Paging, ("source" = Option<String>, Query)),
-    responses((status = 200, body = Page<CatalogEntry>)),
-)]
-pub async fn list(State(api): State<Arc<Api>>, mut params: Params) -> Result<Json<Page<CatalogEntry>>> {
-    let ((after, limit), source) = (params.page()?, params.take::<String>("source")?);
-    params.finish()?;
-    api.catalog(source.as_deref(), after, limit).await.map(Json)
-}
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        source: Option<&str>,
+        page: Paging<CatalogCursor>,
+    ) -> Result<Page<CatalogEntry>> {
+        caller.require_tenant()?;
+        let CatalogCursor(after) = page.cursor.unwrap_or_default();
+        let rows = self.store.offered_entries(source, &after, page.limit + 1).await?;
+        let cursor = |row: &LiveEntry| CatalogCursor((row.source.clone(), row.event_key.clone(), row.major));
+        Ok(Page::of(rows, page.limit, cursor, CatalogEntry::from))
+    }
 
-/// Compare the broker, the catalog and the subscriptions now
-#[utoipa::path(
-    get, path = "/admin/drift", operation_id = "getDrift",
-    responses((status = 200, body = Drift)),
-)]
-pub async fn drift(State(api): State<Arc<Api>>, params: Params) -> Result<Json<Arc<Drift>>> {
-    params.finish()?;
-    Ok(Json(api.parts.catalog.drift().await?))
+    /// The subscription's types that the catalog does not offer, each with the nearest that it does.
+    pub async fn warnings(&self, caller: &Caller, of: &Subscription) -> Result<Vec<String>> {
+        caller.require_owner(of)?;
+        Ok(self.catalog.warnings(of.document.selection()).await)
+    }
+
+    pub async fn drift(&self, caller: &Caller) -> Result<Arc<Drift>> {
+        caller.require(Scope::Admin)?;
+        Ok(self.catalog.drift().await?)
+    }
 }

@@ -1,22 +1,13 @@
-//! `/admin/rejected`.
+//! Kafka records that were no usable event, and taking them in again.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use axum::{Json, extract::State};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use chrono::{DateTime, Utc};
-use http::StatusCode;
-use serde::Serialize;
-use utoipa::ToSchema;
 
-use super::{
-    Api, Problem, Result,
-    query::{Page, Paging, Params},
-};
+use super::prelude::*;
 use crate::{
     event::kafka::Record,
     ingest::{CONFLICT, IngestError, Receipt, Transport, records},
-    service::Parts,
     store::rejected::{PREVIEW_BYTES, Rejected},
 };
 
@@ -46,10 +37,8 @@ pub struct RecordView {
 }
 
 impl RecordView {
-    pub fn new(
-        Record { topic, partition, offset, key, headers, value }: Record,
-        value_bytes: Option<i32>,
-    ) -> Self {
+    pub fn new(record: Record, value_bytes: Option<i32>) -> Self {
+        let Record { topic, partition, offset, key, headers, value } = record;
         let lossy = |bytes: &[u8]| {
             String::from_utf8_lossy(&bytes[..bytes.len().min(PREVIEW_BYTES as usize)]).into_owned()
         };
@@ -67,24 +56,38 @@ impl RecordView {
     }
 }
 
-impl Api {
+pub struct RejectedRecords {
+    config: Arc<Config>,
+    store: Store,
+    catalog: Arc<Catalog>,
+    ingest: Ingest,
+}
+
+impl RejectedRecords {
+    pub fn new(Parts { config, store, catalog, .. }: Parts, ingest: Ingest) -> Self {
+        Self { config, store, catalog, ingest }
+    }
+
     /// Newest first.
-    pub async fn rejected(&self, before: Option<i64>, limit: i64) -> Result<Page<RejectedView>> {
-        let rows = self.parts.store.rejected(before.unwrap_or(i64::MAX), limit + 1, PREVIEW_BYTES).await?;
+    pub async fn list(&self, caller: &Caller, page: Paging<i64>) -> Result<Page<RejectedView>> {
+        caller.require(Scope::Admin)?;
+        let rows =
+            self.store.rejected(page.cursor.unwrap_or(i64::MAX), page.limit + 1, PREVIEW_BYTES).await?;
         let view = |Rejected { id, received_at, reason, record, value_bytes }| RejectedView {
             id,
             received_at,
             reason,
             record: RecordView::new(record, value_bytes),
         };
-        Ok(Page::of(rows, limit, |row| row.id, view))
+        Ok(Page::of(rows, page.limit, |row| row.id, view))
     }
 
     /// Takes a record in under today's settings and catalog. It leaves the list only once it is stored;
     /// if it is still of no use, it stays with the new reason.
-    pub async fn reingest(&self, id: i64) -> Result<Receipt> {
-        let Parts { store, config, catalog, .. } = &self.parts;
-        let record = store.rejected_record(id).await?.ok_or_else(|| Problem::not_found("rejected record"))?;
+    pub async fn reingest(&self, caller: &Caller, id: i64) -> Result<Receipt> {
+        caller.require(Scope::Admin)?;
+        let Self { store, config, catalog, .. } = self;
+        let record = store.rejected_record(id).await?.ok_or_else(|| Error::not_found("rejected record"))?;
         catalog.sync().await?;
         let stored = async {
             let events = vec![records::admit(config, &record).map_err(|error| error.to_string())?];
@@ -101,29 +104,6 @@ impl Api {
             Err(reason) => reason,
         };
         store.restate_rejection(id, &reason).await?;
-        Err(Problem::invalid("", format!("the record is still rejected: {reason}")))
+        Err(Error::invalid("", format!("the record is still rejected: {reason}")))
     }
-}
-
-/// List the records that the hub could not use, newest first
-#[utoipa::path(
-    get, path = "/admin/rejected", operation_id = "listRejected", params(Paging),
-    responses((status = 200, body = Page<RejectedView>)),
-)]
-pub async fn list(State(api): State<Arc<Api>>, mut params: Params) -> Result<Json<Page<RejectedView>>> {
-    let (before, limit) = params.page()?;
-    params.finish()?;
-    api.rejected(before, limit).await.map(Json)
-}
-
-/// Take a rejected record in again
-///
-/// It leaves the list once it is stored. If it is still of no use, the answer is 422 and it stays.
-#[utoipa::path(
-    post, path = "/admin/rejected/{id}/reingest", operation_id = "reingest",
-    responses((status = 202, body = Receipt)),
-)]
-pub async fn reingest(State(api): State<Arc<Api>>, params: Params) -> Result<(StatusCode, Json<Receipt>)> {
-    params.finish()?;
-    Ok((StatusCode::ACCEPTED, Json(api.reingest(params.path("id", "rejected record")?).await?)))
 }

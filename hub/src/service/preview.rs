@@ -1,39 +1,21 @@
-//! `/v1/subscriptions/preview`: what a subscription would do with some events. It sends nothing.
+//! What a subscription would do with some events. Nothing is sent or saved.
 
-use std::{
-    ops::ControlFlow,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{ops::ControlFlow, time::Instant};
 
-use axum::{
-    extract::{Request, State},
-    response::Response,
-};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use utoipa::ToSchema;
-
-use super::{
-    Api, Problem, Result,
-    auth::Tenant,
-    body::{Held, Limit},
-    events::CloudEvent,
-};
+use super::{CloudEvent, Subscriptions, plugins::run_plugins, prelude::*};
 use crate::{
-    event::{Event, MAX_ATTRIBUTE_BYTES, json},
+    event::{Event, json},
     ingest::Index,
     plugin::{Chain, Decision, Payer},
-    subscription::{Document, MAX_DOCUMENT_BYTES, from_json, keyword},
-    tenant::TenantId,
+    subscription::{Document, keyword},
 };
 
-/// Of this many of the latest events, those that the subscription selects are shown first of all.
+/// A preview looks at the latest `SEARCHED` events, and shows `SHOWN`. It prefers those that are selected.
 const SEARCHED: usize = 1000;
 const SHOWN: usize = 20;
 
 /// No further event is tried after this much.
-pub const PREVIEW_BYTES: usize = 4 << 20;
+const PREVIEW_BYTES: usize = 4 << 20;
 const TIME: Duration = Duration::from_secs(5);
 
 keyword!(Outcome { Sent = "sent", NotSelected = "not_selected", Skipped = "skipped", Failed = "failed" });
@@ -55,7 +37,7 @@ pub struct Preview {
     pub items: Vec<Trial>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Trial {
     pub event_id: String,
     pub event_type: String,
@@ -71,21 +53,57 @@ pub struct Trial {
     pub log: String,
 }
 
-impl Api {
+pub struct Previews {
+    store: Store,
+    plugins: Arc<Host>,
+    subscriptions: Arc<Subscriptions>,
+    limits: Arc<RequestLimits>,
+    data_bytes: usize,
+}
+
+impl Previews {
+    pub fn new(parts: Parts, subscriptions: Arc<Subscriptions>, limits: Arc<RequestLimits>) -> Self {
+        let Parts { config, store, plugins, .. } = parts;
+        Self { store, plugins, subscriptions, limits, data_bytes: config.limits.data_bytes }
+    }
+
     /// Takes an unsaved document, with or without a sink, and pins its plugins as saving it would.
-    pub async fn draft(&self, tenant: &TenantId, text: &[u8]) -> Result<Document> {
+    pub async fn draft(&self, caller: &Caller, text: &[u8]) -> Result<Document> {
         let mut document =
             Document::parse(br#"{"types": ["*"], "sink": {"kind": "pull"}}"#)?.patched(text)?;
-        self.parts.plugins.pin(tenant, &mut document, None).await?;
+        self.plugins.pin(caller.require_tenant()?, &mut document, None).await?;
         Ok(document)
     }
 
-    pub async fn preview(
+    /// The document and the event that a request names.
+    pub async fn resolve(
         &self,
-        tenant: &TenantId,
+        caller: &Caller,
+        request: PreviewRequest,
+    ) -> Result<(Document, Option<Event>)> {
+        let (tenant, text) = (caller.require_tenant()?, request.subscription.get());
+        let document = match serde_json::from_str::<String>(text) {
+            Ok(id) => {
+                let id = id.trim().parse().map_err(|_| Error::not_found("subscription"))?;
+                self.subscriptions.get(caller, id).await?.document
+            }
+            Err(_) => self.draft(caller, text.as_bytes()).await.map_err(|why| why.within("subscription"))?,
+        };
+        let parse =
+            |event: &RawValue| json::parse(event.get().as_bytes())?.finish(Some(tenant), self.data_bytes);
+        let event = request.event.as_deref().map(parse).transpose();
+        Ok((document, event.map_err(|why| Error::from(why).within("event"))?))
+    }
+
+    /// The share is the memory that the preview takes.
+    pub async fn run(
+        &self,
+        caller: &Caller,
         document: &Document,
         event: Option<Event>,
-    ) -> Result<Preview> {
+    ) -> Result<(Preview, Share)> {
+        let tenant = caller.require_tenant()?;
+        let share = self.limits.reserve(Some(tenant), PREVIEW_BYTES).await?;
         let _under_way = self.limits.trial(tenant)?;
         let (index, chain) = (Index::with(tenant, document.selection()), Chain::of(document));
         let events = match event {
@@ -96,17 +114,9 @@ impl Api {
         let (mut items, mut bytes) = (Vec::new(), 0);
         for event in events {
             let (event_id, event_type) = (event.id().to_owned(), event.kind().to_owned());
-            let mut trial = Trial {
-                event_id,
-                event_type,
-                matched: false,
-                outcome: Outcome::NotSelected,
-                event: None,
-                error: None,
-                log: String::new(),
-            };
+            let mut trial = Trial { event_id, event_type, outcome: Outcome::NotSelected, ..Trial::default() };
             if !index.select(&event).is_empty() {
-                let processed = self.run_plugins(chain.as_ref(), &payer, event).await?;
+                let processed = run_plugins(&self.plugins, chain.as_ref(), &payer, event).await?;
                 trial.log = processed.log;
                 match processed.decision {
                     Decision::Send(sent) => {
@@ -123,12 +133,12 @@ impl Api {
                 break;
             }
         }
-        Ok(Preview { items })
+        Ok((Preview { items }, share))
     }
 
     async fn latest_events(&self, tenant: &TenantId, index: &Index) -> Result<Vec<Arc<Event>>> {
         let (mut found, mut selected) = (Vec::new(), 0);
-        let walk = self.parts.store.walk_latest(tenant, SEARCHED, |stored, event| {
+        let walk = self.store.walk_latest(tenant, SEARCHED, |stored, event| {
             let is_selected = !index.select(event).is_empty();
             if !event.is_system() {
                 found.push((!is_selected, found.len(), stored));
@@ -138,58 +148,16 @@ impl Api {
         });
         walk.await?;
         found.sort_by_key(|(is_left_out, ..)| *is_left_out);
-        let mut bytes = 0;
         found.truncate(SHOWN);
+        let mut bytes = 0;
         found.retain(|(.., stored)| {
-            let sum = bytes + stored.size;
-            std::mem::replace(&mut bytes, sum) < PREVIEW_BYTES
+            let fits = bytes < PREVIEW_BYTES;
+            bytes += stored.size;
+            fits
         });
         found.sort_by_key(|(_, age, _)| *age);
         let stored: Vec<_> = found.into_iter().map(|(.., stored)| stored).collect();
-        Ok(self
-            .parts
-            .store
-            .load_events(tenant, &stored)
-            .await?
-            .into_iter()
-            .filter_map(|job| job.event)
-            .collect())
+        let jobs = self.store.load_events(tenant, &stored).await?;
+        Ok(jobs.into_iter().filter_map(|job| job.event).collect())
     }
-}
-
-/// Preview a subscription
-///
-/// Shows what it would match and send. Nothing is sent or saved.
-#[utoipa::path(
-    post, path = "/v1/subscriptions/preview", operation_id = "preview", request_body = PreviewRequest,
-    responses((status = 200, body = Preview)),
-)]
-pub async fn preview(
-    State(api): State<Arc<Api>>,
-    Tenant(tenant): Tenant,
-    request: Request,
-) -> Result<Response> {
-    let data_bytes = api.parts.config.limits.data_bytes;
-    let limit = Limit {
-        what: "a preview's request",
-        bytes: MAX_DOCUMENT_BYTES + 2 * (data_bytes + MAX_ATTRIBUTE_BYTES),
-    };
-    let body = api.json_body(request, limit).await?;
-    let PreviewRequest { subscription, event } = from_json(&body.bytes)?;
-    let document = match serde_json::from_str::<String>(subscription.get()) {
-        Ok(id) => {
-            api.subscription(&tenant, id.trim().parse().map_err(|_| Problem::not_found("subscription"))?)
-                .await?
-                .document
-        }
-        Err(_) => api
-            .draft(&tenant, subscription.get().as_bytes())
-            .await
-            .map_err(|problem| problem.within("subscription"))?,
-    };
-    let parse = |event: Box<RawValue>| json::parse(event.get().as_bytes())?.finish(Some(&tenant), data_bytes);
-    let event = event.map(parse).transpose().map_err(|error| Problem::from(error).within("event"))?;
-    drop(body);
-    let share = api.reserve(Some(&tenant), PREVIEW_BYTES).await?;
-    Ok(Held::respond(&api.preview(&tenant, &document, event).await?, share))
 }

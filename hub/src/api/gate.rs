@@ -1,0 +1,103 @@
+//! What stands in front of `/v1`, `/admin` and the console: credential, scope, deadline and audit.
+//!
+//! The services check the scope too. The gate does it first, so that the body of a caller without the
+//! right is never read, and so that no stored idempotent response is repeated to it.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{
+    extract::{ConnectInfo, OriginalUri, Request, State},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use http::{StatusCode, header::AUTHORIZATION, request};
+use tokio_util::task::TaskTracker;
+
+use super::{Problem, audit::AuditLine};
+use crate::{
+    platform::auth::{Authorizer, Denial},
+    service::{Error, KEY_PREFIX, Services},
+    tenant::access::{Principal, Scope},
+};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
+
+/// Put on a request by the console, in place of an `Authorization` header.
+#[derive(Clone)]
+pub struct SignedIn(pub Arc<Principal>);
+
+pub struct Gate {
+    pub services: Arc<Services>,
+    authorizer: Option<Authorizer>,
+    /// Requests under way. Once it is closed, `/v1` and `/admin` answer 503 and only the probes work.
+    pub(super) requests: TaskTracker,
+}
+
+impl Gate {
+    pub fn new(services: Services) -> reqwest::Result<Arc<Self>> {
+        let authorizer = Authorizer::new(&services.config.auth)?;
+        Ok(Arc::new(Self { services: Arc::new(services), authorizer, requests: TaskTracker::new() }))
+    }
+
+    /// Refuses new requests, ends the long polls, and waits for the requests under way.
+    pub async fn close(&self) {
+        self.requests.close();
+        self.services.limits.closing.cancel();
+        self.requests.wait().await;
+    }
+
+    async fn identify(&self, scope: Scope, head: &request::Parts) -> Result<Arc<Principal>, Problem> {
+        if let Some(SignedIn(principal)) = head.extensions.get() {
+            return Ok(principal.clone());
+        }
+        let header =
+            head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
+        let Some((_, token)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+            let detail = "send `Authorization: Bearer KEY`; `streaming-hub keys create` makes a key";
+            return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
+        };
+        let token = token.trim();
+        let Some(authorizer) = self.authorizer.as_ref().filter(|_| !token.starts_with(KEY_PREFIX)) else {
+            return Ok(self.services.access.key_holder(token).await?);
+        };
+        let peer = head.extensions.get::<ConnectInfo<SocketAddr>>();
+        let client = peer.and_then(|peer| self.services.config.auth.proxies.client(peer.ip(), &head.headers));
+        Box::pin(authorizer.authorize(token, scope, &head.method, client)).await.map_err(|denial| {
+            let status = match denial {
+                Denial::Invalid => StatusCode::UNAUTHORIZED,
+                Denial::Forbidden | Denial::UnlistedClient => StatusCode::FORBIDDEN,
+                Denial::Refused(status) => status,
+                Denial::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            };
+            Problem::new(status, denial)
+        })
+    }
+}
+
+/// Admits the caller under the routes' scope, and leaves it on the request for the handler.
+pub async fn guard(
+    State((gate, scope)): State<(Arc<Gate>, Scope)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let _in_flight = gate.requests.token();
+    if gate.requests.is_closed() {
+        return Error::unavailable("this replica is shutting down").into_response();
+    }
+    let ((mut head, body), mut audit) = (request.into_parts(), None);
+    let serve = async {
+        let caller = gate.services.access.admit(gate.identify(scope, &head).await?, scope).await?;
+        let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |uri| &uri.0);
+        audit = AuditLine::open(scope, &caller, head.method.clone(), uri.clone());
+        head.extensions.insert(caller);
+        Ok::<_, Problem>(next.run(Request::from_parts(head, body)).await)
+    };
+    let response = match tokio::time::timeout(REQUEST_TIMEOUT, serve).await {
+        Ok(response) => response.into_response(),
+        Err(_) => Error::unavailable("the request took too long").into_response(),
+    };
+    if let Some(line) = audit {
+        line.close(&response);
+    }
+    response
+}

@@ -1,0 +1,82 @@
+//! What is sent to one subscription: its deliveries, replays, pings and health.
+
+use super::prelude::*;
+
+/// List deliveries, newest first
+#[utoipa::path(
+    get, path = "/v1/subscriptions/{id}/deliveries",
+    params(Paging, ("status" = Option<DeliveryStatus>, Query), ("event_id" = Option<String>, Query)),
+    responses((status = 200, body = Page<DeliveryView>)),
+)]
+pub async fn list_deliveries(
+    app: App,
+    Owned(caller, of): Owned,
+    mut params: Params,
+) -> Reply<Page<DeliveryView>> {
+    let Paging { cursor, limit } = params.page::<u64>()?;
+    let (status, event_id) = (params.take("status")?, params.take::<String>("event_id")?);
+    params.finish()?;
+    let filter = DeliveryFilter { status, event_id: event_id.as_deref() };
+    let cursor = cursor.and_then(|cursor| cursor.try_into().ok());
+    app.deliveries.list(&caller, &of, &filter, Paging { cursor, limit }).await.map(Json)
+}
+
+/// Get a delivery
+#[utoipa::path(
+    get, path = "/v1/subscriptions/{id}/deliveries/{sequence}",
+    responses((status = 200, body = DeliveryView)),
+)]
+pub async fn get_delivery(app: App, Owned(caller, of): Owned, params: Params) -> Reply<DeliveryView> {
+    app.deliveries.get(&caller, &of, params.path("sequence", "delivery")?).await.map(Json)
+}
+
+/// Retry a delivery now
+///
+/// A settled one gets one more attempt, with the same `webhook-id`.
+#[utoipa::path(
+    post, path = "/v1/subscriptions/{id}/deliveries/{sequence}/retry",
+    responses((status = 202, body = DeliveryView)),
+)]
+pub async fn retry_delivery(app: App, Owned(caller, of): Owned, params: Params) -> Result<impl IntoResponse> {
+    let delivery = app.deliveries.retry(&caller, &of, params.path("sequence", "delivery")?).await?;
+    Ok((StatusCode::ACCEPTED, Json(delivery)))
+}
+
+/// Replay stored events
+///
+/// Queues, as new jobs, the events that the hub received in the range and that match now, also those older
+/// than the subscription. Its health shows the progress.
+#[utoipa::path(
+    post, path = "/v1/subscriptions/{id}/replay", request_body = ReplayRequest,
+    responses((status = 202, body = ReplayView)),
+)]
+pub async fn replay(
+    app: App,
+    Owned(caller, of): Owned,
+    NewId(id): NewId,
+    Input(request): Input<ReplayRequest>,
+) -> Result<impl IntoResponse> {
+    Ok((StatusCode::ACCEPTED, Json(app.replays.start(&caller, &of, id, request).await?)))
+}
+
+/// Cancel the replays under way
+///
+/// Jobs that they have already queued stay.
+#[utoipa::path(delete, path = "/v1/subscriptions/{id}/replay", responses((status = 204)))]
+pub async fn cancel_replays(app: App, Owned(caller, of): Owned) -> Result<StatusCode> {
+    app.replays.cancel(&caller, &of).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Send a test event now
+///
+/// The answer is the attempt, whether or not it succeeded. A good one closes the breaker, and ends a wait.
+#[utoipa::path(post, path = "/v1/subscriptions/{id}/ping", responses((status = 200, body = AttemptView)))]
+pub async fn ping(app: App, Owned(caller, subscription): Owned) -> Reply<AttemptView> {
+    app.subscriptions.ping(&caller, &subscription).await.map(Json)
+}
+
+/// Get a subscription's health
+#[utoipa::path(get, path = "/v1/subscriptions/{id}/health", responses((status = 200, body = HealthView)))]
+pub async fn get_health(app: App, Owned(caller, subscription): Owned) -> Reply<HealthView> {
+    app.health.get(&caller, &subscription).await.map(Json)
+}

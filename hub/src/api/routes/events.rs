@@ -1,0 +1,112 @@
+//! `/v1/events`: publishing by the CloudEvents HTTP binding, its webhook handshake, and pulling.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue};
+
+use super::prelude::*;
+use crate::{
+    api::body::content_type,
+    event::{self, Draft, EventError, MAX_ATTRIBUTE_BYTES, json},
+    time::duration::Span,
+};
+
+const BATCH: BodyLimit = BodyLimit { what: "a batch", bytes: 16 << 20 };
+const BATCH_EVENTS: usize = 1000;
+
+/// Publish events
+///
+/// The CloudEvents HTTP binding: structured, batch, or binary with `ce-` headers. The answer comes after
+/// the commit, and a batch is all or nothing.
+#[utoipa::path(
+    post, path = "/v1/events",
+    request_body(content((CloudEvent = "application/cloudevents+json"), ([CloudEvent] = "application/cloudevents-batch+json"))),
+    responses((status = 202, body = Receipt)),
+)]
+pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<(StatusCode, Json<Receipt>)> {
+    let (kind, data_bytes) =
+        (content_type(request.headers()).unwrap_or_default(), app.config.limits.data_bytes);
+    let limit = match kind.as_str() {
+        json::BATCH => BATCH,
+        // Room for data in base64 or with escapes. The data's own limit applies once it is decoded.
+        json::STRUCTURED => {
+            BodyLimit { what: "a structured event", bytes: 2 * (data_bytes + MAX_ATTRIBUTE_BYTES) }
+        }
+        _ => BodyLimit { what: "the event's data", bytes: data_bytes },
+    };
+    let mut body = body::read(&app, &mut request, limit).await?;
+    // The events take the place of the body in the tenant's share.
+    let parsed = parse(&kind, request.headers(), std::mem::take(&mut body.bytes))?;
+    Ok((StatusCode::ACCEPTED, Json(app.publishing.publish(&caller, parsed, kind == json::BATCH).await?)))
+}
+
+fn parse(kind: &str, headers: &HeaderMap, body: Bytes) -> Result<Vec<Result<Draft, EventError>>> {
+    let mut parsed = match kind {
+        json::BATCH => {
+            let members = json::split_batch(&body)?;
+            if members.len() > BATCH_EVENTS {
+                return Err(Error::too_large(format!("a batch may have {BATCH_EVENTS} events at most")));
+            }
+            members.iter().map(|member| json::parse(member.get().as_bytes())).collect()
+        }
+        json::STRUCTURED => vec![json::parse(&body)],
+        _ if headers.keys().any(|name| name.as_str().starts_with("ce-")) => {
+            vec![event::http::parse_binary(headers, body)]
+        }
+        _ => {
+            let (one, many) = (json::STRUCTURED, json::BATCH);
+            let detail = format!("send Content-Type {one} or {many}, or the attributes as `ce-` headers");
+            return Err(Error::new(ErrorKind::Unsupported, detail).at("Content-Type"));
+        }
+    };
+    for draft in parsed.iter_mut().flatten() {
+        event::http::adopt_trace(draft, |name| headers.get(name).map(|value| value.as_bytes()));
+    }
+    Ok(parsed)
+}
+
+/// Agree to receive events
+///
+/// The validation request of the CloudEvents webhook specification. Every origin is allowed at any rate,
+/// since publishing itself needs a key. A `WebHook-Request-Callback` is never called.
+#[utoipa::path(
+    options, path = "/v1/events",
+    responses((status = 200, headers(("WebHook-Allowed-Origin" = String), ("WebHook-Allowed-Rate" = String)))),
+)]
+pub async fn handshake(headers: HeaderMap) -> [(&'static str, HeaderValue); 3] {
+    let any = HeaderValue::from_static("*");
+    let origin = headers.get("webhook-request-origin").filter(|origin| !origin.is_empty());
+    [
+        ("webhook-allowed-origin", origin.unwrap_or(&any).clone()),
+        ("webhook-allowed-rate", any),
+        ("allow", HeaderValue::from_static("GET, HEAD, POST, OPTIONS")),
+    ]
+}
+
+/// Pull events
+///
+/// Pass each page's `next` as the next request's `after`, with its `check`, and acknowledge what you have dealt with.
+#[utoipa::path(get, path = "/v1/events", params(PullQuery), responses((status = 200, body = PullPage)))]
+pub async fn pull(app: App, caller: Caller, params: Params) -> Result<Response> {
+    app.pull.read(&caller, pull_query(params)).await.map(body::respond)
+}
+
+fn pull_query(mut params: Params) -> Result<PullQuery> {
+    let required = || Error::invalid("subscription", "is required: the id of one whose sink is `pull`");
+    let no_sequence = |_| Error::invalid("after", "must be a sequence, such as a page's `next`");
+    let query = PullQuery {
+        subscription: params.take("subscription")?.ok_or_else(required)?,
+        after: params.take("after").map_err(no_sequence)?,
+        limit: params.limit()?,
+        wait: params.take("wait")?.unwrap_or(Span::seconds(0)),
+        check: params.take("check")?,
+    };
+    params.finish().map(|()| query)
+}
+
+/// Acknowledge pulled events
+///
+/// The answer is the last acknowledged sequence, which never moves back.
+#[utoipa::path(post, path = "/v1/subscriptions/{id}/ack", request_body = Ack, responses((status = 200, body = Ack)))]
+pub async fn acknowledge(app: App, Owned(caller, of): Owned, Input(ack): Input<Ack>) -> Reply<Ack> {
+    app.pull.acknowledge(&caller, &of, ack).await.map(Json)
+}

@@ -1,0 +1,149 @@
+//! Producers, their manifests and validators, and the catalog that they make.
+
+use http::header::CONTENT_TYPE;
+use serde::Serialize;
+
+use super::{plugins::Wasm, prelude::*};
+use crate::{
+    api::Problem,
+    config::Setting,
+    manifest::{Finding, MAX_MANIFEST_BYTES, Reported},
+};
+
+const MANIFEST: BodyLimit = BodyLimit { what: "a manifest", bytes: MAX_MANIFEST_BYTES };
+
+/// As a manifest's schema has it.
+const LONGEST_SOURCE: usize = 255;
+
+/// The answer to a push. That of a refusal is a problem document as well.
+#[derive(Serialize, ToSchema)]
+pub struct ManifestReview {
+    #[serde(flatten)]
+    #[schema(value_type = Option<Object>, ignore)]
+    problem: Option<Problem>,
+    pub source: String,
+    /// In a dry run, whether it would have been.
+    pub accepted: bool,
+    pub dry_run: bool,
+    pub findings: Vec<Reported>,
+}
+
+impl IntoResponse for ManifestReview {
+    fn into_response(self) -> Response {
+        if self.accepted {
+            return Json(self).into_response();
+        }
+        let kind = [(CONTENT_TYPE, "application/problem+json")];
+        (StatusCode::UNPROCESSABLE_ENTITY, kind, Json(self)).into_response()
+    }
+}
+
+fn source_in(params: &Params) -> Result<String> {
+    let source: String = params.path("source", "source")?;
+    let is_valid =
+        (1..=LONGEST_SOURCE).contains(&source.chars().count()) && !source.contains(char::is_control);
+    let rule = format!("must be 1 to {LONGEST_SOURCE} characters, with no control character");
+    is_valid.then_some(source).ok_or_else(|| Error::invalid("source", rule))
+}
+
+/// Refuses a caller that may not speak for the source before anything more of its request is read.
+fn own_source(caller: &Caller, params: &Params) -> Result<String> {
+    let source = source_in(params)?;
+    caller.require_source(&source).map(|()| source)
+}
+
+/// Push a manifest
+///
+/// A refusal is 422, and has `findings` too. The catalog is then unchanged.
+#[utoipa::path(
+    put, path = "/v1/producers/{source}/manifest", request_body = Object,
+    params(("dry_run" = Option<bool>, Query, description = "Judge it, and store nothing.")),
+    responses((status = 200, body = ManifestReview)),
+)]
+pub async fn push_manifest(
+    app: App,
+    caller: Caller,
+    mut params: Params,
+    request: Request,
+) -> Result<ManifestReview> {
+    let source = own_source(&caller, &params)?;
+    // Whoever writes a bare `?dry_run` does not mean to change the catalog.
+    let dry_run = match params.has("dry_run") {
+        true => params.take::<String>("dry_run")?.map_or(Ok(true), |text| Setting::parse(&text)),
+        false => Ok(false),
+    };
+    let dry_run = dry_run.map_err(|why| Error::invalid("dry_run", why))?;
+    params.finish()?;
+    let manifest = body::read_json(&app, request, MANIFEST).await?;
+    let verdict = app.producers.push_manifest(&caller, &source, manifest.bytes.clone(), dry_run).await?;
+    let problem = verdict.reason().map(|Finding { pointer, message, .. }| {
+        Error::invalid("", format!("the manifest was refused: {message}")).at(pointer).into()
+    });
+    Ok(ManifestReview { accepted: problem.is_none(), problem, source, dry_run, findings: verdict.findings })
+}
+
+/// Get the last accepted manifest
+#[utoipa::path(get, path = "/v1/producers/{source}/manifest", responses((status = 200, body = ManifestView)))]
+pub async fn get_manifest(app: App, caller: Caller, params: Params) -> Reply<ManifestView> {
+    params.finish()?;
+    app.producers.manifest(&caller, &source_in(&params)?).await.map(Json)
+}
+
+/// Upload the source's validator
+///
+/// It checks each later manifest of the source.
+#[utoipa::path(
+    put, path = "/v1/producers/{source}/validator",
+    request_body(content = Wasm, content_type = "application/wasm"),
+    responses((status = 200, body = ValidatorView)),
+)]
+pub async fn put_validator(
+    app: App,
+    caller: Caller,
+    params: Params,
+    request: Request,
+) -> Reply<ValidatorView> {
+    let source = own_source(&caller, &params)?;
+    params.finish()?;
+    let wasm = body::read_wasm(&app, request).await?;
+    app.producers.put_validator(&caller, &source, &wasm.bytes).await.map(Json)
+}
+
+/// Get the source's validator
+#[utoipa::path(get, path = "/v1/producers/{source}/validator", responses((status = 200, body = ValidatorView)))]
+pub async fn get_validator(app: App, caller: Caller, params: Params) -> Reply<ValidatorView> {
+    let source = own_source(&caller, &params)?;
+    params.finish()?;
+    app.producers.validator(&caller, &source).await.map(Json)
+}
+
+/// Delete the source's validator
+#[utoipa::path(delete, path = "/v1/producers/{source}/validator", responses((status = 204)))]
+pub async fn delete_validator(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
+    params.finish()?;
+    app.producers.delete_validator(&caller, &source_in(&params)?).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// List producers, with each manifest's last refresh and findings
+#[utoipa::path(get, path = "/admin/producers", params(Paging), responses((status = 200, body = Page<ProducerView>)))]
+pub async fn list_producers(app: App, caller: Caller, params: Params) -> Reply<Page<ProducerView>> {
+    app.producers.list(&caller, params.only_page()?).await.map(Json)
+}
+
+/// Take a source out of the catalog
+#[utoipa::path(delete, path = "/admin/producers/{source}", responses((status = 204)))]
+pub async fn retire_producer(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
+    params.finish()?;
+    app.producers.retire(&caller, &source_in(&params)?).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// List the events that can be subscribed to
+#[utoipa::path(
+    get, path = "/v1/catalog", params(Paging, ("source" = Option<String>, Query)),
+    responses((status = 200, body = Page<CatalogEntry>)),
+)]
+pub async fn list_catalog(app: App, caller: Caller, mut params: Params) -> Reply<Page<CatalogEntry>> {
+    let (page, source) = (params.page()?, params.take::<String>("source")?);
+    params.finish()?;
+    app.catalog.list(&caller, source.as_deref(), page).await.map(Json)
+}

@@ -1,0 +1,81 @@
+//! A subscription as a response shows it.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{
+    service::{Caller, Services},
+    subscription::{Delivery, Document, Link, Selection, Sink, Status, Subscription},
+};
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Subscription)]
+pub struct SubscriptionView {
+    pub id: Uuid,
+    pub name: Option<String>,
+    pub status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disabled_reason: Option<String>,
+    #[serde(flatten)]
+    pub selection: Selection,
+    pub r#match: Vec<Link>,
+    pub transform: Vec<Link>,
+    pub sink: SinkView,
+    pub delivery: Delivery,
+    /// Only when the subscription is created and when its secret is rotated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// While an earlier secret still signs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_secret_expires_at: Option<DateTime<Utc>>,
+    /// Only when it is saved: the types that the catalog does not offer, each with the nearest that it does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub warnings: Vec<String>,
+    pub created_at: DateTime<Utc>,
+    pub updated_at: DateTime<Utc>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct SinkView {
+    #[serde(flatten)]
+    sink: Sink,
+    /// A webhook's headers, without their values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    header_names: Option<Vec<String>>,
+    /// With a `role_arn`: as `GET /v1/aws-trust` gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    external_id: Option<String>,
+    /// With a `role_arn`: what to paste as the role's trust policy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    trust_policy: Option<serde_json::Value>,
+}
+
+/// Without the signing secret, and without the sink's credentials.
+pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> SubscriptionView {
+    let selection = subscription.document.selection();
+    let Document { name, r#match, transform, mut sink, delivery, .. } = subscription.document;
+    let names = sink.take_credentials().into_keys().collect();
+    let header_names = matches!(sink, Sink::Webhook(_)).then_some(names);
+    let trust = sink.role_arn().and_then(|_| app.subscriptions.aws_trust(caller).ok());
+    let (external_id, trust_policy) = trust.map(|trust| (trust.external_id, trust.trust_policy)).unzip();
+    SubscriptionView {
+        id: subscription.id,
+        name,
+        status: subscription.status,
+        disabled_reason: subscription.disabled_reason,
+        selection,
+        r#match,
+        transform,
+        sink: SinkView { sink, header_names, external_id, trust_policy },
+        delivery,
+        secret: None,
+        warnings: Vec::new(),
+        previous_secret_expires_at: subscription.secrets.overlap_end(Utc::now()),
+        created_at: subscription.created_at,
+        updated_at: subscription.updated_at,
+    }
+}

@@ -1,0 +1,93 @@
+//! API keys, the console's sign-ins, and admitting their holders.
+
+use moka::future::Cache;
+
+use super::{ErrorKind, prelude::*};
+pub use crate::store::api_keys::KEY_PREFIX;
+use crate::{
+    store::{
+        api_keys::{ApiKey, KeyHash, hash},
+        bounded,
+    },
+    tenant::{
+        access::{Principal, TenantClaim},
+        vault::random,
+    },
+};
+
+/// A revoked key works for at most this long.
+const KEY_CACHE: Duration = Duration::from_secs(2);
+const SIGN_IN_LIFETIME: Duration = Duration::from_secs(12 * 3600);
+
+pub struct Access {
+    config: Arc<Config>,
+    store: Store,
+    tenants: Arc<Tenants>,
+    keys: Cache<KeyHash, Option<Arc<Principal>>>,
+}
+
+impl Access {
+    pub fn new(Parts { config, store, tenants, .. }: Parts) -> Self {
+        let keys = Cache::builder().max_capacity(10_000).time_to_live(KEY_CACHE).build();
+        Self { config, store, tenants, keys }
+    }
+
+    /// The only way to get a [`Caller`].
+    pub async fn admit(&self, principal: Arc<Principal>, scope: Scope) -> Result<Caller> {
+        let caller = Caller::new(principal, scope, &self.config.tenancy)?;
+        // A suspended tenant's events are still stored, so its producers are let in.
+        if scope == Scope::Tenant {
+            require_active(&self.tenants, caller.require_tenant()?).await?;
+        }
+        Ok(caller)
+    }
+
+    pub async fn key_holder(&self, key: &str) -> Result<Arc<Principal>> {
+        let unknown = || Error::new(ErrorKind::Unauthenticated, "the key is unknown, expired or revoked");
+        self.look_up(hash(key)).await?.ok_or_else(unknown)
+    }
+
+    /// Returns a random token, which works for no longer than the key does.
+    pub async fn sign_in(&self, key: &str) -> Result<(Arc<Principal>, String)> {
+        let unknown = || Error::new(ErrorKind::Unauthenticated, "that key is unknown, expired or revoked");
+        let principal = self.look_up(hash(key)).await?.ok_or_else(unknown)?;
+        if !principal.scopes.iter().any(|scope| matches!(scope, Scope::Tenant | Scope::Admin)) {
+            return Err(Error::forbidden("the console needs a key with the `tenant` or `admin` scope"));
+        }
+        let token = hex::encode(random::<32>());
+        bounded(self.store.sign_in(hash(&token), hash(key), SIGN_IN_LIFETIME)).await?;
+        Ok((principal, token))
+    }
+
+    pub async fn token_holder(&self, token: &str) -> Result<Option<Arc<Principal>>> {
+        let Some(key) = bounded(self.store.signed_in_key(hash(token))).await? else { return Ok(None) };
+        self.look_up(key).await
+    }
+
+    pub async fn sign_out(&self, token: &str) -> Result<()> {
+        Ok(bounded(self.store.sign_out(hash(token))).await?)
+    }
+
+    async fn look_up(&self, hash: KeyHash) -> Result<Option<Arc<Principal>>> {
+        if let Some(known) = self.keys.get(&hash).await {
+            return Ok(known);
+        }
+        let load = async { bounded(self.store.live_key(hash)).await.map(|key| key.map(principal)) };
+        Box::pin(self.keys.try_get_with(hash, load)).await.map_err(|error| Error::from(&*error))
+    }
+}
+
+fn principal(key: ApiKey) -> Arc<Principal> {
+    Arc::new(Principal {
+        actor: format!("key:{}", key.id),
+        tenants: key.tenant.map_or(TenantClaim::Every, |tenant| TenantClaim::One(TenantId::stored(&tenant))),
+        scopes: key.scopes.into_iter().filter_map(|scope| scope.parse().ok()).collect(),
+        source: key.source,
+    })
+}
+
+pub(super) async fn require_active(tenants: &Tenants, tenant: &TenantId) -> Result<()> {
+    let is_active = tenants.is_active(tenant).await.map_err(|error| Error::from(&*error))?;
+    let detail = "this tenant is suspended, or unknown to Tenant Manager; its events are kept";
+    is_active.then_some(()).ok_or_else(|| Error::forbidden(detail))
+}

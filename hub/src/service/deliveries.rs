@@ -1,0 +1,112 @@
+//! A subscription's deliveries, their attempts and their events.
+
+use super::prelude::*;
+pub use crate::store::deliveries::{DeliveryFilter, DeliveryStatus};
+use crate::{
+    event::Event,
+    store::{deliveries::Delivery, jobs::ReadLimit, progress::Attempt},
+};
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Delivery)]
+pub struct DeliveryView {
+    pub sequence: i64,
+    pub event_id: Option<String>,
+    pub event_type: Option<String>,
+    pub status: DeliveryStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_attempt_at: Option<DateTime<Utc>>,
+    pub attempts: Vec<AttemptView>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Attempt)]
+pub struct AttemptView {
+    pub at: DateTime<Utc>,
+    pub status_code: Option<i16>,
+    pub duration_ms: i32,
+    pub error: Option<String>,
+    pub response: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+}
+
+impl From<Delivery> for DeliveryView {
+    fn from(delivery: Delivery) -> Self {
+        let Delivery { sequence, event_id, event_type, status, next_attempt_at, attempts } = delivery;
+        let attempts = attempts.into_iter().map(AttemptView::from).collect();
+        Self { sequence, event_id, event_type, status, next_attempt_at, attempts }
+    }
+}
+
+impl From<Attempt> for AttemptView {
+    fn from(Attempt { at, duration_ms, status_code, error, response, log }: Attempt) -> Self {
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        Self { at, status_code, duration_ms, error, response: response.map(text), log: log.map(text) }
+    }
+}
+
+pub struct Deliveries {
+    store: Store,
+    wakeups: Arc<Wakeups>,
+    limits: Arc<RequestLimits>,
+    data_bytes: usize,
+}
+
+impl Deliveries {
+    pub fn new(Parts { config, store, wakeups, .. }: Parts, limits: Arc<RequestLimits>) -> Self {
+        Self { store, wakeups, limits, data_bytes: config.limits.data_bytes }
+    }
+
+    /// Newest first.
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        of: &Subscription,
+        filter: &DeliveryFilter<'_>,
+        page: Paging<i64>,
+    ) -> Result<Page<DeliveryView>> {
+        caller.require_owner(of)?;
+        let before = page.cursor.map_or(i64::MAX, |before| before.max(0));
+        let (rows, next) = self.store.deliveries(of, filter, before, page.limit).await?;
+        let items = rows.into_iter().map(DeliveryView::from).collect();
+        Ok(Page { items, next_cursor: next.map(|sequence| sequence.to_string()) })
+    }
+
+    pub async fn get(&self, caller: &Caller, of: &Subscription, sequence: i64) -> Result<DeliveryView> {
+        let page = Paging { cursor: Some(sequence.clamp(0, i64::MAX - 1) + 1), limit: 1 };
+        let found = self.list(caller, of, &DeliveryFilter::default(), page).await?.items.pop();
+        found.filter(|delivery| delivery.sequence == sequence).ok_or_else(|| Error::not_found("delivery"))
+    }
+
+    /// A delivery's event before any transform, unless retention has dropped it, and the memory it takes.
+    pub async fn event(
+        &self,
+        caller: &Caller,
+        of: &Subscription,
+        sequence: i64,
+    ) -> Result<(Option<Arc<Event>>, Share)> {
+        caller.require_owner(of)?;
+        let share = self.limits.reserve(caller.tenant(), self.data_bytes).await?;
+        let mut jobs =
+            self.store.pull_jobs(of, sequence - 1, sequence, ReadLimit { jobs: 1, bytes: 0 }).await?;
+        Ok((jobs.pop().and_then(|job| job.event), share))
+    }
+
+    /// Makes a waiting job due, or gives a settled one another attempt.
+    pub async fn retry(&self, caller: &Caller, of: &Subscription, sequence: i64) -> Result<DeliveryView> {
+        let status = self.get(caller, of, sequence).await?.status;
+        if of.document.sink.is_pull() {
+            return Err(Error::conflict(
+                "a pull subscription has no attempts: read the event again with `after`",
+            ));
+        }
+        let gone = || Error::conflict("its event is past the retention horizon");
+        if status == DeliveryStatus::Expired {
+            return Err(gone());
+        }
+        let watermark = self.store.resend(of, sequence).await?.ok_or_else(gone)?;
+        self.wakeups.announce(watermark, Vec::new());
+        self.get(caller, of, sequence).await
+    }
+}

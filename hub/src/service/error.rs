@@ -1,0 +1,167 @@
+//! Why a call was refused or failed, in words for its caller.
+
+use crate::{
+    catalog::Violation,
+    event::EventError,
+    ingest::IngestError,
+    plugin::{LoadError, PinError},
+    store,
+    subscription::InputError,
+};
+
+/// A detail can quote the request, so it is cut to this many characters.
+const LONGEST_TEXT: usize = 2000;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ErrorKind {
+    /// The input cannot be parsed.
+    Malformed,
+    /// It can be parsed, but breaks a rule.
+    Invalid,
+    /// It is in a format that the hub does not read.
+    Unsupported,
+    TooLarge,
+    TooSlow,
+    TooMany,
+    Unauthenticated,
+    Forbidden,
+    NotFound,
+    Conflict,
+    Internal,
+    Unavailable,
+}
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub detail: String,
+    /// The part of the input that is at fault.
+    pub field: Option<String>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, detail: impl ToString) -> Self {
+        Self { kind, detail: detail.to_string().chars().take(LONGEST_TEXT).collect(), field: None }
+    }
+
+    pub fn at(self, field: &str) -> Self {
+        Self { field: (!field.is_empty()).then(|| field.chars().take(LONGEST_TEXT).collect()), ..self }
+    }
+
+    pub fn invalid(field: &str, problem: impl ToString) -> Self {
+        InputError::invalid(field, problem.to_string()).into()
+    }
+
+    pub fn forbidden(detail: impl ToString) -> Self {
+        Self::new(ErrorKind::Forbidden, detail)
+    }
+
+    /// Also for what another tenant owns.
+    pub fn not_found(what: &str) -> Self {
+        Self::new(ErrorKind::NotFound, format!("there is no such {what}"))
+    }
+
+    pub fn conflict(detail: impl ToString) -> Self {
+        Self::new(ErrorKind::Conflict, detail)
+    }
+
+    pub fn too_large(detail: impl ToString) -> Self {
+        Self::new(ErrorKind::TooLarge, detail)
+    }
+
+    pub fn unavailable(detail: impl ToString) -> Self {
+        Self::new(ErrorKind::Unavailable, detail)
+    }
+
+    /// Says that the fault is inside this member of the body.
+    pub fn within(self, member: &str) -> Self {
+        self.prefixed(member, member)
+    }
+
+    /// Says which event of a batch is at fault.
+    pub fn in_event(self, index: usize) -> Self {
+        self.prefixed(&format!("event {index}"), &format!("[{index}]"))
+    }
+
+    fn prefixed(self, name: &str, path: &str) -> Self {
+        let field = self.field.as_ref().map_or(path.into(), |field| format!("{path}.{field}"));
+        Self { detail: format!("{name}: {}", self.detail), ..self }.at(&field)
+    }
+}
+
+impl From<InputError> for Error {
+    fn from(error: InputError) -> Self {
+        match &error {
+            InputError::Malformed(_) => Self::new(ErrorKind::Malformed, &error),
+            InputError::Invalid { field, .. } => Self::new(ErrorKind::Invalid, &error).at(field),
+        }
+    }
+}
+
+impl From<EventError> for Error {
+    fn from(error: EventError) -> Self {
+        match &error {
+            EventError::Malformed(_) => Self::new(ErrorKind::Malformed, &error),
+            EventError::Invalid { attribute, .. } => Self::new(ErrorKind::Invalid, &error).at(attribute),
+            EventError::TooLarge { what, .. } => Self::new(ErrorKind::TooLarge, &error).at(what),
+        }
+    }
+}
+
+impl From<IngestError> for Error {
+    fn from(error: IngestError) -> Self {
+        match error {
+            IngestError::Refused(_) => Self::new(ErrorKind::Invalid, error),
+            IngestError::TooManyJobs => Self::new(ErrorKind::TooLarge, error),
+            IngestError::Unmatchable(_) => Self::unavailable(error),
+            IngestError::Unavailable => {
+                Self::unavailable("the database is unavailable; it is safe to send again")
+            }
+        }
+    }
+}
+
+impl From<LoadError> for Error {
+    fn from(error: LoadError) -> Self {
+        match error {
+            LoadError::Invalid(why) => Self::invalid("", format!("the plugin was refused: {why}")),
+            LoadError::Internal(why) => Self::unavailable(format!("the plugin could not be loaded: {why}")),
+            LoadError::Store(error) => Self::from(&*error),
+        }
+    }
+}
+
+impl From<PinError> for Error {
+    fn from(error: PinError) -> Self {
+        match error {
+            PinError::Input(error) => error.into(),
+            PinError::Load(error) => error.into(),
+        }
+    }
+}
+
+impl From<Violation> for Error {
+    fn from(violation: Violation) -> Self {
+        Self::new(ErrorKind::Invalid, &violation).at(&format!("data{}", violation.fault.pointer))
+    }
+}
+
+/// The cause goes to the log, not to the caller.
+impl From<&store::Error> for Error {
+    fn from(error: &store::Error) -> Self {
+        tracing::warn!(%error, "a request failed");
+        match error {
+            store::Error::Corrupt(_) => Self::new(ErrorKind::Internal, "stored data cannot be read"),
+            _ if error.is_refusal() => Self::invalid("", "the request holds a value that cannot be stored"),
+            _ => Self::unavailable("the database is unavailable"),
+        }
+    }
+}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Self {
+        Self::from(&error)
+    }
+}

@@ -1,0 +1,44 @@
+//! One page of a list.
+
+use serde::Serialize;
+use utoipa::{IntoParams, ToSchema};
+
+/// Which page of a list is wanted. Each list has its own type of cursor.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging<C = String> {
+    /// The previous page's `next_cursor`.
+    #[param(value_type = Option<String>)]
+    pub cursor: Option<C>,
+    #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 20)]
+    pub limit: i64,
+}
+
+impl<C> Paging<C> {
+    pub fn first(limit: i64) -> Self {
+        Self { cursor: None, limit }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Null on the last page.
+    #[schema(required)]
+    pub next_cursor: Option<String>,
+}
+
+impl<T> Page<T> {
+    /// From rows that were read with `limit + 1`: the extra one only shows that there is another page.
+    pub fn of<R, C: ToString>(
+        mut rows: Vec<R>,
+        limit: i64,
+        cursor: impl Fn(&R) -> C,
+        view: impl Fn(R) -> T,
+    ) -> Self {
+        let has_more = rows.len() as i64 > limit;
+        rows.truncate(limit as usize);
+        let next_cursor = rows.last().filter(|_| has_more).map(|last| cursor(last).to_string());
+        Self { items: rows.into_iter().map(view).collect(), next_cursor }
+    }
+}

@@ -1,0 +1,94 @@
+//! Uploading, listing and deleting plugins: a tenant's own, or under the `admin` scope the operator's.
+
+use super::prelude::*;
+use crate::{
+    event::Event,
+    plugin::{Chain, Decision, Payer, Processed},
+    store::plugins::{Removal, UPLOADS_PER_PLUGIN, Upload},
+    subscription::{Digest, PluginName},
+};
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Plugin)]
+pub struct PluginView {
+    pub name: PluginName,
+    pub digest: Digest,
+    pub hooks: Vec<String>,
+    /// `tenant` or `operator`.
+    pub owner: &'static str,
+    pub uploaded_at: DateTime<Utc>,
+}
+
+impl From<Upload> for PluginView {
+    fn from(Upload { owner, name, digest, hooks, uploaded_at }: Upload) -> Self {
+        Self { name, digest, hooks, owner: if owner.is_empty() { "operator" } else { "tenant" }, uploaded_at }
+    }
+}
+
+pub struct PluginUploads {
+    store: Store,
+    host: Arc<Host>,
+    /// Those that came from `PLUGIN_DIR`.
+    installed: Arc<[PluginName]>,
+    per_tenant: u64,
+}
+
+impl PluginUploads {
+    pub fn new(Parts { config, store, plugins, installed_plugins, .. }: Parts) -> Self {
+        Self { store, host: plugins, installed: installed_plugins, per_tenant: config.plugins.per_tenant }
+    }
+
+    pub async fn get(&self, caller: &Caller, name: &PluginName) -> Result<PluginView> {
+        let found = self.store.find_plugin(owner(caller)?, name, None).await?;
+        found.map(PluginView::from).ok_or_else(|| Error::not_found("plugin"))
+    }
+
+    pub async fn list(&self, caller: &Caller, page: Paging<PluginName>) -> Result<Page<PluginView>> {
+        let rows = self.store.plugins(owner(caller)?, page.cursor.as_ref(), page.limit + 1).await?;
+        Ok(Page::of(rows, page.limit, |row| row.name.clone(), PluginView::from))
+    }
+
+    pub async fn put(&self, caller: &Caller, name: &str, wasm: &[u8]) -> Result<PluginView> {
+        let name = name.parse().map_err(|why| Error::invalid("name", why))?;
+        let upload = self.host.upload(self.owner_to_change(caller, &name)?, &name, wasm).await?;
+        let (limit, uploads) = (self.per_tenant, self.per_tenant * UPLOADS_PER_PLUGIN);
+        let full =
+            format!("a tenant may have {limit} plugins and {uploads} kept uploads at most: delete one");
+        upload.map(PluginView::from).ok_or_else(|| Error::invalid("", full))
+    }
+
+    pub async fn delete(&self, caller: &Caller, name: &PluginName) -> Result<()> {
+        match self.store.delete_plugin(self.owner_to_change(caller, name)?, name).await? {
+            Removal::Done => Ok(()),
+            Removal::Missing => Err(Error::not_found("plugin of yours")),
+            Removal::InUse => Err(Error::conflict("a subscription uses it: take it out of that first")),
+        }
+    }
+
+    /// Refuses a change to an installed plugin, which the next start would undo.
+    fn owner_to_change<'a>(&self, caller: &'a Caller, name: &PluginName) -> Result<Option<&'a TenantId>> {
+        match owner(caller)? {
+            None if self.installed.contains(name) => {
+                Err(Error::conflict("it comes from STREAMING_HUB_PLUGIN_DIR: change it there"))
+            }
+            owner => Ok(owner),
+        }
+    }
+}
+
+/// `None` is the operator.
+fn owner(caller: &Caller) -> Result<Option<&TenantId>> {
+    caller.require(Scope::Admin).map(|()| None).or_else(|_| caller.require_tenant().map(Some))
+}
+
+pub(super) async fn run_plugins(
+    host: &Host,
+    chain: Option<&Arc<Chain>>,
+    payer: &Payer,
+    event: Arc<Event>,
+) -> Result<Processed> {
+    match chain {
+        Some(chain) => host.process(chain, payer, event).await.map_err(Error::from),
+        None => Ok(Processed { decision: Decision::Send(event), log: String::new(), _growth: None }),
+    }
+}

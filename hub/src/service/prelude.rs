@@ -1,0 +1,21 @@
+//! What most services use, and the types of the parts that they hold.
+
+pub use std::{sync::Arc, time::Duration};
+
+pub use chrono::{DateTime, Utc};
+pub use serde::{Deserialize, Serialize};
+pub use serde_json::value::RawValue;
+pub use utoipa::ToSchema;
+pub use uuid::Uuid;
+
+pub use super::{Caller, Error, Page, Paging, Parts, RequestLimits, Result};
+pub use crate::{
+    catalog::Catalog,
+    config::Config,
+    ingest::Ingest,
+    platform::tenants::Tenants,
+    plugin::Host,
+    store::{Store, wakeups::Wakeups},
+    subscription::Subscription,
+    tenant::{TenantId, access::Scope, share::Share, vault::Vault},
+};

@@ -1,0 +1,268 @@
+//! Reading a pull subscription's events, and acknowledging them.
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{CloudEvent, Subscriptions, access::require_active, plugins::run_plugins, prelude::*};
+use crate::{
+    plugin::{Chain, Decision, Payer, Processed},
+    store::{
+        jobs::{JobRow, ReadLimit},
+        notify::Watermark,
+        pull::Position,
+    },
+    subscription::Status,
+    time::duration::Span,
+};
+
+const LONGEST_WAIT: Span = Span::seconds(60);
+
+/// A page ends before the event that would take it past this, unless that is its first.
+const PAGE_BYTES: usize = 4 << 20;
+
+/// A page also ends once its plugins have had this long.
+const PAGE_TIME: Duration = Duration::from_secs(5);
+
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct PullQuery {
+    /// The id of a pull subscription.
+    #[param(value_type = uuid::Uuid)]
+    pub subscription: String,
+    /// The last acknowledged sequence, by default.
+    #[param(minimum = 0)]
+    pub after: Option<i64>,
+    /// The `check` of the page that gave `after`. The answer is 409 if that sequence no longer holds the same event.
+    pub check: Option<String>,
+    #[param(minimum = 1, maximum = 200, default = 20, required = false)]
+    pub limit: i64,
+    /// How long to wait for an event: 60s at most.
+    #[param(default = "0s", required = false)]
+    pub wait: Span,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+pub struct PullPage {
+    items: Vec<Pulled>,
+    /// The last sequence examined: the next request's `after`.
+    next: i64,
+    /// Names the event at `next`. Pass it back with `next`, in a read or an acknowledgement.
+    check: String,
+    /// Why the page could not go on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocked: Option<Blocked>,
+    /// How many of the jobs examined are past the retention horizon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expired: Option<i64>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Pulled {
+    sequence: i64,
+    #[schema(value_type = CloudEvent)]
+    event: Box<RawValue>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Blocked {
+    sequence: i64,
+    error: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schema(required = false)]
+    log: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ack {
+    /// Everything through this sequence.
+    sequence: i64,
+    /// The `check` of the page that gave `sequence`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<String>,
+}
+
+/// Where a reader says that it is.
+struct Bookmark<'a> {
+    /// The parameter that has the sequence.
+    field: &'static str,
+    sequence: Option<i64>,
+    check: Option<&'a str>,
+}
+
+impl PullPage {
+    fn pass_expired(&mut self, through: i64) {
+        if through > self.next {
+            *self.expired.get_or_insert(0) += through - self.next;
+            self.next = through;
+        }
+    }
+}
+
+pub struct PullReads {
+    store: Store,
+    wakeups: Arc<Wakeups>,
+    tenants: Arc<Tenants>,
+    plugins: Arc<Host>,
+    subscriptions: Arc<Subscriptions>,
+    limits: Arc<RequestLimits>,
+}
+
+impl PullReads {
+    pub fn new(parts: Parts, subscriptions: Arc<Subscriptions>, limits: Arc<RequestLimits>) -> Self {
+        let Parts { store, wakeups, tenants, plugins, .. } = parts;
+        Self { store, wakeups, tenants, plugins, subscriptions, limits }
+    }
+
+    /// Returns a page and the memory that it takes. A query that could not be parsed is passed in too,
+    /// because it also counts against the tenant's rate.
+    pub async fn read(&self, caller: &Caller, query: Result<PullQuery>) -> Result<(PullPage, Share)> {
+        let tenant = caller.require_tenant()?;
+        self.limits.pull(tenant).await?;
+        let PullQuery { subscription, mut after, mut check, limit, wait: Span(wait) } = query?;
+        if Span(wait) > LONGEST_WAIT {
+            return Err(Error::invalid("wait", "may be 60s at most"));
+        }
+        let id = subscription.parse().map_err(|_| Error::not_found("subscription"))?;
+        let (mut subscription, deadline) = (self.subscriptions.get(caller, id).await?, Instant::now() + wait);
+        let _waiting = (!wait.is_zero()).then(|| self.limits.wait(tenant)).transpose()?;
+        let mut updates = (!wait.is_zero()).then(|| self.wakeups.readers.watch(subscription.lane));
+        let mut page = PullPage::default();
+        loop {
+            let bookmark = Bookmark { field: "after", sequence: after, check: check.as_deref() };
+            let position = self.position(&subscription, bookmark).await?;
+            if position.revision != subscription.revision {
+                subscription = self.subscriptions.get(caller, id).await?;
+            }
+            require_active(&self.tenants, tenant).await?;
+            let Watermark { tail, generation, .. } = position.watermark;
+            page.next = after.unwrap_or(position.acknowledged);
+            let mut share = self.limits.bodies.share(tenant);
+            if subscription.status == Status::Active && page.next < tail {
+                share = self.limits.reserve(Some(tenant), PAGE_BYTES).await?;
+                page.pass_expired(position.dropped);
+                self.fill(&subscription, &mut page, tail, limit as usize).await?;
+            }
+
+            let has_content = !page.items.is_empty() || page.blocked.is_some() || page.expired.is_some();
+            let may_wait = !has_content && Instant::now() < deadline && !self.limits.closing.is_cancelled();
+            let Some(updates) = updates.as_mut().filter(|_| may_wait) else {
+                if subscription.status != Status::Active {
+                    let error = format!("the subscription is {}: resume it", subscription.status);
+                    page.blocked = Some(Blocked { sequence: page.next + 1, error, log: String::new() });
+                }
+                page.check = self.check_of(&subscription, page.next).await?;
+                return Ok((page, share));
+            };
+            drop(share);
+            (after, check) = (Some(page.next), None);
+            let known = if subscription.status == Status::Active { page.next } else { i64::MAX };
+            // Waiting counts as reading, so a temporary subscription is renewed along the way.
+            let idle = subscription.document.sink.as_pull().and_then(|pull| pull.expires_after_idle);
+            let until = idle.map_or(deadline, |Span(idle)| deadline.min(Instant::now() + idle / 3));
+            let changed =
+                async { drop(updates.wait_for(|new| new.tail > known || new.generation > generation).await) };
+            let _ = timeout_at(until, self.limits.closing.run_until_cancelled(changed)).await;
+        }
+    }
+
+    /// Returns the last acknowledged sequence, which never moves back.
+    pub async fn acknowledge(&self, caller: &Caller, of: &Subscription, ack: Ack) -> Result<Ack> {
+        caller.require_owner(of)?;
+        let bookmark =
+            Bookmark { field: "sequence", sequence: Some(ack.sequence), check: ack.check.as_deref() };
+        self.position(of, bookmark).await?;
+        let acknowledged = self.store.acknowledge(of.lane, ack.sequence).await?;
+        Ok(Ack { sequence: acknowledged.ok_or_else(|| Error::not_found("subscription"))?, check: None })
+    }
+
+    /// Names the event that a sequence holds, and when the hub received it. An event that is read from
+    /// Kafka again after a failover may get its old sequence, but with other events before it.
+    async fn check_of(&self, subscription: &Subscription, sequence: i64) -> Result<String> {
+        let job = self.store.job_at(subscription.lane, sequence).await?;
+        let name = |job: JobRow| job.event_key.as_u64_pair().1 ^ job.event_at.timestamp_micros() as u64;
+        Ok(format!("{:016x}", job.map_or(0, name)))
+    }
+
+    /// Also refuses a push subscription, a sequence that does not exist yet, and a check that fails.
+    async fn position(&self, subscription: &Subscription, bookmark: Bookmark<'_>) -> Result<Position> {
+        let Bookmark { field, sequence, check } = bookmark;
+        if !subscription.document.sink.is_pull() {
+            return Err(Error::conflict(
+                "this subscription pushes its events: create one whose sink is {\"kind\": \"pull\"}",
+            ));
+        }
+        let position = self.store.pull_position(subscription, sequence).await?;
+        let position = position.ok_or_else(|| Error::not_found("subscription"))?;
+        let (tail, check) = (position.watermark.tail, check.map(str::trim).filter(|check| !check.is_empty()));
+        // What retention has dropped cannot be compared, and there is nothing left of it to miss.
+        if let (Some(sequence), Some(check)) = (sequence, check)
+            && sequence > position.dropped
+            && (sequence > tail || !check.eq_ignore_ascii_case(&self.check_of(subscription, sequence).await?))
+        {
+            let detail = "that sequence now holds another event or none, as after a failover of the database: \
+                          read again without `after`";
+            return Err(Error::conflict(detail).at("check"));
+        }
+        if sequence.is_some_and(|sequence| !(0..=tail).contains(&sequence)) {
+            let range = format!("must be from 0 to the subscription's last sequence, {tail}");
+            return Err(Error::invalid(field, range));
+        }
+        Ok(position)
+    }
+
+    /// Adds jobs through `tail` to an empty page, until it is full or blocked.
+    async fn fill(
+        &self,
+        subscription: &Subscription,
+        page: &mut PullPage,
+        tail: i64,
+        limit: usize,
+    ) -> Result<()> {
+        let (store, chain) = (&self.store, Chain::of(&subscription.document));
+        let payer = Payer { tenant: subscription.tenant.clone(), lane: Some(subscription.lane) };
+        let (deadline, mut bytes, mut is_over) = (Instant::now() + PAGE_TIME, 0, false);
+        while !is_over && page.next < tail {
+            let most =
+                ReadLimit { jobs: if chain.is_some() { limit.max(100) } else { limit }, bytes: PAGE_BYTES };
+            let jobs = store.pull_jobs(subscription, page.next, tail, most).await?;
+            let (mut skipped, mut handed_out) = (Vec::new(), Vec::new());
+            // No jobs means that retention has just dropped them. The next request counts them as expired.
+            is_over = jobs.is_empty();
+            for job in jobs {
+                let sequence = job.row.sequence;
+                let Some(event) = job.event else {
+                    page.pass_expired(sequence);
+                    continue;
+                };
+                page.pass_expired(sequence - 1);
+                let Processed { decision, log, .. } =
+                    run_plugins(&self.plugins, chain.as_ref(), &payer, event).await?;
+                match decision {
+                    Decision::Skip => {
+                        skipped.push((job.row, log));
+                        page.next = sequence;
+                    }
+                    Decision::Fail(error) => page.blocked = Some(Blocked { sequence, error, log }),
+                    Decision::Send(event) => {
+                        let event = event.to_raw();
+                        bytes += event.get().len();
+                        if bytes <= PAGE_BYTES || page.items.is_empty() {
+                            page.items.push(Pulled { sequence, event });
+                            handed_out.push(sequence);
+                            page.next = sequence;
+                        }
+                    }
+                }
+                is_over = page.next < sequence || page.items.len() == limit || Instant::now() > deadline;
+                if is_over {
+                    break;
+                }
+            }
+            // Only a subscription that has been changed, or has match plugins, can have skipped any.
+            if !subscription.document.r#match.is_empty() || subscription.retry_requests > 0 {
+                store.note_skips(subscription.lane, &skipped, &handed_out).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,43 @@
+//! The state of the replica that answers. Only its lag needs a credential.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use super::prelude::*;
+use crate::{
+    ops::readiness::{Readiness, Report},
+    store::{PoolState, schema},
+};
+
+pub struct Lag {
+    /// Jobs of every tenant that are not yet settled.
+    pub backlog: i64,
+    /// By topic, the records that this replica has yet to read.
+    pub topics: BTreeMap<String, u64>,
+}
+
+pub struct ThisReplica {
+    store: Store,
+    readiness: Arc<Readiness>,
+    pub started: Instant,
+    pub schema_version: i64,
+}
+
+impl ThisReplica {
+    pub fn new(Parts { store, .. }: Parts, readiness: Arc<Readiness>) -> Self {
+        Self { store, readiness, started: Instant::now(), schema_version: schema::known_version() }
+    }
+
+    pub fn readiness(&self) -> Report {
+        self.readiness.report()
+    }
+
+    pub fn pool(&self) -> PoolState {
+        self.store.pool_state()
+    }
+
+    pub async fn lag(&self, caller: &Caller) -> Result<Lag> {
+        caller.require(Scope::Admin)?;
+        let topics = self.readiness.kafka.events.lock().lag.clone();
+        Ok(Lag { backlog: self.store.backlog().await?, topics })
+    }
+}

@@ -1,0 +1,175 @@
+//! Creating, reading, changing, pinging and deleting subscriptions.
+
+use std::time::Instant;
+
+use serde_json::json;
+
+use super::{AttemptView, prelude::*};
+pub use crate::sink::AwsTrust;
+use crate::{
+    event::Event,
+    plugin::{Chain, Decision, Payer, Processed},
+    sink::{self, Message, Outbound, SendStatus},
+    store::{progress::Attempt, subscriptions::Refusal},
+    subscription::Document,
+    time::duration::Span,
+};
+
+/// How often a change is worked out again because another got in first.
+const SAVE_ATTEMPTS: usize = 20;
+
+#[derive(Clone, Copy)]
+pub enum Change<'a> {
+    Patch(&'a [u8]),
+    Pause,
+    Resume,
+    RotateSecret(Span),
+    CloseBreaker,
+}
+
+pub struct Subscriptions {
+    config: Arc<Config>,
+    store: Store,
+    vault: Arc<Vault>,
+    wakeups: Arc<Wakeups>,
+    outbound: Arc<Outbound>,
+    plugins: Arc<Host>,
+    limits: Arc<RequestLimits>,
+}
+
+impl Subscriptions {
+    pub fn new(parts: Parts, limits: Arc<RequestLimits>) -> Self {
+        let Parts { config, store, vault, wakeups, outbound, plugins, .. } = parts;
+        Self { config, store, vault, wakeups, outbound, plugins, limits }
+    }
+
+    pub async fn get(&self, caller: &Caller, id: Uuid) -> Result<Subscription> {
+        let found = self.store.subscription(&self.vault, caller.require_tenant()?, id).await?;
+        found.ok_or_else(|| Error::not_found("subscription"))
+    }
+
+    /// Newest first.
+    pub async fn list(&self, caller: &Caller, page: Paging<Uuid>) -> Result<Page<Subscription>> {
+        let rows = self
+            .store
+            .subscriptions(&self.vault, caller.require_tenant()?, page.cursor, page.limit + 1)
+            .await?;
+        Ok(Page::of(rows, page.limit, |row| row.id, |row| row))
+    }
+
+    pub async fn create(&self, caller: &Caller, id: Uuid, document: &[u8]) -> Result<Subscription> {
+        let (Self { store, vault, config, .. }, tenant) = (self, caller.require_tenant()?);
+        // An earlier request with the same idempotency key may have got this far.
+        if let Some(created) = store.subscription(vault, tenant, id).await? {
+            return Ok(created);
+        }
+        let mut document = Document::parse(document)?;
+        self.vet(tenant, &mut document, None).await?;
+        let created = store.create_subscription(vault, &config.limits, tenant, id, &document).await?;
+        created.map_err(|why| self.refuse(why))
+    }
+
+    /// No lock is held while a change is being vetted.
+    pub async fn change(&self, caller: &Caller, id: Uuid, change: Change<'_>) -> Result<Subscription> {
+        let (Self { store, vault, config, wakeups, .. }, tenant) = (self, caller.require_tenant()?);
+        for _ in 0..SAVE_ATTEMPTS {
+            let mut subscription = self.get(caller, id).await?;
+            match change {
+                Change::Pause => subscription.pause(),
+                Change::Resume => subscription.resume(),
+                Change::CloseBreaker => subscription.resets += 1,
+                Change::RotateSecret(overlap) => subscription.secrets.rotate(overlap, Utc::now())?,
+                Change::Patch(patch) => {
+                    let mut document = subscription.document.patched(patch)?;
+                    self.vet(tenant, &mut document, Some(&subscription.document)).await?;
+                    subscription.revise(document)?;
+                }
+            }
+            match store.save_subscription(vault, Some(&config.limits), &mut subscription).await? {
+                Ok(watermark) => {
+                    wakeups.announce(watermark, Vec::new());
+                    return Ok(subscription);
+                }
+                Err(Refusal::Outdated) => {}
+                Err(refusal) => return Err(self.refuse(refusal)),
+            }
+        }
+        Err(self.refuse(Refusal::Outdated))
+    }
+
+    pub async fn delete(&self, caller: &Caller, id: Uuid) -> Result<()> {
+        let deleted = self.store.delete_subscription(caller.require_tenant()?, id).await?;
+        self.wakeups.announce(deleted.ok_or_else(|| Error::not_found("subscription"))?, Vec::new());
+        Ok(())
+    }
+
+    /// Sends a `hub.ping` event, whatever the subscription's status. It is no job, and is not retried.
+    pub async fn ping(&self, caller: &Caller, subscription: &Subscription) -> Result<AttemptView> {
+        caller.require_owner(subscription)?;
+        let Subscription { id, tenant, lane, document, .. } = subscription;
+        let sink = sink::open(&self.outbound, subscription);
+        let sink = sink.ok_or_else(|| Error::conflict("a pull subscription has no endpoint to ping"))?;
+        let _under_way = self.limits.trial(tenant)?;
+        let (ping, at) = (Uuid::now_v7().simple().to_string(), Utc::now());
+        let data = json!({"subscription": id, "message": "This is a test event."});
+        let mut event = Arc::new(Event::of_hub(tenant, "ping", &ping, *id, at, &data)?);
+
+        // The receiver expects what the transforms make. A ping has nothing to hide, so it goes even if they fail.
+        let (mut attempt, mut _held) = (Attempt { at, ..Attempt::default() }, None);
+        if let Some(chain) = Chain::of(&Document { r#match: Vec::new(), ..document.clone() }) {
+            let payer = Payer { tenant: tenant.clone(), lane: None };
+            let Processed { decision, mut log, _growth } =
+                self.plugins.process(&chain, &payer, event.clone()).await?;
+            match decision {
+                Decision::Send(transformed) => (event, _held) = (transformed, _growth),
+                Decision::Fail(error) => log.push_str(&format!("The ping went untransformed: {error}")),
+                Decision::Skip => {}
+            }
+            attempt.log = Some(log.into_bytes()).filter(|log| !log.is_empty());
+        }
+
+        let started = Instant::now();
+        let sent = sink.send(Message { id: format!("ping_{ping}"), event: &event, trace: Vec::new() }).await;
+        attempt.duration_ms = started.elapsed().as_millis() as i32;
+        if sent.note_in(&mut attempt) == SendStatus::Accepted && self.store.needs_reset(*lane).await? {
+            self.change(caller, *id, Change::CloseBreaker).await?;
+        }
+        Ok(attempt.into())
+    }
+
+    /// What a role needs before the tenant's SQS or EventBridge sinks can use it.
+    pub fn aws_trust(&self, caller: &Caller) -> Result<AwsTrust> {
+        self.outbound.aws.trust.of(caller.require_tenant()?).map_err(Error::conflict)
+    }
+
+    /// Seals the secrets of a subscription that is not saved yet, so that a form can carry them.
+    pub fn seal_unsaved(&self, caller: &Caller, secrets: &[u8]) -> Result<Vec<u8>> {
+        Ok(self.vault.seal(&[caller.require_tenant()?.as_str(), "console form"], secrets))
+    }
+
+    pub fn open_unsaved(&self, caller: &Caller, sealed: &[u8]) -> Option<Vec<u8>> {
+        self.vault.open(&[caller.require_tenant().ok()?.as_str(), "console form"], sealed)
+    }
+
+    /// The checks that need more than the document. `old` is what it replaces.
+    async fn vet(&self, tenant: &TenantId, document: &mut Document, old: Option<&Document>) -> Result<()> {
+        sink::check(&self.outbound, &document.sink, old.map(|old| &old.sink)).await?;
+        Ok(self.plugins.pin(tenant, document, old).await?)
+    }
+
+    fn refuse(&self, refusal: Refusal) -> Error {
+        let (count, bytes) = (self.config.limits.subscriptions, self.config.limits.selector_bytes);
+        match refusal {
+            Refusal::TooMany => {
+                Error::invalid("", format!("a tenant may have {count} subscriptions at most"))
+            }
+            Refusal::SelectorsTooLarge => Error::invalid(
+                "types",
+                format!("a tenant's selectors and filters may be {bytes} bytes in all"),
+            ),
+            Refusal::Outdated => {
+                Error::conflict("the subscription or one of its plugins changed meanwhile: try again")
+            }
+        }
+    }
+}
