@@ -57,5 +57,6 @@ mod telemetry;
 mod trouble;
 mod unmatchable;
 mod unreadable;
+mod validator_outage;
 mod waiting;
 mod webhooks;

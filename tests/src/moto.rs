@@ -14,7 +14,6 @@ pub struct Moto {
 
 impl Moto {
     pub const REGION: &str = "us-east-1";
-    pub const ACCOUNT: &str = "123456789012";
     /// The access key of the hub's own identity.
     pub const HUB_KEY: &str = "AKIAHUBOWNIDENTITY00";
 

@@ -1,24 +1,15 @@
 //! Checks arriving events against their schemas, as `SCHEMA_VALIDATION` says.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use opentelemetry::{KeyValue, metrics::Counter};
 use parking_lot::Mutex;
 
-use super::{
-    Catalog, Snapshot,
-    schema::{Fault, Schema},
-};
+use super::schema::{Fault, Schema};
 use crate::{config::SchemaValidation, event::Event, store::catalog::LiveEntry};
 
 /// Each schema's violations are logged this often at most. All are counted.
 const LOG_EVERY: Duration = Duration::from_secs(10);
-
-/// A lone event up to this size is checked where it stands, since handing it over would cost more.
-const IN_PLACE_BYTES: usize = 8 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the data breaks the schema of {entry} at `{}`: {}", .fault.pointer, .fault.message)]
@@ -44,7 +35,7 @@ impl Checker {
     }
 
     /// An error only if the event is to be rejected.
-    fn check(&self, event: &Event) -> Result<(), Violation> {
+    pub fn check(&self, event: &Event) -> Result<(), Violation> {
         let Err(fault) = self.schema.check(event.data().map(|data| &data[..])) else { return Ok(()) };
         let (source, entry) = (event.source(), self.entry.clone());
         self.violations.add(1, &[KeyValue::new("source", source.to_owned())]);
@@ -55,32 +46,5 @@ impl Checker {
             tracing::warn!(source, entry, id, pointer, fault = message, mode = %self.mode, "an event breaks its schema");
         }
         if self.mode == SchemaValidation::Enforce { Err(Violation { entry, fault }) } else { Ok(()) }
-    }
-}
-
-impl Snapshot {
-    /// Blocks for a time that follows the event's size.
-    pub fn check(&self, event: &Event) -> Result<(), Violation> {
-        self.checker(event).map_or(Ok(()), |checker| checker.check(event))
-    }
-}
-
-impl Catalog {
-    /// Checks a request's events off the async threads. An error has the position of the first to reject.
-    pub async fn check(&self, events: &[Arc<Event>]) -> Result<(), (usize, Violation)> {
-        let snapshot = self.snapshot();
-        let due = events.iter().enumerate();
-        let due: Vec<_> = due
-            .filter_map(|(at, event)| Some((at, snapshot.checker(event)?.clone(), event.clone())))
-            .collect();
-        let is_light = due.len() <= 1 && due.iter().all(|(.., event)| event.size() <= IN_PLACE_BYTES);
-        let check = move || {
-            due.iter().try_for_each(|(at, checker, event)| checker.check(event).map_err(|why| (*at, why)))
-        };
-        if is_light {
-            return check();
-        }
-        let _turn = self.checks.acquire().await;
-        tokio::task::block_in_place(check)
     }
 }

@@ -27,6 +27,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::{
     config::{Config, SchemaValidation},
+    event::Event,
     platform::tokens::Tokens,
     plugin::Host,
     store::{self, Store, bounded, catalog::LiveEntry},
@@ -37,11 +38,14 @@ use crate::{
 /// How often a replica asks whether a manifest has changed.
 const SYNC_EVERY: Duration = Duration::from_secs(1);
 
-/// Lets a new hub get its manifests, without which every topic is a ghost.
+/// The reconciler waits this long at start, or it would report every topic before the manifests arrive.
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(30);
 
 /// Requests whose events are being checked at once. Each holds one event parsed.
 const CHECKS: usize = 2;
+
+/// A lone event up to this size is checked on the async thread, since moving off it would cost more.
+const IN_PLACE_BYTES: usize = 8 * 1024;
 
 pub struct Catalog {
     config: Arc<Config>,
@@ -56,7 +60,7 @@ pub struct Catalog {
     /// Held while a manifest is parsed and its schemas are tried, to bound the memory of that.
     reading: Mutex<()>,
     checks: Semaphore,
-    drift: Mutex<drift::Memory>,
+    drift: Mutex<drift::LastPass>,
     /// The topics whose settings the broker refused to tell in the last pass.
     undescribed: RwLock<Vec<String>>,
 }
@@ -117,6 +121,24 @@ impl Catalog {
         self.snapshot.read().clone()
     }
 
+    /// Checks a request's events off the async threads. An error has the position of the first to reject.
+    pub async fn check(&self, events: &[Arc<Event>]) -> Result<(), (usize, Violation)> {
+        let snapshot = self.snapshot();
+        let due = events.iter().enumerate();
+        let due: Vec<_> = due
+            .filter_map(|(at, event)| Some((at, snapshot.checker(event)?.clone(), event.clone())))
+            .collect();
+        let is_light = due.len() <= 1 && due.iter().all(|(.., event)| event.size() <= IN_PLACE_BYTES);
+        let check = move || {
+            due.iter().try_for_each(|(at, checker, event)| checker.check(event).map_err(|why| (*at, why)))
+        };
+        if is_light {
+            return check();
+        }
+        let _turn = self.checks.acquire().await;
+        tokio::task::block_in_place(check)
+    }
+
     /// For a subscription that is being saved.
     pub async fn warnings(&self, selection: Selection) -> Vec<String> {
         let snapshot = self.snapshot();
@@ -134,7 +156,7 @@ impl Catalog {
         for (source, digest) in bounded(self.store.manifest_digests()).await? {
             let producer = match old.producers.get(&source).filter(|known| known.digest == digest) {
                 Some(known) => known.clone(),
-                // Should it change in between, the digest is the older, and the next round reads it again.
+                // If it changes between the two queries, the old digest is kept, so the next sync reads it again.
                 None => self.load(digest, bounded(self.store.live_entries(&source)).await?).await?.into(),
             };
             new.producers.insert(source, producer);

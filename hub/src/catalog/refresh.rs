@@ -14,11 +14,11 @@ use uuid::Uuid;
 use super::{
     Catalog,
     fetch::{Fetcher, Poll},
-    review::Origin,
+    review::{Origin, Result},
 };
 use crate::{
     manifest::{Finding, Outcome, Verdict},
-    store::{Result, bounded, polls::Due},
+    store::{bounded, polls::Due},
     time::every,
 };
 
@@ -29,23 +29,20 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 impl Catalog {
-    /// Runs for ever. A replica that starts polls at once, unless another is at it.
+    /// Runs for ever. A replica that starts polls at once, unless another holds the lease.
     pub(super) async fn keep_fresh(self: Arc<Self>, fetcher: Fetcher, poll: Poll) {
         let (interval, is_first) = (self.config.producers.refresh, AtomicBool::new(true));
         let run_once = || async {
             let after = if is_first.load(Relaxed) { Duration::ZERO } else { interval };
-            self.refresh_if(
-                Due { after_success: after, after_failure: after.min(RETRY_AFTER) },
-                &fetcher,
-                &poll,
-            )
-            .await?;
+            let due = Due { after_success: after, after_failure: after.min(RETRY_AFTER) };
+            self.refresh_if(due, &fetcher, &poll).await?;
             is_first.store(false, Relaxed);
-            Result::Ok(())
+            Result::<()>::Ok(())
         };
         every("manifests", LOOK_EVERY.min(interval / 2), run_once).await
     }
 
+    /// After an error no attempt is recorded, so the poll is made again once the lease has expired.
     async fn refresh_if(&self, due: Due, fetcher: &Fetcher, poll: &Poll) -> Result<()> {
         let holder = Uuid::new_v4();
         if !bounded(self.store.lease_poll(&poll.key, holder, LEASE, due)).await? {
@@ -55,7 +52,7 @@ impl Catalog {
             loop {
                 tokio::time::sleep(LEASE / 4).await;
                 if !bounded(self.store.renew_poll(&poll.key, holder, LEASE)).await? {
-                    return Result::Ok(());
+                    return Result::<()>::Ok(());
                 }
             }
         };
@@ -75,7 +72,7 @@ impl Catalog {
         }
         let refreshes = self.meter.u64_counter("streaming_hub_manifest_refreshes_total").build();
         refreshes.add(1, &[KeyValue::new("outcome", outcome)]);
-        bounded(self.store.finish_poll(&poll.key, holder, &poll.shown, &verdict)).await
+        Ok(bounded(self.store.finish_poll(&poll.key, holder, &poll.shown, &verdict)).await?)
     }
 
     async fn refresh(&self, fetcher: &Fetcher, poll: &Poll) -> Result<Verdict> {

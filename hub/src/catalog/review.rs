@@ -12,13 +12,17 @@ use super::{
 };
 use crate::{
     manifest::{Manifest, Outcome, Reported, Verdict},
+    plugin::LoadError,
     store::{
-        Result, bounded,
+        bounded,
         catalog::{Accepted, Saving, Stored},
     },
 };
 
-/// How often a manifest is judged again because another got in first.
+/// An error is an outage, of Postgres or of the plugins' compiler. A bad manifest is a [`Verdict`].
+pub(super) type Result<T, E = LoadError> = std::result::Result<T, E>;
+
+/// How many times a manifest is reviewed if others of its source keep being saved meanwhile.
 const ATTEMPTS: usize = 5;
 
 #[derive(Clone, Copy)]
@@ -36,7 +40,7 @@ pub enum Submitted {
 
 impl Catalog {
     pub async fn push(&self, source: &str, body: Bytes, dry_run: bool) -> Result<Submitted> {
-        if !dry_run && self.listed(bounded(self.store.manifest(source)).await?.as_ref()).is_some() {
+        if !dry_run && self.owning_poll(bounded(self.store.manifest(source)).await?.as_ref()).is_some() {
             return Ok(Submitted::Polled);
         }
         let verdict = match self.parse(body).await {
@@ -59,12 +63,12 @@ impl Catalog {
     }
 
     /// The item of `MANIFEST_SOURCES` that owns this manifest.
-    fn listed(&self, stored: Option<&Stored>) -> Option<&Poll> {
+    fn owning_poll(&self, stored: Option<&Stored>) -> Option<&Poll> {
         let key = stored?.poll.as_ref()?;
         self.polls.iter().find(|poll| poll.key == *key)
     }
 
-    pub(super) async fn parse(&self, bytes: Bytes) -> std::result::Result<Manifest, Verdict> {
+    pub(super) async fn parse(&self, bytes: Bytes) -> Result<Manifest, Verdict> {
         let _turn = self.reading.lock().await;
         let parsed = tokio::task::block_in_place(|| Manifest::parse(&bytes));
         parsed.map_err(|findings| Verdict::of(Reported::all("structure", findings).collect()))
@@ -82,11 +86,11 @@ impl Catalog {
     /// `None` if the last manifest changed while this one was being judged against it.
     async fn try_review(&self, manifest: &Manifest, origin: Origin<'_>) -> Result<Option<Verdict>> {
         let stored = bounded(self.store.manifest(&manifest.source)).await?;
-        if let Some(conflict) = self.trespass(&manifest.source, stored.as_ref(), origin).await? {
+        if let Some(conflict) = self.ownership_conflict(&manifest.source, stored.as_ref(), origin).await? {
             return Ok(Some(Verdict::refusal("source", "/publisher", conflict)));
         }
         let known = stored.as_ref().map(|stored| stored.fetched.clone()).unwrap_or_default();
-        let is_polled = self.listed(stored.as_ref()).is_some();
+        let is_polled = self.owning_poll(stored.as_ref()).is_some();
         let (fetched, known) = match origin {
             Origin::Poll(_, fetched) => (fetched.clone(), known),
             // A dry run fetches nothing, so it goes by what the last poll did.
@@ -124,7 +128,7 @@ impl Catalog {
         };
         Ok(match bounded(self.store.save_manifest(&accepted, limit as i64)).await? {
             Saving::Done => {
-                // This replica goes by it from the answer on. Should that fail, its next round catches up.
+                // This replica uses the new manifest before it answers. If this fails, the periodic sync does it.
                 let _ = self.sync().await;
                 Some(verdict)
             }
@@ -139,7 +143,7 @@ impl Catalog {
 
     /// Why this origin may not write this source's rows, if so. A source whose URL has left the list is
     /// free to move to another, or to be pushed.
-    async fn trespass(
+    async fn ownership_conflict(
         &self,
         source: &str,
         stored: Option<&Stored>,
@@ -148,10 +152,10 @@ impl Catalog {
         let retire = "if that one is gone for good, the operator can DELETE it under /admin/producers";
         let poll = match origin {
             Origin::DryRun => return Ok(None),
-            Origin::Push => return Ok(self.listed(stored).map(|_| format!("`{source}` is polled"))),
+            Origin::Push => return Ok(self.owning_poll(stored).map(|_| format!("`{source}` is polled"))),
             Origin::Poll(poll, _) => poll,
         };
-        if let Some(owner) = self.listed(stored).filter(|owner| owner.key != poll.key) {
+        if let Some(owner) = self.owning_poll(stored).filter(|owner| owner.key != poll.key) {
             return Ok(Some(format!("`{source}` belongs to {}", owner.shown)));
         } else if stored.is_some_and(|stored| stored.poll.is_none()) {
             return Ok(Some(format!("`{source}` belongs to a producer that pushes its manifest; {retire}")));

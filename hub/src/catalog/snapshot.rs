@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::check::Checker;
+use super::check::{Checker, Violation};
 use crate::{
     event::{Event, RESERVED_PREFIX},
     store::catalog::LiveEntry,
@@ -82,6 +82,11 @@ impl Snapshot {
             .map(|(_, found)| found)
     }
 
+    /// Checks the event against its schema. It blocks, for longer the larger the event is.
+    pub fn check(&self, event: &Event) -> Result<(), Violation> {
+        self.checker(event).map_or(Ok(()), |checker| checker.check(event))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.producers.values().all(|producer| producer.topics.is_empty())
     }
@@ -105,7 +110,7 @@ impl Snapshot {
             && !majors.any(|major| selector.major.is_none_or(|wanted| wanted == major))
     }
 
-    /// What to tell someone who saves these selectors. An empty catalog has no opinion.
+    /// What to tell someone who saves these selectors. An empty catalog gives no warnings.
     pub fn warnings(&self, types: &[Selector], source: Option<&str>) -> Vec<String> {
         let offering = || self.producers.iter().filter(|(_, producer)| !producer.names.is_empty());
         if offering().next().is_none() {

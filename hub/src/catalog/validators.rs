@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::Catalog;
 use crate::{
     manifest::{Finding, Manifest, Reported},
-    plugin::{LoadError, Module, Payer},
-    store::{self, bounded, validators::Validator},
-    subscription::{Digest, Hook, PluginName},
+    plugin::{LoadError, Location},
+    store::{bounded, validators::Validator},
+    subscription::Hook,
     tenant::TenantId,
 };
 
@@ -22,71 +22,56 @@ fn account(source: &str) -> TenantId {
 impl Catalog {
     /// Makes `wasm` the source's validator, from its next manifest on.
     pub async fn put_validator(&self, source: &str, wasm: &[u8]) -> Result<Validator, LoadError> {
-        let (tenant, digest) = (account(source), Digest::of(wasm));
-        let hooks = self.plugins.examine(&tenant, wasm).await?;
+        let tenant = account(source);
+        let module = self.plugins.examine(&tenant, wasm).await?;
+        let hooks = module.hooks();
         if !hooks.contains(&Hook::Validate) {
             return Err(LoadError::Invalid("it has no validate hook".into()));
         }
-        let module = self.plugins.compiled(&tenant, &digest, async { Ok(wasm.to_vec()) }).await?;
-        let check = self.plugins.call(Payer { tenant, lane: None }, move |sandbox| {
-            sandbox.check_config(&module, Hook::Validate, CONFIG)
-        });
-        check
-            .await
-            .result
-            .map_err(|why| LoadError::Invalid(format!("it must run with the config {CONFIG}: {why}")))?;
+        let checked = self.plugins.check_config(&tenant, module, Hook::Validate, CONFIG).await;
+        checked.map_err(|why| LoadError::Invalid(format!("it must run with the config {CONFIG}: {why}")))?;
         Ok(self.store.put_validator(source, wasm, &hooks).await?)
     }
 
-    /// Every validator has its say. One that is missing or fails gives an error finding.
+    /// Returns the findings of every validator. One that is missing or fails gives an error finding.
+    /// An `Err` means that the hub cannot load one for the moment, which says nothing about the manifest.
     pub(super) async fn run_validators(
         &self,
         new: &Arc<Manifest>,
         previous: Option<&Arc<Manifest>>,
-    ) -> store::Result<Vec<Reported>> {
-        let tenant = account(&new.source);
-        let mut modules = Vec::new();
+    ) -> Result<Vec<Reported>, LoadError> {
+        let (tenant, mut modules) = (account(&new.source), Vec::new());
         for name in &self.config.producers.validators {
-            modules.push((format!("operator:{name}"), self.operators_validator(name).await?));
+            let module = match bounded(self.store.find_plugin(None, name, None)).await? {
+                Some(upload) => {
+                    Ok(self.plugins.module(&TenantId::nobody(), &upload.digest, Location::Plugins).await?)
+                }
+                None => Err(format!(
+                    "STREAMING_HUB_MANIFEST_VALIDATORS names `{name}`, and the operator has no such plugin"
+                )),
+            };
+            modules.push((format!("operator:{name}"), module));
         }
         if let Some(Validator { digest, .. }) = bounded(self.store.validator(&new.source)).await? {
-            let wasm = async {
-                let wasm = bounded(self.store.validator_wasm(&new.source, &digest)).await?;
-                wasm.ok_or_else(|| LoadError::Internal("it was replaced just now: try again".into()))
-            };
-            modules.push(("producer".into(), Box::pin(self.plugins.compiled(&tenant, &digest, wasm)).await));
+            let module = self.plugins.module(&tenant, &digest, Location::Producer(&new.source)).await?;
+            modules.push(("producer".into(), Ok(module)));
         }
 
         let mut reported = Vec::new();
         for (check, module) in modules {
-            let (new, previous, payer) =
-                (new.clone(), previous.cloned(), Payer { tenant: tenant.clone(), lane: None });
+            let (new, previous) = (new.clone(), previous.cloned());
             let findings = match module {
                 Ok(module) => {
-                    let call = self.plugins.call(payer, move |sandbox| {
-                        sandbox.validate(&module, &new, previous.as_deref(), CONFIG)
+                    let call = self.plugins.call(&tenant, module, Some(Hook::Validate), move |guest| {
+                        guest.validate(&new, previous.as_deref(), CONFIG)
                     });
-                    call.await.result
+                    call.await
                 }
-                // An outage is no verdict on the manifest.
-                Err(LoadError::Store(error)) => {
-                    return Err(Arc::into_inner(error).unwrap_or(store::Error::Timeout));
-                }
-                Err(error) => Err(error.to_string()),
+                Err(missing) => Err(missing),
             };
-            let findings = findings
-                .unwrap_or_else(|why| vec![Finding::error("", format!("the validator failed: {why}"))]);
-            reported.extend(Reported::all(&check, findings));
+            let failed = |why| vec![Finding::error("", format!("the validator failed: {why}"))];
+            reported.extend(Reported::all(&check, findings.unwrap_or_else(failed)));
         }
         Ok(reported)
-    }
-
-    async fn operators_validator(&self, name: &PluginName) -> store::Result<Result<Arc<Module>, LoadError>> {
-        Ok(match bounded(self.store.find_plugin(None, name, None)).await? {
-            Some(upload) => self.plugins.module(&TenantId::nobody(), &upload.digest).await,
-            None => Err(LoadError::Invalid(format!(
-                "STREAMING_HUB_MANIFEST_VALIDATORS names `{name}`, and the operator has no such plugin"
-            ))),
-        })
     }
 }

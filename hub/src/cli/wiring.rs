@@ -11,8 +11,8 @@ use crate::{
     dispatch,
     ingest::{
         Ingest,
-        consumer::{Consumer, Following, Kind},
-        dead_letters, records,
+        consumer::{Consumer, Kind},
+        dead_letters,
     },
     ops::{readiness::Readiness, upkeep},
     platform::{aws::Aws, manager::Follower, tenants::Tenants, tokens::Tokens},
@@ -137,15 +137,9 @@ pub fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) ->
         return Ok(Vec::new());
     }
     let parts = &parts.for_ingest();
-    let (ours, theirs, ingest) = (parts.clone(), parts.clone(), ingest.clone());
-    let events = Following::new(Kind::Events, config, &readiness.kafka.events);
-    let dead_letters = Following::new(Kind::DeadLetters, config, &readiness.kafka.dead_letters);
     let consumers = [
-        Consumer::start(parts, events, async move |batch| records::store(&ours, &ingest, batch).await),
-        Consumer::start(parts, dead_letters, async move |batch| {
-            dead_letters::store(&theirs, batch).await;
-            Vec::new()
-        }),
+        Consumer::start(parts, ingest, Kind::Events, &readiness.kafka.events),
+        Consumer::start(parts, ingest, Kind::DeadLetters, &readiness.kafka.dead_letters),
     ];
     Result::from_iter(consumers.map(|consumer| {
         consumer.context("cannot create a Kafka consumer; check STREAMING_HUB_KAFKA_OPTIONS")

@@ -9,8 +9,6 @@ const HEIGHT: f64 = 100.0;
 keyword!(Range { Day = "24h", Week = "7d", Month = "30d" });
 
 impl Range {
-    pub const ALL: [Self; 3] = [Self::Day, Self::Week, Self::Month];
-
     /// The hours in one bar, and the bars.
     pub fn buckets(self) -> (i32, i32) {
         match self {

@@ -54,7 +54,7 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Para
                 header {
                     h2 { "Activity" }
                     nav.tabs aria-label="Range" {
-                        @for other in Range::ALL { a href={ (here) "?range=" (other) } aria-current=[(other == range).then_some("true")] { (other) } }
+                        @for &other in Range::ALL { a href={ (here) "?range=" (other) } aria-current=[(other == range).then_some("true")] { (other) } }
                     }
                 }
                 (chart::figure(&buckets))

@@ -1,17 +1,17 @@
 //! Stores the records of the dead-letter topics, whatever they lack. They are never delivered.
 
+use super::{Parts, retry::until_ok};
 use crate::{
     event::kafka::Record,
-    ingest::Parts,
     store::{self, bounded, dead_letters::Labels},
     tenant::TenantId,
-    time::{Backoff, every},
+    time::every,
 };
 
 const LONGEST_TEXT: usize = 4096;
 
 /// A header as text that Postgres will take, unless it is absent or blank.
-pub fn header(record: &Record, name: &str) -> Option<String> {
+fn header(record: &Record, name: &str) -> Option<String> {
     let value = record.header(name)?;
     let text = String::from_utf8_lossy(&value[..value.len().min(LONGEST_TEXT)]).replace('\0', "\u{fffd}");
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
@@ -22,7 +22,7 @@ pub fn detail(record: &Record, name: &str) -> Option<String> {
     header(record, &format!("x-lerian-dlq-{name}"))
 }
 
-/// An attribute of the event that died, even if the rest of it cannot be read.
+/// An attribute of the undelivered event, even if the rest of it cannot be read.
 pub fn attribute(record: &Record, name: &str) -> Option<String> {
     let binary = header(record, &format!("ce-{name}")).or_else(|| header(record, &format!("ce_{name}")));
     binary.or_else(|| Some(record.parse().ok()?.attributes.get(name)?.to_owned()))
@@ -40,19 +40,8 @@ fn labels(record: &Record) -> Labels {
 /// Returns once the records are committed. An outage only makes it wait.
 pub async fn store(parts: &Parts, records: &[Record]) {
     let letters = Vec::from_iter(records.iter().map(|record| (record, labels(record))));
-    let mut backoff = Backoff::default();
-    loop {
-        match bounded(parts.store.add_dead_letters(&letters)).await {
-            Ok(new) => {
-                return parts.meter.u64_counter("streaming_hub_dead_letters_total").build().add(new, &[]);
-            }
-            Err(error) if backoff.is_worth_logging() => {
-                tracing::warn!(%error, "could not store dead letters; trying again")
-            }
-            Err(_) => {}
-        }
-        backoff.pause().await;
-    }
+    let new = until_ok("store dead letters", || parts.store.add_dead_letters(&letters)).await;
+    parts.meter.u64_counter("streaming_hub_dead_letters_total").build().add(new, &[]);
 }
 
 /// Runs for ever. Any number of replicas may do so at once.

@@ -1,4 +1,4 @@
-//! Finds an event's subscriptions at a cost that follows the matches, not the number of subscriptions.
+//! Finds an event's subscriptions in memory. The cost grows with the matches, not with the subscriptions.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -27,11 +27,11 @@ struct Selectors {
 
 #[derive(Default)]
 pub struct Index {
-    /// Every write through this value of the counter is in the index.
+    /// Each write to a subscription takes the next revision. The index has all of them up to this one.
     pub revision: i64,
     tenants: HashMap<TenantId, Selectors>,
     lanes: HashMap<LaneId, Arc<Selection>>,
-    /// The subscriptions of which it is not known what they select.
+    /// The subscriptions that this replica cannot parse, as when a later release wrote them.
     unreadable: BTreeMap<LaneId, Uuid>,
 }
 
@@ -97,14 +97,14 @@ impl Index {
         self.unreadable.values()
     }
 
-    /// If not, [`Self::select`] may leave out a subscription that wants the event.
+    /// False if the tenant has an unreadable subscription, which [`Self::select`] would wrongly leave out.
     pub fn can_match(&self, event: &Event) -> bool {
         self.unreadable.is_empty()
             || event.is_system()
             || self.tenants.get(event.tenant()).is_none_or(|selectors| selectors.unreadable == 0)
     }
 
-    /// Each lane once, however many of its selectors match.
+    /// The lanes that get a job for this event. Each is listed once, however many of its selectors match.
     pub fn select(&self, event: &Event) -> Vec<LaneId> {
         let Some(selectors) = self.tenants.get(event.tenant()).filter(|_| !event.is_system()) else {
             return Vec::new();

@@ -1,10 +1,16 @@
-//! Taking events in: the batch writer, the selector index and the Kafka consumer.
+//! Takes events in. Every event is stored through [`Ingest::submit`]:
+//!
+//! 1. HTTP calls it for each request. For Kafka, `consumer` polls a batch and `records` parses it.
+//! 2. `writer` joins the waiting submissions into one batch, and asks `index` which lanes each event is for.
+//! 3. One statement, `Store::append`, stores the events and their jobs.
+//! 4. Only after that commit does HTTP answer 202, or the consumer commit its offsets.
 
 pub mod consumer;
 pub mod dead_letters;
 mod index;
 mod parts;
 pub mod records;
+mod retry;
 mod writer;
 
 use std::sync::Arc;
@@ -13,16 +19,16 @@ pub use index::Index;
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
 pub use parts::Parts;
 use tokio::sync::{mpsc, oneshot};
-use writer::{MAX_JOBS, Submission, Writer};
+pub use writer::IngestError;
+use writer::{Submission, Writer};
 
 use crate::{
     event::Event,
     store::{Store, bounded},
     telemetry::{Conditions, Tracer},
-    tenant::TenantId,
 };
 
-/// Submissions that wait for the writer. Their bytes are bounded where they are read.
+/// Submissions that wait for the writer. The HTTP server and the consumer bound their bytes.
 const QUEUE: usize = 4096;
 
 #[derive(Clone, Copy, Debug, serde::Serialize, utoipa::ToSchema)]
@@ -53,20 +59,6 @@ impl Receipt {
     }
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum IngestError {
-    #[error("the event cannot be stored: {0}")]
-    Refused(String),
-    #[error("a batch may make {MAX_JOBS} deliveries at most: send fewer events at a time")]
-    TooManyJobs,
-    #[error(
-        "this replica cannot read one of the tenant's subscriptions, so it cannot match the event; send it again"
-    )]
-    Unmatchable(TenantId),
-    #[error("the database is unavailable")]
-    Unavailable,
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Transport {
     Http,
@@ -75,6 +67,7 @@ pub enum Transport {
     Hub,
 }
 
+/// The handle through which events reach the replica's one writer.
 #[derive(Clone)]
 pub struct Ingest {
     queue: mpsc::Sender<Submission>,
@@ -98,11 +91,10 @@ impl Ingest {
         events: Vec<Arc<Event>>,
         transport: Transport,
     ) -> Result<Receipt, IngestError> {
-        self.store(events, transport).await.map(|outcomes| Receipt::of(&outcomes))
+        self.submit_with_outcomes(events, transport).await.map(|outcomes| Receipt::of(&outcomes))
     }
 
-    /// As [`Self::submit`], with each event's outcome.
-    async fn store(
+    async fn submit_with_outcomes(
         &self,
         events: Vec<Arc<Event>>,
         transport: Transport,
@@ -111,18 +103,18 @@ impl Ingest {
         let spans: Vec<_> =
             traced.map(|event| self.tracer.span("ingest", SpanKind::Consumer, event, || [])).collect();
 
-        let (reply, fresh) = oneshot::channel();
+        let (reply, committed) = oneshot::channel();
         let submission = Submission { events: events.clone(), reply };
         self.queue.send(submission).await.map_err(|_| IngestError::Unavailable)?;
-        let fresh = fresh.await.unwrap_or(Err(IngestError::Unavailable));
-        let error = fresh.as_ref().err().map(ToString::to_string);
+        let is_new = committed.await.unwrap_or(Err(IngestError::Unavailable));
+        let error = is_new.as_ref().err().map(ToString::to_string);
         spans.into_iter().for_each(|span| span.end(error.as_deref()));
-        let fresh = fresh?;
-        self.count(transport, "accepted", fresh.iter().filter(|fresh| **fresh).count());
+        let is_new = is_new?;
+        self.count(transport, "accepted", is_new.iter().filter(|is_new| **is_new).count());
 
         // Duplicates are compared here and not in the writer, so that new events do not wait for it.
         let duplicates = Vec::from_iter(
-            events.iter().zip(&fresh).filter(|(_, fresh)| !**fresh).map(|(event, _)| &**event),
+            events.iter().zip(&is_new).filter(|(_, is_new)| !**is_new).map(|(event, _)| &**event),
         );
         let mut conflicts = match duplicates.is_empty() || transport == Transport::Hub {
             true => Vec::new(),
@@ -132,7 +124,7 @@ impl Ingest {
             })?,
         }
         .into_iter();
-        let outcomes = Vec::from_iter(fresh.into_iter().map(|is_fresh| match is_fresh {
+        let outcomes = Vec::from_iter(is_new.into_iter().map(|is_new| match is_new {
             true => Outcome::Accepted,
             false if conflicts.next() == Some(true) => Outcome::Conflict,
             false => Outcome::Duplicate,

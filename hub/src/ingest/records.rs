@@ -2,15 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{CONFLICT, Ingest, IngestError, Outcome, Transport};
+use super::{CONFLICT, Ingest, IngestError, Outcome, Parts, Transport, retry::until_ok};
 use crate::{
     config::Config,
     event::{Event, EventError, kafka::Record},
-    ingest::Parts,
-    store::bounded,
     time::Backoff,
 };
 
+/// Parses a record, gives it its tenant and checks its size.
 pub fn admit(config: &Config, record: &Record) -> Result<Arc<Event>, EventError> {
     Ok(Arc::new(record.parse()?.admit(config.tenancy.fallback.as_ref(), config.limits.data_bytes)?))
 }
@@ -20,18 +19,19 @@ pub fn admit(config: &Config, record: &Record) -> Result<Arc<Event>, EventError>
 struct Waiting<'a>(HashMap<(&'a str, i32), &'a Record>);
 
 impl<'a> Waiting<'a> {
-    fn holds(&self, record: &'a Record) -> bool {
+    /// Whether the record is at or after the one at which its partition stopped.
+    fn blocks(&self, record: &'a Record) -> bool {
         self.0.get(&(&*record.topic, record.partition)).is_some_and(|first| first.offset <= record.offset)
     }
 
     fn stop_at(&mut self, record: &'a Record) {
-        if !self.holds(record) {
+        if !self.blocks(record) {
             self.0.insert((&record.topic, record.partition), record);
         }
     }
 }
 
-/// Commits each record as an event or as a rejected record. An outage only makes it wait.
+/// Stores each record as an event or as a rejected record. An outage only makes it wait.
 ///
 /// The exception is an event that this replica cannot match. Its partition stops there, and the record is
 /// returned: neither it nor any later one of that partition has been stored.
@@ -51,12 +51,12 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
 
     let (mut backoff, mut waiting, mut remaining) = (Backoff::default(), Waiting::default(), vec![usable]);
     while let Some(mut part) = remaining.pop() {
-        part.retain(|(record, _)| !waiting.holds(record));
+        part.retain(|(record, _)| !waiting.blocks(record));
         if part.is_empty() {
             continue;
         }
         let events = part.iter().map(|(_, event)| event.clone()).collect();
-        match ingest.store(events, Transport::Kafka).await {
+        match ingest.submit_with_outcomes(events, Transport::Kafka).await {
             Ok(outcomes) => {
                 let conflicts =
                     part.iter().zip(outcomes).filter(|(_, outcome)| *outcome == Outcome::Conflict);
@@ -80,20 +80,14 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
         }
     }
 
-    rejected.retain(|(record, _)| !waiting.holds(record));
+    rejected.retain(|(record, _)| !waiting.blocks(record));
     reject(parts, ingest, &rejected).await;
     waiting.0.into_values().collect()
 }
 
 async fn reject(parts: &Parts, ingest: &Ingest, rejected: &[(&Record, String)]) {
     let Some((Record { topic, partition, offset, .. }, reason)) = rejected.first() else { return };
-    let mut backoff = Backoff::default();
-    while let Err(error) = bounded(parts.store.reject(rejected)).await {
-        if backoff.is_worth_logging() {
-            tracing::warn!(%error, "could not store rejected records; trying again");
-        }
-        backoff.pause().await;
-    }
+    until_ok("store rejected records", || parts.store.reject(rejected)).await;
     ingest.count(Transport::Kafka, "rejected", rejected.len());
     let count = rejected.len();
     tracing::warn!(count, topic, partition, offset, reason, "records were rejected; see /admin/rejected");

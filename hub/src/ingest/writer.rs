@@ -8,25 +8,39 @@ use tokio::{
     time::Instant,
 };
 
-use super::{IngestError, index::Index};
+use super::{index::Index, parts::Parts};
 use crate::{
     event::Event,
-    ingest::Parts,
     store::{self, CachedConnection, Store, bounded, inbox::Incoming, wakeups::Wakeups},
     telemetry::{Conditions, seconds_histogram},
+    tenant::TenantId,
 };
 
 /// A batch takes no further submission once it has this much.
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_JOBS: usize = 20_000;
 
-/// What one submission may make.
-pub const MAX_JOBS: usize = 200_000;
+/// The most jobs that one submission of several events may make.
+const MAX_JOBS: usize = 200_000;
 
 const INDEX_PAGE: i64 = 500;
 
 /// While a subscription is unreadable, the index is brought up to date this often even without events.
 const RECHECK_UNREADABLE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum IngestError {
+    #[error("the event cannot be stored: {0}")]
+    Refused(String),
+    #[error("a batch may make {MAX_JOBS} deliveries at most: send fewer events at a time")]
+    TooManyJobs,
+    #[error(
+        "this replica cannot read one of the tenant's subscriptions, so it cannot match the event; send it again"
+    )]
+    Unmatchable(TenantId),
+    #[error("the database is unavailable")]
+    Unavailable,
+}
 
 /// For each event, whether it was new.
 pub type Reply = oneshot::Sender<Result<Vec<bool>, IngestError>>;
@@ -85,7 +99,7 @@ impl Writer {
                 continue;
             }
             match self.commit(&mut events).await {
-                // One event can sink a batch. Its neighbours must not suffer for it.
+                // One bad event fails the whole statement, so each submission is tried again by itself.
                 Err(IngestError::Refused(_) | IngestError::Unmatchable(_)) if submissions.len() > 1 => {
                     for (range, reply) in submissions {
                         let events = &mut events[range];
@@ -97,8 +111,9 @@ impl Writer {
                 }
                 outcome => {
                     for (range, reply) in submissions {
-                        let _ = reply
-                            .send(outcome.as_ref().map(|fresh| fresh[range].to_vec()).map_err(Clone::clone));
+                        let _ = reply.send(
+                            outcome.as_ref().map(|is_new| is_new[range].to_vec()).map_err(Clone::clone),
+                        );
                     }
                 }
             }
@@ -109,7 +124,7 @@ impl Writer {
         if queue.is_empty() {
             self.cached = CachedConnection::default();
         }
-        // A submission is turned away on the index's word alone, so that word must be recent.
+        // `add` refuses a tenant with an unreadable subscription without asking Postgres, so reload first.
         while self.index.unreadable().len() > 0 {
             let next = tokio::time::timeout(RECHECK_UNREADABLE, queue.recv()).await;
             let _ = self.reload().await;
@@ -120,6 +135,7 @@ impl Writer {
         queue.recv().await
     }
 
+    /// Selects the lanes of each event and adds it to the batch, or answers the submission with an error.
     fn add(&self, batch: &mut Batch, Submission { events, reply }: Submission) {
         if let Err(error) = events.iter().try_for_each(|event| self.require_match(event)) {
             let _ = reply.send(Err(error));
@@ -157,44 +173,40 @@ impl Writer {
         Ok(())
     }
 
-    /// Returns which events were new.
+    /// Stores the events and their jobs, and wakes their lanes. Returns which events were new.
     async fn commit(&mut self, events: &mut [Incoming]) -> Result<Vec<bool>, IngestError> {
-        let started = Instant::now();
-        match self.append(events).await {
-            Ok(Err(unmatchable)) => Err(unmatchable),
-            Ok(Ok(fresh)) => {
-                self.commit_time.record(started.elapsed().as_secs_f64(), &[]);
-                if std::mem::take(&mut self.is_failing) {
-                    tracing::info!("events are being stored again");
-                }
-                Ok(fresh)
+        let (started, mut expected) = (Instant::now(), Some(self.index.revision));
+        let committed = loop {
+            let appended = bounded(self.store.append(&mut self.cached, events, expected)).await;
+            if let Some(committed) = appended.map_err(|error| self.note_failure(error))? {
+                break committed;
             }
-            Err(error) if error.is_refusal() => Err(IngestError::Refused(error.to_string())),
-            Err(error) => {
-                if !std::mem::replace(&mut self.is_failing, true) {
-                    tracing::warn!(%error, "events cannot be stored; Kafka waits and HTTP answers 503");
-                }
-                Err(IngestError::Unavailable)
-            }
-        }
-    }
-
-    async fn append(&mut self, events: &mut [Incoming]) -> store::Result<Result<Vec<bool>, IngestError>> {
-        let mut expected = Some(self.index.revision);
-        loop {
-            if let Some(committed) = bounded(self.store.append(&mut self.cached, events, expected)).await? {
-                self.wakeups.appended(committed.lanes);
-                return Ok(Ok(committed.fresh));
-            }
-            self.reload().await?;
-            if let Err(unmatchable) = self.select_again(events) {
-                return Ok(Err(unmatchable));
-            }
-            // The index is now newer than these events, so constant writes to subscriptions cannot starve them.
+            // Nothing was stored, because a subscription has changed since the index was loaded.
+            self.reload().await.map_err(|error| self.note_failure(error))?;
+            self.select_again(events)?;
+            // The index is now newer than the events. Checking again would let constant changes starve them.
             expected = None;
+        };
+        self.wakeups.appended(committed.lanes);
+        self.commit_time.record(started.elapsed().as_secs_f64(), &[]);
+        if std::mem::take(&mut self.is_failing) {
+            tracing::info!("events are being stored again");
         }
+        Ok(committed.fresh)
     }
 
+    /// Tells an event that Postgres refuses from an outage, and logs the start of an outage.
+    fn note_failure(&mut self, error: store::Error) -> IngestError {
+        if error.is_refusal() {
+            return IngestError::Refused(error.to_string());
+        }
+        if !std::mem::replace(&mut self.is_failing, true) {
+            tracing::warn!(%error, "events cannot be stored; Kafka waits and HTTP answers 503");
+        }
+        IngestError::Unavailable
+    }
+
+    /// Applies to the index every write to a subscription since its revision.
     async fn reload(&mut self) -> store::Result<()> {
         self.cached = CachedConnection::default();
         loop {

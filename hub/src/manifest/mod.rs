@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-pub use verdict::{Finding, MAX_FINDINGS, Outcome, Reported, Severity, Verdict, one_line};
+pub use verdict::{Finding, MAX_FINDINGS, Outcome, Reported, Verdict, one_line};
 
 use crate::event::{
     json::{essence, without_bom},
@@ -17,7 +17,7 @@ use crate::event::{
 
 pub const MAX_MANIFEST_BYTES: usize = 4 << 20;
 
-/// Parsed, an object of a few bytes takes several hundred.
+/// This bounds memory: a JSON object of a few bytes takes several hundred once it is parsed.
 pub const MAX_OBJECTS: usize = 100_000;
 
 /// As the manifest's schema has it.
@@ -125,7 +125,7 @@ impl Manifest {
             None => whole(format!("malformed JSON: {error}")),
         };
         let value: Value = serde_json::from_str(json).map_err(malformed)?;
-        // Said before the schema is, which would gather a fault for each of them.
+        // This limit is checked before the schema, which would collect a fault for every entry.
         if value["events"].as_array().is_some_and(|events| events.len() > MAX_EVENTS) {
             return Err(vec![Finding::error(
                 "/events",

@@ -8,7 +8,7 @@ pub const MAX_FINDINGS: usize = 200;
 
 const LONGEST_TEXT: usize = 1024;
 
-/// Text from a producer, made short and safe to store, log and show.
+/// Text from a producer or a plugin, made short and safe to store, log and show.
 pub fn one_line(text: &str) -> String {
     text.chars().take(LONGEST_TEXT).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

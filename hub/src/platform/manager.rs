@@ -12,10 +12,9 @@ use tokio::{
     time::{Instant, interval, timeout, timeout_at},
 };
 
-use super::{TIMEOUT, tenants::Tenants, tokens::Tokens};
+use super::{SERVICE, TIMEOUT, tenants::Tenants, tokens::Tokens};
 use crate::{config::TenantManager, store::tenants::Revision, telemetry::Conditions, time::Backoff};
 
-pub const SERVICE: &str = "streaming-hub";
 const MAX_LIST_BYTES: usize = 16 << 20;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const PING_EVERY: Duration = Duration::from_secs(5);

@@ -13,6 +13,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
+/// The hub's name on Lerian's platform.
+const SERVICE: &str = "streaming-hub";
+
 /// For any one call.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -36,7 +39,7 @@ pub async fn send(request: reqwest::RequestBuilder) -> Result<reqwest::Response,
     })
 }
 
-/// Nor does one quote the answer, which may hold a token.
+/// No error quotes the answer, which may hold a token.
 async fn read_json<T: serde::de::DeserializeOwned>(
     response: reqwest::Response,
     limit: usize,

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::json;
 use url::Url;
 
-use super::manager::SERVICE;
+use super::SERVICE;
 use crate::{
     config::Config,
     platform::aws::{Aws, reason},

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Host, LoadError, Payer,
+    Host, LoadError, Location, Payer,
     limits::LOG_BYTES,
     sandbox::{Call, Module, Sandbox},
 };
@@ -30,7 +30,7 @@ impl Chain {
 pub enum Decision {
     Send(Arc<Event>),
     Skip,
-    /// Nothing may be sent, least of all the event as it was.
+    /// A plugin failed. Nothing may be sent: the original event may hold what a transform would remove.
     Fail(String),
 }
 
@@ -41,6 +41,7 @@ pub struct Processed {
     pub _growth: Option<Share>,
 }
 
+/// One event's way through a chain, one call at a time, so that other lanes can run in between.
 struct Run {
     sandbox: Arc<Sandbox>,
     chain: Arc<Chain>,
@@ -58,18 +59,19 @@ impl Run {
     /// Makes the next call. Returns true when there is a decision, or no room for a transform's output.
     fn step(&mut self) -> bool {
         let ((hook, link), module) = (&self.chain.0[self.next], &self.modules[self.next]);
-        let Call { result, log, .. } = match hook {
-            Hook::Transform if self.growth.is_empty() && self.turn.is_none() && self.growth.room() == 0 => {
-                return true;
-            }
-            Hook::Transform => {
-                self.sandbox.transform(module, &self.event, link.config()).map(|new| Some(new.into()))
-            }
-            _ => self
-                .sandbox
-                .matches(module, &self.event, link.config())
-                .map(|yes| yes.then(|| self.event.clone())),
-        };
+        if *hook == Hook::Transform
+            && self.growth.is_empty()
+            && self.turn.is_none()
+            && self.growth.room() == 0
+        {
+            return true;
+        }
+        let (event, config) = (&self.event, link.config());
+        let Call { result, log, .. } = self.sandbox.call(module, Some(*hook), |guest| match hook {
+            Hook::Match => Ok(guest.matches(event, config)?.then(|| event.clone())),
+            Hook::Transform => Ok(Some(guest.transform(event, config)?.into())),
+            Hook::Validate => wasmtime::bail!("this hook does not take an event"),
+        });
         // The failing plugin's log is the one that matters.
         if result.is_err() && self.log.len() + log.len() > LOG_BYTES {
             self.log.clear();
@@ -103,7 +105,7 @@ impl Host {
         let mut modules = Vec::with_capacity(chain.0.len());
         for (hook, Link { plugin, digest, .. }) in &chain.0 {
             let Some(digest) = digest else { return fail(format!("{hook} plugin `{plugin}` is not pinned")) };
-            match self.module(&payer.tenant, digest).await {
+            match self.module(&payer.tenant, digest, Location::Plugins).await {
                 Ok(module) => modules.push(module),
                 Err(error @ LoadError::Store(_)) => return Err(error),
                 Err(error) => return Err(LoadError::Internal(format!("{hook} plugin `{plugin}`: {error}"))),
@@ -129,6 +131,7 @@ impl Host {
                 Some(run) => run,
                 None => return fail("the sandbox failed".into()),
             };
+            // There was no memory for a transform's output, so wait for some.
             run.turn = Some(run.growth.turn().await);
         }
     }

@@ -4,6 +4,7 @@ use std::{
     io::{Read, Write},
     path::PathBuf,
     process::Stdio,
+    sync::Arc,
 };
 
 use nix::sys::resource::{Resource, setrlimit};
@@ -11,18 +12,36 @@ use tokio::{io::AsyncWriteExt, process::Command};
 use wasmparser::{Parser, Payload};
 use wasmtime::{Engine, component::Component};
 
-use super::{LoadError, engine::compiler_config, text::one_line};
-use crate::{config::Plugins, time::duration::Span};
+use super::engine::compiler_config;
+use crate::{config::Plugins, manifest::one_line, store, time::duration::Span};
 
 /// The hidden command that [`child`] implements.
 pub const COMMAND: &str = "compile-plugin";
 
 const ALLOWED_IMPORTS: [&str; 2] = ["streaming-hub:plugin/types@1.", "streaming-hub:plugin/log@1."];
 
-/// The child's exit code for a file that it has judged.
+/// The child's exit code for a file that is not a valid component.
 const INVALID: i32 = 3;
 
-/// Refuses what can be told from the file's outline, with advice.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LoadError {
+    /// Says what is wrong with the file, and what to do.
+    #[error("{0}")]
+    Invalid(String),
+    /// The hub cannot load it for the moment, through no fault of the file.
+    #[error("{0}")]
+    Internal(String),
+    #[error(transparent)]
+    Store(Arc<store::Error>),
+}
+
+impl From<store::Error> for LoadError {
+    fn from(error: store::Error) -> Self {
+        Self::Store(error.into())
+    }
+}
+
+/// Refuses a file that is no component or has a forbidden import, and says how to mend it.
 fn inspect(wasm: &[u8]) -> Result<(), String> {
     if Parser::is_core_wasm(wasm) {
         return Err("this is a core WebAssembly module, and a plugin is a component: build it with \
@@ -107,7 +126,7 @@ pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result
             component
                 .map_err(|error| LoadError::Invalid(format!("it exceeds a limit of the sandbox: {error:#}")))
         }
-        Some(INVALID) => Err(LoadError::Invalid(one_line(&String::from_utf8_lossy(&output.stderr)))),
+        Some(INVALID) => Err(LoadError::Invalid(one_line(String::from_utf8_lossy(&output.stderr).trim()))),
         _ => Err(LoadError::Invalid(format!(
             "it needs over {} bytes to compile: {ADVICE}",
             settings.compile_bytes
@@ -117,12 +136,12 @@ pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result
 
 /// Reads a component on standard input, and writes its machine code on standard output.
 pub fn child(memory_bytes: u64, seconds: u64) -> anyhow::Result<()> {
-    // The parent keeps the time. This limit ends a child whose parent has died.
+    // The parent enforces the timeout. This limit ends a child whose parent has died.
     setrlimit(Resource::RLIMIT_CPU, seconds + 2, seconds + 2)?;
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
     if cfg!(target_os = "linux") {
         setrlimit(Resource::RLIMIT_DATA, memory_bytes, memory_bytes)?;
-        // Should the container run out of memory first, this process is the one to go.
+        // Should the container run out of memory first, the kernel kills this process and not the hub.
         let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     }
     let mut wasm = Vec::new();

@@ -24,7 +24,7 @@ const MEMORIES: u32 = 2;
 const TABLES: u32 = 8;
 const CORE_INSTANCES: u32 = 16;
 
-/// What decides the compiled code. The compiling process and the hub must agree on it.
+/// The settings that affect compiled code. The compiling process and the hub must use the same.
 pub fn compiler_config() -> Config {
     let mut config = Config::new();
     config.consume_fuel(true).epoch_interruption(true).max_wasm_stack(STACK_BYTES);
@@ -77,14 +77,14 @@ impl Clock {
     }
 
     /// Call it after setting a deadline. The clock then runs for at least one whole call.
-    pub fn wind(&self) {
+    pub fn keep_ticking(&self) {
         if !self.wanted.swap(true, SeqCst) {
             self.thread.unpark();
         }
     }
 }
 
-/// Never fewer than cover `time`, wherever in a tick the call begins.
+/// Enough ticks to cover `time`, even if the call begins just before a tick.
 pub fn ticks(time: Duration) -> u64 {
     time.as_micros().div_ceil(TICK.as_micros()) as u64 + 1
 }

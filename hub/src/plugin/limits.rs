@@ -2,8 +2,8 @@
 
 use wasmtime::{ResourceLimiter, Trap, bail};
 
-use super::{text::one_line, wit};
-use crate::{config::Plugins, time::duration::Span};
+use super::wit;
+use crate::{config::Plugins, manifest::one_line, time::duration::Span};
 
 pub const LOG_BYTES: usize = 4096;
 
@@ -55,6 +55,7 @@ impl ResourceLimiter for State {
     }
 }
 
+/// Why a call failed, in one line for the plugin's owner.
 pub fn explain(error: &wasmtime::Error, settings: &Plugins, log: &str, output_bytes: usize) -> String {
     let cause = error.root_cause().to_string();
     match error.downcast_ref::<Trap>() {
@@ -63,12 +64,12 @@ pub fn explain(error: &wasmtime::Error, settings: &Plugins, log: &str, output_by
         Some(Trap::StackOverflow) => "it overflowed its stack".into(),
         // The SDK logs a panic's message just before the trap.
         Some(Trap::UnreachableCodeReached) => match log.rfind("panicked") {
-            Some(at) => one_line(&format!("it {}", &log[at..])),
+            Some(at) => one_line(&format!("it {}", log[at..].trim_end())),
             None => "it panicked or aborted".into(),
         },
         None if cause.contains("fuel allocated for hostcalls") => {
             format!("its output or a line of its log is over the limit of {output_bytes} bytes")
         }
-        _ => one_line(&cause),
+        _ => one_line(cause.trim()),
     }
 }

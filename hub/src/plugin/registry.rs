@@ -1,10 +1,10 @@
-//! Taking plugins in, and pinning them to subscriptions.
+//! Stores uploaded plugins, and pins a subscription's links to exact uploads.
 
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
 
-use super::{Host, LoadError, Payer};
+use super::{Host, LoadError, Location};
 use crate::{
     store::plugins::Upload,
     subscription::{Digest, Document, Hook, InputError, Link, PluginName},
@@ -17,19 +17,6 @@ pub enum PinError {
 }
 
 impl Host {
-    /// Compiles and starts a file, to learn its hooks or why it is no plugin.
-    pub async fn examine(&self, tenant: &TenantId, wasm: &[u8]) -> Result<Vec<Hook>, LoadError> {
-        let module = self.compiled(tenant, &Digest::of(wasm), async { Ok(wasm.to_vec()) }).await?;
-        let hooks = module.hooks();
-        let probe =
-            self.call(Payer { tenant: tenant.clone(), lane: None }, move |sandbox| sandbox.probe(&module));
-        probe
-            .await
-            .result
-            .map_err(|error| LoadError::Invalid(format!("it does not start as a plugin: {error}")))?;
-        Ok(hooks)
-    }
-
     /// `owner` is a tenant, or `None` for the operator. Returns `None` if it has too many plugins.
     pub async fn upload(
         &self,
@@ -37,7 +24,7 @@ impl Host {
         name: &PluginName,
         wasm: &[u8],
     ) -> Result<Option<Upload>, LoadError> {
-        let hooks = self.examine(owner.unwrap_or(&TenantId::nobody()), wasm).await?;
+        let hooks = self.examine(owner.unwrap_or(&TenantId::nobody()), wasm).await?.hooks();
         let limit = owner.map_or(u64::MAX, |_| self.sandbox.settings.per_tenant);
         Ok(self.store.put_plugin(owner, name, wasm, &hooks, limit).await?)
     }
@@ -54,12 +41,8 @@ impl Host {
                 let name = path.file_stem().unwrap_or_default().to_string_lossy();
                 let name: PluginName = name.parse().map_err(|why| anyhow!("its name {why}"))?;
                 let wasm = std::fs::read(&path)?;
-                if self
-                    .store
-                    .find_plugin(None, &name, None)
-                    .await?
-                    .is_none_or(|known| known.digest != Digest::of(&wasm))
-                {
+                let known = self.store.find_plugin(None, &name, None).await?;
+                if known.is_none_or(|known| known.digest != Digest::of(&wasm)) {
                     self.upload(None, &name, &wasm).await?;
                 }
                 anyhow::Ok(name)
@@ -80,13 +63,20 @@ impl Host {
         let chains = [(Hook::Match, &mut document.r#match), (Hook::Transform, &mut document.transform)];
         for ((hook, links), (_, kept)) in chains.into_iter().zip(kept) {
             for (index, link) in links.iter_mut().enumerate().filter(|(_, link)| !kept.contains(link)) {
-                link.digest = Some(self.vet(tenant, hook, link, &format!("{hook}[{index}]")).await?);
+                link.digest = Some(self.check_link(tenant, hook, link, &format!("{hook}[{index}]")).await?);
             }
         }
         Ok(())
     }
 
-    async fn vet(&self, tenant: &TenantId, hook: Hook, link: &Link, place: &str) -> Result<Digest, PinError> {
+    /// Returns the digest of the upload that the link names. `place` is the link's field, for errors.
+    async fn check_link(
+        &self,
+        tenant: &TenantId,
+        hook: Hook,
+        link: &Link,
+        place: &str,
+    ) -> Result<Digest, PinError> {
         let invalid =
             |field, problem| PinError::Input(InputError::invalid(format!("{place}.{field}"), problem));
         let Link { plugin, digest, .. } = link;
@@ -104,11 +94,8 @@ impl Host {
                 format!("`{plugin}` has no {hook} hook, only: {}", upload.hooks.join(", ")),
             ));
         }
-        let (module, config) =
-            (self.module(tenant, &upload.digest).await.map_err(PinError::Load)?, link.config().to_owned());
-        let payer = Payer { tenant: tenant.clone(), lane: None };
-        let check = self.call(payer, move |sandbox| sandbox.check_config(&module, hook, &config)).await;
-        check.result.map_err(|error| invalid("config", error))?;
+        let module = self.module(tenant, &upload.digest, Location::Plugins).await.map_err(PinError::Load)?;
+        self.check_config(tenant, module, hook, link.config()).await.map_err(|why| invalid("config", why))?;
         Ok(upload.digest)
     }
 }

@@ -42,7 +42,7 @@ struct Queues {
     tenants: HashMap<TenantId, Account<Lanes>>,
 }
 
-/// A newcomer starts level with whoever has used least, so being idle earns no credit.
+/// A new account starts at the lowest time that any other has used, so being idle earns no credit.
 fn account<K: Hash + Eq, T: Default>(accounts: &mut HashMap<K, Account<T>>, key: K) -> &mut Account<T> {
     let is_new = !accounts.contains_key(&key);
     let used =
@@ -58,7 +58,7 @@ impl Queues {
         lane.running == 0 && lane.inner.len() == 1
     }
 
-    /// Takes all the tasks of the lane that is owed most. A lane runs on one thread at a time.
+    /// Takes all the tasks of the lane that has had the least time. A lane runs on one thread at a time.
     fn take(&mut self, per_tenant: usize) -> Option<(Payer, VecDeque<Task>)> {
         let has_work = |tenant: &Account<Lanes>| tenant.running < per_tenant.min(tenant.inner.len());
         let (tenant, share) =
@@ -84,7 +84,7 @@ impl Queues {
     }
 }
 
-/// The queues are as bounded as their callers are: by requests in flight, and by connections.
+/// The queues need no bound of their own, since requests in flight and connections are bounded.
 #[derive(Clone)]
 pub struct Threads {
     shared: Arc<(Mutex<Queues>, Condvar)>,

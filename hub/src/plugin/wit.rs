@@ -1,4 +1,4 @@
-//! The WIT's types, and the hub's own as those.
+//! The types that the WIT generates, and conversions between them and the hub's own.
 
 use bytes::Bytes;
 
@@ -6,15 +6,14 @@ pub use self::{
     exports::streaming_hub::plugin::{match_, transform, validate},
     streaming_hub::plugin::{log, types},
 };
-use super::text::one_line;
 use crate::{
     event::{Draft, Event, EventError},
-    manifest::{Entry, Finding, Manifest, Severity},
+    manifest::{Entry, Finding, Manifest},
 };
 
 wasmtime::component::bindgen!({ path: "assets/sdk/wit", world: "plugin", imports: { default: trappable } });
 
-/// What says which event this is, and whose.
+/// The attributes that identify an event and its tenant. A transform may not change them.
 const FIXED: [&str; 7] = ["specversion", "id", "source", "type", "subject", "time", "tenantid"];
 
 impl From<&Event> for types::Event {
@@ -60,10 +59,10 @@ impl From<&Manifest> for validate::Manifest {
 
 impl From<validate::Finding> for Finding {
     fn from(finding: validate::Finding) -> Self {
-        let severity = match finding.severity {
-            validate::Severity::Error => Severity::Error,
-            validate::Severity::Warning => Severity::Warning,
-        };
-        Self { severity, pointer: one_line(&finding.pointer), message: one_line(&finding.message) }
+        let (pointer, message) = (finding.pointer.trim(), finding.message.trim());
+        match finding.severity {
+            validate::Severity::Error => Self::error(pointer, message),
+            validate::Severity::Warning => Self::warning(pointer, message),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-/// In an error's message, it stands before and after the path that [`nested`] got to.
+/// [`nested`] puts this around a field's path in an error's message, where [`from_json`] finds it.
 const WITHIN: char = '\u{1f}';
 
 #[derive(Debug, thiserror::Error)]
@@ -90,9 +90,18 @@ macro_rules! keyword {
 
         impl utoipa::ToSchema for $name {}
 
+        #[allow(dead_code, reason = "not every enum is listed")]
+        impl $name {
+            pub const ALL: &[Self] = &[Self::$first $(, Self::$variant)*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { Self::$first => $first_word, $(Self::$variant => $word),* }
+            }
+        }
+
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(match self { Self::$first => $first_word, $(Self::$variant => $word),* })
+                f.write_str(self.as_str())
             }
         }
 

@@ -13,12 +13,12 @@ use rdkafka::{
 };
 use tokio::runtime::Handle;
 
-use super::retention::{NEAR, Partition, Retention, Topic, Untold};
+use super::retention::{NEAR, Partition, Retention, Topic, UnknownRetention};
 use crate::{config::Config, platform::kafka_oauth};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A failure is reported once, in the findings.
+/// Silences librdkafka's log, since a failure is reported once, in the findings.
 struct Quiet;
 
 impl ClientContext for Quiet {
@@ -50,15 +50,15 @@ pub fn survey(config: &Config, runtime: &Handle) -> anyhow::Result<Vec<Topic>> {
         return Ok(Vec::new());
     }
     let names = Vec::from_iter(followed.iter().map(|topic| ResourceSpecifier::Topic(topic.name())));
-    // Any broker can tell. Left to itself, the client would wait for the controller.
+    // Any broker can answer this. By default the client would wait for the controller.
     let broker = metadata.brokers().first().map(|broker| broker.id());
     let options = AdminOptions::new().request_timeout(Some(CALL_TIMEOUT)).broker_id(broker);
     let described = runtime.block_on(admin.describe_configs(&names, &options));
     let retentions: KafkaResult<HashMap<_, _>> =
         described.map(|all| all.iter().flatten().filter_map(retention).collect());
     let retention = |topic: &str| match &retentions {
-        Ok(told) => told.get(topic).copied().ok_or(Untold::Refused),
-        Err(error) => Err(Untold::Failed(error.to_string())),
+        Ok(told) => told.get(topic).copied().ok_or(UnknownRetention::Refused),
+        Err(error) => Err(UnknownRetention::Failed(error.to_string())),
     };
 
     let each = |offset: &dyn Fn(&str) -> Option<Offset>| {

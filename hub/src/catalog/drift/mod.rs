@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use chrono::{DateTime, Utc};
 use opentelemetry::KeyValue;
-use retention::{BreachStatus, RetentionBreach, Topic, Untold};
+use retention::{BreachStatus, RetentionBreach, Topic, UnknownRetention};
 use serde::Serialize;
 use tokio::runtime::Handle;
 use utoipa::ToSchema;
@@ -59,7 +59,7 @@ pub struct Drift {
 
 /// The last pass, and when it began.
 #[derive(Default)]
-pub(super) struct Memory(Option<(Instant, Arc<Drift>)>);
+pub(super) struct LastPass(Option<(Instant, Arc<Drift>)>);
 
 impl Catalog {
     /// Makes a pass, or shares one that began after this call did.
@@ -92,7 +92,7 @@ impl Catalog {
                 topics.sort_by(|a, b| a.name.cmp(&b.name));
                 drift.retention_breaches = Some(retention::breaches(&topics, lost));
                 let undescribed =
-                    topics.iter().filter(|topic| matches!(topic.retention, Err(Untold::Refused)));
+                    topics.iter().filter(|topic| matches!(topic.retention, Err(UnknownRetention::Refused)));
                 *self.undescribed.write() = undescribed.map(|topic| topic.name.clone()).collect();
                 let ghosts = topics.into_iter().filter(|topic| !snapshot.has_topic(&topic.name));
                 drift.ghost_topics = Some(ghosts.map(|topic| GhostTopic { topic: topic.name }).collect());
@@ -180,7 +180,7 @@ impl Drift {
         });
         let failure = self.reason.iter().filter(|reason| reason.starts_with("the broker"));
         let mut undeclared = Vec::from_iter(ghosts.chain(dead));
-        // With no manifest every topic and subscription is undeclared, and for the same reason.
+        // With no manifest every topic and subscription is undeclared, so one finding stands for them all.
         if self.is_catalog_empty && !undeclared.is_empty() {
             undeclared = vec![("empty_catalog", "no manifest declares any topic or type".into())];
         }
@@ -201,7 +201,7 @@ impl Drift {
                 _ => tracing::warn!(kind, subject, "drift appeared; see /admin/drift"),
             }
         }
-        // What could not be looked at has not cleared.
+        // A finding stays open if this pass could not check it.
         let was_seen = |kind: &str| match kind {
             "dead_subscription" => !self.is_catalog_empty,
             "ghost_topic" => !self.is_catalog_empty && self.reason.is_none(),

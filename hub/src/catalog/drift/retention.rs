@@ -27,12 +27,12 @@ pub struct Partition {
 pub struct Topic {
     pub name: String,
     pub partitions: Vec<Partition>,
-    pub retention: Result<Retention, Untold>,
+    pub retention: Result<Retention, UnknownRetention>,
 }
 
-/// Why the broker did not tell a topic's retention.
+/// Why a topic's retention is not known.
 #[derive(Debug, thiserror::Error)]
-pub enum Untold {
+pub enum UnknownRetention {
     #[error("does the hub have DescribeConfigs on it?")]
     Refused,
     #[error("{0}")]
@@ -71,7 +71,7 @@ impl Partition {
         (self.end - self.position()).max(0)
     }
 
-    /// Sizes are not told, so a log that is being trimmed is taken to be full, and records stand for bytes.
+    /// The broker gives no sizes. So a log that is being trimmed counts as full, and records stand in for bytes.
     fn is_near(&self, retention: Retention) -> bool {
         let is_old = self.old_before.is_some_and(|offset| self.position() < offset);
         let is_full = retention.bytes.is_some() && self.first > 0;
@@ -139,7 +139,9 @@ mod tests {
             let topic = Topic {
                 name: "t".into(),
                 partitions: vec![Partition { first, end: 100, committed, old_before }],
-                retention: retention.map(|(ms, bytes)| Retention { ms, bytes }).ok_or(Untold::Refused),
+                retention: retention
+                    .map(|(ms, bytes)| Retention { ms, bytes })
+                    .ok_or(UnknownRetention::Refused),
             };
             let found = topic.breach(0).map(|breach| (breach.status, breach.lag, breach.lost));
             assert_eq!(found, expected, "{first} {committed:?} {old_before:?}");

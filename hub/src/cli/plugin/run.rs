@@ -42,8 +42,9 @@ pub struct Trial {
 }
 
 enum Input {
-    Event(Event),
-    Manifests(Manifest, Option<Manifest>),
+    Match(Event),
+    Transform(Event),
+    Validate(Manifest, Option<Manifest>),
 }
 
 enum Output {
@@ -74,26 +75,24 @@ impl Trial {
         let settings = Some((Plugins::read(&mut env), Limits::read(&mut env)));
         let (plugins, limits) = env.finish(settings)?;
         serde_json::from_str::<&RawValue>(&self.config).context("--config is not JSON")?;
-        let (input, usable) = match (&self.event, &self.manifest) {
-            (Some(path), _) => {
-                (Input::Event(read_event(path, limits.data_bytes)?), &[Hook::Match, Hook::Transform][..])
-            }
-            (_, path) => {
-                let new = read_manifest(path.as_ref().context("give --event or --manifest")?)?;
-                (
-                    Input::Manifests(new, self.previous.as_deref().map(read_manifest).transpose()?),
-                    &[Hook::Validate][..],
-                )
-            }
-        };
+        let mut event = self.event.map(|path| read_event(&path, limits.data_bytes)).transpose()?;
+        let mut manifest = self.manifest.as_deref().map(read_manifest).transpose()?;
+        let mut previous = self.previous.as_deref().map(read_manifest).transpose()?;
         let sandbox = Sandbox::new(&plugins, limits.data_bytes, 1, &NoopMeterProvider::new().meter(""))?;
         let module =
             sandbox.load(&read_file(&self.file)?).await.with_context(|| self.file.display().to_string())?;
         let hooks = module.hooks();
-        let hook = hooks
-            .iter()
-            .find(|hook| usable.contains(hook) && self.hook.is_none_or(|wanted| wanted == **hook));
-        let hook = *hook.with_context(|| {
+        // The first hook that was asked for and whose input was given.
+        let mut wanted = hooks.iter().filter(|hook| self.hook.is_none_or(|wanted| wanted == **hook));
+        let found = wanted.find_map(|hook| {
+            let input = match hook {
+                Hook::Match => Input::Match(event.take()?),
+                Hook::Transform => Input::Transform(event.take()?),
+                Hook::Validate => Input::Validate(manifest.take()?, previous.take()),
+            };
+            Some((*hook, input))
+        });
+        let (hook, input) = found.with_context(|| {
             let hooks = hooks.iter().map(Hook::to_string).collect::<Vec<_>>().join(", ");
             format!(
                 "this plugin has only: {hooks}. Match and transform take --event, and validate --manifest"
@@ -137,7 +136,7 @@ impl Trial {
 impl Ready {
     /// Checks the config first, as saving a subscription does.
     fn checked_call(&self) -> Call<Output> {
-        match self.sandbox.check_config(&self.module, self.hook, &self.config) {
+        match self.sandbox.call(&self.module, None, |guest| guest.check_config(self.hook, &self.config)) {
             Call { result: Err(error), log, fuel } => {
                 Call { result: Err(format!("--config: {error}")), log, fuel }
             }
@@ -146,16 +145,14 @@ impl Ready {
     }
 
     fn call(&self) -> Call<Output> {
-        let Self { sandbox, module, config, .. } = self;
-        match &self.input {
-            Input::Event(event) if self.hook == Hook::Match => {
-                sandbox.matches(module, event, config).map(Output::Matches)
+        let config = &self.config;
+        self.sandbox.call(&self.module, Some(self.hook), |guest| match &self.input {
+            Input::Match(event) => guest.matches(event, config).map(Output::Matches),
+            Input::Transform(event) => guest.transform(event, config).map(Output::Event),
+            Input::Validate(new, previous) => {
+                guest.validate(new, previous.as_ref(), config).map(Output::Findings)
             }
-            Input::Event(event) => sandbox.transform(module, event, config).map(Output::Event),
-            Input::Manifests(new, previous) => {
-                sandbox.validate(module, new, previous.as_ref(), config).map(Output::Findings)
-            }
-        }
+        })
     }
 }
 

@@ -9,8 +9,7 @@ use rdkafka::{Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult
 use uuid::Uuid;
 
 use super::{
-    CALL_TIMEOUT,
-    context::{Client, Rebalance},
+    context::{CALL_TIMEOUT, Client, Rebalance},
     offsets,
     position::{Commit, Position},
 };
@@ -24,7 +23,7 @@ pub struct Assignment<'a> {
     client: &'a Client,
     pub database: Uuid,
     pub positions: BTreeMap<Partition, Position>,
-    /// Until when each waits. It is then fetched again from its position.
+    /// When each paused partition resumes. It is then fetched again from its position.
     paused: HashMap<Partition, Instant>,
 }
 
@@ -33,7 +32,7 @@ impl<'a> Assignment<'a> {
         Self { client, database, positions: BTreeMap::new(), paused: HashMap::new() }
     }
 
-    /// What the group holds, for each partition that the broker answered for without an error.
+    /// Asks the broker for the group's committed offset in each partition.
     pub fn commits(
         &self,
         partitions: TopicPartitionList,
@@ -50,8 +49,8 @@ impl<'a> Assignment<'a> {
         Ok(commits.collect())
     }
 
-    /// `rows` are the database's offsets.
-    pub fn take(&mut self, list: TopicPartitionList, rows: &HashMap<Partition, i64>) -> KafkaResult<()> {
+    /// Starts reading these partitions. `rows` are the offsets that Postgres has for them.
+    pub fn assign(&mut self, list: TopicPartitionList, rows: &HashMap<Partition, i64>) -> KafkaResult<()> {
         let mut starts = TopicPartitionList::new();
         for (partition, commit) in self.commits(list, CALL_TIMEOUT)? {
             let (Partition { topic, number }, commit) = (&partition, commit?);
@@ -67,7 +66,7 @@ impl<'a> Assignment<'a> {
         Rebalance::Assign(starts).apply(self.client)
     }
 
-    pub fn give_up(&mut self, list: TopicPartitionList) -> KafkaResult<()> {
+    pub fn revoke(&mut self, list: TopicPartitionList) -> KafkaResult<()> {
         for partition in list.elements().iter().map(offsets::partition) {
             self.positions.remove(&partition);
             if self.paused.remove(&partition).is_some() {
@@ -82,35 +81,38 @@ impl<'a> Assignment<'a> {
         self.positions.contains_key(partition) && !self.paused.contains_key(partition)
     }
 
-    /// Every record is stored, except those in `waiting` and the later ones of their partitions.
+    /// Moves the positions past a stored batch. A partition in `waiting` stops at that record, and pauses.
     pub fn advance(&mut self, records: &[Record], waiting: &[&Record]) {
         for run in records.chunk_by(|a, b| a.shares_partition(b) && a.offset < b.offset) {
             let (first, last) = (&run[0], &run[run.len() - 1]);
             if let Some(position) = self.positions.get_mut(&first.source()) {
-                position.reached(first.offset);
-                position.passed(last.offset + 1);
+                position.note_read(first.offset);
+                position.note_stored_before(last.offset + 1);
             }
         }
         for record in waiting {
-            self.positions.entry(record.source()).and_modify(|position| position.reached(record.offset));
+            self.positions.entry(record.source()).and_modify(|position| position.note_read(record.offset));
             self.pause(record.source(), RETRY_UNMATCHED);
         }
     }
 
     /// Moves past the markers of transactions and past aborted records, which `poll` never returns.
     /// Every record that was polled must have been given to [`Self::advance`].
-    pub fn catch_up(&mut self) {
+    pub fn skip_unreturned(&mut self) {
         let polled = self.client.position().map(|list| offsets::numbers(&list)).unwrap_or_default();
         for (partition, offset) in polled.iter().filter(|(partition, _)| !self.paused.contains_key(partition))
         {
-            self.positions.get_mut(partition).into_iter().for_each(|position| position.passed(*offset));
+            self.positions
+                .get_mut(partition)
+                .into_iter()
+                .for_each(|position| position.note_stored_before(*offset));
         }
     }
 
     /// After a damaged batch librdkafka may skip records, and its error does not name the partition. So
     /// every partition is fetched again from its position, and only the nearest to `offset` waits first.
     pub fn refetch_after_damage(&mut self, offset: Option<i64>) {
-        self.catch_up();
+        self.skip_unreturned();
         let reading = self.positions.iter().filter(|(partition, _)| self.is_reading(partition));
         let reading =
             Vec::from_iter(reading.map(|(partition, at)| (partition.clone(), at.next().unwrap_or(0))));

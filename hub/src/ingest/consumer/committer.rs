@@ -12,7 +12,7 @@ use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode},
 };
 
-use super::{Worker, assignment::Assignment, context::Client, offsets, position::Finding};
+use super::{assignment::Assignment, context::Client, offsets, position::LogCheck, shared::Shared};
 use crate::{
     event::kafka::Partition,
     store::{bounded, offsets::OffsetRow},
@@ -25,28 +25,28 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Committer<'a> {
-    worker: &'a Worker,
+    shared: &'a Shared,
     client: &'a Client,
     lost: Counter<u64>,
     next_commit: Instant,
     /// When to look at the idle partitions too, and at the ACLs that were missing.
     next_review: Instant,
-    next_comparison: Instant,
+    next_log_check: Instant,
     /// The broker has refused a fetch, without saying of which topic.
     suspects_topics: bool,
     is_failing: bool,
 }
 
 impl<'a> Committer<'a> {
-    pub fn new(worker: &'a Worker, client: &'a Client) -> Self {
+    pub fn new(shared: &'a Shared, client: &'a Client) -> Self {
         let now = Instant::now();
         Self {
-            worker,
+            shared,
             client,
-            lost: worker.parts.meter.u64_counter("streaming_hub_consumer_lost_records_total").build(),
+            lost: shared.parts.meter.u64_counter("streaming_hub_consumer_lost_records_total").build(),
             next_commit: now,
             next_review: now,
-            next_comparison: now,
+            next_log_check: now,
             suspects_topics: false,
             is_failing: false,
         }
@@ -65,12 +65,13 @@ impl<'a> Committer<'a> {
     /// Does not wait for the group's answer. The next call sees whether the commit arrived.
     pub fn commit(&mut self, assignment: &mut Assignment<'_>) {
         let is_review = Instant::now() >= self.next_review;
-        assignment.catch_up();
-        self.settle_doubts(assignment);
+        assignment.skip_unreturned();
+        self.check_logs(assignment);
         self.save_rows(assignment);
-        // Just before the commit, which would hide that a topic was made again while the rows were written.
+        // The group is read last: a topic may be made again while the rows are written, and our commit
+        // would then hide the only sign of it.
         let answered = self.read_group(assignment, is_review);
-        if !self.worker.parts.store.replaced().is_cancelled() {
+        if !self.shared.parts.store.replaced().is_cancelled() {
             let behind = answered.iter().filter(|partition| !assignment.positions[*partition].is_committed());
             let commits = commit_list(assignment, behind);
             if commits.count() > 0 {
@@ -78,34 +79,35 @@ impl<'a> Committer<'a> {
             }
             if is_review {
                 self.probe_acls(assignment, &answered);
-                self.next_review = Instant::now() + self.worker.parts.config.kafka.discovery;
+                self.next_review = Instant::now() + self.shared.parts.config.kafka.discovery;
             }
         }
         self.next_commit = Instant::now() + COMMIT_EVERY;
     }
 
-    fn settle_doubts(&mut self, assignment: &mut Assignment<'_>) {
+    /// Asks the broker which offsets it has, for each partition that is new or whose offset was out of range.
+    fn check_logs(&mut self, assignment: &mut Assignment<'_>) {
         for (partition, offset) in self.client.context().take_out_of_range() {
-            assignment.positions.entry(partition).and_modify(|position| position.fell_out_of_range(offset));
+            assignment.positions.entry(partition).and_modify(|position| position.note_out_of_range(offset));
         }
-        let doubted = assignment.positions.iter().filter(|(_, position)| position.is_in_doubt());
-        let doubted = offsets::list(doubted.map(|(partition, _)| partition));
-        if doubted.count() == 0 || Instant::now() < self.next_comparison {
+        let unchecked = assignment.positions.iter().filter(|(_, position)| position.needs_log_check());
+        let unchecked = offsets::list(unchecked.map(|(partition, _)| partition));
+        if unchecked.count() == 0 || Instant::now() < self.next_log_check {
             return;
         }
-        let Ok(logs) = offsets::logs(self.client, &doubted, CALL_TIMEOUT) else {
-            self.next_comparison = Instant::now() + ASK_AGAIN_AFTER;
+        let Ok(logs) = offsets::logs(self.client, &unchecked, CALL_TIMEOUT) else {
+            self.next_log_check = Instant::now() + ASK_AGAIN_AFTER;
             return;
         };
         for (partition, log) in logs {
             let Partition { topic, number } = &partition;
-            match assignment.positions.get_mut(&partition).map(|position| position.compare(log)) {
-                Some(Finding::Lost(offsets)) => {
+            match assignment.positions.get_mut(&partition).map(|position| position.check_log(log)) {
+                Some(LogCheck::Lost(offsets)) => {
                     let (count, from) = (offsets.end - offsets.start, offsets.start);
                     tracing::error!(topic, partition = number, count, from, "records were deleted unread");
                     self.lost.add(count as u64, &[KeyValue::new("topic", topic.clone())]);
                 }
-                Some(Finding::Shrunk) => {
+                Some(LogCheck::Shrunk) => {
                     tracing::warn!(
                         topic,
                         partition = number,
@@ -113,7 +115,7 @@ impl<'a> Committer<'a> {
                     );
                     assignment.pause(partition, Duration::ZERO);
                 }
-                Some(Finding::Intact) | None => {}
+                Some(LogCheck::Intact) | None => {}
             }
         }
     }
@@ -121,18 +123,18 @@ impl<'a> Committer<'a> {
     /// Returns the partitions whose commits were read. Only those may be committed, or a commit could
     /// hide that the topic has been made again.
     fn read_group(&self, assignment: &mut Assignment<'_>, is_review: bool) -> Vec<Partition> {
-        let denied = self.worker.following.status.lock().denied.clone();
+        let denied = self.shared.status.lock().denied.clone();
         let due = assignment.positions.iter().filter(|(partition, position)| {
             is_review || !(position.is_committed() || denied.group || denied.read.contains(&partition.topic))
         });
         let commits = assignment.commits(offsets::list(due.map(|(partition, _)| partition)), CALL_TIMEOUT);
-        let commits = commits.inspect_err(|error| self.worker.note_denial(error)).unwrap_or_default();
+        let commits = commits.inspect_err(|error| self.shared.note_denial(error)).unwrap_or_default();
         let mut answered = Vec::new();
         for (partition, commit) in commits {
             let (Ok(commit), Some(position)) = (commit, assignment.positions.get_mut(&partition)) else {
                 continue;
             };
-            if position.group_holds(commit) {
+            if position.note_group_commit(commit) {
                 let Partition { topic, number } = &partition;
                 tracing::warn!(
                     topic,
@@ -146,6 +148,7 @@ impl<'a> Committer<'a> {
         answered
     }
 
+    /// Writes the positions that have moved to Postgres.
     fn save_rows(&mut self, assignment: &mut Assignment<'_>) {
         let rows = Vec::from_iter(assignment.positions.iter().filter_map(|(partition, position)| {
             position.unsaved().map(|(next, lost)| OffsetRow { partition: partition.clone(), next, lost })
@@ -153,8 +156,8 @@ impl<'a> Committer<'a> {
         if rows.is_empty() {
             return;
         }
-        let Worker { parts, following, .. } = self.worker;
-        match self.worker.wait_for(bounded(parts.store.save_offsets(&following.group, &rows))) {
+        let Shared { parts, group, .. } = self.shared;
+        match self.shared.wait_for(bounded(parts.store.save_offsets(group, &rows))) {
             Some(Ok(())) => {
                 self.is_failing = false;
                 for row in rows {
@@ -172,7 +175,7 @@ impl<'a> Committer<'a> {
     /// ACLs, Read on the group and on the topic, so repeating one shows whether they are there.
     fn probe_acls(&mut self, assignment: &Assignment<'_>, answered: &[Partition]) {
         use RDKafkaErrorCode::{GroupAuthorizationFailed, TopicAuthorizationFailed};
-        let status = &self.worker.following.status;
+        let status = &self.shared.status;
         let owned = BTreeSet::from_iter(assignment.positions.keys().map(|partition| &partition.topic));
         let denied = &mut status.lock().denied.clone();
         denied.read.retain(|topic| owned.contains(topic));

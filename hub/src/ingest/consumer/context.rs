@@ -1,4 +1,4 @@
-//! What librdkafka tells a consumer through callbacks. They run inside `poll`, and only take notes.
+//! What librdkafka tells a consumer through callbacks. They run inside `poll`, and only record what happened.
 
 use std::{
     error::Error,
@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -17,14 +18,16 @@ use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
     types::RDKafkaRespErr,
 };
-use tokio::runtime::Handle;
 
-use super::Following;
+use super::shared::Shared;
 use crate::{event::kafka::Partition, platform::kafka_oauth};
+
+/// For one request to the broker.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type Client = BaseConsumer<Context>;
 
-/// The group waits until this has been applied.
+/// A change of this consumer's partitions. The whole group waits until it has been applied.
 #[derive(Clone)]
 pub enum Rebalance {
     Assign(TopicPartitionList),
@@ -44,22 +47,15 @@ impl Rebalance {
 }
 
 pub struct Context {
-    following: Arc<Following>,
-    runtime: Handle,
+    shared: Arc<Shared>,
     rebalance: Mutex<Option<Rebalance>>,
     is_leaving: AtomicBool,
     out_of_range: Mutex<Vec<(Partition, i64)>>,
 }
 
 impl Context {
-    pub fn new(following: Arc<Following>, runtime: Handle) -> Self {
-        Self {
-            following,
-            runtime,
-            rebalance: None.into(),
-            is_leaving: false.into(),
-            out_of_range: Mutex::default(),
-        }
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, rebalance: None.into(), is_leaving: false.into(), out_of_range: Mutex::default() }
     }
 
     pub fn pending_rebalance(&self) -> Option<Rebalance> {
@@ -71,7 +67,7 @@ impl Context {
         std::mem::take(&mut self.out_of_range.lock())
     }
 
-    /// From now on each rebalance is applied at once. Closing the client would wait for it for ever.
+    /// From now on each rebalance is applied at once. Otherwise closing the client would wait for ever.
     pub fn leave(&self, client: &Client) {
         self.is_leaving.store(true, Relaxed);
         if let Some(rebalance) = self.pending_rebalance() {
@@ -84,7 +80,7 @@ impl ClientContext for Context {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        Ok(self.runtime.block_on(kafka_oauth::token(&self.following.config.kafka_login))?)
+        Ok(self.shared.runtime.block_on(kafka_oauth::token(&self.shared.parts.config.kafka_login))?)
     }
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -100,14 +96,14 @@ impl ClientContext for Context {
         }
         // The same fault differs from one report to the next only in how long the attempt took.
         let reason = reason.split(" (after ").next().unwrap_or(reason);
-        if self.following.status.lock().complaint.replace(reason.to_owned()).as_deref() != Some(reason) {
-            tracing::warn!(group = self.following.group, reason, "Kafka");
+        if self.shared.status.lock().complaint.replace(reason.to_owned()).as_deref() != Some(reason) {
+            tracing::warn!(group = self.shared.group, reason, "Kafka");
         }
     }
 }
 
 impl ConsumerContext for Context {
-    /// Leaves it to the consumer's loop, which first stores the batch in hand.
+    /// Leaves the rebalance to the consumer's loop, which first stores the current batch.
     fn rebalance(&self, client: &Client, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
         *self.rebalance.lock() = Some(match kind {
             RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Rebalance::Assign(list.clone()),

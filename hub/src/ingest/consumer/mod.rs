@@ -1,30 +1,28 @@
 //! A Kafka consumer on a thread of its own. An offset is committed only after its record is in Postgres.
+//!
+//! `worker` polls a batch and stores it. `assignment` then moves each partition's `position` past the stored
+//! records, and `committer` writes the positions to Postgres and to the group.
 
 mod assignment;
 mod committer;
 mod context;
-mod following;
 mod offsets;
 mod position;
+mod shared;
 mod status;
 mod watcher;
 mod worker;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rdkafka::error::KafkaResult;
 use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
-use self::worker::Worker;
-pub use self::{
-    following::{Following, Kind},
-    status::Status,
-};
-use crate::{event::kafka::Record, ingest::Parts};
-
-/// For one question to the broker.
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+pub use self::{shared::Kind, status::Status};
+use self::{shared::Shared, worker::Worker};
+use super::{Ingest, Parts};
 
 pub struct Consumer {
     stop: CancellationToken,
@@ -35,25 +33,25 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// `store` must return only once the records are committed. It returns the record at which each
-    /// partition that must wait has stopped.
     pub fn start(
         parts: &Parts,
-        following: Following,
-        store: impl AsyncFn(&[Record]) -> Vec<&Record> + Send + 'static,
+        ingest: &Ingest,
+        kind: Kind,
+        status: &Arc<Mutex<Status>>,
     ) -> KafkaResult<Self> {
         let stop = parts.store.replaced().child_token();
-        let worker = Worker {
-            parts: parts.clone(),
-            following: Arc::new(following),
-            stop: stop.clone(),
-            runtime: Handle::current(),
+        let group = match kind {
+            Kind::Events => parts.config.events_group(),
+            Kind::DeadLetters => parts.config.dead_letters_group(),
         };
+        let (parts, status, runtime) = (parts.clone(), status.clone(), Handle::current());
+        let shared = Arc::new(Shared { parts, kind, group, status, stop: stop.clone(), runtime });
+        let worker = Worker { shared, ingest: ingest.clone() };
         let first = worker.connect()?;
         let ((tell_stopped, stopped), (close, may_close), (tell_closed, closed)) =
             (oneshot::channel(), oneshot::channel::<()>(), oneshot::channel());
         std::thread::spawn(move || {
-            let client = worker.run(first, &store);
+            let client = worker.run(first);
             let _ = tell_stopped.send(());
             let _ = may_close.blocking_recv();
             drop(client);
@@ -62,7 +60,7 @@ impl Consumer {
         Ok(Self { stop, stopped, close, closed })
     }
 
-    /// Finishes the batch in hand, commits and leaves the group.
+    /// Finishes the current batch, commits and leaves the group.
     pub async fn stop(&mut self) {
         self.stop.cancel();
         let _ = (&mut self.stopped).await;

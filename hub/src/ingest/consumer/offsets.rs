@@ -41,7 +41,7 @@ pub fn edges(
     client.offsets_for_times(question, timeout)
 }
 
-/// The offsets that the broker has.
+/// The range of offsets that the broker has in each partition's log.
 pub fn logs(
     client: &Client,
     partitions: &TopicPartitionList,

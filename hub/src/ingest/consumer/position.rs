@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
-/// An offset that the group holds.
+/// An offset that is committed to the group. Its metadata may hold a mark, which names the database.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Commit {
     pub offset: i64,
@@ -33,7 +33,7 @@ pub struct Position {
     next: i64,
     /// `None` until the first offset of a partition that has no commit is known.
     began: Option<i64>,
-    /// What the group held when it was last asked.
+    /// The group's commit, when it was last read.
     seen: Option<Commit>,
     /// The offset in the database's row, once this owner has written it.
     saved: Option<i64>,
@@ -49,9 +49,9 @@ pub struct Position {
     unsaved_loss: i64,
 }
 
-/// What the offsets that the broker has mean for a partition.
+/// The result of comparing a position with the offsets that the broker has.
 #[derive(Debug, PartialEq)]
-pub enum Finding {
+pub enum LogCheck {
     Intact,
     Lost(Range<i64>),
     /// The log now ends before our position, so it must be read again from its start.
@@ -59,7 +59,7 @@ pub enum Finding {
 }
 
 impl Position {
-    /// `row` is the database's offset for the partition.
+    /// Where to start in a newly assigned partition. `row` is the offset that Postgres has for it.
     pub fn assigned(commit: Option<Commit>, row: Option<i64>) -> Self {
         let (next, began, accounted) = match commit {
             // The database may have lost what the group remembers, so the lower of the two counts.
@@ -90,7 +90,7 @@ impl Position {
     }
 
     /// The record at this offset has been read, and is not stored yet.
-    pub fn reached(&mut self, offset: i64) {
+    pub fn note_read(&mut self, offset: i64) {
         if offset < self.next {
             (self.accounted, self.deleted) = (offset, 0..0);
         }
@@ -99,54 +99,54 @@ impl Position {
     }
 
     /// Nothing before this offset is left to store.
-    pub fn passed(&mut self, offset: i64) {
+    pub fn note_stored_before(&mut self, offset: i64) {
         self.next = self.next.max(offset);
         if self.deleted.contains(&self.next) {
             self.next = self.deleted.end;
         }
     }
 
-    pub fn fell_out_of_range(&mut self, offset: i64) {
+    pub fn note_out_of_range(&mut self, offset: i64) {
         self.out_of_range.get_or_insert(offset);
     }
 
-    /// Whether [`Self::compare`] must be called before anything is committed.
-    pub fn is_in_doubt(&self) -> bool {
+    /// Whether [`Self::check_log`] must be called before anything is committed.
+    pub fn needs_log_check(&self) -> bool {
         self.began.is_none() || self.row_without_commit.is_some() || self.out_of_range.is_some()
     }
 
     /// `log` is the offsets that the broker has.
-    pub fn compare(&mut self, log: Range<i64>) -> Finding {
+    pub fn check_log(&mut self, log: Range<i64>) -> LogCheck {
         if self.began.is_none() {
             self.begin_again(log.start);
         }
         if let Some((row, began)) = self.row_without_commit.take().zip(self.began) {
             return self.count_as_lost(row..began);
         }
-        let Some(missed) = self.out_of_range.take() else { return Finding::Intact };
+        let Some(missed) = self.out_of_range.take() else { return LogCheck::Intact };
         if missed > log.end && self.next > log.end {
             self.begin_again(log.start);
-            return Finding::Shrunk;
+            return LogCheck::Shrunk;
         }
         let lost = missed.max(self.accounted)..log.start;
         (self.accounted, self.deleted) = (self.accounted.max(log.start), missed..log.start);
-        self.passed(self.next);
+        self.note_stored_before(self.next);
         self.count_as_lost(lost)
     }
 
-    fn count_as_lost(&mut self, lost: Range<i64>) -> Finding {
+    fn count_as_lost(&mut self, lost: Range<i64>) -> LogCheck {
         if lost.is_empty() {
-            return Finding::Intact;
+            return LogCheck::Intact;
         }
         self.unsaved_loss += lost.end - lost.start;
-        Finding::Lost(lost)
+        LogCheck::Lost(lost)
     }
 
-    /// Takes note of what the group holds, and returns whether the topic has been deleted.
+    /// Records the group's current commit, and returns whether the topic has been deleted.
     ///
     /// librdkafka reads on from its old offset in a topic that was made again, and would skip the first
     /// records. The sign of it is that Kafka drops a group's commits together with their topic.
-    pub fn group_holds(&mut self, commit: Option<Commit>) -> bool {
+    pub fn note_group_commit(&mut self, commit: Option<Commit>) -> bool {
         let has_vanished = std::mem::replace(&mut self.seen, commit).is_some() && commit.is_none();
         if has_vanished {
             self.begin_again(0);
@@ -159,19 +159,19 @@ impl Position {
         (self.out_of_range, self.deleted) = (None, 0..0);
     }
 
-    /// What the database's row lacks: the next offset, and the records that were lost.
+    /// What is still to be written to Postgres: the next offset, and the records that were lost.
     pub fn unsaved(&self) -> Option<(i64, i64)> {
         let differs = self.saved != Some(self.next) || self.unsaved_loss > 0;
-        (differs && !self.is_in_doubt()).then_some((self.next, self.unsaved_loss))
+        (differs && !self.needs_log_check()).then_some((self.next, self.unsaved_loss))
     }
 
     pub fn note_saved(&mut self) {
         (self.saved, self.unsaved_loss) = (Some(self.next), 0);
     }
 
-    /// What the group should hold. There is none until the row has been written.
+    /// What to commit to the group. `None` until the row is written, so that a commit is never ahead of it.
     pub fn commit(&self) -> Option<Commit> {
-        let is_saved = !self.is_in_doubt() && self.unsaved().is_none();
+        let is_saved = !self.needs_log_check() && self.unsaved().is_none();
         is_saved.then_some(Commit { offset: self.next, began: self.began })
     }
 
@@ -219,35 +219,35 @@ mod tests {
     #[test]
     fn deleted_records_are_counted_once_and_stored_ones_never() {
         let mut position = Position::assigned(own(10, 0), Some(14));
-        position.fell_out_of_range(10);
-        assert_eq!(position.compare(20..30), Finding::Lost(14..20));
-        position.fell_out_of_range(10);
+        position.note_out_of_range(10);
+        assert_eq!(position.check_log(20..30), LogCheck::Lost(14..20));
+        position.note_out_of_range(10);
         assert_eq!(position.unsaved(), None);
-        assert_eq!(position.compare(20..30), Finding::Intact);
+        assert_eq!(position.check_log(20..30), LogCheck::Intact);
         assert_eq!(position.unsaved(), Some((20, 6)));
 
         // Records 20 to 22 were fetched before the deletion, and are still to be stored.
-        position.fell_out_of_range(23);
-        assert_eq!((position.compare(28..30), position.next()), (Finding::Lost(23..28), Some(20)));
-        position.passed(23);
+        position.note_out_of_range(23);
+        assert_eq!((position.check_log(28..30), position.next()), (LogCheck::Lost(23..28), Some(20)));
+        position.note_stored_before(23);
         assert_eq!(position.unsaved(), Some((28, 11)));
     }
 
     #[test]
     fn the_row_shows_a_loss_when_the_groups_commit_has_expired() {
-        assert_eq!(Position::assigned(None, Some(100)).compare(120..130), Finding::Lost(100..120));
-        assert_eq!(Position::assigned(None, Some(100)).compare(0..30), Finding::Intact);
-        assert_eq!(Position::assigned(None, None).compare(120..130), Finding::Intact);
+        assert_eq!(Position::assigned(None, Some(100)).check_log(120..130), LogCheck::Lost(100..120));
+        assert_eq!(Position::assigned(None, Some(100)).check_log(0..30), LogCheck::Intact);
+        assert_eq!(Position::assigned(None, None).check_log(120..130), LogCheck::Intact);
     }
 
     #[test]
     fn a_log_that_begins_again_is_read_from_its_start() {
         let mut position = Position::assigned(own(50, 40), Some(50));
-        position.fell_out_of_range(50);
-        assert_eq!((position.compare(0..3), position.next()), (Finding::Shrunk, Some(0)));
+        position.note_out_of_range(50);
+        assert_eq!((position.check_log(0..3), position.next()), (LogCheck::Shrunk, Some(0)));
 
         let mut position = Position::assigned(own(50, 40), Some(50));
-        assert!(position.group_holds(None) && !position.group_holds(None));
+        assert!(position.note_group_commit(None) && !position.note_group_commit(None));
         position.note_saved();
         assert_eq!(position.commit(), own(0, 0));
     }
@@ -261,14 +261,14 @@ mod tests {
             let mut database = (std::collections::BTreeSet::new(), None);
             let (mut backup, mut group, mut position) = (database.clone(), None, Position::assigned(None, None));
             for step in steps {
-                position.compare(5..1000);
+                position.check_log(5..1000);
                 let next = position.next().unwrap();
                 prop_assert!((5..next).all(|offset| database.0.contains(&offset)));
                 match step {
                     0 | 1 => {
-                        position.reached(next);
+                        position.note_read(next);
                         database.0.insert(next);
-                        position.passed(next + 1);
+                        position.note_stored_before(next + 1);
                     }
                     2 => if let Some((next, _)) = position.unsaved() {
                         database.1 = Some(next);

@@ -11,9 +11,9 @@ use crate::event::kafka::Partition;
 pub struct Status {
     /// When a broker last answered.
     pub contact: Option<Instant>,
-    /// Why the last look failed, or why the consumer stopped.
+    /// Why the last request for metadata failed, or why the consumer stopped.
     pub error: Option<String>,
-    /// The client's own latest complaint, which usually has the cause.
+    /// The last error that librdkafka reported, which usually has the cause.
     pub complaint: Option<String>,
     pub followed: Vec<String>,
     pub missing: Vec<String>,

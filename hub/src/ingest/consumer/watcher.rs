@@ -12,35 +12,39 @@ use rdkafka::{
     metadata::MetadataTopic,
 };
 
-use super::{CALL_TIMEOUT, Worker, context::Client, offsets};
+use super::{
+    context::{CALL_TIMEOUT, Client},
+    offsets,
+    shared::Shared,
+};
 use crate::{config::Start, event::kafka::Partition, store::bounded};
 
-/// How many unlisted topics one look asks for by name.
+/// How many unlisted topics one refresh asks for by name.
 const ASKED_BY_NAME: usize = 8;
 
 pub struct Watcher<'a> {
-    worker: &'a Worker,
+    shared: &'a Shared,
     client: &'a Client,
     subscribed: Option<BTreeSet<String>>,
     /// The unlisted topics that are still to be asked for in this round.
     to_ask: VecDeque<String>,
-    /// For each partition with records to read, its offset and since when it has stood there.
-    standing: BTreeMap<Partition, (i64, Instant)>,
+    /// For each partition with records to read, its committed offset and when that last moved.
+    last_moved: BTreeMap<Partition, (i64, Instant)>,
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(worker: &'a Worker, client: &'a Client) -> Self {
-        Self { worker, client, subscribed: None, to_ask: VecDeque::new(), standing: BTreeMap::new() }
+    pub fn new(shared: &'a Shared, client: &'a Client) -> Self {
+        Self { shared, client, subscribed: None, to_ask: VecDeque::new(), last_moved: BTreeMap::new() }
     }
 
-    pub fn look(&mut self) {
-        let error = self.try_look().err();
-        self.worker.following.status.lock().error = error.map(|error| error.to_string());
+    pub fn refresh(&mut self) {
+        let error = self.try_refresh().err();
+        self.shared.status.lock().error = error.map(|error| error.to_string());
     }
 
     /// Patterns are resolved here and not by librdkafka, so that an excluded topic is never joined.
-    fn try_look(&mut self) -> anyhow::Result<()> {
-        let Worker { following, parts, .. } = self.worker;
+    fn try_refresh(&mut self) -> anyhow::Result<()> {
+        let shared = self.shared;
         let metadata = self.client.fetch_metadata(None, CALL_TIMEOUT)?;
         let listed = metadata.topics().iter().filter(|topic| {
             let error = topic.error().map(RDKafkaErrorCode::from);
@@ -48,32 +52,33 @@ impl<'a> Watcher<'a> {
         });
         let (refused, listed): (Vec<_>, Vec<_>) = listed.partition(|topic| is_refused(topic));
         let (mut topics, mut partitions) = (BTreeSet::new(), TopicPartitionList::new());
-        for topic in listed.iter().filter(|topic| following.wants(topic.name())) {
+        for topic in listed.iter().filter(|topic| shared.wants(topic.name())) {
             topics.insert(topic.name().to_owned());
             topic.partitions().iter().for_each(|part| _ = partitions.add_partition(topic.name(), part.id()));
         }
 
-        let expected = following.expected(listed.iter().map(|topic| topic.name()));
+        let expected = shared.expected(listed.iter().map(|topic| topic.name()));
         let mut unlisted = expected.clone();
         unlisted
-            .extend(refused.iter().map(|topic| topic.name().to_owned()).filter(|name| following.wants(name)));
+            .extend(refused.iter().map(|topic| topic.name().to_owned()).filter(|name| shared.wants(name)));
         let refused = self.find_refused(unlisted, &topics);
         let missing = expected.into_iter().filter(|name| !topics.contains(name) && !refused.contains(name));
-        let describe_configs = parts.catalog.undescribed_topics();
+        let describe_configs = shared.parts.catalog.undescribed_topics();
         {
-            let mut status = following.status.lock();
+            let mut status = shared.status.lock();
             (status.contact, status.missing) = (Some(Instant::now()), missing.collect());
             status.followed = topics.iter().cloned().collect();
             (status.denied.describe, status.denied.describe_configs) = (refused, describe_configs);
         }
 
-        if self.subscribed.is_none() && parts.config.kafka.start == Start::Latest && !topics.is_empty() {
+        if self.subscribed.is_none() && shared.parts.config.kafka.start == Start::Latest && !topics.is_empty()
+        {
             self.skip_history(&partitions).inspect_err(|error| {
-                error.downcast_ref().into_iter().for_each(|error| self.worker.note_denial(error))
+                error.downcast_ref().into_iter().for_each(|error| self.shared.note_denial(error))
             })?;
         }
         if self.subscribed.as_ref() != Some(&topics) {
-            tracing::info!(group = following.group, ?topics, "following {}", following.kind);
+            tracing::info!(group = shared.group, ?topics, "following {}", shared.kind);
             match topics.is_empty() {
                 true => self.client.unsubscribe(),
                 false => self.client.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?,
@@ -90,7 +95,7 @@ impl<'a> Watcher<'a> {
         mut expected: BTreeSet<String>,
         listed: &BTreeSet<String>,
     ) -> BTreeSet<String> {
-        let mut refused = self.worker.following.status.lock().denied.describe.clone();
+        let mut refused = self.shared.status.lock().denied.describe.clone();
         refused.retain(|name| !listed.contains(name));
         for gone in self.subscribed.iter().flat_map(|subscribed| subscribed.difference(listed)) {
             self.to_ask.push_front(gone.clone());
@@ -114,11 +119,11 @@ impl<'a> Watcher<'a> {
     /// Starts a new group at the end by committing the end. Resetting to `latest` instead would also
     /// skip the first records of every topic that appears later.
     fn skip_history(&self, partitions: &TopicPartitionList) -> anyhow::Result<()> {
-        let Worker { following, parts, runtime, .. } = self.worker;
+        let Shared { parts, group, runtime, .. } = self.shared;
         let committed = self.client.committed_offsets(partitions.clone(), CALL_TIMEOUT)?;
         // A group whose topics were all made again has no commit either, but it is not new.
         if offsets::numbers(&committed).is_empty()
-            && runtime.block_on(bounded(parts.store.offsets(&following.group)))?.is_empty()
+            && runtime.block_on(bounded(parts.store.offsets(group)))?.is_empty()
         {
             let ends = offsets::edges(self.client, partitions, Offset::End, CALL_TIMEOUT)?;
             self.client.commit(&ends, CommitMode::Sync)?;
@@ -126,9 +131,9 @@ impl<'a> Watcher<'a> {
         Ok(())
     }
 
-    /// Covers the whole group, so that a partition with no owner shows too.
+    /// Finds the lag and the stalled partitions of the whole group, so that one with no owner shows too.
     fn measure(&mut self, partitions: &TopicPartitionList) -> KafkaResult<()> {
-        let (mut lag, mut standing, now) = (BTreeMap::new(), BTreeMap::new(), Instant::now());
+        let (mut lag, mut last_moved, now) = (BTreeMap::new(), BTreeMap::new(), Instant::now());
         if partitions.count() > 0 {
             let logs = offsets::logs(self.client, partitions, CALL_TIMEOUT)?;
             let committed =
@@ -138,15 +143,15 @@ impl<'a> Watcher<'a> {
                 let unread = (log.end - next.max(log.start)).max(0) as u64;
                 *lag.entry(partition.topic.clone()).or_default() += unread;
                 if unread > 0 {
-                    let before = self.standing.get(&partition).filter(|(offset, _)| *offset == next);
-                    standing.insert(partition, before.copied().unwrap_or((next, now)));
+                    let before = self.last_moved.get(&partition).filter(|(offset, _)| *offset == next);
+                    last_moved.insert(partition, before.copied().unwrap_or((next, now)));
                 }
             }
         }
-        self.standing = standing;
-        let timeout = self.worker.parts.config.kafka.stall_timeout;
-        let stalled = self.standing.iter().filter(|(_, (_, since))| now - *since >= timeout);
-        let mut status = self.worker.following.status.lock();
+        self.last_moved = last_moved;
+        let timeout = self.shared.parts.config.kafka.stall_timeout;
+        let stalled = self.last_moved.iter().filter(|(_, (_, since))| now - *since >= timeout);
+        let mut status = self.shared.status.lock();
         status.stalled = stalled.map(|(partition, (offset, _))| (partition.clone(), *offset)).collect();
         status.lag = lag;
         Ok(())

@@ -14,17 +14,18 @@ use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
     message::{BorrowedMessage, Headers},
 };
-use tokio::runtime::Handle;
-use tokio_util::sync::CancellationToken;
 
 use super::{
-    Following,
     assignment::Assignment,
     committer::Committer,
     context::{self, Client, Context, Rebalance},
+    shared::{Kind, Shared},
     watcher::Watcher,
 };
-use crate::{event::kafka::Record, ingest::Parts, store, time::Backoff};
+use crate::{
+    event::kafka::Record,
+    ingest::{Ingest, dead_letters, records},
+};
 
 const BATCH_RECORDS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
@@ -42,95 +43,103 @@ const TUNING: &[(&str, &str)] = &[
 ];
 
 pub struct Worker {
-    pub parts: Parts,
-    pub following: Arc<Following>,
-    /// Also fires when the store is replaced.
-    pub stop: CancellationToken,
-    pub runtime: Handle,
+    pub shared: Arc<Shared>,
+    pub ingest: Ingest,
 }
 
 impl Worker {
     pub fn connect(&self) -> KafkaResult<Client> {
-        let mut config = self.parts.config.kafka_client(TUNING);
-        config.set("group.id", &self.following.group).set("auto.offset.reset", "earliest");
+        let mut config = self.shared.parts.config.kafka_client(TUNING);
+        config.set("group.id", &self.shared.group).set("auto.offset.reset", "earliest");
         config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
         // The context needs librdkafka's warnings, whatever the hub's own level is.
         config.set_log_level(RDKafkaLogLevel::Debug);
-        config.create_with_context(Context::new(self.following.clone(), self.runtime.clone()))
+        config.create_with_context(Context::new(self.shared.clone()))
     }
 
     /// Consumes until the stop, with a new client after each failure. Returns the client to close.
-    pub fn run(&self, first: Client, store: &impl AsyncFn(&[Record]) -> Vec<&Record>) -> Option<Client> {
+    pub fn run(&self, first: Client) -> Option<Client> {
         let mut connected = Ok(first);
         loop {
             let reason = match connected {
-                Ok(client) => match self.consume(&client, store) {
+                Ok(client) => match self.consume(&client) {
                     Ok(()) => return Some(client),
                     Err(reason) => reason,
                 },
                 Err(error) => KafkaError::to_string(&error),
             };
             tracing::error!(reason, "the Kafka consumer failed, and will start again");
-            let mut status = self.following.status.lock();
+            let mut status = self.shared.status.lock();
             (status.contact, status.error) = (None, Some(reason));
             drop(status);
-            self.sleep(&self.stop, RESTART_AFTER);
-            if self.stop.is_cancelled() {
+            self.shared.sleep(&self.shared.stop, RESTART_AFTER);
+            if self.shared.stop.is_cancelled() {
                 return None;
             }
             connected = self.connect();
         }
     }
 
-    /// Runs until the stop, or until this client is of no more use. Then it leaves the group.
-    fn consume(
-        &self,
-        client: &Client,
-        store: &impl AsyncFn(&[Record]) -> Vec<&Record>,
-    ) -> Result<(), String> {
-        let ended = self.stop.child_token();
+    /// Reads on this thread and watches the topics on another, until the stop or a failure. Then leaves the group.
+    fn consume(&self, client: &Client) -> Result<(), String> {
+        let ended = self.shared.stop.child_token();
         let outcome = std::thread::scope(|threads| {
             threads.spawn(|| {
-                let mut watcher = Watcher::new(self, client);
+                let mut watcher = Watcher::new(&self.shared, client);
                 while !ended.is_cancelled() {
-                    watcher.look();
-                    self.sleep(&ended, self.parts.config.kafka.discovery);
+                    watcher.refresh();
+                    self.shared.sleep(&ended, self.shared.parts.config.kafka.discovery);
                 }
             });
             let _end_watching = ended.clone().drop_guard();
-            catch_unwind(AssertUnwindSafe(|| self.read(client, store)))
+            catch_unwind(AssertUnwindSafe(|| self.read(client)))
         });
         leave_group(client);
         outcome.unwrap_or_else(|_| Err("it panicked".into()))
     }
 
-    fn read(&self, client: &Client, store: &impl AsyncFn(&[Record]) -> Vec<&Record>) -> Result<(), String> {
-        let Some(database) = self.retry(|| self.parts.store.database_id()) else { return Ok(()) };
+    /// A position moves only after its records are stored, so the committer never commits an unstored one.
+    fn read(&self, client: &Client) -> Result<(), String> {
+        let Some(database) = self.shared.retry(|| self.shared.parts.store.database_id()) else {
+            return Ok(());
+        };
         let (mut assignment, mut committer) =
-            (Assignment::new(client, database), Committer::new(self, client));
-        while !self.stop.is_cancelled() {
+            (Assignment::new(client, database), Committer::new(&self.shared, client));
+        while !self.shared.stop.is_cancelled() {
             assignment.resume_due();
             let (records, error) = poll(client, &assignment);
             if !records.is_empty() {
-                let Some(waiting) = self.wait_for(store(&records)) else { return Ok(()) };
+                let Some(waiting) = self.shared.wait_for(self.store(&records)) else { return Ok(()) };
                 assignment.advance(&records, &waiting);
             }
             if let Some(error) = error {
-                self.handle(&error, client, &mut assignment, &mut committer)?;
+                self.handle_error(&error, client, &mut assignment, &mut committer)?;
             }
             self.rebalance(client, &mut assignment, &mut committer).map_err(|error| {
-                self.note_denial(&error);
+                self.shared.note_denial(&error);
                 error.to_string()
             })?;
             committer.commit_if_due(&mut assignment);
         }
-        if !self.parts.store.replaced().is_cancelled() {
+        if !self.shared.parts.store.replaced().is_cancelled() {
             committer.commit(&mut assignment);
         }
         Ok(())
     }
 
-    fn handle(
+    /// Returns once Postgres has committed the records, with the record at which each partition must wait.
+    async fn store<'a>(&self, batch: &'a [Record]) -> Vec<&'a Record> {
+        match self.shared.kind {
+            Kind::Events => records::store(&self.shared.parts, &self.ingest, batch).await,
+            Kind::DeadLetters => {
+                dead_letters::store(&self.shared.parts, batch).await;
+                Vec::new()
+            }
+        }
+    }
+
+    /// Returns an error if the client is of no more use.
+    fn handle_error(
         &self,
         error: &KafkaError,
         client: &Client,
@@ -139,16 +148,16 @@ impl Worker {
     ) -> Result<(), String> {
         use RDKafkaErrorCode::{BadCompression, BadMessage, NotImplemented, TopicAuthorizationFailed};
         if let Some((code, reason)) = client.client().fatal_error() {
-            self.note_denial(&KafkaError::Global(code));
+            self.shared.note_denial(&KafkaError::Global(code));
             return Err(reason);
         }
         match error.rdkafka_error_code() {
             Some(TopicAuthorizationFailed) => committer.suspect_topics(),
             Some(BadMessage | BadCompression | NotImplemented) => {
-                let offset = self.following.status.lock().complaint.as_deref().and_then(context::offset_in);
+                let offset = self.shared.status.lock().complaint.as_deref().and_then(context::offset_in);
                 assignment.refetch_after_damage(offset);
             }
-            _ => self.note_denial(error),
+            _ => self.shared.note_denial(error),
         }
         Ok(())
     }
@@ -161,9 +170,10 @@ impl Worker {
     ) -> KafkaResult<()> {
         match client.context().pending_rebalance() {
             Some(Rebalance::Assign(list)) => {
-                self.following.status.lock().denied.group = false;
-                if let Some(rows) = self.retry(|| self.parts.store.offsets(&self.following.group)) {
-                    assignment.take(list, &rows)?;
+                self.shared.status.lock().denied.group = false;
+                if let Some(rows) = self.shared.retry(|| self.shared.parts.store.offsets(&self.shared.group))
+                {
+                    assignment.assign(list, &rows)?;
                     committer.commit(assignment);
                 }
             }
@@ -171,43 +181,11 @@ impl Worker {
                 if !client.assignment_lost() {
                     committer.commit(assignment);
                 }
-                assignment.give_up(list)?;
+                assignment.revoke(list)?;
             }
             None => {}
         }
         Ok(())
-    }
-
-    pub fn note_denial(&self, error: &KafkaError) {
-        if error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed) {
-            self.following.status.lock().denied.group = true;
-        }
-    }
-
-    /// `None` if the store has been replaced. The work is then dropped, and must not be committed.
-    pub fn wait_for<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.runtime.block_on(self.parts.store.replaced().run_until_cancelled(work))
-    }
-
-    /// Calls the store until it answers. `None` at the stop.
-    fn retry<T, F: Future<Output = store::Result<T>>>(&self, call: impl Fn() -> F) -> Option<T> {
-        self.runtime.block_on(self.stop.run_until_cancelled(async {
-            let mut backoff = Backoff::default();
-            loop {
-                match store::bounded(call()).await {
-                    Ok(answer) => return answer,
-                    Err(error) if backoff.is_worth_logging() => {
-                        tracing::warn!(%error, "could not read Kafka's offsets; trying again");
-                    }
-                    Err(_) => {}
-                }
-                backoff.pause().await;
-            }
-        }))
-    }
-
-    fn sleep(&self, until: &CancellationToken, at_most: Duration) {
-        self.runtime.block_on(async { _ = tokio::time::timeout(at_most, until.cancelled()).await });
     }
 }
 
@@ -217,7 +195,7 @@ fn poll(client: &Client, assignment: &Assignment<'_>) -> (Vec<Record>, Option<Ka
     while records.len() < BATCH_RECORDS && bytes < BATCH_BYTES {
         let record = match client.poll(if records.is_empty() { POLL } else { Duration::ZERO }) {
             None => break,
-            Some(Ok(message)) => detach(&message),
+            Some(Ok(message)) => to_record(&message),
             Some(Err(error)) => return (records, Some(error)),
         };
         if !records.last().is_some_and(|last| last.shares_partition(&record))
@@ -231,7 +209,7 @@ fn poll(client: &Client, assignment: &Assignment<'_>) -> (Vec<Record>, Option<Ka
     (records, None)
 }
 
-fn detach(message: &BorrowedMessage<'_>) -> Record {
+fn to_record(message: &BorrowedMessage<'_>) -> Record {
     // The library panics on a header whose name is not UTF-8. No such header can be an attribute.
     let headers = message.headers().into_iter().flat_map(|headers| {
         let get =

@@ -1,4 +1,6 @@
 //! Where a subscription's events go: one file per kind.
+//!
+//! Every `match` over the kinds names them all, so that the compiler lists what a new kind needs.
 
 mod aws;
 mod eventbridge;
@@ -72,7 +74,10 @@ impl Sink {
     }
 
     pub fn as_pull(&self) -> Option<&Pull> {
-        if let Self::Pull(pull) = self { Some(pull) } else { None }
+        match self {
+            Self::Pull(pull) => Some(pull),
+            Self::Webhook(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) => None,
+        }
     }
 
     pub fn is_pull(&self) -> bool {
@@ -83,7 +88,7 @@ impl Sink {
         match self {
             Self::Sqs(sqs) => sqs.access().role_arn,
             Self::EventBridge(bus) => bus.access().role_arn,
-            _ => None,
+            Self::Webhook(_) | Self::Pull(_) | Self::RabbitMq(_) => None,
         }
     }
 
@@ -122,8 +127,10 @@ impl Sink {
     pub(super) fn prepare_patch(&self, old: &mut Map<String, Value>, change: &mut Map<String, Value>) {
         change.retain(|name, _| !["header_names", "external_id", "trust_policy"].contains(&name.as_str()));
         let kind = change.get("kind").and_then(Value::as_str).and_then(|kind| kind.parse::<Kind>().ok());
+        if kind.is_some_and(|kind| kind != self.kind()) {
+            return old.clear();
+        }
         match self {
-            _ if kind.is_some_and(|kind| kind != self.kind()) => old.clear(),
             Self::Webhook(webhook) => webhook.prepare_patch(old, change),
             Self::Sqs(sqs) => sqs.prepare_patch(old, change),
             Self::EventBridge(bus) => bus.prepare_patch(old, change),

@@ -39,7 +39,7 @@ impl RabbitMq {
         port(&self.url)
     }
 
-    /// A bare trailing slash means `/` too, and not the host with the empty name that nobody has.
+    /// A bare trailing slash also means `/`. By the AMQP URI rules it would mean a host with an empty name.
     pub fn vhost(&self) -> String {
         match self.url.path().trim_matches('/') {
             "" => "/".into(),
@@ -124,7 +124,7 @@ fn parse_url(text: &str) -> Result<Url, String> {
     if !matches!(url.scheme(), "amqp" | "amqps") {
         return Err("must begin with amqps:// or amqp://".into());
     }
-    // Any of these may be the tail of a password, which a response would then show.
+    // Any of these may be the end of a password, which a response would then show.
     if url.query().is_some() || url.fragment().is_some() || url.path().contains('@') {
         return Err(format!("takes nothing after the virtual host; {ESCAPE}"));
     }

@@ -1,0 +1,83 @@
+//! What a consumer's threads and callbacks share: its topics, its group and its status.
+
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::status::Status;
+use crate::{
+    config::{Config, named_topics},
+    ingest::{Parts, retry::until_ok},
+    store,
+};
+
+/// A replica runs one consumer of each kind, each in a group of its own.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Events,
+    DeadLetters,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Events => "topics",
+            Self::DeadLetters => "dead letters",
+        })
+    }
+}
+
+pub struct Shared {
+    pub parts: Parts,
+    pub kind: Kind,
+    pub group: String,
+    pub status: Arc<Mutex<Status>>,
+    /// Also fires when the store is replaced.
+    pub stop: CancellationToken,
+    pub runtime: Handle,
+}
+
+impl Shared {
+    pub fn wants(&self, topic: &str) -> bool {
+        match self.kind {
+            Kind::Events => self.parts.config.is_events_topic(topic),
+            Kind::DeadLetters => self.parts.config.is_dead_letters_topic(topic),
+        }
+    }
+
+    /// The topics that it knows by name, whether or not they are among those that the broker lists.
+    pub fn expected<'a>(&self, listed: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
+        let Config { kafka, dead_letters, .. } = &*self.parts.config;
+        match self.kind {
+            Kind::Events => named_topics(&kafka.topics).cloned().collect(),
+            Kind::DeadLetters => {
+                let events = listed.filter(|topic| self.parts.config.is_events_topic(topic));
+                let beside = events.map(|topic| format!("{topic}.dlq")).filter(|topic| self.wants(topic));
+                beside.chain(named_topics(&dead_letters.topics).cloned()).collect()
+            }
+        }
+    }
+
+    pub fn note_denial(&self, error: &KafkaError) {
+        if error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed) {
+            self.status.lock().denied.group = true;
+        }
+    }
+
+    /// Blocks on `work`. If the store is replaced first, it returns `None`, and no offset may be committed.
+    pub fn wait_for<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.runtime.block_on(self.parts.store.replaced().run_until_cancelled(work))
+    }
+
+    /// Repeats a read from Postgres until it succeeds. Returns `None` if the consumer is stopped first.
+    pub fn retry<T, F: Future<Output = store::Result<T>>>(&self, call: impl Fn() -> F) -> Option<T> {
+        self.runtime.block_on(self.stop.run_until_cancelled(until_ok("read Kafka's offsets", call)))
+    }
+
+    pub fn sleep(&self, until: &CancellationToken, at_most: Duration) {
+        self.runtime.block_on(async { _ = tokio::time::timeout(at_most, until.cancelled()).await });
+    }
+}

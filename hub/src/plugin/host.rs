@@ -1,0 +1,153 @@
+//! The sandbox as a server uses it: on its own threads, with modules from Postgres.
+
+use std::{sync::Arc, time::Duration};
+
+use moka::{future::Cache, policy::EvictionPolicy};
+use opentelemetry::metrics::Meter;
+
+use super::{
+    compile::LoadError,
+    hooks::Guest,
+    sandbox::{Module, Sandbox},
+    threads::{Payer, Threads},
+};
+use crate::{
+    config::Config,
+    store::{Store, bounded},
+    subscription::{Digest, Hook},
+    tenant::{TenantId, share::Budget},
+};
+
+/// How long a stored plugin that would not load is not tried again.
+const BROKEN_FOR: Duration = Duration::from_secs(30);
+
+/// Where a plugin's file is stored.
+pub enum Location<'a> {
+    /// Among the tenants' and the operator's plugins.
+    Plugins,
+    /// As the validator of this source.
+    Producer(&'a str),
+}
+
+#[derive(Clone)]
+pub struct Host {
+    pub(super) store: Store,
+    pub(super) sandbox: Arc<Sandbox>,
+    pub(super) threads: Threads,
+    modules: Cache<Digest, Arc<Module>>,
+    broken: Cache<Digest, LoadError>,
+    /// One compilation runs at a time, and each tenant has at most one waiting for the compiler.
+    compiler: Arc<tokio::sync::Mutex<()>>,
+    compile_queues: Cache<TenantId, Arc<tokio::sync::Mutex<()>>>,
+    /// Memory for what transforms add to events.
+    pub(super) growth: Arc<Budget>,
+}
+
+impl Host {
+    pub fn new(config: &Config, store: Store, meter: &Meter) -> anyhow::Result<Self> {
+        let settings = &config.plugins;
+        let modules =
+            Cache::builder().eviction_policy(EvictionPolicy::lru()).max_capacity(settings.cache_bytes);
+        Ok(Self {
+            sandbox: Arc::new(Sandbox::new(settings, config.limits.data_bytes, settings.threads, meter)?),
+            threads: Threads::start(settings.threads)?,
+            modules: modules.weigher(|_, module: &Arc<Module>| module.code_bytes() as u32).build(),
+            broken: Cache::builder().max_capacity(1000).time_to_live(BROKEN_FOR).build(),
+            compiler: Default::default(),
+            compile_queues: Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
+            growth: Budget::new(config.dispatch.buffer_bytes / 2),
+            store,
+        })
+    }
+
+    /// Keeps the threads and the compiled modules, which are known by their content and so never stale.
+    pub fn with_store(&self, store: Store) -> Self {
+        Self { store, ..self.clone() }
+    }
+
+    /// Runs [`Sandbox::call`] on a plugin thread, out of `tenant`'s share of their time.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        tenant: &TenantId,
+        module: Arc<Module>,
+        hook: Option<Hook>,
+        run: impl FnOnce(&mut Guest) -> wasmtime::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let sandbox = self.sandbox.clone();
+        let call = move || sandbox.call(&module, hook, run).result;
+        let payer = Payer { tenant: tenant.clone(), lane: None };
+        let done = self.threads.run(payer, (Some(call), None), |(call, result)| {
+            *result = call.take().map(|call| call());
+            true
+        });
+        done.await.and_then(|(_, result)| result).unwrap_or_else(|| Err("the sandbox failed".into()))
+    }
+
+    /// Compiles an uploaded file and starts it once. An error says why it is not a plugin.
+    pub async fn examine(&self, tenant: &TenantId, wasm: &[u8]) -> Result<Arc<Module>, LoadError> {
+        let module = self.compile(tenant, &Digest::of(wasm), async { Ok(wasm.to_vec()) }).await?;
+        let started = self.call(tenant, module.clone(), None, |guest| guest.check_types()).await;
+        started.map_err(|error| LoadError::Invalid(format!("it does not start as a plugin: {error}")))?;
+        Ok(module)
+    }
+
+    /// An error is the plugin's reason for refusing the config.
+    pub async fn check_config(
+        &self,
+        tenant: &TenantId,
+        module: Arc<Module>,
+        hook: Hook,
+        config: &str,
+    ) -> Result<(), String> {
+        let config = config.to_owned();
+        self.call(tenant, module, None, move |guest| guest.check_config(hook, &config)).await
+    }
+
+    /// Loads a stored plugin. The caller must have checked that `tenant` may use it.
+    ///
+    /// The error is never `Invalid`. The file compiled when it was uploaded, so if it does not now, the fault
+    /// is this replica's: its load, its memory or its limits.
+    pub async fn module(
+        &self,
+        tenant: &TenantId,
+        digest: &Digest,
+        location: Location<'_>,
+    ) -> Result<Arc<Module>, LoadError> {
+        if let Some(module) = self.modules.get(digest).await {
+            return Ok(module);
+        }
+        if let Some(error) = self.broken.get(digest).await {
+            return Err(error);
+        }
+        let wasm = async {
+            let wasm = match location {
+                Location::Plugins => bounded(self.store.plugin_wasm(digest)).await?,
+                Location::Producer(source) => bounded(self.store.validator_wasm(source, digest)).await?,
+            };
+            wasm.ok_or_else(|| LoadError::Internal("it has been deleted".into()))
+        };
+        match Box::pin(self.compile(tenant, digest, wasm)).await {
+            Err(LoadError::Invalid(why)) => {
+                let error = LoadError::Internal(why);
+                self.broken.insert(digest.clone(), error.clone()).await;
+                Err(error)
+            }
+            module => module,
+        }
+    }
+
+    /// Takes the module from the cache if it is there. `wasm` is read only once the compiler is free.
+    async fn compile(
+        &self,
+        tenant: &TenantId,
+        digest: &Digest,
+        wasm: impl Future<Output = Result<Vec<u8>, LoadError>>,
+    ) -> Result<Arc<Module>, LoadError> {
+        let compile = async {
+            let queue = self.compile_queues.get_with_by_ref(tenant, async { Arc::default() }).await;
+            let _locks = (queue.lock().await, self.compiler.lock().await);
+            self.sandbox.load(&wasm.await?).await.map(Arc::new)
+        };
+        self.modules.try_get_with_by_ref(digest, compile).await.map_err(Arc::unwrap_or_clone)
+    }
+}
