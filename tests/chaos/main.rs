@@ -9,11 +9,35 @@ mod upgrade;
 use check::{Report, Violation};
 use faults::World;
 use hub_tests::*;
-use load::Load;
+use load::{Load, Stream};
 use receivers::Receivers;
 
 const TENANTS: [&str; 2] = ["north", "south"];
 const ORDERINGS: [&str; 3] = ["none", "subject", "all"];
+
+/// Waits until the hub says that it has read and sent everything. The verdict does not rest on its word.
+/// Each subscription is given with its tenant's key.
+async fn wait_for_the_end(
+    streams: &[Stream],
+    kafka: &KafkaClient,
+    hub: &Hub,
+    subscriptions: &[(String, Subscription)],
+) {
+    for stream in streams {
+        if let Some(topic) = &stream.topic {
+            let sent = Some(stream.events.len() as i64);
+            patiently_until("Kafka is read to its end", async || {
+                kafka.committed("streaming-hub.local", topic) >= sent
+            })
+            .await;
+        }
+    }
+    for (key, subscription) in subscriptions {
+        let client = hub.with_key(key);
+        patiently_until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0)
+            .await;
+    }
+}
 
 /// `sabotage` is SQL that breaks the hub from underneath.
 async fn run(seed: u64, faults: usize, sabotage: &str) -> Report {
@@ -36,21 +60,7 @@ async fn run(seed: u64, faults: usize, sabotage: &str) -> Report {
     };
     let (streams, ()) = tokio::join!(load.run(&tenants), disturb);
 
-    // The hub's own word decides only when to stop waiting. The verdict does not rest on it.
-    for stream in &streams {
-        if let Some(topic) = &stream.topic {
-            let sent = Some(stream.events.len() as i64);
-            patiently_until("Kafka is read to its end", async || {
-                kafka.committed("streaming-hub.local", topic) >= sent
-            })
-            .await;
-        }
-    }
-    for (key, subscription) in &subscriptions {
-        let client = world.any_replica().with_key(key);
-        patiently_until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0)
-            .await;
-    }
+    wait_for_the_end(&streams, &kafka, world.any_replica(), &subscriptions).await;
     let report = check::check(&streams, &receivers.finish());
     println!("seed {seed}, faults {:?}\n{report}", world.tally);
     report

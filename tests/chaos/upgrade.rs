@@ -8,6 +8,7 @@ use crate::{
     ORDERINGS, TENANTS, check,
     load::{Load, Notices, topic},
     receivers::{Mood, Receivers},
+    wait_for_the_end,
 };
 
 const ROLES: [&str; 4] = ["ingest", "delivery", "ingest", "delivery"];
@@ -90,20 +91,7 @@ async fn an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing() {
     };
     let (streams, ()) = tokio::join!(load.run(&tenants), roll);
 
-    for stream in &streams {
-        if let Some(topic) = &stream.topic {
-            let sent = Some(stream.events.len() as i64);
-            patiently_until("Kafka is read to its end", async || {
-                kafka.committed("streaming-hub.local", topic) >= sent
-            })
-            .await;
-        }
-    }
-    for (key, subscription) in &subscriptions {
-        let client = fleet.replicas[0].with_key(key);
-        patiently_until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0)
-            .await;
-    }
+    wait_for_the_end(&streams, &kafka, &fleet.replicas[0], &subscriptions).await;
     drop(fleet);
     let report = check::check(&streams, &receivers.finish());
     println!("{report}");

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{StatusCode, header::ACCEPT};
-use reqwest::{Client, Response, redirect};
+use reqwest::{Client, Response};
 use ring::digest;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
@@ -26,7 +26,7 @@ const SCHEMAS_AT_ONCE: usize = 4;
 #[derive(Clone)]
 pub struct Poll {
     url: Url,
-    /// Stands for the URL in the database. A new password leaves it as it is.
+    /// Identifies the URL in the database. It leaves out the credentials, so a new password keeps it.
     pub key: String,
     /// Without credentials or query, for people.
     pub shown: String,
@@ -36,20 +36,15 @@ impl Poll {
     pub fn new(url: &Url) -> Self {
         let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
         let name = format!("{shown}?{}", url.query().unwrap_or_default());
-        Self {
-            url: url.clone(),
-            key: hex::encode(&digest::digest(&digest::SHA256, name.as_bytes()).as_ref()[..16]),
-            shown,
-        }
+        let key = hex::encode(&digest::digest(&digest::SHA256, name.as_bytes()).as_ref()[..16]);
+        Self { url: url.clone(), key, shown }
     }
 
     /// Where a `dataSchema` is, if it may be fetched.
     fn locate(&self, uri: &str) -> Result<Url, String> {
-        let url = self
-            .url
-            .join(uri)
-            .ok()
-            .filter(|url| url.origin() == self.url.origin() && url.scheme() == self.url.scheme());
+        let is_same_origin =
+            |url: &Url| url.origin() == self.url.origin() && url.scheme() == self.url.scheme();
+        let url = self.url.join(uri).ok().filter(is_same_origin);
         let mut url = url.ok_or("it is not on the manifest's own origin")?;
         if url.fragment().is_some_and(|fragment| !fragment.is_empty()) {
             return Err("it names a part of a document".into());
@@ -70,27 +65,20 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    /// The operator lists these URLs, so the guard on tenants' addresses does not apply. A redirect would
-    /// let a producer choose the address, so none is followed.
     pub fn new(timeout: Duration, tokens: Arc<Tokens>) -> reqwest::Result<Self> {
-        let client = Client::builder().user_agent(concat!("streaming-hub/", env!("CARGO_PKG_VERSION")));
-        Ok(Self {
-            client: client.redirect(redirect::Policy::none()).no_proxy().pool_max_idle_per_host(0).build()?,
-            tokens,
-            timeout,
-        })
+        let client = platform::direct().user_agent(concat!("streaming-hub/", env!("CARGO_PKG_VERSION")));
+        Ok(Self { client: client.pool_max_idle_per_host(0).build()?, tokens, timeout })
     }
 
     async fn send(&self, url: &Url, token: Option<SecretString>) -> Result<Response, String> {
-        let request =
-            self.client.get(url.clone()).header(ACCEPT, "application/json, application/schema+json");
-        platform::send(
-            token.iter().fold(request, |request, token| request.bearer_auth(token.expose_secret())),
-        )
-        .await
+        let mut request = self.client.get(url.clone());
+        if let Some(token) = token {
+            request = request.bearer_auth(token.expose_secret());
+        }
+        platform::send(request.header(ACCEPT, "application/json, application/schema+json")).await
     }
 
-    /// `url` is on the origin of `poll`. A token is got only once the manifest itself asks for one.
+    /// `url` is on the origin of `poll`. A token is requested only when the manifest's URL refuses us.
     async fn get(&self, poll: &Poll, url: Url, limit: usize, deadline: Instant) -> Result<Bytes, String> {
         let fetch = async {
             let mut response = self.send(&url, self.tokens.cached(&poll.url)).await?;
@@ -99,11 +87,8 @@ impl Fetcher {
                 && url == poll.url
                 && url.username().is_empty()
             {
-                let token = self
-                    .tokens
-                    .renew(&poll.url)
-                    .await
-                    .map_err(|why| format!("it answered {status}: {why}"))?;
+                let token = self.tokens.renew(&poll.url).await;
+                let token = token.map_err(|why| format!("it answered {status}: {why}"))?;
                 response = self.send(&url, Some(token)).await?;
             }
             match response.status() {

@@ -12,7 +12,11 @@ mod schema;
 mod snapshot;
 mod validators;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use check::Checker;
 pub use check::Violation;
@@ -57,11 +61,12 @@ pub struct Catalog {
     snapshot: RwLock<Arc<Snapshot>>,
     /// Held while the next snapshot is made, so that an older one never replaces a newer.
     syncing: Mutex<()>,
-    /// Held while a manifest is parsed and its schemas are tried, to bound the memory of that.
+    /// Held while a manifest is parsed and its schemas are tried, so that only one at a time takes memory.
     reading: Mutex<()>,
     checks: Semaphore,
-    drift: Mutex<drift::LastPass>,
-    /// The topics whose settings the broker refused to tell in the last pass.
+    /// The reconciler's last pass, and when it began.
+    drift: Mutex<Option<(Instant, Arc<drift::Drift>)>>,
+    /// The topics whose settings the broker refused to describe in the last pass.
     undescribed: RwLock<Vec<String>>,
 }
 
@@ -124,13 +129,16 @@ impl Catalog {
     /// Checks a request's events off the async threads. An error has the position of the first to reject.
     pub async fn check(&self, events: &[Arc<Event>]) -> Result<(), (usize, Violation)> {
         let snapshot = self.snapshot();
-        let due = events.iter().enumerate();
-        let due: Vec<_> = due
+        let to_check = events.iter().enumerate();
+        let to_check: Vec<_> = to_check
             .filter_map(|(at, event)| Some((at, snapshot.checker(event)?.clone(), event.clone())))
             .collect();
-        let is_light = due.len() <= 1 && due.iter().all(|(.., event)| event.size() <= IN_PLACE_BYTES);
+        let is_light =
+            to_check.len() <= 1 && to_check.iter().all(|(.., event)| event.size() <= IN_PLACE_BYTES);
         let check = move || {
-            due.iter().try_for_each(|(at, checker, event)| checker.check(event).map_err(|why| (*at, why)))
+            to_check
+                .iter()
+                .try_for_each(|(at, checker, event)| checker.check(event).map_err(|why| (*at, why)))
         };
         if is_light {
             return check();
@@ -139,7 +147,7 @@ impl Catalog {
         tokio::task::block_in_place(check)
     }
 
-    /// For a subscription that is being saved.
+    /// Warns of the selectors that match nothing in the catalog, for a subscription that is being saved.
     pub async fn warnings(&self, selection: Selection) -> Vec<String> {
         let snapshot = self.snapshot();
         if snapshot.producers.is_empty() {
@@ -188,6 +196,8 @@ impl Catalog {
             }
             producer
         };
-        Compiler::lend(load).await.ok_or_else(|| store::Error::Corrupt("the catalog's schemas".into()))
+        Compiler::on_own_thread(load)
+            .await
+            .ok_or_else(|| store::Error::Corrupt("the catalog's schemas".into()))
     }
 }

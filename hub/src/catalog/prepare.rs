@@ -24,7 +24,7 @@ pub struct Prepared {
 }
 
 /// An inline schema that cannot be used is an error. A `dataSchema` is only a URI, which need not lead
-/// to a schema at all, so there it is a warning, and the copy in `known` stands in.
+/// to a schema at all, so there it is a warning, and the last good copy, from `known`, is used.
 pub fn prepare(
     compiler: &Compiler,
     mut manifest: Manifest,
@@ -44,7 +44,7 @@ pub fn prepare(
 
     let mut fetched = BTreeMap::new();
     for (uri, users) in users {
-        // Each entry will have a copy of its own, so each pays for one.
+        // Each entry will have a copy of its own, so the weight is counted once for each.
         let usable = |text: &String| {
             let tried = users.iter().try_for_each(|_| compiler.compile(text).map(drop));
             tried.map(|()| text.clone()).map_err(|fault| fault.message)
@@ -71,7 +71,7 @@ pub fn prepare(
 }
 
 /// The last accepted manifest, as its validators saw it.
-pub fn reopen(stored: &Stored) -> Option<Manifest> {
+pub fn parse_stored(stored: &Stored) -> Option<Manifest> {
     let mut manifest = Manifest::parse(stored.document.as_bytes()).ok()?;
     fill(&mut manifest, &stored.fetched);
     Some(manifest)

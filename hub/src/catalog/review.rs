@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{
     Catalog,
     fetch::{Fetched, Poll},
-    prepare::{Prepared, prepare, reopen},
+    prepare::{Prepared, parse_stored, prepare},
     schema::Compiler,
 };
 use crate::{
@@ -93,7 +93,7 @@ impl Catalog {
         let is_polled = self.owning_poll(stored.as_ref()).is_some();
         let (fetched, known) = match origin {
             Origin::Poll(_, fetched) => (fetched.clone(), known),
-            // A dry run fetches nothing, so it goes by what the last poll did.
+            // A dry run fetches nothing, so it uses the schemas that the last poll fetched.
             Origin::DryRun if is_polled => {
                 (known.into_iter().map(|(uri, text)| (uri, Ok(text))).collect(), BTreeMap::new())
             }
@@ -101,9 +101,10 @@ impl Catalog {
         };
 
         let turn = self.reading.lock().await;
-        let previous = tokio::task::block_in_place(|| stored.as_ref().and_then(reopen)).map(Arc::new);
+        let previous = tokio::task::block_in_place(|| stored.as_ref().and_then(parse_stored)).map(Arc::new);
         let manifest = manifest.clone();
-        let prepared = Compiler::lend(move |compiler| prepare(compiler, manifest, &fetched, &known)).await;
+        let prepared =
+            Compiler::on_own_thread(move |compiler| prepare(compiler, manifest, &fetched, &known)).await;
         drop(turn);
         let Some(Prepared { manifest, fetched, weight, findings }) = prepared else {
             return Ok(Some(Verdict::refusal("schemas", "", "the schemas could not be compiled")));
@@ -160,7 +161,7 @@ impl Catalog {
         } else if stored.is_some_and(|stored| stored.poll.is_none()) {
             return Ok(Some(format!("`{source}` belongs to a producer that pushes its manifest; {retire}")));
         }
-        // Under a new name, a manifest would escape both its validator and its history.
+        // A URL may not change its source, or it would avoid its validator and the comparison with its past.
         let served = bounded(self.store.source_of_poll(&poll.key)).await?.filter(|served| served != source);
         Ok(served.map(|served| format!("this URL serves `{served}`, and now claims `{source}`; {retire}")))
     }

@@ -27,7 +27,7 @@ const COMPARED_CHARS: usize = 48;
 #[derive(Default)]
 pub struct Producer {
     pub digest: Vec<u8>,
-    /// The majors on offer, under each name that a selector could use.
+    /// The major versions that the source declares, under each name that a selector could use.
     names: BTreeMap<String, Vec<u32>>,
     topics: BTreeSet<String>,
     /// By event key.
@@ -129,7 +129,7 @@ impl Snapshot {
         lacking.take(MAX_WARNINGS).map(warning).collect()
     }
 
-    /// A selector of the same form that the catalog does offer.
+    /// The nearest selector of the same form that matches something in the catalog.
     fn suggestion(&self, asked: &Selector, source: Option<&str>) -> Selector {
         let is_type = |name: &str| name.starts_with("studio.");
         let names = self.of(source).flat_map(|producer| producer.names.keys());
@@ -149,9 +149,9 @@ impl Snapshot {
 }
 
 fn nearest<'a>(asked: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let tail = |name: &str| name.to_lowercase().chars().rev().take(COMPARED_CHARS).collect::<String>();
-    let asked = tail(asked);
-    known.take(COMPARED_NAMES).min_by_key(|name| strsim::levenshtein(&asked, &tail(name)))
+    let ending = |name: &str| name.to_lowercase().chars().rev().take(COMPARED_CHARS).collect::<String>();
+    let asked = ending(asked);
+    known.take(COMPARED_NAMES).min_by_key(|name| strsim::levenshtein(&asked, &ending(name)))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::Catalog;
 use crate::{
     manifest::{Finding, Manifest, Reported},
     plugin::{LoadError, Location},
-    store::{bounded, validators::Validator},
+    store::{bounded, plugins::Upload, validators::Validator},
     subscription::Hook,
     tenant::TenantId,
 };
@@ -14,7 +14,7 @@ use crate::{
 /// Validators are given no config of their own.
 const CONFIG: &str = "{}";
 
-/// A producer shares the plugin threads as a tenant does. No tenant's name has a control character.
+/// A producer gets a share of the plugin threads as a tenant does. The line break keeps the names apart.
 fn account(source: &str) -> TenantId {
     TenantId::stored(&format!("\n{source}"))
 }
@@ -40,38 +40,34 @@ impl Catalog {
         new: &Arc<Manifest>,
         previous: Option<&Arc<Manifest>>,
     ) -> Result<Vec<Reported>, LoadError> {
-        let (tenant, mut modules) = (account(&new.source), Vec::new());
+        let (tenant, mut reported) = (account(&new.source), Vec::new());
+        let validate = |module| {
+            let (new, previous) = (new.clone(), previous.cloned());
+            let call = self.plugins.call(&tenant, module, Some(Hook::Validate), move |guest| {
+                guest.validate(&new, previous.as_deref(), CONFIG)
+            });
+            async { call.await.unwrap_or_else(failure) }
+        };
         for name in &self.config.producers.validators {
-            let module = match bounded(self.store.find_plugin(None, name, None)).await? {
-                Some(upload) => {
-                    Ok(self.plugins.module(&TenantId::nobody(), &upload.digest, Location::Plugins).await?)
+            let findings = match bounded(self.store.find_plugin(None, name, None)).await? {
+                Some(Upload { digest, .. }) => {
+                    validate(self.plugins.module(&TenantId::nobody(), &digest, Location::Plugins).await?)
+                        .await
                 }
-                None => Err(format!(
+                None => failure(format!(
                     "STREAMING_HUB_MANIFEST_VALIDATORS names `{name}`, and the operator has no such plugin"
                 )),
             };
-            modules.push((format!("operator:{name}"), module));
+            reported.extend(Reported::all(&format!("operator:{name}"), findings));
         }
         if let Some(Validator { digest, .. }) = bounded(self.store.validator(&new.source)).await? {
             let module = self.plugins.module(&tenant, &digest, Location::Producer(&new.source)).await?;
-            modules.push(("producer".into(), Ok(module)));
-        }
-
-        let mut reported = Vec::new();
-        for (check, module) in modules {
-            let (new, previous) = (new.clone(), previous.cloned());
-            let findings = match module {
-                Ok(module) => {
-                    let call = self.plugins.call(&tenant, module, Some(Hook::Validate), move |guest| {
-                        guest.validate(&new, previous.as_deref(), CONFIG)
-                    });
-                    call.await
-                }
-                Err(missing) => Err(missing),
-            };
-            let failed = |why| vec![Finding::error("", format!("the validator failed: {why}"))];
-            reported.extend(Reported::all(&check, findings.unwrap_or_else(failed)));
+            reported.extend(Reported::all("producer", validate(module).await));
         }
         Ok(reported)
     }
+}
+
+fn failure(why: String) -> Vec<Finding> {
+    vec![Finding::error("", format!("the validator failed: {why}"))]
 }

@@ -1,4 +1,4 @@
-//! The commands.
+//! The command line. `serve` is the hub itself; the others are tools for operators and authors.
 
 mod database;
 mod dev;

@@ -47,7 +47,7 @@ pub struct Hub {
     workers: Option<Workers>,
     telemetry: Telemetry,
     readiness: Arc<Readiness>,
-    /// The HTTP server and the pool's gauge outlive a failover, and follow these.
+    /// The HTTP server and the pool's gauge outlive a failover, and get the new router and store from these.
     router: watch::Sender<Router>,
     store: watch::Sender<Store>,
 }

@@ -11,7 +11,7 @@ use crate::{
     dispatch,
     ingest::{
         Ingest,
-        consumer::{Consumer, Kind},
+        consumer::{Consumer, ConsumerKind},
         dead_letters,
     },
     ops::{readiness::Readiness, upkeep},
@@ -138,8 +138,8 @@ pub fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) ->
     }
     let parts = &parts.for_ingest();
     let consumers = [
-        Consumer::start(parts, ingest, Kind::Events, &readiness.kafka.events),
-        Consumer::start(parts, ingest, Kind::DeadLetters, &readiness.kafka.dead_letters),
+        Consumer::start(parts, ingest, ConsumerKind::Events, &readiness.kafka.events),
+        Consumer::start(parts, ingest, ConsumerKind::DeadLetters, &readiness.kafka.dead_letters),
     ];
     Result::from_iter(consumers.map(|consumer| {
         consumer.context("cannot create a Kafka consumer; check STREAMING_HUB_KAFKA_OPTIONS")

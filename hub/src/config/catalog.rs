@@ -1,13 +1,13 @@
-//! Manifests, event schemas, the reconciler and dead letters; and which topic is read as what.
+//! Manifests, event schemas, the reconciler and dead letters.
 
 use std::time::Duration;
 
 use url::Url;
 
 use super::{
-    Config, Env, TopicRule,
+    TopicRule,
     env::{at_least, between, settings},
-    values::{Setting, choice},
+    values::choice,
 };
 use crate::subscription::PluginName;
 
@@ -45,60 +45,3 @@ settings!(DeadLetters {
     /// How often older ones are deleted.
     prune_every: Duration = "STREAMING_HUB_DLQ_PRUNE_INTERVAL" or "1h" if at_least(TENTH),
 });
-
-impl Setting for PluginName {
-    fn parse(text: &str) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-fn is_never_read(topic: &str) -> bool {
-    topic.ends_with(".commands") || topic.starts_with("__")
-}
-
-fn any_matches(rules: &[TopicRule], topic: &str) -> bool {
-    rules.iter().any(|rule| rule.matches(topic))
-}
-
-/// The topics that the rules spell out.
-pub fn named_topics(rules: &[TopicRule]) -> impl Iterator<Item = &String> {
-    rules.iter().filter_map(|rule| match rule {
-        TopicRule::Name(name) => Some(name),
-        TopicRule::Pattern(_) => None,
-    })
-}
-
-impl Config {
-    pub fn events_group(&self) -> String {
-        self.kafka.group.clone().unwrap_or_else(|| format!("streaming-hub.{}", self.service.environment))
-    }
-
-    pub fn dead_letters_group(&self) -> String {
-        let default = || format!("streaming-hub-dlq.{}", self.service.environment);
-        self.dead_letters.group.clone().unwrap_or_else(default)
-    }
-
-    pub fn is_events_topic(&self, topic: &str) -> bool {
-        let is_dead_letters =
-            topic.ends_with(".dlq") || named_topics(&self.dead_letters.topics).any(|name| name == topic);
-        any_matches(&self.kafka.topics, topic) && !is_dead_letters && !is_never_read(topic)
-    }
-
-    /// No topic is both, so a wide pattern here takes nothing away from the events.
-    pub fn is_dead_letters_topic(&self, topic: &str) -> bool {
-        let facts = &self.kafka.topics;
-        let is_wanted = match &self.dead_letters.topics[..] {
-            [] => topic
-                .strip_suffix(".dlq")
-                .is_some_and(|base| any_matches(facts, base) || any_matches(facts, topic)),
-            rules => any_matches(rules, topic),
-        };
-        is_wanted && !self.is_events_topic(topic) && !is_never_read(topic)
-    }
-
-    pub(super) fn check_groups(&self, env: &mut Env) {
-        if self.reads_kafka() && self.events_group() == self.dead_letters_group() {
-            env.problem("STREAMING_HUB_DLQ_GROUP", "must differ from STREAMING_HUB_KAFKA_GROUP");
-        }
-    }
-}

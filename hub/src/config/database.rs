@@ -93,7 +93,8 @@ const FIXED: [(&str, &[&str]); 8] = [
 
 impl Database {
     pub fn read(env: &mut Env) -> Option<Self> {
-        Self::new(DatabaseSettings::read(env), env).map_err(|problem| env.problem(DSN, problem)).ok()
+        let database = Self::new(DatabaseSettings::read(env), env);
+        env.ok(DSN, database)
     }
 
     fn new(settings: DatabaseSettings, env: &Env) -> Result<Self, String> {
@@ -111,12 +112,8 @@ impl Database {
         }
         let hosts = (0..count).map(|at| {
             let [host, address, port] = lists.each_ref().map(|list| list[at.min(list.len() - 1)]);
-            DatabaseHost::new(
-                &parameters,
-                [("host", host), ("hostaddr", address), ("port", port)],
-                &settings,
-                env,
-            )
+            let endpoint = [("host", host), ("hostaddr", address), ("port", port)];
+            DatabaseHost::new(&parameters, endpoint, &settings, env)
         });
         let hosts = hosts.collect::<Result<_, _>>()?;
         Ok(Self {

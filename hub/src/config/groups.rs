@@ -7,9 +7,10 @@ use url::Url;
 
 use super::{
     env::{at_least, between, settings},
+    proxies::TrustedProxies,
     values::{Pem, choice},
 };
-use crate::{config::proxies::TrustedProxies, tenant::TenantId};
+use crate::tenant::TenantId;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MIB: usize = 1 << 20;
@@ -168,4 +169,28 @@ settings!(Partitions {
     retention: bool = "STREAMING_HUB_PARTITION_RETENTION_ENABLED" or "false",
     /// A week is dropped once all of it is this old. Two weeks (`336h`) at least.
     horizon: Duration = "STREAMING_HUB_PARTITION_RETENTION_HORIZON" or "0",
+});
+
+settings!(Requests {
+    /// `GET /v1/events` requests a second, per tenant.
+    pull_rate: u32 = "STREAMING_HUB_PULL_RATE" or "100" if between(1, 1_000_000),
+    /// How many of them may come at once.
+    pull_burst: u32 = "STREAMING_HUB_PULL_BURST" or "200" if between(1, 1_000_000),
+    /// How long an idempotency key repeats its answer.
+    idempotency_ttl: Duration = "STREAMING_HUB_IDEMPOTENCY_TTL" or "24h" if at_least(SECOND),
+    /// How often expired idempotency keys are deleted.
+    reap_interval: Duration = "STREAMING_HUB_IDEMPOTENCY_REAP_INTERVAL" or "5m" if at_least(SECOND / 10),
+});
+
+settings!(Health {
+    /// The time that a subscription's success rate, latency and counts cover, rounded up to whole hours.
+    window: Duration = "STREAMING_HUB_HEALTH_WINDOW" or "720h",
+    /// A subscription whose attempts have all failed for this long is announced as failing.
+    failing_after: Duration = "STREAMING_HUB_FAILING_AFTER" or "5m",
+    /// Disable a subscription that only fails. Its jobs keep queueing.
+    auto_disable: bool = "STREAMING_HUB_AUTODISABLE_ENABLED" or "true",
+    /// It must have had no success, and no resume, for this long.
+    failure_window: Duration = "STREAMING_HUB_AUTODISABLE_FAILURE_WINDOW" or "120h",
+    /// Its first and last failure since then must be at least this far apart.
+    failure_spread: Duration = "STREAMING_HUB_AUTODISABLE_FAILURE_SPREAD" or "12h",
 });

@@ -7,7 +7,7 @@ use regex::Regex;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
-    Config, Env,
+    Env, KafkaLogin,
     env::{at_least, settings},
     values::{Pem, Setting, choice},
 };
@@ -39,51 +39,38 @@ settings!(Kafka {
     ca: Option<Pem> = "STREAMING_HUB_KAFKA_CA_CERT" or "",
     /// Further librdkafka settings, `key=value;key=value`. Those that govern offsets, the group or
     /// transport security are refused, and in production so are those that turn verification off.
-    options: Options = "STREAMING_HUB_KAFKA_OPTIONS" or "",
+    options: KafkaOptions = "STREAMING_HUB_KAFKA_OPTIONS" or "",
     /// Development only: lets Kafka and its token endpoint be reached without TLS.
     allow_insecure: bool = "STREAMING_HUB_ALLOW_INSECURE_KAFKA" or "false",
 });
 
 impl Kafka {
-    /// For a replica that will connect.
+    /// Checks the settings against each other. Only a replica that will connect needs this.
     pub(super) fn check(&self, env: &mut Env, is_production: bool) {
+        let mut problem =
+            |name: &str, problem: &str| env.problem(&format!("STREAMING_HUB_KAFKA_{name}"), problem);
         if self.brokers.is_empty() {
-            env.problem(
-                "STREAMING_HUB_KAFKA_BROKERS",
-                "is required, unless STREAMING_HUB_KAFKA_ENABLED=false",
-            );
+            problem("BROKERS", "is required, unless STREAMING_HUB_KAFKA_ENABLED=false");
         } else if !self.tls && !self.allow_insecure {
             let remedy = "must be true, or outside production set STREAMING_HUB_ALLOW_INSECURE_KAFKA=true";
-            env.problem("STREAMING_HUB_KAFKA_TLS_ENABLED", remedy);
+            problem("TLS_ENABLED", remedy);
         }
         if self.ca.is_some() && !self.tls {
-            env.problem(
-                "STREAMING_HUB_KAFKA_CA_CERT",
-                "has no use unless STREAMING_HUB_KAFKA_TLS_ENABLED=true",
-            );
+            problem("CA_CERT", "has no use unless STREAMING_HUB_KAFKA_TLS_ENABLED=true");
         }
         if let Some((key, effect)) = self.options.unsafe_option().filter(|_| is_production) {
-            let problem = format!(
-                "this value of `{key}` {effect}, and is refused while STREAMING_HUB_ENV is production"
-            );
-            env.problem("STREAMING_HUB_KAFKA_OPTIONS", problem);
+            let refusal = "is refused while STREAMING_HUB_ENV is production";
+            problem("OPTIONS", &format!("this value of `{key}` {effect}, and {refusal}"));
         }
-        if let (Some(protocol), Some(option)) =
-            (self.group_protocol, self.options.effective("group.protocol"))
-            && protocol.to_string() != option
-        {
-            env.problem(
-                "STREAMING_HUB_KAFKA_GROUP_PROTOCOL",
-                "differs from `group.protocol` in STREAMING_HUB_KAFKA_OPTIONS",
-            );
+        let protocols = self.group_protocol.zip(self.options.effective("group.protocol"));
+        if protocols.is_some_and(|(setting, option)| setting.to_string() != option) {
+            problem("GROUP_PROTOCOL", "differs from `group.protocol` in STREAMING_HUB_KAFKA_OPTIONS");
         }
     }
-}
 
-impl Config {
-    /// Where and how to connect, with the operator's options over `tuning`.
-    pub fn kafka_client(&self, tuning: &[(&str, &str)]) -> ClientConfig {
-        let Kafka { brokers, ca, group_protocol, options, tls, .. } = &self.kafka;
+    /// Where and how to connect, with `tuning` as defaults that the operator's options override.
+    pub(super) fn client(&self, login: &KafkaLogin, tuning: &[(&str, &str)]) -> ClientConfig {
+        let Kafka { brokers, ca, group_protocol, options, tls, .. } = self;
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", brokers.join(",")).set("client.id", "streaming-hub");
         config.set("allow.auto.create.topics", "false");
@@ -91,7 +78,7 @@ impl Config {
         if let Some(Pem(pem)) = ca {
             config.set("ssl.ca.pem", pem);
         }
-        self.kafka_login.configure(&mut config);
+        login.configure(&mut config);
         let options = options.0.iter().map(|(key, value)| (key.as_str(), value.expose_secret()));
         for (key, value) in tuning.iter().copied().chain(options) {
             config.set(key, value);
@@ -108,13 +95,23 @@ pub enum TopicRule {
     Pattern(Regex),
 }
 
-impl TopicRule {
-    pub fn matches(&self, topic: &str) -> bool {
-        match self {
-            Self::Name(name) => name == topic,
-            Self::Pattern(pattern) => pattern.is_match(topic),
-        }
-    }
+pub fn is_never_read(topic: &str) -> bool {
+    topic.ends_with(".commands") || topic.starts_with("__")
+}
+
+pub fn any_matches(rules: &[TopicRule], topic: &str) -> bool {
+    rules.iter().any(|rule| match rule {
+        TopicRule::Name(name) => name == topic,
+        TopicRule::Pattern(pattern) => pattern.is_match(topic),
+    })
+}
+
+/// The topics that the rules give by name, and not by a pattern.
+pub fn named_topics(rules: &[TopicRule]) -> impl Iterator<Item = &String> {
+    rules.iter().filter_map(|rule| match rule {
+        TopicRule::Name(name) => Some(name),
+        TopicRule::Pattern(_) => None,
+    })
 }
 
 impl Setting for TopicRule {
@@ -130,10 +127,10 @@ impl Setting for TopicRule {
 }
 
 #[derive(Clone)]
-pub struct Options(Vec<(String, SecretString)>);
+pub struct KafkaOptions(Vec<(String, SecretString)>);
 
-/// What the promise of no loss rests on, and what has a setting of its own.
-const OWNED: [&str; 11] = [
+/// KafkaOptions that the operator may not set: they could lose records, or they have a setting of their own.
+const MANAGED_BY_HUB: [&str; 11] = [
     "enable.auto.commit",
     "auto.commit.enable",
     "auto.commit.interval.ms",
@@ -156,7 +153,7 @@ const UNSAFE: [(&str, &str, &str); 5] = [
     ("isolation.level", "read_uncommitted", "accepts aborted records"),
 ];
 
-impl Options {
+impl KafkaOptions {
     /// The value that librdkafka makes of an option, if it is given. `F` and `0` are both `false`.
     fn effective(&self, name: &str) -> Option<String> {
         let (key, value) = self.0.iter().rfind(|(key, _)| key == name)?;
@@ -175,12 +172,12 @@ impl Options {
     }
 }
 
-impl Setting for Options {
+impl Setting for KafkaOptions {
     fn parse(text: &str) -> Result<Self, String> {
         let parse = |pair: &str| {
             let (key, value) = pair.split_once('=').ok_or("must be key=value pairs separated by `;`")?;
             let (key, value) = (key.trim().to_ascii_lowercase(), value.trim());
-            if OWNED.contains(&key.trim_start_matches("topic.")) {
+            if MANAGED_BY_HUB.contains(&key.trim_start_matches("topic.")) {
                 return Err(format!("may not set `{key}`: the hub manages it"));
             }
             match ClientConfig::new().set(&key, value).create_native_config() {

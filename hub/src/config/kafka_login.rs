@@ -3,7 +3,7 @@
 use rdkafka::ClientConfig;
 use rustls::{
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
 use secrecy::{ExposeSecret, SecretString};
@@ -12,7 +12,7 @@ use url::Url;
 use super::{
     Env,
     env::settings,
-    values::{Pem, Setting, choice, decode_pem},
+    values::{Pem, Setting, certificates, choice, decode_pem},
 };
 
 choice!(Mechanism {
@@ -51,14 +51,6 @@ settings!(KafkaLogin {
     token_ca: Option<Pem> = "STREAMING_HUB_KAFKA_OAUTH_CA_CERT" or "",
 });
 
-pub struct OAuthClient<'a> {
-    pub token_url: &'a Url,
-    pub id: &'a str,
-    pub secret: &'a SecretString,
-    pub scope: Option<&'a str>,
-    pub ca: Option<&'a Pem>,
-}
-
 impl KafkaLogin {
     fn mechanism(&self) -> Option<Mechanism> {
         // A chart may name the SCRAM mechanism by default and leave the credentials empty.
@@ -75,16 +67,6 @@ impl KafkaLogin {
 
     fn has_credentials(&self) -> bool {
         self.username().is_some() || self.password().is_some()
-    }
-
-    pub fn oauth(&self) -> Option<OAuthClient<'_>> {
-        Some(OAuthClient {
-            token_url: self.token_url.as_ref()?,
-            id: self.client_id.as_ref()?,
-            secret: self.client_secret.as_ref()?,
-            scope: self.scope.as_deref(),
-            ca: self.token_ca.as_ref(),
-        })
     }
 
     pub(super) fn check(&self, env: &mut Env, has_tls: bool, allows_insecure: bool) {
@@ -131,7 +113,7 @@ impl KafkaLogin {
             (Some(_), Some(_)) if !has_tls => {
                 problem("CLIENT_CERT", "has no use unless STREAMING_HUB_KAFKA_TLS_ENABLED=true");
             }
-            (Some(certificate), Some(key)) if key.is_of_another(certificate) => {
+            (Some(certificate), Some(key)) if key.belongs_to_another(certificate) => {
                 problem("CLIENT_KEY", "is not the key of STREAMING_HUB_KAFKA_CLIENT_CERT");
             }
             _ => {}
@@ -156,15 +138,11 @@ pub struct PemKey(SecretString);
 
 impl PemKey {
     /// A kind of key that rustls does not know is left for OpenSSL to judge.
-    fn is_of_another(&self, Pem(certificate): &Pem) -> bool {
-        let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).flatten().collect();
+    fn belongs_to_another(&self, Pem(certificate): &Pem) -> bool {
+        let chain = certificates(certificate.as_bytes()).unwrap_or_default();
         PrivateKeyDer::from_pem_slice(self.0.expose_secret().as_bytes()).is_ok_and(|key| {
-            let pair = CertifiedKey::from_der(
-                chain,
-                key,
-                CryptoProvider::get_default().expect("`main` installs it"),
-            );
-            matches!(pair, Err(rustls::Error::InconsistentKeys(_)))
+            let provider = CryptoProvider::get_default().expect("`main` installs it");
+            matches!(CertifiedKey::from_der(chain, key, provider), Err(rustls::Error::InconsistentKeys(_)))
         })
     }
 }

@@ -7,6 +7,9 @@ use super::{
 };
 use crate::tenant::vault::Key;
 
+const CURRENT: &str = "STREAMING_HUB_KEK_REF";
+const PREVIOUS: &str = "STREAMING_HUB_KEK_PREVIOUS_REF";
+
 choice!(KekSource { Env = "env", SecretsManager = "secretsmanager" });
 
 settings!(KekSettings {
@@ -30,15 +33,12 @@ pub struct Keks {
 impl Keks {
     pub fn read(env: &mut Env) -> Option<Self> {
         let KekSettings { source, current, previous, development } = KekSettings::read(env);
-        let previous = previous.and_then(|name| follow(env, "STREAMING_HUB_KEK_PREVIOUS_REF", &name, source));
+        let previous = previous.and_then(|name| read_named_key(env, PREVIOUS, &name, source));
         let current = match current {
-            Some(name) => follow(env, "STREAMING_HUB_KEK_REF", &name, source),
+            Some(name) => read_named_key(env, CURRENT, &name, source),
             None if env.get("STREAMING_HUB_DEV_KEK").is_some() => development,
             None => {
-                env.problem(
-                    "STREAMING_HUB_KEK_REF",
-                    "is required: the name of the variable that holds the KEK",
-                );
+                env.problem(CURRENT, "is required: the name of the variable that holds the KEK");
                 None
             }
         };
@@ -46,7 +46,7 @@ impl Keks {
     }
 }
 
-fn follow(env: &mut Env, setting: &str, variable: &str, source: KekSource) -> Option<Key> {
+fn read_named_key(env: &mut Env, setting: &str, variable: &str, source: KekSource) -> Option<Key> {
     let problem = match env.get(variable).map(Key::parse) {
         Some(Ok(key)) => return Some(key),
         Some(Err(why)) => format!("names {variable}, which {why}"),

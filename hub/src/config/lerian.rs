@@ -2,9 +2,9 @@
 
 use regex::Regex;
 
-use super::{Auth, Env, is_setting};
+use super::{Auth, Env};
 
-/// Lerian's name for a setting, and the hub's, which wins.
+/// Lerian's name for a setting, and the hub's. If both are set, the hub's is used.
 const ALIASES: [(&str, &str); 3] = [
     ("AUTH_CACHE_TTL", "STREAMING_HUB_AUTH_CACHE_TTL"),
     ("SHUTDOWN_DRAIN_DELAY", "STREAMING_HUB_PRE_STOP_DRAIN_TIMEOUT"),
@@ -32,12 +32,12 @@ pub fn apply_aliases(env: &mut Env) {
     }
 }
 
-/// Names each variable that an operator who comes from Lerian's hub would expect more of.
+/// Warns of each variable that works in Lerian's hub and not here. Every group must have been read.
 pub fn warnings(env: &Env, auth: &Auth) -> Vec<String> {
     let mut warnings = Vec::new();
     for (pattern, instead) in WITHOUT_EFFECT {
         let pattern = Regex::new(&format!("^({pattern})$")).expect("a valid pattern");
-        let names = env.names().filter(|name| pattern.is_match(name) && !is_setting(name));
+        let names = env.names().filter(|name| pattern.is_match(name) && !env.is_setting(name));
         warnings.extend(names.map(|name| format!("{name} has no effect: {instead}")));
     }
     if !auth.enabled {

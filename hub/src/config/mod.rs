@@ -13,7 +13,6 @@ mod lerian;
 mod platform;
 pub mod proxies;
 mod telemetry;
-mod tenants;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -21,45 +20,18 @@ mod values;
 use std::time::Duration;
 
 pub use aws::AwsSettings;
-pub use catalog::{DeadLetters, Producers, SchemaValidation, named_topics};
-use database::DatabaseSettings;
+pub use catalog::{DeadLetters, Producers, SchemaValidation};
 pub use database::{Database, DatabaseHost, PrivateCa};
-use env::{Entry, PREFIX};
+use env::PREFIX;
 pub use env::{Env, Problems};
 pub use groups::*;
-pub use kafka::{Kafka, Start, TopicRule};
-pub use kafka_login::{KafkaLogin, OAuthClient};
-use kek::KekSettings;
+pub use kafka::{Kafka, Start, TopicRule, named_topics};
+use kafka::{any_matches, is_never_read};
+pub use kafka_login::KafkaLogin;
 pub use kek::Keks;
-use platform::PlatformSettings;
 pub use platform::{Platform, TenantManager};
-use regex::Regex;
-use telemetry::TelemetrySettings;
-pub use telemetry::{Export, Telemetry};
-pub use tenants::{Health, Requests};
+pub use telemetry::{Export, TelemetryConfig};
 pub use values::{Pem, Setting};
-
-const REFERENCE: &[(&str, &[Entry])] = &[
-    ("Service", Service::REFERENCE),
-    ("Postgres", DatabaseSettings::REFERENCE),
-    ("Key-encryption key", KekSettings::REFERENCE),
-    ("Tenants", Tenancy::REFERENCE),
-    ("Lerian's authorization", Auth::REFERENCE),
-    ("Tenant Manager and Redis", PlatformSettings::REFERENCE),
-    ("Kafka", Kafka::REFERENCE),
-    ("Logging in to Kafka", KafkaLogin::REFERENCE),
-    ("Dead letters", DeadLetters::REFERENCE),
-    ("Manifests, schemas and drift", Producers::REFERENCE),
-    ("Dispatch", Dispatch::REFERENCE),
-    ("Health and auto-disable", Health::REFERENCE),
-    ("Pull and idempotency", Requests::REFERENCE),
-    ("Sinks", Sinks::REFERENCE),
-    ("AWS", AwsSettings::REFERENCE),
-    ("Plugins", Plugins::REFERENCE),
-    ("Limits", Limits::REFERENCE),
-    ("Partitions", Partitions::REFERENCE),
-    ("Telemetry", TelemetrySettings::REFERENCE),
-];
 
 const SHORTEST_HORIZON: Duration = Duration::from_secs(14 * 86_400);
 
@@ -83,14 +55,21 @@ pub struct Config {
     pub plugins: Plugins,
     pub limits: Limits,
     pub partitions: Partitions,
-    pub telemetry: Telemetry,
+    pub telemetry: TelemetryConfig,
     /// To be logged once logging has started.
     pub warnings: Vec<String>,
 }
 
 impl Config {
     pub fn read(mut env: Env) -> Result<Self, Problems> {
-        let config = Self::gather(&mut env).inspect(|config| config.check_groups(&mut env));
+        let mut config = Self::gather(&mut env);
+        if let Some(config) = &mut config {
+            if config.reads_kafka() && config.events_group() == config.dead_letters_group() {
+                env.problem("STREAMING_HUB_DLQ_GROUP", "must differ from STREAMING_HUB_KAFKA_GROUP");
+            }
+            config.warnings.extend(env.unknown_variables());
+            config.warnings.extend(lerian::warnings(&env, &config.auth));
+        }
         env.finish(config)
     }
 
@@ -114,8 +93,7 @@ impl Config {
             env.problem("PLUGIN_AUTH_ADDRESS", "is required while PLUGIN_AUTH_ENABLED is true");
         }
         let tenancy = Tenancy::read(env);
-        let mut warnings = unknown_variables(env);
-        warnings.extend(lerian::warnings(env, &auth));
+        let mut warnings = Vec::new();
         if tenancy.tenant.as_str() != "default" && !tenancy.multi_tenant {
             warnings.push(format!(
                 "STREAMING_HUB_TENANT_ID is `{}`: events must carry that tenant, or nothing is delivered. \
@@ -133,7 +111,7 @@ impl Config {
             sinks: Sinks::read(env),
             plugins: Plugins::read(env),
             limits: Limits::read(env),
-            telemetry: Telemetry::read(env, &service, &platform.env_name, &mut warnings),
+            telemetry: TelemetryConfig::read(env, &service, &platform.env_name, &mut warnings),
             aws: AwsSettings::read(env),
             platform,
             database: database?,
@@ -154,6 +132,37 @@ impl Config {
 
     pub fn reads_kafka(&self) -> bool {
         self.kafka.enabled && self.service.role.ingests()
+    }
+
+    pub fn kafka_client(&self, tuning: &[(&str, &str)]) -> rdkafka::ClientConfig {
+        self.kafka.client(&self.kafka_login, tuning)
+    }
+
+    pub fn events_group(&self) -> String {
+        self.kafka.group.clone().unwrap_or_else(|| format!("streaming-hub.{}", self.service.environment))
+    }
+
+    pub fn dead_letters_group(&self) -> String {
+        let default = || format!("streaming-hub-dlq.{}", self.service.environment);
+        self.dead_letters.group.clone().unwrap_or_else(default)
+    }
+
+    pub fn is_events_topic(&self, topic: &str) -> bool {
+        let is_dead_letters =
+            topic.ends_with(".dlq") || named_topics(&self.dead_letters.topics).any(|name| name == topic);
+        any_matches(&self.kafka.topics, topic) && !is_dead_letters && !is_never_read(topic)
+    }
+
+    /// No topic is both, so a wide pattern here takes nothing away from the events.
+    pub fn is_dead_letters_topic(&self, topic: &str) -> bool {
+        let events = &self.kafka.topics;
+        let is_wanted = match &self.dead_letters.topics[..] {
+            [] => topic
+                .strip_suffix(".dlq")
+                .is_some_and(|base| any_matches(events, base) || any_matches(events, topic)),
+            rules => any_matches(rules, topic),
+        };
+        is_wanted && !self.is_events_topic(topic) && !is_never_read(topic)
     }
 }
 
@@ -177,31 +186,4 @@ fn refuse_development_switches(env: &mut Env) {
             env.problem(&name, "is for development, and is refused while STREAMING_HUB_ENV is production");
         }
     }
-}
-
-fn is_setting(name: &str) -> bool {
-    REFERENCE.iter().any(|(_, group)| group.iter().any(|entry| entry.name == name))
-}
-
-fn unknown_variables(env: &Env) -> Vec<String> {
-    let known: Vec<&str> =
-        REFERENCE.iter().flat_map(|(_, group)| group.iter().map(|entry| entry.name)).collect();
-    let keks = ["STREAMING_HUB_KEK_REF", "STREAMING_HUB_KEK_PREVIOUS_REF"].map(|name| env.get(name));
-    // What Kubernetes injects for a Service whose name begins with streaming-hub.
-    let service_link = Regex::new(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)$");
-    let service_link = service_link.expect("a valid pattern");
-    let is_link =
-        |name| service_link.is_match(name) || env.get(name).is_some_and(|url| url.starts_with("tcp://"));
-
-    env.names()
-        .filter(|name| name.to_ascii_uppercase().starts_with(PREFIX))
-        .filter(|name| !known.contains(name) && !keks.contains(&Some(name)) && !is_link(name))
-        .map(|name| {
-            let distance = |known: &&str| strsim::levenshtein(&name.to_ascii_uppercase(), known);
-            match known.iter().copied().filter(|known| distance(known) <= 3).min_by_key(distance) {
-                Some(near) => format!("{name} is not a setting and has no effect; did you mean {near}?"),
-                None => format!("{name} is not a setting and has no effect"),
-            }
-        })
-        .collect()
 }

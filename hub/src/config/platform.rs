@@ -62,28 +62,17 @@ pub struct Platform {
 impl Platform {
     pub fn read(env: &mut Env, service: &Service, tenancy: &Tenancy, warnings: &mut Vec<String>) -> Self {
         let settings = PlatformSettings::read(env);
-        let mut open = |name: &str, address: Option<String>, port, password, tls, ca| {
-            client(&address?, port, password, tls, ca).map_err(|problem| env.problem(name, problem)).ok()
-        };
-        let PlatformSettings { events_host, events_port, events_password, events_tls, events_ca, .. } =
-            settings;
-        let events = open(
-            "MULTI_TENANT_REDIS_HOST",
-            events_host,
-            events_port as u16,
-            events_password,
-            events_tls,
-            events_ca,
-        );
-        let PlatformSettings { limits_address, limits_password, limits_tls, limits_ca, .. } = settings;
-        let limits = open(
-            "STREAMING_HUB_REDIS_ADDRESS",
-            limits_address,
-            USUAL_PORT,
-            limits_password,
-            limits_tls,
-            limits_ca,
-        );
+        let events = settings.events_host.and_then(|host| {
+            let port = settings.events_port as u16;
+            let client =
+                client(&host, port, settings.events_password, settings.events_tls, settings.events_ca);
+            env.ok("MULTI_TENANT_REDIS_HOST", client)
+        });
+        let limits = settings.limits_address.and_then(|host| {
+            let client =
+                client(&host, USUAL_PORT, settings.limits_password, settings.limits_tls, settings.limits_ca);
+            env.ok("STREAMING_HUB_REDIS_ADDRESS", client)
+        });
 
         let manager = match (settings.manager, settings.api_key) {
             (None, _) => None,
@@ -104,7 +93,7 @@ impl Platform {
     }
 }
 
-/// It connects to nothing yet.
+/// Makes a Redis client, which does not connect until it is used.
 fn client(
     address: &str,
     port: u16,
@@ -123,16 +112,14 @@ fn client(
         false if ca.is_some() => return Err("has a CA, but its TLS is off".into()),
         false => ConnectionAddr::Tcp(host, port),
     };
-    let login = password
-        .iter()
-        .fold(RedisConnectionInfo::default(), |login, password| login.set_password(password.expose_secret()));
-    let client =
-        address.into_connection_info().map(|info| info.set_redis_settings(login)).and_then(|info| match ca {
-            Some(Pem(pem)) => Client::build_with_tls(
-                info,
-                TlsCertificates { client_tls: None, root_cert: Some(pem.into()) },
-            ),
-            None => Client::open(info),
-        });
+    let mut login = RedisConnectionInfo::default();
+    if let Some(password) = password {
+        login = login.set_password(password.expose_secret());
+    }
+    let info = address.into_connection_info().map_err(|error| error.to_string())?.set_redis_settings(login);
+    let client = match ca.map(|Pem(pem)| TlsCertificates { client_tls: None, root_cert: Some(pem.into()) }) {
+        Some(certificates) => Client::build_with_tls(info, certificates),
+        None => Client::open(info),
+    };
     client.map_err(|error| error.to_string())
 }

@@ -13,8 +13,7 @@ use url::Url;
 use super::{
     Env, Environment, Service,
     env::settings,
-    is_setting,
-    values::{Setting, choice},
+    values::{Setting, certificates, choice},
 };
 
 choice!(Protocol { Grpc = "grpc", Http = "http/protobuf" | "http" });
@@ -68,7 +67,7 @@ pub struct ClientIdentity {
     pub key: Vec<u8>,
 }
 
-pub struct Telemetry {
+pub struct TelemetryConfig {
     pub traces: Option<Export>,
     pub metrics: Option<Export>,
     pub logs: Option<Export>,
@@ -77,7 +76,7 @@ pub struct Telemetry {
     pub instance: String,
 }
 
-impl Telemetry {
+impl TelemetryConfig {
     pub fn read(env: &mut Env, service: &Service, env_name: &str, warnings: &mut Vec<String>) -> Self {
         let settings = TelemetrySettings::read(env);
         let service_name = settings.service_name.as_deref().or(env.get("OTEL_SERVICE_NAME"));
@@ -86,7 +85,7 @@ impl Telemetry {
 
         let obeyed = Regex::new(OBEYED).expect("a valid pattern");
         let ignored = env.names().filter(|name| name.starts_with("OTEL_") && !obeyed.is_match(name));
-        let ignored = ignored.filter(|name| !is_setting(name));
+        let ignored = ignored.filter(|name| !env.is_setting(name));
         warnings.extend(ignored.map(|name| format!("{name} has no effect: see docs/telemetry.md")));
 
         let mut export = |name, processor| Signal { env, warnings, name, processor }.export(&settings);
@@ -139,7 +138,7 @@ impl Signal<'_> {
         }
         let variable = self.variable("ENDPOINT");
         let endpoint: String =
-            if is_setting(&variable) { settings.endpoint.clone() } else { self.read(&variable) }?;
+            if self.env.is_setting(&variable) { settings.endpoint.clone() } else { self.read(&variable) }?;
         let (ca, identity) = (self.ca(), self.identity());
         let has_certificate = ca.is_some() || identity.is_some();
 
@@ -165,7 +164,7 @@ impl Signal<'_> {
         let grpc =
             protocol.map_or(!has_scheme || url.port() == Some(4317), |protocol| protocol == Protocol::Grpc);
         // Only the endpoint that all signals share gets a signal's path.
-        let url = match grpc || !is_setting(&variable) {
+        let url = match grpc || !self.env.is_setting(&variable) {
             true => url.to_string(),
             false => format!("{}/v1/{}", url.as_str().trim_end_matches('/'), self.name.to_lowercase()),
         };
@@ -195,7 +194,7 @@ impl Signal<'_> {
         processor.map_or(exporter, |processor| processor.min(exporter))
     }
 
-    /// The specification has a bad number ignored, with a warning.
+    /// A bad number is ignored with a warning, as the OpenTelemetry specification asks.
     fn milliseconds(&mut self, name: &str) -> Option<Duration> {
         let number = self.env.get(name)?.parse::<u32>().ok().filter(|number| *number > 0);
         if number.is_none() {
@@ -205,7 +204,7 @@ impl Signal<'_> {
     }
 
     fn ca(&mut self) -> Option<Vec<u8>> {
-        self.file(&self.variable("CERTIFICATE"), certificates).map(|(pem, _)| pem)
+        self.file(&self.variable("CERTIFICATE"), certificate_file).map(|(pem, _)| pem)
     }
 
     fn identity(&mut self) -> Option<ClientIdentity> {
@@ -216,7 +215,7 @@ impl Signal<'_> {
             }
         }
         let ((certificate, chain), (key, secret)) =
-            self.file(&names[0], certificates).zip(self.file(&names[1], private_key))?;
+            self.file(&names[0], certificate_file).zip(self.file(&names[1], key_file))?;
         let provider = CryptoProvider::get_default().expect("`main` installs it");
         if CertifiedKey::from_der(chain, secret, provider).is_err() {
             self.env.problem(&names[1], format!("must be the RSA, ECDSA or Ed25519 key of {}", names[0]));
@@ -229,15 +228,14 @@ impl Signal<'_> {
         let pem = std::fs::read(self.env.get(name)?);
         let pem = pem.map_err(|error| format!("must name a file that can be read: {error}"));
         let parsed = pem.and_then(|pem| parse(&pem).map(|parsed| (pem, parsed)));
-        parsed.map_err(|problem| self.env.problem(name, problem)).ok()
+        self.env.ok(name, parsed)
     }
 }
 
-fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
-    all.filter(|all| !all.is_empty()).ok_or_else(|| "must name a file with a certificate in PEM".into())
+fn certificate_file(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
+    certificates(pem).ok_or_else(|| "must name a file with a certificate in PEM".into())
 }
 
-fn private_key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, String> {
+fn key_file(pem: &[u8]) -> Result<PrivateKeyDer<'static>, String> {
     PrivateKeyDer::from_pem_slice(pem).map_err(|_| "must name a file with an unencrypted key in PEM".into())
 }

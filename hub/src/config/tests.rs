@@ -176,6 +176,28 @@ fn production_refuses_kafka_options_that_turn_verification_off() {
     assert!(read(&[("KAFKA_OPTIONS", verifying)]).is_ok());
 }
 
+const REFERENCE: &[(&str, &[[&str; 3]])] = &[
+    ("Service", Service::REFERENCE),
+    ("Postgres", database::DatabaseSettings::REFERENCE),
+    ("Key-encryption key", kek::KekSettings::REFERENCE),
+    ("Tenants", Tenancy::REFERENCE),
+    ("Lerian's authorization", Auth::REFERENCE),
+    ("Tenant Manager and Redis", platform::PlatformSettings::REFERENCE),
+    ("Kafka", Kafka::REFERENCE),
+    ("Logging in to Kafka", KafkaLogin::REFERENCE),
+    ("Dead letters", DeadLetters::REFERENCE),
+    ("Manifests, schemas and drift", Producers::REFERENCE),
+    ("Dispatch", Dispatch::REFERENCE),
+    ("Health and auto-disable", Health::REFERENCE),
+    ("Pull and idempotency", Requests::REFERENCE),
+    ("Sinks", Sinks::REFERENCE),
+    ("AWS", AwsSettings::REFERENCE),
+    ("Plugins", Plugins::REFERENCE),
+    ("Limits", Limits::REFERENCE),
+    ("Partitions", Partitions::REFERENCE),
+    ("Telemetry", telemetry::TelemetrySettings::REFERENCE),
+];
+
 /// `UPDATE_DOCS=1 cargo test` rewrites the page.
 #[test]
 fn the_reference_page_equals_the_code() {
@@ -184,11 +206,17 @@ fn the_reference_page_equals_the_code() {
     let mut expected = page.split("\n## ").next().unwrap().to_owned();
     for (title, entries) in REFERENCE {
         write!(expected, "\n## {title}\n\n| variable | default | meaning |\n|---|---|---|\n").unwrap();
-        for Entry { name, default, meaning } in *entries {
+        for [name, default, meaning] in *entries {
             let default = if default.is_empty() { String::new() } else { format!("`{default}`") };
             writeln!(expected, "| `{name}` | {default} |{meaning} |").unwrap();
         }
     }
+    let mut env = env(&[]);
+    Config::gather(&mut env).unwrap();
+    assert!(
+        env.settings.iter().all(|name| expected.contains(&format!("| `{name}` |"))),
+        "a group is missing"
+    );
     if std::env::var_os("UPDATE_DOCS").is_some() {
         return std::fs::write(path, expected).unwrap();
     }

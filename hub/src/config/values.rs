@@ -13,6 +13,7 @@ use secrecy::SecretString;
 use url::Url;
 
 use crate::{
+    subscription::PluginName,
     tenant::{TenantId, vault::Key},
     time::duration::Span,
 };
@@ -53,52 +54,36 @@ parse_with! {
     SecretString: |text| Ok(text.into());
     PathBuf: |text| Ok(text.into());
     TenantId: str::parse;
+    PluginName: str::parse;
     Duration: |text| text.parse().map(|Span(duration)| duration);
     u32: |text| text.parse().map_err(|_| "must be a whole number".into());
     u64: |text| text.parse().map_err(|_| "must be a whole number".into());
     usize: |text| text.parse().map_err(|_| "must be a whole number".into());
-}
-
-impl Setting for bool {
-    fn parse(text: &str) -> Result<Self, String> {
-        match text.to_ascii_lowercase().as_str() {
-            "true" | "t" | "1" | "yes" | "on" => Ok(true),
-            "false" | "f" | "0" | "no" | "off" => Ok(false),
-            _ => Err("must be true or false".into()),
-        }
-    }
-}
-
-impl Setting for IpNet {
-    fn parse(text: &str) -> Result<Self, String> {
+    bool: |text| match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "1" | "yes" | "on" => Ok(true),
+        "false" | "f" | "0" | "no" | "off" => Ok(false),
+        _ => Err("must be true or false".into()),
+    };
+    IpNet: |text| {
         let single = || text.parse::<IpAddr>().map(Self::from);
         text.parse().or_else(|_| single()).map_err(|_| "must be a range such as 10.0.0.0/8".into())
-    }
-}
-
-impl Setting for Url {
-    fn parse(text: &str) -> Result<Self, String> {
+    };
+    Url: |text| {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.ok_or_else(|| "must be an http:// or https:// URL".into())
-    }
-}
-
-impl Setting for SocketAddr {
-    fn parse(text: &str) -> Result<Self, String> {
+    };
+    SocketAddr: |text| {
         let address = match text.trim_start_matches(':').parse::<u16>() {
             Ok(port) => Some(Self::from(([0; 4], port))),
             Err(_) => text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()),
         };
         address.ok_or_else(|| "must be host:port or :port".into())
-    }
-}
-
-impl Setting for Key {
-    fn parse(text: &str) -> Result<Self, String> {
+    };
+    Key: |text| {
         let bytes = hex::decode(text).ok().or_else(|| BASE64_STANDARD.decode(text).ok());
         let key = bytes.and_then(|bytes| Key::new(&bytes));
         key.ok_or_else(|| "must be 32 bytes in base64 or hex; make one with `openssl rand -base64 32`".into())
-    }
+    };
 }
 
 /// Takes PEM, or PEM in base64.
@@ -114,11 +99,14 @@ pub struct Pem(pub String);
 impl Setting for Pem {
     fn parse(text: &str) -> Result<Self, String> {
         let pem = decode_pem(text);
-        match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
-            Ok(certificates) if !certificates.is_empty() => Ok(Self(pem)),
-            _ => Err("must be a certificate in PEM, or that PEM in base64".into()),
-        }
+        certificates(pem.as_bytes()).ok_or("must be a certificate in PEM, or that PEM in base64")?;
+        Ok(Self(pem))
     }
+}
+
+/// `None` unless there is at least one, and all can be read.
+pub(super) fn certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok().filter(|all| !all.is_empty())
 }
 
 /// Declares an enum that is written as one of a few words, in any case.

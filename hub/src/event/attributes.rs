@@ -17,12 +17,12 @@ const CONTEXT: [&str; 8] =
 /// A value keeps its JSON type, so an extension that came as `5` or `true` leaves that way.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
-enum Value {
+enum AttributeValue {
     Text(CompactString),
     Literal(Box<RawValue>),
 }
 
-impl Value {
+impl AttributeValue {
     fn text(&self) -> &str {
         match self {
             Self::Text(text) => text,
@@ -34,13 +34,13 @@ impl Value {
 #[derive(Clone, Debug, Default)]
 pub struct Attributes {
     /// Most names and values are short enough to need no allocation.
-    values: BTreeMap<CompactString, Value>,
+    values: BTreeMap<CompactString, AttributeValue>,
     bytes: usize,
 }
 
 impl Attributes {
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.values.get(name).map(Value::text)
+        self.values.get(name).map(AttributeValue::text)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -49,13 +49,13 @@ impl Attributes {
 
     /// The extensions that came as a JSON number or boolean.
     pub(super) fn literals(&self) -> impl Iterator<Item = (&str, &str)> {
-        let literals = self.values.iter().filter(|(_, value)| matches!(value, Value::Literal(_)));
+        let literals = self.values.iter().filter(|(_, value)| matches!(value, AttributeValue::Literal(_)));
         literals.map(|(name, value)| (name.as_str(), value.text()))
     }
 
     /// Sets an attribute. A later value replaces an earlier one.
     pub fn set(&mut self, name: &str, text: impl Into<CompactString>) -> Result<(), EventError> {
-        self.insert(name, Value::Text(text.into()))
+        self.insert(name, AttributeValue::Text(text.into()))
     }
 
     /// Sets an attribute from a member of a structured event. `null` means absent.
@@ -70,14 +70,16 @@ impl Attributes {
                 Err(EventError::invalid(name, "must be a string"))
             }
             Some(b'{' | b'[') => Err(EventError::invalid(name, "must be a string, a number or a boolean")),
-            _ => self.insert(name, Value::Literal(raw.to_owned())),
+            _ => self.insert(name, AttributeValue::Literal(raw.to_owned())),
         }
     }
 
-    /// As [`Self::set`], but a value that `model` has too keeps its JSON type.
+    /// As [`Self::set`], but if `model` has the same value as a number or a boolean, it stays one.
     pub fn set_like(&mut self, model: &Self, name: &str, text: String) -> Result<(), EventError> {
         match model.values.get(name) {
-            Some(Value::Literal(raw)) if raw.get() == text => self.insert(name, Value::Literal(raw.clone())),
+            Some(AttributeValue::Literal(raw)) if raw.get() == text => {
+                self.insert(name, AttributeValue::Literal(raw.clone()))
+            }
             _ => self.set(name, text),
         }
     }
@@ -86,7 +88,7 @@ impl Attributes {
     pub(super) fn set_unchecked(&mut self, name: &str, text: &str) {
         self.remove(name);
         self.bytes += name.len() + text.len();
-        self.values.insert(name.into(), Value::Text(text.into()));
+        self.values.insert(name.into(), AttributeValue::Text(text.into()));
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -95,14 +97,12 @@ impl Attributes {
         }
     }
 
-    fn insert(&mut self, name: &str, value: Value) -> Result<(), EventError> {
+    fn insert(&mut self, name: &str, value: AttributeValue) -> Result<(), EventError> {
         let mut name = CompactString::new(name);
         name.make_ascii_lowercase();
         if name == "data" {
-            return Err(EventError::invalid(
-                &name,
-                "is reserved for the event's payload, and cannot be an attribute",
-            ));
+            let problem = "is reserved for the event's payload, and cannot be an attribute";
+            return Err(EventError::invalid(&name, problem));
         }
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Err(EventError::invalid(&name, "is not an attribute name: use letters and digits only"));
@@ -129,13 +129,13 @@ impl Attributes {
         String::from_utf8(json).expect("JSON is UTF-8")
     }
 
-    /// Reads what [`Self::to_json`] wrote. It checks nothing, so a stricter rule never strands an event.
+    /// Reads what [`Self::to_json`] wrote. It checks nothing, so that a new rule cannot refuse a stored event.
     pub(super) fn from_stored(json: &str) -> serde_json::Result<Self> {
         let mut attributes = Self::default();
         for (name, raw) in serde_json::from_str::<BTreeMap<CompactString, &RawValue>>(json)? {
             let value = match raw.get().starts_with('"') {
-                true => Value::Text(serde_json::from_str(raw.get())?),
-                false => Value::Literal(raw.to_owned()),
+                true => AttributeValue::Text(serde_json::from_str(raw.get())?),
+                false => AttributeValue::Literal(raw.to_owned()),
             };
             attributes.bytes += name.len() + value.text().len();
             attributes.values.insert(name, value);

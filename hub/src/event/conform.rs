@@ -13,7 +13,7 @@ use regex::Regex;
 
 use super::{
     Attributes,
-    json::{DataForm, declared_form},
+    content_type::{DataForm, declared_form},
 };
 
 /// The ASCII characters that no part of a URI may hold.

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
 use super::{
     Draft, Event, EventError, REQUIRED, conform,
-    json::{DataForm, is_event_format},
+    content_type::{DataForm, is_event_format},
 };
 
 /// What the binding escapes in a header, beside everything outside ASCII.
@@ -23,7 +23,7 @@ pub fn parse_binary(headers: &HeaderMap, body: Bytes) -> Result<Draft, EventErro
     for (header, value) in headers {
         let Some(name) = header.as_str().strip_prefix("ce-") else { continue };
         let value = value.as_bytes();
-        // Where the attribute cannot be absent, a pair of quotes alone is its text.
+        // `""` would unquote to nothing, which means absent. A required attribute keeps the two quotes.
         let unquoted = unquote(value).filter(|text| !text.is_empty() || !REQUIRED.contains(&name));
         let text = decode_value(unquoted.as_deref().unwrap_or(value));
         draft.attributes.set(name, text.map_err(|problem| EventError::invalid(name, problem))?)?;

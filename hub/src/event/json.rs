@@ -7,40 +7,14 @@ use bytes::Bytes;
 use compact_str::CompactString;
 use serde_json::value::RawValue;
 
-use super::{Draft, Event, EventError, check_version, conform};
+pub use super::content_type::{essence, is_event_format};
+use super::{
+    Draft, Event, EventError, check_version, conform,
+    content_type::{DataForm, declared_form},
+};
 
 pub const STRUCTURED: &str = "application/cloudevents+json";
 pub const BATCH: &str = "application/cloudevents-batch+json";
-
-/// How data is embedded in a structured event.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum DataForm {
-    Json,
-    Text,
-    Binary,
-}
-
-/// A content type without its parameters, in lower case.
-pub fn essence(content_type: &str) -> String {
-    content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
-}
-
-/// Whether the bindings take a body of this type for whole events, rather than for one event's data.
-pub fn is_event_format(content_type: &str) -> bool {
-    essence(content_type).starts_with("application/cloudevents")
-}
-
-/// What a content type promises. With none, the format implies JSON.
-pub(super) fn declared_form(content_type: Option<&str>) -> DataForm {
-    match content_type.map(essence) {
-        None => DataForm::Json,
-        Some(kind) if kind.ends_with("/json") || kind.ends_with("+json") => DataForm::Json,
-        Some(kind) if kind.starts_with("text/") || kind.ends_with("/xml") || kind.ends_with("+xml") => {
-            DataForm::Text
-        }
-        Some(_) => DataForm::Binary,
-    }
-}
 
 /// Some editors begin a UTF-8 file with a byte order mark.
 pub fn without_bom(json: &[u8]) -> &[u8] {

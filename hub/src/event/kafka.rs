@@ -28,7 +28,7 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn source(&self) -> Partition {
+    pub fn topic_partition(&self) -> Partition {
         Partition { topic: self.topic.clone(), number: self.partition }
     }
 

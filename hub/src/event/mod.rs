@@ -2,6 +2,8 @@
 
 mod attributes;
 mod conform;
+mod content_type;
+mod error;
 pub mod http;
 mod indent;
 pub mod json;
@@ -16,6 +18,8 @@ use std::sync::OnceLock;
 
 pub use attributes::{Attributes, MAX_ATTRIBUTE_BYTES};
 use bytes::Bytes;
+use content_type::DataForm;
+pub use error::EventError;
 pub use indent::indent;
 use ring::digest;
 use uuid::Uuid;
@@ -28,30 +32,13 @@ pub const RESERVED_PREFIX: &str = "hub.";
 /// What every event has, beside `specversion`.
 const REQUIRED: [&str; 3] = ["id", "source", "type"];
 
-#[derive(Debug, thiserror::Error)]
-pub enum EventError {
-    #[error("{0}")]
-    Malformed(String),
-    #[error("`{attribute}` {problem}")]
-    Invalid { attribute: String, problem: String },
-    #[error("the event's {what} may be {limit} bytes at most")]
-    TooLarge { what: &'static str, limit: usize },
-}
-
-impl EventError {
-    pub fn invalid(attribute: &str, problem: impl Into<String>) -> Self {
-        let attribute = attribute.chars().take(64).flat_map(char::escape_debug).collect();
-        Self::Invalid { attribute, problem: problem.into() }
-    }
-}
-
-/// What a binding read, before it is known to be a usable event.
+/// Attributes and data as a binding parsed them. [`Draft::admit`] checks them and makes the [`Event`].
 #[derive(Debug, Default)]
 pub struct Draft {
     pub attributes: Attributes,
     pub data: Option<Bytes>,
-    /// Set if reading the event has shown it already.
-    form: OnceLock<json::DataForm>,
+    /// Set if parsing has already shown the data to be JSON, which saves parsing it again.
+    form: OnceLock<DataForm>,
 }
 
 impl Draft {
@@ -67,7 +54,7 @@ impl Draft {
         self.finish(fallback, max_data)
     }
 
-    /// As [`Self::admit`], but a reserved type passes.
+    /// As [`Self::admit`], but it allows the types that are reserved for the hub.
     pub fn finish(mut self, fallback: Option<&TenantId>, max_data: usize) -> Result<Event, EventError> {
         let attributes = &mut self.attributes;
         check_version(attributes)?;
@@ -113,10 +100,10 @@ fn is_system(attributes: &Attributes) -> bool {
 pub struct Event {
     tenant: TenantId,
     attributes: Attributes,
-    /// The attributes as a JSON object.
+    /// The attributes as a JSON object, which is how they are stored.
     head: String,
     data: Option<Bytes>,
-    form: OnceLock<json::DataForm>,
+    form: OnceLock<DataForm>,
 }
 
 impl Event {
@@ -148,6 +135,7 @@ impl Event {
         self.get("source").unwrap_or_default()
     }
 
+    /// The `type` attribute.
     pub fn kind(&self) -> &str {
         self.get("type").unwrap_or_default()
     }
@@ -175,7 +163,9 @@ impl Event {
         512 + 3 * self.head.len() + self.data.as_ref().map_or(0, Bytes::len)
     }
 
-    /// What makes two events the same one. Its first bytes depend on the tenant and id alone, so the
+    /// A hash of the tenant, source and id: two events with one key are duplicates.
+    ///
+    /// Its first bytes depend on the tenant and id alone, so the
     /// index that finds duplicates also finds an event by id: see [`key_range`].
     pub fn key(&self) -> Uuid {
         key_of(self.tenant.as_str(), self.source(), self.id())

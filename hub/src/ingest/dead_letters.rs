@@ -1,4 +1,4 @@
-//! Stores the records of the dead-letter topics, whatever they lack. They are never delivered.
+//! Stores the records of the dead-letter topics, even those that are no usable event. They are never delivered.
 
 use super::{Parts, retry::until_ok};
 use crate::{

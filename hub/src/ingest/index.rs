@@ -10,17 +10,18 @@ use uuid::Uuid;
 use crate::{
     event::{Event, RESERVED_PREFIX},
     store::subscriptions::{Indexed, Selects},
-    subscription::{LaneId, MAX_SELECTOR_BYTES, Selection, cesql::Input},
+    subscription::{LaneId, MAX_SELECTOR_BYTES, Selection, cesql::FilterInput},
     tenant::TenantId,
 };
 
 /// The subscriptions that have one selector name, with the major that each asks for.
-type Bucket = BTreeMap<(LaneId, Option<u32>), Arc<Selection>>;
+type Subscribers = BTreeMap<(LaneId, Option<u32>), Arc<Selection>>;
 
+/// One tenant's subscriptions, by the names in their type selectors.
 #[derive(Default)]
 struct Selectors {
-    exact: HashMap<String, Bucket>,
-    prefixes: HashMap<String, Bucket>,
+    exact: HashMap<String, Subscribers>,
+    prefixes: HashMap<String, Subscribers>,
     /// How many of the tenant's subscriptions are in `Index::unreadable`.
     unreadable: usize,
 }
@@ -36,12 +37,12 @@ pub struct Index {
 }
 
 impl Selectors {
-    fn buckets(&mut self, wildcard: bool) -> &mut HashMap<String, Bucket> {
+    fn by_name(&mut self, wildcard: bool) -> &mut HashMap<String, Subscribers> {
         if wildcard { &mut self.prefixes } else { &mut self.exact }
     }
 
-    /// The buckets of every selector that `name` matches, except `*`.
-    fn matching(&self, name: &str) -> impl Iterator<Item = &Bucket> {
+    /// The subscribers of every selector that `name` matches, except `*`.
+    fn matching(&self, name: &str) -> impl Iterator<Item = &Subscribers> {
         let dots = name
             .match_indices('.')
             .take_while(|(at, _)| *at < MAX_SELECTOR_BYTES && !self.prefixes.is_empty());
@@ -57,12 +58,8 @@ impl Index {
 
     pub fn with(tenant: &TenantId, selection: Selection) -> Self {
         let mut index = Self::default();
-        index.apply(Indexed {
-            lane: LaneId(0),
-            tenant: tenant.clone(),
-            revision: 0,
-            selects: Selects::These(selection),
-        });
+        let selects = Selects::These(selection);
+        index.apply(Indexed { lane: LaneId(0), tenant: tenant.clone(), revision: 0, selects });
         index
     }
 
@@ -70,10 +67,10 @@ impl Index {
         self.revision = revision;
         let selectors = self.tenants.entry(tenant).or_default();
         for selector in self.lanes.remove(&lane).iter().flat_map(|old| &old.types) {
-            let buckets = selectors.buckets(selector.wildcard);
-            buckets.get_mut(&selector.name).map(|bucket| bucket.remove(&(lane, selector.major)));
-            if buckets.get(&selector.name).is_some_and(Bucket::is_empty) {
-                buckets.remove(&selector.name);
+            let by_name = selectors.by_name(selector.wildcard);
+            by_name.get_mut(&selector.name).map(|subscribers| subscribers.remove(&(lane, selector.major)));
+            if by_name.get(&selector.name).is_some_and(Subscribers::is_empty) {
+                by_name.remove(&selector.name);
             }
         }
         selectors.unreadable -= usize::from(self.unreadable.remove(&lane).is_some());
@@ -87,8 +84,8 @@ impl Index {
             }
         };
         for selector in &selection.types {
-            let bucket = selectors.buckets(selector.wildcard).entry(selector.name.clone()).or_default();
-            bucket.insert((lane, selector.major), selection.clone());
+            let subscribers = selectors.by_name(selector.wildcard).entry(selector.name.clone()).or_default();
+            subscribers.insert((lane, selector.major), selection.clone());
         }
         self.lanes.insert(lane, selection);
     }
@@ -109,7 +106,7 @@ impl Index {
         let Some(selectors) = self.tenants.get(event.tenant()).filter(|_| !event.is_system()) else {
             return Vec::new();
         };
-        // The hub's own events must be asked for by name, and a producer's key cannot pose as one.
+        // The hub's own events must be asked for by name, and are never matched by an event key.
         let everything = selectors.prefixes.get("").filter(|_| !event.kind().starts_with(RESERVED_PREFIX));
         let key = event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX));
         let names = [Some(event.kind()), key.as_deref()].into_iter().flatten();
@@ -120,7 +117,7 @@ impl Index {
             candidates.filter(|((_, wanted), _)| wanted.is_none() || *wanted == major).collect();
         matches.sort_by_key(|((lane, _), _)| *lane);
         matches.dedup_by_key(|((lane, _), _)| *lane);
-        let input = Input::new(event);
+        let input = FilterInput::new(event);
         matches
             .into_iter()
             .filter(|(_, selection)| selection.admits(&input))

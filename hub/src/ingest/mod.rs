@@ -2,6 +2,7 @@
 //!
 //! 1. HTTP calls it for each request. For Kafka, `consumer` polls a batch and `records` parses it.
 //! 2. `writer` joins the waiting submissions into one batch, and asks `index` which lanes each event is for.
+//!    A lane is one subscription's queue, and a job is one event in that queue.
 //! 3. One statement, `Store::append`, stores the events and their jobs.
 //! 4. Only after that commit does HTTP answer 202, or the consumer commit its offsets.
 
@@ -39,9 +40,9 @@ pub struct Receipt {
     pub conflicts: usize,
 }
 
-/// What became of one event.
+/// What became of one submitted event.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Outcome {
+pub enum EventOutcome {
     Accepted,
     Duplicate,
     /// A duplicate that differs from the stored event.
@@ -52,10 +53,10 @@ pub const CONFLICT: &str =
     "conflict: an event with this `source` and `id` is stored, with another type or other data";
 
 impl Receipt {
-    fn of(outcomes: &[Outcome]) -> Self {
+    fn of(outcomes: &[EventOutcome]) -> Self {
         let count = |wanted| outcomes.iter().filter(|outcome| **outcome == wanted).count();
-        let accepted = count(Outcome::Accepted);
-        Self { accepted, duplicates: outcomes.len() - accepted, conflicts: count(Outcome::Conflict) }
+        let accepted = count(EventOutcome::Accepted);
+        Self { accepted, duplicates: outcomes.len() - accepted, conflicts: count(EventOutcome::Conflict) }
     }
 }
 
@@ -94,11 +95,12 @@ impl Ingest {
         self.submit_with_outcomes(events, transport).await.map(|outcomes| Receipt::of(&outcomes))
     }
 
+    /// As [`Self::submit`], with the outcome of each event.
     async fn submit_with_outcomes(
         &self,
         events: Vec<Arc<Event>>,
         transport: Transport,
-    ) -> Result<Vec<Outcome>, IngestError> {
+    ) -> Result<Vec<EventOutcome>, IngestError> {
         let traced = events.iter().filter(|event| self.tracer.is_on() && event.get("traceparent").is_some());
         let spans: Vec<_> =
             traced.map(|event| self.tracer.span("ingest", SpanKind::Consumer, event, || [])).collect();
@@ -125,9 +127,9 @@ impl Ingest {
         }
         .into_iter();
         let outcomes = Vec::from_iter(is_new.into_iter().map(|is_new| match is_new {
-            true => Outcome::Accepted,
-            false if conflicts.next() == Some(true) => Outcome::Conflict,
-            false => Outcome::Duplicate,
+            true => EventOutcome::Accepted,
+            false if conflicts.next() == Some(true) => EventOutcome::Conflict,
+            false => EventOutcome::Duplicate,
         }));
         let Receipt { duplicates, conflicts, .. } = Receipt::of(&outcomes);
         self.count(transport, "duplicate", duplicates - conflicts);
@@ -136,16 +138,14 @@ impl Ingest {
     }
 
     fn count(&self, transport: Transport, outcome: &'static str, events: usize) {
+        let transport = match transport {
+            Transport::Http => "http",
+            Transport::Kafka => "kafka",
+            Transport::Hub => "hub",
+        };
         if events > 0 {
-            let transport = match transport {
-                Transport::Http => "http",
-                Transport::Kafka => "kafka",
-                Transport::Hub => "hub",
-            };
-            self.events.add(
-                events as u64,
-                &[KeyValue::new("transport", transport), KeyValue::new("outcome", outcome)],
-            );
+            let labels = [KeyValue::new("transport", transport), KeyValue::new("outcome", outcome)];
+            self.events.add(events as u64, &labels);
         }
     }
 }

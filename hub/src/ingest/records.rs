@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{CONFLICT, Ingest, IngestError, Outcome, Parts, Transport, retry::until_ok};
+use super::{CONFLICT, EventOutcome, Ingest, IngestError, Parts, Transport, retry::until_ok};
 use crate::{
     config::Config,
     event::{Event, EventError, kafka::Record},
@@ -16,9 +16,9 @@ pub fn admit(config: &Config, record: &Record) -> Result<Arc<Event>, EventError>
 
 /// For each partition that must wait, the record at which it stops.
 #[derive(Default)]
-struct Waiting<'a>(HashMap<(&'a str, i32), &'a Record>);
+struct StoppedPartitions<'a>(HashMap<(&'a str, i32), &'a Record>);
 
-impl<'a> Waiting<'a> {
+impl<'a> StoppedPartitions<'a> {
     /// Whether the record is at or after the one at which its partition stopped.
     fn blocks(&self, record: &'a Record) -> bool {
         self.0.get(&(&*record.topic, record.partition)).is_some_and(|first| first.offset <= record.offset)
@@ -49,9 +49,10 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
         }
     }
 
-    let (mut backoff, mut waiting, mut remaining) = (Backoff::default(), Waiting::default(), vec![usable]);
+    let (mut backoff, mut stopped, mut remaining) =
+        (Backoff::default(), StoppedPartitions::default(), vec![usable]);
     while let Some(mut part) = remaining.pop() {
-        part.retain(|(record, _)| !waiting.blocks(record));
+        part.retain(|(record, _)| !stopped.blocks(record));
         if part.is_empty() {
             continue;
         }
@@ -59,7 +60,7 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
         match ingest.submit_with_outcomes(events, Transport::Kafka).await {
             Ok(outcomes) => {
                 let conflicts =
-                    part.iter().zip(outcomes).filter(|(_, outcome)| *outcome == Outcome::Conflict);
+                    part.iter().zip(outcomes).filter(|(_, outcome)| *outcome == EventOutcome::Conflict);
                 rejected.extend(conflicts.map(|((record, _), _)| (*record, CONFLICT.to_owned())));
             }
             Err(IngestError::Unavailable) => {
@@ -68,7 +69,7 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
             }
             Err(IngestError::Unmatchable(tenant)) => {
                 let theirs = part.iter().filter(|(_, event)| *event.tenant() == tenant && !event.is_system());
-                theirs.for_each(|(record, _)| waiting.stop_at(record));
+                theirs.for_each(|(record, _)| stopped.stop_at(record));
                 remaining.push(part);
             }
             Err(error) if part.len() == 1 => rejected.push((part[0].0, error.to_string())),
@@ -80,9 +81,9 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
         }
     }
 
-    rejected.retain(|(record, _)| !waiting.blocks(record));
+    rejected.retain(|(record, _)| !stopped.blocks(record));
     reject(parts, ingest, &rejected).await;
-    waiting.0.into_values().collect()
+    stopped.0.into_values().collect()
 }
 
 async fn reject(parts: &Parts, ingest: &Ingest, rejected: &[(&Record, String)]) {

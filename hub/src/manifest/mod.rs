@@ -20,7 +20,7 @@ pub const MAX_MANIFEST_BYTES: usize = 4 << 20;
 /// This bounds memory: a JSON object of a few bytes takes several hundred once it is parsed.
 pub const MAX_OBJECTS: usize = 100_000;
 
-/// As the manifest's schema has it.
+/// The same limit as in the manifest's JSON Schema.
 const MAX_EVENTS: usize = 5000;
 
 static STRUCTURE: LazyLock<jsonschema::Validator> = LazyLock::new(|| {
@@ -54,11 +54,11 @@ pub struct Entry {
 }
 
 #[derive(Deserialize)]
-struct Document {
+struct RawManifest {
     publisher: Publisher,
     topic: Option<String>,
     /// Go writes an empty list as null.
-    events: Option<Vec<Declared>>,
+    events: Option<Vec<RawEntry>>,
 }
 
 #[derive(Deserialize)]
@@ -71,7 +71,7 @@ struct Publisher {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Declared {
+struct RawEntry {
     resource_type: String,
     event_type: String,
     schema_version: Option<String>,
@@ -101,7 +101,7 @@ pub fn is_json(content_type: Option<&str>) -> bool {
 }
 
 impl Entry {
-    /// Its `dataSchema`, if that would be of use.
+    /// Its `dataSchema`, unless it has an inline schema or its events are never checked.
     pub fn schema_to_fetch(&self) -> Option<&str> {
         let is_wanted = self.schema.is_none() && !self.is_command && is_json(self.content_type.as_deref());
         self.schema_uri.as_deref().filter(|_| is_wanted)
@@ -127,10 +127,8 @@ impl Manifest {
         let value: Value = serde_json::from_str(json).map_err(malformed)?;
         // This limit is checked before the schema, which would collect a fault for every entry.
         if value["events"].as_array().is_some_and(|events| events.len() > MAX_EVENTS) {
-            return Err(vec![Finding::error(
-                "/events",
-                format!("a manifest may have {MAX_EVENTS} events at most"),
-            )]);
+            let problem = format!("a manifest may have {MAX_EVENTS} events at most");
+            return Err(vec![Finding::error("/events", problem)]);
         }
         let faults = STRUCTURE.iter_errors(&value).take(MAX_FINDINGS);
         let mut findings: Vec<_> = faults
@@ -140,15 +138,15 @@ impl Manifest {
             return Err(findings);
         }
 
-        let Document { publisher, topic, events } = serde_json::from_str(json).map_err(malformed)?;
+        let RawManifest { publisher, topic, events } = serde_json::from_str(json).map_err(malformed)?;
         let source =
             [publisher.source, publisher.source_base, publisher.service_name].into_iter().find_map(given);
         findings.extend(
             source.is_none().then(|| Finding::error("/publisher", "has no `source` or `sourceBase`")),
         );
         let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
-        for (index, declared) in events.into_iter().flatten().enumerate() {
-            match declared.into_entry(format!("/events/{index}"), &topic) {
+        for (index, raw) in events.into_iter().flatten().enumerate() {
+            match raw.into_entry(format!("/events/{index}"), &topic) {
                 Ok(entry) if seen.insert((entry.event_key.clone(), entry.major, entry.is_command)) => {
                     entries.push(entry)
                 }
@@ -159,14 +157,14 @@ impl Manifest {
             }
         }
         findings.truncate(MAX_FINDINGS);
-        source
-            .filter(|_| findings.is_empty())
-            .map(|source| Self { source, entries, json: json.into() })
-            .ok_or(findings)
+        match source {
+            Some(source) if findings.is_empty() => Ok(Self { source, entries, json: json.into() }),
+            _ => Err(findings),
+        }
     }
 }
 
-impl Declared {
+impl RawEntry {
     fn into_entry(self, pointer: String, topic: &Option<String>) -> Result<Entry, Finding> {
         let schema_version = given(self.schema_version).unwrap_or_else(|| "1.0.0".into());
         let major = major_of(&schema_version).ok_or_else(|| {

@@ -12,10 +12,10 @@ use crate::config::Service;
 /// The longest that a send can take, and a little for recording it.
 const LONGEST_SEND: Duration = Duration::from_secs(55);
 
-/// For everything after the dispatcher.
+/// The time for all the stages after the last send.
 const CLOSING: Duration = Duration::from_secs(15);
 
-/// One of the five closing stages' part of that, less some to spare.
+/// The time for each of the five stages in `CLOSING`. Together they leave some of it to spare.
 pub const CLOSING_STAGE: Duration = Duration::from_millis(2500);
 
 #[derive(Clone, Copy)]

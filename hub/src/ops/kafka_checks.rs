@@ -9,11 +9,11 @@ use std::{
 use opentelemetry::{KeyValue, metrics::Meter};
 use parking_lot::Mutex;
 
-use super::readiness::{Check, Health, check, degraded_if};
+use super::check::{Check, Health, check, degraded_if};
 use crate::{config::Config, ingest::consumer::Status, time::duration::Span};
 
-/// A consumer is dead once it has missed this many looks at the broker.
-const MISSED_LOOKS: u32 = 6;
+/// A consumer is `Down` once the broker has not answered for this many discovery intervals.
+const MISSED_INTERVALS: u32 = 6;
 
 /// How many stalled partitions a detail names.
 const MAX_NAMED: usize = 20;
@@ -28,8 +28,8 @@ pub struct Consumers {
 impl Consumers {
     pub fn checks(&self, config: &Config) -> Vec<(&'static str, Check)> {
         let (events, dead_letters) = (self.events.lock().clone(), self.dead_letters.lock().clone());
-        let patience = config.kafka.discovery * MISSED_LOOKS;
-        let mut checks = vec![("consumer", consumer(&events, patience, Instant::now()))];
+        let grace = config.kafka.discovery * MISSED_INTERVALS;
+        let mut checks = vec![("consumer", consumer(&events, grace, Instant::now()))];
         let acls = acls([(&events, config.events_group()), (&dead_letters, config.dead_letters_group())]);
         if events.contact.is_some() {
             checks.push(("topics", followed(&events)));
@@ -61,22 +61,21 @@ impl Consumers {
         for status in [&self.events, &self.dead_letters] {
             let status = status.lock();
             counts.extend(status.followed.iter().map(|topic| (topic.clone(), 0)));
-            status
-                .stalled
-                .keys()
-                .for_each(|partition| *counts.entry(partition.topic.clone()).or_default() += 1);
+            for partition in status.stalled.keys() {
+                *counts.entry(partition.topic.clone()).or_default() += 1;
+            }
         }
         counts
     }
 }
 
-fn consumer(status: &Status, patience: Duration, now: Instant) -> Check {
+fn consumer(status: &Status, grace: Duration, now: Instant) -> Check {
     let cause =
-        [&status.error, &status.complaint].into_iter().flatten().cloned().collect::<Vec<_>>().join("; ");
+        [&status.error, &status.client_error].into_iter().flatten().cloned().collect::<Vec<_>>().join("; ");
     match (status.contact, &status.error) {
         (None, None) if cause.is_empty() => check(Health::Down, "has not reached a broker yet"),
         (Some(_), None) => check(Health::Ready, "connected"),
-        (Some(contact), Some(_)) if now - contact <= patience => check(Health::Degraded, cause),
+        (Some(contact), Some(_)) if now - contact <= grace => check(Health::Degraded, cause),
         _ => check(Health::Down, cause),
     }
 }
@@ -107,9 +106,9 @@ fn progress(consumers: [&Status; 2], timeout: Duration) -> Check {
     let named =
         stalled.iter().take(MAX_NAMED).map(|(partition, offset)| format!("{partition} at offset {offset}"));
     let (count, named) = (stalled.len(), Vec::from_iter(named).join(", "));
-    let complaint = status.complaint.as_ref().map(|text| format!("; the client last said: {text}"));
+    let client_error = status.client_error.as_ref().map(|text| format!("; the client last said: {text}"));
     let detail =
-        format!("{count} stalled for over {}: {named}{}", Span(timeout), complaint.unwrap_or_default());
+        format!("{count} stalled for over {}: {named}{}", Span(timeout), client_error.unwrap_or_default());
     check(Health::Degraded, detail)
 }
 
@@ -140,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_consumer_that_loses_its_broker_is_degraded_before_it_is_down() {
-        let (then, patience) = (Instant::now(), Duration::from_secs(30));
+        let (then, grace) = (Instant::now(), Duration::from_secs(30));
         for (contact, failed, seconds, expected) in [
             (None, false, 0, Down),
             (None, true, 0, Down),
@@ -149,7 +148,7 @@ mod tests {
             (Some(then), true, 31, Down),
         ] {
             let status = Status { contact, error: failed.then(String::new), ..Default::default() };
-            assert_eq!(consumer(&status, patience, then + Duration::from_secs(seconds)).status, expected);
+            assert_eq!(consumer(&status, grace, then + Duration::from_secs(seconds)).status, expected);
         }
     }
 }

@@ -14,7 +14,11 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::kafka_checks::Consumers;
+pub use super::check::Health;
+use super::{
+    check::{Check, check, degraded_if},
+    kafka_checks::Consumers,
+};
 use crate::{
     config::Config,
     store::{Store, server::Server},
@@ -24,21 +28,6 @@ use crate::{
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const POOL_TIMEOUT: Duration = Duration::from_secs(2);
 const DIRECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Health {
-    Ready,
-    Degraded,
-    Down,
-    NotReady,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Check {
-    pub status: Health,
-    pub detail: String,
-}
 
 #[derive(Serialize)]
 pub struct Report {
@@ -54,9 +43,9 @@ pub struct Readiness {
     postgres: Mutex<Probe>,
     pub kafka: Consumers,
     draining: AtomicBool,
-    /// Of what the hub can do without for a while.
+    /// What the workers report about things that the hub can do without for a while.
     pub conditions: Conditions,
-    /// The checks that were not `Ready` when the log last spoke of them.
+    /// The checks that were not `Ready` when a change was last logged.
     logged: Mutex<Option<Vec<(&'static str, Health)>>>,
 }
 
@@ -90,8 +79,8 @@ impl Readiness {
         *self.postgres.lock() = weeks.map(|weeks| (started.elapsed(), weeks));
     }
 
-    /// A connection of its own tells a busy pool from a lost server, has the cause, and finds a failover
-    /// to another host.
+    /// Opens a connection outside the pool. That tells a busy pool from a lost server, gives the real
+    /// error, and finds a failover to another host.
     async fn probe_directly(&self, store: &Store) -> Result<u32, String> {
         let (_server, mut db) =
             Server::find(&self.config.database).await.map_err(|error| error.to_string())?;
@@ -101,7 +90,7 @@ impl Readiness {
         }
     }
 
-    /// For the time between one store and the next, when nothing probes.
+    /// Reports the time between a failover and the restart of the workers, during which nothing probes.
     pub fn postgres_is_down(&self, cause: impl ToString) {
         *self.postgres.lock() = Err(cause.to_string());
         self.log_changes();
@@ -162,14 +151,6 @@ impl Readiness {
     }
 }
 
-pub(super) fn check(status: Health, detail: impl Into<String>) -> Check {
-    Check { status, detail: detail.into() }
-}
-
-pub(super) fn degraded_if(condition: bool, detail: String) -> Check {
-    check(if condition { Health::Degraded } else { Health::Ready }, detail)
-}
-
 fn postgres(probe: &Probe, slow: Duration) -> Check {
     match probe {
         Ok((took, _)) => degraded_if(*took > slow, format!("answered in {} ms", took.as_millis())),
@@ -177,7 +158,7 @@ fn postgres(probe: &Probe, slow: Duration) -> Check {
     }
 }
 
-/// Until the job next runs after a week's end, the buffer is one week short. That is not thin.
+/// When a week ends there is one future week fewer until the job next runs, so only under half is a fault.
 fn weeks_ahead(ready: u32, wanted: u32) -> Check {
     let ahead = ready.saturating_sub(1);
     degraded_if(ready == 0 || ahead < wanted / 2, format!("{ahead} of {wanted} future weeks are ready"))

@@ -7,13 +7,12 @@ use http::{Method, StatusCode, header::AUTHORIZATION};
 use moka::future::Cache;
 use serde::{Deserialize, Serialize};
 
+use super::MAX_ANSWER_BYTES;
 use crate::{
     config::Auth,
     store::api_keys::{KeyHash, hash},
     tenant::access::{Principal, Scope, TenantClaim},
 };
-
-const MAX_ANSWER_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Denial {
@@ -102,7 +101,7 @@ impl Authorizer {
             Some("application") => named(claims.sub)?,
             _ => return Err(Denial::Invalid),
         };
-        // The service's yes is not enough for a machine. It may be for a subject that all machines share,
+        // The service's approval is not enough for a machine. It may be for a subject that all machines share,
         // or for another product's resource of the same name.
         let machine = claims.azp.unwrap_or_default();
         if !is_user && clients.is_some_and(|listed| !listed.contains(&machine)) {
@@ -118,7 +117,7 @@ impl Authorizer {
             client,
         };
 
-        // An outage is the cache's error, and so is not remembered.
+        // The cache keeps no errors, so an outage is not remembered.
         let answer = self.answers.try_get_with((hash(token), question.clone()), self.ask(token, &question));
         answer.await.map_err(|error| {
             tracing::warn!(%error, "the authorization service gave no usable answer");
@@ -141,7 +140,7 @@ impl Authorizer {
         let status = response.status();
         Ok(match status.as_u16() {
             401 => Err(Denial::Invalid),
-            // The other four are about the hub's own request or the service's load, not about the caller.
+            // The four that are left out are about the hub's own request or the service's load, not about the caller.
             code @ 400..=499 if ![400, 408, 422, 429].contains(&code) => Err(Denial::Refused(status)),
             _ => {
                 let answer: Authorization = super::read_json(response, MAX_ANSWER_BYTES).await?;

@@ -57,25 +57,25 @@ pub fn http_client(client: reqwest::Client, response_bytes: usize) -> SharedHttp
         // The SDK counts on these to give up quickly on a metadata service that is not there.
         let timeout =
             settings.read_timeout().map(|read| read + settings.connect_timeout().unwrap_or_default());
-        SharedHttpConnector::new(Connector { client: client.clone(), timeout, response_bytes })
+        SharedHttpConnector::new(ReqwestConnector { client: client.clone(), timeout, response_bytes })
     })
 }
 
 #[derive(Clone, Debug)]
-struct Connector {
+struct ReqwestConnector {
     client: reqwest::Client,
     timeout: Option<Duration>,
     response_bytes: usize,
 }
 
-impl HttpConnector for Connector {
+impl HttpConnector for ReqwestConnector {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let connector = self.clone();
         HttpConnectorFuture::new(async move { connector.exchange(request).await.map_err(ConnectorError::io) })
     }
 }
 
-impl Connector {
+impl ReqwestConnector {
     async fn exchange(&self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
         let (head, body) = request.try_into_http1x()?.into_parts();
         let body = body.collect().await?.to_bytes();

@@ -7,15 +7,16 @@ use reqwest::{Certificate, header::CONTENT_TYPE};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::Value;
-use url::form_urlencoded::{Serializer, byte_serialize};
+use url::{
+    Url,
+    form_urlencoded::{Serializer, byte_serialize},
+};
 
-use crate::config::{KafkaLogin, OAuthClient, Pem};
-
-const MAX_ANSWER_BYTES: usize = 64 * 1024;
+use super::{LONGEST_LIFE, MAX_ANSWER_BYTES, TIMEOUT};
+use crate::config::{KafkaLogin, Pem};
 
 /// A token whose answer gives no `expires_in` is taken to last this long.
 const ASSUMED_LIFE: Duration = Duration::from_secs(60);
-const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 /// The errors of RFC 6749, section 5.2. Any other text in a refusal might repeat the secret.
 const REFUSALS: [&str; 6] = [
@@ -28,7 +29,7 @@ const REFUSALS: [&str; 6] = [
 ];
 
 #[derive(Deserialize)]
-struct Grant {
+struct OAuthGrant {
     access_token: String,
     /// Seconds. Some servers write the number as a string.
     #[serde(default)]
@@ -36,31 +37,33 @@ struct Grant {
 }
 
 pub async fn token(login: &KafkaLogin) -> Result<OAuthToken, String> {
-    let client = login.oauth().ok_or("set STREAMING_HUB_KAFKA_SASL_MECHANISM and the OAuth settings")?;
+    let KafkaLogin { token_url: Some(url), client_id: Some(id), client_secret: Some(secret), .. } = login
+    else {
+        return Err("set STREAMING_HUB_KAFKA_SASL_MECHANISM and the OAuth settings".into());
+    };
     let asked = chrono::Utc::now().timestamp_millis();
-    let Grant { access_token, expires_in } = grant(&client)
+    let OAuthGrant { access_token, expires_in } = grant(login, url, [id.as_str(), secret.expose_secret()])
         .await
         .map_err(|why| format!("STREAMING_HUB_KAFKA_OAUTH_TOKEN_URL gave no token: {why}"))?;
     let seconds = expires_in.as_u64().or_else(|| expires_in.as_str()?.trim().parse().ok());
     let life = seconds.filter(|seconds| *seconds > 0).map_or(ASSUMED_LIFE, Duration::from_secs);
     let lifetime_ms = asked + life.min(LONGEST_LIFE).as_millis() as i64;
-    Ok(OAuthToken { token: access_token, principal_name: client.id.to_owned(), lifetime_ms })
+    Ok(OAuthToken { token: access_token, principal_name: id.clone(), lifetime_ms })
 }
 
-async fn grant(client: &OAuthClient<'_>) -> Result<Grant, String> {
-    let mut http = super::builder();
-    if let Some(Pem(ca)) = client.ca {
+async fn grant(login: &KafkaLogin, url: &Url, credentials: [&str; 2]) -> Result<OAuthGrant, String> {
+    let mut http = super::direct().timeout(TIMEOUT);
+    if let Some(Pem(ca)) = &login.token_ca {
         http = http
             .tls_certs_only(Certificate::from_pem_bundle(ca.as_bytes()).map_err(|error| error.to_string())?);
     }
     let form = Serializer::new(String::new())
         .append_pair("grant_type", "client_credentials")
-        .extend_pairs(client.scope.map(|scope| ("scope", scope)))
+        .extend_pairs(login.scope.iter().map(|scope| ("scope", scope)))
         .finish();
-    // RFC 6749, section 2.3.1, has both encoded before they go into the header.
-    let [id, secret] = [client.id, client.secret.expose_secret()]
-        .map(|text| String::from_iter(byte_serialize(text.as_bytes())));
-    let request = http.build().map_err(|error| error.to_string())?.post(client.token_url.clone());
+    // RFC 6749, section 2.3.1, requires both to be form-encoded before they go into the header.
+    let [id, secret] = credentials.map(|text| String::from_iter(byte_serialize(text.as_bytes())));
+    let request = http.build().map_err(|error| error.to_string())?.post(url.clone());
     let request =
         request.basic_auth(id, Some(secret)).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
 

@@ -1,4 +1,4 @@
-//! Follows Tenant Manager: its list now and then, and its Redis channel in between.
+//! Follows Tenant Manager: loads its list periodically, and hears of changes on its Redis channel.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -21,7 +21,7 @@ const PING_EVERY: Duration = Duration::from_secs(5);
 const QUEUE: usize = 1024;
 
 #[derive(Debug, PartialEq)]
-enum Step {
+enum Action {
     Apply(Revision),
     Reload,
     ForgetTokens,
@@ -44,32 +44,25 @@ impl Follower {
         tokens: Arc<Tokens>,
         conditions: Conditions,
     ) -> reqwest::Result<Self> {
-        let channel = format!("tenant-events:{env_name}:");
-        Ok(Self {
-            settings: settings.clone(),
-            channel,
-            client: super::client()?,
-            tenants,
-            tokens,
-            conditions,
-        })
+        let (channel, client) = (format!("tenant-events:{env_name}:"), super::client()?);
+        Ok(Self { settings: settings.clone(), channel, client, tenants, tokens, conditions })
     }
 
-    /// Runs for ever. One step is taken at a time, so a list never undoes a later announcement.
+    /// Runs for ever. One action is taken at a time, so a list never undoes a later announcement.
     pub async fn run(self) {
-        let (sender, mut steps) = mpsc::channel(QUEUE);
+        let (sender, mut actions) = mpsc::channel(QUEUE);
         let work = async {
             let mut due = Instant::now();
             loop {
-                match timeout_at(due, steps.recv()).await {
-                    Ok(Some(Step::Apply(revision))) => {
+                match timeout_at(due, actions.recv()).await {
+                    Ok(Some(Action::Apply(revision))) => {
                         if self.tenants.revise(&revision).await.is_err() {
                             due = Instant::now();
                         }
                     }
-                    Ok(Some(Step::ForgetTokens)) => self.tokens.forget(),
+                    Ok(Some(Action::ForgetTokens)) => self.tokens.forget(),
                     // A burst of them is served by one load, once the queue is empty.
-                    Ok(Some(Step::Reload)) => due = Instant::now(),
+                    Ok(Some(Action::Reload)) => due = Instant::now(),
                     _ => {
                         let period = self.settings.refresh;
                         let pause = if self.reload().await { period } else { period.min(RETRY_AFTER) };
@@ -99,11 +92,8 @@ impl Follower {
             });
             let active = Vec::from_iter(active.filter_map(|tenant| tenant.id.parse().ok()));
             let detail = format!("{} tenants are active", active.len());
-            self.tenants
-                .revise(&Revision::Exactly(active))
-                .await
-                .map(|()| detail)
-                .map_err(|error| error.to_string())
+            self.tenants.revise(&Revision::Exactly(active)).await.map_err(|error| error.to_string())?;
+            Ok::<_, String>(detail)
         };
         let loaded = load.await;
         let is_loaded = loaded.is_ok();
@@ -112,31 +102,35 @@ impl Follower {
         is_loaded
     }
 
-    async fn stay_subscribed(&self, steps: &mpsc::Sender<Step>) {
+    async fn stay_subscribed(&self, actions: &mpsc::Sender<Action>) {
         let Some(redis) = &self.settings.events else { return };
         let mut backoff = Backoff::default();
         self.conditions.note("tenant_events", Err("not connected yet".into()));
         loop {
-            let Err(error) = self.listen(redis, steps).await;
+            let Err(error) = self.listen(redis, actions).await;
             self.conditions
                 .note("tenant_events", Err(format!("Redis: {error}; changes take until the next load")));
             backoff.pause().await;
         }
     }
 
-    async fn listen(&self, redis: &redis::Client, steps: &mpsc::Sender<Step>) -> anyhow::Result<Infallible> {
+    async fn listen(
+        &self,
+        redis: &redis::Client,
+        actions: &mpsc::Sender<Action>,
+    ) -> anyhow::Result<Infallible> {
         let silent = |_| anyhow!("no answer in {TIMEOUT:?}");
         let (mut commands, mut messages) =
             timeout(TIMEOUT, redis.get_async_pubsub()).await.map_err(silent)??.split();
         timeout(TIMEOUT, commands.subscribe(&self.channel)).await.map_err(silent)??;
-        // Whatever was announced in the meantime is gone.
-        steps.send(Step::Reload).await?;
+        // Redis does not keep what was announced while we were not subscribed.
+        actions.send(Action::Reload).await?;
         let mut pings = interval(PING_EVERY);
         loop {
             tokio::select! {
                 message = messages.next() => {
-                    if let Some(step) = step(message.context("the connection closed")?.get_payload_bytes()) {
-                        steps.send(step).await?;
+                    if let Some(action) = action(message.context("the connection closed")?.get_payload_bytes()) {
+                        actions.send(action).await?;
                     }
                 }
                 _ = pings.tick() => {
@@ -148,21 +142,21 @@ impl Follower {
     }
 }
 
-/// A tenant that is new or active again need not use this service, so there the list decides.
-fn step(message: &[u8]) -> Option<Step> {
+/// A tenant that is new or active again may not be a user of the hub, so the list is loaded to find out.
+fn action(message: &[u8]) -> Option<Action> {
     let event: Value = serde_json::from_slice(message).ok()?;
     let kind = event["event_type"].as_str()?.strip_prefix("tenant.")?;
     let (tenant, service) =
         (event["tenant_id"].as_str()?.parse().ok()?, event["payload"]["service_name"].as_str());
     Some(match (kind, service) {
-        ("suspended" | "deleted", _) => Step::Apply(Revision::Remove(tenant)),
-        ("credentials.rotated", _) => Step::ForgetTokens,
+        ("suspended" | "deleted", _) => Action::Apply(Revision::Remove(tenant)),
+        ("credentials.rotated", _) => Action::ForgetTokens,
         ("service.disassociated" | "service.suspended" | "service.purged", Some(SERVICE)) => {
-            Step::Apply(Revision::Remove(tenant))
+            Action::Apply(Revision::Remove(tenant))
         }
-        ("service.associated" | "service.reactivated", Some(SERVICE)) => Step::Apply(Revision::Add(tenant)),
-        ("created" | "activated", _) => Step::Reload,
-        (_, None) if kind.starts_with("service.") => Step::Reload,
+        ("service.associated" | "service.reactivated", Some(SERVICE)) => Action::Apply(Revision::Add(tenant)),
+        ("created" | "activated", _) => Action::Reload,
+        (_, None) if kind.starts_with("service.") => Action::Reload,
         _ => return None,
     })
 }
@@ -175,22 +169,22 @@ mod tests {
 
     #[test]
     fn only_what_concerns_this_service_changes_a_tenant() {
-        let apply = |revision: fn(_) -> Revision| Some(Step::Apply(revision("acme".parse().unwrap())));
+        let apply = |revision: fn(_) -> Revision| Some(Action::Apply(revision("acme".parse().unwrap())));
         for (kind, service, expected) in [
             ("tenant.suspended", None, apply(Revision::Remove)),
             ("tenant.service.purged", Some(SERVICE), apply(Revision::Remove)),
             ("tenant.service.suspended", Some("ledger"), None),
-            ("tenant.service.suspended", None, Some(Step::Reload)),
+            ("tenant.service.suspended", None, Some(Action::Reload)),
             ("tenant.service.reactivated", Some(SERVICE), apply(Revision::Add)),
             ("tenant.service.associated", Some("ledger"), None),
-            ("tenant.activated", None, Some(Step::Reload)),
-            ("tenant.credentials.rotated", Some("ledger"), Some(Step::ForgetTokens)),
+            ("tenant.activated", None, Some(Action::Reload)),
+            ("tenant.credentials.rotated", Some("ledger"), Some(Action::ForgetTokens)),
             ("tenant.updated", None, None),
         ] {
             let message =
                 json!({"event_type": kind, "tenant_id": "acme", "payload": {"service_name": service}});
-            assert_eq!(step(message.to_string().as_bytes()), expected, "{message}");
+            assert_eq!(action(message.to_string().as_bytes()), expected, "{message}");
         }
-        assert_eq!(step(b"\xff"), None);
+        assert_eq!(action(b"\xff"), None);
     }
 }

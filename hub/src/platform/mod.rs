@@ -1,9 +1,10 @@
-//! Clients of Lerian's platform services, and of the service that gives out tokens for Kafka.
+//! Clients of other services: Lerian's platform, AWS, Redis, and Kafka's offsets and tokens.
 
 pub mod auth;
 pub mod aws;
 pub mod kafka_oauth;
 pub mod manager;
+pub mod offsets;
 pub mod shared_limit;
 pub mod tenants;
 pub mod tokens;
@@ -19,13 +20,20 @@ const SERVICE: &str = "streaming-hub";
 /// For any one call.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The operator names these services, so the guard on tenants' addresses does not apply.
-fn client() -> reqwest::Result<reqwest::Client> {
-    builder().build()
+/// For an answer that holds a token or a decision.
+const MAX_ANSWER_BYTES: usize = 64 * 1024;
+
+/// No token is used for longer, whatever its issuer says.
+const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+/// For addresses that the operator gives, to which the guard on tenants' addresses does not apply.
+/// A redirect would let the server choose another address, so none is followed.
+pub fn direct() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy()
 }
 
-fn builder() -> reqwest::ClientBuilder {
-    reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).no_proxy()
+fn client() -> reqwest::Result<reqwest::Client> {
+    direct().timeout(TIMEOUT).build()
 }
 
 fn endpoint(base: &url::Url, path: &str) -> String {

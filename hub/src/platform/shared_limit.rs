@@ -69,7 +69,7 @@ impl SharedLimit {
             .set_response_timeout(Some(ANSWER_WITHIN));
         let mut connection = self.client.get_multiplexed_async_connection_with_config(&bounds).await?;
         loop {
-            // A ping would pass where scripts or writes are refused.
+            // The real script is the probe, since a ping would succeed even if scripts or writes are refused.
             self.ask(&mut connection, &TenantId::nobody()).await?;
             *self.connection.lock() = Some(connection.clone());
             conditions.note("redis", Ok("connected".into()));

@@ -25,7 +25,7 @@ impl Tenants {
         Self { store, known: config.platform.manager.is_some().then(cache) }
     }
 
-    /// For a lane, which is told when to ask again.
+    /// Asks Postgres, not the cache. A lane calls it only when it is told that the tenant has changed.
     pub async fn is_active_now(&self, tenant: &TenantId) -> store::Result<bool> {
         Ok(self.known.is_none() || self.store.is_active_tenant(tenant).await?)
     }

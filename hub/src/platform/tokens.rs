@@ -14,21 +14,21 @@ use serde::Deserialize;
 use serde_json::json;
 use url::Url;
 
-use super::SERVICE;
+use super::{
+    LONGEST_LIFE, MAX_ANSWER_BYTES, SERVICE,
+    aws::{Aws, reason},
+};
 use crate::{
     config::Config,
-    platform::aws::{Aws, reason},
     store::{Store, bounded},
 };
 
-const MAX_ANSWER_BYTES: usize = 64 * 1024;
 /// With Tenant Manager, this many active tenants are tried for one that has the secret.
 const TENANTS_TRIED: i64 = 20;
-const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Credentials {
+struct ClientCredentials {
     client_id: String,
     client_secret: String,
     target_base_url: Option<String>,
@@ -36,7 +36,7 @@ struct Credentials {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Grant {
+struct LerianGrant {
     access_token: String,
     #[serde(default)]
     expires_in: u64,
@@ -46,7 +46,7 @@ pub struct Tokens {
     config: Arc<Config>,
     store: Store,
     aws: Arc<Aws>,
-    /// By the manifest's URL, each with the end of its use.
+    /// By the manifest's URL, each with the time at which it must be renewed.
     tokens: Mutex<HashMap<Url, (SecretString, Instant)>>,
 }
 
@@ -64,11 +64,12 @@ impl Tokens {
         self.tokens.lock().clear();
     }
 
-    /// Reads the secret anew, since a token that was refused may be of credentials that have rotated.
+    /// Reads the secret again each time, since a refused token may mean that the credentials were rotated.
     pub async fn renew(&self, manifest: &Url) -> Result<SecretString, String> {
         let address = self.config.auth.address.as_ref().filter(|_| self.config.aws.region.is_some());
         let address = address.ok_or("set PLUGIN_AUTH_ADDRESS and AWS_REGION for the hub to get a token")?;
-        let Credentials { client_id, client_secret, target_base_url } = self.credentials(manifest).await?;
+        let ClientCredentials { client_id, client_secret, target_base_url } =
+            self.credentials(manifest).await?;
         let target = target_base_url.filter(|url| !url.trim().is_empty());
         if target.is_some_and(|url| Url::parse(&url).ok().is_none_or(|url| url.origin() != manifest.origin()))
         {
@@ -82,23 +83,20 @@ impl Tokens {
             super::read_json(super::send(request.json(&login)).await?, MAX_ANSWER_BYTES).await
         };
         let asked = Instant::now();
-        let grant: Grant =
+        let grant: LerianGrant =
             exchange.await.map_err(|why| format!("the authorization service gave no token: {why}"))?;
         let (token, life) = (SecretString::from(grant.access_token), Duration::from_secs(grant.expires_in));
-        self.tokens
-            .lock()
-            .insert(manifest.clone(), (token.clone(), asked + life.min(LONGEST_LIFE).mul_f64(0.9)));
+        let until = asked + life.min(LONGEST_LIFE).mul_f64(0.9);
+        self.tokens.lock().insert(manifest.clone(), (token.clone(), until));
         Ok(token)
     }
 
     /// The URL's fragment, which is never sent, may name the producer and the tenant.
-    async fn credentials(&self, manifest: &Url) -> Result<Credentials, String> {
+    async fn credentials(&self, manifest: &Url) -> Result<ClientCredentials, String> {
         let named: HashMap<_, _> =
             url::form_urlencoded::parse(manifest.fragment().unwrap_or_default().as_bytes()).collect();
-        let producer = named
-            .get("producer")
-            .map(|name| &**name)
-            .or(manifest.domain().and_then(|host| host.split('.').next()));
+        let first_label = manifest.domain().and_then(|host| host.split('.').next());
+        let producer = named.get("producer").map(|name| &**name).or(first_label);
         let producer =
             producer.ok_or("end its URL with #producer=NAME for the hub to find its credentials")?;
         let Config { platform, tenancy, .. } = &*self.config;

@@ -51,6 +51,7 @@ struct Run {
     original_size: usize,
     log: String,
     decision: Option<Decision>,
+    /// The memory that the transforms have added, and the right to add more after waiting for it.
     growth: Share,
     turn: Option<Turn>,
 }
@@ -59,11 +60,8 @@ impl Run {
     /// Makes the next call. Returns true when there is a decision, or no room for a transform's output.
     fn step(&mut self) -> bool {
         let ((hook, link), module) = (&self.chain.0[self.next], &self.modules[self.next]);
-        if *hook == Hook::Transform
-            && self.growth.is_empty()
-            && self.turn.is_none()
-            && self.growth.room() == 0
-        {
+        let has_memory = || !self.growth.is_empty() || self.turn.is_some() || self.growth.room() > 0;
+        if *hook == Hook::Transform && !has_memory() {
             return true;
         }
         let (event, config) = (&self.event, link.config());
@@ -124,7 +122,8 @@ impl Host {
             turn: None,
         };
         loop {
-            run = match self.threads.run(payer.clone(), run, Run::step).await {
+            let mut running = Some(run);
+            run = match self.threads.run(payer.clone(), move || running.take_if(Run::step)).await {
                 Some(Run { decision: Some(decision), log, growth, .. }) => {
                     return Ok(Processed { decision, log, _growth: Some(growth) });
                 }

@@ -77,15 +77,13 @@ fn inspect(wasm: &[u8]) -> Result<(), String> {
 }
 
 pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result<Component, LoadError> {
+    let invalid = |why| Err(LoadError::Invalid(why));
     if wasm.len() > settings.file_bytes {
-        return Err(LoadError::Invalid(format!(
-            "a plugin's file may be {} bytes at most",
-            settings.file_bytes
-        )));
+        return invalid(format!("a plugin's file may be {} bytes at most", settings.file_bytes));
     }
     inspect(wasm).map_err(LoadError::Invalid)?;
     let unable = |error| LoadError::Internal(format!("the compiler could not be run: {error}"));
-    // This very program, even if its file has been replaced by an upgrade.
+    // `/proc/self/exe` is the running program, even if an upgrade has replaced its file.
     let program =
         if cfg!(target_os = "linux") { Ok(PathBuf::from("/proc/self/exe")) } else { std::env::current_exe() };
     let mut command = Command::new(program.map_err(unable)?);
@@ -96,12 +94,8 @@ pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result
     ]);
     // The allocator reserves a gigabyte at start, which would count against the limit.
     command.env_clear().env("MIMALLOC_ARENA_RESERVE", "32MiB").kill_on_drop(true).process_group(0);
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .map_err(unable)?;
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(unable)?;
 
     let finish = async {
         if let Some(mut input) = child.stdin.take() {
@@ -112,10 +106,7 @@ pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result
     };
     const ADVICE: &str = "build it in release mode, or make it smaller";
     let Ok(output) = tokio::time::timeout(settings.compile_time, finish).await else {
-        return Err(LoadError::Invalid(format!(
-            "it takes over {} to compile: {ADVICE}",
-            Span(settings.compile_time)
-        )));
+        return invalid(format!("it takes over {} to compile: {ADVICE}", Span(settings.compile_time)));
     };
     let output = output.map_err(unable)?;
     match output.status.code() {
@@ -123,14 +114,10 @@ pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result
             #[allow(unsafe_code)]
             // SAFETY: the bytes come from this program's own compiler, with the same configuration.
             let component = unsafe { Component::deserialize(engine, &output.stdout) };
-            component
-                .map_err(|error| LoadError::Invalid(format!("it exceeds a limit of the sandbox: {error:#}")))
+            component.or_else(|error| invalid(format!("it exceeds a limit of the sandbox: {error:#}")))
         }
-        Some(INVALID) => Err(LoadError::Invalid(one_line(String::from_utf8_lossy(&output.stderr).trim()))),
-        _ => Err(LoadError::Invalid(format!(
-            "it needs over {} bytes to compile: {ADVICE}",
-            settings.compile_bytes
-        ))),
+        Some(INVALID) => invalid(one_line(String::from_utf8_lossy(&output.stderr).trim())),
+        _ => invalid(format!("it needs over {} bytes to compile: {ADVICE}", settings.compile_bytes)),
     }
 }
 

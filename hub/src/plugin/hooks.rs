@@ -7,7 +7,7 @@ use wasmtime::{
 };
 
 use super::{
-    limits::State,
+    limits::CallState,
     wit::{match_, transform, validate},
 };
 use crate::{
@@ -24,12 +24,17 @@ pub struct Exports {
 }
 
 impl Exports {
-    pub fn find(linked: &InstancePre<State>) -> Self {
-        Self {
+    /// Fails if there is no hook.
+    pub fn find(linked: &InstancePre<CallState>) -> Result<Self, &'static str> {
+        let exports = Self {
             matcher: match_::GuestIndices::new(linked).ok(),
             transformer: transform::GuestIndices::new(linked).ok(),
             validator: validate::GuestIndices::new(linked).ok(),
-        }
+        };
+        Some(exports).filter(|exports| !exports.hooks().is_empty()).ok_or(
+            "it exports no hook: export `match`, `transform` or `validate` of streaming-hub:plugin@1.0.0, \
+             as the SDK's `export_match!` and its kin do",
+        )
     }
 
     pub fn hooks(&self) -> Vec<Hook> {
@@ -45,7 +50,7 @@ impl Exports {
 /// A started instance of a plugin. Its methods fail if the plugin traps or returns `err`.
 pub struct Guest<'a> {
     pub(super) exports: &'a Exports,
-    pub(super) store: &'a mut Store<State>,
+    pub(super) store: &'a mut Store<CallState>,
     pub(super) instance: Instance,
     pub(super) max_data: usize,
 }

@@ -74,13 +74,9 @@ impl Host {
         run: impl FnOnce(&mut Guest) -> wasmtime::Result<T> + Send + 'static,
     ) -> Result<T, String> {
         let sandbox = self.sandbox.clone();
-        let call = move || sandbox.call(&module, hook, run).result;
-        let payer = Payer { tenant: tenant.clone(), lane: None };
-        let done = self.threads.run(payer, (Some(call), None), |(call, result)| {
-            *result = call.take().map(|call| call());
-            true
-        });
-        done.await.and_then(|(_, result)| result).unwrap_or_else(|| Err("the sandbox failed".into()))
+        let (payer, mut run) = (Payer { tenant: tenant.clone(), lane: None }, Some(run));
+        let done = self.threads.run(payer, move || Some(sandbox.call(&module, hook, run.take()?).result));
+        done.await.unwrap_or_else(|| Err("the sandbox failed".into()))
     }
 
     /// Compiles an uploaded file and starts it once. An error says why it is not a plugin.

@@ -11,22 +11,22 @@ pub const LOG_BYTES: usize = 4096;
 const LOG_FLOOD_BYTES: usize = 1 << 20;
 
 /// The host's side of one call.
-pub struct State {
+pub struct CallState {
     pub log: String,
     logged: usize,
     memory: usize,
     memory_limit: usize,
 }
 
-impl State {
+impl CallState {
     pub fn new(settings: &Plugins) -> Self {
         Self { log: String::new(), logged: 0, memory: 0, memory_limit: settings.memory_bytes }
     }
 }
 
-impl wit::types::Host for State {}
+impl wit::types::Host for CallState {}
 
-impl wit::log::Host for State {
+impl wit::log::Host for CallState {
     fn write(&mut self, line: String) -> wasmtime::Result<()> {
         self.logged += line.len() + 1;
         if let Some(room) = LOG_BYTES.checked_sub(self.log.len() + 1) {
@@ -40,7 +40,7 @@ impl wit::log::Host for State {
     }
 }
 
-impl ResourceLimiter for State {
+impl ResourceLimiter for CallState {
     /// All of a call's memories count together. A trap explains more than a failed allocation would.
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
         self.memory = self.memory.saturating_add(desired - current);

@@ -5,7 +5,8 @@
 //! 2. When the plugin is put to use, [`Host::check_config`] lets it refuse its config.
 //! 3. For each use, [`Host::module`] finds the compiled code, and [`Sandbox::call`] runs it in a new instance.
 //!
-//! What differs between the hooks is in `hooks.rs`.
+//! What differs between the hooks is in `hooks.rs`. To add one, declare it in the WIT and in
+//! `subscription::Hook`. The compiler then names each `match` that needs an arm.
 
 mod chain;
 pub mod compile;

@@ -15,7 +15,7 @@ use super::{
     compile::{self, LoadError},
     engine::{self, Clock, ticks},
     hooks::{Exports, Guest},
-    limits::{State, explain},
+    limits::{CallState, explain},
     wit,
 };
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
 
 /// A compiled and linked plugin.
 pub struct Module {
-    linked: InstancePre<State>,
+    linked: InstancePre<CallState>,
     exports: Exports,
 }
 
@@ -49,7 +49,7 @@ pub struct Call<T> {
 
 pub struct Sandbox {
     engine: Engine,
-    linker: Linker<State>,
+    linker: Linker<CallState>,
     clock: Clock,
     pub settings: Plugins,
     max_data: usize,
@@ -78,20 +78,11 @@ impl Sandbox {
     pub async fn load(&self, wasm: &[u8]) -> Result<Module, LoadError> {
         let component = compile::compile(&self.engine, &self.settings, wasm).await?;
         let linked = self.linker.instantiate_pre(&component).map_err(|error| {
-            LoadError::Invalid(format!(
-                "its imports do not fit the hub's WIT: {}",
-                one_line(&format!("{error:#}"))
-            ))
+            let why = one_line(&format!("{error:#}"));
+            LoadError::Invalid(format!("its imports do not fit the hub's WIT: {why}"))
         })?;
-        let module = Module { exports: Exports::find(&linked), linked };
-        if module.hooks().is_empty() {
-            return Err(LoadError::Invalid(
-                "it exports no hook: export `match`, `transform` or `validate` of streaming-hub:plugin@1.0.0, \
-                 as the SDK's `export_match!` and its kin do"
-                    .into(),
-            ));
-        }
-        Ok(module)
+        let exports = Exports::find(&linked).map_err(|why| LoadError::Invalid(why.into()))?;
+        Ok(Module { linked, exports })
     }
 
     /// Gives `run` a new instance of the module, under the limits on fuel, time and memory.
@@ -105,7 +96,7 @@ impl Sandbox {
         let (started, settings) = (Instant::now(), &self.settings);
         // Attributes take more room as the host's values than as text.
         let output_bytes = self.max_data + 16 * MAX_ATTRIBUTE_BYTES;
-        let mut store = Store::new(&self.engine, State::new(settings));
+        let mut store = Store::new(&self.engine, CallState::new(settings));
         store.limiter(|state| state);
         store.set_hostcall_fuel(output_bytes);
         store.set_max_component_handles(1024);

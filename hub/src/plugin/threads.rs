@@ -28,6 +28,7 @@ pub struct Payer {
     pub lane: Option<LaneId>,
 }
 
+/// The thread time that a tenant or a lane has used, and how many threads it has now.
 #[derive(Default)]
 struct Account<T> {
     used: Duration,
@@ -101,36 +102,36 @@ impl Threads {
         Ok(Self { shared })
     }
 
-    /// Calls `step` on a plugin thread until it returns true; others may get a turn between calls.
+    /// Calls `step` on a plugin thread until it returns a value; others may get a turn between calls.
     /// Returns `None` if it panicked. Dropping the future cancels the calls that have not begun.
-    pub async fn run<S: Send + 'static>(
+    pub async fn run<T: Send + 'static>(
         &self,
         payer: Payer,
-        state: S,
-        step: fn(&mut S) -> bool,
-    ) -> Option<S> {
+        mut step: impl FnMut() -> Option<T> + Send + 'static,
+    ) -> Option<T> {
         let (reply, answer) = oneshot::channel();
-        let mut pending = Some((state, reply));
+        let mut reply = Some(reply);
         let task = move || {
-            let is_over = pending.as_mut().is_none_or(|(state, reply)| reply.is_closed() || step(state));
-            if let Some((state, reply)) = pending.take_if(|_| is_over) {
-                let _ = reply.send(state);
+            let Some(waiting) = reply.take().filter(|reply| !reply.is_closed()) else { return true };
+            match step() {
+                Some(value) => _ = waiting.send(value),
+                None => reply = Some(waiting),
             }
-            is_over
+            reply.is_none()
         };
-        let (queues, work_came) = &*self.shared;
+        let (queues, work_added) = &*self.shared;
         if queues.lock().push(payer, Box::new(task)) {
-            work_came.notify_one();
+            work_added.notify_one();
         }
         answer.await.ok()
     }
 }
 
-fn work((queues, work_came): &(Mutex<Queues>, Condvar), per_tenant: usize) {
+fn work((queues, work_added): &(Mutex<Queues>, Condvar), per_tenant: usize) {
     let mut guard = queues.lock();
     loop {
         let Some((payer, mut tasks)) = guard.take(per_tenant) else {
-            work_came.wait(&mut guard);
+            work_added.wait(&mut guard);
             continue;
         };
         drop(guard);
@@ -144,7 +145,7 @@ fn work((queues, work_came): &(Mutex<Queues>, Condvar), per_tenant: usize) {
         guard.give_back(&payer, tasks, started.elapsed());
         // This thread may choose another tenant, and leave work that a sleeping one could now take.
         if guard.tenants.len() > 1 {
-            work_came.notify_one();
+            work_added.notify_one();
         }
     }
 }

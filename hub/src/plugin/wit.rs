@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 pub use self::{
-    exports::streaming_hub::plugin::{match_, transform, validate},
+    exports::streaming_hub::plugin::*,
     streaming_hub::plugin::{log, types},
 };
 use crate::{

@@ -8,7 +8,7 @@ use serde::{
 };
 use utoipa::ToSchema;
 
-use super::cesql::{Budget, Expression, Input, MAX_NESTING, Value};
+use super::cesql::{Expression, FilterInput, MAX_NESTING, Value, WorkBudget};
 
 const DIALECTS: &str = "exact, prefix, suffix, all, any, not or sql";
 
@@ -42,14 +42,14 @@ pub enum Filter {
 pub struct Texts(BTreeMap<String, String>);
 
 impl Filter {
-    /// Whether an event passes a subscription's filters. They share one budget, and overdrawing it is no
-    /// match even under a `not`, since the answer is unknown.
-    pub fn all_hold(filters: &[Self], input: &Input) -> bool {
-        let mut budget = Budget::default();
+    /// Whether an event passes a subscription's filters. They share one budget. If it runs out the
+    /// answer is unknown, so the event does not match, even under a `not`.
+    pub fn all_hold(filters: &[Self], input: &FilterInput) -> bool {
+        let mut budget = WorkBudget::default();
         filters.iter().all(|filter| filter.holds(input, &mut budget)) && !budget.is_overdrawn()
     }
 
-    fn holds(&self, input: &Input, budget: &mut Budget) -> bool {
+    fn holds(&self, input: &FilterInput, budget: &mut WorkBudget) -> bool {
         let each = |Texts(texts): &Texts, fits: fn(&str, &str) -> bool| {
             texts.iter().all(|(name, text)| input.event.get(name).is_some_and(|value| fits(value, text)))
         };
@@ -67,17 +67,17 @@ impl Filter {
 
 impl<'de> Deserialize<'de> for Filter {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Level(1).deserialize(deserializer)
+        FilterSeed(1).deserialize(deserializer)
     }
 }
 
 /// Reads a filter at this depth, so that one too deep is refused before it is descended into.
-struct Level(usize);
+struct FilterSeed(usize);
 
 /// Reads a list of filters at this depth.
-struct List(usize);
+struct ListSeed(usize);
 
-impl<'de> DeserializeSeed<'de> for Level {
+impl<'de> DeserializeSeed<'de> for FilterSeed {
     type Value = Filter;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Filter, D::Error> {
@@ -88,7 +88,7 @@ impl<'de> DeserializeSeed<'de> for Level {
     }
 }
 
-impl<'de> Visitor<'de> for Level {
+impl<'de> Visitor<'de> for FilterSeed {
     type Value = Filter;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -103,9 +103,9 @@ impl<'de> Visitor<'de> for Level {
             "exact" => Filter::Exact(map.next_value()?),
             "prefix" => Filter::Prefix(map.next_value()?),
             "suffix" => Filter::Suffix(map.next_value()?),
-            "all" => Filter::All(map.next_value_seed(List(self.0 + 1))?),
-            "any" => Filter::Any(map.next_value_seed(List(self.0 + 1))?),
-            "not" => Filter::Not(map.next_value_seed(Level(self.0 + 1))?.into()),
+            "all" => Filter::All(map.next_value_seed(ListSeed(self.0 + 1))?),
+            "any" => Filter::Any(map.next_value_seed(ListSeed(self.0 + 1))?),
+            "not" => Filter::Not(map.next_value_seed(FilterSeed(self.0 + 1))?.into()),
             "sql" => Filter::Sql(map.next_value()?),
             _ => return Err(Error::custom(format!("unknown dialect {dialect:?}: use {DIALECTS}"))),
         };
@@ -116,7 +116,7 @@ impl<'de> Visitor<'de> for Level {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for List {
+impl<'de> DeserializeSeed<'de> for ListSeed {
     type Value = Vec<Filter>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Vec<Filter>, D::Error> {
@@ -124,7 +124,7 @@ impl<'de> DeserializeSeed<'de> for List {
     }
 }
 
-impl<'de> Visitor<'de> for List {
+impl<'de> Visitor<'de> for ListSeed {
     type Value = Vec<Filter>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -132,7 +132,7 @@ impl<'de> Visitor<'de> for List {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<Filter>, A::Error> {
-        let filters = std::iter::from_fn(|| items.next_element_seed(Level(self.0)).transpose());
+        let filters = std::iter::from_fn(|| items.next_element_seed(FilterSeed(self.0)).transpose());
         let filters = filters.collect::<Result<Vec<_>, _>>()?;
         if filters.is_empty() { Err(Error::custom("needs at least one filter")) } else { Ok(filters) }
     }
@@ -194,7 +194,7 @@ mod tests {
             (json!([{"not": {"all": vec![&costly; 18]}}]), false),
         ] {
             let parsed: Vec<Filter> = serde_json::from_value(filters.clone()).unwrap();
-            assert_eq!(Filter::all_hold(&parsed, &Input::new(&event)), expected, "{filters}");
+            assert_eq!(Filter::all_hold(&parsed, &FilterInput::new(&event)), expected, "{filters}");
             assert_eq!(serde_json::from_value::<Vec<Filter>>(json!(parsed)).unwrap(), parsed);
         }
     }

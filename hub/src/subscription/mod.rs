@@ -33,7 +33,7 @@ use crate::tenant::TenantId;
 pub const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
 const MAX_NAME_BYTES: usize = 256;
 
-/// The internal name of a subscription's log of jobs. Unlike its id, it is never shown.
+/// Names a subscription's lane: its queue of jobs. Unlike the subscription's id, it is never shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, sqlx::Type)]
 #[sqlx(transparent)]
 pub struct LaneId(pub i64);
@@ -75,8 +75,8 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Whether an event of a selected type passes the rest.
-    pub fn admits(&self, input: &cesql::Input) -> bool {
+    /// Whether an event has the right source and passes the filters. The index has matched its type.
+    pub fn admits(&self, input: &cesql::FilterInput) -> bool {
         self.source.as_ref().is_none_or(|source| source == input.event.source())
             && Filter::all_hold(&self.filters, input)
     }
@@ -117,18 +117,14 @@ impl Document {
             return Err(InputError::invalid("types", "needs at least one selector; `*` selects every type"));
         }
         if let Some((hook, _)) = document.chains().iter().find(|(_, links)| links.len() > MAX_CHAIN) {
-            return Err(InputError::invalid(
-                hook.to_string(),
-                format!("a chain may have {MAX_CHAIN} plugins at most"),
-            ));
+            let problem = format!("a chain may have {MAX_CHAIN} plugins at most");
+            return Err(InputError::invalid(hook.as_str(), problem));
         }
         document.sink.clean()?;
         document.delivery.check()?;
         if document.sink.is_pull() && document.delivery.rate_limit.is_some() {
-            return Err(InputError::invalid(
-                "delivery.rate_limit",
-                "does not apply to a pull sink, whose reader sets the pace",
-            ));
+            let problem = "does not apply to a pull sink, whose reader sets the pace";
+            return Err(InputError::invalid("delivery.rate_limit", problem));
         }
         Ok(document)
     }
@@ -146,10 +142,8 @@ impl Subscription {
     /// Replaces the document. A change to more than the selection also reaches the jobs that wait.
     pub fn revise(&mut self, document: Document) -> Result<(), InputError> {
         if document.sink.is_pull() != self.document.sink.is_pull() {
-            return Err(InputError::invalid(
-                "sink.kind",
-                "cannot change between pull and push: create another subscription",
-            ));
+            let problem = "cannot change between pull and push: create another subscription";
+            return Err(InputError::invalid("sink.kind", problem));
         }
         let old = std::mem::replace(&mut self.document, document);
         let new = &self.document;

@@ -9,7 +9,7 @@ use serde_json::{
 
 use super::{Document, InputError, MAX_DOCUMENT_BYTES, from_json, too_deep};
 
-/// What a response adds, so that a response can be edited and sent back.
+/// The fields that only a response has. A patch may hold them, so that a response can be edited and sent back.
 const READ_ONLY: &[&str] = &[
     "id",
     "status",

@@ -13,7 +13,7 @@ pub const SECRET_PREFIX: &str = "whsec_";
 const MAX_OVERLAP: Span = Span::seconds(30 * 86_400);
 const MAX_RETIRING: usize = 4;
 
-/// It serializes with the secrets in the clear, to be sealed.
+/// Serializing it writes the secrets in the clear. The store encrypts the result.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Secrets {
     #[serde(serialize_with = "expose", deserialize_with = "conceal")]
@@ -45,7 +45,7 @@ impl Secrets {
         }
     }
 
-    /// A secret that someone already has.
+    /// Takes an existing secret. `None` if it is not `whsec_` and base64.
     pub fn of(text: &str) -> Option<Self> {
         BASE64_STANDARD.decode(text.strip_prefix(SECRET_PREFIX)?).ok().filter(|key| !key.is_empty())?;
         Some(Self { current: text.into(), retiring: Vec::new() })

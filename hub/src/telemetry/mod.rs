@@ -35,7 +35,7 @@ use tracing_subscriber::{
 
 use crate::{
     VERSION,
-    config::{Config, Export, LogLevel},
+    config::{Config, Export},
 };
 
 const SCOPE: &str = "streaming-hub";
@@ -52,7 +52,7 @@ pub struct Telemetry {
     traces: Option<SdkTracerProvider>,
     metrics: Option<SdkMeterProvider>,
     logs: Option<SdkLoggerProvider>,
-    /// Later lines go to standard output alone. The exporter would warn of each.
+    /// Once this is cancelled, log lines are no longer exported. A stopped exporter would warn of each.
     stopped: CancellationToken,
 }
 
@@ -120,14 +120,9 @@ impl Telemetry {
             telemetry.logs = Some(provider.with_resource(resource).build());
         }
 
-        let level = match config.service.log_level {
-            LogLevel::Error => LevelFilter::ERROR,
-            LogLevel::Warn => LevelFilter::WARN,
-            LogLevel::Info => LevelFilter::INFO,
-            LogLevel::Debug => LevelFilter::DEBUG,
-        };
+        let level: LevelFilter = config.service.log_level.to_string().parse()?;
         // Libraries log only their warnings: at lower levels they print headers and queries. And only
-        // the hub's own lines are exported, so a failing export cannot feed itself.
+        // the hub's own lines are exported, so that a failed export cannot cause more exports.
         let audit = if format == LogFormat::Json { LevelFilter::INFO } else { level };
         let own = Targets::new().with_target("streaming_hub", level).with_target("audit", audit);
         let all =

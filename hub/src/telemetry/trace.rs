@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use opentelemetry::{
     Context, KeyValue,
-    propagation::{Extractor, TextMapPropagator},
+    propagation::TextMapPropagator,
     trace::{SpanKind, Status, TraceContextExt, Tracer as _},
 };
 use opentelemetry_sdk::{propagation::TraceContextPropagator, trace::SdkTracer};
@@ -17,19 +17,7 @@ const HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 #[derive(Clone)]
 pub struct Tracer(pub(super) Option<SdkTracer>);
 
-pub struct Span(Option<Context>);
-
-struct Carrier<'a>(&'a Event);
-
-impl Extractor for Carrier<'_> {
-    fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key)
-    }
-
-    fn keys(&self) -> Vec<&str> {
-        HEADERS.to_vec()
-    }
-}
+pub struct EventSpan(Option<Context>);
 
 impl Tracer {
     pub fn is_on(&self) -> bool {
@@ -42,9 +30,11 @@ impl Tracer {
         kind: SpanKind,
         event: &Event,
         more: impl FnOnce() -> [KeyValue; N],
-    ) -> Span {
-        Span(self.0.as_ref().map(|tracer| {
-            let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Carrier(event));
+    ) -> EventSpan {
+        EventSpan(self.0.as_ref().map(|tracer| {
+            let header = |name: &str| Some((name.to_owned(), event.get(name)?.to_owned()));
+            let headers: HashMap<_, _> = HEADERS.into_iter().filter_map(header).collect();
+            let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
             let short = |text: &str| text[..text.floor_char_boundary(256)].to_owned();
             let attributes = [
                 KeyValue::new("tenant", event.tenant().to_string()),
@@ -61,7 +51,7 @@ impl Tracer {
     }
 }
 
-impl Span {
+impl EventSpan {
     /// The trace context for the next hop: this span's, or else the event's as it came.
     pub fn headers(&self, event: &Event) -> Vec<(&'static str, String)> {
         let mut own = HashMap::new();

@@ -13,8 +13,12 @@ use rdkafka::{
 };
 use tokio::runtime::Handle;
 
-use super::retention::{NEAR, Partition, Retention, Topic, UnknownRetention};
-use crate::{config::Config, platform::kafka_oauth};
+use super::retention::{NEAR, Offsets, Retention, Topic, UnknownRetention};
+use crate::{
+    config::Config,
+    event::kafka::Partition,
+    platform::{kafka_oauth, offsets},
+};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -29,15 +33,13 @@ impl ClientContext for Quiet {
 
 impl ConsumerContext for Quiet {}
 
-type Offsets = HashMap<(String, i32), Offset>;
-
-/// Blocks. Its clients last for this call alone, and are not the ones that ingest.
-pub fn survey(config: &Config, runtime: &Handle) -> anyhow::Result<Vec<Topic>> {
+/// Blocks. It makes Kafka clients of its own, so that it cannot disturb the consumers.
+pub fn describe_topics(config: &Config, runtime: &Handle) -> anyhow::Result<Vec<Topic>> {
     let mut settings = config.kafka_client(&[("client.id", "streaming-hub-reconciler")]);
     let admin: AdminClient<Quiet> = settings.create_with_context(Quiet)?;
     settings.set("group.id", config.events_group()).set("enable.auto.commit", "false");
     let reader: BaseConsumer<Quiet> = settings.create_with_context(Quiet)?;
-    if config.kafka_login.oauth().is_some() {
+    if config.kafka_login.token_url.is_some() {
         let token = runtime.block_on(kafka_oauth::token(&config.kafka_login)).map_err(anyhow::Error::msg)?;
         set_token(admin.inner(), &token)?;
         set_token(reader.client(), &token)?;
@@ -57,46 +59,38 @@ pub fn survey(config: &Config, runtime: &Handle) -> anyhow::Result<Vec<Topic>> {
     let retentions: KafkaResult<HashMap<_, _>> =
         described.map(|all| all.iter().flatten().filter_map(retention).collect());
     let retention = |topic: &str| match &retentions {
-        Ok(told) => told.get(topic).copied().ok_or(UnknownRetention::Refused),
+        Ok(found) => found.get(topic).copied().ok_or(UnknownRetention::Refused),
         Err(error) => Err(UnknownRetention::Failed(error.to_string())),
     };
 
-    let each = |offset: &dyn Fn(&str) -> Option<Offset>| {
-        let mut list = TopicPartitionList::new();
-        for (topic, offset) in followed.iter().filter_map(|topic| Some((topic, offset(topic.name())?))) {
-            topic
-                .partitions()
-                .iter()
-                .try_for_each(|part| list.add_partition_offset(topic.name(), part.id(), offset))?;
-        }
-        KafkaResult::Ok(list)
-    };
-    let ask = |list: TopicPartitionList| match list.count() {
-        0 => Ok(Offsets::new()),
-        _ => reader.offsets_for_times(list, CALL_TIMEOUT).map(|found| found.to_topic_map()),
-    };
-    // The group's offsets come last: they only grow, so a record read meanwhile is not taken for lost.
-    let (first, end) = (ask(each(&|_| Some(Offset::Beginning))?)?, ask(each(&|_| Some(Offset::End))?)?);
+    // `by_age` asks for each partition's first record that has not yet used `NEAR` of its retention.
+    let (mut all, mut by_age) = (TopicPartitionList::new(), TopicPartitionList::new());
     let now = chrono::Utc::now().timestamp_millis();
-    let near =
-        |topic: &str| Some(Offset::Offset((now - (retention(topic).ok()?.ms? as f64 * NEAR) as i64).max(0)));
-    let young = ask(each(&near)?)?;
-    let committed = reader.committed_offsets(each(&|_| Some(Offset::Invalid))?, CALL_TIMEOUT)?.to_topic_map();
+    let max_age = |topic: &str| Some((retention(topic).ok()?.ms? as f64 * NEAR) as i64);
+    for topic in &followed {
+        for part in topic.partitions() {
+            all.add_partition(topic.name(), part.id());
+            if let Some(age) = max_age(topic.name()) {
+                by_age.add_partition_offset(topic.name(), part.id(), Offset::Offset((now - age).max(0)))?;
+            }
+        }
+    }
+    let logs = offsets::logs(&reader, &all, CALL_TIMEOUT)?;
+    let young = if by_age.count() > 0 { reader.offsets_for_times(by_age, CALL_TIMEOUT)? } else { by_age };
+    let young = offsets::numbers(&young);
+    // The group's offsets come last: they only grow, so a record read meanwhile is not taken for lost.
+    let committed = offsets::numbers(&reader.committed_offsets(all, CALL_TIMEOUT)?);
 
-    let partition = |key: (String, i32)| {
-        let number = |offsets: &Offsets| offsets.get(&key)?.to_raw().filter(|offset| *offset >= 0);
-        let (first, end) = (number(&first)?, number(&end)?);
-        // With no record that young, the answer is "the end", and not a number.
-        let old_before = young.contains_key(&key).then(|| number(&young).unwrap_or(end));
-        Some(Partition { first, end, committed: number(&committed), old_before })
+    let partition = |topic: &str, number| {
+        let key = Partition { topic: topic.to_owned(), number };
+        let log = logs.get(&key)?;
+        // With no record that young, the broker gives no number, and all the records are old.
+        let old_before = max_age(topic).map(|_| young.get(&key).copied().unwrap_or(log.end));
+        Some(Offsets { first: log.start, end: log.end, committed: committed.get(&key).copied(), old_before })
     };
     let topics = followed.iter().map(|topic| Topic {
         name: topic.name().to_owned(),
-        partitions: topic
-            .partitions()
-            .iter()
-            .filter_map(|part| partition((topic.name().to_owned(), part.id())))
-            .collect(),
+        partitions: topic.partitions().iter().filter_map(|part| partition(topic.name(), part.id())).collect(),
         retention: retention(topic.name()),
     });
     Ok(topics.collect())
@@ -131,8 +125,6 @@ fn retention(resource: &ConfigResource) -> Option<(String, Retention)> {
     let number = |name| text(name)?.parse::<i64>().ok();
     let deletes = text("cleanup.policy").is_none_or(|policy| policy.contains("delete"));
     let limit = |number: Option<i64>| number.filter(|number| deletes && *number >= 0);
-    Some((
-        topic.clone(),
-        Retention { ms: limit(Some(number("retention.ms")?)), bytes: limit(number("retention.bytes")) },
-    ))
+    let (ms, bytes) = (limit(Some(number("retention.ms")?)), limit(number("retention.bytes")));
+    Some((topic.clone(), Retention { ms, bytes }))
 }

@@ -15,7 +15,8 @@ pub struct Retention {
     pub bytes: Option<i64>,
 }
 
-pub struct Partition {
+/// The offsets of one partition.
+pub struct Offsets {
     pub first: i64,
     pub end: i64,
     /// The next offset that the group will read, if it has committed any.
@@ -26,7 +27,7 @@ pub struct Partition {
 
 pub struct Topic {
     pub name: String,
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<Offsets>,
     pub retention: Result<Retention, UnknownRetention>,
 }
 
@@ -62,7 +63,7 @@ pub struct RetentionBreach {
     pub detail: String,
 }
 
-impl Partition {
+impl Offsets {
     fn position(&self) -> i64 {
         self.committed.unwrap_or_default().max(self.first)
     }
@@ -84,7 +85,7 @@ pub fn breaches(topics: &[Topic], mut lost: BTreeMap<String, i64>) -> Vec<Retent
     let followed =
         topics.iter().filter_map(|topic| topic.breach(lost.remove(&topic.name).unwrap_or_default()));
     let mut breaches = Vec::from_iter(followed);
-    // What is left is of dead letters, or of topics that are gone.
+    // The remaining losses are in dead-letter topics, or in topics that have been deleted.
     breaches.extend(lost.into_iter().filter_map(|(name, lost)| {
         Topic { name, partitions: Vec::new(), retention: Ok(Retention { ms: None, bytes: None }) }
             .breach(lost)
@@ -95,8 +96,9 @@ pub fn breaches(topics: &[Topic], mut lost: BTreeMap<String, i64>) -> Vec<Retent
 impl Topic {
     fn breach(&self, already_lost: i64) -> Option<RetentionBreach> {
         let parts = || self.partitions.iter();
-        let ahead: i64 = parts().filter_map(|part| Some((part.first - part.committed?).max(0))).sum();
-        let lost = already_lost + ahead;
+        let not_yet_counted: i64 =
+            parts().filter_map(|part| Some((part.first - part.committed?).max(0))).sum();
+        let lost = already_lost + not_yet_counted;
         let (status, detail) = match &self.retention {
             _ if lost > 0 => {
                 (BreachStatus::Passed, format!("{lost} records were deleted before the hub read them"))
@@ -111,7 +113,7 @@ impl Topic {
             Ok(_) => return None,
         };
         let retention_ms = self.retention.as_ref().ok().and_then(|retention| retention.ms);
-        let lag = parts().map(Partition::lag).sum();
+        let lag = parts().map(Offsets::lag).sum();
         Some(RetentionBreach { topic: self.name.clone(), status, lag, lost, retention_ms, detail })
     }
 }
@@ -138,7 +140,7 @@ mod tests {
         ] {
             let topic = Topic {
                 name: "t".into(),
-                partitions: vec![Partition { first, end: 100, committed, old_before }],
+                partitions: vec![Offsets { first, end: 100, committed, old_before }],
                 retention: retention
                     .map(|(ms, bytes)| Retention { ms, bytes })
                     .ok_or(UnknownRetention::Refused),

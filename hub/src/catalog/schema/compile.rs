@@ -1,4 +1,4 @@
-//! Weighs a schema, and compiles it if it is within the limits.
+//! Estimates a schema's memory, here called its weight, and compiles it if it is within the limits.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -8,34 +8,34 @@ use serde_json::Value;
 
 use super::{
     Fault, Schema,
-    meter::{Metered, Tariff},
-    pattern::{CACHE_BYTES, PROGRAM_BYTES, Pattern},
+    meter::{Metered, StepCosts},
+    pattern::{BoundedRegex, CACHE_BYTES, PROGRAM_BYTES},
 };
 
 /// The estimated memory of one schema without its patterns, and of all of a manifest's with them.
 const SCHEMA_WEIGHT: usize = 4 << 20;
 const MANIFEST_WEIGHT: usize = 16 << 20;
 
-/// What a JSON value comes to once compiled, beside its text and its pointer.
+/// The estimated memory of one compiled JSON value, without its text and its pointer.
 const VALUE_WEIGHT: usize = 256;
 
-/// These lead on to other schemas without a look at the data, so the meter cannot see them.
-const MAX_JUNCTIONS: usize = 1000;
+/// References and branches lead to other schemas without reading the data, so the meter cannot count them.
+const MAX_BRANCHES: usize = 1000;
 
 const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// What a schema would cost, from a walk over its JSON.
 #[derive(Default)]
-struct Survey<'a> {
+struct Estimate<'a> {
     weight: usize,
-    junctions: usize,
-    /// The heaviest part that an error may copy.
+    branches: usize,
+    /// The weight of the largest part that an error may copy.
     quoted: usize,
     name_patterns: Vec<&'a str>,
     has_dynamic_reference: bool,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Estimate<'a> {
     /// `place` is the length of the value's URI, of which the library keeps copies.
     fn walk(&mut self, value: &'a Value, place: usize) {
         self.weight += VALUE_WEIGHT + 2 * place + value.as_str().map_or(0, str::len);
@@ -49,9 +49,9 @@ impl<'a> Survey<'a> {
             let before = self.weight;
             self.walk(member, place + name.len() + 1);
             match (name.as_str(), member) {
-                ("$ref", Value::String(_)) | ("not" | "if" | "then" | "else", _) => self.junctions += 1,
-                ("allOf" | "anyOf" | "oneOf", Value::Array(branches)) => self.junctions += branches.len(),
-                ("dependentSchemas" | "dependencies", Value::Object(cases)) => self.junctions += cases.len(),
+                ("$ref", Value::String(_)) | ("not" | "if" | "then" | "else", _) => self.branches += 1,
+                ("allOf" | "anyOf" | "oneOf", Value::Array(list)) => self.branches += list.len(),
+                ("dependentSchemas" | "dependencies", Value::Object(cases)) => self.branches += cases.len(),
                 ("$dynamicRef" | "$recursiveRef", Value::String(_)) => self.has_dynamic_reference = true,
                 ("patternProperties", Value::Object(cases)) => {
                     self.name_patterns.extend(cases.keys().map(String::as_str));
@@ -66,12 +66,12 @@ impl<'a> Survey<'a> {
 }
 
 #[derive(Default)]
-struct Spent {
+struct Usage {
     weight: usize,
-    patterns: HashMap<String, Pattern>,
+    patterns: HashMap<String, BoundedRegex>,
 }
 
-impl Spent {
+impl Usage {
     fn add(&mut self, weight: usize) -> Result<(), String> {
         self.weight += weight;
         match self.weight <= MANIFEST_WEIGHT {
@@ -80,12 +80,12 @@ impl Spent {
         }
     }
 
-    fn pattern(&mut self, text: &str) -> Result<Pattern, String> {
+    fn pattern(&mut self, text: &str) -> Result<BoundedRegex, String> {
         if let Some(known) = self.patterns.get(text) {
             return Ok(known.clone());
         }
         self.add(0)?;
-        let pattern = Pattern::new(text).inspect_err(|_| self.weight += CACHE_BYTES)?;
+        let pattern = BoundedRegex::new(text).inspect_err(|_| self.weight += CACHE_BYTES)?;
         self.add(pattern.weight())?;
         self.patterns.insert(text.to_owned(), pattern.clone());
         Ok(pattern)
@@ -93,11 +93,13 @@ impl Spent {
 }
 
 /// Compiles the schemas of one manifest, which share their patterns and their limit.
-pub struct Compiler(Arc<Mutex<Spent>>);
+pub struct Compiler(Arc<Mutex<Usage>>);
 
 impl Compiler {
-    /// Lends a compiler on a thread of its own, since compiling recurses deeply. `None` if that failed.
-    pub async fn lend<T: Send + 'static>(work: impl FnOnce(&Self) -> T + Send + 'static) -> Option<T> {
+    /// Runs `work` on a thread with a large stack, since compiling recurses deeply. `None` if that failed.
+    pub async fn on_own_thread<T: Send + 'static>(
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Option<T> {
         let (reply, done) = tokio::sync::oneshot::channel();
         let thread = std::thread::Builder::new().name("schemas".into()).stack_size(COMPILER_STACK_BYTES);
         thread.spawn(move || _ = reply.send(work(&Self(Arc::default())))).ok()?;
@@ -112,28 +114,29 @@ impl Compiler {
         let whole = |message: String| Fault::new("", message);
         self.0.lock().add(0).map_err(whole)?;
         let schema = super::parse(text.as_bytes()).map_err(|why| whole(format!("the schema {why}")))?;
-        let mut survey = Survey::default();
-        survey.walk(&schema, 0);
-        if survey.weight > SCHEMA_WEIGHT {
+        let mut estimate = Estimate::default();
+        estimate.walk(&schema, 0);
+        if estimate.weight > SCHEMA_WEIGHT {
             return Err(whole(format!("a schema may compile to {SCHEMA_WEIGHT} bytes at most")));
-        } else if survey.junctions > MAX_JUNCTIONS {
-            return Err(whole(format!("a schema may have {MAX_JUNCTIONS} references and branches at most")));
-        } else if survey.has_dynamic_reference {
+        } else if estimate.branches > MAX_BRANCHES {
+            return Err(whole(format!("a schema may have {MAX_BRANCHES} references and branches at most")));
+        } else if estimate.has_dynamic_reference {
             return Err(whole("`$dynamicRef` and `$recursiveRef` are not supported: use `$ref`".into()));
         }
 
-        let mut tariff = Tariff { value: survey.junctions / 16, name_byte: 0, error_bytes: survey.quoted };
-        self.0.lock().add(survey.weight).map_err(whole)?;
-        for text in survey.name_patterns {
+        let mut costs =
+            StepCosts { value: estimate.branches / 16, name_byte: 0, error_bytes: estimate.quoted };
+        self.0.lock().add(estimate.weight).map_err(whole)?;
+        for text in estimate.name_patterns {
             // The library compiles these itself, each time that it meets one.
-            let mut spent = self.0.lock();
+            let mut usage = self.0.lock();
             let pattern =
-                spent.pattern(text).map_err(|why| whole(format!("in `patternProperties`: {why}")))?;
-            spent.add(pattern.weight()).map_err(whole)?;
-            tariff.name_byte += pattern.width;
+                usage.pattern(text).map_err(|why| whole(format!("in `patternProperties`: {why}")))?;
+            usage.add(pattern.weight()).map_err(whole)?;
+            costs.name_byte += pattern.width;
         }
 
-        let spent = self.0.clone();
+        let usage = self.0.clone();
         let options = jsonschema::options_for::<Metered>()
             .offline()
             .with_pattern_options(
@@ -142,7 +145,7 @@ impl Compiler {
             // Checking this format would compile a pattern out of each event.
             .with_format("regex", |_| true)
             .with_keyword("pattern", move |_, text, _| {
-                let pattern = spent.lock().pattern(text.as_str().unwrap_or_default());
+                let pattern = usage.lock().pattern(text.as_str().unwrap_or_default());
                 Ok(Box::new(pattern.map_err(ValidationError::schema)?))
             });
         let validator = options.build(&schema).map_err(|error| {
@@ -154,6 +157,6 @@ impl Compiler {
             };
             Fault::new(error.instance_path().as_str(), message)
         })?;
-        Ok(Schema { validator, tariff })
+        Ok(Schema { validator, costs })
     }
 }

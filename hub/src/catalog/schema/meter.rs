@@ -1,4 +1,4 @@
-//! JSON that charges for every look at it, so that a check can be stopped wherever it has got to.
+//! JSON values that count each access as steps, so that a check can be stopped when it has used too many.
 
 use std::{
     borrow::Cow,
@@ -19,10 +19,10 @@ const STACK_BYTES: usize = 512 * 1024;
 /// The memory that the library may fill with errors, of which only the first is wanted.
 const ERROR_ROOM: usize = 16 << 20;
 
-/// The prices that depend on the schema.
+/// The costs that depend on the schema.
 #[derive(Clone, Copy, Default)]
-pub struct Tariff {
-    /// Steps for each value that is entered: the work that a schema can do there without a look.
+pub struct StepCosts {
+    /// Steps for each value that is entered: the work that a schema can do there without reading it.
     pub value: usize,
     /// Steps for each byte of a member's name.
     pub name_byte: usize,
@@ -34,7 +34,7 @@ thread_local! {
     static STEPS: Cell<usize> = const { Cell::new(0) };
     static ROOM: Cell<usize> = const { Cell::new(0) };
     static STACK_START: Cell<usize> = const { Cell::new(0) };
-    static TARIFF: Cell<Tariff> = const { Cell::new(Tariff { value: 0, name_byte: 0, error_bytes: 0 }) };
+    static COSTS: Cell<StepCosts> = const { Cell::new(StepCosts { value: 0, name_byte: 0, error_bytes: 0 }) };
 }
 
 fn stack_position() -> usize {
@@ -43,10 +43,10 @@ fn stack_position() -> usize {
 }
 
 /// Returns `None` if `check` ran out of steps, stack or room.
-pub fn run<T>(steps: usize, tariff: Tariff, check: impl FnOnce() -> T) -> Option<T> {
+pub fn run<T>(steps: usize, costs: StepCosts, check: impl FnOnce() -> T) -> Option<T> {
     STEPS.set(steps);
     ROOM.set(ERROR_ROOM);
-    TARIFF.set(tariff);
+    COSTS.set(costs);
     STACK_START.set(stack_position());
     catch_unwind(AssertUnwindSafe(check)).ok()
 }
@@ -75,19 +75,19 @@ fn size(value: &Value) -> usize {
 
 pub struct Metered;
 
-pub struct Watched<'a, T: ?Sized = Value>(pub &'a T);
+pub struct MeteredValue<'a, T: ?Sized = Value>(pub &'a T);
 
 type Members = serde_json::Map<String, Value>;
 
-impl Clone for Watched<'_> {
+impl Clone for MeteredValue<'_> {
     fn clone(&self) -> Self {
         Self(self.0)
     }
 }
 
-impl<'a> Watched<'a> {
+impl<'a> MeteredValue<'a> {
     fn enter(value: &'a Value) -> Self {
-        charge(1 + TARIFF.get().value);
+        charge(1 + COSTS.get().value);
         Self(value)
     }
 
@@ -98,7 +98,7 @@ impl<'a> Watched<'a> {
 }
 
 impl Json for Metered {
-    type Node<'a> = Watched<'a>;
+    type Node<'a> = MeteredValue<'a>;
     type PreparedKey = String;
     type StringBuffer = ();
 
@@ -108,22 +108,22 @@ impl Json for Metered {
         key.to_owned()
     }
 
-    fn with_string_node<T>((): &mut (), text: &str, with: impl FnOnce(Watched<'_>) -> T) -> T {
-        SerdeJson::with_string_node(&mut (), text, |value| with(Watched::enter(value)))
+    fn with_string_node<T>((): &mut (), text: &str, with: impl FnOnce(MeteredValue<'_>) -> T) -> T {
+        SerdeJson::with_string_node(&mut (), text, |value| with(MeteredValue::enter(value)))
     }
 }
 
-impl<'a> Node<'a, Metered> for Watched<'a> {
-    type Object = Watched<'a, Members>;
-    type Array = Watched<'a, [Value]>;
+impl<'a> Node<'a, Metered> for MeteredValue<'a> {
+    type Object = MeteredValue<'a, Members>;
+    type Array = MeteredValue<'a, [Value]>;
     type Number = &'a serde_json::Number;
 
     fn as_object(&self) -> Option<Self::Object> {
-        self.look().as_object().map(Watched)
+        self.look().as_object().map(MeteredValue)
     }
 
     fn as_array(&self) -> Option<Self::Array> {
-        self.look().as_array().map(|items| Watched(&items[..]))
+        self.look().as_array().map(|items| MeteredValue(&items[..]))
     }
 
     fn as_string(&self) -> Option<Cow<'a, str>> {
@@ -153,7 +153,7 @@ impl<'a> Node<'a, Metered> for Watched<'a> {
 
     /// Called for each error that is made.
     fn to_value(&self) -> Cow<'a, Value> {
-        let bytes = TARIFF.get().error_bytes;
+        let bytes = COSTS.get().error_bytes;
         ROOM.set(ROOM.get().checked_sub(bytes).unwrap_or_else(|| stop()));
         charge(1 + bytes / 16);
         Cow::Borrowed(self.0)
@@ -164,38 +164,39 @@ impl<'a> Node<'a, Metered> for Watched<'a> {
     }
 }
 
-impl<'a> Object<'a, Metered> for Watched<'a, Members> {
-    type Node = Watched<'a>;
+impl<'a> Object<'a, Metered> for MeteredValue<'a, Members> {
+    type Node = MeteredValue<'a>;
     type MemberName = &'a str;
-    type MembersIter = Map<serde_json::map::Iter<'a>, fn((&'a String, &'a Value)) -> (&'a str, Watched<'a>)>;
+    type MembersIter =
+        Map<serde_json::map::Iter<'a>, fn((&'a String, &'a Value)) -> (&'a str, MeteredValue<'a>)>;
 
     fn len(&self) -> usize {
         self.0.len()
     }
 
-    fn get(&self, name: &String) -> Option<Watched<'a>> {
+    fn get(&self, name: &String) -> Option<MeteredValue<'a>> {
         charge(2 + name.len() / 16);
-        self.0.get(name).map(Watched::enter)
+        self.0.get(name).map(MeteredValue::enter)
     }
 
     fn members(&self) -> Self::MembersIter {
         self.0.iter().map(|(name, value)| {
-            charge(name.len() / 16 + (1 + name.len()) * TARIFF.get().name_byte);
-            (name.as_str(), Watched::enter(value))
+            charge(name.len() / 16 + (1 + name.len()) * COSTS.get().name_byte);
+            (name.as_str(), MeteredValue::enter(value))
         })
     }
 }
 
-impl<'a> Array<'a, Metered> for Watched<'a, [Value]> {
-    type Node = Watched<'a>;
-    type ElementsIter = Map<std::slice::Iter<'a, Value>, fn(&'a Value) -> Watched<'a>>;
+impl<'a> Array<'a, Metered> for MeteredValue<'a, [Value]> {
+    type Node = MeteredValue<'a>;
+    type ElementsIter = Map<std::slice::Iter<'a, Value>, fn(&'a Value) -> MeteredValue<'a>>;
 
     fn len(&self) -> usize {
         self.0.len()
     }
 
     fn elements(&self) -> Self::ElementsIter {
-        self.0.iter().map(Watched::enter)
+        self.0.iter().map(MeteredValue::enter)
     }
 
     fn is_unique(&self) -> bool {

@@ -8,7 +8,7 @@ mod tests;
 
 pub use compile::Compiler;
 use jsonschema::{ValidationError, Validator, error::ValidationErrorKind};
-use meter::{Metered, Tariff, Watched};
+use meter::{Metered, MeteredValue, StepCosts};
 use serde_json::Value;
 
 use crate::{
@@ -46,7 +46,7 @@ impl Fault {
 
 pub struct Schema {
     validator: Validator<Metered>,
-    tariff: Tariff,
+    costs: StepCosts,
 }
 
 fn parse(json: &[u8]) -> Result<Value, String> {
@@ -63,15 +63,15 @@ impl Schema {
         let data = data.filter(|data| !data.is_empty()).unwrap_or(b"null");
         let value = parse(data).map_err(|why| Fault::new("", format!("the data {why}")))?;
         let steps = BASE_STEPS + STEPS_PER_BYTE * data.len();
-        let tariff = |error_bytes| Tariff { error_bytes, ..self.tariff };
-        match meter::run(steps, tariff(0), || self.validator.is_valid(Watched(&value))) {
+        let costs = |error_bytes| StepCosts { error_bytes, ..self.costs };
+        match meter::run(steps, costs(0), || self.validator.is_valid(MeteredValue(&value))) {
             Some(true) => Ok(()),
             Some(false) => {
                 // An error holds its pointer, which can be as long as the data.
-                let tariff = tariff(1024 + self.tariff.error_bytes + data.len());
+                let costs = costs(1024 + self.costs.error_bytes + data.len());
                 let explain =
-                    || self.validator.validate(Watched(&value)).err().map(|error| Fault::of(&error));
-                let fault = meter::run(steps, tariff, explain).flatten();
+                    || self.validator.validate(MeteredValue(&value)).err().map(|error| Fault::of(&error));
+                let fault = meter::run(steps, costs, explain).flatten();
                 Err(fault.unwrap_or_else(|| Fault::new("", "it has too many faults to name one")))
             }
             None => Err(Fault::new(

@@ -1,4 +1,4 @@
-//! The `pattern` keyword, on an engine that never backtracks and with a match paid for beforehand.
+//! The `pattern` keyword, on an engine that never backtracks. The steps of a match are counted before it runs.
 
 use std::sync::Arc;
 
@@ -6,21 +6,21 @@ use jsonschema::{Keyword, ValidationError};
 use regex_automata::meta::Regex;
 use regex_syntax::hir::{Hir, HirKind, Look};
 
-use super::meter::{Metered, Watched, charge};
+use super::meter::{Metered, MeteredValue, charge};
 
 pub const MAX_PATTERN_BYTES: usize = 2048;
 pub const PROGRAM_BYTES: usize = 1 << 20;
 pub const CACHE_BYTES: usize = 32 * 1024;
 
 #[derive(Clone)]
-pub struct Pattern {
+pub struct BoundedRegex {
     text: Arc<str>,
     regex: Arc<Regex>,
     /// The most steps that one byte of text can take.
     pub width: usize,
 }
 
-impl Pattern {
+impl BoundedRegex {
     pub fn new(text: &str) -> Result<Self, String> {
         if text.len() > MAX_PATTERN_BYTES {
             return Err(format!("a pattern may be {MAX_PATTERN_BYTES} bytes at most"));
@@ -46,8 +46,8 @@ impl Pattern {
     }
 }
 
-/// How many places of `hir` a match can be at, at once; and whether its length is fixed. A part
-/// `drifts` if it can begin at more than one offset.
+/// How many states of `hir` can be active at once, and whether it always matches the same length.
+/// `drifts` is true if this part of the pattern can begin at more than one offset of the text.
 fn width(hir: &Hir, drifts: bool) -> (usize, bool) {
     match hir.kind() {
         HirKind::Literal(literal) if drifts => (literal.0.len(), true),
@@ -68,15 +68,15 @@ fn width(hir: &Hir, drifts: bool) -> (usize, bool) {
     }
 }
 
-impl<'i> Keyword<'i, Metered> for Pattern {
-    fn validate(&self, value: Watched<'i>) -> Result<(), ValidationError<'i>> {
+impl<'i> Keyword<'i, Metered> for BoundedRegex {
+    fn validate(&self, value: MeteredValue<'i>) -> Result<(), ValidationError<'i>> {
         match self.is_valid(value) {
             true => Ok(()),
             false => Err(ValidationError::custom(format!("value does not match \"{}\"", self.text))),
         }
     }
 
-    fn is_valid(&self, Watched(value): Watched<'i>) -> bool {
+    fn is_valid(&self, MeteredValue(value): MeteredValue<'i>) -> bool {
         let text = value.as_str();
         charge(text.map_or(1, |text| (4 + text.len()).saturating_mul(self.width)));
         text.is_none_or(|text| self.regex.is_match(text))

@@ -5,7 +5,7 @@ use super::*;
 use crate::event::testing::seeded;
 
 fn compile(schema: Value) -> Result<Schema, Fault> {
-    let compiled = Compiler::lend(move |compiler| compiler.compile(&schema.to_string()));
+    let compiled = Compiler::on_own_thread(move |compiler| compiler.compile(&schema.to_string()));
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(compiled).unwrap()
 }
 

@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::{
     event::json::STRUCTURED,
-    platform::send,
+    platform::{direct, send},
     sink::signing::Signer,
     subscription::{Secrets, Signature},
 };
@@ -21,7 +21,7 @@ pub struct Forwarder {
     client: reqwest::Client,
     url: Url,
     signer: Signer,
-    /// Unless the developer gave one.
+    /// The secret that was generated, if the developer gave none.
     new_secret: Option<Secrets>,
 }
 
@@ -33,13 +33,8 @@ impl Forwarder {
             }
             None => Secrets::generate(),
         };
-        let client = reqwest::Client::builder()
-            .timeout(TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none())
-            .no_proxy()
-            .build()?;
         Ok(Self {
-            client,
+            client: direct().timeout(TIMEOUT).build()?,
             url,
             signer: Signer::new(Signature::Standard, &secrets),
             new_secret: secret.is_none().then_some(secrets),
@@ -47,12 +42,12 @@ impl Forwarder {
     }
 
     pub fn announce(&self) {
-        match &self.new_secret {
-            Some(secrets) => {
-                eprintln!("Forwarding to {}, signed with {}", self.url, secrets.current.expose_secret())
-            }
-            None => eprintln!("Forwarding to {}, signed with STREAMING_HUB_WEBHOOK_SECRET", self.url),
-        }
+        let secret = self.new_secret.as_ref().map(|secrets| secrets.current.expose_secret());
+        eprintln!(
+            "Forwarding to {}, signed with {}",
+            self.url,
+            secret.unwrap_or("STREAMING_HUB_WEBHOOK_SECRET")
+        );
     }
 
     /// Returns what became of it.

@@ -2,6 +2,7 @@
 
 mod forward;
 mod remote;
+mod show;
 
 use std::{
     io::{IsTerminal, Write},
@@ -13,16 +14,12 @@ use anyhow::{Context, Result, bail};
 use forward::Forwarder;
 use http::StatusCode;
 use parking_lot::Mutex;
-use remote::{Bookmark, Failure, Page, Remote};
+use remote::{Bookmark, CallError, PullPage, Remote};
 use serde_json::{json, value::RawValue};
+use show::{one_line, printable, readable};
 use url::Url;
 
-use crate::{
-    event::{indent, key_of},
-    ops::drain::stop_signal,
-    sink::message_id,
-    time::Backoff,
-};
+use crate::{event::key_of, ops::drain::stop_signal, sink::message_id, time::Backoff};
 
 /// After a crash, the hub deletes the subscription once this has passed.
 const EXPIRES_AFTER: &str = "30s";
@@ -72,7 +69,7 @@ pub async fn run(options: Options) -> Result<()> {
         "sink": {"kind": "pull", "expires_after_idle": EXPIRES_AFTER},
     });
     let (id, warnings) = remote.subscribe(&document).await?;
-    warnings.iter().for_each(|warning| eprintln!("warning: {}", tame(warning)));
+    warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
     forwarder.iter().for_each(Forwarder::announce);
     eprintln!("Listening for {}. Ctrl-C stops.", types.join(", "));
 
@@ -99,7 +96,7 @@ pub async fn run(options: Options) -> Result<()> {
     result
 }
 
-/// Ends well when standard output is closed.
+/// Returns `Ok` when standard output is closed.
 async fn follow(
     remote: Remote,
     id: uuid::Uuid,
@@ -109,14 +106,14 @@ async fn follow(
     let mut backoff = Backoff::default();
     loop {
         let from = position.lock().clone();
-        let Page { items, end } = match remote.pull(id, from.as_ref()).await {
+        let PullPage { items, end } = match remote.pull(id, from.as_ref()).await {
             Ok(page) => page,
-            Err(Failure::Refused(StatusCode::CONFLICT, _)) if from.is_some() => {
+            Err(CallError::Refused(StatusCode::CONFLICT, _)) if from.is_some() => {
                 eprintln!("The hub's database went back in time, so some events may come again.");
                 *position.lock() = None;
                 continue;
             }
-            Err(Failure::Passing(why)) => {
+            Err(CallError::Temporary(why)) => {
                 if backoff.is_worth_logging() {
                     eprintln!("{why}; trying again");
                 }
@@ -143,49 +140,12 @@ async fn follow(
 
 fn event_key(event: &RawValue) -> Option<uuid::Uuid> {
     #[derive(serde::Deserialize)]
-    struct Identity {
+    struct EventIdentity {
         #[serde(default)]
         tenantid: serde_json::Value,
         source: String,
         id: String,
     }
-    let Identity { tenantid, source, id } = serde_json::from_str(event.get()).ok()?;
+    let EventIdentity { tenantid, source, id } = serde_json::from_str(event.get()).ok()?;
     Some(key_of(tenantid.as_str().unwrap_or_default(), &source, &id))
-}
-
-/// In JSON a line break can only stand between tokens.
-fn one_line(event: &RawValue) -> String {
-    event.get().replace(['\r', '\n'], " ")
-}
-
-fn readable(event: &RawValue) -> String {
-    let members: std::collections::BTreeMap<String, &RawValue> =
-        serde_json::from_str(event.get()).unwrap_or_default();
-    let text = |name| members.get(name).and_then(|raw| serde_json::from_str::<String>(raw.get()).ok());
-    let about =
-        ["source", "id", "subject"].into_iter().filter_map(|name| Some(format!("  {name}={}", text(name)?)));
-    let data = ["data", "data_base64"].into_iter().find_map(|name| indent(members.get(name)?.get()));
-    let (time, kind) = (chrono::Local::now().format("%H:%M:%S"), text("type").unwrap_or_default());
-    tame(&format!("{time}  {kind}{}\n{}\n", String::from_iter(about), data.unwrap_or_default()))
-}
-
-/// Text from elsewhere must not steer the terminal.
-fn tame(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_terminal_gets_the_data_indented_and_no_control_character() {
-        let event = "{\"type\":\"t\",\"source\":\"s\",\"id\":\"\\u001b[2J\",\"data\":{\"n\":1.10,\n\"s\":\"\u{9b}\"}}";
-        let event = RawValue::from_string(event.into()).unwrap();
-        assert_eq!(
-            &readable(&event)[8..],
-            "  t  source=s  id=\u{fffd}[2J\n{\n  \"n\": 1.10,\n  \"s\": \"\u{fffd}\"\n}\n"
-        );
-        assert!(!one_line(&event).contains('\n'));
-    }
 }

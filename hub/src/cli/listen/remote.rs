@@ -9,7 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 use url::Url;
 use uuid::Uuid;
 
-use super::tame;
+use super::show::printable;
 use crate::platform::{read_body, send};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -18,15 +18,15 @@ const WAIT: Duration = Duration::from_secs(20);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum CallError {
     #[error("{0}")]
-    Passing(String),
+    Temporary(String),
     #[error("the hub answered {0}: {1}")]
     Refused(StatusCode, String),
 }
 
 #[derive(Deserialize)]
-pub struct Page {
+pub struct PullPage {
     pub items: Vec<Item>,
     #[serde(flatten)]
     pub end: Bookmark,
@@ -62,29 +62,26 @@ impl Remote {
         self.client.request(method, format!("{}/v1{path}", self.base)).bearer_auth(&self.key)
     }
 
-    async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
-        let passing = |why| Failure::Passing(format!("the hub at {}: {why}", self.base));
-        let response = send(request).await.map_err(passing)?;
+    async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, CallError> {
+        let temporary = |why| CallError::Temporary(format!("the hub at {}: {why}", self.base));
+        let response = send(request).await.map_err(temporary)?;
         let (status, body) =
-            (response.status(), read_body(response, MAX_ANSWER_BYTES).await.map_err(passing)?);
-        let refused = |detail: &str| Failure::Refused(status, tame(detail));
+            (response.status(), read_body(response, MAX_ANSWER_BYTES).await.map_err(temporary)?);
+        let refused = |detail: &str| CallError::Refused(status, printable(detail));
         let foreign = "that is not how a Streaming Hub answers; check --hub";
         if status.is_success() {
             serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
                 .map_err(|_| refused(foreign))
         } else if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-            Err(passing(format!("it answered {status}")))
+            Err(temporary(format!("it answered {status}")))
         } else {
-            Err(refused(
-                serde_json::from_slice::<Value>(&body).unwrap_or_default()["detail"]
-                    .as_str()
-                    .unwrap_or(foreign),
-            ))
+            let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
+            Err(refused(problem["detail"].as_str().unwrap_or(foreign)))
         }
     }
 
     /// Returns its id, and the hub's warnings.
-    pub async fn subscribe(&self, document: &Value) -> Result<(Uuid, Vec<String>), Failure> {
+    pub async fn subscribe(&self, document: &Value) -> Result<(Uuid, Vec<String>), CallError> {
         #[derive(Deserialize)]
         struct Created {
             id: Uuid,
@@ -96,18 +93,16 @@ impl Remote {
         Ok((id, warnings))
     }
 
-    pub async fn pull(&self, id: Uuid, from: Option<&Bookmark>) -> Result<Page, Failure> {
+    pub async fn pull(&self, id: Uuid, from: Option<&Bookmark>) -> Result<PullPage, CallError> {
         let mut path = format!("/events?subscription={id}&limit=200&wait={}s", WAIT.as_secs());
         if let Some(Bookmark { next, check }) = from {
-            path += &format!(
-                "&after={next}{}",
-                check.as_ref().map(|check| format!("&check={check}")).unwrap_or_default()
-            );
+            path += &format!("&after={next}");
+            path.extend(check.iter().map(|check| format!("&check={check}")));
         }
         self.call(self.request(Method::GET, &path).timeout(WAIT + TIMEOUT)).await
     }
 
-    pub async fn acknowledge(&self, id: Uuid, through: Option<Bookmark>) -> Result<Value, Failure> {
+    pub async fn acknowledge(&self, id: Uuid, through: Option<Bookmark>) -> Result<Value, CallError> {
         let body = match through {
             Some(Bookmark { next, check: Some(check) }) => json!({"sequence": next, "check": check}),
             other => json!({"sequence": other.map_or(0, |bookmark| bookmark.next)}),
@@ -115,7 +110,7 @@ impl Remote {
         self.call(self.request(Method::POST, &format!("/subscriptions/{id}/ack")).json(&body)).await
     }
 
-    pub async fn unsubscribe(&self, id: Uuid) -> Result<Value, Failure> {
+    pub async fn unsubscribe(&self, id: Uuid) -> Result<Value, CallError> {
         self.call(self.request(Method::DELETE, &format!("/subscriptions/{id}"))).await
     }
 }

@@ -29,10 +29,8 @@ pub fn build(dir: &Path) -> Result<PathBuf> {
     let output = cargo.current_dir(dir).stderr(Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(output.status.success(), "the plugin did not compile");
 
-    let artifacts = output
-        .stdout
-        .split(|byte| *byte == b'\n')
-        .filter_map(|line| serde_json::from_slice::<Artifact>(line).ok());
+    let lines = output.stdout.split(|byte| *byte == b'\n');
+    let artifacts = lines.filter_map(|line| serde_json::from_slice::<Artifact>(line).ok());
     let modules: Vec<PathBuf> = artifacts
         .flat_map(|built| built.filenames)
         .filter(|file| file.extension().is_some_and(|e| e == "wasm"))

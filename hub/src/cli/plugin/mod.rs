@@ -26,11 +26,11 @@ pub enum Command {
         dir: PathBuf,
     },
     /// Run a plugin once in the hub's own sandbox, and print what it did as JSON
-    Run(run::Trial),
+    Run(run::RunArgs),
     /// Call a plugin many times, each in a fresh instance, and print what a call costs
     Bench {
         #[command(flatten)]
-        trial: run::Trial,
+        args: run::RunArgs,
         #[arg(long, default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..))]
         calls: u32,
     },
@@ -40,7 +40,7 @@ pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::New { dir, hook } => new::scaffold(&dir, hook),
         Command::Build { dir } => build::build(&dir).map(|path| println!("{}", path.display())),
-        Command::Run(trial) => trial.run().await,
-        Command::Bench { trial, calls } => trial.bench(calls).await,
+        Command::Run(args) => args.run().await,
+        Command::Bench { args, calls } => args.bench(calls).await,
     }
 }

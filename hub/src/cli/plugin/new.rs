@@ -18,10 +18,11 @@ macro_rules! scaffold {
 pub fn scaffold(dir: &Path, hook: Hook) -> Result<()> {
     let is_empty = fs::read_dir(dir).map_or(true, |mut entries| entries.next().is_none());
     ensure!(is_empty, "{} is not empty: give a new folder", dir.display());
-    let (source, sample, trial) = match hook {
-        Hook::Match => (scaffold!("match.rs"), "event", r#" --config '{"minimum": "1000.00"}'"#),
-        Hook::Transform => (scaffold!("transform.rs"), "event", ""),
-        Hook::Validate => (scaffold!("validate.rs"), "manifest", ""),
+    let (event, manifest) = (("event", scaffold!("event.json")), ("manifest", scaffold!("manifest.json")));
+    let (source, (sample, content), options) = match hook {
+        Hook::Match => (scaffold!("match.rs"), event, r#" --config '{"minimum": "1000.00"}'"#),
+        Hook::Transform => (scaffold!("transform.rs"), event, ""),
+        Hook::Validate => (scaffold!("validate.rs"), manifest, ""),
     };
     let write = || {
         fs::create_dir_all(dir.join("src"))?;
@@ -29,8 +30,6 @@ pub fn scaffold(dir: &Path, hook: Hook) -> Result<()> {
         fs::write(dir.join("Cargo.toml"), scaffold!("Cargo.toml.in").replace("NAME", &name))?;
         fs::write(dir.join("src/lib.rs"), source)?;
         fs::write(dir.join(".gitignore"), "/target\n")?;
-        let content =
-            if hook == Hook::Validate { scaffold!("manifest.json") } else { scaffold!("event.json") };
         fs::write(dir.join(format!("{sample}.json")), content)?;
         fs::create_dir(dir.join("sdk"))?;
         SDK.extract(dir.join("sdk"))?;
@@ -40,7 +39,9 @@ pub fn scaffold(dir: &Path, hook: Hook) -> Result<()> {
     write().with_context(|| format!("cannot write to {}", dir.display()))?;
     println!("Made a {hook} plugin in {}. Its code is src/lib.rs. In that folder:\n", dir.display());
     println!("  cargo test");
-    println!("  streaming-hub plugin run \"$(streaming-hub plugin build)\" --{sample} {sample}.json{trial}");
+    println!(
+        "  streaming-hub plugin run \"$(streaming-hub plugin build)\" --{sample} {sample}.json{options}"
+    );
     Ok(())
 }
 

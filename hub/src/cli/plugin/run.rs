@@ -21,7 +21,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Trial {
+pub struct RunArgs {
     /// The plugin's .wasm
     file: PathBuf,
     /// A structured CloudEvent, for match and transform; - is standard input
@@ -41,36 +41,36 @@ pub struct Trial {
     hook: Option<Hook>,
 }
 
-enum Input {
+enum HookInput {
     Match(Event),
     Transform(Event),
     Validate(Manifest, Option<Manifest>),
 }
 
-enum Output {
+enum HookOutput {
     Matches(bool),
     Event(Event),
     Findings(Vec<Finding>),
 }
 
-struct Ready {
+struct LoadedPlugin {
     sandbox: Sandbox,
     module: Module,
     hook: Hook,
-    input: Input,
+    input: HookInput,
     config: String,
 }
 
 #[derive(Serialize)]
-struct Report {
+struct RunReport {
     result: Option<Box<RawValue>>,
     log: String,
     fuel: u64,
     error: Option<String>,
 }
 
-impl Trial {
-    async fn prepare(self) -> Result<Ready> {
+impl RunArgs {
+    async fn prepare(self) -> Result<LoadedPlugin> {
         let mut env = Env::of_process();
         let settings = Some((Plugins::read(&mut env), Limits::read(&mut env)));
         let (plugins, limits) = env.finish(settings)?;
@@ -86,9 +86,9 @@ impl Trial {
         let mut wanted = hooks.iter().filter(|hook| self.hook.is_none_or(|wanted| wanted == **hook));
         let found = wanted.find_map(|hook| {
             let input = match hook {
-                Hook::Match => Input::Match(event.take()?),
-                Hook::Transform => Input::Transform(event.take()?),
-                Hook::Validate => Input::Validate(manifest.take()?, previous.take()),
+                Hook::Match => HookInput::Match(event.take()?),
+                Hook::Transform => HookInput::Transform(event.take()?),
+                Hook::Validate => HookInput::Validate(manifest.take()?, previous.take()),
             };
             Some((*hook, input))
         });
@@ -98,44 +98,44 @@ impl Trial {
                 "this plugin has only: {hooks}. Match and transform take --event, and validate --manifest"
             )
         })?;
-        Ok(Ready { sandbox, module, hook, input, config: self.config })
+        Ok(LoadedPlugin { sandbox, module, hook, input, config: self.config })
     }
 
     /// Whatever goes wrong, a script finds it under `error`.
     pub async fn run(self) -> Result<()> {
         let Call { result, log, fuel } = match self.prepare().await {
-            Ok(ready) => ready.checked_call(),
+            Ok(plugin) => plugin.checked_call(),
             Err(error) => Call { result: Err(format!("{error:#}")), log: String::new(), fuel: 0 },
         };
         let json = match &result {
-            Ok(Output::Matches(matches)) => Some(to_raw_value(matches)?),
-            Ok(Output::Event(event)) => Some(serde_json::from_slice(&event.to_structured())?),
-            Ok(Output::Findings(findings)) => Some(to_raw_value(findings)?),
+            Ok(HookOutput::Matches(matches)) => Some(to_raw_value(matches)?),
+            Ok(HookOutput::Event(event)) => Some(event.to_raw()),
+            Ok(HookOutput::Findings(findings)) => Some(to_raw_value(findings)?),
             Err(_) => None,
         };
-        let report = Report { result: json, log, fuel, error: result.as_ref().err().cloned() };
+        let report = RunReport { result: json, log, fuel, error: result.as_ref().err().cloned() };
         println!("{}", serde_json::to_string_pretty(&report)?);
-        if let Output::Findings(findings) = result.map_err(|error| anyhow!(error))? {
+        if let HookOutput::Findings(findings) = result.map_err(|error| anyhow!(error))? {
             ensure!(!findings.iter().any(Finding::is_error), "the validator refuses this manifest");
         }
         Ok(())
     }
 
     pub async fn bench(self, calls: u32) -> Result<()> {
-        let ready = self.prepare().await?;
-        let Call { result, fuel, .. } = ready.checked_call();
+        let plugin = self.prepare().await?;
+        let Call { result, fuel, .. } = plugin.checked_call();
         result.map_err(|error| anyhow!(error))?;
         let started = Instant::now();
-        (0..calls).try_for_each(|_| ready.call().result.map(drop)).map_err(|error| anyhow!(error))?;
+        (0..calls).try_for_each(|_| plugin.call().result.map(drop)).map_err(|error| anyhow!(error))?;
         let micros = (started.elapsed() / calls).as_nanos() as f64 / 1000.0;
         println!("{}", serde_json::json!({"calls": calls, "microseconds_per_call": micros, "fuel": fuel}));
         Ok(())
     }
 }
 
-impl Ready {
+impl LoadedPlugin {
     /// Checks the config first, as saving a subscription does.
-    fn checked_call(&self) -> Call<Output> {
+    fn checked_call(&self) -> Call<HookOutput> {
         match self.sandbox.call(&self.module, None, |guest| guest.check_config(self.hook, &self.config)) {
             Call { result: Err(error), log, fuel } => {
                 Call { result: Err(format!("--config: {error}")), log, fuel }
@@ -144,13 +144,13 @@ impl Ready {
         }
     }
 
-    fn call(&self) -> Call<Output> {
+    fn call(&self) -> Call<HookOutput> {
         let config = &self.config;
         self.sandbox.call(&self.module, Some(self.hook), |guest| match &self.input {
-            Input::Match(event) => guest.matches(event, config).map(Output::Matches),
-            Input::Transform(event) => guest.transform(event, config).map(Output::Event),
-            Input::Validate(new, previous) => {
-                guest.validate(new, previous.as_ref(), config).map(Output::Findings)
+            HookInput::Match(event) => guest.matches(event, config).map(HookOutput::Matches),
+            HookInput::Transform(event) => guest.transform(event, config).map(HookOutput::Event),
+            HookInput::Validate(new, previous) => {
+                guest.validate(new, previous.as_ref(), config).map(HookOutput::Findings)
             }
         })
     }

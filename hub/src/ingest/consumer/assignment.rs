@@ -10,10 +10,12 @@ use uuid::Uuid;
 
 use super::{
     context::{CALL_TIMEOUT, Client, Rebalance},
-    offsets,
     position::{Commit, Position},
 };
-use crate::event::kafka::{Partition, Record};
+use crate::{
+    event::kafka::{Partition, Record},
+    platform::offsets,
+};
 
 /// How long a partition waits at an event that cannot be matched, and at a damaged batch.
 const RETRY_UNMATCHED: Duration = Duration::from_secs(1);
@@ -85,14 +87,16 @@ impl<'a> Assignment<'a> {
     pub fn advance(&mut self, records: &[Record], waiting: &[&Record]) {
         for run in records.chunk_by(|a, b| a.shares_partition(b) && a.offset < b.offset) {
             let (first, last) = (&run[0], &run[run.len() - 1]);
-            if let Some(position) = self.positions.get_mut(&first.source()) {
+            if let Some(position) = self.positions.get_mut(&first.topic_partition()) {
                 position.note_read(first.offset);
                 position.note_stored_before(last.offset + 1);
             }
         }
         for record in waiting {
-            self.positions.entry(record.source()).and_modify(|position| position.note_read(record.offset));
-            self.pause(record.source(), RETRY_UNMATCHED);
+            self.positions
+                .entry(record.topic_partition())
+                .and_modify(|position| position.note_read(record.offset));
+            self.pause(record.topic_partition(), RETRY_UNMATCHED);
         }
     }
 
@@ -102,15 +106,14 @@ impl<'a> Assignment<'a> {
         let polled = self.client.position().map(|list| offsets::numbers(&list)).unwrap_or_default();
         for (partition, offset) in polled.iter().filter(|(partition, _)| !self.paused.contains_key(partition))
         {
-            self.positions
-                .get_mut(partition)
-                .into_iter()
-                .for_each(|position| position.note_stored_before(*offset));
+            if let Some(position) = self.positions.get_mut(partition) {
+                position.note_stored_before(*offset);
+            }
         }
     }
 
     /// After a damaged batch librdkafka may skip records, and its error does not name the partition. So
-    /// every partition is fetched again from its position, and only the nearest to `offset` waits first.
+    /// every partition is fetched again from its position, and the one that is nearest below `offset` pauses first.
     pub fn refetch_after_damage(&mut self, offset: Option<i64>) {
         self.skip_unreturned();
         let reading = self.positions.iter().filter(|(partition, _)| self.is_reading(partition));

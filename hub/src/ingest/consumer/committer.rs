@@ -12,9 +12,10 @@ use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode},
 };
 
-use super::{assignment::Assignment, context::Client, offsets, position::LogCheck, shared::Shared};
+use super::{assignment::Assignment, context::Client, position::LogCheck, shared::ConsumerShared};
 use crate::{
     event::kafka::Partition,
+    platform::offsets,
     store::{bounded, offsets::OffsetRow},
 };
 
@@ -25,12 +26,12 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Committer<'a> {
-    shared: &'a Shared,
+    shared: &'a ConsumerShared,
     client: &'a Client,
     lost: Counter<u64>,
     next_commit: Instant,
-    /// When to look at the idle partitions too, and at the ACLs that were missing.
-    next_review: Instant,
+    /// When a commit next also reads the idle partitions' offsets, and tries the ACLs that were missing.
+    next_full_check: Instant,
     next_log_check: Instant,
     /// The broker has refused a fetch, without saying of which topic.
     suspects_topics: bool,
@@ -38,14 +39,14 @@ pub struct Committer<'a> {
 }
 
 impl<'a> Committer<'a> {
-    pub fn new(shared: &'a Shared, client: &'a Client) -> Self {
+    pub fn new(shared: &'a ConsumerShared, client: &'a Client) -> Self {
         let now = Instant::now();
         Self {
             shared,
             client,
             lost: shared.parts.meter.u64_counter("streaming_hub_consumer_lost_records_total").build(),
             next_commit: now,
-            next_review: now,
+            next_full_check: now,
             next_log_check: now,
             suspects_topics: false,
             is_failing: false,
@@ -64,22 +65,22 @@ impl<'a> Committer<'a> {
 
     /// Does not wait for the group's answer. The next call sees whether the commit arrived.
     pub fn commit(&mut self, assignment: &mut Assignment<'_>) {
-        let is_review = Instant::now() >= self.next_review;
+        let is_full_check = Instant::now() >= self.next_full_check;
         assignment.skip_unreturned();
         self.check_logs(assignment);
         self.save_rows(assignment);
         // The group is read last: a topic may be made again while the rows are written, and our commit
         // would then hide the only sign of it.
-        let answered = self.read_group(assignment, is_review);
+        let answered = self.read_group(assignment, is_full_check);
         if !self.shared.parts.store.replaced().is_cancelled() {
             let behind = answered.iter().filter(|partition| !assignment.positions[*partition].is_committed());
             let commits = commit_list(assignment, behind);
             if commits.count() > 0 {
                 let _ = self.client.commit(&commits, CommitMode::Async);
             }
-            if is_review {
+            if is_full_check {
                 self.probe_acls(assignment, &answered);
-                self.next_review = Instant::now() + self.shared.parts.config.kafka.discovery;
+                self.next_full_check = Instant::now() + self.shared.parts.config.kafka.discovery;
             }
         }
         self.next_commit = Instant::now() + COMMIT_EVERY;
@@ -122,10 +123,11 @@ impl<'a> Committer<'a> {
 
     /// Returns the partitions whose commits were read. Only those may be committed, or a commit could
     /// hide that the topic has been made again.
-    fn read_group(&self, assignment: &mut Assignment<'_>, is_review: bool) -> Vec<Partition> {
+    fn read_group(&self, assignment: &mut Assignment<'_>, is_full_check: bool) -> Vec<Partition> {
         let denied = self.shared.status.lock().denied.clone();
         let due = assignment.positions.iter().filter(|(partition, position)| {
-            is_review || !(position.is_committed() || denied.group || denied.read.contains(&partition.topic))
+            is_full_check
+                || !(position.is_committed() || denied.group || denied.read.contains(&partition.topic))
         });
         let commits = assignment.commits(offsets::list(due.map(|(partition, _)| partition)), CALL_TIMEOUT);
         let commits = commits.inspect_err(|error| self.shared.note_denial(error)).unwrap_or_default();
@@ -156,7 +158,7 @@ impl<'a> Committer<'a> {
         if rows.is_empty() {
             return;
         }
-        let Shared { parts, group, .. } = self.shared;
+        let ConsumerShared { parts, group, .. } = self.shared;
         match self.shared.wait_for(bounded(parts.store.save_offsets(group, &rows))) {
             Some(Ok(())) => {
                 self.is_failing = false;

@@ -19,7 +19,7 @@ use rdkafka::{
     types::RDKafkaRespErr,
 };
 
-use super::shared::Shared;
+use super::shared::ConsumerShared;
 use crate::{event::kafka::Partition, platform::kafka_oauth};
 
 /// For one request to the broker.
@@ -47,14 +47,14 @@ impl Rebalance {
 }
 
 pub struct Context {
-    shared: Arc<Shared>,
+    shared: Arc<ConsumerShared>,
     rebalance: Mutex<Option<Rebalance>>,
     is_leaving: AtomicBool,
     out_of_range: Mutex<Vec<(Partition, i64)>>,
 }
 
 impl Context {
-    pub fn new(shared: Arc<Shared>) -> Self {
+    pub fn new(shared: Arc<ConsumerShared>) -> Self {
         Self { shared, rebalance: None.into(), is_leaving: false.into(), out_of_range: Mutex::default() }
     }
 
@@ -96,7 +96,7 @@ impl ClientContext for Context {
         }
         // The same fault differs from one report to the next only in how long the attempt took.
         let reason = reason.split(" (after ").next().unwrap_or(reason);
-        if self.shared.status.lock().complaint.replace(reason.to_owned()).as_deref() != Some(reason) {
+        if self.shared.status.lock().client_error.replace(reason.to_owned()).as_deref() != Some(reason) {
             tracing::warn!(group = self.shared.group, reason, "Kafka");
         }
     }

@@ -6,7 +6,6 @@
 mod assignment;
 mod committer;
 mod context;
-mod offsets;
 mod position;
 mod shared;
 mod status;
@@ -20,8 +19,8 @@ use rdkafka::error::KafkaResult;
 use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
-pub use self::{shared::Kind, status::Status};
-use self::{shared::Shared, worker::Worker};
+pub use self::{shared::ConsumerKind, status::Status};
+use self::{shared::ConsumerShared, worker::Worker};
 use super::{Ingest, Parts};
 
 pub struct Consumer {
@@ -36,16 +35,16 @@ impl Consumer {
     pub fn start(
         parts: &Parts,
         ingest: &Ingest,
-        kind: Kind,
+        kind: ConsumerKind,
         status: &Arc<Mutex<Status>>,
     ) -> KafkaResult<Self> {
         let stop = parts.store.replaced().child_token();
         let group = match kind {
-            Kind::Events => parts.config.events_group(),
-            Kind::DeadLetters => parts.config.dead_letters_group(),
+            ConsumerKind::Events => parts.config.events_group(),
+            ConsumerKind::DeadLetters => parts.config.dead_letters_group(),
         };
         let (parts, status, runtime) = (parts.clone(), status.clone(), Handle::current());
-        let shared = Arc::new(Shared { parts, kind, group, status, stop: stop.clone(), runtime });
+        let shared = Arc::new(ConsumerShared { parts, kind, group, status, stop: stop.clone(), runtime });
         let worker = Worker { shared, ingest: ingest.clone() };
         let first = worker.connect()?;
         let ((tell_stopped, stopped), (close, may_close), (tell_closed, closed)) =

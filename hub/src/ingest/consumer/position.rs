@@ -1,10 +1,13 @@
 //! Where a consumer is in one partition, and where it starts when it is given one. No I/O.
+//!
+//! The position is kept in two places: as the consumer group's *commit* in Kafka, and as a *row* of
+//! `kafka_offsets` in Postgres. If a failover loses events it loses their row too, so they are read again.
 
 use std::ops::Range;
 
 use uuid::Uuid;
 
-/// An offset that is committed to the group. Its metadata may hold a mark, which names the database.
+/// An offset that is committed to the group. The hub writes a *mark* in its metadata, naming the database.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Commit {
     pub offset: i64,
@@ -37,7 +40,8 @@ pub struct Position {
     seen: Option<Commit>,
     /// The offset in the database's row, once this owner has written it.
     saved: Option<i64>,
-    /// The row, if the group has no commit. Kafka forgets the commits of a group that is away for long.
+    /// The row's offset, if the group has no commit. It shows what was deleted unread meanwhile.
+    /// Kafka forgets the commits of a group that is away for long.
     row_without_commit: Option<i64>,
     /// An offset that the broker did not have. librdkafka went on from the first one that it has.
     out_of_range: Option<i64>,
@@ -62,7 +66,7 @@ impl Position {
     /// Where to start in a newly assigned partition. `row` is the offset that Postgres has for it.
     pub fn assigned(commit: Option<Commit>, row: Option<i64>) -> Self {
         let (next, began, accounted) = match commit {
-            // The database may have lost what the group remembers, so the lower of the two counts.
+            // After a failover the database may be behind the group, so start at the lower of the two.
             Some(Commit { offset, began: Some(began) }) => {
                 let next = offset.min(row.unwrap_or(began));
                 (next, Some(began.min(next)), row.unwrap_or_default())
@@ -115,7 +119,7 @@ impl Position {
         self.began.is_none() || self.row_without_commit.is_some() || self.out_of_range.is_some()
     }
 
-    /// `log` is the offsets that the broker has.
+    /// Compares the position with `log`, the offsets that the broker has, to find records that are gone.
     pub fn check_log(&mut self, log: Range<i64>) -> LogCheck {
         if self.began.is_none() {
             self.begin_again(log.start);

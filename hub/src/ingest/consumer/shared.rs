@@ -1,6 +1,6 @@
 //! What a consumer's threads and callbacks share: its topics, its group and its status.
 
-use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -15,36 +15,27 @@ use crate::{
 };
 
 /// A replica runs one consumer of each kind, each in a group of its own.
-#[derive(Clone, Copy)]
-pub enum Kind {
+#[derive(Clone, Copy, PartialEq)]
+pub enum ConsumerKind {
     Events,
     DeadLetters,
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Events => "topics",
-            Self::DeadLetters => "dead letters",
-        })
-    }
-}
-
-pub struct Shared {
+pub struct ConsumerShared {
     pub parts: Parts,
-    pub kind: Kind,
+    pub kind: ConsumerKind,
     pub group: String,
     pub status: Arc<Mutex<Status>>,
-    /// Also fires when the store is replaced.
+    /// Cancelled at shutdown, and also when a failover replaces the store.
     pub stop: CancellationToken,
     pub runtime: Handle,
 }
 
-impl Shared {
+impl ConsumerShared {
     pub fn wants(&self, topic: &str) -> bool {
         match self.kind {
-            Kind::Events => self.parts.config.is_events_topic(topic),
-            Kind::DeadLetters => self.parts.config.is_dead_letters_topic(topic),
+            ConsumerKind::Events => self.parts.config.is_events_topic(topic),
+            ConsumerKind::DeadLetters => self.parts.config.is_dead_letters_topic(topic),
         }
     }
 
@@ -52,8 +43,8 @@ impl Shared {
     pub fn expected<'a>(&self, listed: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
         let Config { kafka, dead_letters, .. } = &*self.parts.config;
         match self.kind {
-            Kind::Events => named_topics(&kafka.topics).cloned().collect(),
-            Kind::DeadLetters => {
+            ConsumerKind::Events => named_topics(&kafka.topics).cloned().collect(),
+            ConsumerKind::DeadLetters => {
                 let events = listed.filter(|topic| self.parts.config.is_events_topic(topic));
                 let beside = events.map(|topic| format!("{topic}.dlq")).filter(|topic| self.wants(topic));
                 beside.chain(named_topics(&dead_letters.topics).cloned()).collect()
@@ -61,6 +52,7 @@ impl Shared {
         }
     }
 
+    /// Records it in the status if the error says that the ACLs refuse the group.
     pub fn note_denial(&self, error: &KafkaError) {
         if error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed) {
             self.status.lock().denied.group = true;

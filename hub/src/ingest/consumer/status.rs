@@ -14,7 +14,7 @@ pub struct Status {
     /// Why the last request for metadata failed, or why the consumer stopped.
     pub error: Option<String>,
     /// The last error that librdkafka reported, which usually has the cause.
-    pub complaint: Option<String>,
+    pub client_error: Option<String>,
     pub followed: Vec<String>,
     pub missing: Vec<String>,
     pub denied: Denied,

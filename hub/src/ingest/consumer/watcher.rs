@@ -14,16 +14,15 @@ use rdkafka::{
 
 use super::{
     context::{CALL_TIMEOUT, Client},
-    offsets,
-    shared::Shared,
+    shared::{ConsumerKind, ConsumerShared},
 };
-use crate::{config::Start, event::kafka::Partition, store::bounded};
+use crate::{config::Start, event::kafka::Partition, platform::offsets, store::bounded};
 
 /// How many unlisted topics one refresh asks for by name.
 const ASKED_BY_NAME: usize = 8;
 
 pub struct Watcher<'a> {
-    shared: &'a Shared,
+    shared: &'a ConsumerShared,
     client: &'a Client,
     subscribed: Option<BTreeSet<String>>,
     /// The unlisted topics that are still to be asked for in this round.
@@ -33,7 +32,7 @@ pub struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(shared: &'a Shared, client: &'a Client) -> Self {
+    pub fn new(shared: &'a ConsumerShared, client: &'a Client) -> Self {
         Self { shared, client, subscribed: None, to_ask: VecDeque::new(), last_moved: BTreeMap::new() }
     }
 
@@ -78,7 +77,8 @@ impl<'a> Watcher<'a> {
             })?;
         }
         if self.subscribed.as_ref() != Some(&topics) {
-            tracing::info!(group = shared.group, ?topics, "following {}", shared.kind);
+            let what = if shared.kind == ConsumerKind::Events { "topics" } else { "dead letters" };
+            tracing::info!(group = shared.group, ?topics, "following {what}");
             match topics.is_empty() {
                 true => self.client.unsubscribe(),
                 false => self.client.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?,
@@ -119,7 +119,7 @@ impl<'a> Watcher<'a> {
     /// Starts a new group at the end by committing the end. Resetting to `latest` instead would also
     /// skip the first records of every topic that appears later.
     fn skip_history(&self, partitions: &TopicPartitionList) -> anyhow::Result<()> {
-        let Shared { parts, group, runtime, .. } = self.shared;
+        let ConsumerShared { parts, group, runtime, .. } = self.shared;
         let committed = self.client.committed_offsets(partitions.clone(), CALL_TIMEOUT)?;
         // A group whose topics were all made again has no commit either, but it is not new.
         if offsets::numbers(&committed).is_empty()

@@ -19,7 +19,7 @@ use super::{
     assignment::Assignment,
     committer::Committer,
     context::{self, Client, Context, Rebalance},
-    shared::{Kind, Shared},
+    shared::{ConsumerKind, ConsumerShared},
     watcher::Watcher,
 };
 use crate::{
@@ -43,7 +43,7 @@ const TUNING: &[(&str, &str)] = &[
 ];
 
 pub struct Worker {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<ConsumerShared>,
     pub ingest: Ingest,
 }
 
@@ -130,8 +130,8 @@ impl Worker {
     /// Returns once Postgres has committed the records, with the record at which each partition must wait.
     async fn store<'a>(&self, batch: &'a [Record]) -> Vec<&'a Record> {
         match self.shared.kind {
-            Kind::Events => records::store(&self.shared.parts, &self.ingest, batch).await,
-            Kind::DeadLetters => {
+            ConsumerKind::Events => records::store(&self.shared.parts, &self.ingest, batch).await,
+            ConsumerKind::DeadLetters => {
                 dead_letters::store(&self.shared.parts, batch).await;
                 Vec::new()
             }
@@ -154,7 +154,7 @@ impl Worker {
         match error.rdkafka_error_code() {
             Some(TopicAuthorizationFailed) => committer.suspect_topics(),
             Some(BadMessage | BadCompression | NotImplemented) => {
-                let offset = self.shared.status.lock().complaint.as_deref().and_then(context::offset_in);
+                let offset = self.shared.status.lock().client_error.as_deref().and_then(context::offset_in);
                 assignment.refetch_after_damage(offset);
             }
             _ => self.shared.note_denial(error),
@@ -198,8 +198,9 @@ fn poll(client: &Client, assignment: &Assignment<'_>) -> (Vec<Record>, Option<Ka
             Some(Ok(message)) => to_record(&message),
             Some(Err(error)) => return (records, Some(error)),
         };
+        // A record of a paused partition is dropped. It is fetched again when the partition resumes.
         if !records.last().is_some_and(|last| last.shares_partition(&record))
-            && !assignment.is_reading(&record.source())
+            && !assignment.is_reading(&record.topic_partition())
         {
             break;
         }

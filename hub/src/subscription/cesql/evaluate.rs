@@ -5,19 +5,19 @@ use std::{cell::OnceCell, collections::BTreeMap};
 use serde_json::value::RawValue;
 
 use super::{
-    Budget, ErrorKind, Failure, Value,
+    ErrorKind, EvalError, Value, WorkBudget,
     program::{Operator, Program, Step},
 };
 use crate::event::Event;
 
-/// An event as filters read it. One serves all the subscriptions that look at the event.
-pub struct Input<'a> {
+/// An event as filters read it. It is made once, and shared by all the subscriptions' filters.
+pub struct FilterInput<'a> {
     pub event: &'a Event,
     /// The attributes as JSON, read only when a value's type is in doubt.
     json: OnceCell<BTreeMap<&'a str, &'a RawValue>>,
 }
 
-impl<'a> Input<'a> {
+impl<'a> FilterInput<'a> {
     pub fn new(event: &'a Event) -> Self {
         Self { event, json: OnceCell::new() }
     }
@@ -38,21 +38,21 @@ impl<'a> Input<'a> {
     }
 }
 
-/// A failure that comes from here always has a value.
+/// If it fails, the error always has a value.
 pub fn run<'a>(
     program: &'a Program,
-    input: &'a Input,
-    budget: &mut Budget,
-) -> Result<Value<'a>, Failure<'a>> {
+    input: &'a FilterInput,
+    budget: &mut WorkBudget,
+) -> Result<Value<'a>, EvalError<'a>> {
     let mut machine = Machine { program, input, budget, stack: Vec::new(), next: 0 };
     while let Some(step) = program.steps.get(machine.next) {
         machine.next += 1;
         match machine.perform(*step) {
             Ok(value) => machine.stack.push(value),
-            Err(Failure { kind, value }) => {
+            Err(EvalError { kind, value }) => {
                 // Whatever takes a failed operand gives the zero of its own type, and so on outwards.
                 let own = value.filter(|_| machine.next == program.steps.len());
-                return Err(Failure { kind, value: Some(own.unwrap_or_else(|| program.zero())) });
+                return Err(EvalError { kind, value: Some(own.unwrap_or_else(|| program.zero())) });
             }
         }
     }
@@ -61,8 +61,8 @@ pub fn run<'a>(
 
 struct Machine<'a, 'event, 'run> {
     program: &'a Program,
-    input: &'a Input<'event>,
-    budget: &'run mut Budget,
+    input: &'a FilterInput<'event>,
+    budget: &'run mut WorkBudget,
     stack: Vec<Value<'a>>,
     next: usize,
 }
@@ -76,7 +76,7 @@ impl<'a> Machine<'a, '_, '_> {
         self.stack.split_off(self.stack.len() - usize::from(count))
     }
 
-    fn perform(&mut self, step: Step) -> Result<Value<'a>, Failure<'a>> {
+    fn perform(&mut self, step: Step) -> Result<Value<'a>, EvalError<'a>> {
         let program = self.program;
         Ok(match step {
             Step::Boolean(value) => Value::Boolean(value),
@@ -90,7 +90,7 @@ impl<'a> Machine<'a, '_, '_> {
                 // The test kit has NOT refuse an integer, which any other operator casts. A failed cast
                 // gives false, and NOT still negates that.
                 let operand = Some(self.pop()).filter(|operand| !matches!(operand, Value::Integer(_)));
-                let refusal = Failure { kind: ErrorKind::Cast, value: Some(Value::Boolean(true)) };
+                let refusal = EvalError { kind: ErrorKind::Cast, value: Some(Value::Boolean(true)) };
                 Value::Boolean(!operand.and_then(|operand| operand.boolean().ok()).ok_or(refusal)?)
             }
             Step::Negate => {
@@ -130,7 +130,7 @@ fn binary(
     operator: Operator,
     left: &Value,
     right: &Value,
-    budget: &mut Budget,
+    budget: &mut WorkBudget,
 ) -> Result<Value<'static>, ErrorKind> {
     let mut math = |apply: fn(i32, i32) -> Option<i32>| {
         apply(left.integer(budget)?, right.integer(budget)?).map(Value::Integer).ok_or(ErrorKind::Math)

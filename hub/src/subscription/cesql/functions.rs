@@ -1,6 +1,6 @@
 //! The built-in functions. Lengths and positions count characters.
 
-use super::{Budget, ErrorKind, Failure, Value};
+use super::{ErrorKind, EvalError, Value, WorkBudget};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {
@@ -63,12 +63,16 @@ impl Function {
     }
 
     /// [`Self::find`] has checked the number of arguments.
-    pub fn call(self, arguments: &[Value], budget: &mut Budget) -> Result<Value<'static>, Failure<'static>> {
+    pub fn call(
+        self,
+        arguments: &[Value],
+        budget: &mut WorkBudget,
+    ) -> Result<Value<'static>, EvalError<'static>> {
         let text = match self {
             Self::Bool => return Ok(Value::Boolean(arguments[0].boolean()?)),
             Self::Int => return Ok(Value::Integer(arguments[0].integer(budget)?)),
             Self::Abs => {
-                let overflow = Failure { kind: ErrorKind::Math, value: Some(Value::Integer(i32::MAX)) };
+                let overflow = EvalError { kind: ErrorKind::Math, value: Some(Value::Integer(i32::MAX)) };
                 return arguments[0].integer(budget)?.checked_abs().map(Value::Integer).ok_or(overflow);
             }
             Self::Length => return Ok(Value::Integer(read(&arguments[0], budget)?.chars().count() as i32)),
@@ -82,7 +86,7 @@ impl Function {
                 let text = read(&arguments[0], budget)?;
                 let Ok(count) = usize::try_from(arguments[1].integer(budget)?) else {
                     let value = Some(Value::Text(text.into_owned().into()));
-                    return Err(Failure { kind: ErrorKind::FunctionEvaluation, value });
+                    return Err(EvalError { kind: ErrorKind::FunctionEvaluation, value });
                 };
                 let skipped = if self == Self::Left { 0 } else { text.chars().count().saturating_sub(count) };
                 text.chars().skip(skipped).take(count).collect()
@@ -97,12 +101,12 @@ impl Function {
     }
 }
 
-fn read<'a>(value: &'a Value, budget: &mut Budget) -> Result<std::borrow::Cow<'a, str>, ErrorKind> {
+fn read<'a>(value: &'a Value, budget: &mut WorkBudget) -> Result<std::borrow::Cow<'a, str>, ErrorKind> {
     let text = value.text();
     budget.spend(text.len()).map(|()| text)
 }
 
-fn join(delimiter: &str, values: &[Value], budget: &mut Budget) -> Result<String, ErrorKind> {
+fn join(delimiter: &str, values: &[Value], budget: &mut WorkBudget) -> Result<String, ErrorKind> {
     budget.spend(delimiter.len() * values.len().saturating_sub(1))?;
     Ok(values.iter().map(|value| read(value, budget)).collect::<Result<Vec<_>, _>>()?.join(delimiter))
 }

@@ -7,7 +7,7 @@ use winnow::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
+pub enum TokenKind {
     /// A keyword, a name or digits.
     Word,
     /// A string literal, with its value.
@@ -19,7 +19,7 @@ pub enum Kind {
 
 #[derive(Clone, Debug)]
 pub struct Token<'a> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     /// As written.
     pub text: &'a str,
     pub offset: usize,
@@ -29,7 +29,7 @@ impl<'a> Token<'a> {
     /// The first token at or after `offset`.
     pub fn at(source: &'a str, offset: usize) -> Self {
         let rest = source[offset..].trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        let (kind, text) = kind.with_taken().parse_next(&mut &*rest).unwrap_or((Kind::End, ""));
+        let (kind, text) = kind.with_taken().parse_next(&mut &*rest).unwrap_or((TokenKind::End, ""));
         Self { kind, text, offset: source.len() - rest.len() }
     }
 
@@ -43,14 +43,14 @@ impl<'a> Token<'a> {
     }
 
     pub fn is_digits(&self) -> bool {
-        self.kind == Kind::Word && self.text.bytes().all(|byte| byte.is_ascii_digit())
+        self.kind == TokenKind::Word && self.text.bytes().all(|byte| byte.is_ascii_digit())
     }
 
     /// How an error message names it.
     pub fn describe(&self) -> String {
         match self.kind {
-            Kind::End => "the end".into(),
-            Kind::Text(_) => "a string".into(),
+            TokenKind::End => "the end".into(),
+            TokenKind::Text(_) => "a string".into(),
             _ if self.is("'") || self.is("\"") => "a string with no closing quote".into(),
             _ if self.is(".") => "`.` (numbers are whole, and the event's data cannot be read)".into(),
             _ => format!("`{}`", self.text.chars().take(40).flat_map(char::escape_debug).collect::<String>()),
@@ -58,12 +58,13 @@ impl<'a> Token<'a> {
     }
 }
 
-fn kind(input: &mut &str) -> Result<Kind> {
+fn kind(input: &mut &str) -> Result<TokenKind> {
     alt((
-        take_while(1.., |c: char| c.is_ascii_alphanumeric() || c == '_').value(Kind::Word),
-        alt((|input: &mut &str| string('\'', input), |input: &mut &str| string('"', input))).map(Kind::Text),
-        alt(("<=", ">=", "<>", "!=")).value(Kind::Symbol),
-        any.value(Kind::Symbol),
+        take_while(1.., |c: char| c.is_ascii_alphanumeric() || c == '_').value(TokenKind::Word),
+        alt((|input: &mut &str| string('\'', input), |input: &mut &str| string('"', input)))
+            .map(TokenKind::Text),
+        alt(("<=", ">=", "<>", "!=")).value(TokenKind::Symbol),
+        any.value(TokenKind::Symbol),
     ))
     .parse_next(input)
 }

@@ -13,14 +13,14 @@ const ONE: u8 = 0xfe;
 const CHARACTERS_PER_PASS: usize = 512;
 
 #[derive(Debug, PartialEq)]
-pub struct Pattern {
+pub struct LikePattern {
     /// The text with its escapes resolved, and its wildcards as [`MANY`] and [`ONE`].
     bytes: Box<[u8]>,
     /// What a match costs, in passes over the text: none if it looks at the ends alone, and 16 at most.
     pub passes: usize,
 }
 
-impl Pattern {
+impl LikePattern {
     pub fn new(pattern: &str) -> Self {
         let (mut bytes, mut rest) = (Vec::new(), pattern.bytes().peekable());
         while let Some(byte) = rest.next() {

@@ -1,7 +1,7 @@
 //! CloudEvents SQL 1.0.
 //!
 //! An expression becomes a flat list of steps for a stack machine, so only the parser recurses, and it
-//! counts its depth. Evaluation stops at the first error, and pays from a [`Budget`] for the text it reads.
+//! counts its depth. Evaluation stops at the first error, and the text that it reads counts against a [`WorkBudget`].
 
 mod evaluate;
 mod functions;
@@ -15,31 +15,11 @@ mod value;
 
 use std::{str::FromStr, sync::Arc};
 
-pub use evaluate::Input;
+pub use evaluate::FilterInput;
+pub use parser::{MAX_NESTING, SyntaxError};
 use program::Program;
 use serde::{Deserialize, Serialize, Serializer};
-pub use value::{Budget, ErrorKind, Failure, Value};
-
-pub const MAX_EXPRESSION_BYTES: usize = 8 * 1024;
-/// For filters within filters, and apart from that for parentheses within an expression.
-pub const MAX_NESTING: usize = 32;
-
-/// Why a text is not an expression.
-#[derive(Debug, thiserror::Error)]
-#[error("at character {position}: {problem}")]
-pub struct SyntaxError {
-    pub kind: ErrorKind,
-    /// Counted from 1.
-    pub position: usize,
-    pub problem: String,
-}
-
-impl SyntaxError {
-    fn new(source: &str, offset: usize, problem: impl Into<String>) -> Self {
-        let position = source.char_indices().take_while(|(at, _)| *at < offset).count() + 1;
-        Self { kind: ErrorKind::Parse, position, problem: problem.into() }
-    }
-}
+pub use value::{ErrorKind, EvalError, Value, WorkBudget};
 
 /// In JSON, the text as its author wrote it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -47,7 +27,11 @@ impl SyntaxError {
 pub struct Expression(Arc<(String, Program)>);
 
 impl Expression {
-    pub fn evaluate<'a>(&'a self, input: &'a Input, budget: &mut Budget) -> Result<Value<'a>, Failure<'a>> {
+    pub fn evaluate<'a>(
+        &'a self,
+        input: &'a FilterInput,
+        budget: &mut WorkBudget,
+    ) -> Result<Value<'a>, EvalError<'a>> {
         evaluate::run(&self.0.1, input, budget)
     }
 }
@@ -56,10 +40,6 @@ impl FromStr for Expression {
     type Err = SyntaxError;
 
     fn from_str(source: &str) -> Result<Self, SyntaxError> {
-        if source.len() > MAX_EXPRESSION_BYTES {
-            let limit = format!("a CESQL expression may be {MAX_EXPRESSION_BYTES} bytes at most");
-            return Err(SyntaxError::new(source, MAX_EXPRESSION_BYTES, limit));
-        }
         Ok(Self(Arc::new((source.to_owned(), parser::parse(source)?))))
     }
 }

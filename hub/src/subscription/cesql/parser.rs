@@ -1,11 +1,11 @@
 //! The grammar, by precedence climbing. A chain of operators is a loop; only parentheses go deeper.
 
 use super::{
-    ErrorKind, MAX_NESTING, SyntaxError,
+    ErrorKind,
     functions::Function,
-    lexer::{Kind, Token},
-    like::Pattern,
-    program::{Operator, Program, Step},
+    lexer::{Token, TokenKind},
+    like::LikePattern,
+    program::{MAX_EXPRESSION_BYTES, Operator, Program, Step},
 };
 
 type Result<T = ()> = std::result::Result<T, SyntaxError>;
@@ -29,6 +29,26 @@ const OPERATORS: [(&str, Operator); 15] = [
     ("%", Operator::Remainder),
 ];
 
+/// The limit on parentheses within an expression, and also on filters within filters.
+pub const MAX_NESTING: usize = 32;
+
+/// Why a text is not an expression.
+#[derive(Debug, thiserror::Error)]
+#[error("at character {position}: {problem}")]
+pub struct SyntaxError {
+    pub kind: ErrorKind,
+    /// Counted from 1.
+    pub position: usize,
+    pub problem: String,
+}
+
+impl SyntaxError {
+    fn new(source: &str, offset: usize, problem: impl Into<String>) -> Self {
+        let position = source.char_indices().take_while(|(at, _)| *at < offset).count() + 1;
+        Self { kind: ErrorKind::Parse, position, problem: problem.into() }
+    }
+}
+
 struct Parser<'a> {
     source: &'a str,
     next: Token<'a>,
@@ -39,10 +59,14 @@ struct Parser<'a> {
 }
 
 pub fn parse(source: &str) -> Result<Program> {
+    if source.len() > MAX_EXPRESSION_BYTES {
+        let limit = format!("a CESQL expression may be {MAX_EXPRESSION_BYTES} bytes at most");
+        return Err(SyntaxError::new(source, MAX_EXPRESSION_BYTES, limit));
+    }
     let next = Token::at(source, 0);
     let mut parser = Parser { source, next, depth: 0, program: Program::default(), bad_call: None };
     parser.expression(0)?;
-    if parser.next.kind != Kind::End {
+    if parser.next.kind != TokenKind::End {
         return Err(parser.expected("an operator or the end"));
     }
     parser.program.steps.shrink_to_fit();
@@ -84,10 +108,10 @@ impl<'a> Parser<'a> {
         loop {
             let negated = self.accept("NOT");
             let step = if self.accept("LIKE") {
-                let Kind::Text(pattern) = &self.next.kind else {
+                let TokenKind::Text(pattern) = &self.next.kind else {
                     return Err(self.expected("a pattern in quotes"));
                 };
-                self.program.patterns.push(Pattern::new(pattern));
+                self.program.patterns.push(LikePattern::new(pattern));
                 self.advance();
                 Step::Like { pattern: self.program.patterns.len() as u16 - 1, negated }
             } else if self.accept("IN") {
@@ -105,7 +129,7 @@ impl<'a> Parser<'a> {
     fn value(&mut self) -> Result<Option<Step>> {
         let step = if self.next.is("(") {
             return self.parenthesized(1, 1).map(|_| None);
-        } else if let Kind::Text(text) = &self.next.kind {
+        } else if let TokenKind::Text(text) = &self.next.kind {
             let span = self.program.keep(text);
             self.advance();
             Step::Text(span)
@@ -186,12 +210,12 @@ impl<'a> Parser<'a> {
     }
 
     fn is_at_name(&self) -> bool {
-        self.next.kind == Kind::Word
+        self.next.kind == TokenKind::Word
             && !self.next.is_digits()
             && !KEYWORDS.iter().any(|word| self.next.is(word))
     }
 
-    /// A sign that touches its digits is part of them: -2147483648 is the negation of no integer.
+    /// A sign that touches its digits is part of the number. Otherwise -2147483648 would overflow.
     fn is_at_signed_integer(&self) -> bool {
         (self.next.is("-") || self.next.is("+")) && {
             let after = Token::at(self.source, self.next.end());
@@ -209,10 +233,7 @@ impl<'a> Parser<'a> {
     }
 
     fn expected(&self, what: &str) -> SyntaxError {
-        SyntaxError::new(
-            self.source,
-            self.next.offset,
-            format!("expected {what}, found {}", self.next.describe()),
-        )
+        let problem = format!("expected {what}, found {}", self.next.describe());
+        SyntaxError::new(self.source, self.next.offset, problem)
     }
 }

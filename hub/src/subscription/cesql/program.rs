@@ -1,6 +1,8 @@
 //! A parsed expression: its steps in postfix order.
 
-use super::{MAX_EXPRESSION_BYTES, Value, functions::Function, like::Pattern};
+use super::{Value, functions::Function, like::LikePattern};
+
+pub const MAX_EXPRESSION_BYTES: usize = 8 * 1024;
 
 // Every index and count here is below the length of the source. Sixteen bits keep a step at eight bytes,
 // which matters because each replica holds every tenant's filters in memory.
@@ -11,21 +13,21 @@ pub struct Program {
     pub steps: Vec<Step>,
     /// String literals and attribute names, end to end.
     texts: String,
-    pub patterns: Vec<Pattern>,
+    pub patterns: Vec<LikePattern>,
 }
 
 /// A part of [`Program::texts`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Span(u16, u16);
+pub struct TextRange(u16, u16);
 
 /// Each step takes its operands from the stack and leaves its result there.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Boolean(bool),
     Integer(i32),
-    Text(Span),
-    Attribute(Span),
-    Exists(Span),
+    Text(TextRange),
+    Attribute(TextRange),
+    Exists(TextRange),
     Not,
     Negate,
     Binary(Operator),
@@ -79,13 +81,13 @@ impl Operator {
 }
 
 impl Program {
-    pub fn keep(&mut self, text: &str) -> Span {
+    pub fn keep(&mut self, text: &str) -> TextRange {
         let start = self.texts.len();
         self.texts.push_str(text);
-        Span(start as u16, self.texts.len() as u16)
+        TextRange(start as u16, self.texts.len() as u16)
     }
 
-    pub fn text(&self, Span(start, end): Span) -> &str {
+    pub fn text(&self, TextRange(start, end): TextRange) -> &str {
         &self.texts[start.into()..end.into()]
     }
 

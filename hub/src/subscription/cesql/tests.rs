@@ -1,13 +1,13 @@
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
-use super::{like::Pattern, *};
+use super::{like::LikePattern, program::MAX_EXPRESSION_BYTES, *};
 use crate::event::testing::{event, seeded};
 
 /// The result and the error, on an event whose attributes are all text.
 fn outcome(source: &str, attributes: &[(&str, &str)]) -> Json {
     let (expression, event) = (source.parse::<Expression>().unwrap(), event(attributes));
-    match expression.evaluate(&Input::new(&event), &mut Budget::default()) {
+    match expression.evaluate(&FilterInput::new(&event), &mut WorkBudget::default()) {
         Ok(value) => json!([value, null]),
         Err(failure) => json!([failure.value.unwrap(), failure.kind]),
     }
@@ -187,14 +187,14 @@ proptest! {
 
     #[test]
     fn like_agrees_with_its_definition(pattern in r"[aé%%_\\]{0,7}", text in r"[aé]{0,6}|[aé%_\\]{0,4}") {
-        prop_assert_eq!(Pattern::new(&pattern).matches(&text), reference_like(&pattern, &text));
+        prop_assert_eq!(LikePattern::new(&pattern).matches(&text), reference_like(&pattern, &text));
     }
 
     #[test]
     fn like_follows_parts_longer_than_a_word(text in "[aé]{200}", start in 0..40usize, length in 60..160usize, odd in 0..300usize) {
         let piece = |(at, c)| if at == odd { 'a' } else if at % 3 == 0 { '_' } else { c };
         let pattern = format!("%{}%", String::from_iter(text.chars().skip(start).take(length).enumerate().map(piece)));
-        prop_assert_eq!(Pattern::new(&pattern).matches(&text), reference_like(&pattern, &text));
+        prop_assert_eq!(LikePattern::new(&pattern).matches(&text), reference_like(&pattern, &text));
     }
 
     #[test]

@@ -29,15 +29,15 @@ pub enum ErrorKind {
     Generic,
 }
 
-/// CESQL is total: an error comes with a value.
+/// An error during evaluation. In CESQL an expression has a value even then.
 #[derive(Debug, PartialEq)]
-pub struct Failure<'a> {
+pub struct EvalError<'a> {
     pub kind: ErrorKind,
     /// Where the specification prescribes one. Otherwise it is the zero of the expression's type.
     pub value: Option<Value<'a>>,
 }
 
-impl From<ErrorKind> for Failure<'_> {
+impl From<ErrorKind> for EvalError<'_> {
     fn from(kind: ErrorKind) -> Self {
         Self { kind, value: None }
     }
@@ -45,15 +45,15 @@ impl From<ErrorKind> for Failure<'_> {
 
 /// How many more bytes of text may be scanned or built. Without it, the cost of a subscription would be
 /// the size of its filters times the size of the attributes, and not their sum.
-pub struct Budget(Option<usize>);
+pub struct WorkBudget(Option<usize>);
 
-impl Default for Budget {
+impl Default for WorkBudget {
     fn default() -> Self {
         Self(Some(MAX_WORK_BYTES))
     }
 }
 
-impl Budget {
+impl WorkBudget {
     /// Call it before doing the work.
     pub(super) fn spend(&mut self, bytes: usize) -> Result<(), ErrorKind> {
         self.0 = self.0.and_then(|left| left.checked_sub(bytes));
@@ -76,7 +76,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub(super) fn integer(&self, budget: &mut Budget) -> Result<i32, ErrorKind> {
+    pub(super) fn integer(&self, budget: &mut WorkBudget) -> Result<i32, ErrorKind> {
         match self {
             Self::Boolean(value) => Ok(i32::from(*value)),
             Self::Integer(value) => Ok(*value),
@@ -97,7 +97,7 @@ impl<'a> Value<'a> {
     }
 
     /// Whether `other`, cast to the type of this value, equals it.
-    pub(super) fn equals(&self, other: &Self, budget: &mut Budget) -> Result<bool, ErrorKind> {
+    pub(super) fn equals(&self, other: &Self, budget: &mut WorkBudget) -> Result<bool, ErrorKind> {
         Ok(match self {
             Self::Boolean(value) => *value == other.boolean()?,
             Self::Integer(value) => *value == other.integer(budget)?,

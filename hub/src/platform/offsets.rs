@@ -1,13 +1,14 @@
-//! Asks the broker for the offsets of many partitions at once.
+//! Asks a Kafka broker for the offsets of many partitions at once.
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use rdkafka::{
-    Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult,
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer, ConsumerContext},
+    error::KafkaResult,
     topic_partition_list::TopicPartitionListElem,
 };
 
-use super::context::Client;
 use crate::event::kafka::Partition;
 
 pub fn list<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> TopicPartitionList {
@@ -20,6 +21,7 @@ pub fn partition(element: &TopicPartitionListElem<'_>) -> Partition {
     Partition { topic: element.topic().to_owned(), number: element.partition() }
 }
 
+/// `None` for the values that stand for no offset, such as "the end".
 pub fn number(element: &TopicPartitionListElem<'_>) -> Option<i64> {
     element.offset().to_raw().filter(|offset| *offset >= 0)
 }
@@ -31,7 +33,7 @@ pub fn numbers(list: &TopicPartitionList) -> BTreeMap<Partition, i64> {
 
 /// `edge` is the beginning or the end. The end stops short of a transaction that is still open.
 pub fn edges(
-    client: &Client,
+    client: &BaseConsumer<impl ConsumerContext>,
     partitions: &TopicPartitionList,
     edge: Offset,
     timeout: Duration,
@@ -43,7 +45,7 @@ pub fn edges(
 
 /// The range of offsets that the broker has in each partition's log.
 pub fn logs(
-    client: &Client,
+    client: &BaseConsumer<impl ConsumerContext>,
     partitions: &TopicPartitionList,
     timeout: Duration,
 ) -> KafkaResult<BTreeMap<Partition, Range<i64>>> {

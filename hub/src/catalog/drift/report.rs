@@ -1,0 +1,113 @@
+//! What one pass of the reconciler found, and its gauges and log lines.
+
+use std::collections::BTreeSet;
+
+use chrono::{DateTime, Utc};
+use opentelemetry::{KeyValue, metrics::Meter};
+use serde::Serialize;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::retention::{BreachStatus, RetentionBreach};
+
+/// New findings that one pass logs one by one.
+const MAX_LOGGED: usize = 50;
+
+#[derive(Serialize, ToSchema)]
+pub struct GhostTopic {
+    pub topic: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct DeadSubscription {
+    pub id: Uuid,
+    pub tenant: String,
+    pub name: Option<String>,
+    pub source: Option<String>,
+    /// Its selectors that no live entry matches.
+    pub types: Vec<String>,
+}
+
+/// A list that could not be made is null, and `reason` says why.
+#[derive(Default, Serialize, ToSchema)]
+pub struct Drift {
+    pub checked_at: Option<DateTime<Utc>>,
+    pub ghost_topics: Option<Vec<GhostTopic>>,
+    /// The first 1,000.
+    pub dead_subscriptions: Option<Vec<DeadSubscription>>,
+    pub dead_subscription_count: Option<usize>,
+    pub retention_breaches: Option<Vec<RetentionBreach>>,
+    pub reason: Option<String>,
+    #[serde(skip)]
+    pub(super) is_catalog_empty: bool,
+}
+
+impl Drift {
+    /// Sets the gauges. They hold only counts, so that no topic or tenant becomes a label.
+    pub(super) fn measure(&self, meter: &Meter, reads_kafka: bool) {
+        let record = |name, count: Option<usize>, labels: &[KeyValue]| {
+            if let Some(count) = count {
+                meter.u64_gauge(name).build().record(count as u64, labels);
+            }
+        };
+        record("streaming_hub_drift_ghost_topics", self.ghost_topics.as_ref().map(Vec::len), &[]);
+        record("streaming_hub_drift_dead_subscriptions", self.dead_subscription_count, &[]);
+        use BreachStatus::{Nearing, Passed, Unknown};
+        for (status, label) in [(Passed, "passed"), (Nearing, "nearing"), (Unknown, "unknown")] {
+            let breaches = self.retention_breaches.as_ref();
+            let count = breaches.map(|all| all.iter().filter(|one| one.status == status).count());
+            record("streaming_hub_drift_retention_breaches", count, &[KeyValue::new("status", label)]);
+        }
+        // While this is 0, the gauges that need the broker keep their last values.
+        let reached = reads_kafka.then_some(self.reason.is_none().into());
+        record("streaming_hub_drift_broker_reached", reached, &[]);
+    }
+
+    /// Each finding's kind and subject.
+    fn findings(&self) -> BTreeSet<(&'static str, String)> {
+        let ghosts = self.ghost_topics.iter().flatten().map(|ghost| ("ghost_topic", ghost.topic.clone()));
+        let dead =
+            self.dead_subscriptions.iter().flatten().map(|dead| ("dead_subscription", dead.id.to_string()));
+        let breaches = self.retention_breaches.iter().flatten().map(|breach| {
+            let kind = match breach.status {
+                BreachStatus::Passed => "retention_passed",
+                BreachStatus::Nearing => "retention_nearing",
+                BreachStatus::Unknown => "retention_unknown",
+            };
+            (kind, breach.topic.clone())
+        });
+        let failure = self.reason.iter().filter(|reason| reason.starts_with("the broker"));
+        let mut undeclared = Vec::from_iter(ghosts.chain(dead));
+        // With no manifest every topic and subscription is undeclared, so one finding stands for them all.
+        if self.is_catalog_empty && !undeclared.is_empty() {
+            undeclared = vec![("empty_catalog", "no manifest declares any topic or type".into())];
+        }
+        undeclared
+            .into_iter()
+            .chain(breaches)
+            .chain(failure.map(|why| ("broker_unreachable", why.clone())))
+            .collect()
+    }
+
+    /// Logs the findings that have appeared or cleared since the `last` pass.
+    pub(super) fn log_changes(&self, last: Option<&Self>) {
+        let (now, before) = (self.findings(), last.map(Self::findings).unwrap_or_default());
+        // Dead subscriptions sort early and can be many, so they go last.
+        for (kind, subject) in (&now - &before).into_iter().rev().take(MAX_LOGGED) {
+            match kind {
+                "retention_unknown" => tracing::info!(kind, subject, "drift appeared; see /admin/drift"),
+                _ => tracing::warn!(kind, subject, "drift appeared; see /admin/drift"),
+            }
+        }
+        // A finding stays open if this pass could not check it.
+        let was_seen = |kind: &str| match kind {
+            "dead_subscription" => !self.is_catalog_empty,
+            "ghost_topic" => !self.is_catalog_empty && self.reason.is_none(),
+            "empty_catalog" => !self.is_catalog_empty || self.reason.is_none(),
+            _ => self.reason.is_none(),
+        };
+        for (kind, subject) in before.difference(&now).filter(|(kind, _)| was_seen(kind)).take(MAX_LOGGED) {
+            tracing::info!(kind, subject, "drift cleared");
+        }
+    }
+}
