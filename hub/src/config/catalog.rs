@@ -20,7 +20,7 @@ settings!(Producers {
     sources: Vec<Url> = "STREAMING_HUB_MANIFEST_SOURCES" or "",
     /// How often each is polled. One that failed is tried again within 30 s.
     refresh: Duration = "STREAMING_HUB_MANIFEST_REFRESH_INTERVAL" or "300" if at_least(TENTH),
-    /// The time to fetch a manifest. Its `dataSchema`s together get as long again.
+    /// How long fetching a manifest may take. Its `dataSchema`s together may take as long again.
     timeout: Duration = "STREAMING_HUB_MANIFEST_TIMEOUT" or "10s" if between(TENTH, Duration::from_secs(300)),
     /// Comma-separated names of the operator's plugins that check every manifest.
     validators: Vec<PluginName> = "STREAMING_HUB_MANIFEST_VALIDATORS" or "",
@@ -31,7 +31,7 @@ settings!(Producers {
     validation: SchemaValidation = "STREAMING_HUB_SCHEMA_VALIDATION" or "observe",
     /// Compare the broker's topics, the catalog and the subscriptions, and report drift.
     reconciles: bool = "STREAMING_HUB_RECONCILER_ENABLED" or "true",
-    /// How often.
+    /// How often to check for drift.
     reconcile_every: Duration = "STREAMING_HUB_RECONCILER_INTERVAL" or "300" if at_least(TENTH),
 });
 

@@ -56,7 +56,7 @@ settings!(Service {
     shutdown_timeout: Duration = "STREAMING_HUB_SHUTDOWN_TIMEOUT" or "30s" if at_least(SECOND),
     /// A round trip to Postgres that takes longer makes the hub `Degraded`.
     degraded_latency: Duration = "STREAMING_HUB_DEGRADED_LATENCY" or "500ms",
-    /// So does a consumer that is more than this many records behind.
+    /// A Kafka consumer that is more than this many records behind makes the hub `Degraded`.
     degraded_lag: u64 = "STREAMING_HUB_DEGRADED_LAG" or "10000",
 });
 
@@ -84,14 +84,14 @@ settings!(Auth {
     admin_resource: String = "STREAMING_HUB_AUTH_ADMIN_RESOURCE" or "admin",
     /// Comma-separated client ids (the `azp` claim) whose machine tokens may have the `producer` scope.
     producer_clients: Vec<String> = "STREAMING_HUB_AUTH_PRODUCER_CLIENTS" or "",
-    /// The same for the `admin` scope.
+    /// Comma-separated client ids whose machine tokens may have the `admin` scope.
     admin_clients: Vec<String> = "STREAMING_HUB_AUTH_ADMIN_CLIENTS" or "",
     /// Comma-separated ranges of the proxies whose `X-Forwarded-For` is believed. Without them, the
     /// service is not told the caller's address.
     proxies: TrustedProxies = "TRUSTED_PROXIES" or "",
     /// Ask about an `application` token under its own `sub`, and refuse tokens of an unknown `type`.
     machine_subjects: bool = "AUTH_M2M_INVERSION_ENABLED" or "false",
-    /// With that, name the product for `application` tokens too.
+    /// With `AUTH_M2M_INVERSION_ENABLED`, also send the product's name for `application` tokens.
     machine_product: bool = "AUTH_M2M_PRODUCT_FORWARD_ENABLED" or "false",
     /// How long an answer is remembered, and never past the token's expiry. Also read without the prefix.
     cache: Duration = "STREAMING_HUB_AUTH_CACHE_TTL" or "5s" if between(Duration::ZERO, 300 * SECOND),
@@ -109,19 +109,19 @@ settings!(Limits {
 });
 
 settings!(Dispatch {
-    /// Dispatch queries at once. It does not cap requests in flight.
+    /// How many queries a replica runs at once for deliveries. It does not limit requests in flight.
     workers: usize = "STREAMING_HUB_DISPATCH_WORKERS" or "8" if between(1, 1000),
-    /// Lanes taken per claim.
+    /// How many subscriptions with waiting jobs a replica takes on in one query.
     claim_batch: usize = "STREAMING_HUB_DISPATCH_CLAIM_BATCH" or "16" if at_least(1),
-    /// The period of the sweep for lanes with work, in milliseconds.
+    /// How often a replica looks for subscriptions with jobs that no replica is sending, in milliseconds.
     sweep_ms: u64 = "STREAMING_HUB_DISPATCH_IDLE_INTERVAL_MS" or "250" if between(10, 60_000),
-    /// How long a dead replica's lanes wait.
+    /// How long a dead replica's subscriptions wait before another replica takes them.
     lease: Duration = "STREAMING_HUB_DISPATCH_LEASE" or "15s" if at_least(SECOND),
     /// Requests in flight on one replica, shared fairly. One subscription gets a third at most.
     max_in_flight: usize = "STREAMING_HUB_DISPATCH_MAX_IN_FLIGHT" or "4096" if between(4, 1_000_000),
     /// Events that one replica holds for sending, in bytes, shared in the same way.
     buffer_bytes: usize = "STREAMING_HUB_DISPATCH_BUFFER_BYTES" or "50331648" if between(MIB, 1 << 40),
-    /// After this many lapsed leases with no progress, a lane sends one job at a time.
+    /// After this many replicas in a row die while serving a subscription, it is sent one event at a time.
     poison_threshold: u32 = "STREAMING_HUB_POISON_THRESHOLD" or "5" if at_least(1),
 });
 
@@ -131,9 +131,9 @@ settings!(Sinks {
     allow: Vec<IpNet> = "STREAMING_HUB_SINK_ALLOW_CIDRS" or "",
     /// A CA to trust beside the system's, as PEM or PEM in base64.
     ca: Option<Pem> = "STREAMING_HUB_SINK_CA_CERT" or "",
-    /// An HTTP proxy for webhooks and AWS sinks. `HTTPS_PROXY` and its kin are not used.
+    /// An HTTP proxy for webhooks and AWS sinks. `HTTPS_PROXY` and similar variables are not used.
     proxy: Option<Url> = "STREAMING_HUB_SINK_PROXY" or "",
-    /// Development only: turns the address guard off.
+    /// Development only: lets sinks use any address, private and loopback ones included.
     allow_private: bool = "STREAMING_HUB_ALLOW_PRIVATE_SINKS" or "false",
 });
 
@@ -146,13 +146,13 @@ settings!(Plugins {
     file_bytes: usize = "STREAMING_HUB_PLUGIN_MAX_BYTES" or "4194304" if between(1024, 64 * MIB),
     /// All the memory of one call, in bytes.
     memory_bytes: usize = "STREAMING_HUB_PLUGIN_MEMORY_BYTES" or "33554432" if between(2 * MIB, 2048 * MIB),
-    /// The work of one call, in about one unit per instruction.
+    /// The fuel of one call. One instruction uses about one unit.
     fuel: u64 = "STREAMING_HUB_PLUGIN_FUEL" or "2500000000" if between(1000, 1 << 60),
-    /// The time of one call.
+    /// How long one call may take.
     time: Duration = "STREAMING_HUB_PLUGIN_TIMEOUT" or "1s" if between(SECOND / 100, 30 * SECOND),
     /// Calls at once on one replica. A tenant gets half of them at most, and a subscription one.
     threads: usize = "STREAMING_HUB_PLUGIN_THREADS" or "4" if between(2, 256),
-    /// The time to compile one plugin.
+    /// How long compiling one plugin may take.
     compile_time: Duration = "STREAMING_HUB_PLUGIN_COMPILE_TIMEOUT" or "20s" if between(SECOND / 100, 60 * SECOND),
     /// The memory of the process that compiles it, in bytes.
     compile_bytes: usize = "STREAMING_HUB_PLUGIN_COMPILE_MEMORY_BYTES" or "268435456" if at_least(64 * MIB),
@@ -174,7 +174,7 @@ settings!(Partitions {
 settings!(Requests {
     /// `GET /v1/events` requests a second, per tenant.
     pull_rate: u32 = "STREAMING_HUB_PULL_RATE" or "100" if between(1, 1_000_000),
-    /// How many of them may come at once.
+    /// How many of those requests may come in one burst.
     pull_burst: u32 = "STREAMING_HUB_PULL_BURST" or "200" if between(1, 1_000_000),
     /// How long an idempotency key repeats its answer.
     idempotency_ttl: Duration = "STREAMING_HUB_IDEMPOTENCY_TTL" or "24h" if at_least(SECOND),
@@ -189,7 +189,7 @@ settings!(Health {
     failing_after: Duration = "STREAMING_HUB_FAILING_AFTER" or "5m",
     /// Disable a subscription that only fails. Its jobs keep queueing.
     auto_disable: bool = "STREAMING_HUB_AUTODISABLE_ENABLED" or "true",
-    /// It must have had no success, and no resume, for this long.
+    /// To be disabled, it must have had no success and no resume for this long.
     failure_window: Duration = "STREAMING_HUB_AUTODISABLE_FAILURE_WINDOW" or "120h",
     /// Its first and last failure since then must be at least this far apart.
     failure_spread: Duration = "STREAMING_HUB_AUTODISABLE_FAILURE_SPREAD" or "12h",

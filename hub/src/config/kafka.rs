@@ -16,7 +16,7 @@ choice!(Start { Earliest = "earliest", Latest = "latest" });
 choice!(GroupProtocol { Classic = "classic", Consumer = "consumer" });
 
 settings!(Kafka {
-    /// `false` runs on HTTP ingest alone.
+    /// With `false`, the hub takes events only over HTTP.
     enabled: bool = "STREAMING_HUB_KAFKA_ENABLED" or "true",
     /// Comma-separated `host:port`. Required on a replica that ingests.
     brokers: Vec<String> = "STREAMING_HUB_KAFKA_BROKERS" or "",

@@ -17,7 +17,7 @@ settings!(PlatformSettings {
     /// The platform's name for this environment, in Tenant Manager's channel and in the names of secrets.
     /// It is used in lower case. Unset, it is `ENV_NAME` or `STREAMING_HUB_ENV`.
     environment_name: Option<String> = "ENVIRONMENT_NAME" or "",
-    /// Its older name.
+    /// An older name for `ENVIRONMENT_NAME`.
     env_name: Option<String> = "ENV_NAME" or "",
     /// Tenant Manager's URL. With it and `MULTI_TENANT_ENABLED`, only the tenants that it lists are served.
     manager: Option<Url> = "MULTI_TENANT_URL" or "",
@@ -25,7 +25,7 @@ settings!(PlatformSettings {
     api_key: Option<SecretString> = "MULTI_TENANT_SERVICE_API_KEY" or "",
     /// How often the whole list is loaded again.
     refresh: Duration = "STREAMING_HUB_TENANT_REFRESH_INTERVAL" or "60s" if at_least(Duration::from_millis(100)),
-    /// The Redis on which Tenant Manager announces changes. Without it, they take until the next load.
+    /// The Redis on which Tenant Manager announces changes. Without it, a change is seen at the next load.
     events_host: Option<String> = "MULTI_TENANT_REDIS_HOST" or "",
     /// Its port.
     events_port: u32 = "MULTI_TENANT_REDIS_PORT" or "6379" if between(1, 65_535),
