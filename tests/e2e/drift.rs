@@ -151,6 +151,7 @@ async fn dead_letters_are_stored_once_shown_to_the_operator_pruned_and_never_del
     kafka.produce([Record::ledger("live")]).await;
     receiver.events(1).await;
     assert_eq!(receiver.ids(), ["live"]);
+    assert_eq!(setup.database.count("delivery_jobs").await, 1, "a dead letter is on its way");
 
     setup
         .database

@@ -93,23 +93,6 @@ async fn busy_lanes_spread_to_a_new_replica_without_a_repeat() {
 }
 
 #[tokio::test]
-async fn a_lane_whose_owners_keep_dying_sends_one_job_at_a_time() {
-    let setup = Setup::new().await.with("DISPATCH_LEASE", "1s").with("POISON_THRESHOLD", 1);
-    let (hub, receiver) = (setup.start().await, Receiver::that(|_| Answer::Hold).await);
-    let subscription = hub.subscribe(&receiver.url, json!({"delivery": {"timeout": "50s"}})).await;
-    hub.publish((0..10).map(event)).await;
-    receiver.events(10).await;
-    drop(hub);
-
-    let hub = setup.with("DISPATCH_LEASE", "15s").start().await;
-    hub.process.printed("sending one job at a time").await;
-    until("it sends again", async || receiver.count() > 10).await;
-    assert_eq!((hub.deliveries(&subscription, "status=pending").await.len(), receiver.count()), (10, 11));
-    receiver.release();
-    hub.settled(&subscription, "delivered", 10).await;
-}
-
-#[tokio::test]
 async fn a_busy_tail_is_found_at_once_while_vacuum_is_held_back() {
     const TOUCH: &str = "advance_tails(array(SELECT (lane, '{}')::lane_jobs FROM lanes))";
     let (setup, receiver) = (Setup::new().await, Receiver::start().await);

@@ -47,12 +47,21 @@ async fn a_lane_whose_owners_keep_dying_goes_one_job_at_a_time_and_says_so() {
     receiver.events(32).await;
     drop(hub);
 
-    let hub = setup.start().await;
+    let (hub, database) = (setup.clone().with("DISPATCH_LEASE", "15s").start().await, &setup.database);
+    hub.process.printed("sending one job at a time").await;
     until("it is sent again", async || receiver.count() > 32).await;
     assert_eq!(hub.health(&subscription).await["poisoned"], true);
-    assert_eq!(receiver.count(), 33);
+
+    // A lane starts every send that it may before its next call to Postgres. So once it has noted this
+    // change, it has had its chance to start a second one.
+    hub.patch(&subscription.path, json!({"name": "renamed"})).await.expect(200);
+    until("the lane has noted the change", async || database.count("lanes WHERE woken = 1").await == 1).await;
+    let (requests, released_at) = (receiver.count(), database.text("clock_timestamp()").await);
     receiver.release();
     hub.settled(&subscription, "delivered", 150).await;
+    // The record of attempts also has any request that was still on its way to the receiver.
+    let started = database.count(&format!("delivery_attempts WHERE at < '{released_at}'")).await;
+    assert_eq!((requests, started), (33, 1));
     assert_eq!(hub.health(&subscription).await["poisoned"], false);
 }
 

@@ -147,6 +147,7 @@ async fn only_the_partition_with_an_event_that_cannot_be_matched_waits() {
     rig.has_stored((0..5).chain(10..15)).await;
     rig.receiver.events(2).await;
     assert_eq!(rig.receiver.ids(), ["2", "4"]);
+    assert_eq!(rig.setup.database.count("delivery_jobs").await, 2);
     hub.check_is("progress", "Ready").await;
     assert_eq!(rig.setup.database.count("rejected_records").await, 0);
 }

@@ -92,7 +92,7 @@ async fn under_all_a_job_that_finally_fails_lets_the_next_go() {
 async fn a_replica_that_was_frozen_past_its_lease_sends_and_records_nothing_more() {
     let (setup, receiver) =
         (Setup::new().await.with("DISPATCH_LEASE", "2s"), Receiver::that(|_| Answer::Hold).await);
-    let frozen = setup.start().await;
+    let mut frozen = setup.start().await;
     let subscription =
         frozen.subscribe(&receiver.url, json!({"delivery": {"max_in_flight": 2, "timeout": "50s"}})).await;
     frozen.publish((1..=50).map(event)).await;
@@ -105,6 +105,9 @@ async fn a_replica_that_was_frozen_past_its_lease_sends_and_records_nothing_more
     frozen.process.signal(Signal::SIGCONT);
     frozen.process.printed("lease lapsed").await;
     frozen.publish([event(51)]).await;
+    heir.settled(&subscription, "delivered", 51).await;
+    // Stopping waits for every send and write that it had begun.
+    frozen.stop().await;
     let deliveries = heir.settled(&subscription, "delivered", 51).await;
     assert!(deliveries.iter().all(|delivery| delivery["attempts"].as_array().unwrap().len() == 1));
     assert_eq!(receiver.count(), 53, "only the two that were in flight may be repeated");

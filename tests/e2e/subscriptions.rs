@@ -119,6 +119,7 @@ async fn jobs_queue_while_paused_and_a_new_selection_affects_only_new_events() {
     hub.publish([event("unselected")]).await;
     witness.events(3).await;
     assert_eq!(hub.settled(&subscription, "pending", 1).await[0]["event_id"], "queued");
+    hub.lane_rests(&subscription).await;
     assert_eq!(receiver.ids(), ["before"]);
 
     assert_eq!(hub.act(&subscription, "resume").await["status"], "active");

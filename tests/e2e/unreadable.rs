@@ -71,7 +71,8 @@ async fn it_holds_up_no_other_tenants_notices() {
         .await;
     south.publish([event(1)]).await;
     at_south.events(1).await;
-    assert_eq!(at_north.count(), 0);
+    // North's notices are older than south's, so they would have been stored by now.
+    assert_eq!((database.count("event_inbox WHERE tenant = 'north'").await, at_north.count()), (0, 0));
 
     rewrite(database, "books", "of_a_later_release", "exact").await;
     at_north.events(210).await;

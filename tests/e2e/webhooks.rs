@@ -116,6 +116,7 @@ async fn gone_disables_the_subscription_and_resuming_loses_nothing() {
     assert_contains(&hub.get(&subscription.path).await.body["disabled_reason"], "410");
     hub.publish([event(2)]).await;
     hub.settled(&subscription, "retrying", 1).await;
+    hub.lane_rests(&subscription).await;
     assert_eq!(receiver.count(), 1);
 
     receiver.behave(|_| Answer::Status(200));

@@ -7,7 +7,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use crate::{Client, Database, KafkaClient, Process, eventually, patiently, run};
+use crate::{Client, Database, KafkaClient, Process, Subscription, eventually, patiently, run, until};
 
 pub const KEK: &str = "6b656b2d666f722d74657374732d6f6e6c792d33322d62797465732d6c6f6e67";
 
@@ -138,6 +138,17 @@ impl Hub {
     pub async fn stop(&mut self) {
         self.process.signal(Signal::SIGTERM);
         assert!(self.process.exit().await.success());
+    }
+
+    /// Waits until the subscription's lane has seen every job and change so far, and has no owner. An owner
+    /// lets go only when nothing is in flight and nothing may be sent, so no request can still be on its way.
+    pub async fn lane_rests(&self, subscription: &Subscription) {
+        let id = subscription.path.rsplit('/').next().unwrap();
+        let resting = format!(
+            "subscriptions JOIN lanes USING (lane) JOIN lane_tails USING (lane)
+             WHERE id = '{id}' AND owner IS NULL AND NOT ready"
+        );
+        until("the lane rests", async || self.setup.database.count(&resting).await == 1).await;
     }
 
     /// Waits until `/readyz` gives this check this status, and returns the answer.
