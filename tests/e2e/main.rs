@@ -32,6 +32,7 @@ mod message_ids;
 mod openapi;
 mod ordering;
 mod partitions;
+mod plans;
 mod platform;
 mod plugin_commands;
 mod plugins;

@@ -47,6 +47,11 @@ impl Cluster {
         file.lines().next().unwrap().parse().unwrap()
     }
 
+    /// What the server has logged since it started.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.dir.path().join("log")).unwrap()).into_owned()
+    }
+
     /// Stops it without a checkpoint, so that the next start must recover.
     pub fn crash(&mut self) {
         kill(Pid::from_raw(self.pid()), Signal::SIGQUIT).unwrap();

@@ -46,7 +46,7 @@ pub struct DeliveryFilter<'a> {
 /// Sequences have no gaps, so those that still have a job are a range.
 const ANY: &str = "
     SELECT generate_series(least(tail, $2 - 1), greatest(least(tail, $2 - 1) - $3 + 1, first), -1)
-    FROM lane_tails, (SELECT coalesce(min(first_sequence), $2) AS first FROM lane_weeks WHERE lane = $1) w WHERE lane = $1
+    FROM tail_of($1), (SELECT coalesce(min(first_sequence), $2) AS first FROM lane_weeks WHERE lane = $1) w
     UNION (SELECT sequence FROM delivery_failures WHERE lane = $1 AND expired AND sequence < $2
            ORDER BY sequence DESC LIMIT $3)
     ORDER BY 1 DESC LIMIT $3";

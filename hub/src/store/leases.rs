@@ -154,7 +154,7 @@ impl Store {
     /// Jobs that are not yet settled, over all subscriptions. It may count a few settled ones.
     pub async fn backlog(&self) -> Result<i64> {
         let query = sqlx::query_scalar(
-            "SELECT (SELECT coalesce(sum(tail - cursor), 0)::bigint FROM lanes JOIN lane_tails USING (lane))
+            "SELECT (SELECT coalesce(sum(tail - cursor), 0)::bigint FROM lanes l, tail_of(l.lane))
                   + (SELECT count(*) FROM delivery_retries JOIN lanes USING (lane) WHERE sequence <= cursor)",
         );
         Ok(query.fetch_one(&mut *self.connect().await?).await?)

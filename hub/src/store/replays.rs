@@ -58,7 +58,7 @@ const START: &str = "
 const TO_STEP: &str = "
     SELECT DISTINCT ON (s.tenant) r.lane, t.tail - greatest(l.cursor, r.reader)
     FROM (SELECT lane, max(reader) AS reader FROM replays WHERE status = 'running' GROUP BY lane) r
-    JOIN lanes l USING (lane) JOIN lane_tails t USING (lane) JOIN subscriptions s USING (lane)
+    JOIN lanes l USING (lane) JOIN subscriptions s USING (lane), tail_of(r.lane) t
     WHERE t.tail - greatest(l.cursor, r.reader) < $1
     ORDER BY s.tenant, (t.tail - greatest(l.cursor, r.reader)) * random(), random()";
 

@@ -61,7 +61,7 @@ impl Store {
         let query = sqlx::query_as(
             "SELECT lane, coalesce((SELECT min(n.first_sequence) - 1 FROM lane_weeks n
                                     WHERE n.lane = w.lane AND n.first_sequence > w.first_sequence), t.tail)
-             FROM lane_weeks w JOIN lane_tails t USING (lane) WHERE w.week = $1",
+             FROM lane_weeks w, tail_of(w.lane) t WHERE w.week = $1",
         );
         Ok(query.bind(monday).fetch_all(&mut *self.connect().await?).await?)
     }
