@@ -1,6 +1,7 @@
 //! A seeded model of one lane: the real [`Window`] against a model of its tables, a receiver that
 //! fails or asks for a wait, ingest, retention, owners that crash and a tenant who changes things.
 
+mod against_postgres;
 mod tables;
 
 use std::{

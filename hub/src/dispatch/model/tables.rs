@@ -17,6 +17,7 @@ pub struct Row {
     subject: Option<i64>,
     pub due: Option<Instant>,
     spent: u32,
+    tried: bool,
 }
 
 #[derive(Default)]
@@ -70,9 +71,10 @@ impl Tables {
         for (sequence, (subject, retry)) in progress.retries {
             subjects.insert(subject);
             match retry {
-                Some(row) => self
-                    .retries
-                    .insert(sequence, Row { subject, due: row.delay.map(|d| now + d), spent: row.spent }),
+                Some(row) => self.retries.insert(
+                    sequence,
+                    Row { subject, due: row.delay.map(|d| now + d), spent: row.spent, tried: row.tried },
+                ),
                 None => self.retries.remove(&sequence),
             };
         }
@@ -134,6 +136,7 @@ impl Tables {
             limit.fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| self.job(*at).row.size));
         let jobs = rows[..count].iter().map(|(_, at)| Job {
             spent: self.retries[at].spent,
+            tried: self.retries[at].tried,
             known_subject: self.retries[at].subject,
             ..self.load(*at)
         });
