@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     manifest::{Entry, Finding, Manifest},
-    store::catalog::Stored,
+    store::catalog::StoredManifest,
 };
 
 /// The estimated memory of a manifest and of one entry, beside their names and schemas.
@@ -71,7 +71,7 @@ pub fn prepare(
 }
 
 /// The last accepted manifest, as its validators saw it.
-pub fn parse_stored(stored: &Stored) -> Option<Manifest> {
+pub fn parse_stored(stored: &StoredManifest) -> Option<Manifest> {
     let mut manifest = Manifest::parse(stored.document.as_bytes()).ok()?;
     fill(&mut manifest, &stored.fetched);
     Some(manifest)

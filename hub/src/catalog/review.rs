@@ -15,7 +15,7 @@ use crate::{
     plugin::LoadError,
     store::{
         bounded,
-        catalog::{Accepted, Saving, Stored},
+        catalog::{Accepted, Saving, StoredManifest},
     },
 };
 
@@ -63,7 +63,7 @@ impl Catalog {
     }
 
     /// The item of `MANIFEST_SOURCES` that owns this manifest.
-    fn owning_poll(&self, stored: Option<&Stored>) -> Option<&Poll> {
+    fn owning_poll(&self, stored: Option<&StoredManifest>) -> Option<&Poll> {
         let key = stored?.poll.as_ref()?;
         self.polls.iter().find(|poll| poll.key == *key)
     }
@@ -147,7 +147,7 @@ impl Catalog {
     async fn ownership_conflict(
         &self,
         source: &str,
-        stored: Option<&Stored>,
+        stored: Option<&StoredManifest>,
         origin: Origin<'_>,
     ) -> Result<Option<String>> {
         let retire = "if that one is gone for good, the operator can DELETE it under /admin/producers";

@@ -61,7 +61,7 @@ async fn publish_notices(store: &Store, ingest: &Ingest) -> Result<()> {
 
 async fn disable_hopeless(Parts { config, store, vault, wakeups, .. }: &Parts) -> Result<()> {
     let (window, spread) = (config.health.failure_window, config.health.failure_spread);
-    for (lane, revision, last_error) in bounded(store.hopeless(window, spread, BATCH)).await? {
+    for (lane, revision, last_error) in bounded(store.lanes_to_disable(window, spread, BATCH)).await? {
         let found = bounded(store.readable_subscription(vault, lane)).await?;
         let Some(mut subscription) =
             found.filter(|found| found.revision == revision && found.status == Status::Active)

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::{
     event::{Event, RESERVED_PREFIX},
-    store::subscriptions::{Indexed, Selects},
+    store::selections::{Indexed, Selects},
     subscription::{LaneId, MAX_SELECTOR_BYTES, Selection, cesql::FilterInput},
     tenant::TenantId,
 };

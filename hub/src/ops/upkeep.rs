@@ -37,7 +37,7 @@ async fn drop_old_weeks(store: &Store, settings: &Partitions, meter: &Meter) -> 
         drop_week(store, week).await?;
         tracing::info!(%week, expired_jobs, "dropped a week that is past the retention horizon");
     }
-    while let lanes @ [_, ..] = &bounded(store.hasten_orphans(cutoff)).await?[..] {
+    while let lanes @ [_, ..] = &bounded(store.make_orphans_due(cutoff)).await?[..] {
         for lane in lanes {
             bounded(store.request_reload(*lane)).await?;
         }

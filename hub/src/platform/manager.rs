@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{SERVICE, TIMEOUT, tenants::Tenants, tokens::Tokens};
-use crate::{config::TenantManager, store::tenants::Revision, telemetry::Conditions, time::Backoff};
+use crate::{config::TenantManager, store::tenants::TenantChange, telemetry::Conditions, time::Backoff};
 
 const MAX_LIST_BYTES: usize = 16 << 20;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
@@ -22,7 +22,7 @@ const QUEUE: usize = 1024;
 
 #[derive(Debug, PartialEq)]
 enum Action {
-    Apply(Revision),
+    Apply(TenantChange),
     Reload,
     ForgetTokens,
 }
@@ -55,8 +55,8 @@ impl Follower {
             let mut due = Instant::now();
             loop {
                 match timeout_at(due, actions.recv()).await {
-                    Ok(Some(Action::Apply(revision))) => {
-                        if self.tenants.revise(&revision).await.is_err() {
+                    Ok(Some(Action::Apply(change))) => {
+                        if self.tenants.revise(&change).await.is_err() {
                             due = Instant::now();
                         }
                     }
@@ -92,7 +92,7 @@ impl Follower {
             });
             let active = Vec::from_iter(active.filter_map(|tenant| tenant.id.parse().ok()));
             let detail = format!("{} tenants are active", active.len());
-            self.tenants.revise(&Revision::Exactly(active)).await.map_err(|error| error.to_string())?;
+            self.tenants.revise(&TenantChange::Exactly(active)).await.map_err(|error| error.to_string())?;
             Ok::<_, String>(detail)
         };
         let loaded = load.await;
@@ -149,12 +149,12 @@ fn action(message: &[u8]) -> Option<Action> {
     let (tenant, service) =
         (event["tenant_id"].as_str()?.parse().ok()?, event["payload"]["service_name"].as_str());
     Some(match (kind, service) {
-        ("suspended" | "deleted", _) => Action::Apply(Revision::Remove(tenant)),
+        ("suspended" | "deleted", _) => Action::Apply(TenantChange::Remove(tenant)),
         ("credentials.rotated", _) => Action::ForgetTokens,
         ("service.disassociated" | "service.suspended" | "service.purged", Some(SERVICE)) => {
-            Action::Apply(Revision::Remove(tenant))
+            Action::Apply(TenantChange::Remove(tenant))
         }
-        ("service.associated" | "service.reactivated", Some(SERVICE)) => Action::Apply(Revision::Add(tenant)),
+        ("service.associated" | "service.reactivated", Some(SERVICE)) => Action::Apply(TenantChange::Add(tenant)),
         ("created" | "activated", _) => Action::Reload,
         (_, None) if kind.starts_with("service.") => Action::Reload,
         _ => return None,
@@ -169,13 +169,13 @@ mod tests {
 
     #[test]
     fn only_what_concerns_this_service_changes_a_tenant() {
-        let apply = |revision: fn(_) -> Revision| Some(Action::Apply(revision("acme".parse().unwrap())));
+        let apply = |change: fn(_) -> TenantChange| Some(Action::Apply(change("acme".parse().unwrap())));
         for (kind, service, expected) in [
-            ("tenant.suspended", None, apply(Revision::Remove)),
-            ("tenant.service.purged", Some(SERVICE), apply(Revision::Remove)),
+            ("tenant.suspended", None, apply(TenantChange::Remove)),
+            ("tenant.service.purged", Some(SERVICE), apply(TenantChange::Remove)),
             ("tenant.service.suspended", Some("ledger"), None),
             ("tenant.service.suspended", None, Some(Action::Reload)),
-            ("tenant.service.reactivated", Some(SERVICE), apply(Revision::Add)),
+            ("tenant.service.reactivated", Some(SERVICE), apply(TenantChange::Add)),
             ("tenant.service.associated", Some("ledger"), None),
             ("tenant.activated", None, Some(Action::Reload)),
             ("tenant.credentials.rotated", Some("ledger"), Some(Action::ForgetTokens)),

@@ -6,7 +6,7 @@ use moka::future::Cache;
 
 use crate::{
     config::Config,
-    store::{self, Store, bounded, tenants::Revision},
+    store::{self, Store, bounded, tenants::TenantChange},
     tenant::TenantId,
 };
 
@@ -39,8 +39,8 @@ impl Tenants {
         }
     }
 
-    pub(super) async fn revise(&self, revision: &Revision) -> store::Result<()> {
-        for (tenant, active) in bounded(self.store.revise_tenants(revision)).await? {
+    pub(super) async fn revise(&self, change: &TenantChange) -> store::Result<()> {
+        for (tenant, active) in bounded(self.store.revise_tenants(change)).await? {
             tracing::info!(tenant, active, "a tenant's state changed");
         }
         self.known.iter().for_each(Cache::invalidate_all);

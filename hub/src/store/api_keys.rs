@@ -41,18 +41,12 @@ impl Store {
     pub async fn create_key(&self, new: NewKey<'_>) -> Result<String> {
         let id = hex::encode(random::<6>());
         let key = format!("{KEY_PREFIX}{id}_{}", hex::encode(random::<24>()));
-        sqlx::query(
+        let query = sqlx::query(
             "INSERT INTO api_keys (id, hash, tenant, scopes, source, expires_at)
              VALUES ($1, $2, $3, $4, $5, now() + make_interval(secs => $6))",
-        )
-        .bind(id)
-        .bind(hash(&key))
-        .bind(new.tenant.map(TenantId::as_str))
-        .bind(new.scopes)
-        .bind(new.source)
-        .bind(new.lifetime.map(|lifetime| lifetime.as_secs_f64()))
-        .execute(&mut *self.connect().await?)
-        .await?;
+        );
+        let query = query.bind(id).bind(hash(&key)).bind(new.tenant.map(TenantId::as_str)).bind(new.scopes);
+        self.execute(query.bind(new.source).bind(new.lifetime.map(|time| time.as_secs_f64()))).await?;
         Ok(key)
     }
 
@@ -76,6 +70,6 @@ impl Store {
     /// Returns whether there is such a key.
     pub async fn revoke_key(&self, id: &str) -> Result<bool> {
         let query = sqlx::query("UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1");
-        Ok(query.bind(id).execute(&mut *self.connect().await?).await?.rows_affected() > 0)
+        Ok(self.execute(query.bind(id)).await? > 0)
     }
 }

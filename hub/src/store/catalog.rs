@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use ring::digest;
-use sqlx::Connection;
+use sqlx::{Connection, Executor};
 
-use super::{Error, Result, Store, column};
+use super::{Error, Result, Store, bulk::Insert};
 use crate::manifest::Manifest;
 
 /// A source's last accepted manifest.
-pub struct Stored {
+pub struct StoredManifest {
     digest: Vec<u8>,
     pub document: String,
     pub fetched: BTreeMap<String, String>,
@@ -22,14 +22,14 @@ pub struct Accepted<'a> {
     pub fetched: &'a BTreeMap<String, String>,
     pub weight: i64,
     pub poll: Option<&'a str>,
-    /// What it was judged against.
-    pub replaces: Option<&'a Stored>,
+    /// The manifest that the validators compared it with.
+    pub replaces: Option<&'a StoredManifest>,
     pub dry_run: bool,
 }
 
 pub enum Saving {
     Done,
-    /// What it was judged against is no longer the last.
+    /// Another manifest was accepted since the validators ran.
     Outdated,
     /// The catalog would be over its limit.
     Full,
@@ -60,14 +60,14 @@ macro_rules! entries {
 }
 
 impl Store {
-    pub async fn manifest(&self, source: &str) -> Result<Option<Stored>> {
+    pub async fn manifest(&self, source: &str) -> Result<Option<StoredManifest>> {
         let query = sqlx::query_as("SELECT digest, document, fetched, poll FROM manifests WHERE source = $1");
         let row: Option<(_, _, String, _)> =
             query.bind(source).fetch_optional(&mut *self.connect().await?).await?;
         let open = |(digest, document, fetched, poll): (_, _, String, _)| {
             let fetched =
                 serde_json::from_str(&fetched).map_err(|_| Error::Corrupt("a manifest's schemas".into()))?;
-            Ok(Stored { digest, document, fetched, poll })
+            Ok(StoredManifest { digest, document, fetched, poll })
         };
         row.map(open).transpose()
     }
@@ -107,9 +107,7 @@ impl Store {
 
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        sqlx::query("SELECT pg_advisory_xact_lock(hashtext('streaming-hub catalog'))")
-            .execute(&mut *tx)
-            .await?;
+        tx.execute("SELECT pg_advisory_xact_lock(hashtext('streaming-hub catalog'))").await?;
         let last =
             sqlx::query_as("SELECT digest, poll, weight FROM manifests WHERE source = $1").bind(source);
         let last: Option<(Vec<u8>, Option<String>, i64)> = last.fetch_optional(&mut *tx).await?;
@@ -135,34 +133,22 @@ impl Store {
             "INSERT INTO manifests (source, digest, document, fetched, weight, poll, accepted_at)
              VALUES ($1, $2, $3, $4, $5, $6, now())",
         );
-        insert
-            .bind(source)
-            .bind(digest)
-            .bind(json)
-            .bind(fetched)
-            .bind(weight)
-            .bind(poll)
-            .execute(&mut *tx)
-            .await?;
-        let facts = Vec::from_iter(entries.iter().filter(|entry| !entry.is_command));
-        sqlx::query(
-            "INSERT INTO catalog_entries (source, event_key, major, schema_version, is_system, deprecated,
-                                          description, content_type, topic, schema)
-             SELECT $1, * FROM unnest($2::text[], $3::bigint[], $4::text[], $5::bool[], $6::bool[], $7::text[],
-                                      $8::text[], $9::text[], $10::text[])",
-        )
-        .bind(source)
-        .bind(column(&facts, |entry| entry.event_key.as_str()))
-        .bind(column(&facts, |entry| i64::from(entry.major)))
-        .bind(column(&facts, |entry| entry.schema_version.as_str()))
-        .bind(column(&facts, |entry| entry.is_system))
-        .bind(column(&facts, |entry| entry.deprecated))
-        .bind(column(&facts, |entry| entry.description.as_deref()))
-        .bind(column(&facts, |entry| entry.content_type.as_deref()))
-        .bind(column(&facts, |entry| entry.topic.as_deref()))
-        .bind(column(&facts, |entry| entry.schema.as_deref()))
-        .execute(&mut *tx)
-        .await?;
+        let insert = insert.bind(source).bind(digest).bind(json).bind(fetched).bind(weight).bind(poll);
+        insert.execute(&mut *tx).await?;
+        let events = Vec::from_iter(entries.iter().filter(|entry| !entry.is_command));
+        let mut insert = Insert::rows(&events)
+            .set("source", |_| source.as_str())
+            .set("event_key", |entry| entry.event_key.as_str())
+            .set("major", |entry| i64::from(entry.major))
+            .set("schema_version", |entry| entry.schema_version.as_str())
+            .set("is_system", |entry| entry.is_system)
+            .set("deprecated", |entry| entry.deprecated)
+            .set("description", |entry| entry.description.as_deref())
+            .set("content_type", |entry| entry.content_type.as_deref())
+            .set("topic", |entry| entry.topic.as_deref())
+            .set("schema", |entry| entry.schema.as_deref())
+            .into_table("catalog_entries");
+        insert.build().execute(&mut *tx).await?;
         tx.commit().await?;
         Ok(Saving::Done)
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use super::{
-    Result, Store, column,
-    rejected::{PREVIEW_BYTES, RecordRow, encode_headers, fingerprint},
-    retention::delete_chunk,
+    Result, Store,
+    bulk::delete_chunk,
+    rejected::{PREVIEW_BYTES, RecordRow, insert_records},
 };
 use crate::{event::kafka::Record, tenant::TenantId};
 
@@ -44,26 +44,12 @@ pub struct Filter {
 impl Store {
     /// Returns how many were new.
     pub async fn add_dead_letters(&self, letters: &[(&Record, Labels)]) -> Result<u64> {
-        let inserted = sqlx::query(
-            r#"INSERT INTO dead_letters
-                   (fingerprint, tenant, source_topic, error_class, topic, partition, "offset", key, headers, value)
-               SELECT * FROM unnest($1::bytea[], $2::text[], $3::text[], $4::text[], $5::text[], $6::int[],
-                                    $7::bigint[], $8::bytea[], $9::text[], $10::bytea[])
-               ON CONFLICT DO NOTHING"#,
-        )
-        .bind(column(letters, |(record, _)| fingerprint(record)))
-        .bind(column(letters, |(_, labels)| labels.tenant.as_deref()))
-        .bind(column(letters, |(_, labels)| labels.source_topic.as_deref()))
-        .bind(column(letters, |(_, labels)| labels.error_class.as_deref()))
-        .bind(column(letters, |(record, _)| record.topic.as_str()))
-        .bind(column(letters, |(record, _)| record.partition))
-        .bind(column(letters, |(record, _)| record.offset))
-        .bind(column(letters, |(record, _)| record.key.as_deref()))
-        .bind(column(letters, |(record, _)| encode_headers(record)))
-        .bind(column(letters, |(record, _)| record.value.as_deref()))
-        .execute(&mut *self.connect().await?)
-        .await?;
-        Ok(inserted.rows_affected())
+        let mut insert = insert_records(letters)
+            .set("tenant", |(_, labels)| labels.tenant.as_deref())
+            .set("source_topic", |(_, labels)| labels.source_topic.as_deref())
+            .set("error_class", |(_, labels)| labels.error_class.as_deref())
+            .into_table("dead_letters");
+        self.execute(insert.push(" ON CONFLICT DO NOTHING").build()).await
     }
 
     /// Newest first.
@@ -78,22 +64,15 @@ impl Store {
                ORDER BY id DESC LIMIT $2"#,
         );
         let Filter { tenant, topic, error_class, since, until } = filter;
-        let query =
-            query.bind(before).bind(limit).bind(PREVIEW_BYTES).bind(tenant.as_ref().map(TenantId::as_str));
-        Ok(query
-            .bind(topic)
-            .bind(error_class)
-            .bind(since)
-            .bind(until)
-            .fetch_all(&mut *self.connect().await?)
-            .await?)
+        let query = query.bind(before).bind(limit).bind(PREVIEW_BYTES);
+        let query = query.bind(tenant.as_ref().map(TenantId::as_str)).bind(topic).bind(error_class);
+        Ok(query.bind(since).bind(until).fetch_all(&mut *self.connect().await?).await?)
     }
 
     /// Deletes a chunk of those older than `retention`. Returns whether there may be more.
     pub async fn prune_dead_letters(&self, retention: Duration) -> Result<bool> {
         let query =
             sqlx::query(delete_chunk("dead_letters", "received_at < hub_now() - make_interval(secs => $1)"));
-        Ok(query.bind(retention.as_secs_f64()).execute(&mut *self.connect().await?).await?.rows_affected()
-            > 0)
+        Ok(self.execute(query.bind(retention.as_secs_f64())).await? > 0)
     }
 }

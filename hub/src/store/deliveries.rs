@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     event::key_range,
-    subscription::{Subscription, keyword},
+    subscription::{LaneId, Subscription, keyword},
 };
 
 /// The latest attempts that a delivery shows.
@@ -63,25 +63,15 @@ const PENDING: &str = "
 
 const RETRYING: &str = "SELECT sequence FROM delivery_retries WHERE lane = $1 AND tried AND sequence < $2 ORDER BY sequence DESC LIMIT $3";
 
-macro_rules! with_outcome {
-    ($outcome:literal) => {
-        concat!(
-            "SELECT DISTINCT sequence FROM delivery_attempts WHERE lane = $1 AND sequence < $2 AND outcome = ",
-            $outcome,
-            " ORDER BY sequence DESC LIMIT $3"
-        )
-    };
-}
+/// `$4` is the outcome.
+const WITH_OUTCOME: &str = "
+    SELECT DISTINCT sequence FROM delivery_attempts WHERE lane = $1 AND sequence < $2 AND outcome = $4
+    ORDER BY sequence DESC LIMIT $3";
 
-macro_rules! given_up {
-    ($condition:literal) => {
-        concat!(
-            "SELECT sequence FROM delivery_failures WHERE lane = $1 AND sequence < $2 AND ",
-            $condition,
-            " ORDER BY sequence DESC LIMIT $3"
-        )
-    };
-}
+/// `$4` chooses between the expired jobs and the failed ones.
+const GIVEN_UP: &str = "
+    SELECT sequence FROM delivery_failures WHERE lane = $1 AND sequence < $2 AND expired = $4
+    ORDER BY sequence DESC LIMIT $3";
 
 const OF_EVENT: &str = "
     SELECT j.sequence FROM event_inbox e,
@@ -133,60 +123,51 @@ impl Store {
         &self,
         subscription: &Subscription,
         filter: &DeliveryFilter<'_>,
-        mut before: i64,
+        before: i64,
         limit: i64,
     ) -> Result<(Vec<Delivery>, Option<i64>)> {
         let mut db = self.connect().await?;
         let mut tx = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
         // A pull subscription's jobs have no attempts. Those through its cursor were acknowledged.
-        let acknowledged: i64 = match subscription.document.sink.is_pull() {
-            true => {
-                sqlx::query_scalar("SELECT coalesce(max(cursor), 0) FROM lanes WHERE lane = $1")
-                    .bind(subscription.lane)
-                    .fetch_one(&mut *tx)
-                    .await?
-            }
-            false => 0,
-        };
-        let sql = match (filter.event_id, filter.status) {
-            (Some(_), _) => OF_EVENT,
-            (None, None) => ANY,
-            (None, Some(DeliveryStatus::Pending)) => PENDING,
-            (None, Some(DeliveryStatus::Retrying)) => RETRYING,
-            (None, Some(DeliveryStatus::Delivered)) if acknowledged > 0 => {
-                before = before.min(acknowledged + 1);
-                ANY
-            }
-            (None, Some(DeliveryStatus::Delivered)) => with_outcome!(1),
-            (None, Some(DeliveryStatus::Skipped)) => with_outcome!(2),
-            (None, Some(DeliveryStatus::Failed)) => given_up!("NOT expired"),
-            (None, Some(DeliveryStatus::Expired)) => given_up!("expired"),
-        };
-        let mut query = sqlx::query_scalar(sql).bind(subscription.lane).bind(before).bind(limit + 1);
-        if let Some(id) = filter.event_id {
-            let (low, high) = key_range(&subscription.tenant, id);
-            query = query.bind(low).bind(high).bind(id);
+        let mut acknowledged = 0_i64;
+        if subscription.document.sink.is_pull() {
+            let cursor = sqlx::query_scalar("SELECT coalesce(max(cursor), 0) FROM lanes WHERE lane = $1");
+            acknowledged = cursor.bind(subscription.lane).fetch_one(&mut *tx).await?;
         }
+        let below = |before: i64, sql: &'static str| {
+            sqlx::query_scalar(sql).bind(subscription.lane).bind(before).bind(limit + 1)
+        };
+        let query = match (filter.event_id, filter.status) {
+            (Some(id), _) => {
+                let (low, high) = key_range(&subscription.tenant, id);
+                below(before, OF_EVENT).bind(low).bind(high).bind(id)
+            }
+            (None, None) => below(before, ANY),
+            (None, Some(DeliveryStatus::Pending)) => below(before, PENDING),
+            (None, Some(DeliveryStatus::Retrying)) => below(before, RETRYING),
+            (None, Some(DeliveryStatus::Delivered)) if acknowledged > 0 => {
+                below(before.min(acknowledged + 1), ANY)
+            }
+            (None, Some(DeliveryStatus::Delivered)) => below(before, WITH_OUTCOME).bind(Outcome::Delivered),
+            (None, Some(DeliveryStatus::Skipped)) => below(before, WITH_OUTCOME).bind(Outcome::Skipped),
+            (None, Some(DeliveryStatus::Failed)) => below(before, GIVEN_UP).bind(false),
+            (None, Some(DeliveryStatus::Expired)) => below(before, GIVEN_UP).bind(true),
+        };
         let mut sequences: Vec<i64> = query.fetch_all(&mut *tx).await?;
         let has_more = sequences.len() as i64 > limit;
         sequences.truncate(limit as usize);
-        let mut deliveries = describe(&mut tx, subscription, &sequences).await?;
+        let mut deliveries = describe(&mut tx, subscription.lane, &sequences).await?;
         tx.commit().await?;
-        let taken = deliveries
+        let pulled = deliveries
             .iter_mut()
             .filter(|job| job.status == DeliveryStatus::Pending && job.sequence <= acknowledged);
-        taken.for_each(|job| job.status = DeliveryStatus::Delivered);
+        pulled.for_each(|job| job.status = DeliveryStatus::Delivered);
         deliveries.retain(|delivery| filter.status.is_none_or(|status| status == delivery.status));
         Ok((deliveries, sequences.last().copied().filter(|_| has_more)))
     }
 }
 
-async fn describe(
-    db: &mut PgConnection,
-    subscription: &Subscription,
-    sequences: &[i64],
-) -> Result<Vec<Delivery>> {
-    let lane = subscription.lane;
+async fn describe(db: &mut PgConnection, lane: LaneId, sequences: &[i64]) -> Result<Vec<Delivery>> {
     let details: Vec<Details> =
         sqlx::query_as(DETAILS).bind(lane).bind(sequences).fetch_all(&mut *db).await?;
     let rows: Vec<AttemptRow> =

@@ -23,7 +23,7 @@ pub struct Health {
     /// Oldest first: `+` for a success, `-` for a failure.
     pub recent_attempts: String,
     pub failed_within_a_day: bool,
-    /// Unless it has passed.
+    /// `None` once the wait is over.
     pub wait_until: Option<DateTime<Utc>>,
     pub wait_resets: Option<i64>,
     pub wait_reason: Option<String>,
@@ -55,7 +55,7 @@ const BUCKETS: &str = "
                   FROM delivery_counts WHERE lane = $1 AND hour >= start AND hour < start + width) counts
     ORDER BY start";
 
-/// Owed are the jobs with a row in `delivery_retries`, and those past the cursor that have no outcome.
+/// The backlog is the jobs with a row in `delivery_retries`, plus those past the cursor that have no outcome.
 const HEALTH: &str = "
     WITH lane AS MATERIALIZED (SELECT * FROM lanes, tail_of($1) WHERE lane = $1),
     dealt_with AS MATERIALIZED (
@@ -92,12 +92,8 @@ impl Store {
 
     /// The latest `count` spans of so many `hours`, oldest first.
     pub async fn buckets(&self, lane: LaneId, (hours, count): (i32, i32)) -> Result<Vec<Bucket>> {
-        Ok(sqlx::query_as(BUCKETS)
-            .bind(lane)
-            .bind(hours)
-            .bind(count)
-            .fetch_all(&mut *self.connect().await?)
-            .await?)
+        let query = sqlx::query_as(BUCKETS).bind(lane).bind(hours).bind(count);
+        Ok(query.fetch_all(&mut *self.connect().await?).await?)
     }
 
     /// The counts cover the hours that `window` touches.

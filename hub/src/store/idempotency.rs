@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Result, Store, retention::delete_chunk};
+use super::{Result, Store, bulk::delete_chunk};
 
 /// One request's claim to a key.
 pub struct Hold {
@@ -56,14 +56,13 @@ impl Store {
         let query = sqlx::query(
             "UPDATE idempotency_keys SET answer = $3, held_until = '-infinity' WHERE key = $1 AND holder = $2",
         );
-        query.bind(&hold.key).bind(hold.holder).bind(answer).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(&hold.key).bind(hold.holder).bind(answer)).await.map(drop)
     }
 
     /// Deletes a chunk of expired keys. Returns whether there may be more.
     pub async fn reap_keys(&self) -> Result<bool> {
         let query =
             sqlx::query(delete_chunk("idempotency_keys", "expires_at < hub_now() AND held_until < now()"));
-        Ok(query.execute(&mut *self.connect().await?).await?.rows_affected() > 0)
+        Ok(self.execute(query).await? > 0)
     }
 }

@@ -27,21 +27,23 @@ pub struct Committed {
     pub lanes: Vec<Appended>,
 }
 
+/// A lane's new jobs.
 pub struct Appended {
     pub watermark: Watermark,
-    /// Whether a dispatcher should hear of it.
+    /// Whether to wake a dispatcher. A paused, disabled or pull subscription needs none.
     pub wanted: bool,
     pub jobs: Vec<Job>,
 }
 
-/// Gives each lane of `owed` its next sequences, for the events at its `places` in the keys `$1` and the
-/// sizes `$2`. Tails are locked in the order of `owed`, until the commit. A deleted subscription has none.
+/// The part of a statement that appends jobs. It reads `matched`, in which each lane has the `places` of its
+/// events in the arrays of keys (`$1`) and sizes (`$2`). The tails are locked in the order of `matched` and
+/// until the commit, so sequences have no gaps. A deleted subscription has no tail, and gets no jobs.
 macro_rules! append_jobs {
     ($event_at:literal) => {
         concat!(
             "moved AS MATERIALIZED (
                  SELECT *, tail - cardinality(places) AS old_tail
-                 FROM advance_tails(array(SELECT (lane, places)::lane_jobs FROM owed))),
+                 FROM advance_tails(array(SELECT (lane, places)::lane_jobs FROM matched))),
              weeks AS (
                  INSERT INTO lane_weeks (lane, first_sequence, week)
                  SELECT lane, old_tail + 1, week FROM moved WHERE old_week IS DISTINCT FROM week),
@@ -54,8 +56,11 @@ macro_rules! append_jobs {
     };
 }
 
-/// Every batch takes all its keys, which arrive sorted, and then its tails in order, so none deadlocks.
-/// `IS TRUE` keeps the subquery from becoming a join: it is hashed, and so finished, before a tail is locked.
+/// `$3` to `$7` are the distinct events, `$8` and `$9` pair each lane with an event that it matched, and `$10`
+/// is the revision of the index that matched them. An event that is stored already gets no jobs.
+///
+/// Batches cannot deadlock, because each inserts its events in key order and then locks its tails in lane
+/// order. `IS TRUE` keeps the subquery from becoming a join, so every insert is done before a tail is locked.
 const APPEND_EVENTS: &str = concat!(
     "WITH counter AS MATERIALIZED (SELECT value FROM subscription_counter),
      stored AS (
@@ -65,7 +70,7 @@ const APPEND_EVENTS: &str = concat!(
          WHERE (SELECT value = coalesce($10, value) FROM counter)
            AND (SELECT true FROM event_inbox WHERE week = week_of(hub_now()) - 7 AND key = e.key) IS NULL
          ON CONFLICT DO NOTHING RETURNING ordinal),
-     owed AS (
+     matched AS (
          SELECT lane, array_agg(ordinal + 1 ORDER BY ordinal) AS places
          FROM unnest($8::bigint[], $9::int[]) m (lane, ordinal)
          WHERE (ordinal IN (TABLE stored)) IS TRUE GROUP BY lane ORDER BY lane), ",
@@ -75,12 +80,12 @@ const APPEND_EVENTS: &str = concat!(
 );
 
 const APPEND_STORED: &str = concat!(
-    "WITH owed AS (SELECT $4::bigint AS lane, array(SELECT generate_subscripts($1::uuid[], 1)) AS places), ",
+    "WITH matched AS (SELECT $4::bigint AS lane, array(SELECT generate_subscripts($1::uuid[], 1)) AS places), ",
     append_jobs!("($3::timestamptz[])[place]"),
     " SELECT lane, tail, signal, wanted, week FROM moved"
 );
 
-/// A row of `moved`.
+/// A row of `moved`: the lane, its new tail, its generation, `wanted`, and the week of its new jobs.
 type Tail = (LaneId, i64, i64, bool, NaiveDate);
 
 /// The time, the counter, the ordinals of the new events, and the tails that moved.
@@ -117,8 +122,8 @@ impl Store {
         let matches = (0..).zip(batch).flat_map(|(at, row)| row.lanes.iter().map(move |lane| (*lane, at)));
         let (lanes, ordinals): (Vec<LaneId>, Vec<i32>) = matches.unzip();
 
-        let mut db = cached.take(self).await?;
-        // The row comes before the commit. `fetch_all` reads on, until the server says that it is done.
+        let mut db = if let Some(db) = cached.take() { db } else { self.connect().await? };
+        // Postgres sends the row before it commits. Unlike `fetch_one`, `fetch_all` waits for the commit.
         let mut answer: Vec<AppendRow> = sqlx::query_as(APPEND_EVENTS)
             .bind(column(batch, |row| row.key))
             .bind(column(batch, |row| row.event.size() as i32))

@@ -43,8 +43,8 @@ impl Notice {
     }
 }
 
-/// A subscription is failing once, since its last success, its breaker has opened, a job has given
-/// up, or failures have gone on for `$1` seconds. The next success is its recovery.
+/// Writes a `failing` notice if, since the last success, the breaker has opened, a job has given up, or
+/// failures have gone on for `$1` seconds. Writes a `recovered` notice after the next success.
 const NOTE_CHANGES: &str = "
     WITH changed AS MATERIALIZED (
         SELECT lane FROM lanes l
@@ -62,7 +62,7 @@ const NOTE_CHANGES: &str = "
     SELECT lane, CASE WHEN failing THEN 'failing' ELSE 'recovered' END, CASE WHEN failing THEN last_error END
     FROM announced";
 
-const HOPELESS: &str = "
+const TO_DISABLE: &str = "
     SELECT lane, revision, coalesce(last_error, '') FROM lanes l,
     LATERAL (SELECT revision, status FROM subscriptions WHERE lane = l.lane LIMIT 1) s
     WHERE failing_since IS NOT NULL AND status = 'active'
@@ -72,22 +72,18 @@ const HOPELESS: &str = "
 
 impl Store {
     pub async fn note_changes(&self, failing_after: Duration) -> Result<()> {
-        sqlx::query(NOTE_CHANGES)
-            .bind(failing_after.as_secs_f64())
-            .execute(&mut *self.connect().await?)
-            .await?;
-        Ok(())
+        self.execute(sqlx::query(NOTE_CHANGES).bind(failing_after.as_secs_f64())).await.map(drop)
     }
 
     /// Lanes with no success for `window` and failures `spread` apart: each with its revision and last error.
-    pub async fn hopeless(
+    pub async fn lanes_to_disable(
         &self,
         window: Duration,
         spread: Duration,
         limit: i64,
     ) -> Result<Vec<(LaneId, i64, String)>> {
         let query =
-            sqlx::query_as(HOPELESS).bind(window.as_secs_f64()).bind(spread.as_secs_f64()).bind(limit);
+            sqlx::query_as(TO_DISABLE).bind(window.as_secs_f64()).bind(spread.as_secs_f64()).bind(limit);
         Ok(query.fetch_all(&mut *self.connect().await?).await?)
     }
 
@@ -97,17 +93,13 @@ impl Store {
             "SELECT n.id, token, at, state, reason, s.id AS subscription, document, tenant
              FROM notices n JOIN subscriptions s USING (lane) WHERE tenant <> ALL ($2) ORDER BY n.id LIMIT $1",
         );
-        Ok(query
-            .bind(limit)
-            .bind(column(except, TenantId::as_str))
-            .fetch_all(&mut *self.connect().await?)
-            .await?)
+        let query = query.bind(limit).bind(column(except, TenantId::as_str));
+        Ok(query.fetch_all(&mut *self.connect().await?).await?)
     }
 
     pub async fn forget_notices(&self, notices: &[Notice]) -> Result<()> {
         let query =
             sqlx::query("DELETE FROM notices WHERE id = ANY ($1)").bind(column(notices, |notice| notice.id));
-        query.execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query).await.map(drop)
     }
 }

@@ -35,7 +35,7 @@ impl Store {
 
     /// Overwrites a higher offset too, since a group can be rewound and a topic can be made again.
     pub async fn save_offsets(&self, group: &str, rows: &[OffsetRow]) -> Result<()> {
-        sqlx::query(
+        let query = sqlx::query(
             "INSERT INTO kafka_offsets AS kept (consumer_group, topic, partition, next_offset, lost, lost_at)
              SELECT $1, topic, partition, next_offset, lost, CASE WHEN lost > 0 THEN hub_now() END
              FROM unnest($2::text[], $3::int[], $4::bigint[], $5::bigint[]) given (topic, partition, next_offset, lost)
@@ -44,16 +44,11 @@ impl Store {
              SET next_offset = excluded.next_offset, lost_at = coalesce(excluded.lost_at, kept.lost_at),
                  lost = excluded.lost
                      + CASE WHEN kept.lost_at > hub_now() - make_interval(secs => $6) THEN kept.lost ELSE 0 END",
-        )
-        .bind(group)
-        .bind(column(rows, |row| row.partition.topic.as_str()))
-        .bind(column(rows, |row| row.partition.number))
-        .bind(column(rows, |row| row.next))
-        .bind(column(rows, |row| row.lost))
-        .bind(LOSS_SHOWN_FOR.as_secs_f64())
-        .execute(&mut *self.connect().await?)
-        .await?;
-        Ok(())
+        );
+        let query = query.bind(group).bind(column(rows, |row| row.partition.topic.as_str()));
+        let query = query.bind(column(rows, |row| row.partition.number)).bind(column(rows, |row| row.next));
+        let query = query.bind(column(rows, |row| row.lost)).bind(LOSS_SHOWN_FOR.as_secs_f64());
+        self.execute(query).await.map(drop)
     }
 
     /// The records that were lately found to have been deleted unread, by topic.

@@ -3,12 +3,8 @@
 use chrono::NaiveDate;
 use sqlx::PgConnection;
 
-use super::{Result, Store};
+use super::{Result, Store, schema::CREATE_WEEKS};
 
-pub(super) const CREATE_WEEKS: &str =
-    "SELECT create_week(week_of(hub_now()) + 7 * ahead) FROM generate_series(0, $1) ahead";
-
-/// The Monday of each week that has a partition, and how many weeks it lies after the current one.
 const WEEKS: &str = r#"
     SELECT monday, (monday - week_of(hub_now())) / 7
     FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid, to_date(right(c.relname, 7), 'IYYY"w"IW') monday
@@ -17,23 +13,21 @@ const WEEKS: &str = r#"
 impl Store {
     /// Makes sure of the current week and `future` more.
     pub async fn create_weeks(&self, future: u32) -> Result<()> {
-        sqlx::query(CREATE_WEEKS).bind(future as i32).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(sqlx::query(CREATE_WEEKS).bind(future as i32)).await.map(drop)
     }
 
     pub(super) async fn create_week(&self, monday: NaiveDate) -> Result<()> {
-        sqlx::query("SELECT create_week($1)").bind(monday).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(sqlx::query("SELECT create_week($1)").bind(monday)).await.map(drop)
     }
+}
 
-    pub(super) async fn weeks(&self) -> Result<Vec<(NaiveDate, i32)>> {
-        Ok(sqlx::query_as(WEEKS).fetch_all(&mut *self.connect().await?).await?)
-    }
+/// The Monday of each week that has a partition, and how many weeks it lies after the current one.
+pub(super) async fn weeks(db: &mut PgConnection) -> Result<Vec<(NaiveDate, i32)>> {
+    Ok(sqlx::query_as(WEEKS).fetch_all(db).await?)
 }
 
 /// How many weeks in a row are ready, counting the current one.
 pub(super) async fn weeks_ready(db: &mut PgConnection) -> Result<u32> {
-    let weeks: Vec<(NaiveDate, i32)> = sqlx::query_as(WEEKS).fetch_all(db).await?;
-    let ahead = weeks.into_iter().map(|(_, ahead)| ahead).filter(|ahead| *ahead >= 0);
+    let ahead = weeks(db).await?.into_iter().map(|(_, ahead)| ahead).filter(|ahead| *ahead >= 0);
     Ok(ahead.zip(0..).take_while(|(ahead, expected)| ahead == expected).count() as u32)
 }

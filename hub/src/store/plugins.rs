@@ -87,12 +87,8 @@ impl Store {
              WHERE owner IN ($1, '') AND name = $2 AND digest = coalesce($3, digest)
              ORDER BY owner DESC, uploaded_at DESC LIMIT 1",
         );
-        Ok(query
-            .bind(key(tenant))
-            .bind(name)
-            .bind(digest)
-            .fetch_optional(&mut *self.connect().await?)
-            .await?)
+        let query = query.bind(key(tenant)).bind(name).bind(digest);
+        Ok(query.fetch_optional(&mut *self.connect().await?).await?)
     }
 
     /// What each name after `after` stands for, to this tenant.
@@ -135,10 +131,8 @@ pub(super) async fn pin(
     document: Option<&Document>,
 ) -> Result<bool> {
     sqlx::query("DELETE FROM plugin_pins WHERE lane = $1").bind(lane).execute(&mut *db).await?;
-    let links: Vec<&Link> = document
-        .into_iter()
-        .flat_map(|document| document.r#match.iter().chain(&document.transform))
-        .collect();
+    let chains = document.into_iter().flat_map(|document| [&document.r#match, &document.transform]);
+    let links: Vec<&Link> = chains.flatten().collect();
     if links.is_empty() {
         return Ok(true);
     }

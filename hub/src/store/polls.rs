@@ -14,7 +14,7 @@ pub struct Due {
 }
 
 impl Store {
-    /// True if the poll is due and no other replica is at it.
+    /// True if the poll is due and no other replica holds its lease.
     pub async fn lease_poll(&self, poll: &str, holder: Uuid, lease: Duration, due: Due) -> Result<bool> {
         let query = sqlx::query(
             "INSERT INTO manifest_leases AS l (poll, holder, expires_at)
@@ -26,7 +26,7 @@ impl Store {
         );
         let query = query.bind(poll).bind(holder).bind(lease.as_secs_f64());
         let query = query.bind(due.after_success.as_secs_f64()).bind(due.after_failure.as_secs_f64());
-        Ok(query.execute(&mut *self.connect().await?).await?.rows_affected() > 0)
+        Ok(self.execute(query).await? > 0)
     }
 
     /// False if the lease has gone to another.
@@ -35,7 +35,7 @@ impl Store {
             "UPDATE manifest_leases SET expires_at = now() + make_interval(secs => $3) WHERE poll = $1 AND holder = $2",
         );
         let query = query.bind(poll).bind(holder).bind(lease.as_secs_f64());
-        Ok(query.execute(&mut *self.connect().await?).await?.rows_affected() > 0)
+        Ok(self.execute(query).await? > 0)
     }
 
     /// Records the verdict and ends the lease. The lease's row stays, so that a replica which began to ask
@@ -50,8 +50,7 @@ impl Store {
              ON CONFLICT (poll, pushed) DO UPDATE SET at = excluded.at, outcome = excluded.outcome, findings = excluded.findings",
         );
         let query = query.bind(poll).bind(holder).bind(url).bind(verdict.outcome);
-        query.bind(sqlx::types::Json(&verdict.findings)).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(sqlx::types::Json(&verdict.findings))).await.map(drop)
     }
 
     pub async fn source_of_poll(&self, poll: &str) -> Result<Option<String>> {

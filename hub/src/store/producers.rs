@@ -1,4 +1,4 @@
-//! How each producer stands: its manifest, and what became of the last one that it offered.
+//! Each producer's status: its manifest, and what became of the last one that it offered.
 
 use chrono::{DateTime, Utc};
 use sqlx::types::Json;
@@ -53,8 +53,7 @@ impl Store {
              ON CONFLICT (poll, pushed) DO UPDATE SET at = excluded.at, outcome = excluded.outcome, findings = excluded.findings",
         );
         let query = query.bind(source).bind(verdict.outcome).bind(Json(&verdict.findings));
-        query.execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query).await.map(drop)
     }
 
     /// Removes a source's manifest and entries, and leaves its validator. False if it had none.

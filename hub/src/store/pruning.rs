@@ -4,7 +4,7 @@ use sqlx::Connection;
 
 use super::{
     Result, Store,
-    retention::{CHUNK, delete_chunk},
+    bulk::{CHUNK, delete_chunk},
 };
 use crate::subscription::LaneId;
 

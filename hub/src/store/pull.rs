@@ -42,7 +42,7 @@ const NOTE_SKIPS: &str = "
     WHERE (SELECT true FROM delivery_attempts
            WHERE lane = $1 AND outcome = 2 AND sequence = s.sequence AND week = s.week LIMIT 1) IS NULL";
 
-/// From `$2` to `$3`.
+/// Moves the cursor from `$2` to `$3`, and counts the jobs between as delivered or skipped.
 const ACKNOWLEDGE: &str = "
     WITH counted AS (
         INSERT INTO delivery_counts AS c
@@ -64,14 +64,12 @@ impl Store {
         subscription: &Subscription,
         reader: Option<i64>,
     ) -> Result<Option<Position>> {
-        let query = sqlx::query_as(POSITION)
-            .bind(subscription.lane)
-            .bind(reader)
-            .bind(idle_seconds(&subscription.document));
+        let idle = idle_seconds(&subscription.document);
+        let query = sqlx::query_as(POSITION).bind(subscription.lane).bind(reader).bind(idle);
         Ok(query.fetch_optional(&mut *self.connect().await?).await?)
     }
 
-    /// The jobs after `after` and through `tail` that fit, and always the first.
+    /// The jobs after `after` and through `tail` that fit in `limit`. The first is returned whatever its size.
     pub async fn pull_jobs(
         &self,
         subscription: &Subscription,
@@ -80,13 +78,11 @@ impl Store {
         limit: ReadLimit,
     ) -> Result<Vec<Job>> {
         let mut db = self.connect().await?;
-        let query = sqlx::query_as(LOG_JOBS)
-            .bind(subscription.lane)
-            .bind(after)
-            .bind(tail.min(after + limit.jobs as i64));
-        let mut refs: Vec<JobRow> = query.fetch_all(&mut *db).await?;
-        refs.truncate(limit.fit(refs.iter().map(|job| job.size)).0.max(1));
-        with_events(&mut db, &subscription.tenant, &refs).await
+        let last = tail.min(after + limit.jobs as i64);
+        let query = sqlx::query_as(LOG_JOBS).bind(subscription.lane).bind(after).bind(last);
+        let mut rows: Vec<JobRow> = query.fetch_all(&mut *db).await?;
+        rows.truncate(limit.fit(rows.iter().map(|job| job.size)).0.max(1));
+        with_events(&mut db, &subscription.tenant, &rows).await
     }
 
     /// `None` if there is no such job, or retention has dropped it.
@@ -105,8 +101,7 @@ impl Store {
         let query = sqlx::query(NOTE_SKIPS).bind(lane).bind(column(skipped, |(job, _)| job.sequence));
         let query = query.bind(column(skipped, |(job, _)| job.week)).bind(handed_out);
         let logs = column(skipped, |(_, log)| Some(log.as_bytes()).filter(|log| !log.is_empty()));
-        query.bind(logs).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(logs)).await.map(drop)
     }
 
     /// Returns the last acknowledged sequence, which never moves back.
@@ -122,7 +117,7 @@ impl Store {
         Ok(cursor.map(|cursor| cursor.max(sequence)))
     }
 
-    /// A deleted lane has the highest generation there is.
+    /// A deleted lane is given the highest generation, which wakes its readers.
     pub async fn tails(&self, lanes: &[LaneId]) -> Result<Vec<Watermark>> {
         let query = sqlx::query_as(
             "SELECT n AS lane, coalesce(tail, 0) AS tail, coalesce(signal, 9223372036854775807) AS signal

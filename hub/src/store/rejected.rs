@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, Utc};
 use ring::digest;
 
-use super::{Error, Result, Store, column};
+use super::{Error, Result, Store, bulk::Insert, column};
 use crate::event::kafka::Record;
 
 /// How much of a value a list shows.
@@ -41,7 +41,19 @@ impl TryFrom<RecordRow> for Record {
     }
 }
 
-pub(super) fn encode_headers(record: &Record) -> String {
+/// Starts an insert with the columns that rejected records and dead letters share.
+pub(super) fn insert_records<'a, T>(rows: &'a [(&'a Record, T)]) -> Insert<'a, (&'a Record, T)> {
+    Insert::rows(rows)
+        .set("fingerprint", |(record, _)| fingerprint(record))
+        .set("topic", |(record, _)| record.topic.as_str())
+        .set("partition", |(record, _)| record.partition)
+        .set("offset", |(record, _)| record.offset)
+        .set("key", |(record, _)| record.key.as_deref())
+        .set("headers", |(record, _)| encode_headers(record))
+        .set("value", |(record, _)| record.value.as_deref())
+}
+
+fn encode_headers(record: &Record) -> String {
     let pairs =
         column(&record.headers, |(name, value)| (name, value.as_ref().map(|v| BASE64_STANDARD.encode(v))));
     serde_json::to_string(&pairs).expect("strings always serialize")
@@ -55,8 +67,8 @@ fn decode_headers(json: &str) -> Result<Vec<(String, Option<Vec<u8>>)>> {
     pairs.into_iter().map(|(name, value)| Ok((name, decode(value)?))).collect()
 }
 
-/// Covers the content too: a topic that was made anew uses its offsets again.
-pub(super) fn fingerprint(record: &Record) -> Vec<u8> {
+/// Identifies a record that is read twice. It covers the content, since a recreated topic reuses offsets.
+fn fingerprint(record: &Record) -> Vec<u8> {
     let mut context = digest::Context::new(&digest::SHA256);
     let Record { topic, partition, offset, value, .. } = record;
     context.update(format!("{topic} {partition} {offset} {}", encode_headers(record)).as_bytes());
@@ -66,23 +78,9 @@ pub(super) fn fingerprint(record: &Record) -> Vec<u8> {
 
 impl Store {
     pub async fn reject(&self, records: &[(&Record, String)]) -> Result<()> {
-        sqlx::query(
-            r#"INSERT INTO rejected_records (fingerprint, reason, topic, partition, "offset", key, headers, value)
-               SELECT * FROM unnest($1::bytea[], $2::text[], $3::text[], $4::int[], $5::bigint[], $6::bytea[],
-                                    $7::text[], $8::bytea[])
-               ON CONFLICT DO NOTHING"#,
-        )
-        .bind(column(records, |(record, _)| fingerprint(record)))
-        .bind(column(records, |(_, reason)| reason.replace('\0', "\\0")))
-        .bind(column(records, |(record, _)| record.topic.as_str()))
-        .bind(column(records, |(record, _)| record.partition))
-        .bind(column(records, |(record, _)| record.offset))
-        .bind(column(records, |(record, _)| record.key.as_deref()))
-        .bind(column(records, |(record, _)| encode_headers(record)))
-        .bind(column(records, |(record, _)| record.value.as_deref()))
-        .execute(&mut *self.connect().await?)
-        .await?;
-        Ok(())
+        let insert = insert_records(records).set("reason", |(_, reason)| reason.replace('\0', "\\0"));
+        let mut insert = insert.into_table("rejected_records");
+        self.execute(insert.push(" ON CONFLICT DO NOTHING").build()).await.map(drop)
     }
 
     /// Newest first, with the first `value_bytes` of each value.
@@ -105,13 +103,11 @@ impl Store {
 
     pub async fn restate_rejection(&self, id: i64, reason: &str) -> Result<()> {
         let query = sqlx::query("UPDATE rejected_records SET reason = $2 WHERE id = $1");
-        query.bind(id).bind(reason.replace('\0', "\\0")).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(id).bind(reason.replace('\0', "\\0"))).await.map(drop)
     }
 
     pub async fn forget_rejected(&self, id: i64) -> Result<()> {
         let query = sqlx::query("DELETE FROM rejected_records WHERE id = $1");
-        query.bind(id).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(id)).await.map(drop)
     }
 }

@@ -54,7 +54,7 @@ const START: &str = "
     WHERE (SELECT count(*) FROM replays WHERE lane = $2 AND status = 'running') < $6
     ON CONFLICT (id) DO NOTHING";
 
-/// For each tenant, one of the lanes whose backlog leaves room.
+/// For each tenant, one replaying lane whose backlog is below `$1`: a random one, likelier if it is short.
 const TO_STEP: &str = "
     SELECT DISTINCT ON (s.tenant) r.lane, t.tail - greatest(l.cursor, r.reader)
     FROM (SELECT lane, max(reader) AS reader FROM replays WHERE status = 'running' GROUP BY lane) r
@@ -85,24 +85,12 @@ impl Store {
     ) -> Result<Option<Replay>> {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        sqlx::query("SELECT FROM subscriptions WHERE lane = $1 FOR UPDATE")
-            .bind(lane)
-            .execute(&mut *tx)
-            .await?;
-        sqlx::query(START)
-            .bind(id)
-            .bind(lane)
-            .bind(since)
-            .bind(until)
-            .bind(only_failed)
-            .bind(MAX_REPLAYS)
-            .execute(&mut *tx)
-            .await?;
-        let started = sqlx::query_as(select!("WHERE id = $1 AND lane = $2"))
-            .bind(id)
-            .bind(lane)
-            .fetch_optional(&mut *tx)
-            .await?;
+        let lock = sqlx::query("SELECT FROM subscriptions WHERE lane = $1 FOR UPDATE");
+        lock.bind(lane).execute(&mut *tx).await?;
+        let start = sqlx::query(START).bind(id).bind(lane).bind(since).bind(until).bind(only_failed);
+        start.bind(MAX_REPLAYS).execute(&mut *tx).await?;
+        let started = sqlx::query_as(select!("WHERE id = $1 AND lane = $2")).bind(id).bind(lane);
+        let started = started.fetch_optional(&mut *tx).await?;
         tx.commit().await?;
         Ok(started)
     }
@@ -118,8 +106,7 @@ impl Store {
     pub async fn cancel_replays(&self, lane: LaneId) -> Result<()> {
         let query =
             sqlx::query("UPDATE replays SET status = 'cancelled' WHERE lane = $1 AND status = 'running'");
-        query.bind(lane).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(lane)).await.map(drop)
     }
 
     /// Lanes that have a replay, each with its backlog.
@@ -162,18 +149,10 @@ impl Store {
             seen.iter().filter(|(_, wanted)| *wanted).map(|(stored, _)| *stored).collect();
         let places = column(&seen, |(stored, _)| stored.place);
         let last = places.last().unwrap_or(&replay.last);
-        sqlx::query(ADVANCE)
-            .bind(replay.id)
-            .bind(places.first().map(|first| first.received_at))
-            .bind(last.received_at)
-            .bind(last.ordinal)
-            .bind(last.key)
-            .bind(places.len() as i64)
-            .bind(wanted.len() as i64)
-            .bind(is_done)
-            .execute(&mut *tx)
-            .await?;
-        // Last, because it locks the tail, which ingest waits for.
+        let advance = sqlx::query(ADVANCE).bind(replay.id).bind(places.first().map(|at| at.received_at));
+        let advance = advance.bind(last.received_at).bind(last.ordinal).bind(last.key);
+        advance.bind(places.len() as i64).bind(wanted.len() as i64).bind(is_done).execute(&mut *tx).await?;
+        // This comes last, because it locks the tail, which ingest waits for.
         let appended = append_stored(&mut tx, lane, &wanted).await?;
         tx.commit().await?;
         Ok(Some(appended))

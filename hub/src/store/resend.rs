@@ -2,16 +2,12 @@
 
 use sqlx::Connection;
 
-use super::{
-    Result, Store,
-    jobs::{JobRow, LOG_JOBS, with_events},
-    notify::Watermark,
-};
+use super::{Result, Store, jobs::with_events, notify::Watermark};
 use crate::subscription::Subscription;
 
-/// A job that is owed falls due and gets back the retry that it waited for, unless it waits behind another.
-/// One that was settled is owed again, with its schedule spent, so it gets one attempt. One that has not
-/// been read yet is left as it is.
+/// A job that waits for a retry becomes due, and the extra attempt costs no step of its schedule. A settled
+/// job gets a new retry with its whole schedule spent, which allows one attempt. A job that is parked, or
+/// that was never attempted, is left as it is.
 const MAKE_DUE: &str = "
     WITH forgiven AS (DELETE FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = $2)
     INSERT INTO delivery_retries AS r (lane, sequence, event_at, event_key, week, size, subject, due, spent, tried)
@@ -21,22 +17,20 @@ const MAKE_DUE: &str = "
     ON CONFLICT (lane, sequence) DO UPDATE SET due = now(), spent = greatest(r.spent - 1, 0) WHERE r.due > now()";
 
 impl Store {
-    /// Returns what tells the lane to look, or `None` if the job or its event is gone.
+    /// Returns the watermark to announce, or `None` if the job or its event is gone.
     pub async fn resend(&self, subscription: &Subscription, sequence: i64) -> Result<Option<Watermark>> {
+        let Some(row) = self.job_at(subscription.lane, sequence).await? else { return Ok(None) };
         let (lane, mut db) = (subscription.lane, self.connect().await?);
-        let refs: Vec<JobRow> =
-            sqlx::query_as(LOG_JOBS).bind(lane).bind(sequence - 1).bind(sequence).fetch_all(&mut *db).await?;
-        let job = with_events(&mut db, &subscription.tenant, &refs).await?.pop();
+        let job = with_events(&mut db, &subscription.tenant, &[row]).await?.pop();
         let Some(job) = job.filter(|job| job.event.is_some()) else { return Ok(None) };
 
         let mut tx = db.begin().await?;
         let reload = "UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = $1 RETURNING lane, tail, signal";
         let watermark = sqlx::query_as(reload).bind(lane).fetch_optional(&mut *tx).await?;
-        // The lane's own writes take this lock too.
+        // The lane's owner takes this lock to record outcomes, so the two cannot interleave.
         sqlx::query("SELECT FROM lanes WHERE lane = $1 FOR UPDATE").bind(lane).execute(&mut *tx).await?;
-        let JobRow { week, event_at, event_key, size, .. } = job.row;
-        let query = sqlx::query(MAKE_DUE).bind(lane).bind(sequence).bind(event_at).bind(event_key);
-        query.bind(week).bind(size).bind(job.subject()).execute(&mut *tx).await?;
+        let query = sqlx::query(MAKE_DUE).bind(lane).bind(sequence).bind(row.event_at).bind(row.event_key);
+        query.bind(row.week).bind(row.size).bind(job.subject()).execute(&mut *tx).await?;
         tx.commit().await?;
         Ok(watermark)
     }

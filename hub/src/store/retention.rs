@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Days, NaiveDate, Utc};
-use sqlx::{AssertSqlSafe, Connection};
+use sqlx::Connection;
 
-use super::{Result, Store};
+use super::{
+    Result, Store,
+    bulk::{CHUNK, delete_chunk},
+};
 use crate::subscription::LaneId;
 
-pub(super) const CHUNK: i64 = 10_000;
-
-/// Records up to a chunk of the lane's owed jobs through `$2` as expired, and moves the cursor past
-/// them. The new epoch fences an owner that has them in hand; `woken` makes the next one release
-/// whatever was parked behind them.
+/// Records a chunk of the lane's unsettled jobs through `$2` as expired, and moves the cursor past them.
+/// Raising the epoch drops the writes of an owner that has them in memory. Resetting `woken` makes the next
+/// owner release the jobs that were parked behind them.
 const EXPIRE: &str = "
     WITH span AS (SELECT cursor, greatest(cursor, least($2, cursor + $3)) AS upto FROM lanes WHERE lane = $1),
     owed AS (
@@ -36,23 +37,23 @@ const EXPIRE: &str = "
     WHERE lane = $1 AND (span.upto > span.cursor OR EXISTS (TABLE owed))
     RETURNING (SELECT count(*) FROM expired)";
 
-/// A replayed job is newer than its event, so it can outlive it. Once it is due, its lane finds the event
-/// gone and lets the jobs behind it go.
-const HASTEN_ORPHANS: &str = "
-    WITH hastened AS (
+/// A replayed job is newer than its event, so its retry can outlive the event. When that retry is due, the
+/// lane records it as expired and releases the jobs that were parked behind it.
+const MAKE_ORPHANS_DUE: &str = "
+    WITH changed AS (
         UPDATE delivery_retries SET due = now() WHERE ctid = ANY (array(
             SELECT ctid FROM delivery_retries WHERE due > now() AND event_at < week_of($1)
             LIMIT $2 FOR UPDATE SKIP LOCKED))
         RETURNING lane)
-    SELECT DISTINCT lane FROM hastened";
+    SELECT DISTINCT lane FROM changed";
 
 impl Store {
     /// The moment `horizon` ago, and the weeks that ended before it, oldest first.
     pub async fn weeks_past(&self, horizon: Duration) -> Result<(DateTime<Utc>, Vec<NaiveDate>)> {
-        let query = sqlx::query_scalar("SELECT hub_now() - make_interval(secs => $1)");
+        let (query, mut db) = ("SELECT hub_now() - make_interval(secs => $1)", self.connect().await?);
         let cutoff: DateTime<Utc> =
-            query.bind(horizon.as_secs_f64()).fetch_one(&mut *self.connect().await?).await?;
-        let weeks = self.weeks().await?.into_iter().map(|(monday, _)| monday);
+            sqlx::query_scalar(query).bind(horizon.as_secs_f64()).fetch_one(&mut *db).await?;
+        let weeks = super::partitions::weeks(&mut db).await?.into_iter().map(|(monday, _)| monday);
         Ok((cutoff, weeks.filter(|monday| *monday + Days::new(7) <= cutoff.date_naive()).collect()))
     }
 
@@ -82,8 +83,7 @@ impl Store {
         // Counting makes the deletion come first, so that it does not run while the logs are locked.
         let query = "WITH gone AS (DELETE FROM lane_weeks WHERE week = $1 RETURNING 1)
                      SELECT drop_week($1) FROM (SELECT count(*) FROM gone) first";
-        sqlx::query(query).bind(monday).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(sqlx::query(query).bind(monday)).await.map(drop)
     }
 
     /// Deletes a chunk of the history beside the logs. Returns whether there may be more.
@@ -93,28 +93,20 @@ impl Store {
             [("rejected_records", "received_at"), ("delivery_failures", "at"), ("delivery_counts", "hour")]
         {
             let query = sqlx::query(delete_chunk(table, &format!("{time} < $1"))).bind(cutoff);
-            deleted += query.execute(&mut *self.connect().await?).await?.rows_affected();
+            deleted += self.execute(query).await?;
         }
         Ok(deleted > 0)
     }
 
     /// Makes a chunk of the retries due whose events were in the weeks before `cutoff`. Returns their lanes.
-    pub async fn hasten_orphans(&self, cutoff: DateTime<Utc>) -> Result<Vec<LaneId>> {
-        let query = sqlx::query_scalar(HASTEN_ORPHANS).bind(cutoff).bind(CHUNK);
+    pub async fn make_orphans_due(&self, cutoff: DateTime<Utc>) -> Result<Vec<LaneId>> {
+        let query = sqlx::query_scalar(MAKE_ORPHANS_DUE).bind(cutoff).bind(CHUNK);
         Ok(query.fetch_all(&mut *self.connect().await?).await?)
     }
 
     /// Makes a lane look at its subscription and its retries again.
     pub async fn request_reload(&self, lane: LaneId) -> Result<()> {
         let query = sqlx::query("UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = $1");
-        query.bind(lane).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(lane)).await.map(drop)
     }
-}
-
-pub(super) fn delete_chunk(table: &str, condition: &str) -> AssertSqlSafe<String> {
-    AssertSqlSafe(format!(
-        "DELETE FROM {table} WHERE ctid = ANY (array(
-             SELECT ctid FROM {table} WHERE {condition} LIMIT {CHUNK} FOR UPDATE SKIP LOCKED))"
-    ))
 }

@@ -4,13 +4,15 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, migrate::Migrator};
 
 use super::{
     Error,
-    partitions::CREATE_WEEKS,
     server::{Server, Unreachable},
 };
 use crate::config::Database;
 
 /// `server_version_num` of PostgreSQL 15.
 const OLDEST_SERVER: i32 = 150_000;
+
+pub(super) const CREATE_WEEKS: &str =
+    "SELECT create_week(week_of(hub_now()) + 7 * ahead) FROM generate_series(0, $1) ahead";
 
 #[derive(Debug, thiserror::Error)]
 pub enum SchemaError {

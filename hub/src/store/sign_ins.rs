@@ -15,14 +15,7 @@ impl Store {
                      SELECT token FROM sign_ins WHERE key = $2 ORDER BY expires_at DESC OFFSET $4 - 1)))
              INSERT INTO sign_ins (token, key, expires_at) VALUES ($1, $2, now() + make_interval(secs => $3))",
         );
-        query
-            .bind(token)
-            .bind(key)
-            .bind(lifetime.as_secs_f64())
-            .bind(PER_KEY)
-            .execute(&mut *self.connect().await?)
-            .await?;
-        Ok(())
+        self.execute(query.bind(token).bind(key).bind(lifetime.as_secs_f64()).bind(PER_KEY)).await.map(drop)
     }
 
     pub async fn signed_in_key(&self, token: KeyHash) -> Result<Option<KeyHash>> {
@@ -31,10 +24,6 @@ impl Store {
     }
 
     pub async fn sign_out(&self, token: KeyHash) -> Result<()> {
-        sqlx::query("DELETE FROM sign_ins WHERE token = $1")
-            .bind(token)
-            .execute(&mut *self.connect().await?)
-            .await?;
-        Ok(())
+        self.execute(sqlx::query("DELETE FROM sign_ins WHERE token = $1").bind(token)).await.map(drop)
     }
 }

@@ -59,9 +59,8 @@ pub(super) async fn walk(
     mut visit: impl FnMut(Stored, &Event) -> ControlFlow<()>,
 ) -> Result<()> {
     tx.execute(IN_INDEX_ORDER).await?;
-    let mut query = sqlx::query_as(if range.is_some() { FORWARD } else { BACKWARD })
-        .bind(tenant.as_str())
-        .bind(limit as i64);
+    let sql = if range.is_some() { FORWARD } else { BACKWARD };
+    let mut query = sqlx::query_as(sql).bind(tenant.as_str()).bind(limit as i64);
     if let Some((after, through)) = range {
         query = query.bind(after.received_at).bind(after.ordinal).bind(after.key).bind(through);
     }

@@ -1,12 +1,13 @@
-//! The tenants that Tenant Manager calls active.
+//! The tenants that Tenant Manager calls active, and the seed of their AWS external ids.
 
-use sqlx::Connection;
+use sqlx::{Connection, Executor};
+use uuid::Uuid;
 
 use super::{Result, Store, column};
 use crate::tenant::TenantId;
 
-/// Adds `$1`, and removes `$2` or, if that is null, all but `$1`. Each tenant that came or went has its
-/// lanes look again. Tails are locked in the order that ingest uses.
+/// Adds `$1`, and removes `$2` or, if that is null, all but `$1`. The lanes of each tenant that changed
+/// are made to reload. Tails are locked in the order that ingest uses, to avoid a deadlock.
 const REVISE: &str = "
     WITH added AS (INSERT INTO active_tenants SELECT unnest($1::text[]) ON CONFLICT DO NOTHING RETURNING tenant),
     removed AS (
@@ -22,13 +23,17 @@ const REVISE: &str = "
     TABLE changed";
 
 #[derive(Debug, PartialEq)]
-pub enum Revision {
+pub enum TenantChange {
     Exactly(Vec<TenantId>),
     Add(TenantId),
     Remove(TenantId),
 }
 
 impl Store {
+    pub async fn aws_seed(&self) -> Result<Uuid> {
+        Ok(sqlx::query_scalar("SELECT seed FROM aws_seed").fetch_one(&mut *self.connect().await?).await?)
+    }
+
     pub async fn is_active_tenant(&self, tenant: &TenantId) -> Result<bool> {
         let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM active_tenants WHERE tenant = $1)");
         Ok(query.bind(tenant.as_str()).fetch_one(&mut *self.connect().await?).await?)
@@ -40,22 +45,17 @@ impl Store {
     }
 
     /// Returns the tenants that changed, each with whether it is now active.
-    pub async fn revise_tenants(&self, revision: &Revision) -> Result<Vec<(String, bool)>> {
-        let (added, removed) = match revision {
-            Revision::Exactly(tenants) => (&tenants[..], None),
-            Revision::Add(tenant) => (std::slice::from_ref(tenant), Some(tenant.as_str())),
-            Revision::Remove(tenant) => (&[][..], Some(tenant.as_str())),
+    pub async fn revise_tenants(&self, change: &TenantChange) -> Result<Vec<(String, bool)>> {
+        let (added, removed) = match change {
+            TenantChange::Exactly(tenants) => (&tenants[..], None),
+            TenantChange::Add(tenant) => (std::slice::from_ref(tenant), Some(tenant.as_str())),
+            TenantChange::Remove(tenant) => (&[][..], Some(tenant.as_str())),
         };
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        sqlx::query("SELECT pg_advisory_xact_lock(hashtext('streaming-hub tenants'))")
-            .execute(&mut *tx)
-            .await?;
-        let changed = sqlx::query_as(REVISE)
-            .bind(column(added, TenantId::as_str))
-            .bind(removed)
-            .fetch_all(&mut *tx)
-            .await?;
+        tx.execute("SELECT pg_advisory_xact_lock(hashtext('streaming-hub tenants'))").await?;
+        let revise = sqlx::query_as(REVISE).bind(column(added, TenantId::as_str)).bind(removed);
+        let changed = revise.fetch_all(&mut *tx).await?;
         tx.commit().await?;
         Ok(changed)
     }

@@ -39,6 +39,6 @@ impl Store {
     /// False if there was none.
     pub async fn delete_validator(&self, source: &str) -> Result<bool> {
         let query = sqlx::query("DELETE FROM producer_validators WHERE source = $1").bind(source);
-        Ok(query.execute(&mut *self.connect().await?).await?.rows_affected() > 0)
+        Ok(self.execute(query).await? > 0)
     }
 }

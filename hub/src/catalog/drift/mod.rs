@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use super::{Catalog, Snapshot};
 use crate::store::{
     Result, bounded,
-    drift::{Asked, Selecting},
+    selections::{Asked, Selecting},
 };
 
 const PAGE: i64 = 200;

@@ -1,0 +1,137 @@
+//! The [`Store`] itself: a pool of connections to one run of one server.
+
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use sqlx::{
+    PgPool, Postgres,
+    postgres::{PgArguments, PgPoolOptions},
+    query::Query,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Error, Result,
+    connection::Connection,
+    schema::{self, SchemaError},
+    server::{Identity, Server},
+};
+use crate::config::Database;
+
+/// The weekly tables start empty and grow fast, so a plan must never depend on a table being small: every
+/// statement is written for its indexes and is planned once. A commit is durable whatever the server's
+/// default. Postgres' default compression would take most of the time of storing a large event.
+const SETTINGS: &str = "
+    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off;
+    SET default_transaction_isolation = 'read committed'; SET TimeZone = 'UTC';
+    SET statement_timeout = '15s'; SET idle_in_transaction_session_timeout = '5s';
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals);
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// The database, for as long as it is the one that was opened.
+///
+/// A failover or a restore can lose the last commits, while this replica still remembers them: cursors,
+/// leases, cached rows and writes that it is retrying. So a store never talks to another server, or to
+/// another run of the same one. It fails from then on, and `serve` starts afresh with a new store.
+#[derive(Clone)]
+pub struct Store {
+    pub(super) pool: PgPool,
+    max_idle: usize,
+    pub(super) session: Arc<Session>,
+}
+
+/// What all the connections of one store share.
+pub(super) struct Session {
+    server: Server,
+    replaced: CancellationToken,
+    /// A write has failed for a fault of the disk, and no trial has succeeded since.
+    pub cannot_write: AtomicBool,
+}
+
+impl Session {
+    /// Ends the session if `found` is not the server that it began with.
+    pub fn recognises(&self, found: &Identity) -> bool {
+        if *found != self.server.identity {
+            self.replaced.cancel();
+        }
+        !self.replaced.is_cancelled()
+    }
+}
+
+#[derive(serde::Serialize)]
+pub struct PoolState {
+    pub open: u32,
+    pub idle: usize,
+    pub max: u32,
+}
+
+impl Store {
+    /// Finds the server, and checks that this binary may use its schema.
+    pub async fn open(database: &Database) -> std::result::Result<Self, SchemaError> {
+        let (server, db) = Server::find(database).await?;
+        schema::check(db).await?;
+        let (settings, options) = (&database.settings, server.options.clone());
+        let session =
+            Arc::new(Session { server, replaced: CancellationToken::new(), cannot_write: false.into() });
+        let checked = session.clone();
+        let pool = PgPoolOptions::new()
+            .max_connections(settings.max_open)
+            .max_lifetime(Some(settings.max_lifetime).filter(|lifetime| !lifetime.is_zero()))
+            .acquire_timeout(database.connect_timeout)
+            .test_before_acquire(false)
+            .before_acquire(|connection, meta| {
+                // Postgres may have restarted while it lay idle. One in steady use skips the round trip.
+                Box::pin(async move {
+                    if meta.idle_for > Duration::from_millis(250) {
+                        sqlx::Connection::ping(connection).await?;
+                    }
+                    Ok(true)
+                })
+            })
+            .after_connect(move |connection, _| {
+                // A failover or a restore ends every connection, so it is enough to check the new ones.
+                let session = checked.clone();
+                Box::pin(async move {
+                    if !session.recognises(&Identity::of(connection).await?) {
+                        // The caller gives up, and the connection is dropped unused. An error here would
+                        // make the pool connect again.
+                        std::future::pending::<()>().await;
+                    }
+                    sqlx::Executor::execute(connection, SETTINGS).await.map(drop)
+                })
+            })
+            .connect_lazy_with(options);
+        Ok(Self { pool, max_idle: settings.max_idle, session })
+    }
+
+    /// Fires when the database is found to be another than the one that was opened.
+    pub fn replaced(&self) -> &CancellationToken {
+        &self.session.replaced
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.session.server.identity.is_read_only
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection> {
+        let connection = Connection::acquire(&self.pool, self.max_idle);
+        Ok(self.replaced().run_until_cancelled(connection).await.ok_or(Error::Replaced)??)
+    }
+
+    /// Runs one statement in a transaction of its own, and returns how many rows it changed.
+    pub(super) async fn execute(&self, query: Query<'_, Postgres, PgArguments>) -> Result<u64> {
+        Ok(query.execute(&mut *self.connect().await?).await?.rows_affected())
+    }
+
+    pub fn pool_state(&self) -> PoolState {
+        let max = self.pool.options().get_max_connections();
+        PoolState { open: self.pool.size(), idle: self.pool.num_idle(), max }
+    }
+
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+}

@@ -1,0 +1,79 @@
+//! What subscriptions select, for ingest's index and for the drift report. Nothing here opens a secret.
+
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::{Result, Store};
+use crate::{
+    subscription::{LaneId, Selection, Selector},
+    tenant::TenantId,
+};
+
+/// A subscription as ingest needs it.
+pub struct Indexed {
+    pub lane: LaneId,
+    pub tenant: TenantId,
+    pub revision: i64,
+    pub selects: Selects,
+}
+
+pub enum Selects {
+    These(Selection),
+    /// It has been deleted.
+    Nothing,
+    /// This replica cannot read the selectors or filters of the subscription with this id. A later
+    /// release may have written them.
+    Unknown(Uuid),
+}
+
+/// A subscription as the drift report needs it.
+pub struct Selecting {
+    pub lane: i64,
+    pub id: Uuid,
+    pub tenant: String,
+    /// `None` if a later release wrote what this one cannot read.
+    pub asked: Option<Asked>,
+}
+
+/// The part of a subscription's document that the catalog bears on.
+#[derive(Deserialize)]
+pub struct Asked {
+    pub name: Option<String>,
+    pub types: Vec<Selector>,
+    pub source: Option<String>,
+}
+
+impl Store {
+    /// Up to `limit` subscriptions that were written after `revision`, in the order of their writes.
+    pub async fn subscriptions_since(&self, revision: i64, limit: i64) -> Result<Vec<Indexed>> {
+        let query = sqlx::query_as(
+            "SELECT lane, id, tenant, revision, document FROM subscriptions WHERE revision > $1 ORDER BY revision LIMIT $2",
+        );
+        let rows: Vec<(LaneId, Uuid, String, i64, String)> =
+            query.bind(revision).bind(limit).fetch_all(&mut *self.connect().await?).await?;
+        let indexed = rows.into_iter().map(|(lane, id, tenant, revision, document)| {
+            let selects = match document.is_empty() {
+                true => Selects::Nothing,
+                false => serde_json::from_str(&document).map_or(Selects::Unknown(id), Selects::These),
+            };
+            Indexed { lane, tenant: TenantId::stored(&tenant), revision, selects }
+        });
+        Ok(indexed.collect())
+    }
+
+    /// Of every tenant, in the order of their lanes.
+    pub async fn selections(&self, after: i64, limit: i64) -> Result<Vec<Selecting>> {
+        let query = sqlx::query_as(
+            "SELECT lane, id, tenant, document FROM subscriptions WHERE lane > $1 AND status <> 'deleted' ORDER BY lane LIMIT $2",
+        );
+        let rows: Vec<(i64, Uuid, String, String)> =
+            query.bind(after).bind(limit).fetch_all(&mut *self.connect().await?).await?;
+        let open = |(lane, id, tenant, document): (_, _, _, String)| Selecting {
+            lane,
+            id,
+            tenant,
+            asked: serde_json::from_str(&document).ok(),
+        };
+        Ok(rows.into_iter().map(open).collect())
+    }
+}

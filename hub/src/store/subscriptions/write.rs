@@ -1,0 +1,181 @@
+//! Writing subscriptions. To avoid deadlocks, every write locks the counter, the subscription and then its tail.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use serde_json::value::RawValue;
+use sqlx::{Connection, PgConnection, types::Json};
+use uuid::Uuid;
+
+use super::row::{Columns, Row, select};
+use crate::{
+    config::Limits,
+    store::{Result, Store, notify::Watermark, plugins::pin, pull::idle_seconds},
+    subscription::{Document, LaneId, Secrets, Status, Subscription},
+    tenant::{TenantId, vault::Vault},
+};
+
+/// Why a write changed nothing.
+pub enum Refusal {
+    TooMany,
+    SelectorsTooLarge,
+    /// It, or one of its plugins, was changed or deleted since it was read.
+    Outdated,
+}
+
+const CREATE: &str = concat!(
+    "WITH created AS (
+         INSERT INTO subscriptions (id, tenant, revision, status, document, secrets, selector_bytes)
+         SELECT $1, $2, $3, status, document, secrets, selector_bytes
+         FROM jsonb_populate_record(NULL::subscriptions, $4) RETURNING *),
+     tail AS (INSERT INTO lane_tails (lane, wanted) SELECT lane, $5 FROM created),
+     cursor AS (INSERT INTO lanes (lane, expires_at) SELECT lane, now() + make_interval(secs => $6) FROM created) ",
+    select!("created")
+);
+
+/// Changes nothing unless the revision is still `$2`. Raising `signal` makes the lane reload.
+const SAVE: &str = "
+    WITH saved AS (
+        UPDATE subscriptions s SET revision = $3, updated_at = now(),
+            (status, disabled_reason, document, secrets, selector_bytes, wakes, resets) =
+            (SELECT status, disabled_reason, document, secrets, selector_bytes, wakes, resets FROM jsonb_populate_record(s, $4))
+        WHERE lane = $1 AND revision = $2 RETURNING lane, status)
+    UPDATE lane_tails t SET signal = signal + 1, ready = true, wanted = (status = 'active' AND $5)
+    FROM saved WHERE t.lane = saved.lane RETURNING tail, signal, now()";
+
+/// Updates the lane's health after a save. `$2` forgets its failures, `$3` tells the tenant that it was just
+/// disabled, and `$6` forgets the recent attempts, which went to another sink.
+const UPDATE_HEALTH: &str = "
+    WITH notice AS (INSERT INTO notices (lane, state, reason) SELECT $1, 'disabled', $4 WHERE $3)
+    UPDATE lanes SET failing_since = CASE WHEN NOT $2 THEN failing_since END,
+        trusted_at = CASE WHEN $2 THEN hub_now() ELSE trusted_at END,
+        announced_at = CASE WHEN $3 THEN hub_now() ELSE announced_at END,
+        recent_attempts = CASE WHEN $6 THEN '' ELSE recent_attempts END,
+        expires_at = now() + make_interval(secs => $5)
+    WHERE lane = $1";
+
+/// The text of a stored document's sink, which has no credentials.
+fn sink_of(document: &str) -> Option<&str> {
+    let members: HashMap<&str, &RawValue> = serde_json::from_str(document).ok()?;
+    members.get("sink").copied().map(RawValue::get)
+}
+
+async fn next_revision(db: &mut PgConnection) -> Result<i64> {
+    Ok(sqlx::query_scalar("UPDATE subscription_counter SET value = value + 1 RETURNING value")
+        .fetch_one(db)
+        .await?)
+}
+
+/// Call it with the counter locked. A tenant that is already over a lowered limit may still shrink.
+async fn over_limit(
+    db: &mut PgConnection,
+    limits: &Limits,
+    tenant: &TenantId,
+    replaced: Option<LaneId>,
+    bytes: i32,
+) -> Result<Option<Refusal>> {
+    let query = sqlx::query_as(
+        "SELECT count(*), coalesce(sum(selector_bytes), 0), coalesce(sum(selector_bytes) FILTER (WHERE lane = $2), 0)
+         FROM subscriptions WHERE tenant = $1 AND status <> 'deleted'",
+    );
+    let (count, total, old): (i64, i64, i64) =
+        query.bind(tenant.as_str()).bind(replaced).fetch_one(db).await?;
+    let growth = i64::from(bytes) - old;
+    Ok(if replaced.is_none() && count as u64 >= limits.subscriptions {
+        Some(Refusal::TooMany)
+    } else {
+        (growth > 0 && (total + growth) as u64 > limits.selector_bytes).then_some(Refusal::SelectorsTooLarge)
+    })
+}
+
+impl Store {
+    pub async fn create_subscription(
+        &self,
+        vault: &Vault,
+        limits: &Limits,
+        tenant: &TenantId,
+        id: Uuid,
+        document: &Document,
+    ) -> Result<std::result::Result<Subscription, Refusal>> {
+        let columns = Columns::seal(vault, tenant, id, document, &Secrets::generate());
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let revision = next_revision(&mut tx).await?;
+        if let Some(refusal) = over_limit(&mut tx, limits, tenant, None, columns.selector_bytes).await? {
+            return Ok(Err(refusal));
+        }
+        let query = sqlx::query_as(CREATE).bind(id).bind(tenant.as_str()).bind(revision).bind(Json(columns));
+        let query = query.bind(!document.sink.is_pull()).bind(idle_seconds(document));
+        let row: Row = query.fetch_one(&mut *tx).await?;
+        if !pin(&mut tx, row.lane, tenant, Some(document)).await? {
+            return Ok(Err(Refusal::Outdated));
+        }
+        tx.commit().await?;
+        row.open(vault).map(Ok)
+    }
+
+    /// Stores a changed subscription, and makes its lane reload it. `limits` is for a changed document.
+    pub async fn save_subscription(
+        &self,
+        vault: &Vault,
+        limits: Option<&Limits>,
+        changed: &mut Subscription,
+    ) -> Result<std::result::Result<Watermark, Refusal>> {
+        let Subscription { lane, id, status, retry_requests, resets, .. } = *changed;
+        let Subscription { tenant, document, secrets, disabled_reason, .. } = &*changed;
+        let sealed = Columns::seal(vault, tenant, id, document, secrets);
+        let columns =
+            Columns { status, disabled_reason: disabled_reason.clone(), retry_requests, resets, ..sealed };
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let revision = next_revision(&mut tx).await?;
+        if let Some(limits) = limits
+            && let Some(refusal) =
+                over_limit(&mut tx, limits, tenant, Some(lane), columns.selector_bytes).await?
+        {
+            return Ok(Err(refusal));
+        }
+        let old = sqlx::query_as("SELECT status, resets, document FROM subscriptions WHERE lane = $1");
+        let (old_status, old_resets, old_document): (String, i64, String) =
+            old.bind(lane).fetch_one(&mut *tx).await?;
+        let has_new_sink = sink_of(&old_document) != sink_of(&columns.document);
+        let is_newly_disabled = status == Status::Disabled && old_status != "disabled";
+
+        let save = sqlx::query_as(SAVE).bind(lane).bind(changed.revision).bind(revision).bind(Json(columns));
+        let saved: Option<(i64, i64, DateTime<Utc>)> =
+            save.bind(!document.sink.is_pull()).fetch_optional(&mut *tx).await?;
+        let Some((tail, generation, now)) = saved else { return Ok(Err(Refusal::Outdated)) };
+        let health = sqlx::query(UPDATE_HEALTH).bind(lane).bind(resets != old_resets).bind(is_newly_disabled);
+        let health = health.bind(disabled_reason).bind(idle_seconds(document)).bind(has_new_sink);
+        health.execute(&mut *tx).await?;
+        if !pin(&mut tx, lane, tenant, Some(document)).await? {
+            return Ok(Err(Refusal::Outdated));
+        }
+        tx.commit().await?;
+        (changed.revision, changed.updated_at) = (revision, now);
+        Ok(Ok(Watermark { lane, tail, generation }))
+    }
+
+    /// Returns the watermark to announce, so that the lane stops, or `None` if there is no such subscription.
+    pub async fn delete_subscription(&self, tenant: &TenantId, id: Uuid) -> Result<Option<Watermark>> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let revision = next_revision(&mut tx).await?;
+        let watermark = sqlx::query_as(
+            "WITH emptied AS (
+                 UPDATE subscriptions SET revision = $3, status = 'deleted', document = '', secrets = '',
+                        disabled_reason = NULL, updated_at = now()
+                 WHERE tenant = $1 AND id = $2 AND status <> 'deleted' RETURNING lane),
+             tail AS (DELETE FROM lane_tails t USING emptied WHERE t.lane = emptied.lane RETURNING t.*)
+             DELETE FROM lanes l USING tail WHERE l.lane = tail.lane RETURNING l.lane, tail.tail, signal + 1 AS signal",
+        );
+        let watermark: Option<Watermark> =
+            watermark.bind(tenant.as_str()).bind(id).bind(revision).fetch_optional(&mut *tx).await?;
+        // Otherwise it rolls back: an index catches up with the counter only if some row has that revision.
+        if let Some(Watermark { lane, .. }) = watermark {
+            pin(&mut tx, lane, tenant, None).await?;
+            tx.commit().await?;
+        }
+        Ok(watermark)
+    }
+}
