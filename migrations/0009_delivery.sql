@@ -18,6 +18,9 @@ UPDATE lanes l SET short_ids_through = t.tail,
     recent_attempts = CASE WHEN failing_since IS NOT NULL THEN '-' WHEN last_success_at IS NOT NULL THEN '+' ELSE '' END
 FROM lane_tails t WHERE t.lane = l.lane AND t.tail > 0;
 
+-- Without it, listing a lane's pending deliveries reads all its retries.
+CREATE INDEX ON delivery_retries (lane, sequence) WHERE NOT tried;
+
 -- Nothing is left of the subscriptions that were deleted up to this revision, except their emptied rows.
 CREATE TABLE pruned_subscriptions (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),

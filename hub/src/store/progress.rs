@@ -138,10 +138,11 @@ const CHANGE_RETRIES: &str = "
 
 /// Restores the invariant that a subject's first owed job is never parked.
 const RELEASE_PARKED: &str = "
-    UPDATE delivery_retries r SET due = now() FROM unnest($1::bigint[], $2::bigint[]) s (lane, subject),
-    LATERAL (SELECT sequence, due FROM delivery_retries WHERE lane = s.lane AND subject = s.subject
-             ORDER BY sequence LIMIT 1) head
-    WHERE head.due IS NULL AND r.lane = s.lane AND r.sequence = head.sequence";
+    UPDATE delivery_retries SET due = now() WHERE ctid = ANY (array(
+        SELECT head.ctid FROM unnest($1::bigint[], $2::bigint[]) s (lane, subject),
+        LATERAL (SELECT ctid, due FROM delivery_retries WHERE lane = s.lane AND subject = s.subject
+                 ORDER BY sequence LIMIT 1) head
+        WHERE head.due IS NULL))";
 
 /// Makes a chunk of retries due, parking them as the ordering in `$4` asks, and returns the last. A job that
 /// is brought forward gets back the step of its schedule that it waited for, so the extra attempt is free.

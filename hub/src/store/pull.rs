@@ -129,7 +129,8 @@ impl Store {
     /// Temporary subscriptions that nobody has read for their `expires_after_idle`.
     pub async fn idle_subscriptions(&self, limit: i64) -> Result<Vec<(TenantId, Uuid)>> {
         let query = sqlx::query_as(
-            "SELECT tenant, id FROM lanes JOIN subscriptions USING (lane) WHERE expires_at < now() LIMIT $1",
+            "SELECT tenant, id FROM subscriptions WHERE lane = ANY (array(
+                 SELECT lane FROM lanes WHERE expires_at < now() ORDER BY expires_at LIMIT $1))",
         );
         let rows: Vec<(String, Uuid)> = query.bind(limit).fetch_all(&mut *self.connect().await?).await?;
         Ok(column(&rows, |(tenant, id)| (TenantId::stored(tenant), *id)))
