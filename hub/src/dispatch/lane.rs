@@ -3,30 +3,29 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{
-    FutureExt, StreamExt,
+    FutureExt,
     future::{BoxFuture, OptionFuture},
-    stream::FuturesUnordered,
 };
 use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::CancellationToken;
 
 use super::{
-    Shared, Unreadable,
-    allotment::Allotment,
-    courier::Courier,
+    attempt::{Ended, Route},
+    in_flight::InFlight,
+    lane_store::{LaneStore, Reply},
     lease::Lease,
-    logging::{Finished, LaneLog, cause},
+    logging::{LaneLog, cause},
     metrics::Level,
-    pace::Pace,
+    queries::Unreadable,
+    quota::Quota,
+    rate::RateLimiter,
     retry::Verdict,
-    steps::{Done, Steps},
-    window::{Policy, Step, Ticket, Window},
+    shared::Shared,
+    window::{Policy, StoreCall, StoreResult, Window},
 };
 use crate::{
     store::{
         leases::{Claim, Idle},
-        progress::Attempt,
-        wakeups::Mailbox,
+        wakeups::{HandOver, Mailbox},
     },
     subscription::{Status, Subscription},
 };
@@ -37,7 +36,7 @@ const KEEP_IDLE: Duration = Duration::from_secs(5);
 /// How often a lane that is held back by its shares or its lease looks again.
 const RECHECK: Duration = Duration::from_millis(50);
 
-/// A suspended tenant's lanes are signalled when it resumes, but not if the hub stops following Tenant Manager.
+/// A suspended tenant's lanes are woken when it resumes, but not if the hub stops following Tenant Manager.
 const SUSPENDED_RECHECK: Duration = Duration::from_secs(300);
 
 /// A poisoned lane sends this many jobs one at a time, and is then claimed afresh.
@@ -51,84 +50,77 @@ pub enum Exit {
     Unreadable,
 }
 
-type Sent = (Ticket, Arc<Courier>, Verdict, Attempt);
-
 struct Lane {
     shared: Arc<Shared>,
     lease: Arc<Lease>,
     mailbox: Arc<Mailbox>,
-    steps: Steps,
     window: Window,
-    courier: Arc<Courier>,
-    /// The generation that the courier's subscription reflects, and the highest heard of.
+    route: Arc<Route>,
+    /// The generation at which the route was loaded, and the highest known. While they differ, nothing is sent.
     generation: i64,
-    heard: i64,
-    /// The last owners all died without recording anything, so this many more jobs go one at a time.
-    probation: Option<u32>,
-    pace: Arc<Pace>,
+    latest_generation: i64,
     is_suspended: bool,
-    /// The receiver answered 410 to this revision of the subscription.
-    gone: Option<Arc<Courier>>,
+    /// The lane is poisoned: its last owners all died without recording anything, perhaps of one job. So this
+    /// many more jobs go one at a time.
+    probation: Option<u32>,
+    /// The receiver answered 410 to this revision of the subscription, which is yet to be disabled.
+    gone: Option<Arc<Route>>,
     unreadable: Option<Unreadable>,
-    log: LaneLog,
-    sends: FuturesUnordered<BoxFuture<'static, Sent>>,
-    /// Calls off the attempts that still wait for a plugin, the rate limit or the lease.
-    withdrawal: Option<CancellationToken>,
-    step: Option<BoxFuture<'static, Done>>,
+    store: LaneStore,
+    store_call: Option<BoxFuture<'static, Reply>>,
     /// Bytes set aside for the read under way.
     reserved: usize,
-    slots: Allotment,
-    bytes: Allotment,
+    in_flight: InFlight,
+    rate_limiter: Arc<RateLimiter>,
+    slots: Quota,
+    bytes: Quota,
+    log: LaneLog,
 }
 
 pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: Arc<Mailbox>) -> Exit {
-    let steps = Steps::new(shared.clone(), claim.fence);
-    let (subscription, watermark, is_suspended) = match steps.load().await {
-        Done::Loaded { subscription, watermark, is_suspended } => (*subscription, watermark, is_suspended),
-        Done::Unreadable(unreadable) => {
-            steps.give_up(&unreadable).await;
+    let store = LaneStore::new(shared.clone(), claim.fence);
+    let (subscription, watermark, is_suspended) = match store.load().await {
+        Reply::Loaded { subscription, watermark, is_suspended } => (*subscription, watermark, is_suspended),
+        Reply::Unreadable(unreadable) => {
+            store.give_up(&unreadable).await;
             return Exit::Unreadable;
         }
         _ => return Exit::Normal,
     };
-    let Some(courier) = Courier::new(shared.clone(), lease.clone(), subscription, claim.short_ids_through)
-    else {
-        steps
-            .release(Idle { tail: watermark.tail, generation: watermark.generation, next_retry: None })
-            .await;
+    let (tail, generation) = (watermark.tail, watermark.generation);
+    let Some(route) = Route::new(shared.clone(), subscription, claim.short_ids_through) else {
+        store.release(Idle { tail, generation, next_retry: None }).await;
         return Exit::Normal;
     };
+    let Subscription { id, tenant, .. } = &route.subscription;
+    let is_poisoned = claim.lapses as u32 >= shared.parts.config.dispatch.poison_threshold;
+    if is_poisoned {
+        tracing::warn!(subscription = %id, %tenant, "its leases keep lapsing; sending one job at a time");
+    }
     let (wait, now) = (claim.wait(), Instant::now());
     let breaker = claim.breaker.map(|json| json.0).unwrap_or_default();
-    let log = LaneLog { is_failing: claim.is_failing, is_breaker_open: breaker.open };
-    let window =
-        Window::new(claim.cursor, watermark.tail, claim.retry_requests_done, breaker, fastrand::u64(..), now);
     let mut lane = Lane {
-        window: window.with_wait(wait, now),
-        slots: Allotment::new(shared.slots.share(&courier.subscription.tenant)),
-        bytes: Allotment::new(shared.bytes.share(&courier.subscription.tenant)),
-        probation: (claim.lapses as u32 >= shared.settings.poison_threshold).then_some(PROBATION),
-        pace: Pace::new(),
+        log: LaneLog { is_failing: claim.is_failing, is_breaker_open: breaker.open },
+        window: Window::new(claim.cursor, tail, claim.retry_requests_done, breaker, fastrand::u64(..), now)
+            .with_wait(wait, now),
+        slots: Quota::new(shared.slots.share(tenant)),
+        bytes: Quota::new(shared.bytes.share(tenant)),
+        route,
+        generation,
+        latest_generation: generation,
         is_suspended,
-        courier,
-        generation: watermark.generation,
-        heard: watermark.generation,
+        probation: is_poisoned.then_some(PROBATION),
         gone: None,
         unreadable: None,
-        log,
-        withdrawal: None,
-        sends: FuturesUnordered::new(),
-        step: None,
+        store,
+        store_call: None,
         reserved: 0,
+        in_flight: InFlight::default(),
+        rate_limiter: RateLimiter::new(),
         shared,
         lease,
         mailbox,
-        steps,
     };
-    if lane.probation.is_some() {
-        let Subscription { id, tenant, .. } = &lane.courier.subscription;
-        tracing::warn!(subscription = %id, %tenant, "its leases keep lapsing; sending one job at a time");
-    }
     lane.apply_policy();
     lane.run().await;
     if lane.unreadable.is_some() { Exit::Unreadable } else { Exit::Normal }
@@ -139,185 +131,177 @@ impl Lane {
         let timer = sleep_until(Instant::now());
         tokio::pin!(timer);
         let mut idle_since = None;
-        let metrics = &self.shared.metrics;
-        let (mut in_flight, mut breaker) =
-            (Level::new(&metrics.in_flight), Level::new(&metrics.open_breakers));
+        let mut in_flight = Level::new(&self.shared.metrics.in_flight);
+        let mut open_breakers = Level::new(&self.shared.metrics.open_breakers);
         loop {
             let now = Instant::now();
-            let leave = self.read_mail(now);
-            let held_back = self.advance(now, leave.is_some());
-            in_flight.set(self.window.sending());
-            breaker.set(self.window.is_breaker_open().into());
+            let hand_over = self.read_mail(now);
+            if hand_over.is_some() {
+                self.window.halt();
+            }
+            let is_held_back = self.start_attempts(now) | self.start_store_call(now);
+            in_flight.set(self.window.buffer().in_flight());
+            open_breakers.set(self.window.gate().breaker().is_open().into());
 
-            let is_idle = self.step.is_none() && self.window.is_idle(now);
+            let is_idle = self.store_call.is_none() && self.window.is_idle(now);
             idle_since = is_idle.then(|| idle_since.unwrap_or(now));
-            let is_active = self.courier.subscription.status == Status::Active;
-            match (idle_since, leave) {
-                (Some(_), Some(successor)) => {
-                    return match &self.unreadable {
-                        Some(unreadable) => self.steps.give_up(unreadable).await,
-                        None => self.steps.hand_over(successor).await,
-                    };
+            let is_active = self.route.subscription.status == Status::Active;
+            match (idle_since, hand_over, &self.unreadable) {
+                (Some(_), Some(_), Some(unreadable)) => return self.store.give_up(unreadable).await,
+                (Some(_), Some(HandOver { successor }), None) => {
+                    return self.store.hand_over(successor).await;
                 }
-                (Some(since), None) if since + KEEP_IDLE <= now || !is_active => {
-                    let next_retry = self.window.next_retry(now).map(|due| due - now);
-                    let next_retry =
-                        next_retry.or((self.is_suspended && is_active).then_some(SUSPENDED_RECHECK));
+                (Some(since), None, _) if since + KEEP_IDLE <= now || !is_active => {
+                    let recheck = (self.is_suspended && is_active).then_some(SUSPENDED_RECHECK);
+                    let next_retry = self.window.next_retry(now).map(|due| due - now).or(recheck);
                     let idle = Idle { tail: self.window.tail(), generation: self.generation, next_retry };
-                    return self.steps.release(idle).await;
+                    return self.store.release(idle).await;
                 }
                 _ => {}
             }
 
             let waits = [self.window.deadline(now), idle_since.map(|since| since + KEEP_IDLE)];
-            let deadline = waits.into_iter().flatten().chain(held_back.then(|| now + RECHECK)).min();
+            let deadline = waits.into_iter().flatten().chain(is_held_back.then(|| now + RECHECK)).min();
             // An early wake-up is harmless, and cheaper than moving the timer on every pass.
             if let Some(deadline) = deadline.filter(|at| *at < timer.deadline() || timer.deadline() <= now) {
                 timer.as_mut().reset(deadline);
             }
             tokio::select! {
                 biased;
-                Some(done) = OptionFuture::from(self.step.as_mut()) => {
-                    if !self.step_done(done) {
+                Some(reply) = OptionFuture::from(self.store_call.as_mut()) => {
+                    if !self.store_replied(reply) {
                         return;
                     }
                 }
-                Some(sent) = self.sends.next() => {
-                    self.send_done(sent);
-                    while let Some(Some(sent)) = self.sends.next().now_or_never() {
-                        self.send_done(sent);
+                Some(ended) = self.in_flight.next() => {
+                    ended.into_iter().for_each(|ended| self.attempt_ended(ended));
+                    while let Some(ended) = self.in_flight.next().now_or_never().flatten() {
+                        ended.into_iter().for_each(|ended| self.attempt_ended(ended));
                     }
                 }
-                Some(turn) = OptionFuture::from(self.slots.in_line.as_mut()) => {
-                    (self.slots.in_line, self.slots.turn) = (None, Some(turn));
-                }
-                Some(turn) = OptionFuture::from(self.bytes.in_line.as_mut()) => {
-                    (self.bytes.in_line, self.bytes.turn) = (None, Some(turn));
-                }
+                Some(()) = self.slots.turn_came() => {}
+                Some(()) = self.bytes.turn_came() => {}
                 () = self.mailbox.arrived.notified() => {}
                 () = &mut timer, if deadline.is_some() => {}
             }
         }
     }
 
-    /// Returns the request to leave, if there is one.
-    fn read_mail(&mut self, now: Instant) -> Option<Option<uuid::Uuid>> {
-        let mut mail = self.mailbox.mail.lock();
-        self.heard = self.heard.max(mail.generation);
-        self.window.raise_tail(mail.tail);
-        // Jobs wait in the mailbox for a read to catch up with them, and for the settings they came under.
-        if self.reserved == 0 && self.heard == self.generation {
-            self.window.offer(mail.take_jobs(), self.bytes.share.room(), now);
-            self.bytes.share.set(self.window.bytes());
-        }
-        mail.leave
+    fn is_current(&self) -> bool {
+        self.generation == self.latest_generation
     }
 
-    /// Starts the sends and the step that can start. Returns whether anything is being held back.
-    fn advance(&mut self, now: Instant, leaving: bool) -> bool {
-        if leaving {
-            self.window.halt();
+    fn read_mail(&mut self, now: Instant) -> Option<HandOver> {
+        let mut mail = self.mailbox.mail.lock();
+        self.latest_generation = self.latest_generation.max(mail.generation);
+        self.window.raise_tail(mail.tail);
+        // The jobs stay in the mailbox until a read under way has ended, and a changed subscription is loaded.
+        if self.reserved == 0 && self.is_current() {
+            self.bytes.fill(|room| {
+                self.window.offer(mail.take_jobs(), room, now);
+                self.window.buffer().bytes()
+            });
         }
-        let is_current = self.heard == self.generation;
-        if !is_current || self.window.is_stopped(now) {
-            self.withdraw();
-        }
-        let is_leased = self.lease.is_valid(now);
-        let rate = self.courier.subscription.document.delivery.rate_limit;
-        let room = self.slots.room().min(rate.map_or(usize::MAX, |rate| self.pace.room(rate)));
-        for _ in 0..if is_current && is_leased { room } else { 0 } {
-            let Some((ticket, job)) = self.window.next_send(now) else { break };
-            let (courier, place) = (self.courier.clone(), rate.map(|rate| self.pace.place(rate)));
-            let withdrawn = self.withdrawal.get_or_insert_default().clone();
-            self.sends.push(Box::pin(async move {
-                let (verdict, attempt) = courier.attempt(job, place, withdrawn).await;
-                (ticket, courier, verdict, attempt)
-            }));
-        }
-        let wants_slots = is_current && self.window.can_send(now);
-        self.slots.hold(self.window.sending(), wants_slots && is_leased);
+        mail.hand_over
+    }
 
-        if self.step.is_none() {
-            self.step = if let Some(courier) = self.gone.take() {
-                Some(self.steps.disable(courier.subscription.clone()))
-            } else if !is_current && self.unreadable.is_none() {
-                Some(self.steps.load())
+    /// Returns whether a job is held back by the lane's share, its rate limit or its lease.
+    fn start_attempts(&mut self, now: Instant) -> bool {
+        let (is_current, is_leased) = (self.is_current(), self.lease.is_valid(now));
+        if !is_current || self.window.gate().is_stopped(now) {
+            self.in_flight.withdraw();
+        }
+        if is_current && is_leased {
+            let rate = self.route.subscription.document.delivery.rate_limit;
+            for _ in 0..self.slots.room().min(rate.map_or(usize::MAX, |rate| self.rate_limiter.room(rate))) {
+                let Some((ticket, job)) = self.window.start_attempt(now) else { break };
+                self.in_flight.start(
+                    &self.route,
+                    ticket,
+                    job,
+                    rate.map(|rate| self.rate_limiter.permit(rate)),
+                );
+            }
+            self.in_flight.send_prepared(&self.route);
+        }
+        let wants_slots = is_current && self.window.can_start(now);
+        self.slots.hold(self.window.buffer().in_flight(), wants_slots && is_leased);
+        wants_slots || (!is_leased && self.in_flight.has_prepared())
+    }
+
+    /// Returns whether a read is held back for lack of room.
+    fn start_store_call(&mut self, now: Instant) -> bool {
+        if self.store_call.is_none() {
+            self.store_call = if let Some(route) = self.gone.take() {
+                Some(self.store.disable(route.subscription.clone()))
+            } else if !self.is_current() && self.unreadable.is_none() {
+                Some(self.store.load())
             } else {
-                self.window.next_step(self.bytes.room(), now).map(|step| {
-                    if let Step::ReadLog { limit, .. } | Step::ReadRetries { limit, .. } = &step {
+                self.window.next_call(self.bytes.room(), now).map(|call| {
+                    if let StoreCall::ReadLog { limit, .. } | StoreCall::ReadRetries { limit, .. } = &call {
                         self.reserved = limit.bytes;
                     }
-                    self.steps.take(step, &self.courier.subscription)
+                    self.store.call(call, &self.route.subscription)
                 })
             };
         }
-        let wants_bytes = self.step.is_none() && self.window.wants_to_read(now);
-        self.bytes.hold(self.window.bytes() + self.reserved, wants_bytes);
-        wants_slots || wants_bytes
+        let wants_bytes = self.store_call.is_none() && self.window.wants_to_read(now);
+        self.bytes.hold(self.window.buffer().bytes() + self.reserved, wants_bytes);
+        wants_bytes
     }
 
-    fn withdraw(&mut self) {
-        if let Some(withdrawal) = self.withdrawal.take() {
-            withdrawal.cancel();
+    fn attempt_ended(&mut self, Ended { route, ticket, verdict, attempt }: Ended) {
+        let (limit, was_open) = (&self.shared.log_limit, self.window.gate().breaker().is_open());
+        let cause = cause(verdict, &attempt).map(str::to_owned);
+        let Some(outcome) = self.window.end_attempt(ticket, verdict, attempt, Instant::now()) else { return };
+        let is_open = self.window.gate().breaker().is_open();
+        if is_open && !was_open {
+            self.in_flight.withdraw();
         }
-    }
-
-    fn send_done(&mut self, (ticket, courier, verdict, attempt): Sent) {
-        let Subscription { id, tenant, .. } = &courier.subscription;
-        let (sequence, was_open) = (ticket.sequence, self.window.is_breaker_open());
-        let error = cause(verdict, &attempt).map(str::to_owned);
-        let Some(outcome) = self.window.finish(ticket, verdict, attempt, Instant::now()) else { return };
         self.shared.metrics.concluded(outcome);
-        if let Some(error) = &error {
-            tracing::debug!(subscription = %id, %tenant, sequence, error, "a send failed");
-        }
-        let is_breaker_open = self.window.is_breaker_open();
-        if is_breaker_open && !was_open {
-            self.withdraw();
-        }
-        let finished = Finished { sequence, outcome, cause: error.as_deref(), is_breaker_open };
-        self.log.note(&self.shared.log_limit, &courier.subscription, finished);
+        self.log.note_attempt(limit, &route.subscription, ticket.sequence, outcome, cause.as_deref());
+        self.log.note_breaker(limit, &route.subscription, is_open, cause.as_deref());
         self.probation = self.probation.map(|jobs| jobs.saturating_sub(1));
         if self.probation == Some(0) {
-            self.mailbox.ask_to_leave(Some(self.lease.replica));
+            self.mailbox.ask_to_hand_over(Some(self.lease.replica));
         }
         if verdict == Verdict::Gone {
-            self.gone = Some(courier);
+            self.gone = Some(route);
         }
     }
 
     /// Returns false if the lane is no longer this replica's to run.
-    fn step_done(&mut self, done: Done) -> bool {
+    fn store_replied(&mut self, reply: Reply) -> bool {
         let now = Instant::now();
-        (self.step, self.reserved) = (None, 0);
-        match done {
-            Done::Lost => return false,
-            // The sends in flight finish and are recorded first.
-            Done::Unreadable(unreadable) => {
+        (self.store_call, self.reserved) = (None, 0);
+        match reply {
+            Reply::Lost => return false,
+            // The attempts in flight finish and are recorded first.
+            Reply::Unreadable(unreadable) => {
                 self.unreadable = Some(unreadable);
-                self.mailbox.ask_to_leave(None);
+                self.mailbox.ask_to_hand_over(None);
             }
-            Done::Loaded { subscription, watermark, is_suspended } => {
-                let Some(courier) = self.courier.revised(*subscription) else { return false };
-                (self.courier, self.is_suspended) = (courier, is_suspended);
-                (self.generation, self.heard) = (watermark.generation, self.heard.max(watermark.generation));
+            Reply::Loaded { subscription, watermark, is_suspended } => {
+                let route = Route::new(self.shared.clone(), *subscription, self.route.short_ids_through);
+                let Some(route) = route else { return false };
+                self.in_flight.withdraw();
+                (self.route, self.is_suspended, self.generation) =
+                    (route, is_suspended, watermark.generation);
+                self.latest_generation = self.latest_generation.max(watermark.generation);
                 self.window.raise_tail(watermark.tail);
                 self.apply_policy();
             }
             // These jobs may have come after a change, so they must not go out under the old settings.
-            Done::Log(page) if page.generation > self.generation => {
-                self.heard = self.heard.max(page.generation)
+            Reply::Done(StoreResult::Log(page)) if page.generation > self.generation => {
+                self.latest_generation = self.latest_generation.max(page.generation)
             }
-            Done::Log(page) => self.window.log_was_read(page, now),
-            Done::Retries(page) => self.window.retries_were_read(page, now),
-            Done::RetriesMadeDue(retry_requests) => self.window.retries_were_made_due(retry_requests),
-            Done::Recorded => self.window.was_recorded(now),
+            Reply::Done(result) => self.window.call_ended(result, now),
         }
         true
     }
 
     fn apply_policy(&mut self) {
-        let Subscription { document, status, retry_requests, resets, .. } = &self.courier.subscription;
+        let Subscription { document, status, retry_requests, resets, .. } = &self.route.subscription;
         let mut delivery = document.delivery.clone();
         if self.probation.is_some() {
             delivery.max_in_flight = 1;

@@ -73,20 +73,21 @@ pub struct LaneLog {
     pub is_breaker_open: bool,
 }
 
-/// A finished attempt, and how it left its lane.
-pub struct Finished<'a> {
-    pub sequence: i64,
-    pub outcome: Outcome,
-    pub cause: Option<&'a str>,
-    pub is_breaker_open: bool,
-}
-
 impl LaneLog {
     /// A change that the limit holds back is logged with a later attempt, if it still holds then.
-    pub fn note(&mut self, limit: &LogLimit, subscription: &Subscription, finished: Finished<'_>) {
-        let Finished { sequence, outcome, cause, is_breaker_open } = finished;
-        let Subscription { id, tenant, lane, .. } = subscription;
+    pub fn note_attempt(
+        &mut self,
+        limit: &LogLimit,
+        of: &Subscription,
+        sequence: i64,
+        outcome: Outcome,
+        cause: Option<&str>,
+    ) {
+        let Subscription { id, tenant, lane, .. } = of;
         let allows = |line| limit.allows(tenant, *lane, line, Instant::now());
+        if let Some(error) = cause {
+            tracing::debug!(subscription = %id, %tenant, sequence, error, "a send failed");
+        }
         match outcome {
             Outcome::Retry | Outcome::Failed if !self.is_failing && allows(Line::Failing) => {
                 self.is_failing = true;
@@ -101,7 +102,12 @@ impl LaneLog {
         if matches!(outcome, Outcome::Failed | Outcome::Expired) && allows(Line::GaveUp) {
             tracing::warn!(subscription = %id, %tenant, sequence, cause, "a subscription gave up on a job");
         }
-        match (std::mem::replace(&mut self.is_breaker_open, is_breaker_open), is_breaker_open) {
+    }
+
+    pub fn note_breaker(&mut self, limit: &LogLimit, of: &Subscription, is_open: bool, cause: Option<&str>) {
+        let Subscription { id, tenant, lane, .. } = of;
+        let allows = |line| limit.allows(tenant, *lane, line, Instant::now());
+        match (std::mem::replace(&mut self.is_breaker_open, is_open), is_open) {
             (false, true) if allows(Line::BreakerOpened) => {
                 tracing::warn!(subscription = %id, %tenant, cause, "the breaker opened");
             }

@@ -1,3 +1,5 @@
+//! Dispatch's metrics.
+
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};

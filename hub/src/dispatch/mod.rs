@@ -1,143 +1,65 @@
 //! Delivery: one lane per subscription, leased to one replica at a time.
+//!
+//! A wake-up or the sweep tells the [`owner`] that a lane has work, and it claims the lane and starts a
+//! [`lane`] task. The lane's [`window`] decides which jobs to read and to send. [`in_flight`] takes each
+//! job's [`attempt`] through its plugins and the rate limit, and hands slices of messages to the sink. The
+//! window turns each result into an outcome, which the [`recorder`] commits together with the cursor.
 
-mod allotment;
+mod attempt;
 mod balance;
-mod breaker;
-mod courier;
+mod in_flight;
 mod lane;
+mod lane_store;
 mod lease;
 mod logging;
 mod metrics;
 #[cfg(test)]
 mod model;
 mod owner;
-mod pace;
-mod parts;
+mod queries;
+mod quota;
+mod rate;
 mod recorder;
 pub mod replay;
 mod retry;
-mod steps;
+mod shared;
 pub mod watch;
 mod window;
 
 use std::{sync::Arc, time::Duration};
 
-pub use parts::Parts;
-use tokio::{sync::Semaphore, task::JoinSet};
+pub use shared::Parts;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use self::{lease::Lease, logging::LogLimit, metrics::Metrics, owner::Owner, recorder::Recorder};
-use crate::{
-    config::Dispatch,
-    platform::tenants::Tenants,
-    plugin::Host,
-    sink::Outbound,
-    store::{self, Store, bounded, wakeups::Wakeups},
-    telemetry::Tracer,
-    tenant::{share::Budget, vault::Vault},
-    time::Backoff,
+use self::{
+    lease::Lease, metrics::Metrics, owner::Owner, queries::Queries, recorder::Recorder, shared::Shared,
 };
-
-/// What every lane of this replica uses.
-struct Shared {
-    settings: Dispatch,
-    queries: Queries,
-    recorder: Recorder,
-    vault: Arc<Vault>,
-    wakeups: Arc<Wakeups>,
-    outbound: Arc<Outbound>,
-    plugins: Arc<Host>,
-    tenants: Arc<Tenants>,
-    slots: Arc<Budget>,
-    bytes: Arc<Budget>,
-    metrics: Metrics,
-    tracer: Tracer,
-    log_limit: LogLimit,
-}
-
-/// Names stored data that this replica cannot read. A later release may have written it.
-struct Unreadable(String);
-
-/// The store, for a limited number of callers at once.
-#[derive(Clone)]
-struct Queries {
-    store: Store,
-    workers: Arc<Semaphore>,
-}
-
-impl Queries {
-    /// As [`Self::persist`], but trying again does not help with data that this replica cannot read.
-    async fn read<T, F: Future<Output = store::Result<T>>>(
-        &self,
-        purpose: &str,
-        call: impl Fn() -> F,
-    ) -> Result<T, Unreadable> {
-        let call = || async {
-            match call().await {
-                Err(store::Error::Corrupt(what)) => Ok(Err(Unreadable(what))),
-                outcome => outcome.map(Ok),
-            }
-        };
-        self.persist(purpose, call).await
-    }
-
-    /// Calls until it succeeds.
-    async fn persist<T, F: Future<Output = store::Result<T>>>(
-        &self,
-        purpose: &str,
-        call: impl Fn() -> F,
-    ) -> T {
-        let mut backoff = Backoff::default();
-        loop {
-            let worker = self.workers.acquire().await;
-            match bounded(call()).await.inspect_err(|error| self.store.note_failure(error)) {
-                Ok(value) => return value,
-                Err(error) if backoff.is_worth_logging() => {
-                    tracing::warn!(%error, "could not {purpose}; trying again")
-                }
-                Err(_) => {}
-            }
-            drop(worker);
-            backoff.pause().await;
-        }
-    }
-}
+use crate::{store::bounded, tenant::share::Budget};
 
 /// Delivers until `stop`; then lets the sends in flight finish, for `grace` at most, and hands back the leases.
 pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
-    let Parts { config, store, vault, wakeups, outbound, plugins, tenants, meter, tracer, last_lease } =
-        parts;
-    let settings = config.dispatch.clone();
+    let Parts { config, store, wakeups, last_lease, .. } = parts.clone();
+    let settings = &config.dispatch;
     // Listening and renewing the lease each need a connection, however many lanes are busy.
     let workers = settings.workers.min(config.database.settings.max_open as usize - 3);
-    let queries = Queries { store: store.clone(), workers: Arc::new(Semaphore::new(workers)) };
+    let queries = Queries::new(store.clone(), workers);
     let (recorder, recording) = Recorder::new(queries.clone());
 
-    let mut helpers = JoinSet::new();
-    helpers.spawn(recording);
-    helpers.spawn({
-        let (wakeups, store) = (wakeups.clone(), store.clone());
-        async move { wakeups.listen(&store).await }
-    });
-    let (slots, bytes) = (Budget::new(settings.max_in_flight), Budget::new(settings.buffer_bytes));
-    let metrics = Metrics::new(&meter);
+    let (mut background, listening) = (JoinSet::new(), store.clone());
+    background.spawn(recording);
+    background.spawn(async move { wakeups.listen(&listening).await });
     let shared = Arc::new(Shared {
-        settings,
+        slots: Budget::new(settings.max_in_flight),
+        bytes: Budget::new(settings.buffer_bytes),
+        metrics: Metrics::new(&parts.meter),
+        log_limit: Default::default(),
+        parts,
         queries,
         recorder,
-        vault,
-        wakeups,
-        outbound,
-        plugins,
-        tenants,
-        slots,
-        bytes,
-        metrics,
-        tracer,
-        log_limit: LogLimit::default(),
     });
 
-    while let Some(lease) = stop.run_until_cancelled(Lease::acquire(&store, shared.settings.lease)).await {
+    while let Some(lease) = stop.run_until_cancelled(Lease::acquire(&store, settings.lease)).await {
         let lease = Arc::new(lease);
         // Nothing is sent under an earlier lease of this process, so its lanes need not wait for it to lapse.
         let earlier = last_lease.lock().replace(lease.replica);

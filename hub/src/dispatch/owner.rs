@@ -14,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{
-    Shared,
     balance::surplus,
     lane::{self, Exit},
     lease::Lease,
+    shared::Shared,
 };
 use crate::{
     store::{self, bounded, leases::Busy, wakeups::Mailbox},
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A lane must have run here for this long before it is passed on to even out the replicas.
-const SETTLE: Duration = Duration::from_secs(2);
+const MOVABLE_AFTER: Duration = Duration::from_secs(2);
 
 /// How long a lane that this replica could not read is left to the others before it is tried again.
 const LEAVE_UNREADABLE: Duration = Duration::from_secs(10);
@@ -33,7 +33,7 @@ const LEAVE_UNREADABLE: Duration = Duration::from_secs(10);
 /// A lane is not passed to the same replica twice in this time: one that came back may be unreadable there.
 const PASS_AGAIN: Duration = Duration::from_secs(60);
 
-struct Running {
+struct LaneTask {
     mailbox: Arc<Mailbox>,
     task: task::AbortHandle,
     since: Instant,
@@ -44,8 +44,8 @@ pub struct Owner {
     lease: Arc<Lease>,
     tasks: JoinSet<Exit>,
     lanes_of_tasks: HashMap<task::Id, LaneId>,
-    running: HashMap<LaneId, Running>,
-    /// Newly woken lanes go to the front, so one tenant's thousands do not keep another's one waiting.
+    running: HashMap<LaneId, LaneTask>,
+    /// Lanes from a wake-up go before those from the sweep, so that one tenant's thousands do not delay another's.
     to_claim: VecDeque<LaneId>,
     /// Lanes that another replica had at the last look. Their wake-ups are not for this one.
     elsewhere: HashSet<LaneId>,
@@ -74,14 +74,15 @@ impl Owner {
     pub async fn run(mut self, stop: &CancellationToken) {
         stop.run_until_cancelled(self.work()).await;
         self.lease.drain();
-        self.running.values().for_each(|lane| lane.mailbox.ask_to_leave(None));
+        self.running.values().for_each(|lane| lane.mailbox.ask_to_hand_over(None));
         while let Some(ended) = self.tasks.join_next_with_id().await {
             self.ended(ended);
         }
     }
 
     async fn work(&mut self) {
-        let mut sweeps = tokio::time::interval(Duration::from_millis(self.shared.settings.sweep_ms));
+        let mut sweeps =
+            tokio::time::interval(Duration::from_millis(self.shared.parts.config.dispatch.sweep_ms));
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut is_failing = false;
         loop {
@@ -90,8 +91,8 @@ impl Owner {
                     self.ended(ended);
                     continue;
                 }
-                woken = self.shared.wakeups.unclaimed() => {
-                    for lane in woken {
+                lanes = self.shared.parts.wakeups.unclaimed() => {
+                    for lane in lanes {
                         if !self.elsewhere.contains(&lane) && !self.unreadable.contains_key(&lane) {
                             self.to_claim.push_front(lane);
                         }
@@ -111,9 +112,10 @@ impl Owner {
         }
     }
 
+    /// Finds the work that wake-ups missed, and evens out the replicas.
     async fn sweep(&mut self) -> store::Result<()> {
         let me = self.lease.replica;
-        let (replicas, busy) = bounded(self.shared.queries.store.sweep(me)).await?;
+        let (replicas, busy) = bounded(self.shared.parts.store.sweep(me)).await?;
         let mut loads: HashMap<_, usize> =
             replicas.into_iter().filter(|id| *id != me).map(|id| (id, 0)).collect();
         let mut mine = HashSet::new();
@@ -131,27 +133,27 @@ impl Owner {
                     lane.mailbox.post(watermark, Vec::new());
                     mine.insert(watermark.lane);
                 }
-                // One that was passed to this replica must be claimed, even if only to be given up.
+                // An unreadable lane is left alone, unless it was passed to this replica: only a claim can give that one up.
                 (None, _) if self.unreadable.contains_key(&watermark.lane) => {}
                 _ => self.to_claim.push_back(watermark.lane),
             }
         }
-        // These were deleted or have let go. A deleted one must not go on with what it holds.
+        // These lanes were released or deleted. A deleted one must not send the jobs that it has buffered.
         for (_, lane) in self.running.iter().filter(|(id, _)| !mine.contains(id)) {
             lane.task.abort();
         }
         fastrand::shuffle(self.to_claim.make_contiguous());
         self.shared.metrics.lanes.record(mine.len() as u64, &[]);
 
-        let is_passing_some = self.running.values().any(|lane| lane.mailbox.mail.lock().leave.is_some());
+        let is_passing_some = self.running.values().any(|lane| lane.mailbox.mail.lock().hand_over.is_some());
         if let Some((successor, count)) =
             surplus(me, mine.len(), &Vec::from_iter(loads)).filter(|_| !is_passing_some)
         {
             let movable = self.running.iter().filter(|(id, lane)| {
-                lane.since.elapsed() > SETTLE && !self.passed.contains_key(&(**id, successor))
+                lane.since.elapsed() > MOVABLE_AFTER && !self.passed.contains_key(&(**id, successor))
             });
             for (id, lane) in Vec::from_iter(movable.take(count)) {
-                lane.mailbox.ask_to_leave(Some(successor));
+                lane.mailbox.ask_to_hand_over(Some(successor));
                 self.passed.insert((*id, successor), Instant::now());
             }
         }
@@ -159,18 +161,18 @@ impl Owner {
     }
 
     async fn claim(&mut self) -> store::Result<()> {
-        let count = self.shared.settings.claim_batch.min(self.to_claim.len());
+        let count = self.shared.parts.config.dispatch.claim_batch.min(self.to_claim.len());
         let mut lanes: Vec<LaneId> = self.to_claim.drain(..count).collect();
         lanes.retain(|lane| !self.running.contains_key(lane) && !self.elsewhere.contains(lane));
         if lanes.is_empty() {
             return Ok(());
         }
-        for claim in bounded(self.shared.queries.store.claim(self.lease.replica, &lanes)).await? {
-            let (id, mailbox) = (claim.fence.lane, self.shared.wakeups.open_mailbox(claim.fence.lane));
+        for claim in bounded(self.shared.parts.store.claim(self.lease.replica, &lanes)).await? {
+            let (id, mailbox) = (claim.fence.lane, self.shared.parts.wakeups.open_mailbox(claim.fence.lane));
             let task =
                 self.tasks.spawn(lane::run(self.shared.clone(), self.lease.clone(), claim, mailbox.clone()));
             self.lanes_of_tasks.insert(task.id(), id);
-            self.running.insert(id, Running { mailbox, task, since: Instant::now() });
+            self.running.insert(id, LaneTask { mailbox, task, since: Instant::now() });
         }
         self.elsewhere.extend(lanes.into_iter().filter(|lane| !self.running.contains_key(lane)));
         Ok(())
@@ -182,13 +184,13 @@ impl Owner {
         if let Some(lane) = self.lanes_of_tasks.remove(&task) {
             self.unreadable.extend((exit == Exit::Unreadable).then(|| (lane, Instant::now())));
             self.running.remove(&lane);
-            self.shared.wakeups.close_mailbox(lane);
+            self.shared.parts.wakeups.close_mailbox(lane);
         }
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.running.keys().for_each(|lane| self.shared.wakeups.close_mailbox(*lane));
+        self.running.keys().for_each(|lane| self.shared.parts.wakeups.close_mailbox(*lane));
     }
 }

@@ -2,7 +2,7 @@
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::Queries;
+use super::queries::Queries;
 use crate::store::progress::Write;
 
 const BATCH_LANES: usize = 512;
@@ -40,7 +40,7 @@ async fn write(queries: Queries, mut queue: mpsc::UnboundedReceiver<Request>) {
             batch.push(next);
         }
         let writes: Vec<&Write> = batch.iter().map(|(write, _)| write).collect();
-        let held = queries.persist("record deliveries", || queries.store.record(&writes)).await;
+        let held = queries.retry("record deliveries", || queries.store.record(&writes)).await;
         for (write, reply) in batch {
             let _ = reply.send(held.contains(&write.fence));
         }

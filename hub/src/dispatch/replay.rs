@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::shared::Parts;
 use crate::{
-    dispatch::Parts,
     ingest::Index,
     store::{self, bounded},
     subscription::{Document, LaneId, Ordering},
@@ -33,20 +33,20 @@ pub async fn run(parts: Parts) {
     }
 }
 
-/// Gives one replay of each tenant a step. Returns whether any moved.
+/// Gives one replay of each tenant a chunk. Returns whether any moved.
 async fn round(parts: &Parts) -> store::Result<bool> {
     let (mut moved, mut failure) = (false, None);
     for (lane, backlog) in bounded(parts.store.replays_to_step(LARGEST_CHUNK as i64)).await? {
         // One replay that cannot go on must not hold up the others.
-        match bounded(step(parts, lane, backlog as u64)).await {
-            Ok(stepped) => moved |= stepped,
+        match bounded(add_chunk(parts, lane, backlog as u64)).await {
+            Ok(added) => moved |= added,
             Err(error) => failure = Some(error),
         }
     }
     failure.filter(|_| !moved).map_or(Ok(moved), Err)
 }
 
-async fn step(
+async fn add_chunk(
     Parts { store, vault, wakeups, .. }: &Parts,
     lane: LaneId,
     backlog: u64,
@@ -57,9 +57,9 @@ async fn step(
         return Ok(false);
     }
     let index = Index::of(&subscription);
-    let stepped =
+    let added =
         store.step_replay(&subscription, chunk as usize, |event| !index.select(event).is_empty()).await?;
-    Ok(stepped.map(|appended| wakeups.appended(appended)).is_some())
+    Ok(added.map(|appended| wakeups.appended(appended)).is_some())
 }
 
 /// About what the subscription takes in a second or two. A live event waits behind two chunks at most.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{store::progress::Outcome, time::duration::Span};
+use crate::{sink::SendStatus, store::progress::Outcome, time::duration::Span};
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,13 +30,26 @@ pub enum Verdict {
     Postponed,
 }
 
+impl From<SendStatus> for Verdict {
+    fn from(status: SendStatus) -> Self {
+        match status {
+            SendStatus::Accepted => Self::Delivered,
+            SendStatus::Refused { retry_after } => Self::Refused { retry_after },
+            SendStatus::Throttled(wait) => Self::Throttled(wait),
+            SendStatus::Gone => Self::Gone,
+            SendStatus::Unfit => Self::Unfit,
+        }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Next {
     Settle(Outcome),
     Retry { delay: Duration, spent: u32 },
 }
 
-/// A `free` attempt uses no step of the schedule. `jitter` is from 0 to 1, and adds up to a tenth.
+/// `spent` counts the schedule's delays that are used up, and a `free` attempt uses none.
+/// `jitter` is from 0 to 1, and adds up to a tenth.
 pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitter: f64) -> Next {
     let at_least = match verdict {
         Verdict::Delivered => return Next::Settle(Outcome::Delivered),
@@ -52,8 +65,8 @@ pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitte
     };
     match schedule.get(spent as usize) {
         _ if free => Next::Retry { delay: at_least, spent },
-        Some(Span(step)) => {
-            Next::Retry { delay: at_least.max(step.mul_f64(1.0 + jitter / 10.0)), spent: spent + 1 }
+        Some(Span(delay)) => {
+            Next::Retry { delay: at_least.max(delay.mul_f64(1.0 + jitter / 10.0)), spent: spent + 1 }
         }
         None => Next::Settle(Outcome::Failed),
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::json;
 
+use super::shared::Parts;
 use crate::{
-    dispatch::Parts,
     event::Event,
     ingest::{Ingest, IngestError, Transport},
     store::{Store, bounded, notices::Notice},

@@ -154,7 +154,9 @@ fn action(message: &[u8]) -> Option<Action> {
         ("service.disassociated" | "service.suspended" | "service.purged", Some(SERVICE)) => {
             Action::Apply(TenantChange::Remove(tenant))
         }
-        ("service.associated" | "service.reactivated", Some(SERVICE)) => Action::Apply(TenantChange::Add(tenant)),
+        ("service.associated" | "service.reactivated", Some(SERVICE)) => {
+            Action::Apply(TenantChange::Add(tenant))
+        }
         ("created" | "activated", _) => Action::Reload,
         (_, None) if kind.starts_with("service.") => Action::Reload,
         _ => return None,

@@ -129,7 +129,8 @@ impl Subscriptions {
         }
 
         let started = Instant::now();
-        let sent = sink.send(Message { id: format!("ping_{ping}"), event: &event, trace: Vec::new() }).await;
+        let sent =
+            sink.send(&[Message { id: format!("ping_{ping}"), event, trace: Vec::new() }]).await.remove(0);
         attempt.duration_ms = started.elapsed().as_millis() as i32;
         if sent.note_in(&mut attempt) == SendStatus::Accepted && self.store.needs_reset(*lane).await? {
             self.change(caller, *id, Change::CloseBreaker).await?;

@@ -1,35 +1,71 @@
-//! Outbound traffic: the address guard, the HTTP clients, signing, and one file per kind of sink.
+//! Outbound traffic: one folder for each kind of sink, the address guard, and what the AWS sinks share.
 
 mod aws;
-mod client;
-mod connector;
+mod eventbridge;
 mod guard;
 mod headers;
+mod message;
 mod rabbitmq;
-pub mod signing;
-mod tap;
+mod sqs;
+mod text;
 mod webhook;
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-pub use aws::{AwsTrust, Trust};
-pub use client::Outbound;
-use futures_util::future::BoxFuture;
-use uuid::Uuid;
-use webhook::Webhook;
+use rustls::{
+    ClientConfig,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use rustls_platform_verifier::Verifier;
+use tower::BoxError;
 
+use self::{
+    aws::{AwsSink, Sessions},
+    guard::Guard,
+    rabbitmq::Brokers,
+};
+pub use self::{
+    aws::{AwsTrust, Trust},
+    message::{Message, SendResult, SendStatus, Sink, Slice, message_id},
+    webhook::Signer,
+};
 use crate::{
-    event::Event,
-    store::progress::Attempt,
-    subscription::{self, InputError, Subscription},
+    config::{Pem, Sinks},
+    platform::aws::Aws,
+    subscription::{self, Destination, InputError, Subscription},
 };
 
-/// How much of an answer is read from any sink.
-const READ_BYTES: usize = 64 * 1024;
+/// The connections and sessions that all sinks share. A lane opens its sink anew on each claim, and these outlive it.
+pub struct Outbound {
+    pub aws: Arc<Sessions>,
+    brokers: Arc<Brokers>,
+    http: Arc<webhook::Client>,
+    guard: Arc<Guard>,
+}
 
-pub trait Sink: Send + Sync {
-    /// Ends within the subscription's timeout.
-    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, SendResult>;
+impl Outbound {
+    pub fn new(settings: &Sinks, production: bool, trust: Trust, aws: Arc<Aws>) -> Result<Self, BoxError> {
+        let (allowed, tls) = (settings.allow.clone(), tls_config(settings)?);
+        let guard =
+            Arc::new(Guard { allowed, allow_everything: settings.allow_private, require_tls: production });
+        Ok(Self {
+            aws: Arc::new(Sessions::new(trust, aws, settings)),
+            http: Arc::new(webhook::Client::new(guard.clone(), tls.clone(), settings.proxy.as_ref())?),
+            brokers: Arc::new(Brokers::new(guard.clone(), Arc::new(tls).into())),
+            guard,
+        })
+    }
+}
+
+/// Trusts the system's roots and the operator's CA.
+fn tls_config(settings: &Sinks) -> Result<ClientConfig, BoxError> {
+    let extra = settings.ca.iter().flat_map(|Pem(pem)| CertificateDer::pem_slice_iter(pem.as_bytes()));
+    let provider = CryptoProvider::get_default().ok_or("no TLS provider is installed")?;
+    let verifier = Verifier::new_with_extra_roots(extra.collect::<Result<Vec<_>, _>>()?, provider.clone())?;
+    let builder =
+        ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
 /// For when a subscription is saved. An address that has not changed is not judged again.
@@ -38,109 +74,31 @@ pub async fn check(
     sink: &subscription::Sink,
     old: Option<&subscription::Sink>,
 ) -> Result<(), InputError> {
-    match address(sink) {
-        url if url.is_some() && url == old.and_then(address) => Ok(()),
-        Some(url) => {
-            outbound.check(url).await.map_err(|refusal| InputError::invalid("sink.url", refusal.to_string()))
-        }
-        None => outbound.aws.trust.check(sink),
-    }
-}
-
-/// What the tenant asks the hub to connect to.
-fn address(sink: &subscription::Sink) -> Option<&url::Url> {
-    match sink {
-        subscription::Sink::Webhook(webhook) => Some(&webhook.url),
-        subscription::Sink::RabbitMq(broker) => Some(&broker.url),
-        _ => None,
+    match sink.destination() {
+        Destination::Url(url) if old.is_some_and(|old| old.destination() == Destination::Url(url)) => Ok(()),
+        Destination::Url(url) => outbound
+            .guard
+            .check_url(url)
+            .await
+            .map_err(|refusal| InputError::invalid("sink.url", refusal.to_string())),
+        Destination::Aws { role_arn, foreign_queue } => outbound.aws.trust.check(role_arn, foreign_queue),
+        Destination::Reader(_) => Ok(()),
     }
 }
 
 /// `None` for a pull subscription, to which nothing is sent.
-pub fn open(outbound: &Arc<Outbound>, subscription: &Subscription) -> Option<Box<dyn Sink>> {
+pub fn open(outbound: &Outbound, subscription: &Subscription) -> Option<Box<dyn Sink>> {
     use subscription::Sink as Kind;
-    let outbound = outbound.clone();
+    let Outbound { aws, brokers, http, .. } = outbound;
     Some(match &subscription.document.sink {
-        Kind::Webhook(sink) => Box::new(Webhook::new(outbound, sink, subscription)),
+        Kind::Webhook(sink) => Box::new(webhook::Endpoint::new(http.clone(), sink, subscription)),
         Kind::Sqs(sink) => {
-            Box::new(aws::Batcher::new(aws::Queue(sink.clone()), sink.access(), outbound, subscription))
+            Box::new(AwsSink::new(sqs::Queue(sink.clone()), sink.access(), aws.clone(), subscription))
         }
         Kind::EventBridge(sink) => {
-            Box::new(aws::Batcher::new(aws::Bus(sink.clone()), sink.access(), outbound, subscription))
+            Box::new(AwsSink::new(eventbridge::Bus(sink.clone()), sink.access(), aws.clone(), subscription))
         }
-        Kind::RabbitMq(sink) => Box::new(rabbitmq::Exchange::new(outbound, sink, subscription)),
+        Kind::RabbitMq(sink) => Box::new(rabbitmq::Exchange::new(brokers.clone(), sink, subscription)),
         Kind::Pull(_) => return None,
     })
-}
-
-/// Names a job to its receiver. Sequences are given out again after a restore, so the name has the event's
-/// key too. Only a job that an earlier release may have sent without the key goes on without it.
-pub fn message_id(subscription: Uuid, sequence: i64, event_key: Option<Uuid>) -> String {
-    match event_key {
-        Some(key) => format!("msg_{}_{sequence}_{}", subscription.simple(), key.simple()),
-        None => format!("msg_{}_{sequence}", subscription.simple()),
-    }
-}
-
-pub struct Message<'a> {
-    /// The same on every retry: see [`message_id`].
-    pub id: String,
-    pub event: &'a Event,
-    /// W3C trace context to pass on.
-    pub trace: Vec<(&'static str, String)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SendStatus {
-    Accepted,
-    Refused {
-        retry_after: Option<Duration>,
-    },
-    /// Refused, with the request to send nothing at all for this long.
-    Throttled(Duration),
-    Gone,
-    /// This sink can never take this event.
-    Unfit,
-}
-
-pub struct SendResult {
-    pub answer: SendStatus,
-    pub status_code: Option<u16>,
-    /// For the subscription's owner. An accepted message can have one too.
-    pub error: Option<String>,
-    pub response: Vec<u8>,
-}
-
-impl SendResult {
-    /// Fills in what the attempt's history shows.
-    pub fn note_in(self, attempt: &mut Attempt) -> SendStatus {
-        attempt.status_code = self.status_code.map(|code| code as i16);
-        attempt.response = Some(self.response).filter(|response| !response.is_empty());
-        attempt.error = self.error;
-        self.answer
-    }
-
-    fn accepted() -> Self {
-        Self { answer: SendStatus::Accepted, status_code: None, error: None, response: Vec::new() }
-    }
-
-    fn unfit(why: impl std::fmt::Display) -> Self {
-        Self { answer: SendStatus::Unfit, ..Self::failed(format!("the event is not retried: {why}")) }
-    }
-
-    fn failed(error: impl Into<String>) -> Self {
-        let answer = SendStatus::Refused { retry_after: None };
-        Self { answer, status_code: None, error: Some(error.into()), response: Vec::new() }
-    }
-}
-
-/// The outer errors only repeat the URL, whose query may hold a token.
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().map_or_else(|| "no cause was given".into(), |cause| one_line(&cause.to_string()))
-}
-
-/// For text that the other side can shape, such as a certificate's names.
-fn one_line(text: &str) -> String {
-    text.chars().filter(|c| !c.is_control()).take(300).collect()
 }

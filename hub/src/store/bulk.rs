@@ -1,6 +1,8 @@
 //! Statements that write many rows at once.
 
-use sqlx::{AssertSqlSafe, Encode, Postgres, QueryBuilder, Type};
+use sqlx::{AssertSqlSafe, Encode, PgConnection, Postgres, QueryBuilder, Type};
+
+use super::Result;
 
 /// How many rows one statement of upkeep may change, so that it holds its locks only briefly.
 pub const CHUNK: i64 = 10_000;
@@ -17,29 +19,52 @@ pub fn delete_chunk(table: &str, condition: &str) -> AssertSqlSafe<String> {
     ))
 }
 
-/// An `INSERT` of many rows in one statement, which names each column beside its value.
-pub struct Insert<'a, R> {
-    rows: &'a [R],
-    names: Vec<&'static str>,
+/// Builds `WITH name AS (SELECT * FROM unnest($1, …) t (column, …))`, so that a column is named once, beside its value.
+pub struct Bulk<'a, R> {
     query: QueryBuilder<Postgres>,
+    name: &'static str,
+    rows: &'a [R],
+    columns: Vec<String>,
 }
 
-impl<'a, R> Insert<'a, R> {
-    pub fn rows(rows: &'a [R]) -> Self {
-        Self { rows, names: Vec::new(), query: QueryBuilder::new("WITH given AS (SELECT * FROM unnest(") }
+impl<'a, R> Bulk<'a, R> {
+    pub fn with(name: &'static str, rows: &'a [R]) -> Self {
+        Self::open(QueryBuilder::new("WITH "), name, rows)
     }
 
-    pub fn set<T>(mut self, name: &'static str, field: impl FnMut(&'a R) -> T) -> Self
+    /// Begins another set of rows.
+    pub fn and<'b, S>(self, name: &'static str, rows: &'b [S]) -> Bulk<'b, S> {
+        Bulk::open(self.close(", "), name, rows)
+    }
+
+    pub fn column<T>(mut self, name: &'static str, value: impl FnMut(&'a R) -> T) -> Self
     where
         Vec<T>: Encode<'a, Postgres> + Type<Postgres>,
     {
-        self.query.push(if self.names.is_empty() { "" } else { ", " }).push_bind(column(self.rows, field));
-        self.names.push(name);
+        self.query.push(if self.columns.is_empty() { "" } else { ", " }).push_bind(column(self.rows, value));
+        self.columns.push(format!(r#""{name}""#));
         self
     }
 
-    pub fn into_table(mut self, table: &'static str) -> QueryBuilder<Postgres> {
-        self.query.push(format!(r#")) INSERT INTO {table} ("{}") TABLE given"#, self.names.join(r#"", ""#)));
+    /// `rest` is the statement, or a comma and more of the `WITH` clause.
+    pub async fn execute(self, rest: &'static str, db: &mut PgConnection) -> Result<()> {
+        self.close(rest).build().execute(db).await?;
+        Ok(())
+    }
+
+    /// Ends with an `INSERT` of the rows into the columns of the same names.
+    pub fn insert_into(self, table: &'static str) -> QueryBuilder<Postgres> {
+        let insert = format!(" INSERT INTO {table} ({}) TABLE {}", self.columns.join(", "), self.name);
+        self.close(&insert)
+    }
+
+    fn open(mut query: QueryBuilder<Postgres>, name: &'static str, rows: &'a [R]) -> Self {
+        query.push(name).push(" AS NOT MATERIALIZED (SELECT * FROM unnest(");
+        Self { query, name, rows, columns: Vec::new() }
+    }
+
+    fn close(mut self, next: &str) -> QueryBuilder<Postgres> {
+        self.query.push(") t (").push(self.columns.join(", ")).push("))").push(next);
         self.query
     }
 }

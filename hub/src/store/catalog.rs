@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ring::digest;
 use sqlx::{Connection, Executor};
 
-use super::{Error, Result, Store, bulk::Insert};
+use super::{Error, Result, Store, bulk::Bulk};
 use crate::manifest::Manifest;
 
 /// A source's last accepted manifest.
@@ -136,18 +136,18 @@ impl Store {
         let insert = insert.bind(source).bind(digest).bind(json).bind(fetched).bind(weight).bind(poll);
         insert.execute(&mut *tx).await?;
         let events = Vec::from_iter(entries.iter().filter(|entry| !entry.is_command));
-        let mut insert = Insert::rows(&events)
-            .set("source", |_| source.as_str())
-            .set("event_key", |entry| entry.event_key.as_str())
-            .set("major", |entry| i64::from(entry.major))
-            .set("schema_version", |entry| entry.schema_version.as_str())
-            .set("is_system", |entry| entry.is_system)
-            .set("deprecated", |entry| entry.deprecated)
-            .set("description", |entry| entry.description.as_deref())
-            .set("content_type", |entry| entry.content_type.as_deref())
-            .set("topic", |entry| entry.topic.as_deref())
-            .set("schema", |entry| entry.schema.as_deref())
-            .into_table("catalog_entries");
+        let mut insert = Bulk::with("given", &events)
+            .column("source", |_| source.as_str())
+            .column("event_key", |entry| entry.event_key.as_str())
+            .column("major", |entry| i64::from(entry.major))
+            .column("schema_version", |entry| entry.schema_version.as_str())
+            .column("is_system", |entry| entry.is_system)
+            .column("deprecated", |entry| entry.deprecated)
+            .column("description", |entry| entry.description.as_deref())
+            .column("content_type", |entry| entry.content_type.as_deref())
+            .column("topic", |entry| entry.topic.as_deref())
+            .column("schema", |entry| entry.schema.as_deref())
+            .insert_into("catalog_entries");
         insert.build().execute(&mut *tx).await?;
         tx.commit().await?;
         Ok(Saving::Done)

@@ -45,10 +45,10 @@ impl Store {
     /// Returns how many were new.
     pub async fn add_dead_letters(&self, letters: &[(&Record, Labels)]) -> Result<u64> {
         let mut insert = insert_records(letters)
-            .set("tenant", |(_, labels)| labels.tenant.as_deref())
-            .set("source_topic", |(_, labels)| labels.source_topic.as_deref())
-            .set("error_class", |(_, labels)| labels.error_class.as_deref())
-            .into_table("dead_letters");
+            .column("tenant", |(_, labels)| labels.tenant.as_deref())
+            .column("source_topic", |(_, labels)| labels.source_topic.as_deref())
+            .column("error_class", |(_, labels)| labels.error_class.as_deref())
+            .insert_into("dead_letters");
         self.execute(insert.push(" ON CONFLICT DO NOTHING").build()).await
     }
 

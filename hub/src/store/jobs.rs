@@ -32,12 +32,13 @@ pub struct Job {
     pub row: JobRow,
     /// `None` once retention has dropped it.
     pub event: Option<Arc<Event>>,
-    /// Steps of the retry schedule used.
+    /// How many delays of the retry schedule it has used.
     pub spent: u32,
+    /// Whether it has had an attempt.
     pub tried: bool,
     /// An earlier job of its subject has a row in `delivery_retries`.
     pub blocked: bool,
-    /// The subject's hash, for when the event is not at hand. The jobs parked behind this one depend on it.
+    /// The subject's hash, for when the event has been dropped. The jobs parked behind this one depend on it.
     pub known_subject: Option<i64>,
 }
 
@@ -73,7 +74,7 @@ impl ReadLimit {
     }
 }
 
-/// The jobs through `upto` that nobody has dealt with.
+/// The jobs through `upto` that are not settled and have no retry row. `largest` sizes the next read.
 #[derive(Debug)]
 pub struct LogPage {
     pub upto: i64,
@@ -92,7 +93,7 @@ pub struct RetryPage {
     pub largest: usize,
 }
 
-/// A job past the cursor has been dealt with if it has an attempt or a row in `delivery_retries`.
+/// With the jobs after the cursor that a read must pass: those that are settled or have a retry row.
 const LOG_STATE: &str = "
     SELECT tail, signal, array(
         SELECT sequence FROM delivery_attempts
@@ -155,14 +156,14 @@ impl Store {
             return Ok(None);
         };
         let end = tail.min(after + limit.jobs as i64);
-        let mut refs: Vec<JobRow> =
+        let mut job_rows: Vec<JobRow> =
             sqlx::query_as(LOG_JOBS).bind(lane).bind(after).bind(end).fetch_all(&mut *db).await?;
         let done: HashSet<i64> = done.into_iter().collect();
-        refs.retain(|job| !done.contains(&job.sequence));
-        let (count, largest) = limit.fit(refs.iter().map(|job| job.size));
-        let upto = refs.get(count).map_or(end, |left_out| left_out.sequence - 1);
+        job_rows.retain(|job| !done.contains(&job.sequence));
+        let (count, largest) = limit.fit(job_rows.iter().map(|job| job.size));
+        let upto = job_rows.get(count).map_or(end, |left_out| left_out.sequence - 1);
 
-        let mut jobs = with_events(&mut db, tenant, &refs[..count]).await?;
+        let mut jobs = with_events(&mut db, tenant, &job_rows[..count]).await?;
         if ordering == Ordering::Subject && !jobs.is_empty() {
             let subjects = column(&jobs, Job::subject);
             let owed = sqlx::query_as(FIRST_OWED_BY_SUBJECT).bind(lane).bind(&subjects);
@@ -202,18 +203,18 @@ impl Store {
 pub(super) async fn with_events(
     db: &mut PgConnection,
     tenant: &TenantId,
-    refs: &[JobRow],
+    job_rows: &[JobRow],
 ) -> Result<Vec<Job>> {
-    if refs.is_empty() {
+    if job_rows.is_empty() {
         return Ok(Vec::new());
     }
     let rows: Vec<(i64, String, Option<Vec<u8>>)> = sqlx::query_as(EVENTS)
         .bind(tenant.as_str())
-        .bind(column(refs, |job| job.event_key))
-        .bind(column(refs, |job| job.event_at))
+        .bind(column(job_rows, |job| job.event_key))
+        .bind(column(job_rows, |job| job.event_at))
         .fetch_all(db)
         .await?;
-    let mut jobs = column(refs, |row| Job::new(*row, None));
+    let mut jobs = column(job_rows, |row| Job::new(*row, None));
     for (place, attributes, data) in rows {
         jobs[place as usize - 1].event = Some(stored_event(tenant, attributes, data)?);
     }

@@ -8,16 +8,9 @@ use uuid::Uuid;
 use super::{
     Result, Store,
     notify::Watermark,
-    progress::{BreakerState, Wait},
+    progress::{BreakerState, Fence, Wait},
 };
 use crate::subscription::LaneId;
-
-/// The right to write for a lane, until someone else claims it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::FromRow)]
-pub struct Fence {
-    pub lane: LaneId,
-    pub epoch: i64,
-}
 
 #[derive(sqlx::FromRow)]
 pub struct Claim {
@@ -27,6 +20,7 @@ pub struct Claim {
     /// The subscription's `retry_requests` when the lane last made its retries due.
     #[sqlx(rename = "woken")]
     pub retry_requests_done: i64,
+    /// How many owners in a row have lost the lane without recording an attempt.
     pub lapses: i32,
     pub breaker: Option<Json<BreakerState>>,
     /// Jobs up to this one were made by a release that named them by their sequence alone.
@@ -84,7 +78,7 @@ const CLAIM: &str = "
         l.recent_attempts LIKE '%-' AS is_failing,
         extract(epoch FROM l.wait_until - now())::float8 AS wait_seconds, l.wait_resets";
 
-/// The flag stays up if a job or a generation came in the meantime.
+/// `ready` keeps a lane in the sweep. It stays set if a job came, or the generation rose, in the meantime.
 const RELEASE: &str = "
     WITH cleared AS (
         UPDATE lane_tails SET ready = false WHERE lane = $1 AND signal = $4 AND (tail = $3 OR NOT wanted) RETURNING 1)

@@ -9,8 +9,15 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::{Connection, PgConnection, types::Json};
 
-use super::{Result, Store, column, jobs::JobRow, leases::Fence};
+use super::{Result, Store, bulk::Bulk, column, jobs::JobRow};
 use crate::subscription::{LaneId, Ordering};
+
+/// The right to write for a lane, until someone else claims it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::FromRow)]
+pub struct Fence {
+    pub lane: LaneId,
+    pub epoch: i64,
+}
 
 /// What an attempt meant for its job. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, sqlx::Type)]
@@ -65,6 +72,7 @@ pub struct Wait {
     pub reason: Option<String>,
 }
 
+/// What a lane has done since its last write.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub cursor: i64,
@@ -83,29 +91,22 @@ pub struct Write {
     pub progress: Progress,
 }
 
-/// How many attempts `lanes.recent_attempts` remembers.
-const RECENT_ATTEMPTS: i32 = 50;
-
 const LOCK: &str = "
     SELECT n, l.epoch, l.serial FROM unnest($1::bigint[]) n,
     LATERAL (SELECT epoch, serial FROM lanes WHERE lane = n FOR UPDATE) l";
 
-const RECORD: &str = "
-    WITH w AS (
-        SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::jsonb[], $5::bigint[], $6::bigint[],
-                             $7::bigint[], $8::bigint[], $9::bigint[], $10::text[], $21::text[])
-        w (lane, serial, cursor, breaker, delivered, skipped, failed, errors, duration_ms, last_error, attempts)),
+/// Follows the tables `writes` and `attempts`.
+const RECORD: &str = ",
     attempted AS (
         INSERT INTO delivery_attempts (lane, sequence, week, outcome, at, duration_ms, status_code, error, response, log)
-        SELECT * FROM unnest($11::bigint[], $12::bigint[], $13::date[], $14::smallint[], $15::timestamptz[],
-                             $16::int[], $17::smallint[], $18::text[], $19::bytea[], $20::bytea[])),
+        SELECT lane, sequence, week, outcome, at, duration_ms, status_code, error, response, log FROM attempts),
     failures AS (
         INSERT INTO delivery_failures (lane, sequence, expired)
-        SELECT lane, sequence, outcome = 4 FROM unnest($11, $12, $14) a (lane, sequence, outcome) WHERE outcome >= 3
+        SELECT lane, sequence, outcome = 4 FROM attempts WHERE outcome >= 3
         ON CONFLICT DO NOTHING),
     counted AS (
         INSERT INTO delivery_counts AS c (lane, hour, delivered, skipped, failed, errors, duration_ms)
-        SELECT lane, date_trunc('hour', hub_now()), delivered, skipped, failed, errors, duration_ms FROM w
+        SELECT lane, date_trunc('hour', hub_now()), delivered, skipped, failed, errors, duration_ms FROM writes
         WHERE delivered + skipped + failed + errors > 0
         ON CONFLICT (lane, hour) DO UPDATE SET delivered = c.delivered + excluded.delivered,
             skipped = c.skipped + excluded.skipped, failed = c.failed + excluded.failed,
@@ -117,23 +118,19 @@ const RECORD: &str = "
                              WHEN w.errors > 0 THEN coalesce(l.failing_since, hub_now()) ELSE l.failing_since END,
         last_error_at = CASE WHEN w.errors > 0 THEN hub_now() ELSE l.last_error_at END,
         last_error = coalesce(w.last_error, l.last_error),
-        recent_attempts = right(l.recent_attempts || w.attempts, $22)
-    FROM w WHERE l.lane = w.lane";
+        recent_attempts = right(l.recent_attempts || w.marks, 50)
+    FROM writes w WHERE l.lane = w.lane";
 
 const BEGIN_WAITS: &str = "
     UPDATE lanes l SET wait_until = now() + make_interval(secs => w.seconds), wait_resets = w.resets, wait_reason = w.reason
-    FROM unnest($1::bigint[], $2::float8[], $3::bigint[], $4::text[]) w (lane, seconds, resets, reason)
-    WHERE l.lane = w.lane";
+    FROM waits w WHERE l.lane = w.lane";
 
-const CHANGE_RETRIES: &str = "
-    WITH settled AS (
-        DELETE FROM delivery_retries r USING unnest($1::bigint[], $2::bigint[]) s (lane, sequence)
-        WHERE r.lane = s.lane AND r.sequence = s.sequence)
+/// Follows the tables `settled` and `owed`.
+const CHANGE_RETRIES: &str = ",
+    deleted AS (DELETE FROM delivery_retries r USING settled s WHERE r.lane = s.lane AND r.sequence = s.sequence)
     INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, subject, spent, tried, due)
     SELECT lane, sequence, event_at, event_key, week, size, subject, spent, tried, now() + make_interval(secs => delay)
-    FROM unnest($3::bigint[], $4::bigint[], $5::timestamptz[], $6::uuid[], $7::date[], $8::int[], $9::bigint[],
-                $10::int[], $11::bool[], $12::float8[])
-         o (lane, sequence, event_at, event_key, week, size, subject, spent, tried, delay)
+    FROM owed
     ON CONFLICT (lane, sequence) DO UPDATE SET due = excluded.due, spent = excluded.spent, tried = excluded.tried";
 
 /// Restores the invariant that a subject's first owed job is never parked.
@@ -145,13 +142,13 @@ const RELEASE_PARKED: &str = "
         WHERE head.due IS NULL))";
 
 /// Makes a chunk of retries due, parking them as the ordering in `$4` asks, and returns the last. A job that
-/// is brought forward gets back the step of its schedule that it waited for, so the extra attempt is free.
-const WAKE: &str = "
+/// is brought forward gets back the delay of its schedule that it waited for, so the extra attempt is free.
+const MAKE_DUE: &str = "
     WITH fence AS (SELECT FROM lanes WHERE lane = $1 AND epoch = $2 FOR UPDATE),
     chunk AS (
         SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > $3 AND EXISTS (TABLE fence)
         ORDER BY sequence LIMIT 5000),
-    woken AS (
+    made_due AS (
         UPDATE delivery_retries r SET spent = CASE WHEN due > now() THEN greatest(spent - 1, 0) ELSE spent END, due = CASE
             WHEN $4 AND (SELECT min(sequence) FROM delivery_retries WHERE lane = $1 AND subject = r.subject) < r.sequence
             THEN NULL ELSE least(r.due, now()) END
@@ -197,7 +194,7 @@ impl Store {
         Ok(serials.into_keys().collect())
     }
 
-    /// One step of making a lane's retries due. Returns where to go on, or `None` when `retry_requests` is done.
+    /// Makes a chunk of a lane's retries due. Returns where to go on, or `None` when `retry_requests` is done.
     pub async fn make_retries_due(
         &self,
         fence: Fence,
@@ -205,7 +202,7 @@ impl Store {
         retry_requests: i64,
         after: i64,
     ) -> Result<Option<i64>> {
-        let query = sqlx::query_scalar(WAKE).bind(fence.lane).bind(fence.epoch).bind(after);
+        let query = sqlx::query_scalar(MAKE_DUE).bind(fence.lane).bind(fence.epoch).bind(after);
         Ok(query
             .bind(ordering == Ordering::Subject)
             .bind(retry_requests)
@@ -220,44 +217,40 @@ async fn record_attempts(tx: &mut PgConnection, writes: &[&Write]) -> Result<()>
         attempts.filter(|(_, outcome, _)| outcomes.contains(outcome)).map(|(.., attempt)| attempt)
     }
     const ERRORS: &[Outcome] = &[Outcome::Retry, Outcome::Failed];
-    let count = |outcomes: &[Outcome]| column(writes, |write| with(write, outcomes).count() as i64);
-    let attempts: Vec<_> = writes
-        .iter()
-        .flat_map(|write| write.progress.attempts.iter().map(|row| (write.fence.lane, row)))
-        .collect();
-    sqlx::query(RECORD)
-        .bind(column(writes, |write| write.fence.lane))
-        .bind(column(writes, |write| write.serial))
-        .bind(column(writes, |write| write.progress.cursor))
-        .bind(column(writes, |write| {
-            Some(&write.progress.breaker).filter(|state| state.failures > 0).map(Json)
-        }))
-        .bind(count(&[Outcome::Delivered]))
-        .bind(count(&[Outcome::Skipped]))
-        .bind(count(&[Outcome::Failed, Outcome::Expired]))
-        .bind(count(ERRORS))
-        .bind(column(writes, |write| {
+    let count = |write, outcomes| with(write, outcomes).count() as i64;
+    let attempts =
+        writes.iter().flat_map(|write| write.progress.attempts.iter().map(|row| (write.fence.lane, row)));
+    let attempts = Vec::from_iter(attempts);
+    Bulk::with("writes", writes)
+        .column("lane", |write| write.fence.lane)
+        .column("serial", |write| write.serial)
+        .column("cursor", |write| write.progress.cursor)
+        .column("breaker", |write| Some(&write.progress.breaker).filter(|state| state.failures > 0).map(Json))
+        .column("delivered", |write| count(write, &[Outcome::Delivered]))
+        .column("skipped", |write| count(write, &[Outcome::Skipped]))
+        .column("failed", |write| count(write, &[Outcome::Failed, Outcome::Expired]))
+        .column("errors", |write| count(write, ERRORS))
+        .column("duration_ms", |write| {
             with(write, &[Outcome::Delivered]).map(|a| i64::from(a.duration_ms)).sum::<i64>()
-        }))
-        .bind(column(writes, |write| with(write, ERRORS).last().and_then(|attempt| attempt.error.as_deref())))
-        .bind(column(&attempts, |(lane, _)| *lane))
-        .bind(column(&attempts, |(_, (job, ..))| job.sequence))
-        .bind(column(&attempts, |(_, (job, ..))| job.week))
-        .bind(column(&attempts, |(_, (_, outcome, _))| *outcome as i16))
-        .bind(column(&attempts, |(_, (.., attempt))| attempt.at))
-        .bind(column(&attempts, |(_, (.., attempt))| attempt.duration_ms))
-        .bind(column(&attempts, |(_, (.., attempt))| attempt.status_code))
-        .bind(column(&attempts, |(_, (.., attempt))| attempt.error.as_deref()))
-        .bind(column(&attempts, |(_, (.., attempt))| attempt.response.as_deref()))
-        .bind(column(&attempts, |(_, (.., attempt))| attempt.log.as_deref()))
-        .bind(column(writes, |write| marks(&write.progress)))
-        .bind(RECENT_ATTEMPTS)
-        .execute(tx)
-        .await?;
-    Ok(())
+        })
+        .column("last_error", |write| with(write, ERRORS).last().and_then(|attempt| attempt.error.as_deref()))
+        .column("marks", |write| marks(&write.progress))
+        .and("attempts", &attempts)
+        .column("lane", |(lane, _)| *lane)
+        .column("sequence", |(_, (job, ..))| job.sequence)
+        .column("week", |(_, (job, ..))| job.week)
+        .column("outcome", |(_, (_, outcome, _))| *outcome as i16)
+        .column("at", |(_, (.., attempt))| attempt.at)
+        .column("duration_ms", |(_, (.., attempt))| attempt.duration_ms)
+        .column("status_code", |(_, (.., attempt))| attempt.status_code)
+        .column("error", |(_, (.., attempt))| attempt.error.as_deref())
+        .column("response", |(_, (.., attempt))| attempt.response.as_deref())
+        .column("log", |(_, (.., attempt))| attempt.log.as_deref())
+        .execute(RECORD, tx)
+        .await
 }
 
-/// The attempts as `lanes.recent_attempts` holds them.
+/// The attempts as `lanes.recent_attempts` holds its last 50.
 fn marks(progress: &Progress) -> String {
     let mark = |outcome| match outcome {
         Outcome::Delivered => Some('+'),
@@ -270,16 +263,16 @@ fn marks(progress: &Progress) -> String {
 async fn begin_waits(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
     let waits = writes.iter().filter_map(|write| Some((write.fence.lane, write.progress.wait.as_ref()?)));
     let waits: Vec<(LaneId, &Wait)> = waits.collect();
-    if !waits.is_empty() {
-        sqlx::query(BEGIN_WAITS)
-            .bind(column(&waits, |(lane, _)| *lane))
-            .bind(column(&waits, |(_, wait)| wait.length.as_secs_f64()))
-            .bind(column(&waits, |(_, wait)| wait.resets))
-            .bind(column(&waits, |(_, wait)| wait.reason.as_deref()))
-            .execute(tx)
-            .await?;
+    if waits.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    Bulk::with("waits", &waits)
+        .column("lane", |(lane, _)| *lane)
+        .column("seconds", |(_, wait)| wait.length.as_secs_f64())
+        .column("resets", |(_, wait)| wait.resets)
+        .column("reason", |(_, wait)| wait.reason.as_deref())
+        .execute(BEGIN_WAITS, tx)
+        .await
 }
 
 async fn change_retries(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
@@ -297,20 +290,21 @@ async fn change_retries(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> 
     if settled.is_empty() && owed.is_empty() {
         return Ok(());
     }
-    sqlx::query(CHANGE_RETRIES)
-        .bind(column(&settled, |(lane, _)| *lane))
-        .bind(column(&settled, |(_, sequence)| *sequence))
-        .bind(column(&owed, |(lane, ..)| *lane))
-        .bind(column(&owed, |(.., retry)| retry.job.sequence))
-        .bind(column(&owed, |(.., retry)| retry.job.event_at))
-        .bind(column(&owed, |(.., retry)| retry.job.event_key))
-        .bind(column(&owed, |(.., retry)| retry.job.week))
-        .bind(column(&owed, |(.., retry)| retry.job.size))
-        .bind(column(&owed, |(_, subject, _)| *subject))
-        .bind(column(&owed, |(.., retry)| retry.spent as i32))
-        .bind(column(&owed, |(.., retry)| retry.tried))
-        .bind(column(&owed, |(.., retry)| retry.delay.map(|delay| delay.as_secs_f64())))
-        .execute(&mut *tx)
+    Bulk::with("settled", &settled)
+        .column("lane", |(lane, _)| *lane)
+        .column("sequence", |(_, sequence)| *sequence)
+        .and("owed", &owed)
+        .column("lane", |(lane, ..)| *lane)
+        .column("sequence", |(.., retry)| retry.job.sequence)
+        .column("event_at", |(.., retry)| retry.job.event_at)
+        .column("event_key", |(.., retry)| retry.job.event_key)
+        .column("week", |(.., retry)| retry.job.week)
+        .column("size", |(.., retry)| retry.job.size)
+        .column("subject", |(_, subject, _)| *subject)
+        .column("spent", |(.., retry)| retry.spent as i32)
+        .column("tried", |(.., retry)| retry.tried)
+        .column("delay", |(.., retry)| retry.delay.map(|delay| delay.as_secs_f64()))
+        .execute(CHANGE_RETRIES, tx)
         .await?;
     let (lanes, subjects): (Vec<LaneId>, Vec<i64>) = subjects.into_iter().unzip();
     sqlx::query(RELEASE_PARKED).bind(lanes).bind(subjects).execute(tx).await?;

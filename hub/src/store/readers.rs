@@ -26,13 +26,13 @@ impl Readers {
         receiver
     }
 
-    pub fn tell(&self, mark: Watermark) {
+    pub fn wake(&self, mark: Watermark) {
         if let Some(sender) = self.lanes.lock().get(&mark.lane) {
             sender.send_if_modified(|known| {
-                let is_news = mark.tail > known.tail || mark.generation > known.generation;
+                let has_risen = mark.tail > known.tail || mark.generation > known.generation;
                 (known.tail, known.generation) =
                     (known.tail.max(mark.tail), known.generation.max(mark.generation));
-                is_news
+                has_risen
             });
         }
     }
@@ -49,7 +49,7 @@ impl Readers {
             if lanes.is_empty() {
                 self.joined.notified().await;
             } else {
-                bounded(store.tails(&lanes)).await.into_iter().flatten().for_each(|mark| self.tell(mark));
+                bounded(store.tails(&lanes)).await.into_iter().flatten().for_each(|mark| self.wake(mark));
             }
         }
     }

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, Utc};
 use ring::digest;
 
-use super::{Error, Result, Store, bulk::Insert, column};
+use super::{Error, Result, Store, bulk::Bulk, column};
 use crate::event::kafka::Record;
 
 /// How much of a value a list shows.
@@ -42,15 +42,15 @@ impl TryFrom<RecordRow> for Record {
 }
 
 /// Starts an insert with the columns that rejected records and dead letters share.
-pub(super) fn insert_records<'a, T>(rows: &'a [(&'a Record, T)]) -> Insert<'a, (&'a Record, T)> {
-    Insert::rows(rows)
-        .set("fingerprint", |(record, _)| fingerprint(record))
-        .set("topic", |(record, _)| record.topic.as_str())
-        .set("partition", |(record, _)| record.partition)
-        .set("offset", |(record, _)| record.offset)
-        .set("key", |(record, _)| record.key.as_deref())
-        .set("headers", |(record, _)| encode_headers(record))
-        .set("value", |(record, _)| record.value.as_deref())
+pub(super) fn insert_records<'a, T>(rows: &'a [(&'a Record, T)]) -> Bulk<'a, (&'a Record, T)> {
+    Bulk::with("given", rows)
+        .column("fingerprint", |(record, _)| fingerprint(record))
+        .column("topic", |(record, _)| record.topic.as_str())
+        .column("partition", |(record, _)| record.partition)
+        .column("offset", |(record, _)| record.offset)
+        .column("key", |(record, _)| record.key.as_deref())
+        .column("headers", |(record, _)| encode_headers(record))
+        .column("value", |(record, _)| record.value.as_deref())
 }
 
 fn encode_headers(record: &Record) -> String {
@@ -78,8 +78,8 @@ fn fingerprint(record: &Record) -> Vec<u8> {
 
 impl Store {
     pub async fn reject(&self, records: &[(&Record, String)]) -> Result<()> {
-        let insert = insert_records(records).set("reason", |(_, reason)| reason.replace('\0', "\\0"));
-        let mut insert = insert.into_table("rejected_records");
+        let insert = insert_records(records).column("reason", |(_, reason)| reason.replace('\0', "\\0"));
+        let mut insert = insert.insert_into("rejected_records");
         self.execute(insert.push(" ON CONFLICT DO NOTHING").build()).await.map(drop)
     }
 

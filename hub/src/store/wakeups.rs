@@ -17,7 +17,7 @@ use crate::{
     subscription::LaneId,
 };
 
-/// Jobs beyond this are not handed over. The lane reads them from Postgres instead.
+/// Jobs beyond this do not go through the mailbox. The lane reads them from Postgres instead.
 const MAILBOX_BYTES: usize = 4 << 20;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
@@ -30,8 +30,13 @@ pub struct Mail {
     /// Committed jobs that ingest still had in memory.
     jobs: Vec<Job>,
     bytes: usize,
-    /// Set when the lane should finish its sends and pass to this replica, or to any.
-    pub leave: Option<Option<Uuid>>,
+    pub hand_over: Option<HandOver>,
+}
+
+/// Asks a lane to finish its sends and pass to `successor`, or else to any replica.
+#[derive(Clone, Copy)]
+pub struct HandOver {
+    pub successor: Option<Uuid>,
 }
 
 impl Mail {
@@ -62,8 +67,8 @@ impl Mailbox {
         self.arrived.notify_one();
     }
 
-    pub fn ask_to_leave(&self, successor: Option<Uuid>) {
-        self.mail.lock().leave = Some(successor);
+    pub fn ask_to_hand_over(&self, successor: Option<Uuid>) {
+        self.mail.lock().hand_over = Some(HandOver { successor });
         self.arrived.notify_one();
     }
 }
@@ -97,7 +102,7 @@ impl Wakeups {
 
     /// Call it after the commit.
     pub fn announce(&self, mark: Watermark, jobs: Vec<Job>) {
-        if !self.route(mark, jobs) {
+        if !self.wake_here(mark, jobs) {
             self.state.lock().outgoing.insert(mark.lane, mark);
             self.publishable.notify_one();
         }
@@ -105,12 +110,12 @@ impl Wakeups {
 
     pub fn appended(&self, lanes: Vec<Appended>) {
         for Appended { watermark: mark, wanted, jobs } in lanes {
-            if wanted { self.announce(mark, jobs) } else { self.readers.tell(mark) }
+            if wanted { self.announce(mark, jobs) } else { self.readers.wake(mark) }
         }
     }
 
     /// Returns whether the lane runs here.
-    fn route(&self, mark: Watermark, jobs: Vec<Job>) -> bool {
+    fn wake_here(&self, mark: Watermark, jobs: Vec<Job>) -> bool {
         let mut state = self.state.lock();
         if let Some(mailbox) = state.mailboxes.get(&mark.lane) {
             mailbox.post(mark, jobs);
@@ -154,7 +159,7 @@ impl Wakeups {
             if let Ok(mut listener) = bounded(store.listen()).await {
                 while let Ok(marks) = listener.next().await {
                     for mark in marks {
-                        self.route(mark, Vec::new());
+                        self.wake_here(mark, Vec::new());
                     }
                 }
             }

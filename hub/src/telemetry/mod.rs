@@ -23,7 +23,7 @@ use opentelemetry_sdk::{
     Resource, logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider,
 };
 use tokio_util::sync::CancellationToken;
-pub use trace::Tracer;
+pub use trace::{Span, Tracer};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{
     Layer,

@@ -11,7 +11,7 @@ use url::Url;
 use crate::{
     event::json::STRUCTURED,
     platform::{direct, send},
-    sink::signing::Signer,
+    sink::Signer,
     subscription::{Secrets, Signature},
 };
 

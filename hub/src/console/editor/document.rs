@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Each kind, its label and its fields. Their controls are `KIND.FIELD`.
-pub const SINKS: [(&str, &str, &[&str]); 5] = [
+pub const SINKS: [(&str, &str, &[&str]); Sink::KINDS] = [
     ("webhook", "Webhook", &["url", "format", "signature"]),
     ("pull", "Pull API", &["expires_after_idle"]),
     ("sqs", "SQS", &["queue_url", "region", "role_arn", "access_key_id", "secret_access_key"]),

@@ -16,28 +16,25 @@ use tokio::time::Instant;
 use self::tables::Tables;
 use super::{
     retry::Verdict,
-    window::{Policy, Step, Ticket, Window},
+    window::{Policy, StoreCall, StoreResult, Ticket, Window},
 };
 use crate::{
     event::testing::event,
     store::{
-        jobs::{Job, JobRow, LogPage, RetryPage},
+        jobs::{Job, JobRow},
         progress::{Attempt, Outcome, Wait},
     },
     subscription::{Delivery, Ordering},
     time::duration::Span,
 };
 
-/// A step is asked for, then takes effect, and only then is answered. A crash can come in between.
-enum Call {
-    Asked(Step),
-    Recorded,
-    RetriesMadeDue(i64),
-    Log(LogPage),
-    Retries(RetryPage),
+/// A store call is asked for, then takes effect, and only then is answered. A crash can come in between.
+enum CallState {
+    Asked(StoreCall),
+    Done(StoreResult),
 }
 
-struct InFlight {
+struct Started {
     ticket: Ticket,
     has_event: bool,
     resets: i64,
@@ -45,8 +42,8 @@ struct InFlight {
 
 struct Owner {
     window: Window,
-    call: Option<Call>,
-    sends: Vec<InFlight>,
+    call: Option<CallState>,
+    sends: Vec<Started>,
     must_reload: bool,
     /// The waits that this owner must keep, as in [`Tables::wait`].
     waits: Vec<(Instant, i64)>,
@@ -96,7 +93,7 @@ impl World<'_> {
         let Some(owner) = &mut self.owner else { return };
         owner.window.raise_tail(self.tables.jobs.len() as i64);
         if self.random.bool() && owner.call.is_none() {
-            let room = self.room.saturating_sub(owner.window.bytes());
+            let room = self.room.saturating_sub(owner.window.buffer().bytes());
             owner.window.offer(self.tables.jobs[first..].to_vec(), room, self.now);
         }
     }
@@ -170,7 +167,9 @@ impl World<'_> {
             owner.window.set_policy(self.policy.clone());
             owner.must_reload = false;
         }
-        while let Some((ticket, job)) = (!owner.must_reload).then(|| owner.window.next_send(now)).flatten() {
+        while let Some((ticket, job)) =
+            (!owner.must_reload).then(|| owner.window.start_attempt(now)).flatten()
+        {
             assert!(self.policy.active, "a paused lane sent a job");
             self.check_order(&job);
             let resets = self.policy.resets;
@@ -179,12 +178,12 @@ impl World<'_> {
                 "a waiting lane sent a job"
             );
             self.first_sent.entry(ticket.sequence).or_insert(now);
-            owner.sends.push(InFlight { ticket, has_event: job.event.is_some(), resets });
+            owner.sends.push(Started { ticket, has_event: job.event.is_some(), resets });
             assert!(owner.sends.len() as u64 <= self.policy.delivery.max_in_flight);
         }
         if owner.call.is_none() {
-            let room = self.room.saturating_sub(owner.window.bytes());
-            owner.call = owner.window.next_step(room, now).map(Call::Asked);
+            let room = self.room.saturating_sub(owner.window.buffer().bytes());
+            owner.call = owner.window.next_call(room, now).map(CallState::Asked);
         }
         if owner.call.is_none() && owner.window.is_idle(now) && self.random.u8(..4) == 0 {
             (self.tables.ready, self.tables.wake_at) = (false, owner.window.next_retry(now));
@@ -202,12 +201,12 @@ impl World<'_> {
         is_busy
     }
 
-    fn finish(&mut self, InFlight { ticket, has_event, resets }: InFlight, owner: &mut Owner) {
+    fn finish(&mut self, Started { ticket, has_event, resets }: Started, owner: &mut Owner) {
         let (now, sequence, wait) = (self.now, ticket.sequence, Duration::from_secs(self.random.u64(1..4)));
         let is_refused = self.is_down || sequence % self.poison == 0;
         let verdict = match self.random.u8(..40) {
             _ if !has_event => Verdict::Expired,
-            ..20 if owner.must_reload || owner.window.is_stopped(now) => Verdict::Withdrawn,
+            ..20 if owner.must_reload || owner.window.gate().is_stopped(now) => Verdict::Withdrawn,
             0 if self.is_down => Verdict::Postponed,
             1 | 2 if is_refused => Verdict::Throttled(wait),
             _ if is_refused => Verdict::Refused { retry_after: self.random.bool().then_some(wait) },
@@ -222,38 +221,38 @@ impl World<'_> {
             }
             _ => {}
         }
-        let was_open = owner.window.is_breaker_open();
-        if owner.window.finish(ticket, verdict, Attempt::default(), now) == Some(Outcome::Failed) {
+        let was_open = owner.window.gate().breaker().is_open();
+        if owner.window.end_attempt(ticket, verdict, Attempt::default(), now) == Some(Outcome::Failed) {
             let schedule: Duration = self.policy.delivery.retry_schedule.iter().map(|delay| delay.0).sum();
             assert!(now - self.first_sent[&sequence] >= schedule, "job {sequence} lost a retry");
         }
-        self.seen.breakers += usize::from(!was_open && owner.window.is_breaker_open());
+        self.seen.breakers += usize::from(!was_open && owner.window.gate().breaker().is_open());
     }
 
-    fn progress(&mut self, call: Call, window: &mut Window) -> Option<Call> {
-        let (now, tables, ordering) = (self.now, &mut self.tables, window.ordering());
-        match call {
-            Call::Asked(Step::Record(progress)) => {
+    fn progress(&mut self, call: CallState, window: &mut Window) -> Option<CallState> {
+        let (now, tables, ordering) = (self.now, &mut self.tables, window.buffer().ordering());
+        let result = match call {
+            CallState::Asked(StoreCall::Record(progress)) => {
                 tables.record(progress, now);
                 self.seen.parked += usize::from(tables.retries.values().any(|row| row.due.is_none()));
-                return Some(Call::Recorded);
+                StoreResult::Recorded
             }
-            Call::Asked(Step::MakeRetriesDue(retry_requests)) => {
+            CallState::Asked(StoreCall::MakeRetriesDue(retry_requests)) => {
                 tables.wake(ordering, retry_requests, now);
-                return Some(Call::RetriesMadeDue(retry_requests));
+                StoreResult::RetriesMadeDue(retry_requests)
             }
-            Call::Asked(Step::ReadLog { after, limit }) => {
-                return Some(Call::Log(tables.read_log(ordering, after, limit)));
+            CallState::Asked(StoreCall::ReadLog { after, limit }) => {
+                StoreResult::Log(tables.read_log(ordering, after, limit))
             }
-            Call::Asked(Step::ReadRetries { buffered, limit }) => {
-                return Some(Call::Retries(tables.read_retries(ordering, &buffered, limit, now)));
+            CallState::Asked(StoreCall::ReadRetries { buffered, limit }) => {
+                StoreResult::Retries(tables.read_retries(ordering, &buffered, limit, now))
             }
-            Call::Recorded => window.was_recorded(now),
-            Call::RetriesMadeDue(retry_requests) => window.retries_were_made_due(retry_requests),
-            Call::Log(page) => window.log_was_read(page, now),
-            Call::Retries(page) => window.retries_were_read(page, now),
-        }
-        None
+            CallState::Done(result) => {
+                window.call_ended(result, now);
+                return None;
+            }
+        };
+        Some(CallState::Done(result))
     }
 
     /// With no more faults, time moves only to the deadlines that the lane itself names.

@@ -1,13 +1,30 @@
 //! The jobs that a lane has in memory, and which of them their order allows to be sent.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
 
-use crate::{store::jobs::Job, subscription::Ordering};
+use crate::{
+    store::{jobs::Job, progress::Retry},
+    subscription::Ordering,
+};
+
+const MOST_JOBS: usize = 8192;
+
+/// What becomes of a job when it leaves the buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Disposition {
+    Settled,
+    RetryIn(Duration),
+    /// It waits in `delivery_retries`, with no due time, behind an earlier job of its subject.
+    Parked,
+}
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
+enum Stage {
     Waiting,
-    Sending,
+    InFlight,
     /// Its outcome is not committed yet. It still holds back the jobs behind it, so that after a
     /// crash only the latest job of a subject can be sent again.
     Recording {
@@ -15,40 +32,46 @@ pub enum Stage {
     },
 }
 
-pub struct Held {
-    pub job: Job,
-    pub stage: Stage,
+struct Entry {
+    job: Job,
+    stage: Stage,
     /// It has a row in `delivery_retries`, or will with the next write. If not, the cursor waits for it.
-    pub has_row: bool,
-    chain: Option<i64>,
+    has_row: bool,
+    queue: Option<i64>,
 }
 
 #[derive(Default)]
 pub struct Buffer {
     ordering: Ordering,
-    held: BTreeMap<i64, Held>,
-    /// Jobs that must go one after another. Only the first of a chain can be ready.
-    chains: HashMap<i64, BTreeSet<i64>>,
+    entries: BTreeMap<i64, Entry>,
+    /// Jobs that must go one after another. Only the head of a queue can be ready, so under ordering
+    /// no two jobs of one subject are ever in flight together, whether in one slice or in two.
+    queues: HashMap<i64, BTreeSet<i64>>,
     ready: BTreeSet<i64>,
     waiting: usize,
-    sending: usize,
+    in_flight: usize,
     bytes: usize,
 }
 
 impl Buffer {
-    pub fn len(&self) -> usize {
-        self.held.len()
+    pub fn ordering(&self) -> Ordering {
+        self.ordering
     }
 
-    pub fn waiting(&self) -> usize {
-        self.waiting
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
-    pub fn sending(&self) -> usize {
-        self.sending
+    /// How many more jobs fit, if `capacity` may wait.
+    pub fn free_places(&self, capacity: usize) -> usize {
+        capacity.saturating_sub(self.waiting).min(MOST_JOBS.saturating_sub(self.entries.len()))
     }
 
-    /// Of the events that wait or are being sent. No other is kept.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// The size of the events that wait or are in flight. No other event is kept.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -57,107 +80,149 @@ impl Buffer {
         !self.ready.is_empty()
     }
 
-    pub fn get_mut(&mut self, sequence: i64) -> Option<&mut Held> {
-        self.held.get_mut(&sequence)
+    pub fn job_mut(&mut self, sequence: i64) -> Option<&mut Job> {
+        self.entries.get_mut(&sequence).map(|entry| &mut entry.job)
     }
 
-    /// In the order of their sequences.
-    pub fn iter(&self) -> impl Iterator<Item = (i64, &Held)> {
-        self.held.iter().map(|(sequence, held)| (*sequence, held))
+    pub fn with_rows(&self) -> impl Iterator<Item = i64> {
+        self.entries.iter().filter(|(_, entry)| entry.has_row).map(|(sequence, _)| *sequence)
     }
 
-    /// Returns false if the job is already in hand.
+    pub fn is_in_flight_without_row(&self, sequence: i64) -> bool {
+        self.entries.get(&sequence).is_some_and(|entry| entry.stage == Stage::InFlight && !entry.has_row)
+    }
+
+    pub fn stays_owed(&self, sequence: i64) -> bool {
+        self.entries.get(&sequence).is_some_and(|entry| entry.stage == Stage::Recording { stays_owed: true })
+    }
+
+    /// The highest cursor that passes no job of which Postgres would keep no trace.
+    pub fn safe_cursor(&self, read_position: i64) -> i64 {
+        let is_open = |entry: &&Entry| !entry.has_row && !matches!(entry.stage, Stage::Recording { .. });
+        let first_open = self.entries.values().find(is_open);
+        first_open.map_or(read_position, |entry| read_position.min(entry.job.row.sequence - 1))
+    }
+
+    /// Returns false if the job is already here.
     pub fn add(&mut self, job: Job, has_row: bool) -> bool {
         let sequence = job.row.sequence;
-        if self.held.contains_key(&sequence) {
+        if self.entries.contains_key(&sequence) {
             return false;
         }
         self.waiting += 1;
         self.bytes += job.row.size as usize;
-        self.held.insert(sequence, Held { job, stage: Stage::Waiting, has_row, chain: None });
-        self.link(sequence);
+        self.entries.insert(sequence, Entry { job, stage: Stage::Waiting, has_row, queue: None });
+        self.enqueue(sequence);
         true
     }
 
-    fn link(&mut self, sequence: i64) {
-        let Some(held) = self.held.get_mut(&sequence) else { return };
-        held.chain = match self.ordering {
+    fn enqueue(&mut self, sequence: i64) {
+        let Some(entry) = self.entries.get_mut(&sequence) else { return };
+        entry.queue = match self.ordering {
             Ordering::None => None,
-            Ordering::Subject => held.job.subject(),
+            Ordering::Subject => entry.job.subject(),
             Ordering::All => Some(0),
         };
-        match held.chain {
+        match entry.queue {
             Some(key) => {
-                let chain = self.chains.entry(key).or_default();
-                chain.first().map(|first| self.ready.remove(first));
-                chain.insert(sequence);
-                self.promote(key);
+                let queue = self.queues.entry(key).or_default();
+                queue.first().map(|head| self.ready.remove(head));
+                queue.insert(sequence);
+                self.ready_head(key);
             }
-            None if held.stage == Stage::Waiting => _ = self.ready.insert(sequence),
+            None if entry.stage == Stage::Waiting => _ = self.ready.insert(sequence),
             None => {}
         }
     }
 
-    fn promote(&mut self, key: i64) {
-        match self.chains.get(&key).and_then(BTreeSet::first) {
-            Some(first) if self.held[first].stage == Stage::Waiting => _ = self.ready.insert(*first),
+    fn ready_head(&mut self, key: i64) {
+        match self.queues.get(&key).and_then(BTreeSet::first) {
+            Some(head) if self.entries[head].stage == Stage::Waiting => _ = self.ready.insert(*head),
             Some(_) => {}
-            None => _ = self.chains.remove(&key),
+            None => _ = self.queues.remove(&key),
         }
     }
 
     pub fn set_ordering(&mut self, ordering: Ordering) {
-        self.ordering = ordering;
-        self.chains.clear();
+        if ordering == std::mem::replace(&mut self.ordering, ordering) {
+            return;
+        }
+        self.queues.clear();
         self.ready.clear();
-        for sequence in self.held.keys().copied().collect::<Vec<_>>() {
-            self.link(sequence);
+        for sequence in Vec::from_iter(self.entries.keys().copied()) {
+            self.enqueue(sequence);
         }
     }
 
-    /// Marks the earliest ready job as being sent.
+    /// Marks the earliest ready job as in flight.
     pub fn start(&mut self) -> Option<&Job> {
-        let sequence = *self.ready.first()?;
-        self.advance(sequence, Stage::Sending).map(|held| &held.job)
+        let entry = self.entries.get_mut(&self.ready.pop_first()?)?;
+        (entry.stage, self.waiting, self.in_flight) = (Stage::InFlight, self.waiting - 1, self.in_flight + 1);
+        Some(&entry.job)
     }
 
-    pub fn advance(&mut self, sequence: i64, stage: Stage) -> Option<&mut Held> {
-        let held = self.held.get_mut(&sequence)?;
-        match std::mem::replace(&mut held.stage, stage) {
+    /// The job's entry for `Progress::retries`, or `None` if it neither has a retry row nor needs one.
+    pub fn row_change(
+        &mut self,
+        sequence: i64,
+        disposition: Disposition,
+    ) -> Option<(Option<i64>, Option<Retry>)> {
+        let Entry { job, has_row, .. } = self.entries.get_mut(&sequence)?;
+        let row = |delay| Some(Retry { job: job.row, delay, spent: job.spent, tried: job.tried });
+        let row = match disposition {
+            Disposition::Settled if !*has_row => return None,
+            Disposition::Settled => None,
+            Disposition::RetryIn(delay) => row(Some(delay)),
+            Disposition::Parked => row(None),
+        };
+        *has_row = true;
+        Some((job.subject(), row))
+    }
+
+    /// Drops the job's event. The job keeps its place in its queue until it is removed.
+    pub fn conclude(&mut self, sequence: i64, disposition: Disposition) {
+        let Some(Entry { job, stage, .. }) = self.entries.get_mut(&sequence) else { return };
+        let stays_owed = disposition != Disposition::Settled;
+        match std::mem::replace(stage, Stage::Recording { stays_owed }) {
             Stage::Waiting => self.waiting -= 1,
-            Stage::Sending => self.sending -= 1,
-            Stage::Recording { .. } => return Some(held),
+            Stage::InFlight => self.in_flight -= 1,
+            Stage::Recording { .. } => return,
         }
         self.ready.remove(&sequence);
-        if let Stage::Recording { stays_owed } = stage {
-            held.job.known_subject = stays_owed.then(|| held.job.subject()).flatten();
-            held.job.event = None;
-            self.bytes -= held.job.row.size as usize;
-        } else {
-            self.sending += 1;
-        }
-        Some(held)
+        job.known_subject = stays_owed.then(|| job.subject()).flatten();
+        job.event = None;
+        self.bytes -= job.row.size as usize;
     }
 
-    /// Lets go of a job, and so readies the next of its chain.
+    /// Drops a job, and so readies the next of its queue.
     pub fn remove(&mut self, sequence: i64) {
-        self.advance(sequence, Stage::Recording { stays_owed: false });
-        if let Some(key) = self.held.remove(&sequence).and_then(|held| held.chain) {
-            self.chains.get_mut(&key).map(|chain| chain.remove(&sequence));
-            self.promote(key);
+        self.conclude(sequence, Disposition::Settled);
+        if let Some(key) = self.entries.remove(&sequence).and_then(|entry| entry.queue) {
+            self.queues.get_mut(&key).map(|queue| queue.remove(&sequence));
+            self.ready_head(key);
         }
+    }
+
+    /// Drops the jobs that have not started. Returns the first of them that came from the log.
+    pub fn drop_waiting(&mut self) -> Option<i64> {
+        let waiting = self.entries.values().filter(|entry| entry.stage == Stage::Waiting);
+        let waiting = Vec::from_iter(waiting.map(|entry| (entry.job.row.sequence, entry.has_row)));
+        waiting.iter().for_each(|(sequence, _)| self.remove(*sequence));
+        waiting.into_iter().find(|(_, has_row)| !has_row).map(|(sequence, _)| sequence)
     }
 
     /// The jobs from the log that wait behind this one.
     pub fn followers(&self, sequence: i64) -> Vec<i64> {
-        let chain = self.held.get(&sequence).and_then(|held| self.chains.get(&held.chain?));
-        let later = chain.into_iter().flat_map(|chain| chain.range(sequence + 1..)).copied();
-        later.filter(|later| self.held[later].stage == Stage::Waiting && !self.held[later].has_row).collect()
+        let queue = self.entries.get(&sequence).and_then(|entry| self.queues.get(&entry.queue?));
+        let later = queue.into_iter().flat_map(|queue| queue.range(sequence + 1..)).copied();
+        later
+            .filter(|later| self.entries[later].stage == Stage::Waiting && !self.entries[later].has_row)
+            .collect()
     }
 
-    /// The first job of each chain.
-    pub fn heads(&self) -> Vec<i64> {
-        self.chains.values().filter_map(|chain| chain.first().copied()).collect()
+    pub fn heads_with_followers(&self) -> Vec<i64> {
+        let heads = self.queues.values().filter_map(|queue| queue.first().copied());
+        heads.filter(|head| !self.followers(*head).is_empty()).collect()
     }
 }
 
@@ -169,18 +234,16 @@ mod tests {
     use crate::{event::testing::event, store::jobs::JobRow};
 
     #[test]
-    fn an_event_that_no_longer_counts_is_let_go_and_its_job_keeps_its_place() {
-        let (mut hand, event) = (Buffer::default(), Arc::new(event(&[("subject", "a")])));
+    fn a_concluded_job_drops_its_event_and_keeps_its_place() {
+        let (mut buffer, event) = (Buffer::default(), Arc::new(event(&[("subject", "a")])));
         for sequence in [1, 2] {
-            hand.add(
-                Job::new(JobRow { sequence, size: 10, ..JobRow::default() }, Some(event.clone())),
-                false,
-            );
+            let row = JobRow { sequence, size: 10, ..JobRow::default() };
+            buffer.add(Job::new(row, Some(event.clone())), false);
         }
-        hand.start();
-        hand.advance(1, Stage::Recording { stays_owed: true });
-        assert_eq!((hand.bytes(), Arc::strong_count(&event)), (10, 2));
-        hand.set_ordering(Ordering::Subject);
-        assert_eq!(hand.followers(1), [2]);
+        buffer.start();
+        buffer.conclude(1, Disposition::RetryIn(Duration::ZERO));
+        assert_eq!((buffer.bytes(), Arc::strong_count(&event)), (10, 2));
+        buffer.set_ordering(Ordering::Subject);
+        assert_eq!(buffer.followers(1), [2]);
     }
 }

@@ -1,100 +1,53 @@
-//! A lane's decisions: what to send, read and record next. No I/O and no clock.
+//! A lane's decisions: what to send, read and record next. It has no I/O and no clock.
 //!
-//! The lane does one [`Step`] against Postgres at a time. So whenever a read is made, each job is
-//! either in hand or as Postgres shows it, and the read cannot race with the lane's own writes.
+//! [`Reads`] brings a job into the [`Buffer`], the [`Gate`] lets its attempt start, and [`Writes`] records
+//! how that ended. The job leaves the buffer when that write has committed.
+//!
+//! The lane makes one [`StoreCall`] at a time. So during a read each job is either in the buffer or as
+//! Postgres shows it, and the read cannot race with the lane's own writes.
 
+mod breaker;
 mod buffer;
-mod reading;
-mod recording;
-mod sending;
+mod call;
+mod gate;
+mod reads;
+mod writes;
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::buffer::{Buffer, Stage};
-use super::breaker::Breaker;
+use self::{
+    buffer::{Buffer, Disposition},
+    gate::Gate,
+    reads::Reads,
+    writes::Writes,
+};
+pub use self::{
+    call::{StoreCall, StoreResult},
+    gate::{Policy, Ticket},
+};
+use super::retry::{Next, Verdict, decide};
 use crate::{
     store::{
-        jobs::ReadLimit,
-        progress::{BreakerState, Progress, Wait},
+        jobs::{Job, LogPage},
+        progress::{Attempt, BreakerState, Outcome, Wait},
     },
-    subscription::{Delivery, Ordering},
+    subscription::Ordering,
 };
 
-/// How long a few subjects may fill the window before their jobs are parked to let others in.
-const CLOG: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Default)]
-pub struct Policy {
-    pub delivery: Delivery,
-    pub active: bool,
-    pub retry_requests: i64,
-    pub resets: i64,
-}
-
-#[derive(Debug)]
-pub enum Step {
-    Record(Progress),
-    /// Make every retry due, for this value of the subscription's `retry_requests`.
-    MakeRetriesDue(i64),
-    ReadRetries {
-        buffered: Vec<i64>,
-        limit: ReadLimit,
-    },
-    ReadLog {
-        after: i64,
-        limit: ReadLimit,
-    },
-}
-
-/// What comes back with a send's result.
-#[derive(Clone, Copy, Debug)]
-pub struct Ticket {
-    pub sequence: i64,
-    probe: bool,
-    retry_requests: i64,
-    resets: i64,
-}
-
-/// What is known of the lane's rows in `delivery_retries`.
-#[derive(Clone, Copy, PartialEq)]
-enum Owed {
-    Unknown,
-    Nothing,
-    /// `next` is when the first that is not in hand falls due.
-    Some {
-        next: Option<Instant>,
-    },
-}
+/// How long a few subjects may fill the buffer before their jobs are parked to let others in.
+const CLOGGED_FOR: Duration = Duration::from_millis(500);
 
 pub struct Window {
-    policy: Policy,
-    breaker: Breaker,
-    /// Nothing is sent before this moment, for as long as the policy has this value of `resets`.
-    wait: Option<(Instant, i64)>,
+    gate: Gate,
     buffer: Buffer,
-    /// Every job through `read` is in hand or dealt with. No job after `seen` was ever read.
-    read: i64,
-    seen: i64,
-    tail: i64,
-    owed: Owed,
-    retry_requests_done: i64,
-    job_size: usize,
-    /// The read under way, if any, was asked for on the strength of jobs that have since been let go.
-    rewound: bool,
-    probing: bool,
+    reads: Reads,
+    writes: Writes,
     clogged_since: Option<Instant>,
-    /// Reads take turns with writes, and retries with the log, so that none starves.
+    /// Reads take turns with writes, so that neither starves.
     just_recorded: bool,
-    just_read_owed: bool,
-    pending: Progress,
-    pending_jobs: Vec<i64>,
-    flush_at: Option<Instant>,
-    recording: Vec<i64>,
-    recording_rows: bool,
-    cursor: i64,
-    random: fastrand::Rng,
+    jitter: fastrand::Rng,
 }
 
 impl Window {
@@ -108,154 +61,217 @@ impl Window {
         now: Instant,
     ) -> Self {
         Self {
-            policy: Policy { retry_requests: retry_requests_done, ..Policy::default() },
-            breaker: Breaker::new(breaker, now),
-            wait: None,
+            gate: Gate::new(
+                Policy { retry_requests: retry_requests_done, ..Policy::default() },
+                breaker,
+                now,
+            ),
             buffer: Buffer::default(),
-            read: cursor,
-            seen: tail,
-            tail,
-            owed: Owed::Unknown,
-            retry_requests_done,
-            job_size: 4096,
-            rewound: false,
-            probing: false,
+            reads: Reads::new(cursor, tail, retry_requests_done),
+            writes: Writes::new(cursor),
             clogged_since: None,
             just_recorded: false,
-            just_read_owed: false,
-            pending: Progress::default(),
-            pending_jobs: Vec::new(),
-            flush_at: None,
-            recording: Vec::new(),
-            recording_rows: false,
-            cursor,
-            random: fastrand::Rng::with_seed(seed),
+            jitter: fastrand::Rng::with_seed(seed),
         }
     }
 
     /// Goes on with a wait that an earlier owner began.
-    pub fn with_wait(self, wait: Option<Wait>, now: Instant) -> Self {
-        Self { wait: wait.map(|wait| (now + wait.length, wait.resets)), ..self }
+    pub fn with_wait(mut self, wait: Option<Wait>, now: Instant) -> Self {
+        wait.inspect(|wait| self.gate.begin_wait(wait, now));
+        self
     }
 
-    /// Call it between steps.
+    /// Call it between store calls.
     pub fn set_policy(&mut self, policy: Policy) {
-        self.rewind();
-        self.breaker.follow(policy.resets);
-        if policy.delivery.ordering != self.ordering() {
-            self.buffer.set_ordering(policy.delivery.ordering);
-        }
-        self.policy = policy;
+        self.reads.rewind(&mut self.buffer);
+        self.buffer.set_ordering(policy.delivery.ordering);
+        self.gate.set_policy(policy);
     }
 
-    /// Starts no more sends and no more reads.
+    /// Starts no more attempts and no more reads.
     pub fn halt(&mut self) {
-        self.policy.active = false;
-        self.rewind();
+        self.gate.halt();
+        self.reads.rewind(&mut self.buffer);
     }
 
-    fn waits_until(&self, now: Instant) -> Option<Instant> {
-        self.wait
-            .filter(|(until, resets)| now < *until && *resets == self.policy.resets)
-            .map(|(until, _)| until)
+    pub fn gate(&self) -> &Gate {
+        &self.gate
     }
 
-    /// Whether nothing at all may be sent now, not even by an attempt that has started.
-    pub fn is_stopped(&self, now: Instant) -> bool {
-        !self.policy.active || self.waits_until(now).is_some()
-    }
-
-    pub fn ordering(&self) -> Ordering {
-        self.policy.delivery.ordering
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
     }
 
     pub fn tail(&self) -> i64 {
-        self.tail
-    }
-
-    pub fn sending(&self) -> usize {
-        self.buffer.sending()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.buffer.bytes()
-    }
-
-    pub fn is_breaker_open(&self) -> bool {
-        self.breaker.is_open()
+        self.reads.tail()
     }
 
     pub fn raise_tail(&mut self, tail: i64) {
-        self.tail = self.tail.max(tail);
+        self.reads.raise_tail(tail);
     }
 
-    /// Lets go of the jobs that only wait. They are read again when they can be sent.
-    fn rewind(&mut self) {
-        let waiting = self.buffer.iter().filter(|(_, held)| held.stage == Stage::Waiting);
-        for (sequence, has_row) in
-            waiting.map(|(sequence, held)| (sequence, held.has_row)).collect::<Vec<_>>()
-        {
-            self.buffer.remove(sequence);
-            if !has_row {
-                self.read = self.read.min(sequence - 1);
-            }
+    /// Takes what it can of the jobs that ingest has just committed. Do not call it during a read.
+    pub fn offer(&mut self, jobs: Vec<Job>, room: usize, now: Instant) {
+        self.reads.offer(&self.gate, &mut self.buffer, jobs, room, now);
+    }
+
+    pub fn wants_to_read(&self, now: Instant) -> bool {
+        self.reads.is_wanted(&self.gate, &self.buffer, now)
+    }
+
+    fn is_below_max_in_flight(&self) -> bool {
+        (self.buffer.in_flight() as u64) < self.gate.policy().delivery.max_in_flight
+    }
+
+    pub fn can_start(&self, now: Instant) -> bool {
+        self.gate.allows_attempt(now) && self.buffer.has_ready() && self.is_below_max_in_flight()
+    }
+
+    pub fn start_attempt(&mut self, now: Instant) -> Option<(Ticket, Job)> {
+        let job = self.can_start(now).then(|| self.buffer.start())??.clone();
+        Some((self.gate.start_attempt(job.row.sequence), job))
+    }
+
+    /// Puts the attempt in the next write. Returns `None` if it does not count as an attempt.
+    pub fn end_attempt(
+        &mut self,
+        ticket: Ticket,
+        verdict: Verdict,
+        attempt: Attempt,
+        now: Instant,
+    ) -> Option<Outcome> {
+        let effect = self.gate.end_attempt(ticket, verdict, attempt.error.as_deref(), now);
+        if let Some(wait) = effect.new_wait {
+            self.writes.add_wait(wait);
         }
-        (self.owed, self.rewound) = (Owed::Unknown, true);
+        if effect.stops_lane {
+            self.reads.rewind(&mut self.buffer);
+        }
+        if matches!(verdict, Verdict::Withdrawn | Verdict::Postponed) {
+            self.conclude(ticket.sequence, Disposition::RetryIn(Duration::ZERO), now);
+            return None;
+        }
+
+        let (job, schedule) =
+            (self.buffer.job_mut(ticket.sequence)?, &self.gate.policy().delivery.retry_schedule);
+        job.tried = true;
+        let (outcome, disposition) =
+            match decide(effect.verdict, schedule, job.spent, effect.is_free, self.jitter.f64()) {
+                Next::Settle(outcome) => (outcome, Disposition::Settled),
+                Next::Retry { delay, spent } => {
+                    job.spent = spent;
+                    (Outcome::Retry, Disposition::RetryIn(delay))
+                }
+            };
+        self.writes.add_attempt(job.row, outcome, attempt);
+        self.conclude(ticket.sequence, disposition, now);
+        Some(outcome)
+    }
+
+    fn conclude(&mut self, sequence: i64, disposition: Disposition, now: Instant) {
+        let delivery = &self.gate.policy().delivery;
+        let is_urgent = delivery.ordering != Ordering::None || delivery.max_in_flight == 1;
+        self.writes.add_job(&mut self.buffer, sequence, disposition, is_urgent, now);
+    }
+
+    fn park_followers(&mut self, sequence: i64, now: Instant) {
+        for follower in self.buffer.followers(sequence) {
+            self.conclude(follower, Disposition::Parked, now);
+        }
+    }
+
+    /// Parks every job that waits behind another. The one in front needs a retry row too, or a new owner
+    /// would take the first parked job for the first of its subject.
+    fn unclog(&mut self, now: Instant) {
+        for head in self.buffer.heads_with_followers() {
+            if self.buffer.is_in_flight_without_row(head) {
+                self.writes.change_row(&mut self.buffer, head, Disposition::RetryIn(Duration::ZERO));
+            }
+            self.park_followers(head, now);
+        }
     }
 
     /// The next thing to do in Postgres. `room` is how many more bytes the lane may hold; a lane
     /// that holds none may always take one job, if it has any room.
-    pub fn next_step(&mut self, room: usize, now: Instant) -> Option<Step> {
-        let has_space = self.free_places() * 2 >= self.capacity()
-            && (room >= self.job_size || (room > 0 && self.buffer.bytes() == 0));
-        let wants_to_read = self.wants_to_read(now);
-
-        let is_clogged = self.ordering() == Ordering::Subject
+    pub fn next_call(&mut self, room: usize, now: Instant) -> Option<StoreCall> {
+        let (wants_to_read, has_space) =
+            (self.wants_to_read(now), self.reads.has_space(&self.gate, &self.buffer, room));
+        let is_clogged = self.buffer.ordering() == Ordering::Subject
             && wants_to_read
             && !has_space
-            && (self.buffer.sending() as u64) < self.policy.delivery.max_in_flight;
+            && self.is_below_max_in_flight();
         self.clogged_since = is_clogged.then(|| self.clogged_since.unwrap_or(now));
-        if self.clogged_since.is_some_and(|since| since + CLOG <= now) && !self.buffer.has_ready() {
+        if self.clogged_since.is_some_and(|since| since + CLOGGED_FOR <= now) && !self.buffer.has_ready() {
             self.clogged_since = None;
             self.unclog(now);
         }
 
-        let must_wake = self.retry_requests_done != self.policy.retry_requests;
-        let can_read = wants_to_read && has_space;
-        let is_due = self.flush_at.is_some_and(|at| at <= now || must_wake || !self.policy.active);
-        self.just_recorded = is_due && !(can_read && self.just_recorded);
+        let Policy { active, retry_requests, .. } = *self.gate.policy();
+        let (can_read, must_make_due) =
+            (wants_to_read && has_space, self.reads.must_make_retries_due(&self.gate));
+        let should_record = self.writes.due().is_some_and(|due| due <= now || must_make_due || !active);
+        self.just_recorded = should_record && !(can_read && self.just_recorded);
         if self.just_recorded {
-            Some(self.record())
-        } else if must_wake && self.policy.active {
-            Some(Step::MakeRetriesDue(self.policy.retry_requests))
+            let breaker = self.gate.breaker().state().clone();
+            Some(StoreCall::Record(self.writes.start(&self.buffer, self.reads.position(), breaker)))
+        } else if must_make_due && active {
+            Some(StoreCall::MakeRetriesDue(retry_requests))
         } else {
-            can_read.then(|| self.read(room, now))
+            can_read.then(|| self.reads.start(&self.gate, &self.buffer, room, now))
+        }
+    }
+
+    pub fn call_ended(&mut self, result: StoreResult, now: Instant) {
+        match result {
+            StoreResult::Recorded => self.was_recorded(now),
+            StoreResult::RetriesMadeDue(retry_requests) => self.reads.retries_were_made_due(retry_requests),
+            StoreResult::Retries(page) => self.reads.retries_were_read(&mut self.buffer, page, now),
+            StoreResult::Log(page) => self.log_was_read(page, now),
+        }
+    }
+
+    fn log_was_read(&mut self, page: LogPage, now: Instant) {
+        let Some(jobs) = self.reads.log_was_read(page) else { return };
+        for job in jobs {
+            let (sequence, blocked) = (job.row.sequence, job.blocked);
+            if self.buffer.add(job, false) && blocked {
+                self.conclude(sequence, Disposition::Parked, now);
+            }
+        }
+        self.writes.follow(&self.buffer, self.reads.position(), now);
+    }
+
+    /// Drops the recorded jobs. If one is still owed, the jobs that must follow it go back to Postgres first.
+    fn was_recorded(&mut self, now: Instant) {
+        let (jobs, changed_rows) = self.writes.committed();
+        if changed_rows {
+            self.reads.retry_rows_changed();
+        }
+        for sequence in jobs {
+            match (self.buffer.stays_owed(sequence), self.buffer.ordering()) {
+                (false, _) | (true, Ordering::None) => {}
+                (true, Ordering::Subject) => self.park_followers(sequence, now),
+                (true, Ordering::All) => self.reads.rewind(&mut self.buffer),
+            }
+            self.buffer.remove(sequence);
         }
     }
 
     /// When the passing of time alone next gives the lane something to do.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        let times = [
-            self.flush_at,
-            self.next_retry(now),
-            self.breaker.next_probe(),
-            self.clogged_since.map(|at| at + CLOG),
-        ];
+        let unclog_at = self.clogged_since.map(|since| since + CLOGGED_FOR);
+        let times = [self.writes.due(), self.next_retry(now), self.gate.breaker().next_probe(), unclog_at];
         times.into_iter().flatten().filter(|time| *time > now).min()
     }
 
     /// When the lane's wait ends, or else when its first retry falls due.
     pub fn next_retry(&self, now: Instant) -> Option<Instant> {
-        let due = match self.owed {
-            Owed::Some { next } => next,
-            Owed::Unknown | Owed::Nothing => None,
-        };
-        self.waits_until(now).or(due).filter(|_| self.policy.active)
+        self.gate.waits_until(now).or(self.reads.next_retry()).filter(|_| self.gate.policy().active)
     }
 
-    /// Whether, between steps, all is recorded and nothing is left to do before [`Self::next_retry`].
+    /// Whether, between store calls, all is recorded and nothing is left to do before [`Self::next_retry`].
     pub fn is_idle(&self, now: Instant) -> bool {
-        let has_no_work = self.is_stopped(now) || (self.is_taking(now) && !self.wants_to_read(now));
-        self.buffer.len() == 0 && self.flush_at.is_none() && has_no_work
+        let has_read_all = self.reads.is_allowed(&self.gate, now) && !self.wants_to_read(now);
+        self.buffer.is_empty() && self.writes.due().is_none() && (self.gate.is_stopped(now) || has_read_all)
     }
 }

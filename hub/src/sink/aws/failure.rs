@@ -5,7 +5,10 @@ use std::{error::Error, fmt};
 use aws_smithy_runtime_api::client::{orchestrator::HttpResponse, result::SdkError};
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 
-use crate::sink::{SendResult, one_line, root_cause};
+use crate::sink::{
+    message::SendResult,
+    text::{one_line, root_cause},
+};
 
 #[derive(Clone, Debug)]
 pub struct Failure {

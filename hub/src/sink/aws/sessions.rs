@@ -1,4 +1,4 @@
-//! AWS clients that sign as a tenant. They are shared, since a lane opens its sink anew on each claim.
+//! AWS clients that sign as a tenant.
 
 use std::{
     num::NonZeroU32,
@@ -15,13 +15,14 @@ use aws_smithy_runtime_api::client::http::SharedHttpClient;
 use aws_smithy_types::error::{display::DisplayErrorContext, metadata::ProvideErrorMetadata};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use moka::future::Cache;
+use reqwest::{Certificate, redirect};
 use tokio::sync::OnceCell;
 
-use super::{Trust, failure::Failure};
+use super::{failure::Failure, trust::Trust};
 use crate::{
-    config::Sinks,
+    config::{Pem, Sinks},
     platform::aws::{Aws, http_client, reason},
-    sink::{READ_BYTES, client::builder, one_line},
+    sink::{message::READ_BYTES, text::one_line},
     subscription::AwsAccess,
     tenant::TenantId,
 };
@@ -33,6 +34,8 @@ const KEPT_FOR: Duration = Duration::from_secs(45 * 60);
 const BUS_CHECKED_FOR: Duration = Duration::from_secs(60);
 /// Lines that one tenant's failing roles may put in the log.
 const LOG_QUOTA: Quota = Quota::per_minute(NonZeroU32::MIN).allow_burst(NonZeroU32::new(5).unwrap());
+/// Shorter than most servers' keep-alive, so that a pooled connection is seldom closed under a request.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const DENIED: &str = "AccessDenied";
 
 /// The tenant is part of it, so one never gets a role that was assumed with another's external id.
@@ -52,15 +55,15 @@ pub struct Session {
     sqs: OnceLock<aws_sdk_sqs::Client>,
     eventbridge: OnceLock<aws_sdk_eventbridge::Client>,
     /// Buses that were not found missing.
-    pub(super) buses: Cache<String, ()>,
+    pub buses: Cache<String, ()>,
 }
 
 impl Session {
-    pub(super) fn sqs(&self) -> &aws_sdk_sqs::Client {
+    pub fn sqs(&self) -> &aws_sdk_sqs::Client {
         self.sqs.get_or_init(|| aws_sdk_sqs::Client::new(&self.config))
     }
 
-    pub(super) fn eventbridge(&self) -> &aws_sdk_eventbridge::Client {
+    pub fn eventbridge(&self) -> &aws_sdk_eventbridge::Client {
         self.eventbridge.get_or_init(|| aws_sdk_eventbridge::Client::new(&self.config))
     }
 }
@@ -114,7 +117,18 @@ impl Sessions {
     /// The hub's own identity, with the sinks' proxy and CA.
     async fn own_config(&self) -> reqwest::Result<SdkConfig> {
         let http = self.http.get_or_try_init(async || {
-            builder(&self.settings)?.build().map(|client| http_client(client, READ_BYTES))
+            let mut builder = reqwest::Client::builder()
+                .redirect(redirect::Policy::none())
+                .retry(reqwest::retry::never())
+                .pool_idle_timeout(IDLE_TIMEOUT)
+                .no_proxy();
+            if let Some(Pem(pem)) = &self.settings.ca {
+                builder = builder.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes())?);
+            }
+            if let Some(proxy) = &self.settings.proxy {
+                builder = builder.proxy(reqwest::Proxy::all(proxy.clone())?);
+            }
+            builder.build().map(|client| http_client(client, READ_BYTES))
         });
         let http = http.await?.clone();
         Ok(self.aws.config().await?.to_builder().http_client(http).build())

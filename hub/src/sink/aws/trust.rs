@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::{
     config::AwsSettings,
-    subscription::{Arn, InputError, QUEUE_URL_FORM, Sink},
+    subscription::{Arn, InputError, QUEUE_URL_FORM},
     tenant::TenantId,
 };
 
@@ -80,19 +80,18 @@ impl Trust {
     }
 
     /// For when a subscription is saved.
-    pub fn check(&self, sink: &Sink) -> Result<(), InputError> {
-        if let Some(arn) = sink.role_arn() {
-            self.check_role(&arn).map_err(|why| InputError::invalid("sink.role_arn", why))?;
+    pub fn check(&self, role_arn: Option<&str>, foreign_queue: Option<Url>) -> Result<(), InputError> {
+        if let Some(arn) = role_arn {
+            self.check_role(arn).map_err(|why| InputError::invalid("sink.role_arn", why))?;
         }
         // Such a host would never be called. Saying so beats a queue that seems not to exist.
-        let endpoint = self.settings.endpoint.as_ref().map(machine);
-        match sink {
-            Sink::Sqs(sqs) if sqs.foreign_url().is_some_and(|url| Some(machine(&url)) != endpoint) => {
-                let problem = format!("{QUEUE_URL_FORM}; only the operator can choose another endpoint");
-                Err(InputError::invalid("sink.queue_url", problem))
-            }
-            _ => Ok(()),
+        if foreign_queue
+            .is_some_and(|url| Some(machine(&url)) != self.settings.endpoint.as_ref().map(machine))
+        {
+            let problem = format!("{QUEUE_URL_FORM}; only the operator can choose another endpoint");
+            return Err(InputError::invalid("sink.queue_url", problem));
         }
+        Ok(())
     }
 }
 

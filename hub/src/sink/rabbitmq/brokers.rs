@@ -1,5 +1,4 @@
-//! Connections to tenants' brokers. They are shared, since a lane opens its sink anew on each claim and
-//! each connection costs a thread.
+//! Connections to tenants' brokers. They are shared, since each costs a thread.
 
 use std::{
     net::SocketAddr,
@@ -13,11 +12,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use url::Url;
 
-use super::{explain, link::Link};
+use super::link::{Link, explain};
 use crate::{
     sink::{
         guard::{Guard, is_tls},
-        one_line,
+        text::one_line,
     },
     subscription::RabbitMq,
     tenant::TenantId,

@@ -13,7 +13,7 @@ use std::{
 
 use async_compat::Compat;
 use lapin::{
-    AsyncTcpStream, Channel, Connection, ConnectionProperties,
+    AsyncTcpStream, Channel, Connection, ConnectionProperties, ErrorKind,
     options::ConfirmSelectOptions,
     uri::{AMQPUri, AMQPUserInfo},
 };
@@ -24,7 +24,7 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit, oneshot},
 };
 
-use crate::subscription::RabbitMq;
+use crate::{sink::text::one_line, subscription::RabbitMq};
 
 const HEARTBEAT_SECONDS: u16 = 30;
 const FRAME_BYTES: u32 = 128 * 1024;
@@ -131,5 +131,17 @@ async fn relay(
         _ = tokio::io::copy(&mut from_broker, &mut to_lapin) => {}
         _ = tokio::io::copy(&mut from_lapin, &mut to_broker) => {}
         () = closing => {}
+    }
+}
+
+pub fn explain(error: &lapin::Error) -> String {
+    match error.kind() {
+        ErrorKind::ProtocolError(reply) => {
+            format!("the broker answered {} {}", reply.get_id(), one_line(reply.get_message().as_str()))
+        }
+        ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_) => {
+            "the server does not speak AMQP 0-9-1 on this port".into()
+        }
+        _ => format!("the connection failed: {}", one_line(&error.to_string())),
     }
 }

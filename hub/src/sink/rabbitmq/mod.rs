@@ -12,10 +12,13 @@ use lapin::{
     options::BasicPublishOptions,
     types::{AMQPValue, FieldTable},
 };
-use link::Link;
+use link::{Link, explain};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Message, Outbound, SendResult, Sink, one_line};
+use super::{
+    message::{Message, SendResult, Sink, Slice},
+    text::one_line,
+};
 use crate::{
     event::json::STRUCTURED,
     subscription::{RabbitMq, SHORT_STRING_BYTES, Subscription},
@@ -26,25 +29,29 @@ use crate::{
 const PERSISTENT: u8 = 2;
 
 pub struct Exchange {
-    outbound: Arc<Outbound>,
+    brokers: Arc<Brokers>,
     tenant: TenantId,
     sink: RabbitMq,
     timeout: Span,
 }
 
 impl Sink for Exchange {
-    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, SendResult> {
-        Box::pin(self.attempt(message))
+    fn largest_slice(&self) -> usize {
+        1
+    }
+
+    fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>> {
+        Box::pin(async { Slice::from([self.attempt(&messages[0]).await]) })
     }
 }
 
 impl Exchange {
-    pub fn new(outbound: Arc<Outbound>, sink: &RabbitMq, subscription: &Subscription) -> Self {
+    pub fn new(brokers: Arc<Brokers>, sink: &RabbitMq, subscription: &Subscription) -> Self {
         let timeout = subscription.document.delivery.timeout;
-        Self { outbound, tenant: subscription.tenant.clone(), sink: sink.clone(), timeout }
+        Self { brokers, tenant: subscription.tenant.clone(), sink: sink.clone(), timeout }
     }
 
-    async fn attempt(&self, message: Message<'_>) -> SendResult {
+    async fn attempt(&self, message: &Message) -> SendResult {
         let key = self.sink.routing_key.as_deref().unwrap_or(message.event.kind());
         if key.len() > SHORT_STRING_BYTES {
             return SendResult::unfit(format!(
@@ -52,7 +59,7 @@ impl Exchange {
             ));
         }
         let deadline = Instant::now() + self.timeout.0;
-        let link = match timeout_at(deadline, self.outbound.brokers.link(&self.tenant, &self.sink)).await {
+        let link = match timeout_at(deadline, self.brokers.link(&self.tenant, &self.sink)).await {
             Ok(Ok(link)) => link,
             Ok(Err(error)) => return SendResult::failed(format!("could not connect: {error}")),
             Err(_) => return SendResult::failed(format!("timed out: not connected within {}", self.timeout)),
@@ -84,16 +91,16 @@ impl Exchange {
         }
     }
 
-    async fn publish(&self, link: &Link, key: &str, message: Message<'_>) -> lapin::Result<Confirmation> {
+    async fn publish(&self, link: &Link, key: &str, message: &Message) -> lapin::Result<Confirmation> {
         let Message { id, event, trace } = message;
         let mut headers = FieldTable::default();
-        for (name, value) in super::headers::trace(&trace) {
+        for (name, value) in super::headers::trace(trace) {
             headers.insert(name.into(), AMQPValue::LongString(value.into()));
         }
         let mut properties = BasicProperties::default()
             .with_content_type(STRUCTURED.into())
             .with_delivery_mode(PERSISTENT)
-            .with_message_id(id.into())
+            .with_message_id(id.as_str().into())
             .with_headers(headers);
         if event.kind().len() <= SHORT_STRING_BYTES {
             properties = properties.with_type(event.kind().into());
@@ -113,16 +120,4 @@ impl Exchange {
 /// The broker's `max_message_size` is not announced, and has no reply code of its own.
 fn is_too_large(error: &lapin::Error) -> bool {
     matches!(error.kind(), ErrorKind::ProtocolError(reply) if reply.get_message().as_str().starts_with("PRECONDITION_FAILED - message size"))
-}
-
-fn explain(error: &lapin::Error) -> String {
-    match error.kind() {
-        ErrorKind::ProtocolError(reply) => {
-            format!("the broker answered {} {}", reply.get_id(), one_line(reply.get_message().as_str()))
-        }
-        ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_) => {
-            "the server does not speak AMQP 0-9-1 on this port".into()
-        }
-        _ => format!("the connection failed: {}", one_line(&error.to_string())),
-    }
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::Credentials;
+use super::credentials::Credentials;
 use crate::subscription::InputError;
 
 const KEY_ID: &str = "access_key_id";
@@ -79,7 +79,7 @@ macro_rules! aws_sink {
             region: String,
             /// The role that the hub assumes. `GET /v1/aws-trust` gives its trust policy.
             #[serde(default, skip_serializing_if = "Option::is_none")]
-            role_arn: Option<String>,
+            pub(super) role_arn: Option<String>,
             /// Instead of a role. Stored sealed, and never returned.
             #[serde(default, skip_serializing_if = "Option::is_none")]
             #[schema(write_only)]

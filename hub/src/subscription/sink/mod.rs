@@ -1,8 +1,7 @@
 //! Where a subscription's events go: one file per kind.
-//!
-//! Every `match` over the kinds names them all, so that the compiler lists what a new kind needs.
 
 mod aws;
+mod credentials;
 mod eventbridge;
 mod pull;
 mod rabbitmq;
@@ -11,34 +10,68 @@ mod sqs;
 mod tests;
 mod webhook;
 
-use std::collections::BTreeMap;
-
 pub use aws::{Arn, AwsAccess, is_region};
+pub use credentials::Credentials;
 pub use eventbridge::EventBridge;
 pub use pull::Pull;
 pub use rabbitmq::{RabbitMq, SHORT_STRING_BYTES};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 pub use sqs::{QUEUE_URL_FORM, Sqs};
+use url::Url;
 use utoipa::ToSchema;
 pub use webhook::{Format, Signature, Webhook};
 
 use super::{InputError, input::nested, keyword};
 
-keyword!(Kind { Webhook = "webhook", Pull = "pull", Sqs = "sqs", EventBridge = "eventbridge", RabbitMq = "rabbitmq" });
+/// Declares [`Sink`], with a variant for each type of settings, and the `kind` that names it in JSON.
+macro_rules! sinks {
+    ($($settings:ident = $word:literal),*) => {
+        keyword!(Kind { $($settings = $word),* });
 
-#[derive(Clone, PartialEq, Serialize, ToSchema)]
-#[serde(tag = "kind", rename_all = "lowercase")]
-pub enum Sink {
-    Webhook(Webhook),
-    Pull(Pull),
-    Sqs(Sqs),
-    EventBridge(EventBridge),
-    RabbitMq(RabbitMq),
+        #[derive(Clone, PartialEq, Serialize, ToSchema)]
+        #[serde(tag = "kind", rename_all = "lowercase")]
+        pub enum Sink {
+            $($settings($settings)),*
+        }
+
+        /// By hand, because a derived one would not say which field is at fault.
+        impl<'de> Deserialize<'de> for Sink {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let Tagged { kind, rest } = Tagged::deserialize(deserializer)?;
+                match kind { $(Kind::$settings => nested(rest.into()).map(Self::$settings)),* }
+            }
+        }
+
+        impl Sink {
+            pub const KINDS: usize = [$($word),*].len();
+
+            pub fn kind(&self) -> Kind {
+                match self { $(Self::$settings(_) => Kind::$settings),* }
+            }
+
+            /// Checks what was typed, and gives it one spelling.
+            pub(super) fn clean(&mut self) -> Result<(), InputError> {
+                match self { $(Self::$settings(settings) => settings.clean()),* }
+            }
+        }
+    };
 }
 
-/// The parts of a sink that are stored sealed and never returned, by name.
-pub type Credentials = BTreeMap<String, String>;
+sinks!(Webhook = "webhook", Pull = "pull", Sqs = "sqs", EventBridge = "eventbridge", RabbitMq = "rabbitmq");
+
+/// Where a sink's events go, which decides what is checked when it is saved.
+#[derive(PartialEq)]
+pub enum Destination<'a> {
+    /// The tenant names the address, so it must pass the guard.
+    Url(&'a Url),
+    /// The region's endpoint. `foreign_queue` is a queue's URL whose host is not AWS's.
+    Aws {
+        role_arn: Option<&'a str>,
+        foreign_queue: Option<Url>,
+    },
+    Reader(&'a Pull),
+}
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object")]
@@ -48,35 +81,23 @@ struct Tagged {
     rest: Map<String, Value>,
 }
 
-/// By hand, because a derived one would not say which field is at fault.
-impl<'de> Deserialize<'de> for Sink {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Tagged { kind, rest } = Tagged::deserialize(deserializer)?;
-        match kind {
-            Kind::Webhook => nested(rest.into()).map(Self::Webhook),
-            Kind::Pull => nested(rest.into()).map(Self::Pull),
-            Kind::Sqs => nested(rest.into()).map(Self::Sqs),
-            Kind::EventBridge => nested(rest.into()).map(Self::EventBridge),
-            Kind::RabbitMq => nested(rest.into()).map(Self::RabbitMq),
-        }
-    }
-}
-
+/// No match here has a catch-all arm, so that a new kind cannot skip the guard or store a credential unsealed.
 impl Sink {
-    pub fn kind(&self) -> Kind {
+    pub fn destination(&self) -> Destination<'_> {
+        let aws = |role_arn, foreign_queue| Destination::Aws { role_arn, foreign_queue };
         match self {
-            Self::Webhook(_) => Kind::Webhook,
-            Self::Pull(_) => Kind::Pull,
-            Self::Sqs(_) => Kind::Sqs,
-            Self::EventBridge(_) => Kind::EventBridge,
-            Self::RabbitMq(_) => Kind::RabbitMq,
+            Self::Webhook(webhook) => Destination::Url(&webhook.url),
+            Self::Pull(pull) => Destination::Reader(pull),
+            Self::Sqs(sqs) => aws(sqs.role_arn.as_deref(), sqs.foreign_url()),
+            Self::EventBridge(bus) => aws(bus.role_arn.as_deref(), None),
+            Self::RabbitMq(broker) => Destination::Url(&broker.url),
         }
     }
 
     pub fn as_pull(&self) -> Option<&Pull> {
-        match self {
-            Self::Pull(pull) => Some(pull),
-            Self::Webhook(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) => None,
+        match self.destination() {
+            Destination::Reader(pull) => Some(pull),
+            Destination::Url(_) | Destination::Aws { .. } => None,
         }
     }
 
@@ -84,22 +105,10 @@ impl Sink {
         self.as_pull().is_some()
     }
 
-    pub fn role_arn(&self) -> Option<String> {
-        match self {
-            Self::Sqs(sqs) => sqs.access().role_arn,
-            Self::EventBridge(bus) => bus.access().role_arn,
-            Self::Webhook(_) | Self::Pull(_) | Self::RabbitMq(_) => None,
-        }
-    }
-
-    /// Checks what was typed, and gives it one spelling.
-    pub(super) fn clean(&mut self) -> Result<(), InputError> {
-        match self {
-            Self::Webhook(webhook) => webhook.clean(),
-            Self::Pull(pull) => pull.check(),
-            Self::Sqs(sqs) => sqs.clean(),
-            Self::EventBridge(bus) => bus.clean(),
-            Self::RabbitMq(broker) => broker.clean(),
+    pub fn role_arn(&self) -> Option<&str> {
+        match self.destination() {
+            Destination::Aws { role_arn, .. } => role_arn,
+            Destination::Url(_) | Destination::Reader(_) => None,
         }
     }
 

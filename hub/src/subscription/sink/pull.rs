@@ -16,7 +16,7 @@ pub struct Pull {
 }
 
 impl Pull {
-    pub(super) fn check(&self) -> Result<(), InputError> {
+    pub(super) fn clean(&self) -> Result<(), InputError> {
         match self.expires_after_idle {
             Some(idle) if idle < SHORTEST_IDLE => Err(InputError::invalid(
                 "sink.expires_after_idle",

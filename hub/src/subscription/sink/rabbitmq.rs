@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use url::{Host, Url};
 use utoipa::ToSchema;
 
-use super::{Credentials, aws::typed, webhook::as_text};
+use super::{aws::typed, credentials::Credentials, webhook::as_text};
 use crate::subscription::InputError;
 
 /// The longest text that AMQP 0-9-1 carries as a name.

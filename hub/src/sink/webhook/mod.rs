@@ -1,5 +1,10 @@
 //! A signed HTTP POST.
 
+mod capture;
+mod client;
+mod connector;
+mod signing;
+
 use std::{
     sync::Arc,
     time::{Duration, SystemTime},
@@ -16,11 +21,11 @@ use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
+use self::client::{NoResponse, Reuse};
+pub use self::{client::Client, signing::Signer};
 use super::{
-    Message, Outbound, READ_BYTES, SendResult, SendStatus, Sink,
-    client::{NoResponse, Reuse},
-    root_cause,
-    signing::Signer,
+    message::{Message, READ_BYTES, SendResult, SendStatus, Sink, Slice},
+    text::root_cause,
 };
 use crate::{
     event::json::STRUCTURED,
@@ -36,8 +41,8 @@ const MANY_HEADER_BYTES: usize = 4096;
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-pub struct Webhook {
-    outbound: Arc<Outbound>,
+pub struct Endpoint {
+    client: Arc<Client>,
     url: Url,
     uri: Uri,
     headers: HeaderMap,
@@ -46,21 +51,25 @@ pub struct Webhook {
     timeout: Span,
 }
 
-impl Sink for Webhook {
-    fn send<'a>(&'a self, message: Message<'a>) -> BoxFuture<'a, SendResult> {
-        Box::pin(self.post(message))
+impl Sink for Endpoint {
+    fn largest_slice(&self) -> usize {
+        1
+    }
+
+    fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>> {
+        Box::pin(async { Slice::from([self.post(&messages[0]).await]) })
     }
 }
 
-impl Webhook {
-    pub fn new(outbound: Arc<Outbound>, sink: &subscription::Webhook, subscription: &Subscription) -> Self {
+impl Endpoint {
+    pub fn new(client: Arc<Client>, sink: &subscription::Webhook, subscription: &Subscription) -> Self {
         // These and the URL were checked when the subscription was saved.
         let mut headers: HeaderMap =
             sink.headers.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?))).collect();
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         Self {
-            outbound,
+            client,
             url: sink.url.clone(),
             uri: sink.url.as_str().parse().unwrap_or_default(),
             headers,
@@ -70,13 +79,13 @@ impl Webhook {
         }
     }
 
-    async fn post(&self, message: Message<'_>) -> SendResult {
+    async fn post(&self, message: &Message) -> SendResult {
         let deadline = Instant::now() + self.timeout.0;
         let format = if message.event.fits_binary_mode() { self.format } else { Format::Structured };
-        let exchange = self.exchange(&message, format);
+        let exchange = self.exchange(message, format);
         match timeout_at(deadline, exchange).await {
-            Ok(Ok(response)) => self.judge(response, deadline).await,
-            Ok(Err(sent)) => sent,
+            Ok(Ok(response)) => self.read_response(response, deadline).await,
+            Ok(Err(result)) => result,
             Err(_) => SendResult::failed(format!("timed out: no response within {}", self.timeout)),
         }
     }
@@ -86,7 +95,7 @@ impl Webhook {
     /// just as it was reused, on a new connection.
     async fn exchange(
         &self,
-        message: &Message<'_>,
+        message: &Message,
         mut format: Format,
     ) -> Result<Response<Incoming>, SendResult> {
         let mut reuse = Reuse::IdleConnection;
@@ -95,7 +104,7 @@ impl Webhook {
             let request =
                 request.map_err(|error| SendResult::unfit(format!("HTTP cannot carry it: {error}")))?;
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
-            return match self.outbound.send(&self.url, request, reuse).await {
+            return match self.client.send(&self.url, request, reuse).await {
                 Err(NoResponse::Stale(_)) if reuse == Reuse::IdleConnection => {
                     reuse = Reuse::Nothing;
                     continue;
@@ -107,14 +116,14 @@ impl Webhook {
                 Ok(response) => Ok(response),
                 Err(NoResponse::Malformed { status, retry_after: value, flaw }) => {
                     let wait = value.and_then(|value| retry_after(&value, SystemTime::now()));
-                    Err(verdict(status, wait, Some(flaw)))
+                    Err(result_of(status, wait, Some(flaw)))
                 }
                 Err(NoResponse::Stale(error) | NoResponse::Failed(error)) => Err(SendResult::failed(error)),
             };
         }
     }
 
-    fn request(&self, message: &Message<'_>, format: Format) -> Result<Request<Bytes>, http::Error> {
+    fn request(&self, message: &Message, format: Format) -> Result<Request<Bytes>, http::Error> {
         let Message { id, event, trace } = message;
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 8);
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
@@ -144,7 +153,7 @@ impl Webhook {
     }
 
     /// The body is read to show its owner, and to free the connection.
-    async fn judge(&self, response: Response<Incoming>, deadline: Instant) -> SendResult {
+    async fn read_response(&self, response: Response<Incoming>, deadline: Instant) -> SendResult {
         let status = response.status();
         let retry_after =
             response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
@@ -166,13 +175,13 @@ impl Webhook {
                 Err(_) => break Some(format!("the response body did not end within {}", self.timeout)),
             }
         };
-        SendResult { response: kept, ..verdict(status, retry_after, unfinished) }
+        SendResult { response: kept, ..result_of(status, retry_after, unfinished) }
     }
 }
 
 /// The status decides. `flaw` is what was wrong with the rest of the response.
-fn verdict(status: StatusCode, retry_after: Option<Duration>, flaw: Option<String>) -> SendResult {
-    let (answer, refusal) = match (status, retry_after) {
+fn result_of(status: StatusCode, retry_after: Option<Duration>, flaw: Option<String>) -> SendResult {
+    let (meaning, refusal) = match (status, retry_after) {
         _ if status.is_success() => (SendStatus::Accepted, None),
         (StatusCode::GONE, _) => (SendStatus::Gone, Some(", which disables the subscription")),
         // With these two the header is about the receiver as a whole, and not about this event.
@@ -186,7 +195,7 @@ fn verdict(status: StatusCode, retry_after: Option<Duration>, flaw: Option<Strin
     };
     let refusal = refusal.map(|note| format!("the receiver answered {status}{note}"));
     let error = [refusal, flaw].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
-    SendResult { answer, status_code: Some(status.as_u16()), error, response: Vec::new() }
+    SendResult { status: meaning, status_code: Some(status.as_u16()), error, response: Vec::new() }
 }
 
 /// Servers refuse large headers with any of these statuses, or by hanging up.

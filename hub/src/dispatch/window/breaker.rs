@@ -1,4 +1,6 @@
 //! Stops a lane from spending every job's retries on an endpoint that is down.
+//!
+//! While the breaker is open, one attempt at a time goes out as a probe, after ever longer pauses.
 
 use std::time::Duration;
 
@@ -13,12 +15,13 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub struct Breaker {
     state: BreakerState,
     next_probe: Instant,
+    is_probing: bool,
 }
 
 impl Breaker {
     /// An open breaker that changed owner probes at once.
     pub fn new(state: BreakerState, now: Instant) -> Self {
-        Self { state, next_probe: now }
+        Self { state, next_probe: now, is_probing: false }
     }
 
     pub fn state(&self) -> &BreakerState {
@@ -32,6 +35,20 @@ impl Breaker {
     /// When the next probe may go, if it is open.
     pub fn next_probe(&self) -> Option<Instant> {
         self.state.open.then_some(self.next_probe)
+    }
+
+    pub fn allows_attempt(&self, now: Instant) -> bool {
+        self.next_probe().is_none_or(|probe| probe <= now && !self.is_probing)
+    }
+
+    /// Returns whether the attempt is a probe.
+    pub fn start_attempt(&mut self) -> bool {
+        self.is_probing |= self.state.open;
+        self.state.open
+    }
+
+    pub fn end_attempt(&mut self, was_probe: bool) {
+        self.is_probing &= !was_probe;
     }
 
     /// Closes it if the subscription has asked for that since this state began.

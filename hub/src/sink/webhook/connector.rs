@@ -14,9 +14,10 @@ use rustls::ClientConfig;
 use tower::{BoxError, Service, ServiceExt, service_fn, util::BoxCloneSyncService};
 use url::Url;
 
-use super::{guard::Guard, tap::Tapped};
+use super::capture::Capturing;
+use crate::sink::guard::Guard;
 
-pub type Connector = BoxCloneSyncService<Uri, TokioIo<Tapped>, BoxError>;
+pub type Connector = BoxCloneSyncService<Uri, TokioIo<Capturing>, BoxError>;
 type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, BoxError>;
 
 /// The guard must know whether the connection will use TLS.
@@ -28,7 +29,7 @@ pub fn direct(guard: Arc<Guard>, config: Arc<ClientConfig>, tls: bool) -> Connec
             Ok(guard.admit(resolved, tls)?.into_iter())
         }
     };
-    tapped(with_tls(HttpConnector::new_with_resolver(Resolver::new(service_fn(resolve))), config), false)
+    capturing(with_tls(HttpConnector::new_with_resolver(Resolver::new(service_fn(resolve))), config), false)
 }
 
 pub struct Proxy {
@@ -52,13 +53,13 @@ impl Proxy {
     pub fn connector(&self, config: Arc<ClientConfig>, tls: bool) -> Connector {
         let (to_proxy, uri) = (with_tls(HttpConnector::new(), config.clone()), self.uri.clone());
         if !tls {
-            return tapped(to_proxy.map_request(move |_: Uri| uri.clone()), true);
+            return capturing(to_proxy.map_request(move |_: Uri| uri.clone()), true);
         }
         let mut tunnel = Tunnel::new(uri, to_proxy);
         if let Some(authorization) = &self.authorization {
             tunnel = tunnel.with_auth(authorization.clone());
         }
-        tapped(HttpsConnector::from((tunnel, config)), false)
+        capturing(HttpsConnector::from((tunnel, config)), false)
     }
 }
 
@@ -68,11 +69,13 @@ fn with_tls<R>(mut tcp: HttpConnector<R>, config: Arc<ClientConfig>) -> HttpsCon
     (tcp, config).into()
 }
 
-fn tapped<C>(connector: C, is_proxied: bool) -> Connector
+fn capturing<C>(connector: C, is_proxied: bool) -> Connector
 where
     C: Service<Uri, Error = BoxError> + Clone + Send + Sync + 'static,
     C::Response: hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
     C::Future: Send + 'static,
 {
-    Connector::new(connector.map_response(move |io| TokioIo::new(Tapped::new(TokioIo::new(io), is_proxied))))
+    Connector::new(
+        connector.map_response(move |io| TokioIo::new(Capturing::new(TokioIo::new(io), is_proxied))),
+    )
 }

@@ -5,8 +5,10 @@ use chrono::{DateTime, Utc};
 use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::headers;
-use crate::subscription::{SECRET_PREFIX, Secrets, Signature};
+use crate::{
+    sink::headers,
+    subscription::{SECRET_PREFIX, Secrets, Signature},
+};
 
 pub struct Signer {
     scheme: Signature,

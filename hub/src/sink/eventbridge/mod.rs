@@ -1,15 +1,14 @@
-//! `PutEvents`.
+//! An EventBridge bus, by `PutEvents`.
 
 use std::sync::Arc;
 
 use aws_sdk_eventbridge::types::{PutEventsRequestEntry, PutEventsResultEntry};
 
 use super::{
-    batch::{Receipt, Service},
-    failure::Failure,
-    sessions::Session,
+    aws::{Failure, Receipt, Service, Session},
+    message::Message,
 };
-use crate::{sink::Message, subscription::EventBridge};
+use crate::subscription::EventBridge;
 
 const DETAIL_TYPE_CHARS: usize = 128;
 
@@ -17,10 +16,11 @@ pub struct Bus(pub EventBridge);
 
 impl Service for Bus {
     const NAME: &str = "EventBridge";
+    const MAX_ENTRIES: usize = 10;
     const MAX_BYTES: usize = (1 << 20) - 1;
     type Entry = PutEventsRequestEntry;
 
-    fn entry(&self, Message { event, .. }: Message<'_>) -> (Self::Entry, usize) {
+    fn entry(&self, Message { event, .. }: &Message) -> (Self::Entry, usize) {
         let detail = String::from_utf8(event.to_structured()).expect("a structured event is JSON");
         let kind: String = event.kind().chars().take(DETAIL_TYPE_CHARS).collect();
         let bytes = event.source().len() + kind.len() + detail.len();

@@ -1,17 +1,14 @@
-//! `SendMessageBatch`.
+//! An SQS queue, by `SendMessageBatch`.
 
 use aws_sdk_sqs::types::{MessageAttributeValue, builders::SendMessageBatchRequestEntryBuilder};
 use ring::digest::{SHA256, digest};
 
 use super::{
-    batch::{Receipt, Service},
-    failure::Failure,
-    sessions::Session,
+    aws::{Failure, Receipt, Service, Session},
+    headers,
+    message::Message,
 };
-use crate::{
-    sink::{Message, headers},
-    subscription::Sqs,
-};
+use crate::subscription::Sqs;
 
 const ATTRIBUTE_TYPE: &str = "String";
 
@@ -19,10 +16,11 @@ pub struct Queue(pub Sqs);
 
 impl Service for Queue {
     const NAME: &str = "SQS";
+    const MAX_ENTRIES: usize = 10;
     const MAX_BYTES: usize = 1 << 20;
     type Entry = SendMessageBatchRequestEntryBuilder;
 
-    fn entry(&self, Message { id, event, trace }: Message<'_>) -> (Self::Entry, usize) {
+    fn entry(&self, Message { id, event, trace }: &Message) -> (Self::Entry, usize) {
         let body = escape(String::from_utf8(event.to_structured()).expect("a structured event is JSON"));
         let mut bytes = body.len();
         let mut entry = Self::Entry::default().message_body(body);
@@ -31,7 +29,7 @@ impl Service for Queue {
             entry = entry.message_group_id(group).message_deduplication_id(id);
         }
         // The trace context counts toward the limit, and is not worth an event.
-        for (name, value) in headers::trace(&trace) {
+        for (name, value) in headers::trace(trace) {
             let size = name.len() + ATTRIBUTE_TYPE.len() + value.len();
             let value =
                 MessageAttributeValue::builder().data_type(ATTRIBUTE_TYPE).string_value(value).build();

@@ -24,15 +24,15 @@ const NEW_FOR: Duration = Duration::from_millis(250);
 
 /// What is known of a connection's latest request. Responses and errors carry it as an extension.
 #[derive(Clone, Default)]
-pub struct Tap(Arc<Mutex<Exchange>>);
+pub struct Capture(Arc<Mutex<Captured>>);
 
 #[derive(Default)]
-struct Exchange {
+struct Captured {
     is_reused: bool,
     answer: Vec<u8>,
 }
 
-impl Tap {
+impl Capture {
     /// Whether the connection was idle before this request.
     pub fn is_reused(&self) -> bool {
         self.0.lock().is_reused
@@ -67,11 +67,11 @@ impl Tap {
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// A connection, above its TLS, that fills a [`Tap`].
-pub struct Tapped {
+/// A connection, above its TLS, that fills a [`Capture`].
+pub struct Capturing {
     stream: Box<dyn Stream>,
     is_proxied: bool,
-    tap: Tap,
+    capture: Capture,
     opened: Instant,
     phase: Phase,
 }
@@ -83,32 +83,32 @@ enum Phase {
     Reading,
 }
 
-impl Tapped {
+impl Capturing {
     /// `is_proxied` makes the client put the whole URL in the request line.
     pub fn new(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, is_proxied: bool) -> Self {
         let (stream, opened) = (Box::new(stream), Instant::now());
-        Self { stream, is_proxied, tap: Tap::default(), opened, phase: Phase::New }
+        Self { stream, is_proxied, capture: Capture::default(), opened, phase: Phase::New }
     }
 
     /// Requests are not pipelined, so a write that follows a read begins a new one.
     fn writer(&mut self) -> Pin<&mut dyn Stream> {
         if self.phase != Phase::Writing {
-            let mut exchange = self.tap.0.lock();
-            exchange.is_reused = self.phase == Phase::Reading || self.opened.elapsed() > NEW_FOR;
-            exchange.answer.clear();
+            let mut captured = self.capture.0.lock();
+            captured.is_reused = self.phase == Phase::Reading || self.opened.elapsed() > NEW_FOR;
+            captured.answer.clear();
             self.phase = Phase::Writing;
         }
         Pin::new(&mut *self.stream)
     }
 }
 
-impl Connection for Tapped {
+impl Connection for Capturing {
     fn connected(&self) -> Connected {
-        Connected::new().proxy(self.is_proxied).extra(self.tap.clone())
+        Connected::new().proxy(self.is_proxied).extra(self.capture.clone())
     }
 }
 
-impl AsyncRead for Tapped {
+impl AsyncRead for Capturing {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -120,7 +120,7 @@ impl AsyncRead for Tapped {
         // What a server says before any request is no answer.
         if !read.is_empty() && self.phase != Phase::New {
             self.phase = Phase::Reading;
-            let answer = &mut self.tap.0.lock().answer;
+            let answer = &mut self.capture.0.lock().answer;
             let room = KEPT_BYTES - answer.len();
             answer.extend_from_slice(&read[..read.len().min(room)]);
         }
@@ -128,7 +128,7 @@ impl AsyncRead for Tapped {
     }
 }
 
-impl AsyncWrite for Tapped {
+impl AsyncWrite for Capturing {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.writer().poll_write(cx, bytes)
     }
@@ -177,16 +177,16 @@ mod tests {
             ("220 mail.example.com ESMTP\r\n", None),
         ];
         let ((near, mut far), mut random) = (duplex(4096), fastrand::Rng::with_seed(1));
-        let mut near = Tapped::new(near, false);
+        let mut near = Capturing::new(near, false);
         for round in 0..200 {
             near.write_all(b"POST").await.unwrap();
-            assert!(!near.tap.has_answer() && (round == 0 || near.tap.is_reused()));
+            assert!(!near.capture.has_answer() && (round == 0 || near.capture.is_reused()));
             let (answer, status) = answers[random.usize(..answers.len())];
             for piece in answer.as_bytes().chunks(random.usize(1..60)) {
                 far.write_all(piece).await.unwrap();
                 near.read_exact(&mut vec![0; piece.len()]).await.unwrap();
             }
-            assert_eq!(near.tap.status().map(|status| status.as_u16()), status, "{answer}");
+            assert_eq!(near.capture.status().map(|status| status.as_u16()), status, "{answer}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The long-lived parts that dispatch uses.
+//! What all the lanes of a replica use.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use opentelemetry::metrics::Meter;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::{logging::LogLimit, metrics::Metrics, queries::Queries, recorder::Recorder};
 use crate::{
     config::Config,
     platform::tenants::Tenants,
@@ -13,9 +14,10 @@ use crate::{
     sink::Outbound,
     store::{Store, wakeups::Wakeups},
     telemetry::Tracer,
-    tenant::vault::Vault,
+    tenant::{share::Budget, vault::Vault},
 };
 
+/// What dispatch is given by the rest of the hub.
 #[derive(Clone)]
 pub struct Parts {
     pub config: Arc<Config>,
@@ -29,4 +31,15 @@ pub struct Parts {
     pub last_lease: Arc<Mutex<Option<Uuid>>>,
     pub meter: Meter,
     pub tracer: Tracer,
+}
+
+pub struct Shared {
+    pub parts: Parts,
+    pub queries: Queries,
+    pub recorder: Recorder,
+    /// The budgets of attempts in flight and of buffered bytes.
+    pub slots: Arc<Budget>,
+    pub bytes: Arc<Budget>,
+    pub metrics: Metrics,
+    pub log_limit: LogLimit,
 }

@@ -7,31 +7,21 @@ use http::{Extensions, HeaderValue, Request, Response, StatusCode, header::PROXY
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_util::{
-    client::legacy::{self, Client},
+    client::legacy,
     rt::{TokioExecutor, TokioTimer},
 };
 use moka::future::Cache;
-use reqwest::{Certificate, ClientBuilder, redirect};
-use rustls::{
-    ClientConfig,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, pem::PemObject},
-};
-use rustls_platform_verifier::Verifier;
+use rustls::ClientConfig;
 use tower::BoxError;
 use url::Url;
 
 use super::{
-    aws::{Sessions, Trust},
+    capture::Capture,
     connector::{self, Connector, Proxy},
-    guard::{Guard, Refusal, is_tls},
-    rabbitmq::Brokers,
-    root_cause,
-    tap::Tap,
 };
-use crate::{
-    config::{Pem, Sinks},
-    platform::aws::Aws,
+use crate::sink::{
+    guard::{Guard, is_tls},
+    text::root_cause,
 };
 
 /// Shorter than most servers' keep-alive, so that a pooled connection is seldom closed under a request.
@@ -40,21 +30,19 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 /// Behind a proxy, how long a host that passed the guard is not looked up again.
 const PASSED_FOR: Duration = Duration::from_secs(10);
 
-pub struct Outbound {
-    pub aws: Sessions,
-    pub(super) brokers: Brokers,
+pub struct Client {
     guard: Arc<Guard>,
     /// There are two because the guard must know whether a connection will use TLS.
-    plain: Box<Clients>,
-    tls: Box<Clients>,
+    plain: Pools,
+    tls: Pools,
     /// The proxy does the connecting, so the guard looks a host up beforehand. The cache has those that passed.
     proxy: Option<(Proxy, Cache<url::Origin, ()>)>,
 }
 
 /// Without reqwest, whose layers add a quarter to the cost of a delivery.
-struct Clients {
-    pooled: Client<Connector, Full<Bytes>>,
-    unpooled: Client<Connector, Full<Bytes>>,
+struct Pools {
+    pooled: legacy::Client<Connector, Full<Bytes>>,
+    unpooled: legacy::Client<Connector, Full<Bytes>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,19 +64,9 @@ pub(super) enum NoResponse {
     Failed(String),
 }
 
-/// Trusts the system's roots and the operator's CA.
-fn tls_config(settings: &Sinks) -> Result<ClientConfig, BoxError> {
-    let extra = settings.ca.iter().flat_map(|Pem(pem)| CertificateDer::pem_slice_iter(pem.as_bytes()));
-    let provider = CryptoProvider::get_default().ok_or("no TLS provider is installed")?;
-    let verifier = Verifier::new_with_extra_roots(extra.collect::<Result<Vec<_>, _>>()?, provider.clone())?;
-    let builder =
-        ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
-}
-
-impl Clients {
-    fn new(connector: Connector) -> Box<Self> {
-        let mut builder = Client::builder(TokioExecutor::new());
+impl Pools {
+    fn new(connector: Connector) -> Self {
+        let mut builder = legacy::Client::builder(TokioExecutor::new());
         // A receiver that has answered has acted, however careless its headers are.
         builder
             .http1_allow_spaces_after_header_name_in_responses(true)
@@ -97,55 +75,20 @@ impl Clients {
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT);
         let pooled = builder.build(connector.clone());
-        Box::new(Self { pooled, unpooled: builder.pool_max_idle_per_host(0).build(connector) })
+        Self { pooled, unpooled: builder.pool_max_idle_per_host(0).build(connector) }
     }
 }
 
-/// With the operator's proxy and CA, and without the guard.
-pub(super) fn builder(settings: &Sinks) -> reqwest::Result<ClientBuilder> {
-    let mut builder = reqwest::Client::builder()
-        .redirect(redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .no_proxy();
-    if let Some(Pem(pem)) = &settings.ca {
-        builder = builder.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes())?);
-    }
-    Ok(match &settings.proxy {
-        Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.clone())?),
-        None => builder,
-    })
-}
-
-impl Outbound {
-    pub fn new(settings: &Sinks, production: bool, trust: Trust, aws: Arc<Aws>) -> Result<Self, BoxError> {
-        let guard = Arc::new(Guard {
-            allowed: settings.allow.clone(),
-            allow_everything: settings.allow_private,
-            require_tls: production,
-        });
-        let config = tls_config(settings)?;
-        let mut http1 = config.clone();
-        http1.alpn_protocols = vec![b"http/1.1".into()];
-        let (http1, proxy) = (Arc::new(http1), settings.proxy.as_ref().map(Proxy::new).transpose()?);
+impl Client {
+    pub fn new(guard: Arc<Guard>, mut config: ClientConfig, proxy: Option<&Url>) -> Result<Self, BoxError> {
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        let (config, proxy) = (Arc::new(config), proxy.map(Proxy::new).transpose()?);
         let [plain, tls] = [false, true].map(|tls| match &proxy {
-            Some(proxy) => Clients::new(proxy.connector(http1.clone(), tls)),
-            None => Clients::new(connector::direct(guard.clone(), http1.clone(), tls)),
+            Some(proxy) => Pools::new(proxy.connector(config.clone(), tls)),
+            None => Pools::new(connector::direct(guard.clone(), config.clone(), tls)),
         });
         let passed = Cache::builder().max_capacity(10_000).time_to_live(PASSED_FOR);
-        Ok(Self {
-            aws: Sessions::new(trust, aws, settings),
-            brokers: Brokers::new(guard.clone(), Arc::new(config).into()),
-            plain,
-            tls,
-            proxy: proxy.map(|proxy| (proxy, passed.build())),
-            guard,
-        })
-    }
-
-    /// For when a subscription is saved.
-    pub async fn check(&self, url: &Url) -> Result<(), Refusal> {
-        self.guard.check_url(url).await
+        Ok(Self { guard, plain, tls, proxy: proxy.map(|proxy| (proxy, passed.build())) })
     }
 
     /// `url` is the request's.
@@ -167,13 +110,13 @@ impl Outbound {
                 self.guard.check_literal(url).map_err(|refusal| NoResponse::Failed(refusal.to_string()))?
             }
         }
-        let clients = if is_tls(url) { &self.tls } else { &self.plain };
-        let client = if reuse == Reuse::IdleConnection { &clients.pooled } else { &clients.unpooled };
+        let pools = if is_tls(url) { &self.tls } else { &self.plain };
+        let client = if reuse == Reuse::IdleConnection { &pools.pooled } else { &pools.unpooled };
         let response = client.request(request.map(Full::new)).await.map_err(|error| explain(&error))?;
         // Some servers say 408 as they close an idle connection.
         match response.status() == StatusCode::REQUEST_TIMEOUT
             && reuse == Reuse::IdleConnection
-            && response.extensions().get().is_some_and(Tap::is_reused)
+            && response.extensions().get().is_some_and(Capture::is_reused)
         {
             true => Err(NoResponse::Stale(format!("the receiver answered {}", response.status()))),
             false => Ok(response),
@@ -189,20 +132,20 @@ fn explain(error: &legacy::Error) -> NoResponse {
     if let Some(connection) = error.connect_info() {
         connection.get_extras(&mut extras);
     }
-    let tap = extras.remove::<Tap>().unwrap_or_default();
-    // After any other error this request may not have been written, and the tap would hold the answer to the last.
+    let capture = extras.remove::<Capture>().unwrap_or_default();
+    // After any other error this request may not have been written, and the capture would hold the answer to the last.
     let was_reading = error
         .source()
         .and_then(|source| source.downcast_ref::<hyper::Error>())
         .is_some_and(|source| source.is_parse() || source.is_incomplete_message());
     let failure = format!("the connection failed: {cause}");
-    match tap.status().filter(|_| was_reading) {
+    match capture.status().filter(|_| was_reading) {
         Some(status) => NoResponse::Malformed {
             status,
-            retry_after: tap.retry_after(),
+            retry_after: capture.retry_after(),
             flaw: format!("the response is not valid HTTP: {cause}"),
         },
-        None if tap.is_reused() && !tap.has_answer() => NoResponse::Stale(failure),
+        None if capture.is_reused() && !capture.has_answer() => NoResponse::Stale(failure),
         None => NoResponse::Failed(failure),
     }
 }

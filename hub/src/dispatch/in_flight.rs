@@ -1,0 +1,97 @@
+//! A lane's attempts that have started and not ended. It hands their messages to the sink in slices.
+//!
+//! A slice is whatever is prepared, with no timer. Each job is prepared by itself, so that one which waits
+//! for a plugin or for the rate limit holds up no other.
+
+use std::{collections::VecDeque, future::ready, sync::Arc};
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    attempt::{Ended, Prepared, Route, Running},
+    rate::Permit,
+    retry::Verdict,
+    window::Ticket,
+};
+use crate::{sink::Slice, store::jobs::Job};
+
+/// A sink that takes several messages gets one call at once for this many of `max_in_flight`. The other
+/// messages gather meanwhile, or a busy lane would go on sending slices of one.
+const MESSAGES_PER_CALL: usize = 4;
+
+enum Finished {
+    Preparing(Result<Prepared, Ended>),
+    Sending(Slice<Ended>),
+}
+
+#[derive(Default)]
+pub struct InFlight {
+    futures: FuturesUnordered<BoxFuture<'static, Finished>>,
+    /// All are of the lane's current route, since a change of the subscription withdraws them.
+    prepared: VecDeque<Prepared>,
+    sink_calls: usize,
+    withdrawal: Option<CancellationToken>,
+}
+
+impl InFlight {
+    pub fn start(&mut self, route: &Arc<Route>, ticket: Ticket, job: Job, permit: Option<Permit>) {
+        let Some(event) = job.event else { return self.end_unsent(Ended::expired(route.clone(), ticket)) };
+        let running = Running::new(route.clone(), ticket, job.row, &event);
+        if route.chain.is_none() && permit.is_none() {
+            self.prepared.push_back(running.with_message(&event, event.clone()));
+        } else {
+            let withdrawn = self.withdrawal.get_or_insert_default().clone();
+            self.futures.push(running.prepare(event, permit, withdrawn).map(Finished::Preparing).boxed());
+        }
+    }
+
+    pub fn has_prepared(&self) -> bool {
+        !self.prepared.is_empty()
+    }
+
+    /// From here on a message cannot be withdrawn, so the lane must hold its lease.
+    pub fn send_prepared(&mut self, route: &Arc<Route>) {
+        let (largest, max_in_flight) =
+            (route.sink.largest_slice(), route.subscription.document.delivery.max_in_flight);
+        let most_calls = (max_in_flight as usize).div_ceil(largest.min(MESSAGES_PER_CALL));
+        while self.has_prepared() && self.sink_calls < most_calls {
+            let slice = self.prepared.drain(..largest.min(self.prepared.len()));
+            let ((attempts, messages), route): ((Slice<_>, Slice<_>), _) = (slice.unzip(), route.clone());
+            self.sink_calls += 1;
+            self.futures.push(Box::pin(async move {
+                let results = route.sink.send(&messages).await;
+                assert_eq!(results.len(), attempts.len(), "a sink answers for each message");
+                let ended =
+                    attempts.into_iter().zip(results).map(|(running, result)| running.answered(result));
+                Finished::Sending(ended.collect())
+            }));
+        }
+    }
+
+    /// Calls off every attempt that has not reached the sink.
+    pub fn withdraw(&mut self) {
+        if let Some(withdrawal) = self.withdrawal.take() {
+            withdrawal.cancel();
+        }
+        while let Some((running, _)) = self.prepared.pop_front() {
+            self.end_unsent(running.end(Verdict::Withdrawn));
+        }
+    }
+
+    fn end_unsent(&mut self, ended: Ended) {
+        self.futures.push(ready(Finished::Preparing(Err(ended))).boxed());
+    }
+
+    /// Waits until an attempt is prepared or has ended, and returns those that ended. Returns `None` at once
+    /// if there is nothing to wait for.
+    pub async fn next(&mut self) -> Option<Slice<Ended>> {
+        let mut ended = Slice::new();
+        match self.futures.next().await? {
+            Finished::Preparing(Ok(prepared)) => self.prepared.push_back(prepared),
+            Finished::Preparing(Err(unsent)) => ended.push(unsent),
+            Finished::Sending(sent) => (ended, self.sink_calls) = (sent, self.sink_calls - 1),
+        }
+        Some(ended)
+    }
+}

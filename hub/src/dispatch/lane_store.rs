@@ -1,0 +1,137 @@
+//! A lane's calls to Postgres. Each waits out an outage.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::{
+    logging::Line,
+    queries::Unreadable,
+    shared::Shared,
+    window::{StoreCall, StoreResult},
+};
+use crate::{
+    store::{
+        leases::Idle,
+        notify::Watermark,
+        progress::{Fence, Write},
+    },
+    subscription::Subscription,
+    tenant::TenantId,
+};
+
+pub enum Reply {
+    /// The subscription was deleted, or another replica has the lane.
+    Lost,
+    Unreadable(Unreadable),
+    Loaded {
+        subscription: Box<Subscription>,
+        watermark: Watermark,
+        is_suspended: bool,
+    },
+    Done(StoreResult),
+}
+
+pub struct LaneStore {
+    shared: Arc<Shared>,
+    fence: Fence,
+    /// Numbers the calls, so that Postgres can tell a repeated write from a new one.
+    serial: i64,
+}
+
+impl LaneStore {
+    pub fn new(shared: Arc<Shared>, fence: Fence) -> Self {
+        Self { shared, fence, serial: 0 }
+    }
+
+    pub fn load(&self) -> BoxFuture<'static, Reply> {
+        let (shared, lane) = (self.shared.clone(), self.fence.lane);
+        Box::pin(async move {
+            let Shared { queries, parts, .. } = &*shared;
+            let load = || parts.store.subscription_of(&parts.vault, lane);
+            let (subscription, watermark) = match queries.read("load a subscription", load).await {
+                Ok(Some(loaded)) => loaded,
+                Ok(None) => return Reply::Lost,
+                Err(unreadable) => return Reply::Unreadable(unreadable),
+            };
+            // A change of the tenant's state raises the generation. Reading the state second cannot miss one.
+            let is_active =
+                queries.retry("look up a tenant", || parts.tenants.is_active_now(&subscription.tenant)).await;
+            Reply::Loaded { subscription: Box::new(subscription), watermark, is_suspended: !is_active }
+        })
+    }
+
+    /// Disables the subscription unless it has changed since, and loads it either way.
+    pub fn disable(&self, mut subscription: Subscription) -> BoxFuture<'static, Reply> {
+        let (shared, load) = (self.shared.clone(), self.load());
+        subscription.disable("the receiver answered 410 Gone");
+        Box::pin(async move {
+            let Shared { queries, parts, .. } = &*shared;
+            let save = || async {
+                parts.store.save_subscription(&parts.vault, None, &mut subscription.clone()).await
+            };
+            if queries.retry("disable a subscription", save).await.is_ok() {
+                let Subscription { id, tenant, .. } = &subscription;
+                tracing::warn!(subscription = %id, %tenant, "disabled: the receiver answered 410 Gone");
+            }
+            load.await
+        })
+    }
+
+    pub fn call(&mut self, call: StoreCall, subscription: &Subscription) -> BoxFuture<'static, Reply> {
+        self.serial += 1;
+        let (shared, fence, serial) = (self.shared.clone(), self.fence, self.serial);
+        let (tenant, ordering) = (subscription.tenant.clone(), subscription.document.delivery.ordering);
+        Box::pin(async move {
+            let (queries, store) = (&shared.queries, &shared.queries.store);
+            match call {
+                StoreCall::Record(progress) => {
+                    let is_recorded = shared.recorder.record(Write { fence, serial, progress }).await;
+                    if is_recorded { Reply::Done(StoreResult::Recorded) } else { Reply::Lost }
+                }
+                StoreCall::ReadLog { after, limit } => {
+                    let read = || store.read_log(&tenant, fence.lane, ordering, after, limit);
+                    let page = queries.read("read jobs", read).await;
+                    page.map_or_else(Reply::Unreadable, |page| {
+                        page.map(StoreResult::Log).map_or(Reply::Lost, Reply::Done)
+                    })
+                }
+                StoreCall::ReadRetries { buffered, limit } => {
+                    let read = || store.read_retries(&tenant, fence.lane, ordering, &buffered, limit);
+                    let page = queries.read("read retries", read).await;
+                    page.map(StoreResult::Retries).map_or_else(Reply::Unreadable, Reply::Done)
+                }
+                StoreCall::MakeRetriesDue(retry_requests) => {
+                    let mut next = Some(0);
+                    while let Some(after) = next {
+                        let chunk = || store.make_retries_due(fence, ordering, retry_requests, after);
+                        next = queries.retry("make retries due", chunk).await;
+                    }
+                    Reply::Done(StoreResult::RetriesMadeDue(retry_requests))
+                }
+            }
+        })
+    }
+
+    pub async fn release(&self, idle: Idle) {
+        let queries = &self.shared.queries;
+        queries.retry("release a lane", || queries.store.release_idle(self.fence, idle)).await;
+    }
+
+    /// Leaves the lane to whichever replica can read it.
+    pub async fn give_up(&self, Unreadable(what): &Unreadable) {
+        // Without the subscription the tenant is not known, so all such lines share one bound.
+        let (limit, nobody) = (&self.shared.log_limit, TenantId::nobody());
+        if limit.allows(&nobody, self.fence.lane, Line::Unreadable, Instant::now()) {
+            tracing::warn!(what, "this replica cannot read a lane's data, and leaves the lane to the others");
+        }
+        self.hand_over(None).await;
+    }
+
+    pub async fn hand_over(&self, successor: Option<Uuid>) {
+        let queries = &self.shared.queries;
+        queries.retry("hand over a lane", || queries.store.hand_over(self.fence, successor)).await;
+    }
+}

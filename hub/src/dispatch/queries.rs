@@ -1,0 +1,60 @@
+//! Runs dispatch's queries, a limited number at once, and waits out an outage of Postgres.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use crate::{
+    store::{self, Store, bounded},
+    time::Backoff,
+};
+
+/// Names stored data that this replica cannot read. A later release may have written it.
+pub struct Unreadable(pub String);
+
+#[derive(Clone)]
+pub struct Queries {
+    pub store: Store,
+    workers: Arc<Semaphore>,
+}
+
+impl Queries {
+    pub fn new(store: Store, workers: usize) -> Self {
+        Self { store, workers: Arc::new(Semaphore::new(workers)) }
+    }
+
+    /// As [`Self::retry`], except that data which this replica cannot read is not tried again.
+    pub async fn read<T, F>(&self, purpose: &str, call: impl Fn() -> F) -> Result<T, Unreadable>
+    where
+        F: Future<Output = store::Result<T>>,
+    {
+        let call = || async {
+            match call().await {
+                Err(store::Error::Corrupt(what)) => Ok(Err(Unreadable(what))),
+                outcome => outcome.map(Ok),
+            }
+        };
+        self.retry(purpose, call).await
+    }
+
+    /// Calls until it succeeds.
+    pub async fn retry<T, F: Future<Output = store::Result<T>>>(
+        &self,
+        purpose: &str,
+        call: impl Fn() -> F,
+    ) -> T {
+        let mut backoff = Backoff::default();
+        loop {
+            let worker = self.workers.acquire().await;
+            match bounded(call()).await.inspect_err(|error| self.store.note_failure(error)) {
+                Ok(value) => return value,
+                Err(error) if backoff.is_worth_logging() => {
+                    tracing::warn!(%error, "could not {purpose}; trying again")
+                }
+                Err(_) => {}
+            }
+            drop(worker);
+            backoff.pause().await;
+        }
+    }
+}

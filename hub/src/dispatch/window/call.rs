@@ -1,0 +1,22 @@
+//! What a window asks its lane to do in Postgres, and what it is told afterwards.
+
+use crate::store::{
+    jobs::{LogPage, ReadLimit, RetryPage},
+    progress::Progress,
+};
+
+/// A lane's log is its rows of `delivery_jobs`. A read of the retries leaves out the jobs that are `buffered`.
+/// `MakeRetriesDue` has the subscription's `retry_requests` that it serves.
+pub enum StoreCall {
+    Record(Progress),
+    MakeRetriesDue(i64),
+    ReadRetries { buffered: Vec<i64>, limit: ReadLimit },
+    ReadLog { after: i64, limit: ReadLimit },
+}
+
+pub enum StoreResult {
+    Recorded,
+    RetriesMadeDue(i64),
+    Retries(RetryPage),
+    Log(LogPage),
+}

@@ -1,0 +1,144 @@
+//! Whether a lane may send at all. A pause, a wait that the receiver asked for and the breaker each forbid it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::breaker::Breaker;
+use crate::{
+    dispatch::retry::Verdict,
+    store::progress::{BreakerState, Wait},
+    subscription::Delivery,
+};
+
+/// How long a lane waits when the hub cannot load one of its plugins. It is released meanwhile, so the next
+/// try may be another replica's.
+const POSTPONE_FOR: Duration = Duration::from_secs(10);
+
+/// What a window needs of its subscription. The two counters are the subscription's own.
+#[derive(Clone, Default)]
+pub struct Policy {
+    pub delivery: Delivery,
+    pub active: bool,
+    pub retry_requests: i64,
+    pub resets: i64,
+}
+
+/// Names an attempt from its start to its end, and remembers the policy under which it started.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub sequence: i64,
+    is_probe: bool,
+    retry_requests: i64,
+    resets: i64,
+}
+
+/// What the end of an attempt means for its job and its lane.
+pub struct Effect {
+    pub verdict: Verdict,
+    /// The attempt uses up none of the job's retries.
+    pub is_free: bool,
+    /// The lane may no longer send, because of this attempt.
+    pub stops_lane: bool,
+    pub new_wait: Option<Wait>,
+}
+
+pub struct Gate {
+    policy: Policy,
+    breaker: Breaker,
+    /// Nothing is sent before this moment, for as long as the policy has this value of `resets`.
+    wait: Option<(Instant, i64)>,
+}
+
+impl Gate {
+    pub fn new(policy: Policy, breaker: BreakerState, now: Instant) -> Self {
+        Self { policy, breaker: Breaker::new(breaker, now), wait: None }
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn breaker(&self) -> &Breaker {
+        &self.breaker
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.breaker.follow(policy.resets);
+        self.policy = policy;
+    }
+
+    pub fn halt(&mut self) {
+        self.policy.active = false;
+    }
+
+    pub fn begin_wait(&mut self, wait: &Wait, now: Instant) {
+        self.wait = Some((now + wait.length, wait.resets));
+    }
+
+    pub fn waits_until(&self, now: Instant) -> Option<Instant> {
+        let (until, resets) = self.wait?;
+        (now < until && resets == self.policy.resets).then_some(until)
+    }
+
+    /// Whether nothing may be sent now, not even by an attempt that has started.
+    pub fn is_stopped(&self, now: Instant) -> bool {
+        !self.policy.active || self.waits_until(now).is_some()
+    }
+
+    pub fn allows_attempt(&self, now: Instant) -> bool {
+        !self.is_stopped(now) && self.breaker.allows_attempt(now)
+    }
+
+    pub fn start_attempt(&mut self, sequence: i64) -> Ticket {
+        let Policy { retry_requests, resets, .. } = self.policy;
+        Ticket { sequence, is_probe: self.breaker.start_attempt(), retry_requests, resets }
+    }
+
+    pub fn end_attempt(
+        &mut self,
+        ticket: Ticket,
+        mut verdict: Verdict,
+        error: Option<&str>,
+        now: Instant,
+    ) -> Effect {
+        let Ticket { sequence, is_probe, retry_requests, resets } = ticket;
+        self.breaker.end_attempt(is_probe);
+        // A failure under settings that have since changed says nothing about the new ones.
+        let is_outdated = retry_requests != self.policy.retry_requests;
+        // Of the sends that were in flight together, only the first to be throttled spends a retry.
+        let was_waiting = matches!(verdict, Verdict::Throttled(_)) && self.waits_until(now).is_some();
+
+        let wait = match verdict {
+            Verdict::Throttled(length) if resets == self.policy.resets => Some(length),
+            Verdict::Postponed if !is_outdated => Some(POSTPONE_FOR),
+            _ => None,
+        };
+        // Of several waits, the one that ends last holds.
+        let new_wait = wait
+            .filter(|length| self.waits_until(now).is_none_or(|until| until < now + *length))
+            .map(|length| Wait { length, resets: self.policy.resets, reason: error.map(str::to_owned) })
+            .inspect(|wait| self.begin_wait(wait, now));
+
+        let was_open = self.breaker.is_open();
+        match verdict {
+            Verdict::Delivered => self.breaker.succeeded(),
+            Verdict::Refused { .. } | Verdict::Throttled(_) | Verdict::Gone | Verdict::Unfit
+                if is_outdated =>
+            {
+                verdict = Verdict::Refused { retry_after: None }
+            }
+            Verdict::Refused { .. } | Verdict::Throttled(_) => self.breaker.failed(sequence, is_probe, now),
+            Verdict::Gone => self.halt(),
+            _ => {}
+        }
+        Effect {
+            verdict,
+            is_free: is_outdated || was_waiting || (is_probe && verdict != Verdict::Faulted),
+            stops_lane: new_wait.is_some()
+                || verdict == Verdict::Gone
+                || (self.breaker.is_open() && !was_open),
+            new_wait,
+        }
+    }
+}

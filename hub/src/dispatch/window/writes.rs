@@ -1,0 +1,89 @@
+//! Gathers what a lane has done into its next write.
+//!
+//! A write moves the cursor past a job only with, or after, that job's outcome or retry row. Otherwise a
+//! crash would lose the job.
+
+use std::{mem::take, time::Duration};
+
+use tokio::time::Instant;
+
+use super::buffer::{Buffer, Disposition};
+use crate::store::{
+    jobs::JobRow,
+    progress::{Attempt, BreakerState, Outcome, Progress, Wait},
+};
+
+/// Outcomes that nothing waits for are gathered for this long, or up to this many, per write.
+const LINGER: Duration = Duration::from_millis(50);
+const LINGER_JOBS: usize = 1024;
+
+#[derive(Default)]
+pub struct Writes {
+    /// The cursor of the last write.
+    cursor: i64,
+    next: Progress,
+    due: Option<Instant>,
+    /// The jobs that leave the buffer when the next write commits, and when the one under way does.
+    next_jobs: Vec<i64>,
+    committing_jobs: Vec<i64>,
+    is_committing_rows: bool,
+}
+
+impl Writes {
+    pub fn new(cursor: i64) -> Self {
+        Self { cursor, ..Self::default() }
+    }
+
+    /// When the next write should start, if there is anything to write.
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    pub fn add_attempt(&mut self, job: JobRow, outcome: Outcome, attempt: Attempt) {
+        self.next.attempts.push((job, outcome, attempt));
+    }
+
+    pub fn add_wait(&mut self, wait: Wait) {
+        self.next.wait = Some(wait);
+    }
+
+    /// Writes, changes or deletes the job's retry row, as far as the disposition needs that.
+    pub fn change_row(&mut self, buffer: &mut Buffer, sequence: i64, disposition: Disposition) {
+        self.next.retries.extend(buffer.row_change(sequence, disposition).map(|row| (sequence, row)));
+    }
+
+    /// Adds a job that the lane is done with. If other jobs wait for its commit, it `is_urgent`.
+    pub fn add_job(
+        &mut self,
+        buffer: &mut Buffer,
+        sequence: i64,
+        disposition: Disposition,
+        is_urgent: bool,
+        now: Instant,
+    ) {
+        self.change_row(buffer, sequence, disposition);
+        buffer.conclude(sequence, disposition);
+        self.next_jobs.push(sequence);
+        let due = if is_urgent || self.next_jobs.len() >= LINGER_JOBS { now } else { now + LINGER };
+        self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
+    }
+
+    /// A read passes the jobs that an earlier owner dealt with. The cursor must follow even with no outcome to write.
+    pub fn follow(&mut self, buffer: &Buffer, read_position: i64, now: Instant) {
+        if buffer.safe_cursor(read_position) > self.cursor {
+            self.due.get_or_insert(now + LINGER);
+        }
+    }
+
+    pub fn start(&mut self, buffer: &Buffer, read_position: i64, breaker: BreakerState) -> Progress {
+        (self.cursor, self.due) = (buffer.safe_cursor(read_position), None);
+        self.committing_jobs = take(&mut self.next_jobs);
+        self.is_committing_rows = !self.next.retries.is_empty();
+        Progress { cursor: self.cursor, breaker, ..take(&mut self.next) }
+    }
+
+    /// Returns the jobs of the write that has committed, and whether it changed any retry row.
+    pub fn committed(&mut self) -> (Vec<i64>, bool) {
+        (take(&mut self.committing_jobs), self.is_committing_rows)
+    }
+}

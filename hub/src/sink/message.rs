@@ -1,0 +1,85 @@
+//! What a sink takes, and what it answers.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use smallvec::SmallVec;
+use uuid::Uuid;
+
+use crate::{event::Event, store::progress::Attempt};
+
+/// How much of a response is read from any sink.
+pub const READ_BYTES: usize = 64 * 1024;
+
+/// One value for each message of a slice. A slice of one needs no allocation.
+pub type Slice<T> = SmallVec<[T; 1]>;
+
+pub trait Sink: Send + Sync {
+    /// The most messages that one call of [`Sink::send`] may have.
+    fn largest_slice(&self) -> usize;
+
+    /// Answers for every message, in their order, within the subscription's timeout.
+    fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>>;
+}
+
+/// Names a job to its receiver. Sequences are given out again after a restore, so the name has the event's
+/// key too. Only a job that an earlier release may have sent without the key goes on without it.
+pub fn message_id(subscription: Uuid, sequence: i64, event_key: Option<Uuid>) -> String {
+    match event_key {
+        Some(key) => format!("msg_{}_{sequence}_{}", subscription.simple(), key.simple()),
+        None => format!("msg_{}_{sequence}", subscription.simple()),
+    }
+}
+
+pub struct Message {
+    /// The same on every retry: see [`message_id`].
+    pub id: String,
+    pub event: Arc<Event>,
+    /// W3C trace context to pass on.
+    pub trace: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SendStatus {
+    Accepted,
+    Refused {
+        retry_after: Option<Duration>,
+    },
+    /// Refused, with the request to send nothing at all for this long.
+    Throttled(Duration),
+    /// The receiver wants no more events.
+    Gone,
+    /// This sink can never take this event.
+    Unfit,
+}
+
+pub struct SendResult {
+    pub status: SendStatus,
+    pub status_code: Option<u16>,
+    /// For the subscription's owner. An accepted message can have one too.
+    pub error: Option<String>,
+    pub response: Vec<u8>,
+}
+
+impl SendResult {
+    /// Fills in what the attempt's history shows.
+    pub fn note_in(self, attempt: &mut Attempt) -> SendStatus {
+        attempt.status_code = self.status_code.map(|code| code as i16);
+        attempt.response = Some(self.response).filter(|response| !response.is_empty());
+        attempt.error = self.error;
+        self.status
+    }
+
+    pub(super) fn accepted() -> Self {
+        Self { status: SendStatus::Accepted, status_code: None, error: None, response: Vec::new() }
+    }
+
+    pub(super) fn unfit(why: impl std::fmt::Display) -> Self {
+        Self { status: SendStatus::Unfit, ..Self::failed(format!("the event is not retried: {why}")) }
+    }
+
+    pub(super) fn failed(error: impl Into<String>) -> Self {
+        let status = SendStatus::Refused { retry_after: None };
+        Self { status, status_code: None, error: Some(error.into()), response: Vec::new() }
+    }
+}
