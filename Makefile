@@ -83,10 +83,13 @@ setup-lint: setup-build
 setup-wasm: setup-build
 	scripts/setup wasm
 
-# `make bench CASES="one plugins"` runs only those.
+# `make bench CASES="one plugins"` runs only those. BASELINE is a revision, or the path of a built hub,
+# that `one` and `ten` are compared with.
+BASELINE_HUB = $(or $(wildcard $(BASELINE)),target/releases/$(BASELINE)/optimized/streaming-hub)
 bench: plugins
 	cargo build --locked --release
-	HUB_TEST_PATIENCE=240 target/release/bench $(CASES)
+	$(if $(BASELINE),test -f $(BASELINE_HUB) || scripts/build-release $(BASELINE) --optimized)
+	HUB_TEST_PATIENCE=240 target/release/bench $(if $(BASELINE),--baseline $(abspath $(BASELINE_HUB))) $(CASES)
 
 # `make chaos SEED=7 FAULTS=50` is another run.
 chaos: build

@@ -41,9 +41,23 @@ impl Bench {
         let load = self.load(subscriptions);
         let direct = Load { events: self.sized(FLOOR_EVENTS), ..load.clone() };
         let rig = Rig::fanning_out(subscriptions, &load).await;
-        let [floor, hub] =
-            self.alternate(async || floor(&direct).await, async || rig.run(&load, subscriptions).await).await;
-        self.report.share(case, &hub, ("floor", &floor), least);
+        let mut other = None;
+        if let Some(program) = &self.options.baseline {
+            let rig = other.insert(Rig::start_program(program, None).await);
+            rig.subscribe(subscriptions, json!({"types": ["transaction.posted"]}), &load.sample.data).await;
+        }
+        let (mut floors, mut runs, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in 0..=self.options.runs {
+            floors.push(floor(&direct).await);
+            runs.push(rig.run(&load, subscriptions).await);
+            if let Some(other) = &other {
+                others.push(other.run(&load, subscriptions).await);
+            }
+        }
+        self.report.share(case, &runs[1..], ("floor", &floors[1..]), least);
+        if other.is_some() {
+            self.report.cheaper(case, &runs[1..], &others[1..], 0.8);
+        }
     }
 
     pub async fn kafka(&mut self) {

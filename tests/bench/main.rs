@@ -70,6 +70,9 @@ struct Options {
     /// The load generator's connections, each with one request at a time
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     connections: u16,
+    /// Another build of the hub, which takes turns with this one in `one` and `ten`
+    #[arg(long, value_name = "PROGRAM")]
+    baseline: Option<PathBuf>,
     /// Draws the rates and the costs in this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,

@@ -50,6 +50,15 @@ impl Report {
         self.bars.push(bar(case, runs));
     }
 
+    /// The CPU of the hub and Postgres for each delivery must be at most `most` of the other build's.
+    pub fn cheaper(&mut self, case: &str, runs: &[Run], other: &[Run], most: f64) {
+        let [cpu, base] = [runs, other].map(cpu_micros).map(|[hub, postgres, _]| hub + postgres);
+        let measured = format!("{cpu:.1} µs, {:.1}%", 100.0 * cpu / base);
+        let (beside, target) = (format!("baseline: {base:.1} µs"), format!("≤ {:.0}%", 100.0 * most));
+        self.judge(&format!("{case}: CPU"), measured, beside, target, cpu <= most * base);
+        self.costs("  beside baseline", other);
+    }
+
     pub fn costs(&mut self, case: &str, runs: &[Run]) {
         let [hub, postgres, bench] = cpu_micros(runs).map(|micros| format!("{micros:.1}"));
         let rates = || runs.iter().map(Run::rate);

@@ -3,11 +3,12 @@
 use std::{
     cell::Cell,
     ops::Range,
+    path::Path,
     time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt, stream};
-use hub_tests::{Cluster, Hub, Setup, Subscription, Value, json, until};
+use hub_tests::{Cluster, Hub, Setup, Subscription, Value, binary, json, run, until};
 use sqlx::PgConnection;
 use tokio::sync::Mutex;
 
@@ -89,18 +90,27 @@ pub struct Rig {
 impl Rig {
     /// Postgres and the hub have their default settings. With a topic, loads go through it.
     pub async fn start(topic: Option<Topic>) -> Self {
+        Self::start_program(&binary(), topic).await
+    }
+
+    /// The same for another build of the hub, which also makes its own schema.
+    pub async fn start_program(program: &Path, topic: Option<Topic>) -> Self {
         let cluster = Cluster::start(&[]);
         let database = cluster.database().await;
         for setting in ["fsync", "synchronous_commit", "full_page_writes"] {
             assert_eq!(database.text(&format!("current_setting('{setting}')")).await, "on", "{setting}");
         }
-        let mut setup = Setup::on(database.clone()).multi_tenant().migrated().await;
+        let mut setup = Setup::on(database.clone()).multi_tenant();
+        run(setup.command_of(program, &["migrate"])).await.unwrap();
+        let key =
+            run(setup.command_of(program, &["keys", "create", "--scope", "tenant,producer,admin"])).await;
         assert_eq!(database.count("pg_class WHERE relpersistence = 'u'").await, 0, "a table is unlogged");
         if let Some(topic) = &topic {
             // This broker does not answer a waiting fetch early when records come, as a real one does.
             setup = setup.with_kafka(&topic.broker).with("KAFKA_OPTIONS", "fetch.wait.max.ms=5");
         }
-        let (hub, database) = (setup.start().await, Mutex::new(database.connect().await));
+        let hub = setup.start_program(program, key.unwrap().trim_end()).await;
+        let database = Mutex::new(database.connect().await);
         Self { hub, receiver: Receiver::start(), topic, published: Cell::new(0), database, cluster }
     }
 
