@@ -20,7 +20,7 @@ use crate::{
     sink::{self, Message, SendResult, Sink, message_id},
     store::{jobs::JobRow, progress::Attempt},
     subscription::Subscription,
-    telemetry::Span,
+    telemetry::EventSpan,
     tenant::share::Share,
     time::Backoff,
 };
@@ -69,7 +69,7 @@ pub struct Running {
     job: JobRow,
     attempt: Attempt,
     started: Instant,
-    span: Span,
+    span: EventSpan,
     /// What the transforms added to the event counts against a budget until the attempt ends.
     _growth: Option<Share>,
 }

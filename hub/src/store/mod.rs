@@ -45,4 +45,4 @@ pub mod wakeups;
 use bulk::column;
 pub use connection::CachedConnection;
 pub use error::{Error, Result, bounded};
-pub use pool::Store;
+pub use pool::{PoolState, Store};

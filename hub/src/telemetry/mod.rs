@@ -23,7 +23,7 @@ use opentelemetry_sdk::{
     Resource, logs::SdkLoggerProvider, metrics::SdkMeterProvider, trace::SdkTracerProvider,
 };
 use tokio_util::sync::CancellationToken;
-pub use trace::{Span, Tracer};
+pub use trace::{EventSpan, Tracer};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{
     Layer,
