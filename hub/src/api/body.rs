@@ -9,7 +9,7 @@ use axum::{
 };
 use bytes::Bytes;
 use http::{
-    HeaderMap,
+    HeaderMap, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT},
 };
 use http_body_util::{BodyExt, Limited};
@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
     event::json::essence,
-    service::{Caller, Error, ErrorKind, Result, Services},
+    service::{Caller, Error, Result, Services},
     tenant::share::Share,
 };
 
@@ -63,7 +63,7 @@ pub async fn read_json(app: &Services, mut request: Request, limit: BodyLimit) -
     match content_type(request.headers()) {
         Some(kind) if !kind.ends_with("json") && !body.bytes.is_empty() => {
             let detail = format!("the body is declared as {kind}: send `Content-Type: application/json`");
-            Err(Error::new(ErrorKind::Unsupported, detail).at("Content-Type"))
+            Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail).at("Content-Type"))
         }
         _ => Ok(body),
     }
@@ -72,7 +72,7 @@ pub async fn read_json(app: &Services, mut request: Request, limit: BodyLimit) -
 pub async fn read_wasm(app: &Services, mut request: Request) -> Result<CountedBytes> {
     let limit = BodyLimit { what: "a plugin's file", bytes: app.config.plugins.file_bytes };
     read(app, &mut request, limit).await.map_err(|mut error| {
-        if error.kind == ErrorKind::TooLarge {
+        if error.status == StatusCode::PAYLOAD_TOO_LARGE {
             error.detail.push_str(": build it in release mode, with its symbols stripped");
         }
         error
@@ -87,7 +87,7 @@ pub async fn read(app: &Services, request: &mut Request, limit: BodyLimit) -> Re
     let declared = body.size_hint().lower() as usize;
     let refusal = if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
         let detail = "a compressed body is not accepted: send it without Content-Encoding";
-        Some(Error::new(ErrorKind::Unsupported, detail).at("Content-Encoding"))
+        Some(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail).at("Content-Encoding"))
     } else {
         (declared > limit.bytes).then(too_large)
     };
@@ -101,10 +101,11 @@ pub async fn read(app: &Services, request: &mut Request, limit: BodyLimit) -> Re
 
     let mut share = app.limits.reserve(tenant, declared).await?;
     let deadline = Instant::now() + READ_TIMEOUT;
-    let too_slow = |_| Error::new(ErrorKind::TooSlow, format!("the body took over {READ_TIMEOUT:?}"));
+    let too_slow =
+        |_| Error::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {READ_TIMEOUT:?}"));
     let mut bytes = Vec::with_capacity(declared);
     while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? {
-        let frame = frame.map_err(|_| Error::new(ErrorKind::Malformed, "the body broke off"))?;
+        let frame = frame.map_err(|_| Error::new(StatusCode::BAD_REQUEST, "the body broke off"))?;
         let Some(data) = frame.data_ref() else { continue };
         let length = bytes.len() + data.len();
         if length > limit.bytes {

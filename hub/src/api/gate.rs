@@ -13,10 +13,10 @@ use axum::{
 use http::{StatusCode, header::AUTHORIZATION, request};
 use tokio_util::task::TaskTracker;
 
-use super::{Problem, audit::AuditLine};
+use super::audit::AuditLine;
 use crate::{
     platform::auth::{Authorizer, Denial},
-    service::{Error, KEY_PREFIX, Services},
+    service::{Error, KEY_PREFIX, Result, Services},
     tenant::access::{Principal, Scope},
 };
 
@@ -46,7 +46,7 @@ impl Gate {
         self.requests.wait().await;
     }
 
-    async fn identify(&self, scope: Scope, head: &request::Parts) -> Result<Arc<Principal>, Problem> {
+    async fn identify(&self, scope: Scope, head: &request::Parts) -> Result<Arc<Principal>> {
         if let Some(SignedIn(principal)) = head.extensions.get() {
             return Ok(principal.clone());
         }
@@ -54,11 +54,11 @@ impl Gate {
             head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
         let Some((_, token)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
             let detail = "send `Authorization: Bearer KEY`; `streaming-hub keys create` makes a key";
-            return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
+            return Err(Error::new(StatusCode::UNAUTHORIZED, detail));
         };
         let token = token.trim();
         let Some(authorizer) = self.authorizer.as_ref().filter(|_| !token.starts_with(KEY_PREFIX)) else {
-            return Ok(self.services.access.key_holder(token).await?);
+            return self.services.access.key_holder(token).await;
         };
         let peer = head.extensions.get::<ConnectInfo<SocketAddr>>();
         let client = peer.and_then(|peer| self.services.config.auth.proxies.client(peer.ip(), &head.headers));
@@ -69,7 +69,7 @@ impl Gate {
                 Denial::Refused(status) => status,
                 Denial::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             };
-            Problem::new(status, denial)
+            Error::new(status, denial)
         })
     }
 }
@@ -90,7 +90,7 @@ pub async fn guard(
         let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |uri| &uri.0);
         audit = AuditLine::open(scope, &caller, head.method.clone(), uri.clone());
         head.extensions.insert(caller);
-        Ok::<_, Problem>(next.run(Request::from_parts(head, body)).await)
+        Ok::<_, Error>(next.run(Request::from_parts(head, body)).await)
     };
     let response = match tokio::time::timeout(REQUEST_TIMEOUT, serve).await {
         Ok(response) => response.into_response(),

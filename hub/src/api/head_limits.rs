@@ -16,7 +16,8 @@ use tokio::{
     net::{TcpStream, tcp::WriteHalf},
 };
 
-use super::Problem;
+use super::problem::Problem;
+use crate::service::Error;
 
 /// hyper's default. Setting another makes it allocate for each request.
 const MAX_HEADERS: usize = 100;
@@ -96,7 +97,8 @@ pub async fn explain(mut stream: TcpStream, status: StatusCode) {
              send an event with many attributes in structured mode"
         ),
     };
-    let body = serde_json::to_string(&Problem::new(status, detail)).expect("string keys always serialize");
+    let problem = Problem::from(Error::new(status, detail));
+    let body = serde_json::to_string(&problem).expect("string keys always serialize");
     let response = format!(
         "HTTP/1.1 {status}\r\ncontent-type: application/problem+json\r\ncontent-length: {}\r\n\
          connection: close\r\n\r\n{body}",

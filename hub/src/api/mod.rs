@@ -14,7 +14,6 @@ mod routes;
 pub mod server;
 
 pub use extract::Owned;
-pub use problem::Problem;
 pub use query::Params;
 pub use reference::prose;
 pub use routes::router;

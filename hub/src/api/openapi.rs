@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use utoipa::openapi::{Info, OpenApi};
 
-use super::Problem;
+use super::problem::Problem;
 use crate::{VERSION, tenant::access::Scope};
 
 const ABOUT: &str = "Every `/v1` and `/admin` request needs `Authorization: Bearer KEY`, with a key of the \

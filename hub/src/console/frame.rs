@@ -9,7 +9,7 @@ use maud::DOCTYPE;
 
 use super::{page::sections, prelude::*, sign_in};
 use crate::{
-    api::{Problem, gate::SignedIn},
+    api::gate::SignedIn,
     tenant::access::{Principal, TenantClaim},
 };
 
@@ -23,13 +23,11 @@ const DEFENCES: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-fn problem_page(problem: Problem) -> HtmlPage {
-    let body = html! {
-        h1 { (problem.title) }
-        p.notice.bad role="alert" { (prose(&problem.detail)) }
-        p { a href="/console" { "Back to the console" } }
-    };
-    HtmlPage::new(problem.title, body)
+fn error_page(error: Error) -> HtmlPage {
+    let title = error.status.canonical_reason().unwrap_or_default();
+    let body =
+        html! { h1 { (title) } (problem(Some(&error))) p { a href="/console" { "Back to the console" } } };
+    HtmlPage::new(title, body)
 }
 
 pub async fn frame(app: App, mut request: Request, next: Next) -> Response {
@@ -50,7 +48,7 @@ pub async fn frame(app: App, mut request: Request, next: Next) -> Response {
     };
     let (mut head, body) = serve.await.into_response().into_parts();
     head.headers.extend(DEFENCES.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    match head.extensions.remove::<HtmlPage>().or(head.extensions.remove().map(problem_page)) {
+    match head.extensions.remove::<HtmlPage>().or(head.extensions.remove().map(error_page)) {
         Some(page) => {
             head.headers.remove(header::CONTENT_TYPE);
             head.headers.remove(header::CONTENT_LENGTH);

@@ -3,11 +3,7 @@
 use axum::response::{IntoResponse, Response};
 use maud::Markup;
 
-use crate::{
-    api::Problem,
-    service::Error,
-    tenant::access::{Principal, Scope},
-};
+use crate::tenant::access::{Principal, Scope};
 
 const SECTIONS: [(Scope, &str, &str); 8] = [
     (Scope::Tenant, "/console/subscriptions", "Subscriptions"),
@@ -35,11 +31,6 @@ impl HtmlPage {
     /// Has the browser load it again every two seconds.
     pub fn reloading_if(self, reloads: bool) -> Self {
         Self { reloads, ..self }
-    }
-
-    /// For a form that is shown again with the reason why it was refused.
-    pub fn refusing(self, refusal: Error) -> Response {
-        (Problem::from(refusal).status(), self).into_response()
     }
 }
 

@@ -45,7 +45,8 @@ fn plugins(page: &Page<PluginView>, refusal: Option<&Error>) -> HtmlPage {
 
 async fn outcome(app: &Services, caller: &Caller, result: Result<()>) -> Result<Response> {
     let Err(refusal) = result else { return Ok(Redirect::to(PATH).into_response()) };
-    Ok(plugins(&app.plugins.list(caller, Paging::first(ROWS)).await?, Some(&refusal)).refusing(refusal))
+    let page = app.plugins.list(caller, Paging::first(ROWS)).await?;
+    Ok((refusal.status, plugins(&page, Some(&refusal))).into_response())
 }
 
 pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
@@ -61,7 +62,7 @@ async fn try_upload(app: &Services, caller: &Caller, mut request: Request) -> Re
     let limit = BodyLimit { what: "an upload", bytes: file_bytes + ENVELOPE_BYTES };
     let body = body::read(app, &mut request, limit).await?;
     let malformed =
-        || Error::new(ErrorKind::Malformed, "the upload is incomplete: choose a file and try again");
+        || Error::new(StatusCode::BAD_REQUEST, "the upload is incomplete: choose a file and try again");
     *request.body_mut() = body.bytes.clone().into();
     let mut form = Multipart::from_request(request, &()).await.map_err(|_| malformed())?;
     let (mut name, mut file) = (String::new(), None);

@@ -1,6 +1,7 @@
 //! What most pages use.
 
 pub use axum::response::{IntoResponse, Redirect, Response};
+pub use http::StatusCode;
 pub use maud::{Markup, html};
 
 pub use super::{

@@ -90,5 +90,5 @@ pub async fn reingest(app: App, caller: Caller, params: Params) -> Result<Respon
         return Ok(Redirect::to(REJECTED).into_response());
     };
     let page = app.rejected.list(&caller, Paging::first(PAGE_ROWS)).await?;
-    Ok(rejections(&page, Some(&refusal)).refusing(refusal))
+    Ok((refusal.status, rejections(&page, Some(&refusal))).into_response())
 }

@@ -76,7 +76,7 @@ pub async fn start(app: App, Owned(caller, subscription): Owned, form: Form) -> 
         Ok(_) => Redirect::to(&format!("{}/replay", path(&subscription))).into_response(),
         Err(refusal) => {
             let latest = app.health.get(&caller, &subscription).await?.replay;
-            page(&subscription, latest, &form, Some(&refusal)).refusing(refusal)
+            (refusal.status, page(&subscription, latest, &form, Some(&refusal))).into_response()
         }
     })
 }

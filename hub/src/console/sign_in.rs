@@ -45,7 +45,7 @@ pub async fn submit(app: App, headers: HeaderMap, form: Form) -> Response {
 async fn sign_in(app: &Services, headers: &HeaderMap, key: &str, next: &str) -> Response {
     let (principal, token) = match app.access.sign_in(key.rsplit(' ').next().unwrap_or_default()).await {
         Ok(signed_in) => signed_in,
-        Err(refusal) => return page(next, Some(&refusal)).refusing(refusal),
+        Err(refusal) => return (refusal.status, page(next, Some(&refusal))).into_response(),
     };
     tracing::info!(target: "audit", actor = principal.actor, action = "POST", resource = PATH, "audit");
     let is_tls = headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));

@@ -175,7 +175,7 @@ pub async fn rotate(app: App, Owned(caller, subscription): Owned, form: Form) ->
     };
     match rotate.await {
         Ok(rotated) => secret(&rotated, "The secret is rotated").into_response(),
-        Err(refusal) => rotation(&subscription, &form, Some(&refusal)).refusing(refusal),
+        Err(refusal) => (refusal.status, rotation(&subscription, &form, Some(&refusal))).into_response(),
     }
 }
 

@@ -12,7 +12,7 @@ pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
     for subscription @ Subscription { document, .. } in &page.items {
         let health = match app.health.get(&caller, subscription).await {
             // It has been deleted since it was listed.
-            Err(error) if error.kind == ErrorKind::NotFound => continue,
+            Err(error) if error.status == StatusCode::NOT_FOUND => continue,
             health => health?,
         };
         let buckets = app.health.buckets(&caller, subscription, Range::Day.buckets()).await?;

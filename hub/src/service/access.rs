@@ -2,7 +2,7 @@
 
 use moka::future::Cache;
 
-use super::{ErrorKind, prelude::*};
+use super::prelude::*;
 pub use crate::store::api_keys::KEY_PREFIX;
 use crate::{
     store::{
@@ -43,13 +43,13 @@ impl Access {
     }
 
     pub async fn key_holder(&self, key: &str) -> Result<Arc<Principal>> {
-        let unknown = || Error::new(ErrorKind::Unauthenticated, "the key is unknown, expired or revoked");
+        let unknown = || Error::new(StatusCode::UNAUTHORIZED, "the key is unknown, expired or revoked");
         self.look_up(hash(key)).await?.ok_or_else(unknown)
     }
 
     /// Returns a random token, which works for no longer than the key does.
     pub async fn sign_in(&self, key: &str) -> Result<(Arc<Principal>, String)> {
-        let unknown = || Error::new(ErrorKind::Unauthenticated, "that key is unknown, expired or revoked");
+        let unknown = || Error::new(StatusCode::UNAUTHORIZED, "that key is unknown, expired or revoked");
         let principal = self.look_up(hash(key)).await?.ok_or_else(unknown)?;
         if !principal.scopes.iter().any(|scope| matches!(scope, Scope::Tenant | Scope::Admin)) {
             return Err(Error::forbidden("the console needs a key with the `tenant` or `admin` scope"));

@@ -1,5 +1,7 @@
 //! Why a call was refused or failed, in words for its caller.
 
+use http::StatusCode;
+
 use crate::{
     catalog::Violation,
     event::EventError,
@@ -14,65 +16,52 @@ const LONGEST_TEXT: usize = 2000;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ErrorKind {
-    /// The input cannot be parsed.
-    Malformed,
-    /// It can be parsed, but breaks a rule.
-    Invalid,
-    /// It is in a format that the hub does not read.
-    Unsupported,
-    TooLarge,
-    TooSlow,
-    TooMany,
-    Unauthenticated,
-    Forbidden,
-    NotFound,
-    Conflict,
-    Internal,
-    Unavailable,
-}
-
 #[derive(Clone, Debug)]
 pub struct Error {
-    pub kind: ErrorKind,
+    /// The API and the console both answer with this.
+    pub status: StatusCode,
     pub detail: String,
     /// The part of the input that is at fault.
     pub field: Option<String>,
 }
 
 impl Error {
-    pub fn new(kind: ErrorKind, detail: impl ToString) -> Self {
-        Self { kind, detail: detail.to_string().chars().take(LONGEST_TEXT).collect(), field: None }
+    pub fn new(status: StatusCode, detail: impl ToString) -> Self {
+        Self { status, detail: detail.to_string().chars().take(LONGEST_TEXT).collect(), field: None }
     }
 
     pub fn at(self, field: &str) -> Self {
         Self { field: (!field.is_empty()).then(|| field.chars().take(LONGEST_TEXT).collect()), ..self }
     }
 
+    /// Says that `field` breaks a rule. An empty `field` is the input as a whole.
     pub fn invalid(field: &str, problem: impl ToString) -> Self {
         InputError::invalid(field, problem.to_string()).into()
     }
 
+    fn unprocessable(detail: impl ToString) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
+    }
+
     pub fn forbidden(detail: impl ToString) -> Self {
-        Self::new(ErrorKind::Forbidden, detail)
+        Self::new(StatusCode::FORBIDDEN, detail)
     }
 
     /// Also for what another tenant owns.
     pub fn not_found(what: &str) -> Self {
-        Self::new(ErrorKind::NotFound, format!("there is no such {what}"))
+        Self::new(StatusCode::NOT_FOUND, format!("there is no such {what}"))
     }
 
     pub fn conflict(detail: impl ToString) -> Self {
-        Self::new(ErrorKind::Conflict, detail)
+        Self::new(StatusCode::CONFLICT, detail)
     }
 
     pub fn too_large(detail: impl ToString) -> Self {
-        Self::new(ErrorKind::TooLarge, detail)
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
     }
 
     pub fn unavailable(detail: impl ToString) -> Self {
-        Self::new(ErrorKind::Unavailable, detail)
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 
     /// Says that the fault is inside this member of the body.
@@ -94,8 +83,8 @@ impl Error {
 impl From<InputError> for Error {
     fn from(error: InputError) -> Self {
         match &error {
-            InputError::Malformed(_) => Self::new(ErrorKind::Malformed, &error),
-            InputError::Invalid { field, .. } => Self::new(ErrorKind::Invalid, &error).at(field),
+            InputError::Malformed(_) => Self::new(StatusCode::BAD_REQUEST, &error),
+            InputError::Invalid { field, .. } => Self::unprocessable(&error).at(field),
         }
     }
 }
@@ -103,9 +92,9 @@ impl From<InputError> for Error {
 impl From<EventError> for Error {
     fn from(error: EventError) -> Self {
         match &error {
-            EventError::Malformed(_) => Self::new(ErrorKind::Malformed, &error),
-            EventError::Invalid { attribute, .. } => Self::new(ErrorKind::Invalid, &error).at(attribute),
-            EventError::TooLarge { what, .. } => Self::new(ErrorKind::TooLarge, &error).at(what),
+            EventError::Malformed(_) => Self::new(StatusCode::BAD_REQUEST, &error),
+            EventError::Invalid { attribute, .. } => Self::unprocessable(&error).at(attribute),
+            EventError::TooLarge { what, .. } => Self::too_large(&error).at(what),
         }
     }
 }
@@ -113,8 +102,8 @@ impl From<EventError> for Error {
 impl From<IngestError> for Error {
     fn from(error: IngestError) -> Self {
         match error {
-            IngestError::Refused(_) => Self::new(ErrorKind::Invalid, error),
-            IngestError::TooManyJobs => Self::new(ErrorKind::TooLarge, error),
+            IngestError::Refused(_) => Self::unprocessable(error),
+            IngestError::TooManyJobs => Self::too_large(error),
             IngestError::Unmatchable(_) => Self::unavailable(error),
             IngestError::Unavailable => {
                 Self::unavailable("the database is unavailable; it is safe to send again")
@@ -144,7 +133,7 @@ impl From<PinError> for Error {
 
 impl From<Violation> for Error {
     fn from(violation: Violation) -> Self {
-        Self::new(ErrorKind::Invalid, &violation).at(&format!("data{}", violation.fault.pointer))
+        Self::unprocessable(&violation).at(&format!("data{}", violation.fault.pointer))
     }
 }
 
@@ -153,7 +142,9 @@ impl From<&store::Error> for Error {
     fn from(error: &store::Error) -> Self {
         tracing::warn!(%error, "a request failed");
         match error {
-            store::Error::Corrupt(_) => Self::new(ErrorKind::Internal, "stored data cannot be read"),
+            store::Error::Corrupt(_) => {
+                Self::new(StatusCode::INTERNAL_SERVER_ERROR, "stored data cannot be read")
+            }
             _ if error.is_refusal() => Self::invalid("", "the request holds a value that cannot be stored"),
             _ => Self::unavailable("the database is unavailable"),
         }

@@ -3,10 +3,11 @@
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use http::StatusCode;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, ErrorKind, Result};
+use super::{Error, Result};
 use crate::{
     config::Config,
     platform::shared_limit::SharedLimit,
@@ -72,7 +73,7 @@ impl RequestLimits {
         }
         let detail =
             format!("a tenant may pull {} times a second: use `wait` and a larger `limit`", self.pull_rate);
-        Err(Error::new(ErrorKind::TooMany, detail))
+        Err(Error::new(StatusCode::TOO_MANY_REQUESTS, detail))
     }
 
     pub fn wait(&self, tenant: &TenantId) -> Result<Share> {
@@ -95,7 +96,7 @@ impl RequestLimits {
 fn take_one(budget: &Arc<Budget>, tenant: &TenantId, what: &str) -> Result<Share> {
     let mut share = budget.share(tenant);
     if share.room() == 0 {
-        return Err(Error::new(ErrorKind::TooMany, format!("too many {what} are under way")));
+        return Err(Error::new(StatusCode::TOO_MANY_REQUESTS, format!("too many {what} are under way")));
     }
     share.set(1);
     Ok(share)

@@ -3,6 +3,7 @@
 pub use std::{sync::Arc, time::Duration};
 
 pub use chrono::{DateTime, Utc};
+pub use http::StatusCode;
 pub use serde::{Deserialize, Serialize};
 pub use serde_json::value::RawValue;
 pub use utoipa::ToSchema;

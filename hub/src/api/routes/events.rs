@@ -55,7 +55,7 @@ fn parse(kind: &str, headers: &HeaderMap, body: Bytes) -> Result<Vec<Result<Draf
         _ => {
             let (one, many) = (json::STRUCTURED, json::BATCH);
             let detail = format!("send Content-Type {one} or {many}, or the attributes as `ce-` headers");
-            return Err(Error::new(ErrorKind::Unsupported, detail).at("Content-Type"));
+            return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail).at("Content-Type"));
         }
     };
     for draft in parsed.iter_mut().flatten() {

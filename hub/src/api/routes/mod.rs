@@ -26,7 +26,6 @@ use http::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    Problem,
     gate::{Gate, guard},
     idempotency, openapi, reference,
 };
@@ -113,7 +112,7 @@ pub fn router(gate: &Arc<Gate>) -> Router {
         .merge(documentation(&gate.services, &openapi::document(documents)))
         .fallback(async || Error::not_found("route"))
         .method_not_allowed_fallback(async || {
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header")
+            Error::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header")
         })
         .with_state(gate.services.clone())
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{plugins::Wasm, prelude::*};
 use crate::{
-    api::Problem,
+    api::problem::Problem,
     config::Setting,
     manifest::{Finding, MAX_MANIFEST_BYTES, Reported},
 };

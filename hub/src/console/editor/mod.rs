@@ -3,7 +3,7 @@
 mod document;
 mod view;
 
-use http::{StatusCode, header::LOCATION};
+use http::header::LOCATION;
 use ring::digest::{SHA256, digest};
 use uuid::Uuid;
 
@@ -48,7 +48,7 @@ async fn submit(mut editor: Editor) -> Result<Response> {
         }
     };
     editor.form.faulty = refusal.field.as_deref().map(|field| document::control(&editor.form, field));
-    Ok(editor.page(None, Some(&refusal)).await?.refusing(refusal))
+    Ok((refusal.status, editor.page(None, Some(&refusal)).await?).into_response())
 }
 
 async fn preview(Editor { app, caller, form, .. }: &Editor) -> Result<(Preview, Share)> {
