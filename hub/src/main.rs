@@ -1,4 +1,4 @@
-//! Streaming Hub. `docs/architecture.md` explains the parts; `cli/serve.rs` lists what runs.
+//! Streaming Hub. `docs/architecture.md` explains the parts; `cli/workers.rs` lists what runs.
 
 mod api;
 mod catalog;

@@ -26,7 +26,7 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
     let password = dir.remember("postgres-password", || hex::encode(random::<16>()))?;
     let postgres = Postgres::start(&dir.path.join("postgres"), &password, None, &[])?;
     let broker = MockCluster::new(1).context("cannot start the Kafka broker")?;
-    broker.create_topic(demo::TOPIC, 1, 1)?;
+    broker.create_topic(ledger::TOPIC, 1, 1)?;
     let brokers = broker.bootstrap_servers();
 
     // The environment may change any setting but those that tie the parts together.
@@ -71,12 +71,12 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
     println!("  Postgres  {}\n  Data      {}\n", postgres.dsn("postgres"), dir.path.display());
     println!("  curl -H 'Authorization: Bearer {key}' {url}/v1/subscriptions\n");
 
-    let tenant = hub.parts().config.tenancy.tenant.clone();
+    let tenant = hub.parts.config.tenancy.tenant.clone();
     let demo = demo::Demo::new(url, key)?;
     demo.clear().await?;
     // A manifest that someone has pushed since stays.
-    if with_demo && hub.parts().store.manifest(ledger::SOURCE).await?.is_none() {
-        hub.parts().catalog.push(ledger::SOURCE, ledger::manifest().to_string().into(), false).await?;
+    if with_demo && hub.parts.store.manifest(ledger::SOURCE).await?.is_none() {
+        hub.parts.catalog.push(ledger::SOURCE, ledger::manifest().to_string().into(), false).await?;
     }
     let until = async {
         tokio::select! {
@@ -89,7 +89,7 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
 
 /// The same key on every start, for as long as it is good.
 async fn api_key(hub: &Hub, dir: &DataDir) -> Result<String> {
-    let (store, tenant) = (&hub.parts().store, &hub.parts().config.tenancy.tenant);
+    let (store, tenant) = (&hub.parts.store, &hub.parts.config.tenancy.tenant);
     let known = dir.remember("api-key", String::new)?;
     if store.live_key(hash(&known)).await?.is_some_and(|key| key.tenant.as_deref() == Some(tenant.as_str())) {
         return Ok(known);

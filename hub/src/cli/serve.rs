@@ -42,7 +42,7 @@ pub async fn run() -> Result<()> {
 
 pub struct Hub {
     pub address: std::net::SocketAddr,
-    parts: Parts,
+    pub parts: Parts,
     /// `None` between a failover and the new start.
     workers: Option<Workers>,
     telemetry: Telemetry,
@@ -78,10 +78,6 @@ impl Hub {
         let (role, shutdown_ceiling) = (service.role, Span(Plan::new(service).ceiling()));
         tracing::info!(%address, %role, version = VERSION, revision = REVISION, %shutdown_ceiling, "listening");
         Ok(Self { address, parts, workers: Some(workers), telemetry, readiness, router, store })
-    }
-
-    pub fn parts(&self) -> &Parts {
-        &self.parts
     }
 
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use crate::{
     catalog::Catalog,
     config::Config,
-    dispatch,
+    dispatch::{self, watch},
     ingest::{
         Ingest,
         consumer::{Consumer, ConsumerKind},
@@ -19,7 +19,7 @@ use crate::{
     plugin::Host,
     service::Parts,
     sink::{Outbound, Trust},
-    store::{Store, wakeups::Wakeups},
+    store::{Store, bounded, wakeups::Wakeups},
     telemetry::Telemetry,
     time::every,
 };
@@ -27,7 +27,7 @@ use crate::{
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 const MEASURE_EVERY: Duration = Duration::from_secs(15);
 
-/// Of the `earlier` parts, only what never came from the database is kept.
+/// `earlier` are the parts from before a failover. Only what never came from the database is reused.
 pub async fn make_parts(
     config: Arc<Config>,
     telemetry: &Telemetry,
@@ -50,19 +50,17 @@ pub async fn make_parts(
     };
     let catalog = Catalog::open(config.clone(), store.clone(), plugins.clone(), telemetry.meter());
     let (aws, trust) = (Arc::<Aws>::default(), Trust::new(&config.aws, store.aws_seed().await?));
+    let catalog = catalog.await.context("cannot read the catalog")?;
+    let outbound = Outbound::new(&config.sinks, config.is_production(), trust, aws.clone());
     Ok(Parts {
         tenants: Arc::new(Tenants::new(&config, store.clone())),
-        tokens: Arc::new(Tokens::new(config.clone(), store.clone(), aws.clone())),
-        catalog: catalog.await.context("cannot read the catalog")?,
+        tokens: Arc::new(Tokens::new(config.clone(), store.clone(), aws)),
+        catalog,
         vault,
         plugins,
         installed_plugins: installed.into(),
         wakeups: Wakeups::new(config.service.role.delivers()),
-        outbound: Arc::new(
-            Outbound::new(&config.sinks, config.is_production(), trust, aws)
-                .map_err(anyhow::Error::from_boxed)
-                .context("cannot set up the sinks")?,
-        ),
+        outbound: Arc::new(outbound.map_err(anyhow::Error::from_boxed).context("cannot set up the sinks")?),
         last_lease: earlier.map(|earlier| earlier.last_lease.clone()).unwrap_or_default(),
         meter: telemetry.meter(),
         tracer: telemetry.tracer(),
@@ -71,18 +69,25 @@ pub async fn make_parts(
     })
 }
 
-pub async fn start_jobs(parts: &Parts) -> JoinSet<()> {
-    let Parts { config, store, .. } = parts;
-    let mut jobs = JoinSet::new();
+/// Starts the background jobs of this replica's role.
+pub async fn start_jobs(parts: &Parts, ingest: &Ingest) -> JoinSet<()> {
+    let (config, mut jobs) = (&parts.config, JoinSet::new());
     if config.service.role.ingests() {
-        // Should this fail, the job tries again and says why.
-        let _ = crate::store::bounded(store.create_weeks(config.partitions.future_weeks)).await;
         let Parts { config, store, meter, .. } = parts.clone();
+        // Should this fail, the job tries again and says why.
+        let _ = bounded(store.create_weeks(config.partitions.future_weeks)).await;
         jobs.spawn(async move {
             let settings = &config.partitions;
             every("partitions", settings.interval, || upkeep::partitions(&store, settings, &meter)).await
         });
         jobs.spawn(dead_letters::keep_pruned(parts.for_ingest()));
+    }
+    if config.service.role.delivers() {
+        jobs.spawn(dispatch::replay::run(parts.for_dispatch()));
+        let (store, period) = (parts.store.clone(), config.requests.reap_interval);
+        jobs.spawn(async move { every("idempotency", period, || reap_idempotency_keys(&store)).await });
+        let (parts, ingest) = (parts.for_dispatch(), ingest.clone());
+        jobs.spawn(async move { every("watch", WATCH_EVERY, || watch::run_once(&parts, &ingest)).await });
     }
     if config.service.role.delivers() && config.telemetry.metrics.is_some() {
         let Parts { store, meter, .. } = parts.clone();
@@ -90,29 +95,14 @@ pub async fn start_jobs(parts: &Parts) -> JoinSet<()> {
     }
     let Parts { wakeups, store, .. } = parts.clone();
     jobs.spawn(async move { wakeups.publish(&store).await });
+    let Parts { wakeups, store, .. } = parts.clone();
+    jobs.spawn(async move { wakeups.readers.poll(&store).await });
     jobs
 }
 
-pub fn start_tenant_jobs(jobs: &mut JoinSet<()>, parts: &Parts, ingest: &Ingest) {
-    let Parts { wakeups, store, .. } = parts.clone();
-    jobs.spawn(async move { wakeups.readers.poll(&store).await });
-    if !parts.config.service.role.delivers() {
-        return;
-    }
-    jobs.spawn(dispatch::replay::run(parts.for_dispatch()));
-    let (store, period) = (parts.store.clone(), parts.config.requests.reap_interval);
-    let reap = move || {
-        let store = store.clone();
-        async move {
-            while crate::store::bounded(store.reap_keys()).await? {}
-            anyhow::Ok(())
-        }
-    };
-    jobs.spawn(every("idempotency", period, reap));
-    let (parts, ingest) = (parts.for_dispatch(), ingest.clone());
-    jobs.spawn(
-        async move { every("watch", WATCH_EVERY, || dispatch::watch::run_once(&parts, &ingest)).await },
-    );
+async fn reap_idempotency_keys(store: &Store) -> Result<()> {
+    while bounded(store.reap_keys()).await? {}
+    Ok(())
 }
 
 pub async fn follow_tenant_manager(

@@ -11,7 +11,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::wiring::{follow_tenant_manager, start_consumers, start_jobs, start_tenant_jobs};
+use super::wiring::{follow_tenant_manager, start_consumers, start_jobs};
 use crate::{
     api::{self, gate::Gate},
     console, dispatch,
@@ -38,24 +38,19 @@ pub struct Workers {
 impl Workers {
     pub async fn start(parts: &Parts, readiness: &Arc<Readiness>) -> Result<Self> {
         let (ingest, writer) = Ingest::new(&parts.for_ingest(), readiness.conditions.clone());
-        let mut jobs = start_jobs(parts).await;
+        let mut jobs = start_jobs(parts, &ingest).await;
         jobs.spawn(writer);
         let catalog = parts.catalog.start(&mut jobs, parts.tokens.clone());
         catalog.context("cannot set up the polling of manifests")?;
-        start_tenant_jobs(&mut jobs, parts, &ingest);
         follow_tenant_manager(&mut jobs, parts, readiness).await?;
         let gate = Gate::new(Services::new(parts, &ingest, readiness))?;
         let (limits, conditions) = (gate.services.limits.clone(), readiness.conditions.clone());
         jobs.spawn(async move { limits.stay_connected(&conditions).await });
         let consumers = start_consumers(parts, &ingest, readiness)?;
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
-        let service = &parts.config.service;
-        if service.role.delivers() {
-            dispatcher.spawn(dispatch::run(
-                parts.for_dispatch(),
-                stop_dispatcher.clone(),
-                Plan::new(service).sends,
-            ));
+        if parts.config.service.role.delivers() {
+            let (stop, plan) = (stop_dispatcher.clone(), Plan::new(&parts.config.service));
+            dispatcher.spawn(dispatch::run(parts.for_dispatch(), stop, plan.sends));
         }
         let (readiness, store) = (readiness.clone(), parts.store.clone());
         Ok(Self { gate, readiness, store, consumers, dispatcher, stop_dispatcher, jobs })
@@ -80,7 +75,7 @@ impl Workers {
         }
     }
 
-    /// Drops all work in hand, once the store has been replaced. Postgres says what is still to do.
+    /// Drops all work in progress, once the store has been replaced. Postgres says what is still to do.
     pub async fn abandon(mut self) {
         self.gate.services.limits.closing.cancel();
         self.dispatcher.shutdown().await;
@@ -88,7 +83,7 @@ impl Workers {
         let _ = timeout(CLOSING_STAGE, join_all(self.consumers.iter_mut().map(Consumer::stop))).await;
     }
 
-    /// Finishes the work in hand, in the order that lets each stage record what the one before it did.
+    /// Finishes the work in progress, in the order that lets each stage record what the one before it did.
     pub async fn drain(mut self, plan: Plan) {
         let within = |time| Instant::now() + time;
         let intake = within(plan.intake);

@@ -21,10 +21,9 @@ use ring::hmac;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::ledger;
+use super::ledger::{self, TOPIC};
 use crate::tenant::TenantId;
 
-pub const TOPIC: &str = "lerian.streaming.ledger";
 const NAME_PREFIX: &str = "demo: ";
 /// Gives the console a failure to show, which a retry or a replay mends.
 const FLAKY: &str = "flaky";
@@ -86,11 +85,8 @@ impl Demo {
                 "match": [{"plugin": "json-filter", "config": {"pointer": "/amount", "gte": "1000.00"}}],
                 "transform": [{"plugin": "redact", "config": {"mask": ["/description"], "remove": ["/source", "/destination"]}}],
             });
-            subscriptions.push((
-                "large",
-                "those of 1000.00 or more (json-filter), with less detail (redact)",
-                plugins,
-            ));
+            let meaning = "those of 1000.00 or more (json-filter), with less detail (redact)";
+            subscriptions.push(("large", meaning, plugins));
         } else {
             println!(
                 "Demo: to see plugins at work too, run `make plugins` and set STREAMING_HUB_PLUGIN_DIR to target/plugins."

@@ -13,9 +13,9 @@ use rdkafka::{
 use serde_json::json;
 use uuid::Uuid;
 
-use super::demo::TOPIC;
 use crate::tenant::TenantId;
 
+pub const TOPIC: &str = "lerian.streaming.ledger";
 pub const SOURCE: &str = "ledger";
 const ACCOUNTS: [&str; 4] = ["@operations", "@fees", "@settlement", "@payroll"];
 

@@ -5,7 +5,7 @@ pub mod ledger;
 pub mod postgres;
 
 use std::{
-    fs::{self, File, OpenOptions},
+    fs::{self, File},
     io::Write,
     os::unix::fs::OpenOptionsExt,
     path::PathBuf,
@@ -46,19 +46,13 @@ impl DataDir {
         if !path.exists() {
             self.write(name, &make())?;
         }
-        Ok(fs::read_to_string(&path)
-            .with_context(|| format!("cannot read {}", path.display()))?
-            .trim()
-            .to_owned())
+        let secret = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(secret.trim().to_owned())
     }
 
     pub fn write(&self, name: &str, secret: &str) -> Result<()> {
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(self.path.join(name))?;
+        let path = self.path.join(name);
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
         Ok(writeln!(file, "{secret}")?)
     }
 }

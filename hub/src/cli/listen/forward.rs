@@ -15,6 +15,7 @@ use crate::{
     subscription::{Secrets, Signature},
 };
 
+pub const SECRET_VARIABLE: &str = "STREAMING_HUB_WEBHOOK_SECRET";
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Forwarder {
@@ -43,14 +44,10 @@ impl Forwarder {
 
     pub fn announce(&self) {
         let secret = self.new_secret.as_ref().map(|secrets| secrets.current.expose_secret());
-        eprintln!(
-            "Forwarding to {}, signed with {}",
-            self.url,
-            secret.unwrap_or("STREAMING_HUB_WEBHOOK_SECRET")
-        );
+        eprintln!("Forwarding to {}, signed with {}", self.url, secret.unwrap_or(SECRET_VARIABLE));
     }
 
-    /// Returns what became of it.
+    /// Returns a line that says how it went.
     pub async fn post(&self, id: String, event: &RawValue) -> String {
         let mut request =
             self.client.post(self.url.clone()).header(CONTENT_TYPE, STRUCTURED).header("webhook-id", &id);

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use forward::Forwarder;
 use http::StatusCode;
 use parking_lot::Mutex;
-use remote::{Bookmark, CallError, PullPage, Remote};
+use remote::{Bookmark, CallError, Created, PullPage, Remote};
 use serde_json::{json, value::RawValue};
 use show::{one_line, printable, readable};
 use url::Url;
@@ -55,10 +55,8 @@ pub async fn run(options: Options) -> Result<()> {
         |name| std::env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
     let key = variable("STREAMING_HUB_API_KEY")
         .context("set STREAMING_HUB_API_KEY to a key with the `tenant` scope")?;
-    let forwarder = options
-        .forward
-        .map(|url| Forwarder::new(url, variable("STREAMING_HUB_WEBHOOK_SECRET")))
-        .transpose()?;
+    let secret = variable(forward::SECRET_VARIABLE);
+    let forwarder = options.forward.map(|url| Forwarder::new(url, secret)).transpose()?;
     let (stop, remote) = (stop_signal()?, Remote::new(&options.hub, key)?);
 
     let types = Vec::from_iter(options.types.iter().flat_map(|types| types.split_whitespace()));
@@ -68,7 +66,7 @@ pub async fn run(options: Options) -> Result<()> {
         "filters": Vec::from_iter(options.filter.map(|sql| json!({"sql": sql}))),
         "sink": {"kind": "pull", "expires_after_idle": EXPIRES_AFTER},
     });
-    let (id, warnings) = remote.subscribe(&document).await?;
+    let Created { id, warnings } = remote.subscribe(&document).await?;
     warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
     forwarder.iter().for_each(Forwarder::announce);
     eprintln!("Listening for {}. Ctrl-C stops.", types.join(", "));

@@ -26,6 +26,13 @@ pub enum CallError {
 }
 
 #[derive(Deserialize)]
+pub struct Created {
+    pub id: Uuid,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
 pub struct PullPage {
     pub items: Vec<Item>,
     #[serde(flatten)]
@@ -80,17 +87,8 @@ impl Remote {
         }
     }
 
-    /// Returns its id, and the hub's warnings.
-    pub async fn subscribe(&self, document: &Value) -> Result<(Uuid, Vec<String>), CallError> {
-        #[derive(Deserialize)]
-        struct Created {
-            id: Uuid,
-            #[serde(default)]
-            warnings: Vec<String>,
-        }
-        let Created { id, warnings } =
-            self.call(self.request(Method::POST, "/subscriptions").json(document)).await?;
-        Ok((id, warnings))
+    pub async fn subscribe(&self, document: &Value) -> Result<Created, CallError> {
+        self.call(self.request(Method::POST, "/subscriptions").json(document)).await
     }
 
     pub async fn pull(&self, id: Uuid, from: Option<&Bookmark>) -> Result<PullPage, CallError> {
