@@ -8,10 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use http::{
-    HeaderMap, StatusCode,
-    header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT},
-};
+use http::{HeaderMap, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use serde::Serialize;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -41,7 +38,7 @@ pub struct CountedBytes {
 }
 
 pub fn content_type(headers: &HeaderMap) -> Option<String> {
-    headers.get(CONTENT_TYPE).map(|value| essence(&String::from_utf8_lossy(value.as_bytes())))
+    headers.get(header::CONTENT_TYPE).map(|value| essence(&String::from_utf8_lossy(value.as_bytes())))
 }
 
 impl AsRef<[u8]> for CountedBytes {
@@ -55,7 +52,7 @@ pub fn respond((value, mut share): (impl Serialize, Share)) -> Response {
     let bytes = Bytes::from(serde_json::to_vec(&value).expect("string keys always serialize"));
     share.set(bytes.len());
     let body = Bytes::from_owner(CountedBytes { bytes, _share: share });
-    ([(CONTENT_TYPE, "application/json")], body).into_response()
+    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
 pub async fn read_json(app: &Services, mut request: Request, limit: BodyLimit) -> Result<CountedBytes> {
@@ -85,7 +82,7 @@ pub async fn read(app: &Services, request: &mut Request, limit: BodyLimit) -> Re
     let (headers, tenant) = (request.headers(), request.extensions().get().and_then(Caller::tenant));
     let too_large = || Error::too_large(format!("{} may be {} bytes at most", limit.what, limit.bytes));
     let declared = body.size_hint().lower() as usize;
-    let refusal = if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+    let refusal = if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
         let detail = "a compressed body is not accepted: send it without Content-Encoding";
         Some(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail).at("Content-Encoding"))
     } else {
@@ -93,7 +90,7 @@ pub async fn read(app: &Services, request: &mut Request, limit: BodyLimit) -> Re
     };
     if let Some(refusal) = refusal {
         // A sender that waits to be asked for the body need never send it.
-        if !headers.contains_key(EXPECT) {
+        if !headers.contains_key(header::EXPECT) {
             discard(body).await;
         }
         return Err(refusal);

@@ -7,16 +7,13 @@ use http::request::Parts;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::{
-    Params,
-    body::{self, BodyLimit},
-};
+use super::{Params, body};
 use crate::{
     service::{Caller, Error, Result, Services},
     subscription::{Subscription, from_json},
 };
 
-const SMALL: BodyLimit = BodyLimit { what: "this request's body", bytes: 4096 };
+const SMALL: body::BodyLimit = body::BodyLimit { what: "this request's body", bytes: 4096 };
 
 /// The caller, and its own subscription that the path names.
 pub struct Owned(pub Caller, pub Subscription);

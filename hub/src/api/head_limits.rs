@@ -31,15 +31,9 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Passes on all that hyper writes, but for its own refusal of a request's head.
 pub struct Writer<'a> {
-    socket: WriteHalf<'a>,
+    pub socket: WriteHalf<'a>,
     /// The status of the answer that was held back.
     pub refusal: Option<StatusCode>,
-}
-
-impl<'a> Writer<'a> {
-    pub fn new(socket: WriteHalf<'a>) -> Self {
-        Self { socket, refusal: None }
-    }
 }
 
 /// A handler's error always has a content type, so an error's head that has none is hyper's own.

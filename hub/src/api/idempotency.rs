@@ -8,18 +8,11 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use http::{
-    HeaderMap, Method, StatusCode,
-    header::{CONTENT_TYPE, LOCATION},
-};
+use http::{HeaderMap, Method, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::{
-    body::{self, BodyLimit, content_type},
-    extract::NewId,
-    gate::Gate,
-};
+use super::{body, extract::NewId, gate::Gate};
 use crate::{
     event::MAX_ATTRIBUTE_BYTES,
     service::{Caller, Error, KeyUse, LONGEST_REQUEST, Result, hash_parts},
@@ -38,28 +31,28 @@ struct StoredResponse {
 impl IntoResponse for StoredResponse {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::OK);
-        let headers = [(CONTENT_TYPE.as_str(), "application/json"), ("idempotent-replayed", "true")];
-        (status, headers, self.location.map(|location| [(LOCATION, location)]), self.body).into_response()
+        let headers = [(header::CONTENT_TYPE.as_str(), "application/json"), ("idempotent-replayed", "true")];
+        let location = self.location.map(|location| [(header::LOCATION, location)]);
+        (status, headers, location, self.body).into_response()
     }
 }
 
 pub async fn once(gate: State<Arc<Gate>>, caller: Caller, request: Request, next: Next) -> Result<Response> {
-    let key =
-        if request.method() == Method::POST { key(request.headers())?.map(<[u8]>::to_vec) } else { None };
+    let key = if request.method() == Method::POST { key(request.headers())? } else { None };
     match key {
         Some(key) => Box::pin(keyed(&gate, caller, key, request, next)).await,
         None => Ok(next.run(request).await),
     }
 }
 
-fn key(headers: &HeaderMap) -> Result<Option<&[u8]>> {
+fn key(headers: &HeaderMap) -> Result<Option<Vec<u8>>> {
     let mut given = HEADERS.iter().filter_map(|name| Some((*name, headers.get(*name)?.as_bytes())));
     let Some((name, key)) = given.find(|(_, key)| !key.is_empty()) else { return Ok(None) };
     if key.len() > MAX_KEY_BYTES {
         return Err(Error::invalid(name, format!("may be {MAX_KEY_BYTES} bytes at most")));
     }
     // The IETF draft writes the key in quotes, and most clients do not.
-    Ok(Some(key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\"")).unwrap_or(key)))
+    Ok(Some(key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\"")).unwrap_or(key).to_vec()))
 }
 
 /// In binary mode an event is its `ce-` headers and content type as much as its body.
@@ -68,11 +61,12 @@ fn fingerprint(request: &Request, body: &[u8]) -> Vec<u8> {
     let mut attributes: Vec<[&[u8]; 2]> =
         attributes.map(|(name, value)| [name.as_ref(), value.as_bytes()]).collect();
     attributes.sort();
-    let kind = content_type(request.headers()).filter(|_| !attributes.is_empty()).unwrap_or_default();
+    let kind = body::content_type(request.headers()).filter(|_| !attributes.is_empty()).unwrap_or_default();
     let query = request.uri().query().unwrap_or_default();
     hash_parts([body, kind.as_bytes(), query.as_bytes()].into_iter().chain(attributes.into_iter().flatten()))
 }
 
+/// Carries out a request that has a key, or repeats the response that was stored under the key.
 async fn keyed(
     gate: &Gate,
     caller: Caller,
@@ -83,7 +77,7 @@ async fn keyed(
     let app = gate.services.clone();
     // No route takes more, and each applies its own limit afterwards.
     let bytes = (16 << 20).max(2 * app.config.limits.data_bytes + 8 * MAX_ATTRIBUTE_BYTES);
-    let body = body::read(&app, &mut request, BodyLimit { what: "a request's body", bytes }).await?;
+    let body = body::read(&app, &mut request, body::BodyLimit { what: "a request's body", bytes }).await?;
     let (route, fingerprint) = (request.uri().path(), fingerprint(&request, &body.bytes));
     let (hold, id) = match app.idempotency.begin::<StoredResponse>(&caller, route, &key, fingerprint).await? {
         KeyUse::First(hold, id) => (hold, id),
@@ -93,7 +87,7 @@ async fn keyed(
     *request.body_mut() = body.bytes.clone().into();
     drop(body);
 
-    // In a task of its own, because a client that gave up waiting is the one that will ask again.
+    // A task of its own finishes even if the client hangs up, so that its next try finds the response.
     let carry_out = gate.requests.spawn(async move {
         let response = tokio::select! {
             response = timeout(LONGEST_REQUEST, next.run(request)) => response,
@@ -102,9 +96,10 @@ async fn keyed(
         let response = response.map_err(|_| Error::unavailable("the request took too long"));
         let (head, body) = response.into_response().into_parts();
         let body = to_bytes(body, usize::MAX).await.ok()?;
+        let location = head.headers.get(header::LOCATION).and_then(|value| value.to_str().ok());
         let stored = head.status.is_success().then(|| StoredResponse {
             status: head.status.as_u16(),
-            location: head.headers.get(LOCATION).and_then(|value| value.to_str().ok()).map(str::to_owned),
+            location: location.map(str::to_owned),
             body: String::from_utf8_lossy(&body).into_owned(),
         });
         app.idempotency.finish(&hold, stored).await;

@@ -23,17 +23,14 @@ impl<S: Send + Sync> FromRequestParts<S> for Params {
         let path =
             RawPathParams::from_request_parts(parts, state).await.map_err(|_| Error::not_found("route"))?;
         let query = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        Ok(Self {
-            path: path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-            query: query
-                .map(|(name, value)| (name.trim().to_ascii_lowercase(), value.into_owned()))
-                .collect(),
-        })
+        let path = path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let query = query.map(|(name, value)| (name.trim().to_ascii_lowercase(), value.into_owned()));
+        Ok(Self { path, query: query.collect() })
     }
 }
 
 impl Params {
-    /// A segment that cannot name a `what` names none.
+    /// A segment that cannot be parsed is a 404, as if no `what` had that name.
     pub fn path<T: FromStr>(&self, name: &str, what: &str) -> Result<T> {
         self.path.get(name).and_then(|text| text.trim().parse().ok()).ok_or_else(|| Error::not_found(what))
     }

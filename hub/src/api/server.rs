@@ -4,14 +4,8 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{Router, extract::ConnectInfo, response::IntoResponse};
 use http::{HeaderValue, Request, header::CONNECTION};
-use hyper::{
-    server::conn::http1,
-    service::{Service, service_fn},
-};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
+use hyper::service::{Service, service_fn};
+use hyper_util::{rt, service::TowerToHyperService};
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, watch},
@@ -39,7 +33,7 @@ pub async fn serve(
 ) {
     let routes =
         move || TowerToHyperService::new(NormalizePath::trim_trailing_slash(router.borrow().clone()));
-    let [places, spares] = [limit, SPARE_CONNECTIONS].map(|count| Arc::new(Semaphore::new(count)));
+    let [permits, spares] = [limit, SPARE_CONNECTIONS].map(|count| Arc::new(Semaphore::new(count)));
     loop {
         let spare = spares.clone().acquire_owned().await;
         let (mut stream, peer) = match listener.accept().await {
@@ -50,8 +44,8 @@ pub async fn serve(
                 continue;
             }
         };
-        let (place, is_spare) =
-            places.clone().try_acquire_owned().map_or((spare, true), |place| (Ok(place), false));
+        let (permit, is_spare) =
+            permits.clone().try_acquire_owned().map_or((spare, true), |permit| (Ok(permit), false));
         let _ = stream.set_nodelay(true);
         let (routes, readiness) = (routes.clone(), readiness.clone());
         let service = service_fn(move |mut request: Request<_>| {
@@ -72,18 +66,18 @@ pub async fn serve(
             }
         });
         tokio::spawn(async move {
-            let mut connection = http1::Builder::new();
-            let patience = if is_spare { SPARE_HEADER_TIMEOUT } else { HEADER_TIMEOUT };
-            connection.timer(TokioTimer::new()).header_read_timeout(patience);
+            let mut connection = hyper::server::conn::http1::Builder::new();
+            let timeout = if is_spare { SPARE_HEADER_TIMEOUT } else { HEADER_TIMEOUT };
+            connection.timer(rt::TokioTimer::new()).header_read_timeout(timeout);
             connection.max_buf_size(head_limits::MAX_HEAD_BYTES);
             let (reader, writer) = stream.split();
-            let mut writer = head_limits::Writer::new(writer);
-            let socket = TokioIo::new(tokio::io::join(reader, &mut writer));
+            let mut writer = head_limits::Writer { socket: writer, refusal: None };
+            let socket = rt::TokioIo::new(tokio::io::join(reader, &mut writer));
             let _ = connection.serve_connection(socket, service).await;
             if let Some(status) = writer.refusal {
                 head_limits::explain(stream, status).await;
             }
-            drop(place);
+            drop(permit);
         });
     }
 }

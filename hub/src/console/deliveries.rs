@@ -2,8 +2,6 @@
 
 use super::prelude::*;
 
-const STATUSES: [&str; 6] = ["pending", "retrying", "delivered", "skipped", "failed", "expired"];
-
 pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &mut Params) -> Result<Markup> {
     let (status, event_id) = (params.take::<DeliveryStatus>("status")?, params.take::<String>("event_id")?);
     let filter = DeliveryFilter { status, event_id: event_id.as_deref() };
@@ -12,7 +10,8 @@ pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &m
     let (here, status) = (path(of), status.map(|status| status.to_string()));
     let filters = [("status", status.as_deref()), ("event_id", event_id.as_deref())];
     let form = Form::of(&filters);
-    let choices = [&[("", "any")][..], &STATUSES.map(|status| (status, status))].concat();
+    let statuses = DeliveryStatus::ALL.iter().map(|status| (status.as_str(), status.as_str()));
+    let choices = Vec::from_iter([("", "any")].into_iter().chain(statuses));
     let row = |delivery: &DeliveryView| {
         let last = delivery.attempts.last();
         [

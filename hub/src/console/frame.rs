@@ -1,10 +1,7 @@
-//! What surrounds every page: the sign-in, the defences, and the document with its navigation.
+//! What surrounds every page: the sign-in, the security headers, and the document with its navigation.
 
-use axum::{extract::Request, middleware::Next, response::Html};
-use http::{
-    HeaderMap, HeaderName, HeaderValue,
-    header::{self, HOST, ORIGIN},
-};
+use axum::{middleware::Next, response::Html};
+use http::{HeaderName, HeaderValue};
 use maud::DOCTYPE;
 
 use super::{page::sections, prelude::*, sign_in};
@@ -13,7 +10,7 @@ use crate::{
     tenant::access::{Principal, TenantClaim},
 };
 
-const DEFENCES: [(HeaderName, &str); 4] = [
+const SECURITY_HEADERS: [(HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -47,7 +44,7 @@ pub async fn frame(app: App, mut request: Request, next: Next) -> Response {
         Ok(next.run(request).await)
     };
     let (mut head, body) = serve.await.into_response().into_parts();
-    head.headers.extend(DEFENCES.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    head.headers.extend(SECURITY_HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     match head.extensions.remove::<HtmlPage>().or(head.extensions.remove().map(error_page)) {
         Some(page) => {
             head.headers.remove(header::CONTENT_TYPE);
@@ -62,9 +59,9 @@ pub async fn frame(app: App, mut request: Request, next: Next) -> Response {
 /// Browsers set these headers themselves, and a page cannot. A request with neither is refused.
 fn is_same_origin(headers: &HeaderMap) -> bool {
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-    match (text("sec-fetch-site"), text(ORIGIN.as_str()).and_then(|origin| origin.split_once("://"))) {
+    match (text("sec-fetch-site"), text("origin").and_then(|origin| origin.split_once("://"))) {
         (Some(site), _) => site == "same-origin",
-        (None, Some((_, host))) => text(HOST.as_str()).is_some_and(|own| own.eq_ignore_ascii_case(host)),
+        (None, Some((_, host))) => text("host").is_some_and(|own| own.eq_ignore_ascii_case(host)),
         (None, None) => false,
     }
 }

@@ -64,6 +64,7 @@ pub async fn producers(app: App, caller: Caller, mut params: Params) -> Result<H
     Ok(HtmlPage::new("Producers", body))
 }
 
+/// One card of the drift page. `found` is `None` if the check could not be made.
 fn findings<T, const N: usize>(
     [title, advice]: [&str; 2],
     found: &Option<Vec<T>>,

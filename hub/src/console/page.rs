@@ -41,8 +41,6 @@ impl IntoResponse for HtmlPage {
 }
 
 pub fn sections(principal: &Principal) -> impl Iterator<Item = (&'static str, &'static str)> {
-    SECTIONS
-        .into_iter()
-        .filter(|(scope, ..)| principal.scopes.contains(scope))
-        .map(|(_, path, name)| (path, name))
+    let allowed = SECTIONS.into_iter().filter(|(scope, ..)| principal.scopes.contains(scope));
+    allowed.map(|(_, path, name)| (path, name))
 }

@@ -1,6 +1,6 @@
 //! A tenant's plugins.
 
-use axum::extract::{FromRequest, Multipart, Request};
+use axum::extract::{FromRequest, Multipart};
 
 use super::prelude::*;
 use crate::api::body::{self, BodyLimit};

@@ -1,10 +1,14 @@
 //! What most pages use.
 
-pub use axum::response::{IntoResponse, Redirect, Response};
-pub use http::StatusCode;
+pub use axum::{
+    extract::Request,
+    response::{IntoResponse, Redirect, Response},
+};
+pub use http::{HeaderMap, StatusCode, header};
 pub use maud::{Markup, html};
 
-pub use super::{
+pub(super) use super::{
+    chart::{self, Range},
     form::{Form, labelled},
     labels::*,
     page::HtmlPage,
@@ -13,5 +17,5 @@ pub use super::{
 pub use crate::{
     api::{App, Owned, Params},
     service::*,
-    subscription::Subscription,
+    subscription::{Delivery, Document, Hook, MAX_CHAIN, Sink, Status, Subscription},
 };

@@ -17,19 +17,14 @@ pub fn progress(replay: &ReplayView) -> Markup {
     }
 }
 
-fn page(
-    subscription: &Subscription,
-    latest: Option<ReplayView>,
-    form: &Form,
-    refusal: Option<&Error>,
-) -> HtmlPage {
-    let here = path(subscription);
+fn page(of: &Subscription, latest: Option<ReplayView>, form: &Form, refusal: Option<&Error>) -> HtmlPage {
+    let here = path(of);
     let is_running = refusal.is_none() && latest.as_ref().is_some_and(|replay| replay.status == "running");
     let moment = |name: &str, label, hint| {
         labelled(label, html! { input type="datetime-local" name=(name) value=(form.get(name)); }, hint)
     };
     let body = html! {
-        (heading(subscription, "Replay"))
+        (heading(of, "Replay"))
         @if let Some(replay) = &latest {
             section.card {
                 h2 { "Latest replay" }

@@ -1,11 +1,7 @@
 //! Signing in with a key. The cookie holds a random token, which works for as long as that key does.
 
-use axum::{Extension, extract::Request};
+use axum::Extension;
 use cookie::{Cookie, SameSite};
-use http::{
-    HeaderMap, Method,
-    header::{COOKIE, ORIGIN, SET_COOKIE},
-};
 
 use super::{page::sections, prelude::*};
 use crate::{api::gate::SignedIn, config::Environment};
@@ -14,14 +10,14 @@ pub const PATH: &str = "/console/sign-in";
 const COOKIE_NAME: &str = "streaming_hub_console";
 
 pub fn token(headers: &HeaderMap) -> Option<String> {
-    let lines = headers.get_all(COOKIE).into_iter().filter_map(|line| line.to_str().ok());
+    let lines = headers.get_all(header::COOKIE).into_iter().filter_map(|line| line.to_str().ok());
     let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
     cookies.find(|cookie| cookie.name() == COOKIE_NAME).map(|cookie| cookie.value().to_owned())
 }
 
 /// Where to sign in, and then go on with this request.
 pub fn address(request: &Request) -> String {
-    let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
+    let wanted = request.uri().path_and_query().filter(|_| request.method() == http::Method::GET);
     link(PATH, &[("next", wanted.map(|wanted| wanted.as_str()).filter(|wanted| *wanted != "/console"))])
 }
 
@@ -48,21 +44,21 @@ async fn sign_in(app: &Services, headers: &HeaderMap, key: &str, next: &str) -> 
         Err(refusal) => return (refusal.status, page(next, Some(&refusal))).into_response(),
     };
     tracing::info!(target: "audit", actor = principal.actor, action = "POST", resource = PATH, "audit");
-    let is_tls = headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
+    let is_tls = headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let cookie = Cookie::build((COOKIE_NAME, token))
         .path("/console")
         .http_only(true)
         .same_site(SameSite::Lax)
         .secure(is_tls);
     let is_ours = next.starts_with("/console/") && next.bytes().all(|byte| byte.is_ascii_graphic());
-    ([(SET_COOKIE, cookie.to_string())], Redirect::to(if is_ours { next } else { "/console" }))
-        .into_response()
+    let next = if is_ours { next } else { "/console" };
+    ([(header::SET_COOKIE, cookie.to_string())], Redirect::to(next)).into_response()
 }
 
 pub async fn sign_out(app: App, headers: HeaderMap) -> Result<impl IntoResponse> {
     app.access.sign_out(&token(&headers).unwrap_or_default()).await?;
     let cookie = Cookie::build(COOKIE_NAME).path("/console").removal();
-    Ok(([(SET_COOKIE, cookie.to_string())], Redirect::to(PATH)))
+    Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(PATH)))
 }
 
 fn page(next: &str, refusal: Option<&Error>) -> HtmlPage {

@@ -4,16 +4,8 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 
-use super::{
-    chart::{self, Range},
-    deliveries,
-    prelude::*,
-    replay,
-};
-use crate::{
-    subscription::{Document, Sink, Status},
-    time::duration::Span,
-};
+use super::{deliveries, prelude::*, replay};
+use crate::time::duration::Span;
 
 pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Params) -> Result<HtmlPage> {
     let (here, document) = (path(&subscription), &subscription.document);

@@ -1,9 +1,6 @@
 //! The list of subscriptions, with their health at a glance.
 
-use super::{
-    chart::{self, Range},
-    prelude::*,
-};
+use super::prelude::*;
 
 const SHOWN_TYPES: usize = 3;
 

@@ -50,7 +50,7 @@ pub fn badge(state: impl Display) -> Markup {
     html! { span.badge.(tone) { (state) } }
 }
 
-/// How the API spells a word.
+/// An enum's variant as the API spells it.
 pub fn word(value: &impl serde::Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
 }

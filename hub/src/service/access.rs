@@ -5,10 +5,7 @@ use moka::future::Cache;
 use super::prelude::*;
 pub use crate::store::api_keys::KEY_PREFIX;
 use crate::{
-    store::{
-        api_keys::{ApiKey, KeyHash, hash},
-        bounded,
-    },
+    store::api_keys::{ApiKey, KeyHash, hash},
     tenant::{
         access::{Principal, TenantClaim},
         vault::random,

@@ -2,10 +2,7 @@
 
 use super::prelude::*;
 pub use crate::store::deliveries::{DeliveryFilter, DeliveryStatus};
-use crate::{
-    event::Event,
-    store::{deliveries::Delivery, jobs::ReadLimit, progress::Attempt},
-};
+use crate::store::{deliveries::Delivery, jobs::ReadLimit, progress::Attempt};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Delivery)]
@@ -97,9 +94,8 @@ impl Deliveries {
     pub async fn retry(&self, caller: &Caller, of: &Subscription, sequence: i64) -> Result<DeliveryView> {
         let status = self.get(caller, of, sequence).await?.status;
         if of.document.sink.is_pull() {
-            return Err(Error::conflict(
-                "a pull subscription has no attempts: read the event again with `after`",
-            ));
+            let detail = "a pull subscription has no attempts: read the event again with `after`";
+            return Err(Error::conflict(detail));
         }
         let gone = || Error::conflict("its event is past the retention horizon");
         if status == DeliveryStatus::Expired {

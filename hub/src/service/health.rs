@@ -2,11 +2,7 @@
 
 use super::{ReplayView, prelude::*};
 pub use crate::store::health::Bucket;
-use crate::{
-    store::health::Counts,
-    subscription::{Status, keyword},
-    time::duration::Span,
-};
+use crate::store::health::Counts;
 
 keyword!(HealthState { Idle = "idle", Healthy = "healthy", Degraded = "degraded", Failing = "failing" });
 keyword!(Breaker { Closed = "closed", Open = "open" });
@@ -105,11 +101,11 @@ impl HealthReports {
             true => HealthState::Healthy,
             false => HealthState::of(&health.recent_attempts, health.failed_within_a_day),
         };
-        let is_held_up = waiting_until.is_some() && state != HealthState::Failing;
+        let is_waiting = waiting_until.is_some() && state != HealthState::Failing;
         Ok(HealthView {
             status: subscription.status,
             disabled_reason: subscription.disabled_reason.clone(),
-            state: if is_held_up { HealthState::Degraded } else { state },
+            state: if is_waiting { HealthState::Degraded } else { state },
             waiting_until,
             waiting_reason: waiting_until.and(health.wait_reason),
             failing: health.is_announced,

@@ -7,10 +7,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use super::prelude::*;
-use crate::store::{
-    self, bounded,
-    idempotency::{Hold, Standing},
-};
+use crate::store::idempotency::{Hold, Standing};
 
 /// A request renews its hold while it runs, so this is how long a repeat waits after a crash.
 const HOLD: Duration = Duration::from_secs(9);
@@ -37,8 +34,8 @@ impl Idempotency {
         Self { store, vault, limits, lifetime: config.requests.idempotency_ttl }
     }
 
-    /// A tenant's credentials share its idempotency keys, and a stored response may hold a secret. So
-    /// `caller` must be the one that was admitted to `route`, which proves that it has the route's scope.
+    /// Takes the key, or waits for the request that has it. All of a tenant's credentials share its keys,
+    /// and a stored response may hold a secret, so `caller` must have been admitted under `route`'s scope.
     pub async fn begin<T: DeserializeOwned>(
         &self,
         caller: &Caller,
@@ -95,6 +92,7 @@ impl Idempotency {
     }
 }
 
+/// Each part is prefixed with its length, so that different parts never give the same input.
 pub fn hash_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
     let mut context = digest::Context::new(&digest::SHA256);
     for part in parts {

@@ -18,8 +18,9 @@ use crate::{
     },
 };
 
-/// Long polls that wait, and pings and previews under way. A tenant gets three quarters at most.
-const WAITING_READERS: usize = 4000;
+/// How many long polls, and how many trials (pings and previews), may be under way. One tenant gets three
+/// quarters at most.
+const LONG_POLLS: usize = 4000;
 const TRIALS: usize = 256;
 const WAIT_FOR_MEMORY: Duration = Duration::from_secs(10);
 
@@ -27,7 +28,7 @@ pub struct RequestLimits {
     pulls: DefaultKeyedRateLimiter<TenantId>,
     shared_pulls: Option<SharedLimit>,
     pull_rate: u32,
-    waiting: Arc<Budget>,
+    long_polls: Arc<Budget>,
     trials: Arc<Budget>,
     /// The bytes of request and response bodies.
     pub bodies: Arc<Budget>,
@@ -44,7 +45,7 @@ impl RequestLimits {
             pulls: RateLimiter::keyed(Quota::per_second(rate).allow_burst(burst)),
             shared_pulls: SharedLimit::of_pulls(config),
             pull_rate: settings.pull_rate,
-            waiting: Budget::new(WAITING_READERS),
+            long_polls: Budget::new(LONG_POLLS),
             trials: Budget::new(TRIALS),
             bodies: Budget::new(config.limits.request_bytes),
             closing: CancellationToken::new(),
@@ -63,7 +64,7 @@ impl RequestLimits {
         Ok(share)
     }
 
-    pub async fn pull(&self, tenant: &TenantId) -> Result<()> {
+    pub async fn count_pull(&self, tenant: &TenantId) -> Result<()> {
         let shared = match &self.shared_pulls {
             Some(limit) => limit.take(tenant).await,
             None => None,
@@ -76,11 +77,11 @@ impl RequestLimits {
         Err(Error::new(StatusCode::TOO_MANY_REQUESTS, detail))
     }
 
-    pub fn wait(&self, tenant: &TenantId) -> Result<Share> {
-        take_one(&self.waiting, tenant, "long polls")
+    pub fn start_long_poll(&self, tenant: &TenantId) -> Result<Share> {
+        take_one(&self.long_polls, tenant, "long polls")
     }
 
-    pub fn trial(&self, tenant: &TenantId) -> Result<Share> {
+    pub fn start_trial(&self, tenant: &TenantId) -> Result<Share> {
         take_one(&self.trials, tenant, "pings and previews")
     }
 

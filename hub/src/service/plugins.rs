@@ -2,8 +2,6 @@
 
 use super::prelude::*;
 use crate::{
-    event::Event,
-    plugin::{Chain, Decision, Payer, Processed},
     store::plugins::{Removal, UPLOADS_PER_PLUGIN, Upload},
     subscription::{Digest, PluginName},
 };

@@ -10,13 +10,15 @@ pub use utoipa::ToSchema;
 pub use uuid::Uuid;
 
 pub use super::{Caller, Error, Page, Paging, Parts, RequestLimits, Result};
-pub use crate::{
+pub(crate) use crate::{
     catalog::Catalog,
     config::Config,
+    event::Event,
     ingest::Ingest,
     platform::tenants::Tenants,
-    plugin::Host,
-    store::{Store, wakeups::Wakeups},
-    subscription::Subscription,
+    plugin::{Chain, Decision, Host, Payer, Processed},
+    store::{self, Store, bounded, wakeups::Wakeups},
+    subscription::{Document, Status, Subscription, keyword},
     tenant::{TenantId, access::Scope, share::Share, vault::Vault},
+    time::duration::Span,
 };

@@ -3,12 +3,7 @@
 use std::{ops::ControlFlow, time::Instant};
 
 use super::{CloudEvent, Subscriptions, plugins::run_plugins, prelude::*};
-use crate::{
-    event::{Event, json},
-    ingest::Index,
-    plugin::{Chain, Decision, Payer},
-    subscription::{Document, keyword},
-};
+use crate::{event::json, ingest::Index, subscription::from_json};
 
 /// A preview looks at the latest `SEARCHED` events, and shows `SHOWN`. It prefers those that are selected.
 const SEARCHED: usize = 1000;
@@ -16,7 +11,7 @@ const SHOWN: usize = 20;
 
 /// No further event is tried after this much.
 const PREVIEW_BYTES: usize = 4 << 20;
-const TIME: Duration = Duration::from_secs(5);
+const PREVIEW_TIME: Duration = Duration::from_secs(5);
 
 keyword!(Outcome { Sent = "sent", NotSelected = "not_selected", Skipped = "skipped", Failed = "failed" });
 
@@ -67,45 +62,45 @@ impl Previews {
         Self { store, plugins, subscriptions, limits, data_bytes: config.limits.data_bytes }
     }
 
+    /// Previews an unsaved document on the latest events.
+    pub async fn of_draft(&self, caller: &Caller, text: &[u8]) -> Result<(Preview, Share)> {
+        let tenant = caller.require_tenant()?;
+        self.run(tenant, &self.draft(tenant, text).await?, None).await
+    }
+
     /// Takes an unsaved document, with or without a sink, and pins its plugins as saving it would.
-    pub async fn draft(&self, caller: &Caller, text: &[u8]) -> Result<Document> {
+    async fn draft(&self, tenant: &TenantId, text: &[u8]) -> Result<Document> {
         let mut document =
             Document::parse(br#"{"types": ["*"], "sink": {"kind": "pull"}}"#)?.patched(text)?;
-        self.plugins.pin(caller.require_tenant()?, &mut document, None).await?;
+        self.plugins.pin(tenant, &mut document, None).await?;
         Ok(document)
     }
 
-    /// The document and the event that a request names.
-    pub async fn resolve(
-        &self,
-        caller: &Caller,
-        request: PreviewRequest,
-    ) -> Result<(Document, Option<Event>)> {
-        let (tenant, text) = (caller.require_tenant()?, request.subscription.get());
+    /// Previews what a [`PreviewRequest`] in JSON asks for.
+    pub async fn of_request(&self, caller: &Caller, body: impl AsRef<[u8]>) -> Result<(Preview, Share)> {
+        let (tenant, request) = (caller.require_tenant()?, from_json::<PreviewRequest>(body.as_ref())?);
+        let text = request.subscription.get();
         let document = match serde_json::from_str::<String>(text) {
             Ok(id) => {
                 let id = id.trim().parse().map_err(|_| Error::not_found("subscription"))?;
                 self.subscriptions.get(caller, id).await?.document
             }
-            Err(_) => self.draft(caller, text.as_bytes()).await.map_err(|why| why.within("subscription"))?,
+            Err(_) => self.draft(tenant, text.as_bytes()).await.map_err(|why| why.within("subscription"))?,
         };
         let parse =
             |event: &RawValue| json::parse(event.get().as_bytes())?.finish(Some(tenant), self.data_bytes);
         let event = request.event.as_deref().map(parse).transpose();
-        Ok((document, event.map_err(|why| Error::from(why).within("event"))?))
+        let event = event.map_err(|why| Error::from(why).within("event"))?;
+        // The preview waits for memory, so it must not hold any meanwhile.
+        drop((body, request));
+        self.run(tenant, &document, event).await
     }
 
     /// The share is the memory that the preview takes.
-    pub async fn run(
-        &self,
-        caller: &Caller,
-        document: &Document,
-        event: Option<Event>,
-    ) -> Result<(Preview, Share)> {
-        let tenant = caller.require_tenant()?;
+    async fn run(&self, tenant: &TenantId, doc: &Document, event: Option<Event>) -> Result<(Preview, Share)> {
         let share = self.limits.reserve(Some(tenant), PREVIEW_BYTES).await?;
-        let _under_way = self.limits.trial(tenant)?;
-        let (index, chain) = (Index::with(tenant, document.selection()), Chain::of(document));
+        let _under_way = self.limits.start_trial(tenant)?;
+        let (index, chain) = (Index::with(tenant, doc.selection()), Chain::of(doc));
         let events = match event {
             Some(event) => vec![Arc::new(event)],
             None => self.latest_events(tenant, &index).await?,
@@ -129,13 +124,14 @@ impl Previews {
                 }
             }
             items.push(trial);
-            if bytes > PREVIEW_BYTES || started.elapsed() > TIME {
+            if bytes > PREVIEW_BYTES || started.elapsed() > PREVIEW_TIME {
                 break;
             }
         }
         Ok((Preview { items }, share))
     }
 
+    /// The latest events that `index` selects, and others if those are too few. Newest first.
     async fn latest_events(&self, tenant: &TenantId, index: &Index) -> Result<Vec<Arc<Event>>> {
         let (mut found, mut selected) = (Vec::new(), 0);
         let walk = self.store.walk_latest(tenant, SEARCHED, |stored, event| {

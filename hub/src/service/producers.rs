@@ -6,7 +6,7 @@ use super::prelude::*;
 use crate::{
     catalog::Submitted,
     manifest::{Outcome, Reported, Verdict},
-    store::{self, producers::Standing, validators::Validator},
+    store::{producers::Standing, validators::Validator},
 };
 
 #[derive(Serialize, ToSchema)]

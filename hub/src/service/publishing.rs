@@ -3,12 +3,12 @@
 use super::prelude::*;
 pub use crate::ingest::Receipt;
 use crate::{
-    event::{Draft, Event, EventError},
+    event::{Draft, EventError},
     ingest::Transport,
 };
 
 /// A CloudEvent in JSON. Any other member is an extension.
-#[derive(utoipa::ToSchema)]
+#[derive(ToSchema)]
 #[expect(dead_code, reason = "it only describes bodies, whose data is never parsed")]
 pub struct CloudEvent {
     #[schema(pattern = r"^1\.0$")]
@@ -17,7 +17,7 @@ pub struct CloudEvent {
     source: String,
     r#type: String,
     subject: Option<String>,
-    time: Option<chrono::DateTime<chrono::Utc>>,
+    time: Option<DateTime<Utc>>,
     datacontenttype: Option<String>,
     tenantid: Option<String>,
     data: Option<serde_json::Value>,
@@ -61,12 +61,10 @@ impl Publishing {
         if names_tenant && caller.tenant().is_some_and(|tenant| tenant != event.tenant()) {
             return Err(Error::forbidden("`tenantid` is not this key's tenant").at("tenantid"));
         }
-        match &caller.principal().source {
-            Some(source) if source != event.source() => {
-                Err(Error::forbidden(format!("this key may publish only with the `source` {source}"))
-                    .at("source"))
-            }
-            _ => Ok(Arc::new(event)),
+        if let Some(source) = caller.principal().source.as_ref().filter(|source| *source != event.source()) {
+            let detail = format!("this key may publish only with the `source` {source}");
+            return Err(Error::forbidden(detail).at("source"));
         }
+        Ok(Arc::new(event))
     }
 }

@@ -3,16 +3,7 @@
 use tokio::time::{Instant, timeout_at};
 
 use super::{CloudEvent, Subscriptions, access::require_active, plugins::run_plugins, prelude::*};
-use crate::{
-    plugin::{Chain, Decision, Payer, Processed},
-    store::{
-        jobs::{JobRow, ReadLimit},
-        notify::Watermark,
-        pull::Position,
-    },
-    subscription::Status,
-    time::duration::Span,
-};
+use crate::store::{jobs::ReadLimit, notify::Watermark, pull::Position};
 
 const LONGEST_WAIT: Span = Span::seconds(60);
 
@@ -81,15 +72,16 @@ pub struct Ack {
     check: Option<String>,
 }
 
-/// Where a reader says that it is.
+/// The sequence that a reader says it has reached, with the `check` that it was given for it.
 struct Bookmark<'a> {
-    /// The parameter that has the sequence.
+    /// The name of the sequence in the request, for an error.
     field: &'static str,
     sequence: Option<i64>,
     check: Option<&'a str>,
 }
 
 impl PullPage {
+    /// Moves `next` over jobs that retention has dropped, and counts them.
     fn pass_expired(&mut self, through: i64) {
         if through > self.next {
             *self.expired.get_or_insert(0) += through - self.next;
@@ -117,14 +109,14 @@ impl PullReads {
     /// because it also counts against the tenant's rate.
     pub async fn read(&self, caller: &Caller, query: Result<PullQuery>) -> Result<(PullPage, Share)> {
         let tenant = caller.require_tenant()?;
-        self.limits.pull(tenant).await?;
+        self.limits.count_pull(tenant).await?;
         let PullQuery { subscription, mut after, mut check, limit, wait: Span(wait) } = query?;
         if Span(wait) > LONGEST_WAIT {
             return Err(Error::invalid("wait", "may be 60s at most"));
         }
         let id = subscription.parse().map_err(|_| Error::not_found("subscription"))?;
         let (mut subscription, deadline) = (self.subscriptions.get(caller, id).await?, Instant::now() + wait);
-        let _waiting = (!wait.is_zero()).then(|| self.limits.wait(tenant)).transpose()?;
+        let _waiting = (!wait.is_zero()).then(|| self.limits.start_long_poll(tenant)).transpose()?;
         let mut updates = (!wait.is_zero()).then(|| self.wakeups.readers.watch(subscription.lane));
         let mut page = PullPage::default();
         loop {
@@ -175,21 +167,20 @@ impl PullReads {
         Ok(Ack { sequence: acknowledged.ok_or_else(|| Error::not_found("subscription"))?, check: None })
     }
 
-    /// Names the event that a sequence holds, and when the hub received it. An event that is read from
-    /// Kafka again after a failover may get its old sequence, but with other events before it.
+    /// A page's `check`: it identifies the event at a sequence, and when the hub received it. The time is
+    /// needed because, after a failover, an event may get its old sequence with other events before it.
     async fn check_of(&self, subscription: &Subscription, sequence: i64) -> Result<String> {
         let job = self.store.job_at(subscription.lane, sequence).await?;
-        let name = |job: JobRow| job.event_key.as_u64_pair().1 ^ job.event_at.timestamp_micros() as u64;
-        Ok(format!("{:016x}", job.map_or(0, name)))
+        let check = job.map(|job| job.event_key.as_u64_pair().1 ^ job.event_at.timestamp_micros() as u64);
+        Ok(format!("{:016x}", check.unwrap_or(0)))
     }
 
-    /// Also refuses a push subscription, a sequence that does not exist yet, and a check that fails.
+    /// Reads the lane's position. Refuses a push subscription, a sequence past the tail, and a wrong check.
     async fn position(&self, subscription: &Subscription, bookmark: Bookmark<'_>) -> Result<Position> {
         let Bookmark { field, sequence, check } = bookmark;
         if !subscription.document.sink.is_pull() {
-            return Err(Error::conflict(
-                "this subscription pushes its events: create one whose sink is {\"kind\": \"pull\"}",
-            ));
+            let detail = r#"this subscription pushes its events: create one whose sink is {"kind": "pull"}"#;
+            return Err(Error::conflict(detail));
         }
         let position = self.store.pull_position(subscription, sequence).await?;
         let position = position.ok_or_else(|| Error::not_found("subscription"))?;
@@ -222,8 +213,9 @@ impl PullReads {
         let payer = Payer { tenant: subscription.tenant.clone(), lane: Some(subscription.lane) };
         let (deadline, mut bytes, mut is_over) = (Instant::now() + PAGE_TIME, 0, false);
         while !is_over && page.next < tail {
-            let most =
-                ReadLimit { jobs: if chain.is_some() { limit.max(100) } else { limit }, bytes: PAGE_BYTES };
+            // Plugins may skip most jobs, so more are read than the page can take.
+            let jobs = if chain.is_some() { limit.max(100) } else { limit };
+            let most = ReadLimit { jobs, bytes: PAGE_BYTES };
             let jobs = store.pull_jobs(subscription, page.next, tail, most).await?;
             let (mut skipped, mut handed_out) = (Vec::new(), Vec::new());
             // No jobs means that retention has just dropped them. The next request counts them as expired.

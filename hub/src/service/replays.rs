@@ -3,7 +3,6 @@
 use super::prelude::*;
 use crate::{
     store::replays::{MAX_REPLAYS, Replay},
-    subscription::keyword,
     time::moment::Moment,
 };
 

@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, time::Instant};
 
 use super::prelude::*;
-use crate::{
-    ops::readiness::{Readiness, Report},
-    store::{PoolState, schema},
-};
+use crate::ops::readiness::{Readiness, Report};
 
 pub struct Lag {
     /// Jobs of every tenant that are not yet settled.
@@ -24,14 +21,14 @@ pub struct ThisReplica {
 
 impl ThisReplica {
     pub fn new(Parts { store, .. }: Parts, readiness: Arc<Readiness>) -> Self {
-        Self { store, readiness, started: Instant::now(), schema_version: schema::known_version() }
+        Self { store, readiness, started: Instant::now(), schema_version: store::schema::known_version() }
     }
 
     pub fn readiness(&self) -> Report {
         self.readiness.report()
     }
 
-    pub fn pool(&self) -> PoolState {
+    pub fn pool(&self) -> store::PoolState {
         self.store.pool_state()
     }
 

@@ -7,15 +7,11 @@ use serde_json::json;
 use super::{AttemptView, prelude::*};
 pub use crate::sink::AwsTrust;
 use crate::{
-    event::Event,
-    plugin::{Chain, Decision, Payer, Processed},
     sink::{self, Message, Outbound, SendStatus},
     store::{progress::Attempt, subscriptions::Refusal},
-    subscription::Document,
-    time::duration::Span,
 };
 
-/// How often a change is worked out again because another got in first.
+/// How often a change is tried when concurrent changes keep saving a newer revision first.
 const SAVE_ATTEMPTS: usize = 20;
 
 #[derive(Clone, Copy)]
@@ -50,10 +46,8 @@ impl Subscriptions {
 
     /// Newest first.
     pub async fn list(&self, caller: &Caller, page: Paging<Uuid>) -> Result<Page<Subscription>> {
-        let rows = self
-            .store
-            .subscriptions(&self.vault, caller.require_tenant()?, page.cursor, page.limit + 1)
-            .await?;
+        let tenant = caller.require_tenant()?;
+        let rows = self.store.subscriptions(&self.vault, tenant, page.cursor, page.limit + 1).await?;
         Ok(Page::of(rows, page.limit, |row| row.id, |row| row))
     }
 
@@ -64,12 +58,13 @@ impl Subscriptions {
             return Ok(created);
         }
         let mut document = Document::parse(document)?;
-        self.vet(tenant, &mut document, None).await?;
+        self.check(tenant, &mut document, None).await?;
         let created = store.create_subscription(vault, &config.limits, tenant, id, &document).await?;
         created.map_err(|why| self.refuse(why))
     }
 
-    /// No lock is held while a change is being vetted.
+    /// Reads, changes and saves, and starts again if the revision has moved. It takes no lock, because
+    /// checking a sink or a plugin can be slow.
     pub async fn change(&self, caller: &Caller, id: Uuid, change: Change<'_>) -> Result<Subscription> {
         let (Self { store, vault, config, wakeups, .. }, tenant) = (self, caller.require_tenant()?);
         for _ in 0..SAVE_ATTEMPTS {
@@ -81,7 +76,7 @@ impl Subscriptions {
                 Change::RotateSecret(overlap) => subscription.secrets.rotate(overlap, Utc::now())?,
                 Change::Patch(patch) => {
                     let mut document = subscription.document.patched(patch)?;
-                    self.vet(tenant, &mut document, Some(&subscription.document)).await?;
+                    self.check(tenant, &mut document, Some(&subscription.document)).await?;
                     subscription.revise(document)?;
                 }
             }
@@ -109,7 +104,7 @@ impl Subscriptions {
         let Subscription { id, tenant, lane, document, .. } = subscription;
         let sink = sink::open(&self.outbound, subscription);
         let sink = sink.ok_or_else(|| Error::conflict("a pull subscription has no endpoint to ping"))?;
-        let _under_way = self.limits.trial(tenant)?;
+        let _under_way = self.limits.start_trial(tenant)?;
         let (ping, at) = (Uuid::now_v7().simple().to_string(), Utc::now());
         let data = json!({"subscription": id, "message": "This is a test event."});
         let mut event = Arc::new(Event::of_hub(tenant, "ping", &ping, *id, at, &data)?);
@@ -152,25 +147,21 @@ impl Subscriptions {
         self.vault.open(&[caller.require_tenant().ok()?.as_str(), "console form"], sealed)
     }
 
-    /// The checks that need more than the document. `old` is what it replaces.
-    async fn vet(&self, tenant: &TenantId, document: &mut Document, old: Option<&Document>) -> Result<()> {
+    /// Checks the sink's address and pins the plugins to their digests. `old` is what the document replaces.
+    async fn check(&self, tenant: &TenantId, document: &mut Document, old: Option<&Document>) -> Result<()> {
         sink::check(&self.outbound, &document.sink, old.map(|old| &old.sink)).await?;
         Ok(self.plugins.pin(tenant, document, old).await?)
     }
 
     fn refuse(&self, refusal: Refusal) -> Error {
         let (count, bytes) = (self.config.limits.subscriptions, self.config.limits.selector_bytes);
+        let too_many = format!("a tenant may have {count} subscriptions at most");
+        let too_large = format!("a tenant's selectors and filters may be {bytes} bytes in all");
+        let outdated = "the subscription or one of its plugins changed meanwhile: try again";
         match refusal {
-            Refusal::TooMany => {
-                Error::invalid("", format!("a tenant may have {count} subscriptions at most"))
-            }
-            Refusal::SelectorsTooLarge => Error::invalid(
-                "types",
-                format!("a tenant's selectors and filters may be {bytes} bytes in all"),
-            ),
-            Refusal::Outdated => {
-                Error::conflict("the subscription or one of its plugins changed meanwhile: try again")
-            }
+            Refusal::TooMany => Error::invalid("", too_many),
+            Refusal::SelectorsTooLarge => Error::invalid("types", too_large),
+            Refusal::Outdated => Error::conflict(outdated),
         }
     }
 }

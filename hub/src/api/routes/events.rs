@@ -4,11 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 
 use super::prelude::*;
-use crate::{
-    api::body::content_type,
-    event::{self, Draft, EventError, MAX_ATTRIBUTE_BYTES, json},
-    time::duration::Span,
-};
+use crate::event::{self, Draft, EventError, json};
 
 const BATCH: BodyLimit = BodyLimit { what: "a batch", bytes: 16 << 20 };
 const BATCH_EVENTS: usize = 1000;
@@ -23,8 +19,8 @@ const BATCH_EVENTS: usize = 1000;
     responses((status = 202, body = Receipt)),
 )]
 pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<(StatusCode, Json<Receipt>)> {
-    let (kind, data_bytes) =
-        (content_type(request.headers()).unwrap_or_default(), app.config.limits.data_bytes);
+    let kind = body::content_type(request.headers()).unwrap_or_default();
+    let data_bytes = app.config.limits.data_bytes;
     let limit = match kind.as_str() {
         json::BATCH => BATCH,
         // Room for data in base64 or with escapes. The data's own limit applies once it is decoded.
@@ -34,7 +30,7 @@ pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<(
         _ => BodyLimit { what: "the event's data", bytes: data_bytes },
     };
     let mut body = body::read(&app, &mut request, limit).await?;
-    // The events take the place of the body in the tenant's share.
+    // The bytes are freed once parsed, but `body` keeps its share of memory until the events are stored.
     let parsed = parse(&kind, request.headers(), std::mem::take(&mut body.bytes))?;
     Ok((StatusCode::ACCEPTED, Json(app.publishing.publish(&caller, parsed, kind == json::BATCH).await?)))
 }

@@ -13,22 +13,12 @@ mod views;
 
 use std::sync::Arc;
 
-use axum::{
-    Router, middleware,
-    response::{Html, Redirect},
-    routing::get,
-};
+use axum::{Router, middleware, response, routing::get};
 use bytes::Bytes;
-use http::{
-    StatusCode,
-    header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
-};
+use http::{StatusCode, header};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{
-    gate::{Gate, guard},
-    idempotency, openapi, reference,
-};
+use super::{gate, gate::Gate, idempotency, openapi, reference};
 use crate::{
     service::{Error, Services},
     tenant::access::Scope,
@@ -99,7 +89,7 @@ pub fn router(gate: &Arc<Gate>) -> Router {
     let scoped = [(Scope::Tenant, tenant()), (Scope::Producer, producer()), (Scope::Admin, admin())];
     for (scope, routes) in scoped {
         let (routes, document) = routes.split_for_parts();
-        let guard = middleware::from_fn_with_state((gate.clone(), scope), guard);
+        let guard = middleware::from_fn_with_state((gate.clone(), scope), gate::guard);
         let once = middleware::from_fn_with_state(gate.clone(), idempotency::once);
         // The guard is the outer layer, so a response is repeated only to a caller with the scope.
         router = router.merge(routes.route_layer((guard, once)));
@@ -118,15 +108,15 @@ pub fn router(gate: &Arc<Gate>) -> Router {
 }
 
 fn documentation(app: &Services, document: &serde_json::Value) -> Router<Arc<Services>> {
-    let json = ([(CONTENT_TYPE, "application/json")], Bytes::from(document.to_string()));
+    let json = ([(header::CONTENT_TYPE, "application/json")], Bytes::from(document.to_string()));
     let router = Router::new().route("/openapi.json", get(json));
     if !app.config.service.reference_page {
         return router;
     }
-    let page = Html(Bytes::from(reference::page(document).into_string()));
-    let usual_place = get(Redirect::permanent("/docs"));
+    let page = response::Html(Bytes::from(reference::page(document).into_string()));
+    let usual_place = get(response::Redirect::permanent("/docs"));
     router
-        .route("/docs", get(([(CONTENT_SECURITY_POLICY, reference::POLICY)], page)))
+        .route("/docs", get(([(header::CONTENT_SECURITY_POLICY, reference::POLICY)], page)))
         .route("/swagger", usual_place.clone())
         .route("/swagger/index.html", usual_place)
 }

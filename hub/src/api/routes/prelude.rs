@@ -5,7 +5,8 @@ pub use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-pub use http::StatusCode;
+pub use http::{StatusCode, header};
+pub use serde::{Deserialize, Serialize};
 pub use utoipa::ToSchema;
 
 pub use crate::{
@@ -14,7 +15,9 @@ pub use crate::{
         body::{self, BodyLimit},
         extract::{Input, NewId},
     },
+    event::MAX_ATTRIBUTE_BYTES,
     service::*,
+    time::duration::Span,
 };
 
 pub type Reply<T> = Result<Json<T>>;

@@ -1,6 +1,5 @@
 //! The routes that need no credential. None of them waits for anything.
 
-use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
 use super::prelude::*;
@@ -53,5 +52,5 @@ pub async fn metrics() -> impl IntoResponse {
         "# HELP streaming_hub_build_info The running build.\n# TYPE streaming_hub_build_info gauge\n\
          streaming_hub_build_info{{version={VERSION:?},revision={REVISION:?}}} 1\n"
     );
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], body)
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], body)
 }

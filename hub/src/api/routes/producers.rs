@@ -1,8 +1,5 @@
 //! Producers, their manifests and validators, and the catalog that they make.
 
-use http::header::CONTENT_TYPE;
-use serde::Serialize;
-
 use super::{plugins::Wasm, prelude::*};
 use crate::{
     api::problem::Problem,
@@ -33,7 +30,7 @@ impl IntoResponse for ManifestReview {
         if self.accepted {
             return Json(self).into_response();
         }
-        let kind = [(CONTENT_TYPE, "application/problem+json")];
+        let kind = [(header::CONTENT_TYPE, "application/problem+json")];
         (StatusCode::UNPROCESSABLE_ENTITY, kind, Json(self)).into_response()
     }
 }

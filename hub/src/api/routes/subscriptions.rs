@@ -1,18 +1,12 @@
 //! `/v1/subscriptions`, and what helps to write one: the preview and `/v1/aws-trust`.
 
-use http::header::LOCATION;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
 
 use super::{
     prelude::*,
     views::{SubscriptionView, view},
 };
-use crate::{
-    event::MAX_ATTRIBUTE_BYTES,
-    subscription::{Document, MAX_DOCUMENT_BYTES, from_json},
-    time::duration::Span,
-};
+use crate::subscription::{Document, MAX_DOCUMENT_BYTES};
 
 const DOCUMENT: BodyLimit = BodyLimit { what: "a subscription's document", bytes: MAX_DOCUMENT_BYTES };
 const USUAL_OVERLAP: Span = Span::seconds(24 * 3600);
@@ -36,13 +30,13 @@ pub async fn create_subscription(
     caller: Caller,
     NewId(id): NewId,
     request: Request,
-) -> Result<Response> {
+) -> Result<impl IntoResponse> {
     let document = body::read_json(&app, request, DOCUMENT).await?;
     let created = app.subscriptions.create(&caller, id, &document.bytes).await?;
     let warnings = app.catalog.warnings(&caller, &created).await?;
     let secret = Some(created.secrets.current.expose_secret().into());
     let view = SubscriptionView { secret, warnings, ..view(&app, &caller, created) };
-    Ok((StatusCode::CREATED, [(LOCATION, format!("/v1/subscriptions/{id}"))], Json(view)).into_response())
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/subscriptions/{id}"))], Json(view)))
 }
 
 /// List subscriptions, newest first
@@ -135,10 +129,7 @@ pub async fn delete_subscription(app: App, caller: Caller, params: Params) -> Re
 pub async fn preview(app: App, caller: Caller, request: Request) -> Result<Response> {
     let bytes = MAX_DOCUMENT_BYTES + 2 * (app.config.limits.data_bytes + MAX_ATTRIBUTE_BYTES);
     let body = body::read_json(&app, request, BodyLimit { what: "a preview's request", bytes }).await?;
-    let (document, event) = app.previews.resolve(&caller, from_json(&body.bytes)?).await?;
-    // The preview waits for memory, so it must not hold any meanwhile.
-    drop(body);
-    app.previews.run(&caller, &document, event).await.map(body::respond)
+    app.previews.of_request(&caller, body).await.map(body::respond)
 }
 
 /// Get the external id and the trust policy

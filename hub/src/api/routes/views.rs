@@ -1,14 +1,10 @@
 //! A subscription as a response shows it.
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
-use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{
-    service::{Caller, Services},
-    subscription::{Delivery, Document, Link, Selection, Sink, Status, Subscription},
-};
+use super::prelude::*;
+use crate::subscription::{Delivery, Document, Link, Selection, Sink, Status, Subscription};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Subscription)]

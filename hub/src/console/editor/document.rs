@@ -6,11 +6,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Serialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
-use crate::{
-    console::prelude::*,
-    event::indent,
-    subscription::{Delivery, Document, Hook, MAX_CHAIN, Sink},
-};
+use crate::{console::prelude::*, event::indent};
 
 /// Each kind, its label and its fields. Their controls are `KIND.FIELD`.
 pub const SINKS: [(&str, &str, &[&str]); Sink::KINDS] = [
@@ -106,20 +102,20 @@ pub fn control(form: &Form, field: &str) -> String {
 
 /// Configs stay text, so that their numbers reach the plugin as they were typed.
 #[derive(Serialize)]
-struct TypedLink<'a> {
+struct FormLink<'a> {
     plugin: &'a str,
     digest: Option<&'a str>,
     config: Option<Box<RawValue>>,
 }
 
 #[derive(Serialize)]
-struct TypedDocument<'a> {
+struct FormDocument<'a> {
     name: Option<&'a str>,
     types: Vec<&'a str>,
     source: Option<&'a str>,
     filters: Vec<Value>,
-    r#match: Vec<TypedLink<'a>>,
-    transform: Vec<TypedLink<'a>>,
+    r#match: Vec<FormLink<'a>>,
+    transform: Vec<FormLink<'a>>,
     #[serde(flatten)]
     rest: Value,
 }
@@ -149,11 +145,11 @@ pub fn read(form: &Form, saved: Option<&Document>) -> Result<Vec<u8>> {
         "retry_schedule": Vec::from_iter(list(form.get("delivery.retry_schedule"))),
     });
     let mut sink = sink(form, saved.map(|saved| &saved.sink))?;
-    // In a patch, null restores the default.
-    for members in
-        [&mut delivery, &mut sink].into_iter().filter_map(Value::as_object_mut).filter(|_| saved.is_none())
-    {
-        members.retain(|_, value| !value.is_null());
+    // In a patch, null restores the default. A new document leaves the field out instead.
+    if saved.is_none() {
+        for members in [&mut delivery, &mut sink].into_iter().filter_map(Value::as_object_mut) {
+            members.retain(|_, value| !value.is_null());
+        }
     }
     write(form, json!({"sink": sink, "delivery": delivery}))
 }
@@ -172,9 +168,8 @@ fn sink(form: &Form, saved: Option<&Sink>) -> Result<Value> {
     if let Some(lines) = form.given("webhook.headers").filter(|_| kind == "webhook") {
         let mut headers = Map::new();
         for line in lines.lines().filter(|line| !line.trim().is_empty()) {
-            let (name, value) = line
-                .split_once(':')
-                .ok_or_else(|| Error::invalid("sink.headers", "write each as `Name: value`"))?;
+            let malformed = || Error::invalid("sink.headers", "write each as `Name: value`");
+            let (name, value) = line.split_once(':').ok_or_else(malformed)?;
             let is_removed = value.trim().is_empty() && saved.is_some();
             headers.insert(name.into(), if is_removed { Value::Null } else { value.into() });
         }
@@ -194,7 +189,7 @@ fn write(form: &Form, rest: Value) -> Result<Vec<u8>> {
             let raw =
                 form.given(&config).map(|text| RawValue::from_string(text.replace('\r', ""))).transpose();
             let config = raw.map_err(|why| Error::invalid(&config, format!("is not JSON: {why}")))?;
-            links.push(TypedLink { plugin, digest, config });
+            links.push(FormLink { plugin, digest, config });
         }
         Ok::<_, Error>(links)
     };
@@ -212,14 +207,7 @@ fn write(form: &Form, rest: Value) -> Result<Vec<u8>> {
     if types.is_empty() {
         return Err(Error::invalid("types", "tick at least one, or write `*` for every type"));
     }
-    let written = TypedDocument {
-        name,
-        types,
-        source,
-        filters,
-        r#match: chain(Hook::Match)?,
-        transform: chain(Hook::Transform)?,
-        rest,
-    };
+    let (r#match, transform) = (chain(Hook::Match)?, chain(Hook::Transform)?);
+    let written = FormDocument { name, types, source, filters, r#match, transform, rest };
     Ok(serde_json::to_vec(&written).expect("string keys always serialize"))
 }

@@ -3,16 +3,11 @@
 mod document;
 mod view;
 
-use http::header::LOCATION;
 use ring::digest::{SHA256, digest};
 use uuid::Uuid;
+use view::Editor;
 
 use super::{prelude::*, subscription::secret};
-use crate::{
-    subscription::{Delivery, Sink},
-    tenant::share::Share,
-};
-use view::Editor;
 
 pub async fn new(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
     let (nonce, selector) = (Uuid::new_v4().to_string(), params.take::<String>("type")?);
@@ -36,24 +31,21 @@ pub async fn submit_edit(app: App, Owned(caller, saved): Owned, form: Form) -> R
 
 async fn submit(mut editor: Editor) -> Result<Response> {
     document::carry_secrets(&editor.app, &editor.caller, &mut editor.form)?;
-    let refusal = if editor.form.get("action") == "save" {
+    let Editor { app, caller, form, .. } = &editor;
+    let refusal = if form.get("action") == "save" {
         match save(&editor).await {
             Ok(response) => return Ok(response),
             Err(refusal) => refusal,
         }
     } else {
-        match preview(&editor).await {
+        let preview = async { app.previews.of_draft(caller, &document::draft(form)?).await };
+        match preview.await {
             Ok((preview, _share)) => return Ok(editor.page(Some(&preview), None).await?.into_response()),
             Err(refusal) => refusal,
         }
     };
     editor.form.faulty = refusal.field.as_deref().map(|field| document::control(&editor.form, field));
     Ok((refusal.status, editor.page(None, Some(&refusal)).await?).into_response())
-}
-
-async fn preview(Editor { app, caller, form, .. }: &Editor) -> Result<(Preview, Share)> {
-    let draft = app.previews.draft(caller, &document::draft(form)?).await?;
-    app.previews.run(caller, &draft, None).await
 }
 
 async fn save(Editor { app, caller, saved, form }: &Editor) -> Result<Response> {
@@ -73,5 +65,5 @@ async fn save(Editor { app, caller, saved, form }: &Editor) -> Result<Response> 
         return Ok(Redirect::to(&path(&created)).into_response());
     }
     let page = secret(&created, "The subscription is created");
-    Ok((StatusCode::CREATED, [(LOCATION, path(&created))], page).into_response())
+    Ok((StatusCode::CREATED, [(header::LOCATION, path(&created))], page).into_response())
 }

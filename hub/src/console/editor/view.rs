@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::document;
-use crate::{
-    console::prelude::*,
-    subscription::{Hook, MAX_CHAIN, Sink},
-};
+use crate::console::prelude::*;
 
-/// Other types can still be typed in.
+/// The most types and plugins that the form lists. Other types can still be typed in.
 const OFFERED: i64 = 200;
 
 pub struct Editor {
@@ -94,7 +91,7 @@ impl Editor {
         Ok(HtmlPage::new(title, body))
     }
 
-    /// The chosen plugins, and one empty place.
+    /// The controls of the chosen plugins, and of one more.
     fn chain(&self, hook: Hook, label: &str, example: &str, plugins: &[PluginView]) -> Markup {
         let (form, control) = (&self.form, |at, part| format!("{hook}[{at}].{part}"));
         let used = (0..MAX_CHAIN)
@@ -136,10 +133,8 @@ impl Editor {
         };
         let headers = match saved {
             Some(Sink::Webhook(webhook)) if !webhook.headers.is_empty() => {
-                format!(
-                    "Saved: {}. `Name:` alone removes one.",
-                    Vec::from_iter(webhook.headers.keys().cloned()).join(", ")
-                )
+                let names = Vec::from_iter(webhook.headers.keys().cloned()).join(", ");
+                format!("Saved: {names}. `Name:` alone removes one.")
             }
             _ => "One on each line. Stored sealed, and never shown.".into(),
         };
