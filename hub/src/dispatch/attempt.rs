@@ -1,6 +1,6 @@
 //! One attempt at one job: its plugins make a message, and the sink answers for it.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicUsize};
 
 use chrono::Utc;
 use opentelemetry::{KeyValue, trace::SpanKind};
@@ -31,6 +31,8 @@ pub struct Route {
     pub subscription: Subscription,
     pub chain: Option<Arc<Chain>>,
     pub sink: Box<dyn Sink>,
+    /// The calls of this sink that are under way. Those that hang on an earlier sink must not hold it up.
+    pub sink_calls: AtomicUsize,
     /// See `Claim::short_ids_through`.
     pub short_ids_through: i64,
 }
@@ -40,7 +42,7 @@ impl Route {
     pub fn new(shared: Arc<Shared>, subscription: Subscription, short_ids_through: i64) -> Option<Arc<Self>> {
         let (sink, chain) =
             (sink::open(&shared.parts.outbound, &subscription)?, Chain::of(&subscription.document));
-        Some(Arc::new(Self { chain, sink, shared, subscription, short_ids_through }))
+        Some(Arc::new(Self { chain, sink, sink_calls: 0.into(), shared, subscription, short_ids_through }))
     }
 
     async fn run_plugins(&self, event: &Arc<Event>) -> Result<Processed, LoadError> {

@@ -3,7 +3,11 @@
 //! A slice is whatever is prepared, with no timer. Each job is prepared by itself, so that one which waits
 //! for a plugin or for the rate limit holds up no other.
 
-use std::{collections::VecDeque, future::ready, sync::Arc};
+use std::{
+    collections::VecDeque,
+    future::ready,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio_util::sync::CancellationToken;
@@ -21,8 +25,8 @@ use crate::{sink::Slice, store::jobs::Job};
 const MESSAGES_PER_CALL: usize = 4;
 
 enum Finished {
-    Preparing(Result<Prepared, Ended>),
-    Sending(Slice<Ended>),
+    Prepared(Prepared),
+    Ended(Slice<Ended>),
 }
 
 #[derive(Default)]
@@ -30,7 +34,6 @@ pub struct InFlight {
     futures: FuturesUnordered<BoxFuture<'static, Finished>>,
     /// All are of the lane's current route, since a change of the subscription withdraws them.
     prepared: VecDeque<Prepared>,
-    sink_calls: usize,
     withdrawal: Option<CancellationToken>,
 }
 
@@ -42,7 +45,10 @@ impl InFlight {
             self.prepared.push_back(running.with_message(&event, event.clone()));
         } else {
             let withdrawn = self.withdrawal.get_or_insert_default().clone();
-            self.futures.push(running.prepare(event, permit, withdrawn).map(Finished::Preparing).boxed());
+            let finished = |prepared: Result<_, _>| {
+                prepared.map_or_else(|ended| Finished::Ended([ended].into()), Finished::Prepared)
+            };
+            self.futures.push(running.prepare(event, permit, withdrawn).map(finished).boxed());
         }
     }
 
@@ -55,16 +61,17 @@ impl InFlight {
         let (largest, max_in_flight) =
             (route.sink.largest_slice(), route.subscription.document.delivery.max_in_flight);
         let most_calls = (max_in_flight as usize).div_ceil(largest.min(MESSAGES_PER_CALL));
-        while self.has_prepared() && self.sink_calls < most_calls {
+        while self.has_prepared() && route.sink_calls.load(Relaxed) < most_calls {
             let slice = self.prepared.drain(..largest.min(self.prepared.len()));
             let ((attempts, messages), route): ((Slice<_>, Slice<_>), _) = (slice.unzip(), route.clone());
-            self.sink_calls += 1;
+            route.sink_calls.fetch_add(1, Relaxed);
             self.futures.push(Box::pin(async move {
                 let results = route.sink.send(&messages).await;
+                route.sink_calls.fetch_sub(1, Relaxed);
                 assert_eq!(results.len(), attempts.len(), "a sink answers for each message");
                 let ended =
                     attempts.into_iter().zip(results).map(|(running, result)| running.answered(result));
-                Finished::Sending(ended.collect())
+                Finished::Ended(ended.collect())
             }));
         }
     }
@@ -80,18 +87,16 @@ impl InFlight {
     }
 
     fn end_unsent(&mut self, ended: Ended) {
-        self.futures.push(ready(Finished::Preparing(Err(ended))).boxed());
+        self.futures.push(ready(Finished::Ended([ended].into())).boxed());
     }
 
     /// Waits until an attempt is prepared or has ended, and returns those that ended. Returns `None` at once
     /// if there is nothing to wait for.
     pub async fn next(&mut self) -> Option<Slice<Ended>> {
-        let mut ended = Slice::new();
         match self.futures.next().await? {
-            Finished::Preparing(Ok(prepared)) => self.prepared.push_back(prepared),
-            Finished::Preparing(Err(unsent)) => ended.push(unsent),
-            Finished::Sending(sent) => (ended, self.sink_calls) = (sent, self.sink_calls - 1),
+            Finished::Prepared(prepared) => self.prepared.push_back(prepared),
+            Finished::Ended(ended) => return Some(ended),
         }
-        Some(ended)
+        Some(Slice::new())
     }
 }

@@ -107,7 +107,7 @@ impl LaneStore {
                     let mut next = Some(0);
                     while let Some(after) = next {
                         let chunk = || store.make_retries_due(fence, ordering, retry_requests, after);
-                        next = queries.retry("make retries due", chunk).await;
+                        next = queries.retry("wake retries", chunk).await;
                     }
                     Reply::Done(StoreResult::RetriesMadeDue(retry_requests))
                 }
