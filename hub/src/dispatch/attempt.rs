@@ -18,7 +18,7 @@ use crate::{
     event::Event,
     plugin::{Chain, Decision, LoadError, Payer, Processed},
     sink::{self, Message, SendResult, Sink, message_id},
-    store::{jobs::JobRow, progress::Attempt},
+    store::{Attempt, JobRow},
     subscription::Subscription,
     telemetry::EventSpan,
     tenant::share::Share,
@@ -44,27 +44,9 @@ impl Route {
             (sink::open(&shared.parts.outbound, &subscription)?, Chain::of(&subscription.document));
         Some(Arc::new(Self { chain, sink, sink_calls: 0.into(), shared, subscription, short_ids_through }))
     }
-
-    async fn run_plugins(&self, event: &Arc<Event>) -> Result<Processed, LoadError> {
-        let Some(chain) = &self.chain else {
-            return Ok(Processed {
-                decision: Decision::Send(event.clone()),
-                log: String::new(),
-                _growth: None,
-            });
-        };
-        let payer = Payer { tenant: self.subscription.tenant.clone(), lane: Some(self.subscription.lane) };
-        let mut backoff = Backoff::default();
-        loop {
-            match self.shared.parts.plugins.process(chain, &payer, event.clone()).await {
-                // An outage of the hub's own database is waited out, and costs the job no retry.
-                Err(LoadError::Store(_)) => backoff.pause().await,
-                outcome => return outcome,
-            }
-        }
-    }
 }
 
+/// An attempt that has started and not ended.
 pub struct Running {
     route: Arc<Route>,
     ticket: Ticket,
@@ -89,12 +71,8 @@ pub struct Ended {
 impl Ended {
     pub fn expired(route: Arc<Route>, ticket: Ticket) -> Self {
         let error = Some("the event is past the retention horizon".into());
-        Self {
-            route,
-            ticket,
-            verdict: Verdict::Expired,
-            attempt: Attempt { at: Utc::now(), error, ..Attempt::default() },
-        }
+        let attempt = Attempt { at: Utc::now(), error, ..Attempt::default() };
+        Self { route, ticket, verdict: Verdict::Expired, attempt }
     }
 }
 
@@ -102,10 +80,8 @@ impl Running {
     pub fn new(route: Arc<Route>, ticket: Ticket, job: JobRow, event: &Event) -> Self {
         let (started, attempt) = (Instant::now(), Attempt { at: Utc::now(), ..Attempt::default() });
         let span = route.shared.parts.tracer.span("deliver", SpanKind::Client, event, || {
-            [
-                KeyValue::new("subscription", route.subscription.id.to_string()),
-                KeyValue::new("sequence", job.sequence),
-            ]
+            let id = route.subscription.id.to_string();
+            [KeyValue::new("subscription", id), KeyValue::new("sequence", job.sequence)]
         });
         Self { route, ticket, job, attempt, started, span, _growth: None }
     }
@@ -117,29 +93,48 @@ impl Running {
         permit: Option<Permit>,
         withdrawn: CancellationToken,
     ) -> Result<Prepared, Ended> {
-        let processed = withdrawn.run_until_cancelled(self.route.run_plugins(&event)).await;
-        let Processed { decision, log, _growth } = match processed.filter(|_| !withdrawn.is_cancelled()) {
-            Some(Ok(processed)) => processed,
-            Some(Err(error)) => return Err(self.postpone(&error)),
-            None => return Err(self.end(Verdict::Withdrawn)),
-        };
-        (self.attempt.log, self._growth) = (Some(log.into_bytes()).filter(|log| !log.is_empty()), _growth);
-        let outgoing = match decision {
-            Decision::Send(outgoing) => outgoing,
-            Decision::Skip => return Err(self.end(Verdict::Skipped)),
-            Decision::Fail(error) => {
-                self.attempt.error = Some(error);
-                return Err(self.end(Verdict::Faulted));
+        let outgoing = withdrawn.run_until_cancelled(async {
+            let outgoing = self.run_plugins(&event).await?;
+            if let Some(permit) = permit {
+                permit.wait().await;
+                (self.started, self.attempt.at) = (Instant::now(), Utc::now());
+            }
+            Ok(outgoing)
+        });
+        match outgoing.await.filter(|_| !withdrawn.is_cancelled()).unwrap_or(Err(Verdict::Withdrawn)) {
+            Ok(outgoing) => Ok(self.with_message(&event, outgoing)),
+            Err(verdict) => Err(self.end(verdict)),
+        }
+    }
+
+    /// Returns what to send, or why there is nothing to send.
+    async fn run_plugins(&mut self, event: &Arc<Event>) -> Result<Arc<Event>, Verdict> {
+        let Route { shared, chain, subscription: Subscription { id, tenant, lane, .. }, .. } = &*self.route;
+        let Some(chain) = chain else { return Ok(event.clone()) };
+        let (payer, mut backoff) = (Payer { tenant: tenant.clone(), lane: Some(*lane) }, Backoff::default());
+        let Processed { decision, log, _growth } = loop {
+            match shared.parts.plugins.process(chain, &payer, event.clone()).await {
+                Ok(processed) => break processed,
+                // An outage of the hub's own database is waited out, and costs the job no retry.
+                Err(LoadError::Store(_)) => backoff.pause().await,
+                Err(error) => {
+                    shared.metrics.plugin_load_failures.add(1, &[]);
+                    if shared.log_limit.allows(tenant, *lane, Line::PluginNotLoaded, Instant::now()) {
+                        tracing::warn!(subscription = %id, %tenant, %error, "a plugin cannot be loaded, so its jobs wait");
+                    }
+                    self.attempt.error = Some(format!("the hub cannot load the {error}"));
+                    return Err(Verdict::Postponed);
+                }
             }
         };
-        if let Some(permit) = permit {
-            withdrawn.run_until_cancelled(permit.wait()).await;
-            (self.started, self.attempt.at) = (Instant::now(), Utc::now());
-        }
-        if withdrawn.is_cancelled() {
-            Err(self.end(Verdict::Withdrawn))
-        } else {
-            Ok(self.with_message(&event, outgoing))
+        (self.attempt.log, self._growth) = (Some(log.into_bytes()).filter(|log| !log.is_empty()), _growth);
+        match decision {
+            Decision::Send(outgoing) => Ok(outgoing),
+            Decision::Skip => Err(Verdict::Skipped),
+            Decision::Fail(error) => {
+                self.attempt.error = Some(error);
+                Err(Verdict::PluginFailed)
+            }
         }
     }
 
@@ -151,19 +146,9 @@ impl Running {
         (self, Message { id, event: outgoing, trace })
     }
 
-    fn postpone(mut self, error: &LoadError) -> Ended {
-        let Route { shared, subscription: Subscription { id, tenant, lane, .. }, .. } = &*self.route;
-        shared.metrics.plugin_load_failures.add(1, &[]);
-        if shared.log_limit.allows(tenant, *lane, Line::PluginNotLoaded, Instant::now()) {
-            tracing::warn!(subscription = %id, %tenant, %error, "a plugin cannot be loaded, so its jobs wait");
-        }
-        self.attempt.error = Some(format!("the hub cannot load the {error}"));
-        self.end(Verdict::Postponed)
-    }
-
     pub fn answered(mut self, result: SendResult) -> Ended {
         let status = result.note_in(&mut self.attempt);
-        self.end(status.into())
+        self.end(Verdict::Sink(status))
     }
 
     pub fn end(self, verdict: Verdict) -> Ended {

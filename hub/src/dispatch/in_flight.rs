@@ -18,7 +18,7 @@ use super::{
     retry::Verdict,
     window::Ticket,
 };
-use crate::{sink::Slice, store::jobs::Job};
+use crate::{sink::Slice, store::Job};
 
 /// A sink that takes several messages gets one call at once for this many of `max_in_flight`. The other
 /// messages gather meanwhile, or a busy lane would go on sending slices of one.

@@ -23,10 +23,7 @@ use super::{
     window::{Policy, StoreCall, StoreResult, Window},
 };
 use crate::{
-    store::{
-        leases::{Claim, Idle},
-        wakeups::{HandOver, Mailbox},
-    },
+    store::{Claim, HandOver, Idle, Mailbox},
     subscription::{Status, Subscription},
 };
 
@@ -97,12 +94,10 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
     if is_poisoned {
         tracing::warn!(subscription = %id, %tenant, "its leases keep lapsing; sending one job at a time");
     }
-    let (wait, now) = (claim.wait(), Instant::now());
-    let breaker = claim.breaker.map(|json| json.0).unwrap_or_default();
+    let is_breaker_open = claim.saved.breaker.as_ref().is_some_and(|breaker| breaker.open);
     let mut lane = Lane {
-        log: LaneLog { is_failing: claim.is_failing, is_breaker_open: breaker.open },
-        window: Window::new(claim.cursor, tail, claim.retry_requests_done, breaker, fastrand::u64(..), now)
-            .with_wait(wait, now),
+        log: LaneLog { is_failing: claim.is_failing, is_breaker_open },
+        window: Window::new(&claim.saved, tail, fastrand::u64(..), Instant::now()),
         slots: Quota::new(shared.slots.share(tenant)),
         bytes: Quota::new(shared.bytes.share(tenant)),
         route,
@@ -215,12 +210,8 @@ impl Lane {
             let rate = self.route.subscription.document.delivery.rate_limit;
             for _ in 0..self.slots.room().min(rate.map_or(usize::MAX, |rate| self.rate_limiter.room(rate))) {
                 let Some((ticket, job)) = self.window.start_attempt(now) else { break };
-                self.in_flight.start(
-                    &self.route,
-                    ticket,
-                    job,
-                    rate.map(|rate| self.rate_limiter.permit(rate)),
-                );
+                let permit = rate.map(|rate| self.rate_limiter.permit(rate));
+                self.in_flight.start(&self.route, ticket, job, permit);
             }
             self.in_flight.send_prepared(&self.route);
         }
@@ -241,7 +232,7 @@ impl Lane {
                     if let StoreCall::ReadLog { limit, .. } | StoreCall::ReadRetries { limit, .. } = &call {
                         self.reserved = limit.bytes;
                     }
-                    self.store.call(call, &self.route.subscription)
+                    self.store.call(call, self.route.clone())
                 })
             };
         }
@@ -265,7 +256,7 @@ impl Lane {
         if self.probation == Some(0) {
             self.mailbox.ask_to_hand_over(Some(self.lease.replica));
         }
-        if verdict == Verdict::Gone {
+        if verdict == Verdict::GONE {
             self.gone = Some(route);
         }
     }

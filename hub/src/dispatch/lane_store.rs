@@ -7,17 +7,14 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
+    attempt::Route,
     logging::Line,
     queries::Unreadable,
     shared::Shared,
     window::{StoreCall, StoreResult},
 };
 use crate::{
-    store::{
-        leases::Idle,
-        notify::Watermark,
-        progress::{Fence, Write},
-    },
+    store::{Fence, Idle, Watermark, Write},
     subscription::Subscription,
     tenant::TenantId,
 };
@@ -80,31 +77,29 @@ impl LaneStore {
         })
     }
 
-    pub fn call(&mut self, call: StoreCall, subscription: &Subscription) -> BoxFuture<'static, Reply> {
+    pub fn call(&mut self, call: StoreCall, route: Arc<Route>) -> BoxFuture<'static, Reply> {
         self.serial += 1;
         let (shared, fence, serial) = (self.shared.clone(), self.fence, self.serial);
-        let (tenant, ordering) = (subscription.tenant.clone(), subscription.document.delivery.ordering);
         Box::pin(async move {
-            let (queries, store) = (&shared.queries, &shared.queries.store);
+            let (queries, store, subscription) = (&shared.queries, &shared.parts.store, &route.subscription);
             match call {
                 StoreCall::Record(progress) => {
                     let is_recorded = shared.recorder.record(Write { fence, serial, progress }).await;
                     if is_recorded { Reply::Done(StoreResult::Recorded) } else { Reply::Lost }
                 }
                 StoreCall::ReadLog { after, limit } => {
-                    let read = || store.read_log(&tenant, fence.lane, ordering, after, limit);
+                    let read = || store.read_log(subscription, after, limit);
                     let page = queries.read("read jobs", read).await;
-                    page.map_or_else(Reply::Unreadable, |page| {
-                        page.map(StoreResult::Log).map_or(Reply::Lost, Reply::Done)
-                    })
+                    let reply = |page: Option<_>| page.map(StoreResult::Log).map_or(Reply::Lost, Reply::Done);
+                    page.map_or_else(Reply::Unreadable, reply)
                 }
                 StoreCall::ReadRetries { buffered, limit } => {
-                    let read = || store.read_retries(&tenant, fence.lane, ordering, &buffered, limit);
+                    let read = || store.read_retries(subscription, &buffered, limit);
                     let page = queries.read("read retries", read).await;
                     page.map(StoreResult::Retries).map_or_else(Reply::Unreadable, Reply::Done)
                 }
                 StoreCall::MakeRetriesDue(retry_requests) => {
-                    let mut next = Some(0);
+                    let (ordering, mut next) = (subscription.document.delivery.ordering, Some(0));
                     while let Some(after) = next {
                         let chunk = || store.make_retries_due(fence, ordering, retry_requests, after);
                         next = queries.retry("wake retries", chunk).await;

@@ -27,12 +27,8 @@ impl Lease {
             let (replica, asked) = (Uuid::new_v4(), Instant::now());
             match bounded(store.register_replica(replica, length)).await {
                 Ok(()) => {
-                    return Self {
-                        replica,
-                        length,
-                        valid_until: Mutex::new(asked + length),
-                        draining: false.into(),
-                    };
+                    let valid_until = Mutex::new(asked + length);
+                    return Self { replica, length, valid_until, draining: false.into() };
                 }
                 Err(error) => tracing::warn!(%error, "could not take a lease; trying again"),
             }

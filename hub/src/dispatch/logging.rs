@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::retry::Verdict;
 use crate::{
-    store::progress::{Attempt, Outcome},
+    store::{Attempt, Outcome},
     subscription::{LaneId, Subscription},
     tenant::TenantId,
 };
@@ -61,8 +61,8 @@ impl LogLimit {
 /// Why an attempt did not succeed, for logs and traces. A plugin's message may quote the event's data.
 pub fn cause(verdict: Verdict, attempt: &Attempt) -> Option<&str> {
     match verdict {
-        Verdict::Faulted => Some("a plugin failed"),
-        Verdict::Delivered => None,
+        Verdict::PluginFailed => Some("a plugin failed"),
+        Verdict::DELIVERED => None,
         _ => attempt.error.as_deref(),
     }
 }

@@ -9,7 +9,7 @@ use opentelemetry::{
 };
 
 use super::retry::Verdict;
-use crate::{store::progress::Outcome, telemetry::seconds_histogram};
+use crate::{store::Outcome, telemetry::seconds_histogram};
 
 pub struct Metrics {
     attempts: Counter<u64>,
@@ -36,7 +36,7 @@ impl Metrics {
 
     pub fn attempted(&self, verdict: Verdict, took: Duration, received_at: DateTime<Utc>) {
         self.duration.record(took.as_secs_f64(), &[]);
-        if verdict == Verdict::Delivered {
+        if verdict == Verdict::DELIVERED {
             self.latency.record((Utc::now() - received_at).as_seconds_f64().max(0.0), &[]);
         }
     }

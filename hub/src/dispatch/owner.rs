@@ -20,7 +20,7 @@ use super::{
     shared::Shared,
 };
 use crate::{
-    store::{self, bounded, leases::Busy, wakeups::Mailbox},
+    store::{self, Busy, Mailbox, bounded},
     subscription::LaneId,
 };
 
@@ -56,18 +56,8 @@ pub struct Owner {
 
 impl Owner {
     pub fn new(shared: Arc<Shared>, lease: Arc<Lease>) -> Self {
-        let (lanes_of_tasks, running, to_claim, elsewhere, unreadable, passed) = Default::default();
-        Self {
-            shared,
-            lease,
-            tasks: JoinSet::new(),
-            lanes_of_tasks,
-            running,
-            to_claim,
-            elsewhere,
-            unreadable,
-            passed,
-        }
+        let (tasks, lanes_of_tasks, running, to_claim, elsewhere, unreadable, passed) = Default::default();
+        Self { shared, lease, tasks, lanes_of_tasks, running, to_claim, elsewhere, unreadable, passed }
     }
 
     /// Returns when `stop` has fired and every lane has been handed back.

@@ -38,11 +38,10 @@ impl Queries {
     }
 
     /// Calls until it succeeds.
-    pub async fn retry<T, F: Future<Output = store::Result<T>>>(
-        &self,
-        purpose: &str,
-        call: impl Fn() -> F,
-    ) -> T {
+    pub async fn retry<T, F>(&self, purpose: &str, call: impl Fn() -> F) -> T
+    where
+        F: Future<Output = store::Result<T>>,
+    {
         let mut backoff = Backoff::default();
         loop {
             let worker = self.workers.acquire().await;

@@ -3,7 +3,7 @@
 use tokio::sync::{mpsc, oneshot};
 
 use super::queries::Queries;
-use crate::store::progress::Write;
+use crate::store::Write;
 
 const BATCH_LANES: usize = 512;
 const BATCH_ROWS: usize = 8192;

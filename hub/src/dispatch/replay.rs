@@ -46,11 +46,8 @@ async fn round(parts: &Parts) -> store::Result<bool> {
     failure.filter(|_| !moved).map_or(Ok(moved), Err)
 }
 
-async fn add_chunk(
-    Parts { store, vault, wakeups, .. }: &Parts,
-    lane: LaneId,
-    backlog: u64,
-) -> store::Result<bool> {
+async fn add_chunk(parts: &Parts, lane: LaneId, backlog: u64) -> store::Result<bool> {
+    let Parts { store, vault, wakeups, .. } = parts;
     let Some(subscription) = store.readable_subscription(vault, lane).await? else { return Ok(false) };
     let chunk = chunk(&subscription.document);
     if backlog >= chunk {

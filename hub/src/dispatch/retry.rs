@@ -2,44 +2,28 @@
 
 use std::time::Duration;
 
-use crate::{sink::SendStatus, store::progress::Outcome, time::duration::Span};
+use crate::{sink::SendStatus, store::Outcome, time::duration::Span};
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
-    Delivered,
+    /// The sink had the message, and this is its answer.
+    Sink(SendStatus),
     /// A match plugin said no.
     Skipped,
     /// A plugin failed, and nothing was sent. That says nothing about the sink.
-    Faulted,
+    PluginFailed,
     /// Retention dropped the event.
     Expired,
-    /// The sink did not take it.
-    Refused {
-        retry_after: Option<Duration>,
-    },
-    /// The sink did not take it, and asked for nothing at all to be sent for this long.
-    Throttled(Duration),
-    /// The sink asked for no more. The job waits for the subscription to be resumed.
-    Gone,
-    /// The sink can never take this event. That says nothing about the others.
-    Unfit,
     /// The lane called it off before it was sent. It does not count as an attempt.
     Withdrawn,
     /// The hub could not load a plugin. It does not count as an attempt, and the lane waits a while.
     Postponed,
 }
 
-impl From<SendStatus> for Verdict {
-    fn from(status: SendStatus) -> Self {
-        match status {
-            SendStatus::Accepted => Self::Delivered,
-            SendStatus::Refused { retry_after } => Self::Refused { retry_after },
-            SendStatus::Throttled(wait) => Self::Throttled(wait),
-            SendStatus::Gone => Self::Gone,
-            SendStatus::Unfit => Self::Unfit,
-        }
-    }
+impl Verdict {
+    pub const DELIVERED: Self = Self::Sink(SendStatus::Accepted);
+    pub const GONE: Self = Self::Sink(SendStatus::Gone);
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,16 +36,17 @@ pub enum Next {
 /// `jitter` is from 0 to 1, and adds up to a tenth.
 pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitter: f64) -> Next {
     let at_least = match verdict {
-        Verdict::Delivered => return Next::Settle(Outcome::Delivered),
+        Verdict::DELIVERED => return Next::Settle(Outcome::Delivered),
         Verdict::Skipped => return Next::Settle(Outcome::Skipped),
-        Verdict::Faulted => Duration::ZERO,
+        Verdict::PluginFailed => Duration::ZERO,
         Verdict::Expired => return Next::Settle(Outcome::Expired),
-        Verdict::Unfit => return Next::Settle(Outcome::Failed),
-        Verdict::Gone | Verdict::Withdrawn | Verdict::Postponed => {
+        Verdict::Sink(SendStatus::Unfit) => return Next::Settle(Outcome::Failed),
+        // After a 410, the job waits for the subscription to be resumed.
+        Verdict::GONE | Verdict::Withdrawn | Verdict::Postponed => {
             return Next::Retry { delay: Duration::ZERO, spent };
         }
-        Verdict::Refused { retry_after } => retry_after.unwrap_or_default(),
-        Verdict::Throttled(wait) => wait,
+        Verdict::Sink(SendStatus::Refused { retry_after }) => retry_after.unwrap_or_default(),
+        Verdict::Sink(SendStatus::Throttled(wait)) => wait,
     };
     match schedule.get(spent as usize) {
         _ if free => Next::Retry { delay: at_least, spent },
@@ -89,9 +74,9 @@ mod tests {
             (None, 2, true, 0.0, retry(0, 2)),
             (Some(60), 2, true, 0.0, retry(60, 2)),
         ] {
-            let verdict = Verdict::Refused { retry_after: retry_after.map(Duration::from_secs) };
-            assert_eq!(decide(verdict, &schedule, spent, free, jitter), expected);
+            let status = SendStatus::Refused { retry_after: retry_after.map(Duration::from_secs) };
+            assert_eq!(decide(Verdict::Sink(status), &schedule, spent, free, jitter), expected);
         }
-        assert_eq!(decide(Verdict::Gone, &[], 0, false, 0.0), retry(0, 0));
+        assert_eq!(decide(Verdict::GONE, &[], 0, false, 0.0), retry(0, 0));
     }
 }

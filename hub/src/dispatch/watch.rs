@@ -22,7 +22,7 @@ pub async fn run_once(parts: &Parts, ingest: &Ingest) -> Result<()> {
     let Parts { config, store, wakeups, .. } = parts;
     bounded(store.note_changes(config.health.failing_after)).await?;
     if config.health.auto_disable {
-        disable_hopeless(parts).await?;
+        disable_failing(parts).await?;
     }
     publish_notices(store, ingest).await?;
     for (tenant, id) in bounded(store.idle_subscriptions(BATCH)).await? {
@@ -59,7 +59,7 @@ async fn publish_notices(store: &Store, ingest: &Ingest) -> Result<()> {
     }
 }
 
-async fn disable_hopeless(Parts { config, store, vault, wakeups, .. }: &Parts) -> Result<()> {
+async fn disable_failing(Parts { config, store, vault, wakeups, .. }: &Parts) -> Result<()> {
     let (window, spread) = (config.health.failure_window, config.health.failure_spread);
     for (lane, revision, last_error) in bounded(store.lanes_to_disable(window, spread, BATCH)).await? {
         let found = bounded(store.readable_subscription(vault, lane)).await?;
@@ -68,10 +68,8 @@ async fn disable_hopeless(Parts { config, store, vault, wakeups, .. }: &Parts) -
         else {
             continue;
         };
-        subscription.disable(&format!(
-            "nothing was delivered for {}; the last error was: {last_error}",
-            Span(window)
-        ));
+        let reason = format!("nothing was delivered for {}; the last error was: {last_error}", Span(window));
+        subscription.disable(&reason);
         if let Ok(watermark) = bounded(store.save_subscription(vault, None, &mut subscription)).await? {
             wakeups.announce(watermark, Vec::new());
             tracing::warn!(subscription = %subscription.id, tenant = %subscription.tenant, "disabled: it only fails");
@@ -83,12 +81,6 @@ async fn disable_hopeless(Parts { config, store, vault, wakeups, .. }: &Parts) -
 fn event(notice: &Notice) -> Result<Event> {
     let Notice { at, state, reason, subscription, .. } = notice;
     let data = json!({"subscription": subscription, "name": notice.name(), "state": state, "reason": reason});
-    Ok(Event::of_hub(
-        &notice.tenant(),
-        &format!("subscription.{state}"),
-        &notice.event_id(),
-        *subscription,
-        *at,
-        &data,
-    )?)
+    let kind = format!("subscription.{state}");
+    Ok(Event::of_hub(&notice.tenant(), &kind, &notice.event_id(), *subscription, *at, &data)?)
 }

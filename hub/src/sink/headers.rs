@@ -7,6 +7,8 @@ use crate::event::http::encode_value;
 /// an AMQP frame may be as small as 4 KiB.
 const MAX_BYTES: usize = 1024;
 
+pub type Header = (&'static str, String);
+
 /// Whether an HTTP header, an SQS attribute and an AMQP header all carry this text unchanged.
 fn is_plain(text: &str) -> bool {
     (1..=MAX_BYTES).contains(&text.len())
@@ -15,7 +17,7 @@ fn is_plain(text: &str) -> bool {
 }
 
 /// The trace context that can be sent. `traceparent` comes first, and `tracestate` has no meaning without it.
-pub fn trace(context: &[(&'static str, String)]) -> impl Iterator<Item = (&'static str, String)> {
+pub fn trace(context: &[Header]) -> impl Iterator<Item = Header> {
     context.iter().take_while(|(_, value)| is_plain(value)).cloned()
 }
 

@@ -6,17 +6,23 @@ use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use crate::{event::Event, store::progress::Attempt};
+use super::headers::Header;
+use crate::{event::Event, store::Attempt};
 
 /// How much of a response is read from any sink.
 pub const READ_BYTES: usize = 64 * 1024;
+
+/// Shorter than most servers' keep-alive, so that a pooled connection is seldom closed under a request.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// One value for each message of a slice. A slice of one needs no allocation.
 pub type Slice<T> = SmallVec<[T; 1]>;
 
 pub trait Sink: Send + Sync {
     /// The most messages that one call of [`Sink::send`] may have.
-    fn largest_slice(&self) -> usize;
+    fn largest_slice(&self) -> usize {
+        1
+    }
 
     /// Answers for every message, in their order, within the subscription's timeout.
     fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>>;
@@ -36,7 +42,7 @@ pub struct Message {
     pub id: String,
     pub event: Arc<Event>,
     /// W3C trace context to pass on.
-    pub trace: Vec<(&'static str, String)>,
+    pub trace: Vec<Header>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +55,7 @@ pub enum SendStatus {
     Throttled(Duration),
     /// The receiver wants no more events.
     Gone,
-    /// This sink can never take this event.
+    /// This sink can never take this event. That says nothing about the others.
     Unfit,
 }
 
@@ -80,6 +86,6 @@ impl SendResult {
 
     pub(super) fn failed(error: impl Into<String>) -> Self {
         let status = SendStatus::Refused { retry_after: None };
-        Self { status, status_code: None, error: Some(error.into()), response: Vec::new() }
+        Self { status, error: Some(error.into()), ..Self::accepted() }
     }
 }

@@ -22,8 +22,10 @@ use tower::BoxError;
 
 use self::{
     aws::{AwsSink, Sessions},
-    guard::Guard,
+    guard::{Guard, is_tls},
+    message::{IDLE_TIMEOUT, READ_BYTES},
     rabbitmq::Brokers,
+    text::{one_line, root_cause},
 };
 pub use self::{
     aws::{AwsTrust, Trust},
@@ -76,11 +78,10 @@ pub async fn check(
 ) -> Result<(), InputError> {
     match sink.destination() {
         Destination::Url(url) if old.is_some_and(|old| old.destination() == Destination::Url(url)) => Ok(()),
-        Destination::Url(url) => outbound
-            .guard
-            .check_url(url)
-            .await
-            .map_err(|refusal| InputError::invalid("sink.url", refusal.to_string())),
+        Destination::Url(url) => {
+            let checked = outbound.guard.check_url(url).await;
+            checked.map_err(|refusal| InputError::invalid("sink.url", refusal.to_string()))
+        }
         Destination::Aws { role_arn, foreign_queue } => outbound.aws.trust.check(role_arn, foreign_queue),
         Destination::Reader(_) => Ok(()),
     }

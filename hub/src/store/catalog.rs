@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ring::digest;
 use sqlx::{Connection, Executor};
 
-use super::{Error, Result, Store, bulk::Bulk};
+use super::{Bulk, Error, Result, Store};
 use crate::manifest::Manifest;
 
 /// A source's last accepted manifest.
@@ -64,12 +64,10 @@ impl Store {
         let query = sqlx::query_as("SELECT digest, document, fetched, poll FROM manifests WHERE source = $1");
         let row: Option<(_, _, String, _)> =
             query.bind(source).fetch_optional(&mut *self.connect().await?).await?;
-        let open = |(digest, document, fetched, poll): (_, _, String, _)| {
-            let fetched =
-                serde_json::from_str(&fetched).map_err(|_| Error::Corrupt("a manifest's schemas".into()))?;
-            Ok(StoredManifest { digest, document, fetched, poll })
-        };
-        row.map(open).transpose()
+        let Some((digest, document, fetched, poll)) = row else { return Ok(None) };
+        let corrupt = |_| Error::Corrupt("a manifest's schemas".into());
+        let fetched = serde_json::from_str(&fetched).map_err(corrupt)?;
+        Ok(Some(StoredManifest { digest, document, fetched, poll }))
     }
 
     pub async fn manifest_digests(&self) -> Result<Vec<(String, Vec<u8>)>> {

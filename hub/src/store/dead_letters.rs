@@ -5,8 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use super::{
-    Result, Store,
-    bulk::delete_chunk,
+    Result, Store, delete_chunk,
     rejected::{PREVIEW_BYTES, RecordRow, insert_records},
 };
 use crate::{event::kafka::Record, tenant::TenantId};

@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use sqlx::{Connection, PgConnection};
 
-use super::{
-    Result, Store,
-    progress::{Attempt, Outcome},
-};
+use super::{Attempt, Outcome, Result, Store};
 use crate::{
     event::key_range,
     subscription::{LaneId, Subscription, keyword},

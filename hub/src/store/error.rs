@@ -46,6 +46,11 @@ impl Error {
         self.state().is_some_and(|(code, _)| code == "55P03")
     }
 
+    /// A full disk, or a failure of the disk.
+    pub(super) fn is_storage_fault(&self) -> bool {
+        self.state().is_some_and(|(code, _)| code == "53100" || ["58", "XX"].contains(&&code[..2]))
+    }
+
     /// The row's week has no partition yet, or no longer.
     pub(super) fn is_missing_partition(&self) -> bool {
         self.state().is_some_and(|(code, named)| code == "23514" && !named)

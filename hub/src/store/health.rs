@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use sqlx::types::Json;
 
-use super::{Result, Store, progress::BreakerState};
+use super::{BreakerState, Result, Store};
 use crate::subscription::LaneId;
 
 #[derive(sqlx::FromRow)]

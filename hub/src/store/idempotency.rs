@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Result, Store, bulk::delete_chunk};
+use super::{Result, Store, delete_chunk};
 
 /// One request's claim to a key.
 pub struct Hold {

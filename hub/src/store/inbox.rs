@@ -6,12 +6,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{
-    CachedConnection, Result, Store, column,
-    jobs::{Job, JobRow},
-    notify::Watermark,
-    stored::Stored,
-};
+use super::{CachedConnection, Job, JobRow, Result, Store, Watermark, column, stored::Stored};
 use crate::{event::Event, subscription::LaneId};
 
 /// An event and the lanes that it matched.

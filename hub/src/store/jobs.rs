@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{Error, Result, Store, column};
 use crate::{
     event::Event,
-    subscription::{LaneId, Ordering},
+    subscription::{Ordering, Subscription},
     tenant::TenantId,
 };
 
@@ -140,30 +140,21 @@ struct OwedRow {
 
 impl Store {
     /// `None` if the subscription has been deleted.
-    pub async fn read_log(
-        &self,
-        tenant: &TenantId,
-        lane: LaneId,
-        ordering: Ordering,
-        after: i64,
-        limit: ReadLimit,
-    ) -> Result<Option<LogPage>> {
+    pub async fn read_log(&self, of: &Subscription, after: i64, limit: ReadLimit) -> Result<Option<LogPage>> {
+        let (tenant, lane, ordering) = (&of.tenant, of.lane, of.document.delivery.ordering);
         let mut db = self.connect().await?;
         let state = sqlx::query_as(LOG_STATE).bind(lane).bind(after).bind(limit.jobs as i64);
-        let Some((tail, generation, done)): Option<(i64, i64, Vec<i64>)> =
-            state.fetch_optional(&mut *db).await?
-        else {
-            return Ok(None);
-        };
+        let state: Option<(i64, i64, Vec<i64>)> = state.fetch_optional(&mut *db).await?;
+        let Some((tail, generation, done)) = state else { return Ok(None) };
         let end = tail.min(after + limit.jobs as i64);
-        let mut job_rows: Vec<JobRow> =
+        let mut rows: Vec<JobRow> =
             sqlx::query_as(LOG_JOBS).bind(lane).bind(after).bind(end).fetch_all(&mut *db).await?;
         let done: HashSet<i64> = done.into_iter().collect();
-        job_rows.retain(|job| !done.contains(&job.sequence));
-        let (count, largest) = limit.fit(job_rows.iter().map(|job| job.size));
-        let upto = job_rows.get(count).map_or(end, |left_out| left_out.sequence - 1);
+        rows.retain(|job| !done.contains(&job.sequence));
+        let (count, largest) = limit.fit(rows.iter().map(|job| job.size));
+        let upto = rows.get(count).map_or(end, |left_out| left_out.sequence - 1);
 
-        let mut jobs = with_events(&mut db, tenant, &job_rows[..count]).await?;
+        let mut jobs = with_events(&mut db, tenant, &rows[..count]).await?;
         if ordering == Ordering::Subject && !jobs.is_empty() {
             let subjects = column(&jobs, Job::subject);
             let owed = sqlx::query_as(FIRST_OWED_BY_SUBJECT).bind(lane).bind(&subjects);
@@ -176,19 +167,18 @@ impl Store {
         Ok(Some(LogPage { upto, tail, generation, jobs, largest }))
     }
 
-    /// Leaves out the jobs that the lane has `buffered`.
+    /// `except` are the jobs that the lane has in memory already.
     pub async fn read_retries(
         &self,
-        tenant: &TenantId,
-        lane: LaneId,
-        ordering: Ordering,
-        buffered: &[i64],
+        of: &Subscription,
+        except: &[i64],
         limit: ReadLimit,
     ) -> Result<RetryPage> {
+        let (tenant, lane, ordering) = (&of.tenant, of.lane, of.document.delivery.ordering);
         let mut db = self.connect().await?;
         let query = sqlx::query_as(if ordering == Ordering::All { OWED_IN_ORDER } else { OWED_BY_DUE });
         let rows: Vec<OwedRow> =
-            query.bind(lane).bind(buffered).bind(limit.jobs as i64 + 1).fetch_all(&mut *db).await?;
+            query.bind(lane).bind(except).bind(limit.jobs as i64 + 1).fetch_all(&mut *db).await?;
         let (count, largest) =
             limit.fit(rows.iter().take_while(|row| row.wait <= 0.0).map(|row| row.job.size));
         let mut jobs = with_events(&mut db, tenant, &column(&rows[..count], |row| row.job)).await?;
@@ -203,19 +193,19 @@ impl Store {
 pub(super) async fn with_events(
     db: &mut PgConnection,
     tenant: &TenantId,
-    job_rows: &[JobRow],
+    rows: &[JobRow],
 ) -> Result<Vec<Job>> {
-    if job_rows.is_empty() {
+    if rows.is_empty() {
         return Ok(Vec::new());
     }
-    let rows: Vec<(i64, String, Option<Vec<u8>>)> = sqlx::query_as(EVENTS)
+    let events: Vec<(i64, String, Option<Vec<u8>>)> = sqlx::query_as(EVENTS)
         .bind(tenant.as_str())
-        .bind(column(job_rows, |job| job.event_key))
-        .bind(column(job_rows, |job| job.event_at))
+        .bind(column(rows, |job| job.event_key))
+        .bind(column(rows, |job| job.event_at))
         .fetch_all(db)
         .await?;
-    let mut jobs = column(job_rows, |row| Job::new(*row, None));
-    for (place, attributes, data) in rows {
+    let mut jobs = column(rows, |row| Job::new(*row, None));
+    for (place, attributes, data) in events {
         jobs[place as usize - 1].event = Some(stored_event(tenant, attributes, data)?);
     }
     Ok(jobs)

@@ -2,36 +2,40 @@
 
 use std::time::Duration;
 
-use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{
-    Result, Store,
-    notify::Watermark,
-    progress::{BreakerState, Fence, Wait},
-};
+use super::{BreakerState, Fence, Result, Store, Wait, Watermark};
 use crate::subscription::LaneId;
 
+/// A lane that this replica has just taken.
 #[derive(sqlx::FromRow)]
 pub struct Claim {
     #[sqlx(flatten)]
     pub fence: Fence,
-    pub cursor: i64,
-    /// The subscription's `retry_requests` when the lane last made its retries due.
-    #[sqlx(rename = "woken")]
-    pub retry_requests_done: i64,
+    #[sqlx(flatten)]
+    pub saved: Checkpoint,
     /// How many owners in a row have lost the lane without recording an attempt.
     pub lapses: i32,
-    pub breaker: Option<Json<BreakerState>>,
     /// Jobs up to this one were made by a release that named them by their sequence alone.
     pub short_ids_through: i64,
     /// Whether the latest attempt failed.
     pub is_failing: bool,
-    wait_seconds: Option<f64>,
-    wait_resets: Option<i64>,
 }
 
-impl Claim {
+/// Where the lane's last owner left off.
+#[derive(sqlx::FromRow)]
+pub struct Checkpoint {
+    pub cursor: i64,
+    /// The subscription's `retry_requests` when the lane last made its retries due.
+    #[sqlx(rename = "woken")]
+    pub retry_requests_done: i64,
+    #[sqlx(json(nullable))]
+    pub breaker: Option<BreakerState>,
+    pub wait_seconds: Option<f64>,
+    pub wait_resets: Option<i64>,
+}
+
+impl Checkpoint {
     /// What is left of the lane's wait.
     pub fn wait(&self) -> Option<Wait> {
         let length = Duration::try_from_secs_f64(self.wait_seconds?).ok()?;
@@ -90,8 +94,7 @@ impl Store {
         let query = sqlx::query(
             "INSERT INTO replicas (id, expires_at) VALUES ($1, now() + make_interval(secs => $2))",
         );
-        query.bind(id).bind(lease.as_secs_f64()).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(id).bind(lease.as_secs_f64())).await.map(drop)
     }
 
     /// Returns false if the replica was given up for dead. If not, nobody has taken its lanes.
@@ -99,16 +102,11 @@ impl Store {
         let query = sqlx::query(
             "UPDATE replicas SET expires_at = now() + make_interval(secs => $2), draining = $3 WHERE id = $1",
         );
-        let query = query.bind(id).bind(lease.as_secs_f64()).bind(draining);
-        Ok(query.execute(&mut *self.connect().await?).await?.rows_affected() > 0)
+        Ok(self.execute(query.bind(id).bind(lease.as_secs_f64()).bind(draining)).await? > 0)
     }
 
     pub async fn remove_replica(&self, id: Uuid) -> Result<()> {
-        sqlx::query("DELETE FROM replicas WHERE id = $1")
-            .bind(id)
-            .execute(&mut *self.connect().await?)
-            .await?;
-        Ok(())
+        self.execute(sqlx::query("DELETE FROM replicas WHERE id = $1").bind(id)).await.map(drop)
     }
 
     /// Ends other replicas' lapsed leases. Returns the replicas that take work, and the busy lanes.
@@ -129,20 +127,15 @@ impl Store {
     }
 
     pub async fn release_idle(&self, fence: Fence, idle: Idle) -> Result<()> {
-        let query =
-            sqlx::query(RELEASE).bind(fence.lane).bind(fence.epoch).bind(idle.tail).bind(idle.generation);
-        query
-            .bind(idle.next_retry.map(|wait| wait.as_secs_f64()))
-            .execute(&mut *self.connect().await?)
-            .await?;
-        Ok(())
+        let query = sqlx::query(RELEASE).bind(fence.lane).bind(fence.epoch).bind(idle.tail);
+        let query = query.bind(idle.generation).bind(idle.next_retry.map(|wait| wait.as_secs_f64()));
+        self.execute(query).await.map(drop)
     }
 
     /// Gives up a lane that may still have work, to `successor` or to whoever sweeps next.
     pub async fn hand_over(&self, fence: Fence, successor: Option<Uuid>) -> Result<()> {
         let query = sqlx::query("UPDATE lanes SET owner = $3 WHERE lane = $1 AND epoch = $2");
-        query.bind(fence.lane).bind(fence.epoch).bind(successor).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(fence.lane).bind(fence.epoch).bind(successor)).await.map(drop)
     }
 
     /// Jobs that are not yet settled, over all subscriptions. It may count a few settled ones.

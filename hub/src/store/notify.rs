@@ -28,8 +28,7 @@ impl Store {
         let payloads: Vec<String> =
             marks.chunks(PER_PAYLOAD).map(|chunk| chunk.iter().map(line).collect()).collect();
         let query = sqlx::query("SELECT pg_notify($1, payload) FROM unnest($2::text[]) payload");
-        query.bind(CHANNEL).bind(payloads).execute(&mut *self.connect().await?).await?;
-        Ok(())
+        self.execute(query.bind(CHANNEL).bind(payloads)).await.map(drop)
     }
 
     /// Takes a connection out of the pool for as long as the listener lives.
@@ -44,11 +43,8 @@ impl Listener {
     pub async fn next(&mut self) -> Result<Vec<Watermark>> {
         let parse = |line: &str| {
             let mut numbers = line.split(' ').map(|number| number.parse().ok());
-            Some(Watermark {
-                lane: LaneId(numbers.next()??),
-                tail: numbers.next()??,
-                generation: numbers.next()??,
-            })
+            let (lane, tail, generation) = (numbers.next()??, numbers.next()??, numbers.next()??);
+            Some(Watermark { lane: LaneId(lane), tail, generation })
         };
         Ok(self.0.recv().await?.payload().lines().filter_map(parse).collect())
     }

@@ -41,10 +41,3 @@ impl Store {
         self.session.cannot_write.fetch_or(error.is_storage_fault(), Relaxed);
     }
 }
-
-impl Error {
-    /// A full disk, or a failure of the disk.
-    fn is_storage_fault(&self) -> bool {
-        self.state().is_some_and(|(code, _)| code == "53100" || ["58", "XX"].contains(&&code[..2]))
-    }
-}

@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::{Connection, PgConnection, types::Json};
 
-use super::{Result, Store, bulk::Bulk, column, jobs::JobRow};
+use super::{Bulk, JobRow, Result, Store, column};
 use crate::subscription::{LaneId, Ordering};
 
 /// The right to write for a lane, until someone else claims it.
@@ -50,6 +50,9 @@ pub struct Retry {
     pub tried: bool,
 }
 
+/// A job's subject, and its new row or `None` to delete it.
+pub type RetryChange = (Option<i64>, Option<Retry>);
+
 /// A breaker as it outlives its lane's owner.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BreakerState {
@@ -77,8 +80,8 @@ pub struct Wait {
 pub struct Progress {
     pub cursor: i64,
     pub attempts: Vec<(JobRow, Outcome, Attempt)>,
-    /// By sequence: the job's subject, and its new row or `None` to delete it.
-    pub retries: BTreeMap<i64, (Option<i64>, Option<Retry>)>,
+    /// By sequence.
+    pub retries: BTreeMap<i64, RetryChange>,
     pub breaker: BreakerState,
     /// One that has begun since the last write.
     pub wait: Option<Wait>,
@@ -203,11 +206,8 @@ impl Store {
         after: i64,
     ) -> Result<Option<i64>> {
         let query = sqlx::query_scalar(MAKE_DUE).bind(fence.lane).bind(fence.epoch).bind(after);
-        Ok(query
-            .bind(ordering == Ordering::Subject)
-            .bind(retry_requests)
-            .fetch_one(&mut *self.connect().await?)
-            .await?)
+        let query = query.bind(ordering == Ordering::Subject).bind(retry_requests);
+        Ok(query.fetch_one(&mut *self.connect().await?).await?)
     }
 }
 

@@ -2,10 +2,7 @@
 
 use sqlx::Connection;
 
-use super::{
-    Result, Store,
-    bulk::{CHUNK, delete_chunk},
-};
+use super::{CHUNK, Result, Store, delete_chunk};
 use crate::subscription::LaneId;
 
 /// The tables with rows by lane, beside the two logs and those that the deletion itself clears.

@@ -4,9 +4,8 @@ use sqlx::Connection;
 use uuid::Uuid;
 
 use super::{
-    Result, Store, column,
-    jobs::{Job, JobRow, LOG_JOBS, ReadLimit, with_events},
-    notify::Watermark,
+    Job, JobRow, ReadLimit, Result, Store, Watermark, column,
+    jobs::{LOG_JOBS, with_events},
 };
 use crate::{
     subscription::{LaneId, Subscription},

@@ -5,10 +5,8 @@ use std::{collections::HashMap, time::Duration};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use crate::{
-    store::{Store, bounded, notify::Watermark},
-    subscription::LaneId,
-};
+use super::{Store, Watermark, bounded};
+use crate::subscription::LaneId;
 
 const POLL: Duration = Duration::from_millis(50);
 

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, Utc};
 use ring::digest;
 
-use super::{Error, Result, Store, bulk::Bulk, column};
+use super::{Bulk, Error, Result, Store, column};
 use crate::event::kafka::Record;
 
 /// How much of a value a list shows.

@@ -2,7 +2,7 @@
 
 use sqlx::Connection;
 
-use super::{Result, Store, jobs::with_events, notify::Watermark};
+use super::{Result, Store, Watermark, jobs::with_events};
 use crate::subscription::Subscription;
 
 /// A job that waits for a retry becomes due, and the extra attempt costs no step of its schedule. A settled

@@ -5,10 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Days, NaiveDate, Utc};
 use sqlx::Connection;
 
-use super::{
-    Result, Store,
-    bulk::{CHUNK, delete_chunk},
-};
+use super::{CHUNK, Result, Store, delete_chunk};
 use crate::subscription::LaneId;
 
 /// Records a chunk of the lane's unsettled jobs through `$2` as expired, and moves the cursor past them.

@@ -68,12 +68,10 @@ impl Store {
         );
         let rows: Vec<(i64, Uuid, String, String)> =
             query.bind(after).bind(limit).fetch_all(&mut *self.connect().await?).await?;
-        let open = |(lane, id, tenant, document): (_, _, _, String)| Selecting {
-            lane,
-            id,
-            tenant,
-            asked: serde_json::from_str(&document).ok(),
-        };
-        Ok(rows.into_iter().map(open).collect())
+        let selecting = rows.into_iter().map(|(lane, id, tenant, document)| {
+            let asked = serde_json::from_str(&document).ok();
+            Selecting { lane, id, tenant, asked }
+        });
+        Ok(selecting.collect())
     }
 }

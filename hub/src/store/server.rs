@@ -9,7 +9,7 @@ use sqlx::{
 };
 
 use super::tunnel::Tunnel;
-use crate::config::Database;
+use crate::config::{Database, DatabaseHost};
 
 /// What a failover, a restore or a restart changes. Counters cannot show a loss of commits, because
 /// they count up through the same values again.
@@ -71,14 +71,11 @@ impl Server {
         read_only.ok_or_else(|| Unreachable(failures.join("; ")))
     }
 
-    async fn connect(
-        database: &Database,
-        host: &crate::config::DatabaseHost,
-    ) -> anyhow::Result<(Self, PgConnection)> {
+    async fn connect(database: &Database, host: &DatabaseHost) -> anyhow::Result<(Self, PgConnection)> {
         let (options, tunnel) = match &host.private_ca {
             Some(ca) => {
                 let tunnel = Tunnel::open(host, ca, database.connect_timeout).await?;
-                (host.options.clone().socket(tunnel.folder()).ssl_mode(PgSslMode::Disable), Some(tunnel))
+                (host.options.clone().socket(&tunnel.folder).ssl_mode(PgSslMode::Disable), Some(tunnel))
             }
             None => (host.options.clone(), None),
         };

@@ -30,7 +30,8 @@ const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
 /// Takes no new connection once it is dropped.
 pub struct Tunnel {
-    folder: PathBuf,
+    /// The socket's folder, as libpq and sqlx name a Unix socket.
+    pub folder: PathBuf,
     _accepting: AbortOnDropHandle<()>,
 }
 
@@ -71,11 +72,6 @@ impl Tunnel {
             }
         };
         Ok(Self { folder, _accepting: AbortOnDropHandle::new(tokio::spawn(accept)) })
-    }
-
-    /// The socket's folder, as libpq and sqlx name a Unix socket.
-    pub fn folder(&self) -> &PathBuf {
-        &self.folder
     }
 }
 

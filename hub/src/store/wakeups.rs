@@ -12,10 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use crate::{
-    store::{Store, bounded, inbox::Appended, jobs::Job, notify::Watermark, readers::Readers},
-    subscription::LaneId,
-};
+use super::{Job, Store, Watermark, bounded, inbox::Appended, readers::Readers};
+use crate::subscription::LaneId;
 
 /// Jobs beyond this do not go through the mailbox. The lane reads them from Postgres instead.
 const MAILBOX_BYTES: usize = 4 << 20;
@@ -80,6 +78,7 @@ struct State {
     outgoing: HashMap<LaneId, Watermark>,
 }
 
+#[derive(Default)]
 pub struct Wakeups {
     /// Whether this replica has a dispatcher.
     dispatches: bool,
@@ -91,13 +90,7 @@ pub struct Wakeups {
 
 impl Wakeups {
     pub fn new(dispatches: bool) -> Arc<Self> {
-        Arc::new(Self {
-            dispatches,
-            state: Mutex::default(),
-            claimable: Notify::new(),
-            publishable: Notify::new(),
-            readers: Readers::default(),
-        })
+        Arc::new(Self { dispatches, ..Self::default() })
     }
 
     /// Call it after the commit.

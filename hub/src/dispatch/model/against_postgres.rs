@@ -17,13 +17,10 @@ use crate::{
     config::{Env, Limits, read_with_database},
     event::testing::event,
     store::{
-        CachedConnection, Store,
-        inbox::Incoming,
-        jobs::{Job, ReadLimit},
-        progress::{Attempt, BreakerState, Fence, Outcome, Progress, Retry, Wait, Write},
-        schema,
+        Attempt, BreakerState, CachedConnection, Claim, Fence, Job, Outcome, Progress, ReadLimit, Retry,
+        Store, Wait, Write, inbox::Incoming, schema,
     },
-    subscription::{Document, Ordering},
+    subscription::{Document, Ordering, Subscription},
     tenant::{
         TenantId,
         vault::{Key, Vault},
@@ -48,7 +45,7 @@ struct Lane<'a> {
     db: &'a mut PgConnection,
     tables: Tables,
     now: Instant,
-    tenant: TenantId,
+    subscription: Subscription,
     replica: Uuid,
     fence: Fence,
     serial: i64,
@@ -127,7 +124,7 @@ impl Lane<'_> {
             after = last;
         }
         if !is_stale {
-            self.tables.wake(ordering, request, self.now);
+            self.tables.make_retries_due(ordering, request, self.now);
         }
     }
 
@@ -145,32 +142,34 @@ impl Lane<'_> {
 
     /// Starts a new epoch, and compares what the new owner is told.
     async fn claim(&mut self) {
-        let claim = self.store.claim(self.replica, &[self.fence.lane]).await.unwrap().remove(0);
-        (self.fence, self.serial) = (claim.fence, 0);
+        let Claim { fence, saved, .. } =
+            self.store.claim(self.replica, &[self.fence.lane]).await.unwrap().remove(0);
+        (self.fence, self.serial) = (fence, 0);
         let wait = self.tables.wait.filter(|(until, _)| *until > self.now);
         assert_eq!(
-            claim.wait().map(|wait| (hours(wait.length), wait.resets)),
+            saved.wait().map(|wait| (hours(wait.length), wait.resets)),
             wait.map(|(until, resets)| (hours(until - self.now), resets))
         );
         assert_eq!(
-            (claim.cursor, claim.retry_requests_done, claim.breaker.map(|json| json.0).unwrap_or_default()),
+            (saved.cursor, saved.retry_requests_done, saved.breaker.unwrap_or_default()),
             (self.tables.cursor, self.tables.retry_requests_done, self.tables.breaker.clone())
         );
     }
 
     async fn compare_reads(&mut self, ordering: Ordering) {
-        let (random, tables, lane) = (&mut self.random, &self.tables, self.fence.lane);
+        self.subscription.document.delivery.ordering = ordering;
+        let (random, tables) = (&mut self.random, &self.tables);
         let limit =
             ReadLimit { jobs: [2, 1000][random.usize(..2)], bytes: [500, 1 << 20][random.usize(..2)] };
 
         let after = random.i64(tables.cursor..=tables.jobs.len() as i64);
-        let real = self.store.read_log(&self.tenant, lane, ordering, after, limit).await.unwrap().unwrap();
+        let real = self.store.read_log(&self.subscription, after, limit).await.unwrap().unwrap();
         let [log, expected] = [real, tables.read_log(ordering, after, limit)]
             .map(|page| ((page.upto, page.tail, page.largest), describe(&page.jobs), page.jobs));
         assert_eq!((log.0, log.1), (expected.0, expected.1), "jobs after {after}, within {limit:?}");
 
         let buffered = Vec::from_iter(tables.retries.keys().copied().filter(|_| random.u8(..5) == 0));
-        let real = self.store.read_retries(&self.tenant, lane, ordering, &buffered, limit).await.unwrap();
+        let real = self.store.read_retries(&self.subscription, &buffered, limit).await.unwrap();
         let [due, expected] = [real, tables.read_retries(ordering, &buffered, limit, self.now)]
             .map(|page| (page.next.map(hours), page.largest, describe(&page.jobs)));
         assert_eq!(due, expected, "retries except {buffered:?}, within {limit:?}");
@@ -248,15 +247,16 @@ async fn the_model_and_postgres_give_the_same_answers() {
     for seed in 0..10 {
         println!("seed {seed}");
         let created = store.create_subscription(&vault, &limits, &tenant, Uuid::new_v4(), &document).await;
+        let subscription = created.unwrap().ok().unwrap();
         let lane = Lane {
             random: fastrand::Rng::with_seed(seed),
             store: &store,
             db: &mut db,
             tables: Tables::default(),
             now: Instant::now(),
-            tenant: tenant.clone(),
             replica,
-            fence: Fence { lane: created.unwrap().ok().unwrap().lane, epoch: 0 },
+            fence: Fence { lane: subscription.lane, epoch: 0 },
+            subscription,
             serial: 0,
             seen: &mut seen,
         };

@@ -20,10 +20,8 @@ use super::{
 };
 use crate::{
     event::testing::event,
-    store::{
-        jobs::{Job, JobRow},
-        progress::{Attempt, Outcome, Wait},
-    },
+    sink::SendStatus::{Refused, Throttled},
+    store::{Attempt, Job, JobRow, Outcome},
     subscription::{Delivery, Ordering},
     time::duration::Span,
 };
@@ -146,19 +144,8 @@ impl World<'_> {
             Some(owner) => owner,
             None if tables.ready || tables.wake_at.is_some_and(|at| at <= now) => {
                 tables.wake_at = Some(now);
-                let (tail, breaker) = (tables.jobs.len() as i64, tables.breaker.clone());
-                let window = Window::new(
-                    tables.cursor,
-                    tail,
-                    tables.retry_requests_done,
-                    breaker,
-                    self.random.u64(..),
-                    now,
-                );
-                let left =
-                    |(until, resets): (Instant, i64)| Wait { length: until - now, resets, reason: None };
-                let (window, waits) =
-                    (window.with_wait(tables.wait.map(left), now), Vec::from_iter(tables.wait));
+                let (tail, waits) = (tables.jobs.len() as i64, Vec::from_iter(tables.wait));
+                let window = Window::new(&tables.checkpoint(now), tail, self.random.u64(..), now);
                 Owner { window, call: None, sends: Vec::new(), must_reload: true, waits }
             }
             None => return false,
@@ -208,14 +195,14 @@ impl World<'_> {
             _ if !has_event => Verdict::Expired,
             ..20 if owner.must_reload || owner.window.gate().is_stopped(now) => Verdict::Withdrawn,
             0 if self.is_down => Verdict::Postponed,
-            1 | 2 if is_refused => Verdict::Throttled(wait),
-            _ if is_refused => Verdict::Refused { retry_after: self.random.bool().then_some(wait) },
-            _ => Verdict::Delivered,
+            1 | 2 if is_refused => Verdict::Sink(Throttled(wait)),
+            _ if is_refused => Verdict::Sink(Refused { retry_after: self.random.bool().then_some(wait) }),
+            _ => Verdict::DELIVERED,
         };
         match verdict {
-            Verdict::Delivered => _ = self.received.insert(sequence),
+            Verdict::DELIVERED => _ = self.received.insert(sequence),
             Verdict::Withdrawn => self.seen.withdrawn += 1,
-            Verdict::Throttled(_) => {
+            Verdict::Sink(Throttled(_)) => {
                 owner.waits.push((now + wait, resets));
                 self.seen.waits += 1;
             }
@@ -238,7 +225,7 @@ impl World<'_> {
                 StoreResult::Recorded
             }
             CallState::Asked(StoreCall::MakeRetriesDue(retry_requests)) => {
-                tables.wake(ordering, retry_requests, now);
+                tables.make_retries_due(ordering, retry_requests, now);
                 StoreResult::RetriesMadeDue(retry_requests)
             }
             CallState::Asked(StoreCall::ReadLog { after, limit }) => {

@@ -6,10 +6,7 @@ use chrono::NaiveDate;
 use tokio::time::Instant;
 
 use crate::{
-    store::{
-        jobs::{Job, LogPage, ReadLimit, RetryPage},
-        progress::{BreakerState, Outcome, Progress},
-    },
+    store::{BreakerState, Checkpoint, Job, LogPage, Outcome, Progress, ReadLimit, RetryPage},
     subscription::Ordering,
 };
 
@@ -42,6 +39,14 @@ impl Tables {
         &self.jobs[sequence as usize - 1]
     }
 
+    pub fn checkpoint(&self, now: Instant) -> Checkpoint {
+        let Self { cursor, retry_requests_done, wait, .. } = *self;
+        let (wait_seconds, wait_resets) =
+            wait.map(|(end, resets)| ((end - now).as_secs_f64(), resets)).unzip();
+        let breaker = Some(self.breaker.clone());
+        Checkpoint { cursor, retry_requests_done, breaker, wait_seconds, wait_resets }
+    }
+
     /// The job as a read finds it.
     fn load(&self, sequence: i64) -> Job {
         let Job { row, event, .. } = self.job(sequence).clone();
@@ -59,12 +64,8 @@ impl Tables {
         for (job, outcome, _) in progress.attempts {
             assert_eq!(job.week, self.job(job.sequence).row.week, "an attempt belongs in its job's week");
             if outcome != Outcome::Retry {
-                assert_eq!(
-                    self.settled.insert(job.sequence, outcome),
-                    None,
-                    "job {} settled twice",
-                    job.sequence
-                );
+                let earlier = self.settled.insert(job.sequence, outcome);
+                assert_eq!(earlier, None, "job {} settled twice", job.sequence);
             }
         }
         let mut subjects = BTreeSet::new();
@@ -91,7 +92,7 @@ impl Tables {
         (self.cursor, self.breaker) = (self.cursor.max(progress.cursor), progress.breaker);
     }
 
-    pub fn wake(&mut self, ordering: Ordering, retry_requests: i64, now: Instant) {
+    pub fn make_retries_due(&mut self, ordering: Ordering, retry_requests: i64, now: Instant) {
         let mut subjects = BTreeSet::new();
         for row in self.retries.values_mut() {
             let is_parked =

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::store::progress::BreakerState;
+use crate::store::BreakerState;
 
 const FAILURES: u32 = 20;
 const DISTINCT_JOBS: usize = 5;

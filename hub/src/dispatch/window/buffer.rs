@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    store::{jobs::Job, progress::Retry},
+    store::{Job, Retry, RetryChange},
     subscription::Ordering,
 };
 
@@ -162,11 +162,7 @@ impl Buffer {
     }
 
     /// The job's entry for `Progress::retries`, or `None` if it neither has a retry row nor needs one.
-    pub fn row_change(
-        &mut self,
-        sequence: i64,
-        disposition: Disposition,
-    ) -> Option<(Option<i64>, Option<Retry>)> {
+    pub fn row_change(&mut self, sequence: i64, disposition: Disposition) -> Option<RetryChange> {
         let Entry { job, has_row, .. } = self.entries.get_mut(&sequence)?;
         let row = |delay| Some(Retry { job: job.row, delay, spent: job.spent, tried: job.tried });
         let row = match disposition {
@@ -231,7 +227,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::{event::testing::event, store::jobs::JobRow};
+    use crate::{event::testing::event, store::JobRow};
 
     #[test]
     fn a_concluded_job_drops_its_event_and_keeps_its_place() {

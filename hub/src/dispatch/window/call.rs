@@ -1,9 +1,6 @@
 //! What a window asks its lane to do in Postgres, and what it is told afterwards.
 
-use crate::store::{
-    jobs::{LogPage, ReadLimit, RetryPage},
-    progress::Progress,
-};
+use crate::store::{LogPage, Progress, ReadLimit, RetryPage};
 
 /// A lane's log is its rows of `delivery_jobs`. A read of the retries leaves out the jobs that are `buffered`.
 /// `MakeRetriesDue` has the subscription's `retry_requests` that it serves.

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use super::breaker::Breaker;
 use crate::{
     dispatch::retry::Verdict,
-    store::progress::{BreakerState, Wait},
+    sink::SendStatus::{Accepted, Gone, Refused, Throttled},
+    store::{Checkpoint, Wait},
     subscription::Delivery,
 };
 
@@ -15,7 +16,8 @@ use crate::{
 /// try may be another replica's.
 const POSTPONE_FOR: Duration = Duration::from_secs(10);
 
-/// What a window needs of its subscription. The two counters are the subscription's own.
+/// What a window needs of its subscription. `retry_requests` rises to make every retry due now, and `resets`
+/// rises to close the breaker and end a wait.
 #[derive(Clone, Default)]
 pub struct Policy {
     pub delivery: Delivery,
@@ -51,8 +53,13 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(policy: Policy, breaker: BreakerState, now: Instant) -> Self {
-        Self { policy, breaker: Breaker::new(breaker, now), wait: None }
+    /// Goes on with the breaker and the wait of the lane's last owner. It allows nothing until it has a policy.
+    pub fn new(saved: &Checkpoint, now: Instant) -> Self {
+        Self {
+            policy: Policy { retry_requests: saved.retry_requests_done, ..Policy::default() },
+            breaker: Breaker::new(saved.breaker.clone().unwrap_or_default(), now),
+            wait: saved.wait().map(|wait| (now + wait.length, wait.resets)),
+        }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -70,10 +77,6 @@ impl Gate {
 
     pub fn halt(&mut self) {
         self.policy.active = false;
-    }
-
-    pub fn begin_wait(&mut self, wait: &Wait, now: Instant) {
-        self.wait = Some((now + wait.length, wait.resets));
     }
 
     pub fn waits_until(&self, now: Instant) -> Option<Instant> {
@@ -107,10 +110,10 @@ impl Gate {
         // A failure under settings that have since changed says nothing about the new ones.
         let is_outdated = retry_requests != self.policy.retry_requests;
         // Of the sends that were in flight together, only the first to be throttled spends a retry.
-        let was_waiting = matches!(verdict, Verdict::Throttled(_)) && self.waits_until(now).is_some();
+        let was_waiting = matches!(verdict, Verdict::Sink(Throttled(_))) && self.waits_until(now).is_some();
 
         let wait = match verdict {
-            Verdict::Throttled(length) if resets == self.policy.resets => Some(length),
+            Verdict::Sink(Throttled(length)) if resets == self.policy.resets => Some(length),
             Verdict::Postponed if !is_outdated => Some(POSTPONE_FOR),
             _ => None,
         };
@@ -118,27 +121,19 @@ impl Gate {
         let new_wait = wait
             .filter(|length| self.waits_until(now).is_none_or(|until| until < now + *length))
             .map(|length| Wait { length, resets: self.policy.resets, reason: error.map(str::to_owned) })
-            .inspect(|wait| self.begin_wait(wait, now));
+            .inspect(|wait| self.wait = Some((now + wait.length, wait.resets)));
 
         let was_open = self.breaker.is_open();
         match verdict {
-            Verdict::Delivered => self.breaker.succeeded(),
-            Verdict::Refused { .. } | Verdict::Throttled(_) | Verdict::Gone | Verdict::Unfit
-                if is_outdated =>
-            {
-                verdict = Verdict::Refused { retry_after: None }
-            }
-            Verdict::Refused { .. } | Verdict::Throttled(_) => self.breaker.failed(sequence, is_probe, now),
-            Verdict::Gone => self.halt(),
+            Verdict::Sink(Accepted) => self.breaker.succeeded(),
+            Verdict::Sink(_) if is_outdated => verdict = Verdict::Sink(Refused { retry_after: None }),
+            Verdict::Sink(Refused { .. } | Throttled(_)) => self.breaker.failed(sequence, is_probe, now),
+            Verdict::Sink(Gone) => self.halt(),
             _ => {}
         }
-        Effect {
-            verdict,
-            is_free: is_outdated || was_waiting || (is_probe && verdict != Verdict::Faulted),
-            stops_lane: new_wait.is_some()
-                || verdict == Verdict::Gone
-                || (self.breaker.is_open() && !was_open),
-            new_wait,
-        }
+        let is_free = is_outdated || was_waiting || (is_probe && verdict != Verdict::PluginFailed);
+        let has_opened = self.breaker.is_open() && !was_open;
+        let stops_lane = new_wait.is_some() || verdict == Verdict::GONE || has_opened;
+        Effect { verdict, is_free, stops_lane, new_wait }
     }
 }

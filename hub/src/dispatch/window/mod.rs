@@ -29,10 +29,7 @@ pub use self::{
 };
 use super::retry::{Next, Verdict, decide};
 use crate::{
-    store::{
-        jobs::{Job, LogPage},
-        progress::{Attempt, BreakerState, Outcome, Wait},
-    },
+    store::{Attempt, Checkpoint, Job, LogPage, Outcome},
     subscription::Ordering,
 };
 
@@ -52,33 +49,16 @@ pub struct Window {
 
 impl Window {
     /// It does nothing until it has a policy. `tail` must have been read after the claim.
-    pub fn new(
-        cursor: i64,
-        tail: i64,
-        retry_requests_done: i64,
-        breaker: BreakerState,
-        seed: u64,
-        now: Instant,
-    ) -> Self {
+    pub fn new(saved: &Checkpoint, tail: i64, seed: u64, now: Instant) -> Self {
         Self {
-            gate: Gate::new(
-                Policy { retry_requests: retry_requests_done, ..Policy::default() },
-                breaker,
-                now,
-            ),
+            gate: Gate::new(saved, now),
             buffer: Buffer::default(),
-            reads: Reads::new(cursor, tail, retry_requests_done),
-            writes: Writes::new(cursor),
+            reads: Reads::new(saved, tail),
+            writes: Writes::new(saved.cursor),
             clogged_since: None,
             just_recorded: false,
             jitter: fastrand::Rng::with_seed(seed),
         }
-    }
-
-    /// Goes on with a wait that an earlier owner began.
-    pub fn with_wait(mut self, wait: Option<Wait>, now: Instant) -> Self {
-        wait.inspect(|wait| self.gate.begin_wait(wait, now));
-        self
     }
 
     /// Call it between store calls.
@@ -168,10 +148,13 @@ impl Window {
         Some(outcome)
     }
 
+    /// Puts a job that the lane is done with in the next write. Its retry row needs the event, so it comes first.
     fn conclude(&mut self, sequence: i64, disposition: Disposition, now: Instant) {
         let delivery = &self.gate.policy().delivery;
         let is_urgent = delivery.ordering != Ordering::None || delivery.max_in_flight == 1;
-        self.writes.add_job(&mut self.buffer, sequence, disposition, is_urgent, now);
+        self.writes.change_row(&mut self.buffer, sequence, disposition);
+        self.buffer.conclude(sequence, disposition);
+        self.writes.add_job(sequence, is_urgent, now);
     }
 
     fn park_followers(&mut self, sequence: i64, now: Instant) {

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{buffer::Buffer, call::StoreCall, gate::Gate};
 use crate::{
-    store::jobs::{Job, LogPage, ReadLimit, RetryPage},
+    store::{Checkpoint, Job, LogPage, ReadLimit, RetryPage},
     subscription::Ordering,
 };
 
@@ -38,7 +38,7 @@ pub struct Reads {
 }
 
 impl Reads {
-    pub fn new(cursor: i64, tail: i64, retry_requests_done: i64) -> Self {
+    pub fn new(&Checkpoint { cursor, retry_requests_done, .. }: &Checkpoint, tail: i64) -> Self {
         Self {
             position: cursor,
             highest_read: tail,
@@ -144,10 +144,8 @@ impl Reads {
             |jobs: usize| ReadLimit { jobs, bytes: (jobs * size).min(room).min(READ_BYTES).max(size) };
         if self.just_read_retries {
             // Retries get half of the places, to leave room for new events.
-            StoreCall::ReadRetries {
-                buffered: buffer.with_rows().collect(),
-                limit: limit(places.div_ceil(2)),
-            }
+            let limit = limit(places.div_ceil(2));
+            StoreCall::ReadRetries { buffered: buffer.with_rows().collect(), limit }
         } else {
             let unread = (self.tail - self.position) as usize;
             StoreCall::ReadLog { after: self.position, limit: limit(places.min(unread)) }

@@ -8,10 +8,7 @@ use std::{mem::take, time::Duration};
 use tokio::time::Instant;
 
 use super::buffer::{Buffer, Disposition};
-use crate::store::{
-    jobs::JobRow,
-    progress::{Attempt, BreakerState, Outcome, Progress, Wait},
-};
+use crate::store::{Attempt, BreakerState, JobRow, Outcome, Progress, Wait};
 
 /// Outcomes that nothing waits for are gathered for this long, or up to this many, per write.
 const LINGER: Duration = Duration::from_millis(50);
@@ -53,16 +50,7 @@ impl Writes {
     }
 
     /// Adds a job that the lane is done with. If other jobs wait for its commit, it `is_urgent`.
-    pub fn add_job(
-        &mut self,
-        buffer: &mut Buffer,
-        sequence: i64,
-        disposition: Disposition,
-        is_urgent: bool,
-        now: Instant,
-    ) {
-        self.change_row(buffer, sequence, disposition);
-        buffer.conclude(sequence, disposition);
+    pub fn add_job(&mut self, sequence: i64, is_urgent: bool, now: Instant) {
         self.next_jobs.push(sequence);
         let due = if is_urgent || self.next_jobs.len() >= LINGER_JOBS { now } else { now + LINGER };
         self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));

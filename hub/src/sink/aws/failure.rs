@@ -1,19 +1,17 @@
 //! Why AWS did not take a request or an entry, and what follows from that.
 
-use std::{error::Error, fmt};
+use std::error::Error;
 
 use aws_smithy_runtime_api::client::{orchestrator::HttpResponse, result::SdkError};
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 
-use crate::sink::{
-    message::SendResult,
-    text::{one_line, root_cause},
-};
+use crate::sink::{SendResult, one_line, root_cause};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{text}")]
 pub struct Failure {
     /// AWS's name for it, or empty.
-    code: String,
+    pub code: String,
     text: String,
     is_events_fault: bool,
     pub status: Option<u16>,
@@ -47,10 +45,6 @@ impl Failure {
         Self { status, ..failure }
     }
 
-    pub fn code(&self) -> &str {
-        &self.code
-    }
-
     /// Whether sending the same event to the same sink again can never succeed.
     pub fn blames_event(&self) -> bool {
         self.is_events_fault || self.status == Some(413)
@@ -82,12 +76,6 @@ fn is_events_fault(code: &str, message: &str) -> bool {
             says(&["must be shorter than", "invalid binary character", "(user) attribute"])
         }
         _ => false,
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 

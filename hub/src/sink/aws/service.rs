@@ -9,7 +9,7 @@ use super::{
     sessions::{Caller, Session, Sessions},
 };
 use crate::{
-    sink::message::{Message, SendResult, Sink, Slice},
+    sink::{Message, SendResult, Sink, Slice},
     subscription::{AwsAccess, Subscription},
     time::duration::Span,
 };
@@ -65,16 +65,13 @@ impl<S: Service> AwsSink<S> {
     async fn request(&self, entries: Vec<S::Entry>, bytes: usize) -> Vec<SendResult> {
         let (name, limit) = (S::NAME, S::MAX_BYTES);
         if bytes > limit {
-            return vec![SendResult::unfit(format!(
-                "it is too large for {name}: {bytes} bytes, of {limit} at most"
-            ))];
+            let why = format!("it is too large for {name}: {bytes} bytes, of {limit} at most");
+            return vec![SendResult::unfit(why)];
         }
-        let receipts =
-            tokio::time::timeout(self.timeout.0, self.receipts(&entries)).await.unwrap_or_else(|_| {
-                let failure =
-                    Failure::other(format!("timed out: no response from {name} within {}", self.timeout));
-                vec![Err(failure); entries.len()]
-            });
+        let Ok(receipts) = tokio::time::timeout(self.timeout.0, self.receipts(&entries)).await else {
+            let error = format!("timed out: no response from {name} within {}", self.timeout);
+            return entries.iter().map(|_| SendResult::failed(&error)).collect();
+        };
         let accepted = |id: String| SendResult {
             status_code: Some(200),
             response: id.into_bytes(),

@@ -22,7 +22,7 @@ use super::{failure::Failure, trust::Trust};
 use crate::{
     config::{Pem, Sinks},
     platform::aws::{Aws, http_client, reason},
-    sink::{message::READ_BYTES, text::one_line},
+    sink::{IDLE_TIMEOUT, READ_BYTES, one_line},
     subscription::AwsAccess,
     tenant::TenantId,
 };
@@ -34,8 +34,6 @@ const KEPT_FOR: Duration = Duration::from_secs(45 * 60);
 const BUS_CHECKED_FOR: Duration = Duration::from_secs(60);
 /// Lines that one tenant's failing roles may put in the log.
 const LOG_QUOTA: Quota = Quota::per_minute(NonZeroU32::MIN).allow_burst(NonZeroU32::new(5).unwrap());
-/// Shorter than most servers' keep-alive, so that a pooled connection is seldom closed under a request.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const DENIED: &str = "AccessDenied";
 
 /// The tenant is part of it, so one never gets a role that was assumed with another's external id.
@@ -76,10 +74,8 @@ impl Sessions {
     }
 
     pub(super) async fn get(&self, caller: &Caller) -> Result<Arc<Session>, Failure> {
-        self.sessions
-            .try_get_with_by_ref(caller, Box::pin(self.open(caller)))
-            .await
-            .map_err(Arc::unwrap_or_clone)
+        let session = self.sessions.try_get_with_by_ref(caller, Box::pin(self.open(caller))).await;
+        session.map_err(Arc::unwrap_or_clone)
     }
 
     pub(super) async fn forget(&self, caller: &Caller) {

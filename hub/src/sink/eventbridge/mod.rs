@@ -5,8 +5,8 @@ use std::sync::Arc;
 use aws_sdk_eventbridge::types::{PutEventsRequestEntry, PutEventsResultEntry};
 
 use super::{
+    Message,
     aws::{Failure, Receipt, Service, Session},
-    message::Message,
 };
 use crate::subscription::EventBridge;
 
@@ -52,7 +52,7 @@ impl Bus {
     async fn check(&self, session: &Session) -> Result<(), Failure> {
         let described = session.eventbridge().describe_event_bus().name(&self.0.event_bus).send().await;
         match described.map_err(|error| Failure::of_call(Self::NAME, &error)) {
-            Err(failure) if !failure.code().starts_with("AccessDenied") => Err(failure),
+            Err(failure) if !failure.code.starts_with("AccessDenied") => Err(failure),
             _ => Ok(()),
         }
     }

@@ -14,10 +14,7 @@ use url::Url;
 
 use super::link::{Link, explain};
 use crate::{
-    sink::{
-        guard::{Guard, is_tls},
-        text::one_line,
-    },
+    sink::{Guard, is_tls, one_line},
     subscription::RabbitMq,
     tenant::TenantId,
 };

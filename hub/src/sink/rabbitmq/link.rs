@@ -24,7 +24,7 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit, oneshot},
 };
 
-use crate::{sink::text::one_line, subscription::RabbitMq};
+use crate::{sink::one_line, subscription::RabbitMq};
 
 const HEARTBEAT_SECONDS: u16 = 30;
 const FRAME_BYTES: u32 = 128 * 1024;

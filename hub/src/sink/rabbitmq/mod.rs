@@ -15,10 +15,7 @@ use lapin::{
 use link::{Link, explain};
 use tokio::time::{Instant, timeout_at};
 
-use super::{
-    message::{Message, SendResult, Sink, Slice},
-    text::one_line,
-};
+use super::{Message, SendResult, Sink, Slice, one_line};
 use crate::{
     event::json::STRUCTURED,
     subscription::{RabbitMq, SHORT_STRING_BYTES, Subscription},
@@ -36,10 +33,6 @@ pub struct Exchange {
 }
 
 impl Sink for Exchange {
-    fn largest_slice(&self) -> usize {
-        1
-    }
-
     fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>> {
         Box::pin(async { Slice::from([self.attempt(&messages[0]).await]) })
     }

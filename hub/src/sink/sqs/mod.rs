@@ -4,9 +4,9 @@ use aws_sdk_sqs::types::{MessageAttributeValue, builders::SendMessageBatchReques
 use ring::digest::{SHA256, digest};
 
 use super::{
+    Message,
     aws::{Failure, Receipt, Service, Session},
     headers,
-    message::Message,
 };
 use crate::subscription::Sqs;
 

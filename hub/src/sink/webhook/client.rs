@@ -19,13 +19,7 @@ use super::{
     capture::Capture,
     connector::{self, Connector, Proxy},
 };
-use crate::sink::{
-    guard::{Guard, is_tls},
-    text::root_cause,
-};
-
-/// Shorter than most servers' keep-alive, so that a pooled connection is seldom closed under a request.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+use crate::sink::{Guard, IDLE_TIMEOUT, is_tls, root_cause};
 
 /// Behind a proxy, how long a host that passed the guard is not looked up again.
 const PASSED_FOR: Duration = Duration::from_secs(10);

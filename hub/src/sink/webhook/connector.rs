@@ -15,7 +15,7 @@ use tower::{BoxError, Service, ServiceExt, service_fn, util::BoxCloneSyncService
 use url::Url;
 
 use super::capture::Capturing;
-use crate::sink::guard::Guard;
+use crate::sink::Guard;
 
 pub type Connector = BoxCloneSyncService<Uri, TokioIo<Capturing>, BoxError>;
 type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, BoxError>;

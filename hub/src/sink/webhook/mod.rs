@@ -23,10 +23,7 @@ use url::Url;
 
 use self::client::{NoResponse, Reuse};
 pub use self::{client::Client, signing::Signer};
-use super::{
-    message::{Message, READ_BYTES, SendResult, SendStatus, Sink, Slice},
-    text::root_cause,
-};
+use super::{Message, READ_BYTES, SendResult, SendStatus, Sink, Slice, root_cause};
 use crate::{
     event::json::STRUCTURED,
     subscription::{self, Format, Subscription},
@@ -52,10 +49,6 @@ pub struct Endpoint {
 }
 
 impl Sink for Endpoint {
-    fn largest_slice(&self) -> usize {
-        1
-    }
-
     fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>> {
         Box::pin(async { Slice::from([self.post(&messages[0]).await]) })
     }

@@ -33,13 +33,7 @@ impl Signer {
     }
 
     /// The scheme's headers. Every secret that is alive at `now` signs.
-    pub fn headers(
-        &self,
-        id: &str,
-        kind: &str,
-        body: &[u8],
-        now: DateTime<Utc>,
-    ) -> Vec<(&'static str, String)> {
+    pub fn headers(&self, id: &str, kind: &str, body: &[u8], now: DateTime<Utc>) -> Vec<headers::Header> {
         let timestamp = now.timestamp().to_string();
         let alive = self.keys.iter().filter(|(_, until)| now < *until);
         let mut signatures: Vec<String> =

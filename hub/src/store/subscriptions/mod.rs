@@ -7,7 +7,7 @@ use uuid::Uuid;
 pub use write::Refusal;
 
 use self::row::{Row, select};
-use super::{Error, Result, Store, notify::Watermark};
+use super::{Error, Result, Store, Watermark};
 use crate::{
     subscription::{LaneId, Subscription},
     tenant::{TenantId, vault::Vault},

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::row::{Columns, Row, select};
 use crate::{
     config::Limits,
-    store::{Result, Store, notify::Watermark, plugins::pin, pull::idle_seconds},
+    store::{Result, Store, Watermark, plugins::pin, pull::idle_seconds},
     subscription::{Document, LaneId, Secrets, Status, Subscription},
     tenant::{TenantId, vault::Vault},
 };
@@ -61,9 +61,8 @@ fn sink_of(document: &str) -> Option<&str> {
 }
 
 async fn next_revision(db: &mut PgConnection) -> Result<i64> {
-    Ok(sqlx::query_scalar("UPDATE subscription_counter SET value = value + 1 RETURNING value")
-        .fetch_one(db)
-        .await?)
+    let query = sqlx::query_scalar("UPDATE subscription_counter SET value = value + 1 RETURNING value");
+    Ok(query.fetch_one(db).await?)
 }
 
 /// Call it with the counter locked. A tenant that is already over a lowered limit may still shrink.
