@@ -67,8 +67,8 @@ impl Config {
             if config.reads_kafka() && config.events_group() == config.dead_letters_group() {
                 env.problem("STREAMING_HUB_DLQ_GROUP", "must differ from STREAMING_HUB_KAFKA_GROUP");
             }
-            config.warnings.extend(env.unknown_variables());
-            config.warnings.extend(lerian::warnings(&env, &config.auth));
+            let ignored = [env.unknown_variables(), lerian::warnings(&env, &config.auth)];
+            config.warnings.splice(..0, ignored.concat());
         }
         env.finish(config)
     }

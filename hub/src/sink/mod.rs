@@ -83,7 +83,7 @@ pub async fn check(
             checked.map_err(|refusal| InputError::invalid("sink.url", refusal.to_string()))
         }
         Destination::Aws { role_arn, foreign_queue } => outbound.aws.trust.check(role_arn, foreign_queue),
-        Destination::Reader(_) => Ok(()),
+        Destination::Reader => Ok(()),
     }
 }
 

@@ -70,7 +70,8 @@ pub enum Destination<'a> {
         role_arn: Option<&'a str>,
         foreign_queue: Option<Url>,
     },
-    Reader(&'a Pull),
+    /// Nothing is sent: the tenant pulls.
+    Reader,
 }
 
 #[derive(Deserialize)]
@@ -87,7 +88,7 @@ impl Sink {
         let aws = |role_arn, foreign_queue| Destination::Aws { role_arn, foreign_queue };
         match self {
             Self::Webhook(webhook) => Destination::Url(&webhook.url),
-            Self::Pull(pull) => Destination::Reader(pull),
+            Self::Pull(_) => Destination::Reader,
             Self::Sqs(sqs) => aws(sqs.role_arn.as_deref(), sqs.foreign_url()),
             Self::EventBridge(bus) => aws(bus.role_arn.as_deref(), None),
             Self::RabbitMq(broker) => Destination::Url(&broker.url),
@@ -95,10 +96,7 @@ impl Sink {
     }
 
     pub fn as_pull(&self) -> Option<&Pull> {
-        match self.destination() {
-            Destination::Reader(pull) => Some(pull),
-            Destination::Url(_) | Destination::Aws { .. } => None,
-        }
+        if let Self::Pull(pull) = self { Some(pull) } else { None }
     }
 
     pub fn is_pull(&self) -> bool {
@@ -108,7 +106,7 @@ impl Sink {
     pub fn role_arn(&self) -> Option<&str> {
         match self.destination() {
             Destination::Aws { role_arn, .. } => role_arn,
-            Destination::Url(_) | Destination::Reader(_) => None,
+            Destination::Url(_) | Destination::Reader => None,
         }
     }
 
