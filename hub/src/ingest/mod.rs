@@ -1,6 +1,6 @@
-//! Takes events in. Every event is stored through [`Ingest::submit`]:
+//! Takes events in. Every event is stored through [`Ingest`]:
 //!
-//! 1. HTTP calls it for each request. For Kafka, `consumer` polls a batch and `records` parses it.
+//! 1. HTTP submits each request's events. For Kafka, `consumer` polls a batch, which `records` parses and submits.
 //! 2. `writer` joins the waiting submissions into one batch, and asks `index` which lanes each event is for.
 //!    A lane is one subscription's queue, and a job is one event in that queue.
 //! 3. One statement, `Store::append`, stores the events and their jobs.
@@ -118,17 +118,17 @@ impl Ingest {
         let duplicates = Vec::from_iter(
             events.iter().zip(&is_new).filter(|(_, is_new)| !**is_new).map(|(event, _)| &**event),
         );
-        let mut conflicts = match duplicates.is_empty() || transport == Transport::Hub {
+        let differs = match duplicates.is_empty() || transport == Transport::Hub {
             true => Vec::new(),
             false => bounded(self.store.conflicts(&duplicates)).await.map_err(|error| {
                 tracing::warn!(%error, "duplicates could not be compared");
                 IngestError::Unavailable
             })?,
-        }
-        .into_iter();
+        };
+        let mut differs = differs.into_iter();
         let outcomes = Vec::from_iter(is_new.into_iter().map(|is_new| match is_new {
             true => EventOutcome::Accepted,
-            false if conflicts.next() == Some(true) => EventOutcome::Conflict,
+            false if differs.next() == Some(true) => EventOutcome::Conflict,
             false => EventOutcome::Duplicate,
         }));
         let Receipt { duplicates, conflicts, .. } = Receipt::of(&outcomes);

@@ -111,15 +111,15 @@ impl Writer {
                 }
                 outcome => {
                     for (range, reply) in submissions {
-                        let _ = reply.send(
-                            outcome.as_ref().map(|is_new| is_new[range].to_vec()).map_err(Clone::clone),
-                        );
+                        let own = outcome.as_ref().map(|is_new| is_new[range].to_vec());
+                        let _ = reply.send(own.map_err(Clone::clone));
                     }
                 }
             }
         }
     }
 
+    /// Waits for a submission. An idle writer first gives its connection back to the pool.
     async fn next(&mut self, queue: &mut mpsc::Receiver<Submission>) -> Option<Submission> {
         if queue.is_empty() {
             self.cached = CachedConnection::default();
@@ -159,10 +159,7 @@ impl Writer {
     }
 
     fn require_match(&self, event: &Event) -> Result<(), IngestError> {
-        self.index
-            .can_match(event)
-            .then_some(())
-            .ok_or_else(|| IngestError::Unmatchable(event.tenant().clone()))
+        if self.index.can_match(event) { Ok(()) } else { Err(IngestError::Unmatchable(event.tenant().clone())) }
     }
 
     fn select_again(&self, events: &mut [Incoming]) -> Result<(), IngestError> {
@@ -218,14 +215,11 @@ impl Writer {
             }
         }
         let mut unreadable = self.index.unreadable();
-        match (unreadable.len(), unreadable.next()) {
-            (count, Some(first)) => {
-                let detail = format!(
-                    "this replica cannot read {count}, such as {first}, so their tenants' events wait"
-                );
-                self.conditions.note("subscriptions", Err(detail));
-            }
-            (_, None) => self.conditions.forget("subscriptions"),
+        if let (count, Some(first)) = (unreadable.len(), unreadable.next()) {
+            let why = format!("this replica cannot read {count}, such as {first}, so their tenants' events wait");
+            self.conditions.note("subscriptions", Err(why));
+        } else {
+            self.conditions.forget("subscriptions");
         }
         Ok(())
     }

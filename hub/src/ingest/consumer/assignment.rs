@@ -23,7 +23,7 @@ const RETRY_DAMAGED: Duration = Duration::from_secs(5);
 
 pub struct Assignment<'a> {
     client: &'a Client,
-    pub database: Uuid,
+    database: Uuid,
     pub positions: BTreeMap<Partition, Position>,
     /// When each paused partition resumes. It is then fetched again from its position.
     paused: HashMap<Partition, Instant>,
@@ -93,10 +93,9 @@ impl<'a> Assignment<'a> {
             }
         }
         for record in waiting {
-            self.positions
-                .entry(record.topic_partition())
-                .and_modify(|position| position.note_read(record.offset));
-            self.pause(record.topic_partition(), RETRY_UNMATCHED);
+            let partition = record.topic_partition();
+            self.positions.entry(partition.clone()).and_modify(|position| position.note_read(record.offset));
+            self.pause(partition, RETRY_UNMATCHED);
         }
     }
 
@@ -104,10 +103,9 @@ impl<'a> Assignment<'a> {
     /// Every record that was polled must have been given to [`Self::advance`].
     pub fn skip_unreturned(&mut self) {
         let polled = self.client.position().map(|list| offsets::numbers(&list)).unwrap_or_default();
-        for (partition, offset) in polled.iter().filter(|(partition, _)| !self.paused.contains_key(partition))
-        {
-            if let Some(position) = self.positions.get_mut(partition) {
-                position.note_stored_before(*offset);
+        for (partition, offset) in polled {
+            if self.is_reading(&partition) {
+                self.positions.entry(partition).and_modify(|position| position.note_stored_before(offset));
             }
         }
     }
@@ -126,7 +124,26 @@ impl<'a> Assignment<'a> {
         }
     }
 
-    pub fn pause(&mut self, partition: Partition, time: Duration) {
+    /// What to commit for these partitions. It leaves out one whose row has not been written.
+    pub fn commit_list<'p>(&self, partitions: impl Iterator<Item = &'p Partition>) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        for partition in partitions {
+            if let Some(commit) = self.positions.get(partition).and_then(Position::commit) {
+                let mut element = list.add_partition(&partition.topic, partition.number);
+                element.set_metadata(commit.metadata(self.database));
+                let _ = element.set_offset(Offset::Offset(commit.offset));
+            }
+        }
+        list
+    }
+
+    /// Fetches a partition again, after its position has been set back to the start of its log.
+    pub fn restart(&mut self, partition: &Partition, why: &str) {
+        tracing::warn!(topic = partition.topic, partition = partition.number, "{why}");
+        self.pause(partition.clone(), Duration::ZERO);
+    }
+
+    fn pause(&mut self, partition: Partition, time: Duration) {
         // Should this fail, the partition's records are dropped, and read again after the seek.
         let _ = self.client.pause(&offsets::list([&partition]));
         self.paused.insert(partition, Instant::now() + time);

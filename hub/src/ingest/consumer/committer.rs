@@ -7,7 +7,6 @@ use std::{
 
 use opentelemetry::{KeyValue, metrics::Counter};
 use rdkafka::{
-    Offset, TopicPartitionList,
     consumer::{CommitMode, Consumer},
     error::{KafkaError, RDKafkaErrorCode},
 };
@@ -34,7 +33,7 @@ pub struct Committer<'a> {
     next_full_check: Instant,
     next_log_check: Instant,
     /// The broker has refused a fetch, without saying of which topic.
-    suspects_topics: bool,
+    pub suspects_topics: bool,
     is_failing: bool,
 }
 
@@ -53,10 +52,6 @@ impl<'a> Committer<'a> {
         }
     }
 
-    pub fn suspect_topics(&mut self) {
-        self.suspects_topics = true;
-    }
-
     pub fn commit_if_due(&mut self, assignment: &mut Assignment<'_>) {
         if Instant::now() >= self.next_commit {
             self.commit(assignment);
@@ -69,12 +64,12 @@ impl<'a> Committer<'a> {
         assignment.skip_unreturned();
         self.check_logs(assignment);
         self.save_rows(assignment);
-        // The group is read last: a topic may be made again while the rows are written, and our commit
+        // The group is read last: a topic may be recreated while the rows are written, and our commit
         // would then hide the only sign of it.
         let answered = self.read_group(assignment, is_full_check);
         if !self.shared.parts.store.replaced().is_cancelled() {
             let behind = answered.iter().filter(|partition| !assignment.positions[*partition].is_committed());
-            let commits = commit_list(assignment, behind);
+            let commits = assignment.commit_list(behind);
             if commits.count() > 0 {
                 let _ = self.client.commit(&commits, CommitMode::Async);
             }
@@ -109,12 +104,7 @@ impl<'a> Committer<'a> {
                     self.lost.add(count as u64, &[KeyValue::new("topic", topic.clone())]);
                 }
                 Some(LogCheck::Shrunk) => {
-                    tracing::warn!(
-                        topic,
-                        partition = number,
-                        "the partition has shrunk; reading it from its start"
-                    );
-                    assignment.pause(partition, Duration::ZERO);
+                    assignment.restart(&partition, "the partition has shrunk; reading it from its start");
                 }
                 Some(LogCheck::Intact) | None => {}
             }
@@ -122,7 +112,7 @@ impl<'a> Committer<'a> {
     }
 
     /// Returns the partitions whose commits were read. Only those may be committed, or a commit could
-    /// hide that the topic has been made again.
+    /// hide that the topic has been recreated.
     fn read_group(&self, assignment: &mut Assignment<'_>, is_full_check: bool) -> Vec<Partition> {
         let denied = self.shared.status.lock().denied.clone();
         let due = assignment.positions.iter().filter(|(partition, position)| {
@@ -137,13 +127,7 @@ impl<'a> Committer<'a> {
                 continue;
             };
             if position.note_group_commit(commit) {
-                let Partition { topic, number } = &partition;
-                tracing::warn!(
-                    topic,
-                    partition = number,
-                    "the topic was deleted; a new one is read from its start"
-                );
-                assignment.pause(partition.clone(), Duration::ZERO);
+                assignment.restart(&partition, "the topic was deleted; a new one is read from its start");
             }
             answered.push(partition);
         }
@@ -179,19 +163,22 @@ impl<'a> Committer<'a> {
         use RDKafkaErrorCode::{GroupAuthorizationFailed, TopicAuthorizationFailed};
         let status = &self.shared.status;
         let owned = BTreeSet::from_iter(assignment.positions.keys().map(|partition| &partition.topic));
-        let denied = &mut status.lock().denied.clone();
+        let mut denied = status.lock().denied.clone();
         denied.read.retain(|topic| owned.contains(topic));
         let suspects_all = std::mem::take(&mut self.suspects_topics) || denied.group;
         for topic in owned {
             if !suspects_all && !denied.read.contains(topic) {
                 continue;
             }
-            let commits =
-                commit_list(assignment, answered.iter().filter(|partition| partition.topic == *topic));
+            let commits = assignment.commit_list(answered.iter().filter(|one| one.topic == *topic));
             match (commits.count() > 0).then(|| self.client.commit(&commits, CommitMode::Sync)) {
-                Some(Ok(())) => (denied.group, _) = (false, denied.read.remove(topic)),
+                Some(Ok(())) => {
+                    denied.group = false;
+                    denied.read.remove(topic);
+                }
                 Some(Err(KafkaError::ConsumerCommit(TopicAuthorizationFailed))) => {
-                    (denied.group, _) = (false, denied.read.insert(topic.clone()));
+                    denied.group = false;
+                    denied.read.insert(topic.clone());
                 }
                 Some(Err(KafkaError::ConsumerCommit(GroupAuthorizationFailed))) => {
                     (denied.group, self.suspects_topics) = (true, true);
@@ -200,22 +187,6 @@ impl<'a> Committer<'a> {
             }
         }
         let mut status = status.lock();
-        (status.denied.group, status.denied.read) = (denied.group, std::mem::take(&mut denied.read));
+        (status.denied.group, status.denied.read) = (denied.group, denied.read);
     }
-}
-
-/// Leaves out a partition whose row has not been written.
-fn commit_list<'p>(
-    assignment: &Assignment<'_>,
-    partitions: impl Iterator<Item = &'p Partition>,
-) -> TopicPartitionList {
-    let mut list = TopicPartitionList::new();
-    for partition in partitions {
-        if let Some(commit) = assignment.positions.get(partition).and_then(|position| position.commit()) {
-            let mut element = list.add_partition(&partition.topic, partition.number);
-            element.set_metadata(commit.metadata(assignment.database));
-            let _ = element.set_offset(Offset::Offset(commit.offset));
-        }
-    }
-    list
 }

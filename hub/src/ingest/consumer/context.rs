@@ -47,7 +47,7 @@ impl Rebalance {
 }
 
 pub struct Context {
-    shared: Arc<ConsumerShared>,
+    pub shared: Arc<ConsumerShared>,
     rebalance: Mutex<Option<Rebalance>>,
     is_leaving: AtomicBool,
     out_of_range: Mutex<Vec<(Partition, i64)>>,

@@ -20,7 +20,7 @@ use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{shared::ConsumerKind, status::Status};
-use self::{shared::ConsumerShared, worker::Worker};
+use self::shared::ConsumerShared;
 use super::{Ingest, Parts};
 
 pub struct Consumer {
@@ -43,14 +43,14 @@ impl Consumer {
             ConsumerKind::Events => parts.config.events_group(),
             ConsumerKind::DeadLetters => parts.config.dead_letters_group(),
         };
-        let (parts, status, runtime) = (parts.clone(), status.clone(), Handle::current());
-        let shared = Arc::new(ConsumerShared { parts, kind, group, status, stop: stop.clone(), runtime });
-        let worker = Worker { shared, ingest: ingest.clone() };
-        let first = worker.connect()?;
+        let (parts, ingest, status) = (parts.clone(), ingest.clone(), status.clone());
+        let runtime = Handle::current();
+        let shared = Arc::new(ConsumerShared { parts, ingest, kind, group, status, stop, runtime });
+        let (first, stop) = (worker::connect(&shared)?, shared.stop.clone());
         let ((tell_stopped, stopped), (close, may_close), (tell_closed, closed)) =
             (oneshot::channel(), oneshot::channel::<()>(), oneshot::channel());
         std::thread::spawn(move || {
-            let client = worker.run(first);
+            let client = worker::run(&shared, first);
             let _ = tell_stopped.send(());
             let _ = may_close.blocking_recv();
             drop(client);

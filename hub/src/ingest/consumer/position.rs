@@ -31,7 +31,7 @@ fn mark_prefix(database: Uuid) -> String {
 }
 
 /// Every record from `began` up to `next` is in the database, or has been counted as lost.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Position {
     next: i64,
     /// `None` until the first offset of a partition that has no commit is known.
@@ -75,17 +75,8 @@ impl Position {
             Some(Commit { offset, began: None }) => (offset, Some(offset), 0),
             None => (0, None, 0),
         };
-        Self {
-            next,
-            began,
-            seen: commit,
-            saved: None,
-            row_without_commit: row.filter(|_| commit.is_none()),
-            out_of_range: None,
-            deleted: 0..0,
-            accounted,
-            unsaved_loss: 0,
-        }
+        let row_without_commit = row.filter(|_| commit.is_none());
+        Self { next, began, seen: commit, row_without_commit, accounted, ..Self::default() }
     }
 
     /// `None` stands for the first offset that the broker has.
@@ -148,7 +139,7 @@ impl Position {
 
     /// Records the group's current commit, and returns whether the topic has been deleted.
     ///
-    /// librdkafka reads on from its old offset in a topic that was made again, and would skip the first
+    /// librdkafka reads on from its old offset in a topic that was recreated, and would skip the first
     /// records. The sign of it is that Kafka drops a group's commits together with their topic.
     pub fn note_group_commit(&mut self, commit: Option<Commit>) -> bool {
         let has_vanished = std::mem::replace(&mut self.seen, commit).is_some() && commit.is_none();

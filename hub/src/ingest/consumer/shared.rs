@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::status::Status;
 use crate::{
     config::{Config, named_topics},
-    ingest::{Parts, retry::until_ok},
+    ingest::{Ingest, Parts, retry::until_ok},
     store,
 };
 
@@ -23,6 +23,7 @@ pub enum ConsumerKind {
 
 pub struct ConsumerShared {
     pub parts: Parts,
+    pub ingest: Ingest,
     pub kind: ConsumerKind,
     pub group: String,
     pub status: Arc<Mutex<Status>>,
@@ -39,7 +40,7 @@ impl ConsumerShared {
         }
     }
 
-    /// The topics that it knows by name, whether or not they are among those that the broker lists.
+    /// The topics that should exist: those that the settings name, and the `.dlq` of each `listed` events topic.
     pub fn expected<'a>(&self, listed: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
         let Config { kafka, dead_letters, .. } = &*self.parts.config;
         match self.kind {

@@ -11,6 +11,7 @@ use rdkafka::{
     error::{KafkaResult, RDKafkaErrorCode},
     metadata::MetadataTopic,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     context::{CALL_TIMEOUT, Client},
@@ -36,13 +37,16 @@ impl<'a> Watcher<'a> {
         Self { shared, client, subscribed: None, to_ask: VecDeque::new(), last_moved: BTreeMap::new() }
     }
 
-    pub fn refresh(&mut self) {
-        let error = self.try_refresh().err();
-        self.shared.status.lock().error = error.map(|error| error.to_string());
+    pub fn run(&mut self, until: &CancellationToken) {
+        while !until.is_cancelled() {
+            let error = self.refresh().err();
+            self.shared.status.lock().error = error.map(|error| error.to_string());
+            self.shared.sleep(until, self.shared.parts.config.kafka.discovery);
+        }
     }
 
     /// Patterns are resolved here and not by librdkafka, so that an excluded topic is never joined.
-    fn try_refresh(&mut self) -> anyhow::Result<()> {
+    fn refresh(&mut self) -> anyhow::Result<()> {
         let shared = self.shared;
         let metadata = self.client.fetch_metadata(None, CALL_TIMEOUT)?;
         let listed = metadata.topics().iter().filter(|topic| {
@@ -121,7 +125,7 @@ impl<'a> Watcher<'a> {
     fn skip_history(&self, partitions: &TopicPartitionList) -> anyhow::Result<()> {
         let ConsumerShared { parts, group, runtime, .. } = self.shared;
         let committed = self.client.committed_offsets(partitions.clone(), CALL_TIMEOUT)?;
-        // A group whose topics were all made again has no commit either, but it is not new.
+        // A group whose topics were all recreated has no commit either, but it is not new.
         if offsets::numbers(&committed).is_empty()
             && runtime.block_on(bounded(parts.store.offsets(group)))?.is_empty()
         {

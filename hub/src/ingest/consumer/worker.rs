@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     event::kafka::Record,
-    ingest::{Ingest, dead_letters, records},
+    ingest::{dead_letters, records},
 };
 
 const BATCH_RECORDS: usize = 1000;
@@ -42,151 +42,123 @@ const TUNING: &[(&str, &str)] = &[
     ("check.crcs", "true"),
 ];
 
-pub struct Worker {
-    pub shared: Arc<ConsumerShared>,
-    pub ingest: Ingest,
+pub fn connect(shared: &Arc<ConsumerShared>) -> KafkaResult<Client> {
+    let mut config = shared.parts.config.kafka_client(TUNING);
+    config.set("group.id", &shared.group).set("auto.offset.reset", "earliest");
+    config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
+    // The context needs librdkafka's warnings, whatever the hub's own level is.
+    config.set_log_level(RDKafkaLogLevel::Debug);
+    config.create_with_context(Context::new(shared.clone()))
 }
 
-impl Worker {
-    pub fn connect(&self) -> KafkaResult<Client> {
-        let mut config = self.shared.parts.config.kafka_client(TUNING);
-        config.set("group.id", &self.shared.group).set("auto.offset.reset", "earliest");
-        config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
-        // The context needs librdkafka's warnings, whatever the hub's own level is.
-        config.set_log_level(RDKafkaLogLevel::Debug);
-        config.create_with_context(Context::new(self.shared.clone()))
-    }
-
-    /// Consumes until the stop, with a new client after each failure. Returns the client to close.
-    pub fn run(&self, first: Client) -> Option<Client> {
-        let mut connected = Ok(first);
-        loop {
-            let reason = match connected {
-                Ok(client) => match self.consume(&client) {
-                    Ok(()) => return Some(client),
-                    Err(reason) => reason,
-                },
-                Err(error) => KafkaError::to_string(&error),
-            };
-            tracing::error!(reason, "the Kafka consumer failed, and will start again");
-            let mut status = self.shared.status.lock();
-            (status.contact, status.error) = (None, Some(reason));
-            drop(status);
-            self.shared.sleep(&self.shared.stop, RESTART_AFTER);
-            if self.shared.stop.is_cancelled() {
-                return None;
-            }
-            connected = self.connect();
-        }
-    }
-
-    /// Reads on this thread and watches the topics on another, until the stop or a failure. Then leaves the group.
-    fn consume(&self, client: &Client) -> Result<(), String> {
-        let ended = self.shared.stop.child_token();
-        let outcome = std::thread::scope(|threads| {
-            threads.spawn(|| {
-                let mut watcher = Watcher::new(&self.shared, client);
-                while !ended.is_cancelled() {
-                    watcher.refresh();
-                    self.shared.sleep(&ended, self.shared.parts.config.kafka.discovery);
-                }
-            });
-            let _end_watching = ended.clone().drop_guard();
-            catch_unwind(AssertUnwindSafe(|| self.read(client)))
-        });
-        leave_group(client);
-        outcome.unwrap_or_else(|_| Err("it panicked".into()))
-    }
-
-    /// A position moves only after its records are stored, so the committer never commits an unstored one.
-    fn read(&self, client: &Client) -> Result<(), String> {
-        let Some(database) = self.shared.retry(|| self.shared.parts.store.database_id()) else {
-            return Ok(());
+/// Consumes until the stop, with a new client after each failure. Returns the client to close.
+pub fn run(shared: &Arc<ConsumerShared>, first: Client) -> Option<Client> {
+    let mut connected = Ok(first);
+    loop {
+        let reason = match connected {
+            Ok(client) => match consume(shared, &client) {
+                Ok(()) => return Some(client),
+                Err(reason) => reason,
+            },
+            Err(error) => KafkaError::to_string(&error),
         };
-        let (mut assignment, mut committer) =
-            (Assignment::new(client, database), Committer::new(&self.shared, client));
-        while !self.shared.stop.is_cancelled() {
-            assignment.resume_due();
-            let (records, error) = poll(client, &assignment);
-            if !records.is_empty() {
-                let Some(waiting) = self.shared.wait_for(self.store(&records)) else { return Ok(()) };
-                assignment.advance(&records, &waiting);
-            }
-            if let Some(error) = error {
-                self.handle_error(&error, client, &mut assignment, &mut committer)?;
-            }
-            self.rebalance(client, &mut assignment, &mut committer).map_err(|error| {
-                self.shared.note_denial(&error);
-                error.to_string()
-            })?;
-            committer.commit_if_due(&mut assignment);
+        tracing::error!(reason, "the Kafka consumer failed, and will start again");
+        let mut status = shared.status.lock();
+        (status.contact, status.error) = (None, Some(reason));
+        drop(status);
+        shared.sleep(&shared.stop, RESTART_AFTER);
+        if shared.stop.is_cancelled() {
+            return None;
         }
-        if !self.shared.parts.store.replaced().is_cancelled() {
-            committer.commit(&mut assignment);
-        }
-        Ok(())
+        connected = connect(shared);
     }
+}
 
-    /// Returns once Postgres has committed the records, with the record at which each partition must wait.
-    async fn store<'a>(&self, batch: &'a [Record]) -> Vec<&'a Record> {
-        match self.shared.kind {
-            ConsumerKind::Events => records::store(&self.shared.parts, &self.ingest, batch).await,
-            ConsumerKind::DeadLetters => {
-                dead_letters::store(&self.shared.parts, batch).await;
-                Vec::new()
-            }
-        }
-    }
+/// Reads on this thread and watches the topics on another, until the stop or a failure. Then leaves the group.
+fn consume(shared: &ConsumerShared, client: &Client) -> Result<(), String> {
+    let ended = shared.stop.child_token();
+    let outcome = std::thread::scope(|threads| {
+        threads.spawn(|| Watcher::new(shared, client).run(&ended));
+        let _end_watching = ended.clone().drop_guard();
+        catch_unwind(AssertUnwindSafe(|| read(shared, client)))
+    });
+    leave_group(client);
+    outcome.unwrap_or_else(|_| Err("it panicked".into()))
+}
 
-    /// Returns an error if the client is of no more use.
-    fn handle_error(
-        &self,
-        error: &KafkaError,
-        client: &Client,
-        assignment: &mut Assignment<'_>,
-        committer: &mut Committer<'_>,
-    ) -> Result<(), String> {
-        use RDKafkaErrorCode::{BadCompression, BadMessage, NotImplemented, TopicAuthorizationFailed};
-        if let Some((code, reason)) = client.client().fatal_error() {
-            self.shared.note_denial(&KafkaError::Global(code));
-            return Err(reason);
+/// A position moves only after its records are stored, so the committer never commits an unstored one.
+fn read(shared: &ConsumerShared, client: &Client) -> Result<(), String> {
+    let Some(database) = shared.retry(|| shared.parts.store.database_id()) else { return Ok(()) };
+    let (mut assignment, mut committer) = (Assignment::new(client, database), Committer::new(shared, client));
+    while !shared.stop.is_cancelled() {
+        assignment.resume_due();
+        let (records, error) = poll(client, &assignment);
+        if !records.is_empty() {
+            let Some(waiting) = shared.wait_for(store(shared, &records)) else { return Ok(()) };
+            assignment.advance(&records, &waiting);
         }
-        match error.rdkafka_error_code() {
-            Some(TopicAuthorizationFailed) => committer.suspect_topics(),
-            Some(BadMessage | BadCompression | NotImplemented) => {
-                let offset = self.shared.status.lock().client_error.as_deref().and_then(context::offset_in);
-                assignment.refetch_after_damage(offset);
-            }
-            _ => self.shared.note_denial(error),
+        if let Some(error) = error {
+            handle_error(client, &mut assignment, &mut committer, &error)?;
         }
-        Ok(())
+        let rebalanced = rebalance(client, &mut assignment, &mut committer);
+        rebalanced.inspect_err(|error| shared.note_denial(error)).map_err(|error| error.to_string())?;
+        committer.commit_if_due(&mut assignment);
     }
+    if !shared.parts.store.replaced().is_cancelled() {
+        committer.commit(&mut assignment);
+    }
+    Ok(())
+}
 
-    fn rebalance(
-        &self,
-        client: &Client,
-        assignment: &mut Assignment<'_>,
-        committer: &mut Committer<'_>,
-    ) -> KafkaResult<()> {
-        match client.context().pending_rebalance() {
-            Some(Rebalance::Assign(list)) => {
-                self.shared.status.lock().denied.group = false;
-                if let Some(rows) = self.shared.retry(|| self.shared.parts.store.offsets(&self.shared.group))
-                {
-                    assignment.assign(list, &rows)?;
-                    committer.commit(assignment);
-                }
-            }
-            Some(Rebalance::Revoke(list)) => {
-                if !client.assignment_lost() {
-                    committer.commit(assignment);
-                }
-                assignment.revoke(list)?;
-            }
-            None => {}
+/// Returns once Postgres has committed the records, with the record at which each partition must wait.
+async fn store<'a>(shared: &ConsumerShared, batch: &'a [Record]) -> Vec<&'a Record> {
+    match shared.kind {
+        ConsumerKind::Events => records::store(&shared.parts, &shared.ingest, batch).await,
+        ConsumerKind::DeadLetters => {
+            dead_letters::store(&shared.parts, batch).await;
+            Vec::new()
         }
-        Ok(())
     }
+}
+
+/// Returns an error if the client is of no more use.
+fn handle_error(client: &Client, assignment: &mut Assignment, committer: &mut Committer, error: &KafkaError) -> Result<(), String> {
+    use RDKafkaErrorCode::{BadCompression, BadMessage, NotImplemented, TopicAuthorizationFailed};
+    let shared = &client.context().shared;
+    if let Some((code, reason)) = client.client().fatal_error() {
+        shared.note_denial(&KafkaError::Global(code));
+        return Err(reason);
+    }
+    match error.rdkafka_error_code() {
+        Some(TopicAuthorizationFailed) => committer.suspects_topics = true,
+        Some(BadMessage | BadCompression | NotImplemented) => {
+            let offset = shared.status.lock().client_error.as_deref().and_then(context::offset_in);
+            assignment.refetch_after_damage(offset);
+        }
+        _ => shared.note_denial(error),
+    }
+    Ok(())
+}
+
+fn rebalance(client: &Client, assignment: &mut Assignment, committer: &mut Committer) -> KafkaResult<()> {
+    let shared = &client.context().shared;
+    match client.context().pending_rebalance() {
+        Some(Rebalance::Assign(list)) => {
+            shared.status.lock().denied.group = false;
+            if let Some(rows) = shared.retry(|| shared.parts.store.offsets(&shared.group)) {
+                assignment.assign(list, &rows)?;
+                committer.commit(assignment);
+            }
+        }
+        Some(Rebalance::Revoke(list)) => {
+            if !client.assignment_lost() {
+                committer.commit(assignment);
+            }
+            assignment.revoke(list)?;
+        }
+        None => {}
+    }
+    Ok(())
 }
 
 /// Waits briefly for one record, and takes those that are already there with it. An error ends the batch.
