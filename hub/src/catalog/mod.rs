@@ -129,17 +129,11 @@ impl Catalog {
     /// Checks a request's events off the async threads. An error has the position of the first to reject.
     pub async fn check(&self, events: &[Arc<Event>]) -> Result<(), (usize, Violation)> {
         let snapshot = self.snapshot();
-        let to_check = events.iter().enumerate();
-        let to_check: Vec<_> = to_check
-            .filter_map(|(at, event)| Some((at, snapshot.checker(event)?.clone(), event.clone())))
-            .collect();
-        let is_light =
-            to_check.len() <= 1 && to_check.iter().all(|(.., event)| event.size() <= IN_PLACE_BYTES);
-        let check = move || {
-            to_check
-                .iter()
-                .try_for_each(|(at, checker, event)| checker.check(event).map_err(|why| (*at, why)))
-        };
+        let with_checker = |(at, event)| Some((at, event, snapshot.checker(Arc::as_ref(event))?));
+        let due = Vec::from_iter(events.iter().enumerate().filter_map(with_checker));
+        let is_light = due.len() <= 1 && due.iter().all(|(_, event, _)| event.size() <= IN_PLACE_BYTES);
+        let check =
+            || due.iter().try_for_each(|(at, event, checker)| checker.check(event).map_err(|why| (*at, why)));
         if is_light {
             return check();
         }

@@ -31,7 +31,7 @@ pub struct Producer {
     names: BTreeMap<String, Vec<u32>>,
     topics: BTreeSet<String>,
     /// By event key.
-    checkers: HashMap<String, Vec<(u32, Arc<Checker>)>>,
+    checkers: HashMap<String, Vec<(u32, Checker)>>,
 }
 
 impl Producer {
@@ -48,7 +48,7 @@ impl Producer {
             None => [format!("{TOPIC_PREFIX}{source}"), format!("{TOPIC_PREFIX}{key}{version}")],
         });
         if let Some(checker) = checker {
-            self.checkers.entry(key.clone()).or_default().push((major, checker.into()));
+            self.checkers.entry(key.clone()).or_default().push((major, checker));
         }
     }
 
@@ -61,14 +61,14 @@ impl Producer {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Snapshot {
     pub producers: BTreeMap<String, Arc<Producer>>,
 }
 
 impl Snapshot {
     /// An event of a source that has no schemas costs one look-up and no allocation.
-    pub fn checker(&self, event: &Event) -> Option<&Arc<Checker>> {
+    pub fn checker(&self, event: &Event) -> Option<&Checker> {
         let source = event.source();
         let checkers = &self.producers.get(source).filter(|producer| !producer.checkers.is_empty())?.checkers;
         let (key, major) = (event.event_key(), event.major()?);
@@ -95,6 +95,7 @@ impl Snapshot {
         self.producers.values().any(|producer| producer.topics.contains(topic))
     }
 
+    /// The producer of this source, or all of them.
     fn of<'a>(&'a self, source: Option<&'a str>) -> impl Iterator<Item = &'a Producer> {
         let bound = source.map_or(Bound::Unbounded, Bound::Included);
         self.producers.range::<str, _>((bound, bound)).map(|(_, producer)| &**producer)

@@ -14,7 +14,7 @@ use crate::{
 /// Validators are given no config of their own.
 const CONFIG: &str = "{}";
 
-/// A producer gets a share of the plugin threads as a tenant does. The line break keeps the names apart.
+/// A producer gets a share of the plugin threads as a tenant does. No tenant's name has a line break.
 fn account(source: &str) -> TenantId {
     TenantId::stored(&format!("\n{source}"))
 }
@@ -51,8 +51,8 @@ impl Catalog {
         for name in &self.config.producers.validators {
             let findings = match bounded(self.store.find_plugin(None, name, None)).await? {
                 Some(Upload { digest, .. }) => {
-                    validate(self.plugins.module(&TenantId::nobody(), &digest, Location::Plugins).await?)
-                        .await
+                    let module = self.plugins.module(&TenantId::nobody(), &digest, Location::Plugins).await?;
+                    validate(module).await
                 }
                 None => failure(format!(
                     "STREAMING_HUB_MANIFEST_VALIDATORS names `{name}`, and the operator has no such plugin"

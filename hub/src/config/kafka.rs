@@ -129,7 +129,7 @@ impl Setting for TopicRule {
 #[derive(Clone)]
 pub struct KafkaOptions(Vec<(String, SecretString)>);
 
-/// KafkaOptions that the operator may not set: they could lose records, or they have a setting of their own.
+/// Options that the operator may not set: they could lose records, or they have a setting of their own.
 const MANAGED_BY_HUB: [&str; 11] = [
     "enable.auto.commit",
     "auto.commit.enable",

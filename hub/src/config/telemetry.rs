@@ -50,7 +50,6 @@ settings!(TelemetrySettings {
     deployment: Option<String> = "OTEL_RESOURCE_DEPLOYMENT_ENVIRONMENT" or "",
 });
 
-#[derive(Clone)]
 pub struct Export {
     pub url: String,
     pub grpc: bool,
@@ -61,7 +60,6 @@ pub struct Export {
 }
 
 /// What the hub presents to a collector that asks for a certificate. Both are PEM.
-#[derive(Clone)]
 pub struct ClientIdentity {
     pub certificate: Vec<u8>,
     pub key: Vec<u8>,
@@ -121,7 +119,7 @@ fn attribute(env: &Env, key: &str) -> Option<String> {
     Some(percent_encoding::percent_decode_str(value.trim()).decode_utf8_lossy().into_owned())
 }
 
-/// Reads the variables of one signal.
+/// Reads the variables of one of OpenTelemetry's signals: traces, metrics or logs.
 struct Signal<'a> {
     env: &'a mut Env,
     warnings: &'a mut Vec<String>,
@@ -139,7 +137,8 @@ impl Signal<'_> {
         let variable = self.variable("ENDPOINT");
         let endpoint: String =
             if self.env.is_setting(&variable) { settings.endpoint.clone() } else { self.read(&variable) }?;
-        let (ca, identity) = (self.ca(), self.identity());
+        let ca = self.file(&self.variable("CERTIFICATE"), certificate_file).map(|(pem, _)| pem);
+        let identity = self.identity();
         let has_certificate = ca.is_some() || identity.is_some();
 
         let has_scheme = endpoint.contains("://");
@@ -201,10 +200,6 @@ impl Signal<'_> {
             self.warn(format!("{name} has no effect: it must be a number of milliseconds above 0"));
         }
         number.map(|number| Duration::from_millis(number.into()))
-    }
-
-    fn ca(&mut self) -> Option<Vec<u8>> {
-        self.file(&self.variable("CERTIFICATE"), certificate_file).map(|(pem, _)| pem)
     }
 
     fn identity(&mut self) -> Option<ClientIdentity> {

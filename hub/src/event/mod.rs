@@ -144,11 +144,12 @@ impl Event {
         self.data.as_ref()
     }
 
-    /// `resourcetype.eventtype`.
+    /// Lerian's short name for the type, `resourcetype.eventtype`. It has nothing to do with [`Self::key`].
     pub fn event_key(&self) -> Option<String> {
         Some([self.get("resourcetype")?, self.get("eventtype")?].join("."))
     }
 
+    /// The major version of the data's schema. `None` if `schemaversion` is not a version.
     pub fn major(&self) -> Option<u32> {
         self.get("schemaversion").map_or(Some(1), major_of)
     }
@@ -165,8 +166,8 @@ impl Event {
 
     /// A hash of the tenant, source and id: two events with one key are duplicates.
     ///
-    /// Its first bytes depend on the tenant and id alone, so the
-    /// index that finds duplicates also finds an event by id: see [`key_range`].
+    /// Its first bytes depend on the tenant and id alone, so the index that finds duplicates also finds
+    /// an event by id: see [`key_range`].
     pub fn key(&self) -> Uuid {
         key_of(self.tenant.as_str(), self.source(), self.id())
     }
@@ -200,9 +201,7 @@ fn hash(parts: &[&str]) -> [u8; 16] {
         context.update(&(part.len() as u64).to_be_bytes());
         context.update(part.as_bytes());
     }
-    let mut short = [0; 16];
-    short.copy_from_slice(&context.finish().as_ref()[..16]);
-    short
+    *context.finish().as_ref().first_chunk().expect("SHA-256 has 32 bytes")
 }
 
 /// The major of `1`, `v1`, `1.0.0` or `v1.0.0`. An empty version is 1.0.0.

@@ -159,7 +159,11 @@ impl Writer {
     }
 
     fn require_match(&self, event: &Event) -> Result<(), IngestError> {
-        if self.index.can_match(event) { Ok(()) } else { Err(IngestError::Unmatchable(event.tenant().clone())) }
+        if self.index.can_match(event) {
+            Ok(())
+        } else {
+            Err(IngestError::Unmatchable(event.tenant().clone()))
+        }
     }
 
     fn select_again(&self, events: &mut [Incoming]) -> Result<(), IngestError> {
@@ -216,7 +220,8 @@ impl Writer {
         }
         let mut unreadable = self.index.unreadable();
         if let (count, Some(first)) = (unreadable.len(), unreadable.next()) {
-            let why = format!("this replica cannot read {count}, such as {first}, so their tenants' events wait");
+            let why =
+                format!("this replica cannot read {count}, such as {first}, so their tenants' events wait");
             self.conditions.note("subscriptions", Err(why));
         } else {
             self.conditions.forget("subscriptions");

@@ -33,7 +33,11 @@ impl Consumers {
         let acls = acls([(&events, config.events_group()), (&dead_letters, config.dead_letters_group())]);
         if events.contact.is_some() {
             checks.push(("topics", followed(&events)));
-            checks.push(("lag", lag(events.lag.values().sum(), config.service.degraded_lag)));
+            let lag: u64 = events.lag.values().sum();
+            checks.push((
+                "lag",
+                degraded_if(lag > config.service.degraded_lag, format!("{lag} records behind")),
+            ));
             checks.push(("progress", progress([&events, &dead_letters], config.kafka.stall_timeout)));
         }
         if events.contact.is_some() || acls.status != Health::Ready {
@@ -92,10 +96,6 @@ fn followed(status: &Status) -> Check {
         faults if faults.is_empty() => check(Health::Ready, format!("following {}", followed.len())),
         faults => check(Health::Degraded, faults.join("; ")),
     }
-}
-
-fn lag(records: u64, limit: u64) -> Check {
-    degraded_if(records > limit, format!("{records} records behind"))
 }
 
 fn progress(consumers: [&Status; 2], timeout: Duration) -> Check {

@@ -51,10 +51,9 @@ pub struct Readiness {
 
 impl Readiness {
     pub fn new(config: Arc<Config>) -> Arc<Self> {
-        let postgres = Mutex::new(Err("not probed yet".into()));
         Arc::new(Self {
             config,
-            postgres,
+            postgres: Mutex::new(Err("not probed yet".into())),
             kafka: Consumers::default(),
             draining: false.into(),
             conditions: Conditions::default(),

@@ -87,11 +87,8 @@ pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result
     let program =
         if cfg!(target_os = "linux") { Ok(PathBuf::from("/proc/self/exe")) } else { std::env::current_exe() };
     let mut command = Command::new(program.map_err(unable)?);
-    command.args([
-        COMMAND,
-        &settings.compile_bytes.to_string(),
-        &settings.compile_time.as_secs().to_string(),
-    ]);
+    let (bytes, seconds) = (settings.compile_bytes, settings.compile_time.as_secs());
+    command.args([COMMAND, &bytes.to_string(), &seconds.to_string()]);
     // The allocator reserves a gigabyte at start, which would count against the limit.
     command.env_clear().env("MIMALLOC_ARENA_RESERVE", "32MiB").kill_on_drop(true).process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -117,7 +114,7 @@ pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result
             component.or_else(|error| invalid(format!("it exceeds a limit of the sandbox: {error:#}")))
         }
         Some(INVALID) => invalid(one_line(String::from_utf8_lossy(&output.stderr).trim())),
-        _ => invalid(format!("it needs over {} bytes to compile: {ADVICE}", settings.compile_bytes)),
+        _ => invalid(format!("it needs over {bytes} bytes to compile: {ADVICE}")),
     }
 }
 
@@ -135,12 +132,11 @@ pub fn child(memory_bytes: u64, seconds: u64) -> anyhow::Result<()> {
     std::io::stdin().read_to_end(&mut wasm)?;
     let engine = Engine::new(&compiler_config()).map_err(|error| anyhow::anyhow!("{error:#}"))?;
     match engine.precompile_component(&wasm) {
-        Ok(compiled) => {
-            Ok(std::io::stdout().write_all(&compiled).and_then(|()| std::io::stdout().flush())?)
-        }
+        Ok(compiled) => std::io::stdout().write_all(&compiled)?,
         Err(error) => {
             eprint!("the component is not valid: {error:#}");
             std::process::exit(INVALID)
         }
     }
+    Ok(std::io::stdout().flush()?)
 }

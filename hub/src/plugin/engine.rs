@@ -60,17 +60,19 @@ impl Clock {
         let (engine, wanted) = (engine.weak(), Arc::new(AtomicBool::new(false)));
         let flag = wanted.clone();
         let ticker = thread::spawn(move || {
-            let mut remaining = 0;
+            let mut remaining = 0_u64;
             while let Some(engine) = engine.upgrade() {
                 engine.increment_epoch();
                 drop(engine);
                 if flag.swap(false, SeqCst) {
                     remaining = ticks(longest_call) + 1;
                 }
-                match remaining.checked_sub(1) {
-                    Some(fewer) => (remaining, ()) = (fewer, thread::sleep(TICK)),
-                    None => thread::park(),
+                if remaining > 0 {
+                    thread::sleep(TICK)
+                } else {
+                    thread::park()
                 }
+                remaining = remaining.saturating_sub(1);
             }
         });
         Self { wanted, thread: ticker.thread().clone() }

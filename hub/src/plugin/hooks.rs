@@ -90,7 +90,7 @@ impl Guest<'_> {
         let new = load!(self.transformer)?.call_transform(&mut *self.store, &event.into(), config)?;
         // An event that is already stored is not refused for a limit that was lowered since.
         let max_data = self.max_data.max(event.data().map_or(0, |data| data.len()));
-        let new = new.map_err(Error::msg)?.replacing(event, max_data);
+        let new = new.map_err(Error::msg)?.into_transformed(event, max_data);
         new.map_err(|error| format_err!("its output was refused: {error}"))
     }
 

@@ -25,7 +25,7 @@ impl From<&Event> for types::Event {
 
 impl types::Event {
     /// Takes what a transform returned for `original`, if it changed only what it may.
-    pub fn replacing(self, original: &Event, max_data: usize) -> Result<Event, EventError> {
+    pub fn into_transformed(self, original: &Event, max_data: usize) -> Result<Event, EventError> {
         let mut draft = Draft::with_data(self.data.map(Bytes::from));
         for (name, value) in self.attributes {
             draft.attributes.set_like(original.attributes(), &name, value)?;

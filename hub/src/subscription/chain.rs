@@ -76,13 +76,10 @@ impl FromStr for PluginName {
     fn from_str(text: &str) -> Result<Self, String> {
         let name = text.trim().to_ascii_lowercase();
         let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        match is_plain && name.len() <= 64 && name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
-            true => Ok(Self(name)),
-            false => {
-                Err("must be 1 to 64 letters, digits, `-`, `_` or `.`, beginning with a letter or digit"
-                    .into())
-            }
+        if is_plain && name.len() <= 64 && name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+            return Ok(Self(name));
         }
+        Err("must be 1 to 64 letters, digits, `-`, `_` or `.`, beginning with a letter or digit".into())
     }
 }
 

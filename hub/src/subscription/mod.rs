@@ -18,12 +18,12 @@ pub use delivery::{Delivery, Ordering};
 pub use filter::Filter;
 pub(crate) use input::keyword;
 pub use input::{InputError, from_json, too_deep};
-pub use secrets::{SECRET_PREFIX, Secrets};
+pub use secrets::{Credentials, SECRET_PREFIX, Secrets};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
 use serde::{Deserialize, Serialize};
 pub use sink::{
-    Arn, AwsAccess, Credentials, Destination, EventBridge, Format, QUEUE_URL_FORM, RabbitMq,
-    SHORT_STRING_BYTES, Signature, Sink, Sqs, Webhook, is_region,
+    Arn, AwsAccess, Destination, EventBridge, Format, QUEUE_URL_FORM, RabbitMq, SHORT_STRING_BYTES,
+    Signature, Sink, Sqs, Webhook, is_region,
 };
 use utoipa::ToSchema;
 use uuid::Uuid;

@@ -1,4 +1,4 @@
-//! A subscription's signing secrets, and their rotation.
+//! A subscription's secrets: its sink's credentials, and its signing secrets with their rotation.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, Utc};
@@ -12,6 +12,9 @@ pub const SECRET_PREFIX: &str = "whsec_";
 
 const MAX_OVERLAP: Span = Span::seconds(30 * 86_400);
 const MAX_RETIRING: usize = 4;
+
+/// The parts of a sink that are stored sealed and never returned, by name.
+pub type Credentials = std::collections::BTreeMap<String, String>;
 
 /// Serializing it writes the secrets in the clear. The store encrypts the result.
 #[derive(Clone, Serialize, Deserialize)]

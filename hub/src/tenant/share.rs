@@ -1,4 +1,4 @@
-//! A budget shared among tenants first, then among a tenant's holders.
+//! A budget of bytes or requests, shared among tenants first and then among a tenant's holders, such as its lanes.
 //!
 //! Nothing can be taken back from a request that hangs, so the rule keeps room instead: a tenant
 //! may hold as much as is still free, and a holder as much as its tenant may still take. One tenant
@@ -65,7 +65,7 @@ impl Budget {
 }
 
 impl TenantShare {
-    fn admits_newcomer(&self) -> bool {
+    fn admits_empty_holder(&self) -> bool {
         self.used.load(SeqCst) < 3 * self.budget.free.load(SeqCst)
     }
 }
@@ -79,7 +79,7 @@ impl Share {
         }
         // Taking `n` raises this holder's and the tenant's use by `n` each, and lowers `free` by `n`.
         let fair = (tenant.budget.free.load(SeqCst) - tenant.used.load(SeqCst) - self.used) / 3;
-        fair.max(i64::from(self.used == 0 && tenant.admits_newcomer())) as usize
+        fair.max(i64::from(self.used == 0 && tenant.admits_empty_holder())) as usize
     }
 
     pub fn is_empty(&self) -> bool {
@@ -107,7 +107,7 @@ impl Share {
             let turn = Turn { _first_in_line: tenant.turnstile.clone().lock_owned().await };
             loop {
                 let freed = tenant.budget.freed.notified();
-                if tenant.admits_newcomer() {
+                if tenant.admits_empty_holder() {
                     return turn;
                 }
                 freed.await;

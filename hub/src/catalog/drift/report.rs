@@ -13,11 +13,13 @@ use super::retention::{BreachStatus, RetentionBreach};
 /// New findings that one pass logs one by one.
 const MAX_LOGGED: usize = 50;
 
+// A topic that the hub reads and that no manifest declares.
 #[derive(Serialize, ToSchema)]
 pub struct GhostTopic {
     pub topic: String,
 }
 
+// A subscription that asks for a type which no manifest declares.
 #[derive(Serialize, ToSchema)]
 pub struct DeadSubscription {
     pub id: Uuid,

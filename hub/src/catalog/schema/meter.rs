@@ -20,7 +20,7 @@ const STACK_BYTES: usize = 512 * 1024;
 const ERROR_ROOM: usize = 16 << 20;
 
 /// The costs that depend on the schema.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct StepCosts {
     /// Steps for each value that is entered: the work that a schema can do there without reading it.
     pub value: usize,
@@ -73,17 +73,13 @@ fn size(value: &Value) -> usize {
     }
 }
 
+/// Tells the library to read data through [`MeteredValue`].
 pub struct Metered;
 
+#[derive(Clone)]
 pub struct MeteredValue<'a, T: ?Sized = Value>(pub &'a T);
 
 type Members = serde_json::Map<String, Value>;
-
-impl Clone for MeteredValue<'_> {
-    fn clone(&self) -> Self {
-        Self(self.0)
-    }
-}
 
 impl<'a> MeteredValue<'a> {
     fn enter(value: &'a Value) -> Self {

@@ -19,8 +19,8 @@ use rdkafka::error::KafkaResult;
 use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
-pub use self::{shared::ConsumerKind, status::Status};
 use self::shared::ConsumerShared;
+pub use self::{shared::ConsumerKind, status::Status};
 use super::{Ingest, Parts};
 
 pub struct Consumer {

@@ -122,7 +122,12 @@ async fn store<'a>(shared: &ConsumerShared, batch: &'a [Record]) -> Vec<&'a Reco
 }
 
 /// Returns an error if the client is of no more use.
-fn handle_error(client: &Client, assignment: &mut Assignment, committer: &mut Committer, error: &KafkaError) -> Result<(), String> {
+fn handle_error(
+    client: &Client,
+    assignment: &mut Assignment,
+    committer: &mut Committer,
+    error: &KafkaError,
+) -> Result<(), String> {
     use RDKafkaErrorCode::{BadCompression, BadMessage, NotImplemented, TopicAuthorizationFailed};
     let shared = &client.context().shared;
     if let Some((code, reason)) = client.client().fatal_error() {

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::credentials::Credentials;
-use crate::subscription::InputError;
+use crate::subscription::{Credentials, InputError};
 
 const KEY_ID: &str = "access_key_id";
 const SECRET: &str = "secret_access_key";

@@ -1,7 +1,6 @@
 //! Where a subscription's events go: one file per kind.
 
 mod aws;
-mod credentials;
 mod eventbridge;
 mod pull;
 mod rabbitmq;
@@ -11,7 +10,6 @@ mod tests;
 mod webhook;
 
 pub use aws::{Arn, AwsAccess, is_region};
-pub use credentials::Credentials;
 pub use eventbridge::EventBridge;
 pub use pull::Pull;
 pub use rabbitmq::{RabbitMq, SHORT_STRING_BYTES};
@@ -22,7 +20,7 @@ use url::Url;
 use utoipa::ToSchema;
 pub use webhook::{Format, Signature, Webhook};
 
-use super::{InputError, input::nested, keyword};
+use super::{Credentials, InputError, input::nested, keyword};
 
 /// Declares [`Sink`], with a variant for each type of settings, and the `kind` that names it in JSON.
 macro_rules! sinks {
@@ -66,10 +64,7 @@ pub enum Destination<'a> {
     /// The tenant names the address, so it must pass the guard.
     Url(&'a Url),
     /// The region's endpoint. `foreign_queue` is a queue's URL whose host is not AWS's.
-    Aws {
-        role_arn: Option<&'a str>,
-        foreign_queue: Option<Url>,
-    },
+    Aws { role_arn: Option<&'a str>, foreign_queue: Option<Url> },
     /// Nothing is sent: the tenant pulls.
     Reader,
 }

@@ -17,12 +17,10 @@ pub struct Pull {
 
 impl Pull {
     pub(super) fn clean(&self) -> Result<(), InputError> {
-        match self.expires_after_idle {
-            Some(idle) if idle < SHORTEST_IDLE => Err(InputError::invalid(
-                "sink.expires_after_idle",
-                format!("must be {SHORTEST_IDLE} at least"),
-            )),
-            _ => Ok(()),
+        if self.expires_after_idle.is_some_and(|idle| idle < SHORTEST_IDLE) {
+            let problem = format!("must be {SHORTEST_IDLE} at least");
+            return Err(InputError::invalid("sink.expires_after_idle", problem));
         }
+        Ok(())
     }
 }

@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 use url::{Host, Url};
 use utoipa::ToSchema;
 
-use super::{aws::typed, credentials::Credentials, webhook::as_text};
-use crate::subscription::InputError;
+use super::{aws::typed, webhook::as_text};
+use crate::subscription::{Credentials, InputError};
 
 /// The longest text that AMQP 0-9-1 carries as a name.
 pub const SHORT_STRING_BYTES: usize = 255;

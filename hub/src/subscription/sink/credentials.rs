@@ -1,2 +1,0 @@
-/// The parts of a sink that are stored sealed and never returned, by name.
-pub type Credentials = std::collections::BTreeMap<String, String>;
