@@ -155,7 +155,7 @@ impl Running {
         let Self { route, ticket, job, mut attempt, started, span, .. } = self;
         if !matches!(verdict, Verdict::Withdrawn | Verdict::Postponed) {
             attempt.duration_ms = started.elapsed().as_millis() as i32;
-            route.shared.metrics.attempted(verdict, started.elapsed(), job.event_at);
+            route.shared.metrics.time_attempt(verdict, started.elapsed(), job.event_at);
         }
         span.end(cause(verdict, &attempt));
         Ended { route, ticket, verdict, attempt }

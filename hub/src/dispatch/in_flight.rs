@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{sink::Slice, store::Job};
 
-/// A sink that takes several messages gets one call at once for this many of `max_in_flight`. The other
-/// messages gather meanwhile, or a busy lane would go on sending slices of one.
+/// A sink that takes several messages has at most `max_in_flight / MESSAGES_PER_CALL` calls under way. Further
+/// messages gather meanwhile. Without this bound, a busy lane would send only slices of one.
 const MESSAGES_PER_CALL: usize = 4;
 
 enum Finished {

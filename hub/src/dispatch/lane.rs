@@ -69,6 +69,7 @@ struct Lane {
     reserved: usize,
     in_flight: InFlight,
     rate_limiter: Arc<RateLimiter>,
+    /// The lane's shares of the replica's attempts in flight, and of its buffered bytes.
     slots: Quota,
     bytes: Quota,
     log: LaneLog,
@@ -79,7 +80,7 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
     let (subscription, watermark, is_suspended) = match store.load().await {
         Reply::Loaded { subscription, watermark, is_suspended } => (*subscription, watermark, is_suspended),
         Reply::Unreadable(unreadable) => {
-            store.give_up(&unreadable).await;
+            store.leave_unreadable(&unreadable).await;
             return Exit::Unreadable;
         }
         _ => return Exit::Normal,
@@ -142,7 +143,7 @@ impl Lane {
             idle_since = is_idle.then(|| idle_since.unwrap_or(now));
             let is_active = self.route.subscription.status == Status::Active;
             match (idle_since, hand_over, &self.unreadable) {
-                (Some(_), Some(_), Some(unreadable)) => return self.store.give_up(unreadable).await,
+                (Some(_), Some(_), Some(unreadable)) => return self.store.leave_unreadable(unreadable).await,
                 (Some(_), Some(HandOver { successor }), None) => {
                     return self.store.hand_over(successor).await;
                 }
@@ -249,7 +250,7 @@ impl Lane {
         if is_open && !was_open {
             self.in_flight.withdraw();
         }
-        self.shared.metrics.concluded(outcome);
+        self.shared.metrics.count_outcome(outcome);
         self.log.note_attempt(limit, &route.subscription, ticket.sequence, outcome, cause.as_deref());
         self.log.note_breaker(limit, &route.subscription, is_open, cause.as_deref());
         self.probation = self.probation.map(|jobs| jobs.saturating_sub(1));

@@ -116,7 +116,7 @@ impl LaneStore {
     }
 
     /// Leaves the lane to whichever replica can read it.
-    pub async fn give_up(&self, Unreadable(what): &Unreadable) {
+    pub async fn leave_unreadable(&self, Unreadable(what): &Unreadable) {
         // Without the subscription the tenant is not known, so all such lines share one bound.
         let (limit, nobody) = (&self.shared.log_limit, TenantId::nobody());
         if limit.allows(&nobody, self.fence.lane, Line::Unreadable, Instant::now()) {

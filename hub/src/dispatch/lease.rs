@@ -1,4 +1,4 @@
-//! This replica's claim to be alive, on which all its lanes' leases rest.
+//! This replica's lease: one row that it keeps renewing. It owns its lanes only while that row exists.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -36,8 +36,7 @@ impl Lease {
         }
     }
 
-    /// By this replica's own clock, counted from before it asked, so it lapses here before it does
-    /// in Postgres.
+    /// The lease is counted from before its renewal was sent, so it lapses here before it does in Postgres.
     pub fn is_valid(&self, now: Instant) -> bool {
         now < *self.valid_until.lock()
     }

@@ -34,14 +34,14 @@ impl Metrics {
         }
     }
 
-    pub fn attempted(&self, verdict: Verdict, took: Duration, received_at: DateTime<Utc>) {
+    pub fn time_attempt(&self, verdict: Verdict, took: Duration, received_at: DateTime<Utc>) {
         self.duration.record(took.as_secs_f64(), &[]);
         if verdict == Verdict::DELIVERED {
             self.latency.record((Utc::now() - received_at).as_seconds_f64().max(0.0), &[]);
         }
     }
 
-    pub fn concluded(&self, outcome: Outcome) {
+    pub fn count_outcome(&self, outcome: Outcome) {
         let outcome = match outcome {
             Outcome::Retry => "retry",
             Outcome::Delivered => "delivered",

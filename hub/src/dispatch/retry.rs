@@ -1,4 +1,4 @@
-//! What happens to a job after an attempt.
+//! What happens to a job after an attempt: its [`Verdict`] and the retry schedule give the stored [`Outcome`].
 
 use std::time::Duration;
 

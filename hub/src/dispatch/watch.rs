@@ -1,4 +1,4 @@
-//! Watches subscriptions: disables those that only fail, deletes idle temporary ones, and tells tenants.
+//! Disables subscriptions that only fail, deletes idle temporary ones, and publishes their changes of state.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::{
     time::duration::Span,
 };
 
-/// How many of each are dealt with at a time.
+/// How many subscriptions or notices one query returns.
 const BATCH: i64 = 200;
 
 /// Any number of replicas may run it at once.

@@ -93,7 +93,7 @@ pub struct RetryPage {
     pub largest: usize,
 }
 
-/// With the jobs after the cursor that a read must pass: those that are settled or have a retry row.
+/// The lane's tail and generation, and the jobs after `$2` that a read skips: those that are settled or owed.
 const LOG_STATE: &str = "
     SELECT tail, signal, array(
         SELECT sequence FROM delivery_attempts

@@ -1,4 +1,4 @@
-//! Whose turn it is to poll a manifest's URL.
+//! The leases that let one replica at a time poll a manifest's URL.
 
 use std::time::Duration;
 

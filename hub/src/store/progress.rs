@@ -53,7 +53,7 @@ pub struct Retry {
 /// A job's subject, and its new row or `None` to delete it.
 pub type RetryChange = (Option<i64>, Option<Retry>);
 
-/// A breaker as it outlives its lane's owner.
+/// What is stored of a lane's breaker, for its next owner.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BreakerState {
     /// The subscription's `resets` that this state belongs to.
@@ -98,7 +98,7 @@ const LOCK: &str = "
     SELECT n, l.epoch, l.serial FROM unnest($1::bigint[]) n,
     LATERAL (SELECT epoch, serial FROM lanes WHERE lane = n FOR UPDATE) l";
 
-/// Follows the tables `writes` and `attempts`.
+/// Ends a statement that [`Bulk`] begins with the row sets `writes` and `attempts`.
 const RECORD: &str = ",
     attempted AS (
         INSERT INTO delivery_attempts (lane, sequence, week, outcome, at, duration_ms, status_code, error, response, log)
@@ -128,7 +128,7 @@ const BEGIN_WAITS: &str = "
     UPDATE lanes l SET wait_until = now() + make_interval(secs => w.seconds), wait_resets = w.resets, wait_reason = w.reason
     FROM waits w WHERE l.lane = w.lane";
 
-/// Follows the tables `settled` and `owed`.
+/// Ends a statement that [`Bulk`] begins with the row sets `settled` and `owed`.
 const CHANGE_RETRIES: &str = ",
     deleted AS (DELETE FROM delivery_retries r USING settled s WHERE r.lane = s.lane AND r.sequence = s.sequence)
     INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, subject, spent, tried, due)
@@ -250,7 +250,7 @@ async fn record_attempts(tx: &mut PgConnection, writes: &[&Write]) -> Result<()>
         .await
 }
 
-/// The attempts as `lanes.recent_attempts` holds its last 50.
+/// The attempts in the form of `lanes.recent_attempts`, which keeps the last 50.
 fn marks(progress: &Progress) -> String {
     let mark = |outcome| match outcome {
         Outcome::Delivered => Some('+'),

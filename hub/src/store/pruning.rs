@@ -1,4 +1,4 @@
-//! Removing what deleted subscriptions left. Their emptied rows stay, so that every replica's index hears of them.
+//! Removing what deleted subscriptions left. Their emptied rows stay, so that every replica's index sees the deletion.
 
 use sqlx::Connection;
 

@@ -73,8 +73,10 @@ impl Mailbox {
 
 #[derive(Default)]
 struct State {
+    /// Of the lanes that run on this replica.
     mailboxes: HashMap<LaneId, Arc<Mailbox>>,
     unclaimed: HashSet<LaneId>,
+    /// What the next `NOTIFY` will carry.
     outgoing: HashMap<LaneId, Watermark>,
 }
 

@@ -52,7 +52,7 @@ impl Breaker {
     }
 
     /// Closes it if the subscription has asked for that since this state began.
-    pub fn follow(&mut self, resets: i64) {
+    pub fn reset_if_asked(&mut self, resets: i64) {
         if resets != self.state.resets {
             self.state = BreakerState { resets, ..BreakerState::default() };
         }
@@ -102,9 +102,9 @@ mod tests {
             pause.as_secs()
         });
         assert_eq!(pauses, [1, 2, 4, 8, 16, 32, 60, 60]);
-        breaker.follow(0);
+        breaker.reset_if_asked(0);
         assert!(breaker.is_open());
-        breaker.follow(1);
+        breaker.reset_if_asked(1);
         assert_eq!(breaker.next_probe(), None);
     }
 }

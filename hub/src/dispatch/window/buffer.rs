@@ -96,7 +96,7 @@ impl Buffer {
         self.entries.get(&sequence).is_some_and(|entry| entry.stage == Stage::Recording { stays_owed: true })
     }
 
-    /// The highest cursor that passes no job of which Postgres would keep no trace.
+    /// The highest cursor at which every job passed has an outcome or a retry row, or gets one in the next write.
     pub fn safe_cursor(&self, read_position: i64) -> i64 {
         let is_open = |entry: &&Entry| !entry.has_row && !matches!(entry.stage, Stage::Recording { .. });
         let first_open = self.entries.values().find(is_open);

@@ -71,7 +71,7 @@ impl Gate {
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
-        self.breaker.follow(policy.resets);
+        self.breaker.reset_if_asked(policy.resets);
         self.policy = policy;
     }
 

@@ -221,7 +221,7 @@ impl Window {
                 self.conclude(sequence, Disposition::Parked, now);
             }
         }
-        self.writes.follow(&self.buffer, self.reads.position(), now);
+        self.writes.schedule_cursor(&self.buffer, self.reads.position(), now);
     }
 
     /// Drops the recorded jobs. If one is still owed, the jobs that must follow it go back to Postgres first.

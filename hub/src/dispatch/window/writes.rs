@@ -57,7 +57,7 @@ impl Writes {
     }
 
     /// A read passes the jobs that an earlier owner dealt with. The cursor must follow even with no outcome to write.
-    pub fn follow(&mut self, buffer: &Buffer, read_position: i64, now: Instant) {
+    pub fn schedule_cursor(&mut self, buffer: &Buffer, read_position: i64, now: Instant) {
         if buffer.safe_cursor(read_position) > self.cursor {
             self.due.get_or_insert(now + LINGER);
         }

@@ -86,7 +86,7 @@ impl Link {
         self.messages.store(MAX_MESSAGES, Relaxed);
     }
 
-    /// A channel in confirm mode. Unless it is taken back, it closes.
+    /// A channel in confirm mode, for one message. It closes unless it is given to [`Self::take_back`].
     pub async fn lend(&self) -> lapin::Result<(Channel, SemaphorePermit<'_>)> {
         let turn = self.turns.acquire().await.expect("it is never closed");
         self.messages.fetch_add(1, Relaxed);

@@ -28,7 +28,7 @@ impl Service for Queue {
             let group = group_id(event.get("subject").unwrap_or(event.source()));
             entry = entry.message_group_id(group).message_deduplication_id(id);
         }
-        // The trace context counts toward the limit, and is not worth an event.
+        // The trace context counts toward the size limit, so it is left out if the event would then not fit.
         for (name, value) in headers::trace(trace) {
             let size = name.len() + ATTRIBUTE_TYPE.len() + value.len();
             let value =
