@@ -47,7 +47,7 @@ pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &m
     })
 }
 
-pub fn attempt(attempt: &AttemptView, was_skipped: bool) -> Markup {
+pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
     let is_accepted = attempt.status_code.map_or(attempt.error.is_none(), |code| (200..300).contains(&code));
     html! {
         article.card.attempt {
@@ -59,8 +59,8 @@ pub fn attempt(attempt: &AttemptView, was_skipped: bool) -> Markup {
                 }
             }
             @if let Some(error) = &attempt.error { p { strong { (error) } } }
-            @if let Some(response) = &attempt.response { h3 { "Response" } (payload(response.as_bytes())) }
-            @if let Some(log) = &attempt.log { h3 { "Plugin log" } (payload(log.as_bytes())) }
+            @if let Some(response) = &attempt.response { h3 { "Response" } (payload(response)) }
+            @if let Some(log) = &attempt.log { h3 { "Plugin log" } (payload(log)) }
         }
     }
 }

@@ -110,10 +110,9 @@ impl Running {
     /// Returns what to send, or why there is nothing to send.
     async fn run_plugins(&mut self, event: &Arc<Event>) -> Result<Arc<Event>, Verdict> {
         let Route { shared, chain, subscription: Subscription { id, tenant, lane, .. }, .. } = &*self.route;
-        let Some(chain) = chain else { return Ok(event.clone()) };
         let (payer, mut backoff) = (Payer { tenant: tenant.clone(), lane: Some(*lane) }, Backoff::default());
         let Processed { decision, log, _growth } = loop {
-            match shared.parts.plugins.process(chain, &payer, event.clone()).await {
+            match shared.parts.plugins.process(chain.as_ref(), &payer, event.clone()).await {
                 Ok(processed) => break processed,
                 // An outage of the hub's own database is waited out, and costs the job no retry.
                 Err(LoadError::Store(_)) => backoff.pause().await,

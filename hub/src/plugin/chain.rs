@@ -94,12 +94,13 @@ impl Host {
     /// An error means that the hub could not load a module. That is not the plugin's failure.
     pub async fn process(
         &self,
-        chain: &Arc<Chain>,
+        chain: Option<&Arc<Chain>>,
         payer: &Payer,
         event: Arc<Event>,
     ) -> Result<Processed, LoadError> {
-        let fail =
-            |error| Ok(Processed { decision: Decision::Fail(error), log: String::new(), _growth: None });
+        let decided = |decision| Ok(Processed { decision, log: String::new(), _growth: None });
+        let fail = |error| decided(Decision::Fail(error));
+        let Some(chain) = chain else { return decided(Decision::Send(event)) };
         let mut modules = Vec::with_capacity(chain.0.len());
         for (hook, Link { plugin, digest, .. }) in &chain.0 {
             let Some(digest) = digest else { return fail(format!("{hook} plugin `{plugin}` is not pinned")) };

@@ -1,47 +1,11 @@
 //! A subscription's deliveries, their attempts and their events.
 
 use super::prelude::*;
-pub use crate::store::deliveries::{DeliveryFilter, DeliveryStatus};
-use crate::store::{deliveries::Delivery, jobs::ReadLimit, progress::Attempt};
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Delivery)]
-pub struct DeliveryView {
-    pub sequence: i64,
-    pub event_id: Option<String>,
-    pub event_type: Option<String>,
-    pub status: DeliveryStatus,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub next_attempt_at: Option<DateTime<Utc>>,
-    pub attempts: Vec<AttemptView>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Attempt)]
-pub struct AttemptView {
-    pub at: DateTime<Utc>,
-    pub status_code: Option<i16>,
-    pub duration_ms: i32,
-    pub error: Option<String>,
-    pub response: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub log: Option<String>,
-}
-
-impl From<Delivery> for DeliveryView {
-    fn from(delivery: Delivery) -> Self {
-        let Delivery { sequence, event_id, event_type, status, next_attempt_at, attempts } = delivery;
-        let attempts = attempts.into_iter().map(AttemptView::from).collect();
-        Self { sequence, event_id, event_type, status, next_attempt_at, attempts }
-    }
-}
-
-impl From<Attempt> for AttemptView {
-    fn from(Attempt { at, duration_ms, status_code, error, response, log }: Attempt) -> Self {
-        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        Self { at, status_code, duration_ms, error, response: response.map(text), log: log.map(text) }
-    }
-}
+use crate::store::ReadLimit;
+pub use crate::store::{
+    Attempt,
+    deliveries::{DeliveryFilter, DeliveryStatus, DeliveryView},
+};
 
 pub struct Deliveries {
     store: Store,
@@ -65,8 +29,7 @@ impl Deliveries {
     ) -> Result<Page<DeliveryView>> {
         caller.require_owner(of)?;
         let before = page.cursor.map_or(i64::MAX, |before| before.max(0));
-        let (rows, next) = self.store.deliveries(of, filter, before, page.limit).await?;
-        let items = rows.into_iter().map(DeliveryView::from).collect();
+        let (items, next) = self.store.deliveries(of, filter, before, page.limit).await?;
         Ok(Page { items, next_cursor: next.map(|sequence| sequence.to_string()) })
     }
 

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use super::prelude::*;
-use crate::store::idempotency::{Hold, Standing};
+use crate::store::idempotency::{Hold, KeyState};
 
 /// A request renews its hold while it runs, so this is how long a repeat waits after a crash.
 const HOLD: Duration = Duration::from_secs(9);
@@ -49,21 +49,21 @@ impl Idempotency {
         let (deadline, mut pause) = (Instant::now() + LONGEST_REQUEST, Duration::from_millis(10));
         loop {
             match self.hold(&hold).await? {
-                Standing::Held(id) => return Ok(KeyUse::First(hold, id)),
-                Standing::Answered { fingerprint, answer } if fingerprint == hold.fingerprint => {
+                KeyState::Held(id) => return Ok(KeyUse::First(hold, id)),
+                KeyState::Answered { fingerprint, answer } if fingerprint == hold.fingerprint => {
                     let plain = self.vault.open(&[&hex::encode(&hold.key)], &answer);
                     let stored = plain.and_then(|plain| serde_json::from_slice(&plain).ok());
                     let corrupt = || store::Error::Corrupt("an idempotent answer".into()).into();
                     return stored.map(KeyUse::Repeat).ok_or_else(corrupt);
                 }
-                Standing::Answered { .. } => {
+                KeyState::Answered { .. } => {
                     let detail = "was already used for a request with another body";
                     return Err(Error::invalid("Idempotency-Key", detail));
                 }
-                Standing::Busy if Instant::now() > deadline || self.limits.closing.is_cancelled() => {
+                KeyState::Busy if Instant::now() > deadline || self.limits.closing.is_cancelled() => {
                     return Err(Error::unavailable("a request with this idempotency key is still under way"));
                 }
-                Standing::Busy => sleep(pause).await,
+                KeyState::Busy => sleep(pause).await,
             }
             pause = Duration::from_millis(500).min(pause * 2);
         }
@@ -87,7 +87,7 @@ impl Idempotency {
         }
     }
 
-    async fn hold(&self, hold: &Hold) -> Result<Standing> {
+    async fn hold(&self, hold: &Hold) -> Result<KeyState> {
         Ok(bounded(self.store.hold_key(hold, HOLD, self.lifetime)).await?)
     }
 }

@@ -78,15 +78,3 @@ impl PluginUploads {
 fn owner(caller: &Caller) -> Result<Option<&TenantId>> {
     caller.require(Scope::Admin).map(|()| None).or_else(|_| caller.require_tenant().map(Some))
 }
-
-pub(super) async fn run_plugins(
-    host: &Host,
-    chain: Option<&Arc<Chain>>,
-    payer: &Payer,
-    event: Arc<Event>,
-) -> Result<Processed> {
-    match chain {
-        Some(chain) => host.process(chain, payer, event).await.map_err(Error::from),
-        None => Ok(Processed { decision: Decision::Send(event), log: String::new(), _growth: None }),
-    }
-}

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, time::Instant};
 
-use super::{CloudEvent, Subscriptions, plugins::run_plugins, prelude::*};
+use super::{CloudEvent, Subscriptions, prelude::*};
 use crate::{event::json, ingest::Index, subscription::from_json};
 
 /// A preview looks at the latest `SEARCHED` events, and shows `SHOWN`. It prefers those that are selected.
@@ -111,7 +111,7 @@ impl Previews {
             let (event_id, event_type) = (event.id().to_owned(), event.kind().to_owned());
             let mut trial = Trial { event_id, event_type, outcome: Outcome::NotSelected, ..Trial::default() };
             if !index.select(&event).is_empty() {
-                let processed = run_plugins(&self.plugins, chain.as_ref(), &payer, event).await?;
+                let processed = self.plugins.process(chain.as_ref(), &payer, event).await?;
                 trial.log = processed.log;
                 match processed.decision {
                     Decision::Send(sent) => {

@@ -3,10 +3,11 @@
 use bytes::Bytes;
 
 use super::prelude::*;
+pub use crate::store::validators::Validator;
 use crate::{
     catalog::Submitted,
     manifest::{Outcome, Reported, Verdict},
-    store::{producers::Standing, validators::Validator},
+    store::producers::ProducerRow,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -48,19 +49,6 @@ pub struct ManifestView {
     pub manifest: Box<RawValue>,
 }
 
-#[derive(Serialize, ToSchema)]
-#[schema(as = Validator)]
-pub struct ValidatorView {
-    pub source: String,
-    pub digest: String,
-    pub hooks: Vec<String>,
-    pub uploaded_at: DateTime<Utc>,
-}
-
-fn validator_view(source: &str, Validator { digest, hooks, uploaded_at }: Validator) -> ValidatorView {
-    ValidatorView { source: source.into(), digest: digest.to_string(), hooks, uploaded_at }
-}
-
 pub struct Producers {
     store: Store,
     catalog: Arc<Catalog>,
@@ -97,15 +85,14 @@ impl Producers {
         Ok(ManifestView { producer, manifest })
     }
 
-    pub async fn put_validator(&self, caller: &Caller, source: &str, wasm: &[u8]) -> Result<ValidatorView> {
+    pub async fn put_validator(&self, caller: &Caller, source: &str, wasm: &[u8]) -> Result<Validator> {
         caller.require_source(source)?;
-        Ok(validator_view(source, self.catalog.put_validator(source, wasm).await?))
+        Ok(self.catalog.put_validator(source, wasm).await?)
     }
 
-    pub async fn validator(&self, caller: &Caller, source: &str) -> Result<ValidatorView> {
+    pub async fn validator(&self, caller: &Caller, source: &str) -> Result<Validator> {
         caller.require_source(source)?;
-        let found = self.store.validator(source).await?;
-        Ok(validator_view(source, found.ok_or_else(|| Error::not_found("validator"))?))
+        self.store.validator(source).await?.ok_or_else(|| Error::not_found("validator"))
     }
 
     pub async fn delete_validator(&self, caller: &Caller, source: &str) -> Result<()> {
@@ -132,8 +119,8 @@ impl Producers {
 
     async fn page(&self, source: Option<&str>, after: &str, limit: i64) -> Result<Page<ProducerView>> {
         let listed = Vec::from_iter(self.catalog.polls.iter().map(|poll| poll.key.as_str()));
-        let rows = self.store.standings(&listed, source, after, limit + 1).await?;
-        let view = |row: Standing| ProducerView {
+        let rows = self.store.producers(&listed, source, after, limit + 1).await?;
+        let view = |row: ProducerRow| ProducerView {
             source: row.source,
             mode: match row.poll {
                 None => ProducerMode::Pushed,

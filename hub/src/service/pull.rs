@@ -2,8 +2,8 @@
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{CloudEvent, Subscriptions, access::require_active, plugins::run_plugins, prelude::*};
-use crate::store::{jobs::ReadLimit, notify::Watermark, pull::Position};
+use super::{CloudEvent, Subscriptions, access::require_active, prelude::*};
+use crate::store::{ReadLimit, Watermark, pull::Position};
 
 const LONGEST_WAIT: Span = Span::seconds(60);
 
@@ -228,7 +228,7 @@ impl PullReads {
                 };
                 page.pass_expired(sequence - 1);
                 let Processed { decision, log, .. } =
-                    run_plugins(&self.plugins, chain.as_ref(), &payer, event).await?;
+                    self.plugins.process(chain.as_ref(), &payer, event).await?;
                 match decision {
                     Decision::Skip => {
                         skipped.push((job.row, log));

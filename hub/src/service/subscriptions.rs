@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::{AttemptView, prelude::*};
+use super::{Attempt, prelude::*};
 pub use crate::sink::AwsTrust;
 use crate::{
     sink::{self, Message, Outbound, SendStatus},
-    store::{progress::Attempt, subscriptions::Refusal},
+    store::subscriptions::Refusal,
 };
 
 /// How often a change is tried when concurrent changes keep saving a newer revision first.
@@ -99,7 +99,7 @@ impl Subscriptions {
     }
 
     /// Sends a `hub.ping` event, whatever the subscription's status. It is no job, and is not retried.
-    pub async fn ping(&self, caller: &Caller, subscription: &Subscription) -> Result<AttemptView> {
+    pub async fn ping(&self, caller: &Caller, subscription: &Subscription) -> Result<Attempt> {
         caller.require_owner(subscription)?;
         let Subscription { id, tenant, lane, document, .. } = subscription;
         let sink = sink::open(&self.outbound, subscription);
@@ -107,21 +107,19 @@ impl Subscriptions {
         let _under_way = self.limits.start_trial(tenant)?;
         let (ping, at) = (Uuid::now_v7().simple().to_string(), Utc::now());
         let data = json!({"subscription": id, "message": "This is a test event."});
-        let mut event = Arc::new(Event::of_hub(tenant, "ping", &ping, *id, at, &data)?);
+        let event = Arc::new(Event::of_hub(tenant, "ping", &ping, *id, at, &data)?);
 
         // The receiver expects what the transforms make. A ping has nothing to hide, so it goes even if they fail.
-        let (mut attempt, mut _held) = (Attempt { at, ..Attempt::default() }, None);
-        if let Some(chain) = Chain::of(&Document { r#match: Vec::new(), ..document.clone() }) {
-            let payer = Payer { tenant: tenant.clone(), lane: None };
-            let Processed { decision, mut log, _growth } =
-                self.plugins.process(&chain, &payer, event.clone()).await?;
-            match decision {
-                Decision::Send(transformed) => (event, _held) = (transformed, _growth),
-                Decision::Fail(error) => log.push_str(&format!("The ping went untransformed: {error}")),
-                Decision::Skip => {}
-            }
-            attempt.log = Some(log.into_bytes()).filter(|log| !log.is_empty());
+        let chain = Chain::of(&Document { r#match: Vec::new(), ..document.clone() });
+        let payer = Payer { tenant: tenant.clone(), lane: None };
+        let Processed { decision, mut log, _growth } =
+            self.plugins.process(chain.as_ref(), &payer, event.clone()).await?;
+        if let Decision::Fail(error) = &decision {
+            log.push_str(&format!("The ping went untransformed: {error}"));
         }
+        let event = if let Decision::Send(transformed) = decision { transformed } else { event };
+        let log = Some(log.into_bytes()).filter(|log| !log.is_empty());
+        let mut attempt = Attempt { at, log, ..Attempt::default() };
 
         let started = Instant::now();
         let sent =
@@ -130,7 +128,7 @@ impl Subscriptions {
         if sent.note_in(&mut attempt) == SendStatus::Accepted && self.store.needs_reset(*lane).await? {
             self.change(caller, *id, Change::CloseBreaker).await?;
         }
-        Ok(attempt.into())
+        Ok(attempt)
     }
 
     /// What a role needs before the tenant's SQS or EventBridge sinks can use it.

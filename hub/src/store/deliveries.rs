@@ -23,12 +23,15 @@ keyword!(DeliveryStatus {
     Expired = "expired"
 });
 
-pub struct Delivery {
+#[derive(serde::Serialize, utoipa::ToSchema)]
+#[schema(as = Delivery)]
+pub struct DeliveryView {
     pub sequence: i64,
     /// Unknown once retention has dropped the event.
     pub event_id: Option<String>,
     pub event_type: Option<String>,
     pub status: DeliveryStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub next_attempt_at: Option<DateTime<Utc>>,
     pub attempts: Vec<Attempt>,
 }
@@ -122,7 +125,7 @@ impl Store {
         filter: &DeliveryFilter<'_>,
         before: i64,
         limit: i64,
-    ) -> Result<(Vec<Delivery>, Option<i64>)> {
+    ) -> Result<(Vec<DeliveryView>, Option<i64>)> {
         let mut db = self.connect().await?;
         let mut tx = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
         // A pull subscription's jobs have no attempts. Those through its cursor were acknowledged.
@@ -164,7 +167,7 @@ impl Store {
     }
 }
 
-async fn describe(db: &mut PgConnection, lane: LaneId, sequences: &[i64]) -> Result<Vec<Delivery>> {
+async fn describe(db: &mut PgConnection, lane: LaneId, sequences: &[i64]) -> Result<Vec<DeliveryView>> {
     let details: Vec<Details> =
         sqlx::query_as(DETAILS).bind(lane).bind(sequences).fetch_all(&mut *db).await?;
     let rows: Vec<AttemptRow> =
@@ -184,7 +187,7 @@ async fn describe(db: &mut PgConnection, lane: LaneId, sequences: &[i64]) -> Res
             (.., Some(Outcome::Skipped)) => DeliveryStatus::Skipped,
             (.., Some(Outcome::Delivered)) => DeliveryStatus::Delivered,
         };
-        Delivery {
+        DeliveryView {
             sequence: details.sequence,
             event_id: details.event_id,
             event_type: details.event_type,

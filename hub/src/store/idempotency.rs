@@ -13,7 +13,7 @@ pub struct Hold {
     pub holder: Uuid,
 }
 
-pub enum Standing {
+pub enum KeyState {
     /// The caller may go ahead, and gives this id to what it creates.
     Held(Uuid),
     Busy,
@@ -35,20 +35,20 @@ const TAKE: &str = "
 
 impl Store {
     /// Also renews a hold that the caller has.
-    pub async fn hold_key(&self, hold: &Hold, time: Duration, lifetime: Duration) -> Result<Standing> {
+    pub async fn hold_key(&self, hold: &Hold, time: Duration, lifetime: Duration) -> Result<KeyState> {
         let mut db = self.connect().await?;
         let take = sqlx::query_scalar(TAKE).bind(&hold.key).bind(&hold.fingerprint).bind(hold.holder);
         if let Some(effect) =
             take.bind(time.as_secs_f64()).bind(lifetime.as_secs_f64()).fetch_optional(&mut *db).await?
         {
-            return Ok(Standing::Held(effect));
+            return Ok(KeyState::Held(effect));
         }
         let answered = sqlx::query_as(
             "SELECT fingerprint, answer FROM idempotency_keys WHERE key = $1 AND answer IS NOT NULL",
         );
         let answered = answered.bind(&hold.key).fetch_optional(&mut *db).await?;
         Ok(answered
-            .map_or(Standing::Busy, |(fingerprint, answer)| Standing::Answered { fingerprint, answer }))
+            .map_or(KeyState::Busy, |(fingerprint, answer)| KeyState::Answered { fingerprint, answer }))
     }
 
     /// Without an answer, the key is free for the next request.

@@ -7,7 +7,7 @@ use super::{Result, Store};
 use crate::manifest::{Outcome, Reported, Verdict};
 
 #[derive(sqlx::FromRow)]
-pub struct Standing {
+pub struct ProducerRow {
     /// Its place in the list.
     pub position: String,
     /// `None` for a URL that has yet to serve an acceptable manifest.
@@ -23,7 +23,7 @@ pub struct Standing {
 }
 
 /// A URL that has no manifest is shown only while it is listed, in `$1`.
-const STANDINGS: &str = r#"
+const PRODUCERS: &str = r#"
     SELECT position, source, poll, url, accepted_at, attempted_at, outcome, findings,
            (SELECT count(*) FROM catalog_entries e WHERE e.source = s.source AND accepted_at IS NOT NULL) AS events,
            (SELECT digest FROM producer_validators v WHERE v.source = s.source) AS validator
@@ -36,14 +36,14 @@ const STANDINGS: &str = r#"
     ORDER BY position LIMIT $4"#;
 
 impl Store {
-    pub async fn standings(
+    pub async fn producers(
         &self,
         listed: &[&str],
         source: Option<&str>,
         after: &str,
         limit: i64,
-    ) -> Result<Vec<Standing>> {
-        let query = sqlx::query_as(STANDINGS).bind(listed).bind(source).bind(after).bind(limit);
+    ) -> Result<Vec<ProducerRow>> {
+        let query = sqlx::query_as(PRODUCERS).bind(listed).bind(source).bind(after).bind(limit);
         Ok(query.fetch_all(&mut *self.connect().await?).await?)
     }
 

@@ -30,14 +30,25 @@ pub enum Outcome {
     Expired = 4,
 }
 
-#[derive(Clone, Debug, Default, sqlx::FromRow)]
+#[derive(Clone, Debug, Default, sqlx::FromRow, Serialize, utoipa::ToSchema)]
 pub struct Attempt {
     pub at: DateTime<Utc>,
-    pub duration_ms: i32,
     pub status_code: Option<i16>,
+    pub duration_ms: i32,
     pub error: Option<String>,
+    #[serde(serialize_with = "as_text")]
+    #[schema(value_type = Option<String>)]
     pub response: Option<Vec<u8>>,
+    #[serde(serialize_with = "as_text", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
     pub log: Option<Vec<u8>>,
+}
+
+fn as_text<S: serde::Serializer>(
+    bytes: &Option<Vec<u8>>,
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    bytes.as_deref().map(String::from_utf8_lossy).serialize(serializer)
 }
 
 /// A row of `delivery_retries`.

@@ -27,17 +27,17 @@ pub enum Selects {
 }
 
 /// A subscription as the drift report needs it.
-pub struct Selecting {
+pub struct SubscribedTypes {
     pub lane: i64,
     pub id: Uuid,
     pub tenant: String,
     /// `None` if a later release wrote what this one cannot read.
-    pub asked: Option<Asked>,
+    pub selects: Option<TypesAndSource>,
 }
 
 /// The part of a subscription's document that the catalog bears on.
 #[derive(Deserialize)]
-pub struct Asked {
+pub struct TypesAndSource {
     pub name: Option<String>,
     pub types: Vec<Selector>,
     pub source: Option<String>,
@@ -62,16 +62,16 @@ impl Store {
     }
 
     /// Of every tenant, in the order of their lanes.
-    pub async fn selections(&self, after: i64, limit: i64) -> Result<Vec<Selecting>> {
+    pub async fn selections(&self, after: i64, limit: i64) -> Result<Vec<SubscribedTypes>> {
         let query = sqlx::query_as(
             "SELECT lane, id, tenant, document FROM subscriptions WHERE lane > $1 AND status <> 'deleted' ORDER BY lane LIMIT $2",
         );
         let rows: Vec<(i64, Uuid, String, String)> =
             query.bind(after).bind(limit).fetch_all(&mut *self.connect().await?).await?;
-        let selecting = rows.into_iter().map(|(lane, id, tenant, document)| {
-            let asked = serde_json::from_str(&document).ok();
-            Selecting { lane, id, tenant, asked }
+        let subscribed = rows.into_iter().map(|(lane, id, tenant, document)| {
+            let selects = serde_json::from_str(&document).ok();
+            SubscribedTypes { lane, id, tenant, selects }
         });
-        Ok(selecting.collect())
+        Ok(subscribed.collect())
     }
 }

@@ -70,8 +70,8 @@ pub async fn cancel_replays(app: App, Owned(caller, of): Owned) -> Result<Status
 /// Send a test event now
 ///
 /// The answer is the attempt, whether or not it succeeded. A good one closes the breaker, and ends a wait.
-#[utoipa::path(post, path = "/v1/subscriptions/{id}/ping", responses((status = 200, body = AttemptView)))]
-pub async fn ping(app: App, Owned(caller, subscription): Owned) -> Reply<AttemptView> {
+#[utoipa::path(post, path = "/v1/subscriptions/{id}/ping", responses((status = 200, body = Attempt)))]
+pub async fn ping(app: App, Owned(caller, subscription): Owned) -> Reply<Attempt> {
     app.subscriptions.ping(&caller, &subscription).await.map(Json)
 }
 

@@ -92,14 +92,9 @@ pub async fn get_manifest(app: App, caller: Caller, params: Params) -> Reply<Man
 #[utoipa::path(
     put, path = "/v1/producers/{source}/validator",
     request_body(content = Wasm, content_type = "application/wasm"),
-    responses((status = 200, body = ValidatorView)),
+    responses((status = 200, body = Validator)),
 )]
-pub async fn put_validator(
-    app: App,
-    caller: Caller,
-    params: Params,
-    request: Request,
-) -> Reply<ValidatorView> {
+pub async fn put_validator(app: App, caller: Caller, params: Params, request: Request) -> Reply<Validator> {
     let source = own_source(&caller, &params)?;
     params.finish()?;
     let wasm = body::read_wasm(&app, request).await?;
@@ -107,8 +102,8 @@ pub async fn put_validator(
 }
 
 /// Get the source's validator
-#[utoipa::path(get, path = "/v1/producers/{source}/validator", responses((status = 200, body = ValidatorView)))]
-pub async fn get_validator(app: App, caller: Caller, params: Params) -> Reply<ValidatorView> {
+#[utoipa::path(get, path = "/v1/producers/{source}/validator", responses((status = 200, body = Validator)))]
+pub async fn get_validator(app: App, caller: Caller, params: Params) -> Reply<Validator> {
     let source = own_source(&caller, &params)?;
     params.finish()?;
     app.producers.validator(&caller, &source).await.map(Json)

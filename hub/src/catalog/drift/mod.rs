@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use super::{Catalog, Snapshot};
 use crate::store::{
     Result, bounded,
-    selections::{Asked, Selecting},
+    selections::{SubscribedTypes, TypesAndSource},
 };
 
 const PAGE: i64 = 200;
@@ -86,8 +86,8 @@ impl Catalog {
     }
 
     async fn dead_subscriptions(&self, snapshot: &Snapshot) -> Result<(Vec<DeadSubscription>, usize)> {
-        let judge = |Selecting { id, tenant, asked, .. }: Selecting| {
-            let Asked { name, types, source } = asked?;
+        let judge = |SubscribedTypes { id, tenant, selects, .. }: SubscribedTypes| {
+            let TypesAndSource { name, types, source } = selects?;
             let lacking = types.iter().filter(|selector| snapshot.lacks(selector, source.as_deref()));
             let types = Vec::from_iter(lacking.take(MAX_TYPES).map(ToString::to_string));
             (!types.is_empty()).then_some(DeadSubscription { id, tenant, name, source, types })
