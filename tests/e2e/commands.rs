@@ -60,7 +60,9 @@ async fn dev_shows_the_demo_keeps_its_data_and_leaves_no_process(user: Option<Us
     assert_contains(dev(&program, &data, user.as_ref()).printed("error:").await, "another `dev` is using");
     first.signal(Signal::SIGINT);
     assert!(first.exit().await.success() && !postgres_runs());
-    assert!(!first.output().contains("WARN"), "{}", first.output());
+    // The only warnings are about the demo's receiver that refuses on purpose.
+    let output = first.output();
+    assert!(output.lines().all(|line| !line.contains("WARN") || line.contains("answered 503")), "{output}");
 
     let second = dev(&program, &data, user.as_ref());
     Client::new(&second.started("  URL").await, &client.key).get(&kept.path).await.expect(200);

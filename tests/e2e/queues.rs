@@ -50,7 +50,10 @@ async fn an_event_reaches_every_kind_of_sink_and_none_is_lost_when_the_services_
         tokio::join!(drain(&moto, &queues[0]), drain(&moto, &queues[1]), drain(&moto, &queues[2]));
     assert_eq!(plain[0]["Body"].as_str().unwrap(), webhook.body);
     assert_eq!(ordered[0]["Attributes"]["MessageGroupId"], "first");
-    assert!(ordered[0]["Attributes"]["MessageDeduplicationId"].as_str().unwrap().ends_with("_1"));
+    // Each subscription names the job by its own id, and then by the sequence and the event's key.
+    let name = |id: &str| id.splitn(3, '_').last().unwrap().to_owned();
+    let deduplication = name(ordered[0]["Attributes"]["MessageDeduplicationId"].as_str().unwrap());
+    assert!(deduplication.starts_with("1_") && deduplication == name(webhook.header("webhook-id")));
     let on_bus = json_of(target[0]["Body"].as_str().unwrap());
     assert_eq!((&on_bus["detail"], &on_bus["detail-type"]), (&webhook.json, &json!("transaction.posted")));
     let message = rabbit.drain("ledger").await.remove(0).delivery;
