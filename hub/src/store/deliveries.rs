@@ -54,8 +54,8 @@ const ANY: &str = "
 const PENDING: &str = "
     (SELECT sequence FROM delivery_jobs j
      WHERE lane = $1 AND sequence < $2 AND sequence > (SELECT cursor FROM lanes WHERE lane = $1)
-       AND (SELECT true FROM delivery_attempts WHERE lane = $1 AND outcome = ANY ('{0,1,2,3,4}')
-            AND sequence = j.sequence AND week = j.week LIMIT 1) IS NULL
+       AND (SELECT true FROM unnest('{0,1,2,3,4}'::smallint[]) o, LATERAL (SELECT FROM delivery_attempts
+            WHERE lane = $1 AND outcome = o AND sequence = j.sequence AND week = j.week OFFSET 0) a LIMIT 1) IS NULL
      ORDER BY sequence DESC LIMIT $3)
     UNION (SELECT sequence FROM delivery_retries WHERE lane = $1 AND NOT tried AND sequence < $2
            ORDER BY sequence DESC LIMIT $3)
@@ -83,8 +83,8 @@ const OF_EVENT: &str = "
 const DETAILS: &str = "
     SELECT s AS sequence, e.attributes::json ->> 'id' AS event_id, e.attributes::json ->> 'type' AS event_type,
            r.tried, r.due,
-           (SELECT bool_or(expired) FROM delivery_failures
-            WHERE lane = $1 AND expired = ANY ('{f,t}') AND sequence = s) AS expired
+           coalesce((SELECT true FROM delivery_failures WHERE lane = $1 AND expired AND sequence = s),
+                    (SELECT false FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = s)) AS expired
     FROM unnest($2::bigint[]) s
     LEFT JOIN LATERAL (SELECT event_at, event_key FROM delivery_jobs
                        WHERE lane = $1 AND sequence = s AND week = (SELECT lane_week($1, s)) LIMIT 1) j ON true
@@ -94,8 +94,9 @@ const DETAILS: &str = "
 
 const ATTEMPTS: &str = "
     SELECT a.* FROM unnest($2::bigint[]) s,
-    LATERAL (SELECT sequence, outcome, at, duration_ms, status_code, error, response, log FROM delivery_attempts
-             WHERE lane = $1 AND outcome = ANY ('{0,1,2,3,4}') AND sequence = s AND week = (SELECT lane_week($1, s))
+    LATERAL (SELECT a.* FROM unnest('{0,1,2,3,4}'::smallint[]) o, LATERAL (
+                 SELECT sequence, outcome, at, duration_ms, status_code, error, response, log FROM delivery_attempts
+                 WHERE lane = $1 AND outcome = o AND sequence = s AND week = (SELECT lane_week($1, s)) OFFSET 0) a
              ORDER BY at DESC LIMIT $3) a
     ORDER BY a.at";
 

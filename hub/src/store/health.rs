@@ -59,8 +59,8 @@ const BUCKETS: &str = "
 const HEALTH: &str = "
     WITH lane AS MATERIALIZED (SELECT * FROM lanes, tail_of($1) WHERE lane = $1),
     dealt_with AS MATERIALIZED (
-        SELECT sequence FROM delivery_attempts
-        WHERE lane = $1 AND outcome = ANY ('{1,2,3,4}') AND sequence > (SELECT cursor FROM lane)
+        SELECT sequence FROM unnest('{1,2,3,4}'::smallint[]) o, LATERAL (SELECT sequence FROM delivery_attempts
+            WHERE lane = $1 AND outcome = o AND sequence > (SELECT cursor FROM lane) OFFSET 0) a
         UNION SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > (SELECT cursor FROM lane)),
     unread AS (
         SELECT min(next) AS first FROM (

@@ -96,9 +96,9 @@ pub struct RetryPage {
 /// The lane's tail and generation, and the jobs after `$2` that a read skips: those that are settled or owed.
 const LOG_STATE: &str = "
     SELECT tail, signal, array(
-        SELECT sequence FROM delivery_attempts
-        WHERE lane = $1 AND outcome = ANY ('{1,2,3,4}') AND sequence > $2 AND sequence <= $2 + $3
-          AND week >= (SELECT lane_week($1, $2 + 1))
+        SELECT sequence FROM unnest('{1,2,3,4}'::smallint[]) o, LATERAL (
+            SELECT sequence FROM delivery_attempts WHERE lane = $1 AND outcome = o AND sequence > $2
+            AND sequence <= $2 + $3 AND week >= (SELECT lane_week($1, $2 + 1)) OFFSET 0) a
         UNION ALL SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > $2 AND sequence <= $2 + $3)
     FROM tail_of($1)";
 

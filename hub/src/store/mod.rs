@@ -1,4 +1,7 @@
 //! All SQL. Each file adds the methods of one subject to [`Store`]. The migrations explain the tables.
+//!
+//! Statements look up `delivery_attempts` once for each outcome, and `OFFSET 0` keeps it so. Its index is on
+//! (lane, outcome, sequence): with `outcome = ANY`, a plan made in an empty week walks all of a lane's attempts.
 
 pub mod api_keys;
 mod bulk;

@@ -35,7 +35,9 @@ const POSITION: &str = "
 
 /// Plugins run on every read, so a job that was skipped once may be handed out later.
 const NOTE_SKIPS: &str = "
-    WITH handed_out AS (DELETE FROM delivery_attempts WHERE lane = $1 AND outcome = 2 AND sequence = ANY ($4))
+    WITH handed_out AS (
+        DELETE FROM delivery_attempts
+        WHERE lane = $1 AND outcome = 2 AND sequence = ANY ($4::bigint[]) AND sequence BETWEEN $4[1] AND $4[cardinality($4)])
     INSERT INTO delivery_attempts (lane, sequence, week, at, duration_ms, outcome, log)
     SELECT $1, sequence, week, now(), 0, 2, log FROM unnest($2::bigint[], $3::date[], $5::bytea[]) s (sequence, week, log)
     WHERE (SELECT true FROM delivery_attempts

@@ -12,8 +12,8 @@ const MAKE_DUE: &str = "
     WITH forgiven AS (DELETE FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = $2)
     INSERT INTO delivery_retries AS r (lane, sequence, event_at, event_key, week, size, subject, due, spent, tried)
     SELECT $1, $2, $3, $4, $5, $6, $7, now(), 1000000, true
-    WHERE EXISTS (SELECT FROM delivery_attempts
-                  WHERE lane = $1 AND outcome = ANY ('{0,1,2,3}') AND sequence = $2 AND week = $5)
+    WHERE EXISTS (SELECT FROM unnest('{0,1,2,3}'::smallint[]) o, LATERAL (
+        SELECT FROM delivery_attempts WHERE lane = $1 AND outcome = o AND sequence = $2 AND week = $5 OFFSET 0) a)
     ON CONFLICT (lane, sequence) DO UPDATE SET due = now(), spent = greatest(r.spent - 1, 0) WHERE r.due > now()";
 
 impl Store {

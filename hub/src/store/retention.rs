@@ -20,9 +20,9 @@ const EXPIRE: &str = "
         RETURNING sequence),
     unread AS (
         SELECT generate_series(cursor + 1, upto) AS sequence FROM span
-        EXCEPT SELECT sequence FROM delivery_attempts
-        WHERE lane = $1 AND outcome = ANY ('{1,2,3,4}')
-          AND sequence > (SELECT cursor FROM span) AND sequence <= (SELECT upto FROM span)),
+        EXCEPT SELECT sequence FROM span, unnest('{1,2,3,4}'::smallint[]) o, LATERAL (
+            SELECT sequence FROM delivery_attempts
+            WHERE lane = $1 AND outcome = o AND sequence > cursor AND sequence <= upto OFFSET 0) a),
     expired AS (
         INSERT INTO delivery_failures (lane, sequence, expired)
         SELECT $1, sequence, true FROM (TABLE owed UNION TABLE unread) jobs ON CONFLICT DO NOTHING RETURNING 1),

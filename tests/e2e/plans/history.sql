@@ -1,5 +1,5 @@
 -- Gives each lane that has no jobs yet 5,000 old ones, half of them in the last week, and a month of counts.
--- In a lane named `retrying` they all wait for a retry tomorrow. In the others they were delivered.
+-- In a lane named `retrying` they all failed, and wait for a retry tomorrow. In the others they were delivered.
 WITH new AS (
     UPDATE lane_tails SET tail = 5000, week = week_of(now()) WHERE tail = 0
     RETURNING lane, (SELECT document LIKE '%"retrying"%' FROM subscriptions s WHERE s.lane = lane_tails.lane) AS waits),
@@ -10,6 +10,7 @@ old AS (
 weeks AS (INSERT INTO lane_weeks SELECT lane, sequence, week FROM old WHERE sequence IN (1, 2501)),
 jobs AS (INSERT INTO delivery_jobs SELECT lane, sequence, at, key, week, 100 FROM old),
 attempts AS (INSERT INTO delivery_attempts SELECT lane, sequence, at, week, 1, (NOT waits)::int FROM old),
+failures AS (INSERT INTO delivery_failures (lane, sequence, expired) SELECT lane, sequence, false FROM old WHERE waits),
 retries AS (
     INSERT INTO delivery_retries
     SELECT lane, sequence, at, key, week, 100, sequence, now() + '1 day', 1, true FROM old WHERE waits),

@@ -41,7 +41,7 @@ const EXEMPT: &str = "sum(tail - cursor)";
 /// What one scan may read: rows in all, and pages each time that it runs, beyond one for each row that it
 /// returns. Health rightly reads a month of hourly counts. A lane has 5,000 jobs, and a table 10,000 rows or more.
 const MAX_ROWS: f64 = 1000.0;
-const MAX_PAGES: f64 = 25.0;
+const MAX_PAGES: f64 = 12.0;
 
 /// A connection plans a prepared statement once. So the plans that were made while the tables were empty
 /// must still be good when they are large, and so must those that are made once there are statistics.
@@ -168,7 +168,7 @@ fn costly_scans(step: &Value) -> Vec<String> {
         // A step's pages include its children's.
         let own_pages = pages(step) - children.iter().map(pages).sum::<f64>();
         if rows > MAX_ROWS || own_pages > runs * (MAX_PAGES + sum(step, &["Actual Rows"])) {
-            costly.push(format!("{kind} of {source} read {rows} rows and {own_pages} pages"));
+            costly.push(format!("{kind} of {source} read {rows} rows and {own_pages} pages: {step}"));
         }
     }
     costly
