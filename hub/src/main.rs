@@ -11,6 +11,7 @@ mod event;
 mod ingest;
 mod manifest;
 mod ops;
+mod parts;
 mod platform;
 mod plugin;
 mod service;

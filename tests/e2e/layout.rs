@@ -5,8 +5,8 @@ use std::{fs, path::Path};
 use hub_tests::repository;
 
 /// A folder may import only those after it. docs/architecture.md says what each holds.
-const FOLDERS: &str = "cli dev console api service ops dispatch ingest catalog sink plugin platform store \
-                       telemetry config manifest subscription event tenant time";
+const FOLDERS: &str = "cli dev console api service ops dispatch ingest parts catalog sink plugin platform \
+                       store telemetry config manifest subscription event tenant time";
 
 /// The first name of each path from the crate's root, with those of `crate::{a, b::c}`.
 fn imports(source: &str) -> Vec<String> {
@@ -56,7 +56,7 @@ fn no_folder_imports_one_above_it() {
 /// Whatever went round the services would also go round their checks of the caller's rights.
 #[test]
 fn the_api_and_the_console_act_only_through_the_services() {
-    let behind = ["store", "dispatch", "ingest", "catalog", "sink", "plugin"];
+    let behind = ["store", "dispatch", "ingest", "parts", "catalog", "sink", "plugin"];
     let faces = ["api", "console"].map(|name| repository().join("hub/src").join(name));
     assert_eq!(faces.map(|face| banned_imports(&face, &behind)).concat(), [] as [String; 0]);
 }

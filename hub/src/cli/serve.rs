@@ -21,7 +21,7 @@ use crate::{
         readiness::Readiness,
         upkeep,
     },
-    service::Parts,
+    parts::Parts,
     store::{self, Store},
     telemetry::{LogFormat, Telemetry},
     time::{Backoff, duration::Span},

@@ -15,9 +15,9 @@ use crate::{
         dead_letters,
     },
     ops::{readiness::Readiness, upkeep},
+    parts::Parts,
     platform::{aws::Aws, manager::Follower, tenants::Tenants, tokens::Tokens},
     plugin::Host,
-    service::Parts,
     sink::{Outbound, Trust},
     store::{Store, bounded, wakeups::Wakeups},
     telemetry::Telemetry,
@@ -80,13 +80,13 @@ pub async fn start_jobs(parts: &Parts, ingest: &Ingest) -> JoinSet<()> {
             let settings = &config.partitions;
             every("partitions", settings.interval, || upkeep::partitions(&store, settings, &meter)).await
         });
-        jobs.spawn(dead_letters::keep_pruned(parts.for_ingest()));
+        jobs.spawn(dead_letters::keep_pruned(parts.clone()));
     }
     if config.service.role.delivers() {
-        jobs.spawn(dispatch::replay::run(parts.for_dispatch()));
+        jobs.spawn(dispatch::replay::run(parts.clone()));
         let (store, period) = (parts.store.clone(), config.requests.reap_interval);
         jobs.spawn(async move { every("idempotency", period, || reap_idempotency_keys(&store)).await });
-        let (parts, ingest) = (parts.for_dispatch(), ingest.clone());
+        let (parts, ingest) = (parts.clone(), ingest.clone());
         jobs.spawn(async move { every("watch", WATCH_EVERY, || watch::run_once(&parts, &ingest)).await });
     }
     if config.service.role.delivers() && config.telemetry.metrics.is_some() {
@@ -126,7 +126,6 @@ pub fn start_consumers(parts: &Parts, ingest: &Ingest, readiness: &Readiness) ->
     if !config.reads_kafka() {
         return Ok(Vec::new());
     }
-    let parts = &parts.for_ingest();
     let consumers = [
         Consumer::start(parts, ingest, ConsumerKind::Events, &readiness.kafka.events),
         Consumer::start(parts, ingest, ConsumerKind::DeadLetters, &readiness.kafka.dead_letters),

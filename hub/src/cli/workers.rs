@@ -20,7 +20,8 @@ use crate::{
         drain::{CLOSING_STAGE, Plan, stage},
         readiness::Readiness,
     },
-    service::{Parts, Services},
+    parts::Parts,
+    service::Services,
     store::Store,
 };
 
@@ -37,7 +38,7 @@ pub struct Workers {
 
 impl Workers {
     pub async fn start(parts: &Parts, readiness: &Arc<Readiness>) -> Result<Self> {
-        let (ingest, writer) = Ingest::new(&parts.for_ingest(), readiness.conditions.clone());
+        let (ingest, writer) = Ingest::new(parts, readiness.conditions.clone());
         let mut jobs = start_jobs(parts, &ingest).await;
         jobs.spawn(writer);
         let catalog = parts.catalog.start(&mut jobs, parts.tokens.clone());
@@ -50,7 +51,7 @@ impl Workers {
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
         if parts.config.service.role.delivers() {
             let (stop, plan) = (stop_dispatcher.clone(), Plan::new(&parts.config.service));
-            dispatcher.spawn(dispatch::run(parts.for_dispatch(), stop, plan.sends));
+            dispatcher.spawn(dispatch::run(parts.clone(), stop, plan.sends));
         }
         let (readiness, store) = (readiness.clone(), parts.store.clone());
         Ok(Self { gate, readiness, store, consumers, dispatcher, stop_dispatcher, jobs })

@@ -17,5 +17,5 @@ pub(super) use super::{
 pub use crate::{
     api::{App, Owned, Params},
     service::*,
-    subscription::{Delivery, Document, Hook, MAX_CHAIN, Sink, Status, Subscription},
+    subscription::{Delivery, Document, Hook, Kind, MAX_CHAIN, Sink, Status, Subscription},
 };

@@ -26,18 +26,18 @@ use crate::{
 };
 
 /// One revision of a subscription, with its plugins and its sink. An attempt keeps the one that it began with.
-pub struct Route {
+pub struct Pipeline {
     shared: Arc<Shared>,
     pub subscription: Subscription,
     pub chain: Option<Arc<Chain>>,
     pub sink: Box<dyn Sink>,
-    /// The calls of this sink that are under way. Those that hang on an earlier sink must not hold it up.
+    /// The calls under way. They are counted for each revision, so that those stuck on an old sink block no new one.
     pub sink_calls: AtomicUsize,
     /// See `Claim::short_ids_through`.
     pub short_ids_through: i64,
 }
 
-impl Route {
+impl Pipeline {
     /// `None` for a pull subscription.
     pub fn new(shared: Arc<Shared>, subscription: Subscription, short_ids_through: i64) -> Option<Arc<Self>> {
         let (sink, chain) =
@@ -48,7 +48,7 @@ impl Route {
 
 /// An attempt that has started and not ended.
 pub struct Running {
-    route: Arc<Route>,
+    pipeline: Arc<Pipeline>,
     ticket: Ticket,
     job: JobRow,
     attempt: Attempt,
@@ -62,28 +62,28 @@ pub struct Running {
 pub type Prepared = (Running, Message);
 
 pub struct Ended {
-    pub route: Arc<Route>,
+    pub pipeline: Arc<Pipeline>,
     pub ticket: Ticket,
     pub verdict: Verdict,
     pub attempt: Attempt,
 }
 
 impl Ended {
-    pub fn expired(route: Arc<Route>, ticket: Ticket) -> Self {
+    pub fn expired(pipeline: Arc<Pipeline>, ticket: Ticket) -> Self {
         let error = Some("the event is past the retention horizon".into());
         let attempt = Attempt { at: Utc::now(), error, ..Attempt::default() };
-        Self { route, ticket, verdict: Verdict::Expired, attempt }
+        Self { pipeline, ticket, verdict: Verdict::Expired, attempt }
     }
 }
 
 impl Running {
-    pub fn new(route: Arc<Route>, ticket: Ticket, job: JobRow, event: &Event) -> Self {
+    pub fn new(pipeline: Arc<Pipeline>, ticket: Ticket, job: JobRow, event: &Event) -> Self {
         let (started, attempt) = (Instant::now(), Attempt { at: Utc::now(), ..Attempt::default() });
-        let span = route.shared.parts.tracer.span("deliver", SpanKind::Client, event, || {
-            let id = route.subscription.id.to_string();
+        let span = pipeline.shared.parts.tracer.span("deliver", SpanKind::Client, event, || {
+            let id = pipeline.subscription.id.to_string();
             [KeyValue::new("subscription", id), KeyValue::new("sequence", job.sequence)]
         });
-        Self { route, ticket, job, attempt, started, span, _growth: None }
+        Self { pipeline, ticket, job, attempt, started, span, _growth: None }
     }
 
     /// Runs the plugins and, if they leave something to send, waits for the rate limit.
@@ -109,7 +109,8 @@ impl Running {
 
     /// Returns what to send, or why there is nothing to send.
     async fn run_plugins(&mut self, event: &Arc<Event>) -> Result<Arc<Event>, Verdict> {
-        let Route { shared, chain, subscription: Subscription { id, tenant, lane, .. }, .. } = &*self.route;
+        let Pipeline { shared, chain, subscription: Subscription { id, tenant, lane, .. }, .. } =
+            &*self.pipeline;
         let (payer, mut backoff) = (Payer { tenant: tenant.clone(), lane: Some(*lane) }, Backoff::default());
         let Processed { decision, log, _growth } = loop {
             match shared.parts.plugins.process(chain.as_ref(), &payer, event.clone()).await {
@@ -139,9 +140,9 @@ impl Running {
 
     /// `outgoing` is what the transforms made of `event`.
     pub fn with_message(self, event: &Event, outgoing: Arc<Event>) -> Prepared {
-        let key = (self.job.sequence > self.route.short_ids_through).then_some(self.job.event_key);
+        let key = (self.job.sequence > self.pipeline.short_ids_through).then_some(self.job.event_key);
         let (id, trace) =
-            (message_id(self.route.subscription.id, self.job.sequence, key), self.span.headers(event));
+            (message_id(self.pipeline.subscription.id, self.job.sequence, key), self.span.headers(event));
         (self, Message { id, event: outgoing, trace })
     }
 
@@ -151,12 +152,12 @@ impl Running {
     }
 
     pub fn end(self, verdict: Verdict) -> Ended {
-        let Self { route, ticket, job, mut attempt, started, span, .. } = self;
+        let Self { pipeline, ticket, job, mut attempt, started, span, .. } = self;
         if !matches!(verdict, Verdict::Withdrawn | Verdict::Postponed) {
             attempt.duration_ms = started.elapsed().as_millis() as i32;
-            route.shared.metrics.time_attempt(verdict, started.elapsed(), job.event_at);
+            pipeline.shared.metrics.time_attempt(verdict, started.elapsed(), job.event_at);
         }
         span.end(cause(verdict, &attempt));
-        Ended { route, ticket, verdict, attempt }
+        Ended { pipeline, ticket, verdict, attempt }
     }
 }

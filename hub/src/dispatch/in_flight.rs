@@ -13,7 +13,7 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnord
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    attempt::{Ended, Prepared, Route, Running},
+    attempt::{Ended, Pipeline, Prepared, Running},
     rate::Permit,
     retry::Verdict,
     window::Ticket,
@@ -32,16 +32,16 @@ enum Finished {
 #[derive(Default)]
 pub struct InFlight {
     futures: FuturesUnordered<BoxFuture<'static, Finished>>,
-    /// All are of the lane's current route, since a change of the subscription withdraws them.
+    /// All are of the lane's current pipeline, since a change of the subscription withdraws them.
     prepared: VecDeque<Prepared>,
     withdrawal: Option<CancellationToken>,
 }
 
 impl InFlight {
-    pub fn start(&mut self, route: &Arc<Route>, ticket: Ticket, job: Job, permit: Option<Permit>) {
-        let Some(event) = job.event else { return self.end_unsent(Ended::expired(route.clone(), ticket)) };
-        let running = Running::new(route.clone(), ticket, job.row, &event);
-        if route.chain.is_none() && permit.is_none() {
+    pub fn start(&mut self, pipeline: &Arc<Pipeline>, ticket: Ticket, job: Job, permit: Option<Permit>) {
+        let Some(event) = job.event else { return self.end_unsent(Ended::expired(pipeline.clone(), ticket)) };
+        let running = Running::new(pipeline.clone(), ticket, job.row, &event);
+        if pipeline.chain.is_none() && permit.is_none() {
             self.prepared.push_back(running.with_message(&event, event.clone()));
         } else {
             let withdrawn = self.withdrawal.get_or_insert_default().clone();
@@ -57,17 +57,18 @@ impl InFlight {
     }
 
     /// From here on a message cannot be withdrawn, so the lane must hold its lease.
-    pub fn send_prepared(&mut self, route: &Arc<Route>) {
+    pub fn send_prepared(&mut self, pipeline: &Arc<Pipeline>) {
         let (largest, max_in_flight) =
-            (route.sink.largest_slice(), route.subscription.document.delivery.max_in_flight);
+            (pipeline.sink.largest_slice(), pipeline.subscription.document.delivery.max_in_flight);
         let most_calls = (max_in_flight as usize).div_ceil(largest.min(MESSAGES_PER_CALL));
-        while self.has_prepared() && route.sink_calls.load(Relaxed) < most_calls {
+        while self.has_prepared() && pipeline.sink_calls.load(Relaxed) < most_calls {
             let slice = self.prepared.drain(..largest.min(self.prepared.len()));
-            let ((attempts, messages), route): ((Slice<_>, Slice<_>), _) = (slice.unzip(), route.clone());
-            route.sink_calls.fetch_add(1, Relaxed);
+            let ((attempts, messages), pipeline): ((Slice<_>, Slice<_>), _) =
+                (slice.unzip(), pipeline.clone());
+            pipeline.sink_calls.fetch_add(1, Relaxed);
             self.futures.push(Box::pin(async move {
-                let results = route.sink.send(&messages).await;
-                route.sink_calls.fetch_sub(1, Relaxed);
+                let results = pipeline.sink.send(&messages).await;
+                pipeline.sink_calls.fetch_sub(1, Relaxed);
                 assert_eq!(results.len(), attempts.len(), "a sink answers for each message");
                 let ended =
                     attempts.into_iter().zip(results).map(|(running, result)| running.answered(result));

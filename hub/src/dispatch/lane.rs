@@ -9,7 +9,7 @@ use futures_util::{
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    attempt::{Ended, Route},
+    attempt::{Ended, Pipeline},
     in_flight::InFlight,
     lane_store::{LaneStore, Reply},
     lease::Lease,
@@ -33,7 +33,7 @@ const KEEP_IDLE: Duration = Duration::from_secs(5);
 /// How often a lane that is held back by its shares or its lease looks again.
 const RECHECK: Duration = Duration::from_millis(50);
 
-/// A suspended tenant's lanes are woken when it resumes, but not if the hub stops following Tenant Manager.
+/// A suspended tenant's lanes look again this often, because no wake-up comes if Tenant Manager is turned off.
 const SUSPENDED_RECHECK: Duration = Duration::from_secs(300);
 
 /// A poisoned lane sends this many jobs one at a time, and is then claimed afresh.
@@ -52,8 +52,8 @@ struct Lane {
     lease: Arc<Lease>,
     mailbox: Arc<Mailbox>,
     window: Window,
-    route: Arc<Route>,
-    /// The generation at which the route was loaded, and the highest known. While they differ, nothing is sent.
+    pipeline: Arc<Pipeline>,
+    /// The generation at which the pipeline was loaded, and the highest known. While they differ, nothing is sent.
     generation: i64,
     latest_generation: i64,
     is_suspended: bool,
@@ -61,7 +61,7 @@ struct Lane {
     /// many more jobs go one at a time.
     probation: Option<u32>,
     /// The receiver answered 410 to this revision of the subscription, which is yet to be disabled.
-    gone: Option<Arc<Route>>,
+    gone: Option<Arc<Pipeline>>,
     unreadable: Option<Unreadable>,
     store: LaneStore,
     store_call: Option<BoxFuture<'static, Reply>>,
@@ -86,11 +86,11 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         _ => return Exit::Normal,
     };
     let (tail, generation) = (watermark.tail, watermark.generation);
-    let Some(route) = Route::new(shared.clone(), subscription, claim.short_ids_through) else {
+    let Some(pipeline) = Pipeline::new(shared.clone(), subscription, claim.short_ids_through) else {
         store.release(Idle { tail, generation, next_retry: None }).await;
         return Exit::Normal;
     };
-    let Subscription { id, tenant, .. } = &route.subscription;
+    let Subscription { id, tenant, .. } = &pipeline.subscription;
     let is_poisoned = claim.lapses as u32 >= shared.parts.config.dispatch.poison_threshold;
     if is_poisoned {
         tracing::warn!(subscription = %id, %tenant, "its leases keep lapsing; sending one job at a time");
@@ -101,7 +101,7 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         window: Window::new(&claim.saved, tail, fastrand::u64(..), Instant::now()),
         slots: Quota::new(shared.slots.share(tenant)),
         bytes: Quota::new(shared.bytes.share(tenant)),
-        route,
+        pipeline,
         generation,
         latest_generation: generation,
         is_suspended,
@@ -141,7 +141,7 @@ impl Lane {
 
             let is_idle = self.store_call.is_none() && self.window.is_idle(now);
             idle_since = is_idle.then(|| idle_since.unwrap_or(now));
-            let is_active = self.route.subscription.status == Status::Active;
+            let is_active = self.pipeline.subscription.status == Status::Active;
             match (idle_since, hand_over, &self.unreadable) {
                 (Some(_), Some(_), Some(unreadable)) => return self.store.leave_unreadable(unreadable).await,
                 (Some(_), Some(HandOver { successor }), None) => {
@@ -208,13 +208,13 @@ impl Lane {
             self.in_flight.withdraw();
         }
         if is_current && is_leased {
-            let rate = self.route.subscription.document.delivery.rate_limit;
+            let rate = self.pipeline.subscription.document.delivery.rate_limit;
             for _ in 0..self.slots.room().min(rate.map_or(usize::MAX, |rate| self.rate_limiter.room(rate))) {
                 let Some((ticket, job)) = self.window.start_attempt(now) else { break };
                 let permit = rate.map(|rate| self.rate_limiter.permit(rate));
-                self.in_flight.start(&self.route, ticket, job, permit);
+                self.in_flight.start(&self.pipeline, ticket, job, permit);
             }
-            self.in_flight.send_prepared(&self.route);
+            self.in_flight.send_prepared(&self.pipeline);
         }
         let wants_slots = is_current && self.window.can_start(now);
         self.slots.hold(self.window.buffer().in_flight(), wants_slots && is_leased);
@@ -224,8 +224,8 @@ impl Lane {
     /// Returns whether a read is held back for lack of room.
     fn start_store_call(&mut self, now: Instant) -> bool {
         if self.store_call.is_none() {
-            self.store_call = if let Some(route) = self.gone.take() {
-                Some(self.store.disable(route.subscription.clone()))
+            self.store_call = if let Some(pipeline) = self.gone.take() {
+                Some(self.store.disable(pipeline.subscription.clone()))
             } else if !self.is_current() && self.unreadable.is_none() {
                 Some(self.store.load())
             } else {
@@ -233,7 +233,7 @@ impl Lane {
                     if let StoreCall::ReadLog { limit, .. } | StoreCall::ReadRetries { limit, .. } = &call {
                         self.reserved = limit.bytes;
                     }
-                    self.store.call(call, self.route.clone())
+                    self.store.call(call, self.pipeline.clone())
                 })
             };
         }
@@ -242,7 +242,7 @@ impl Lane {
         wants_bytes
     }
 
-    fn attempt_ended(&mut self, Ended { route, ticket, verdict, attempt }: Ended) {
+    fn attempt_ended(&mut self, Ended { pipeline, ticket, verdict, attempt }: Ended) {
         let (limit, was_open) = (&self.shared.log_limit, self.window.gate().breaker().is_open());
         let cause = cause(verdict, &attempt).map(str::to_owned);
         let Some(outcome) = self.window.end_attempt(ticket, verdict, attempt, Instant::now()) else { return };
@@ -251,14 +251,14 @@ impl Lane {
             self.in_flight.withdraw();
         }
         self.shared.metrics.count_outcome(outcome);
-        self.log.note_attempt(limit, &route.subscription, ticket.sequence, outcome, cause.as_deref());
-        self.log.note_breaker(limit, &route.subscription, is_open, cause.as_deref());
+        self.log.note_attempt(limit, &pipeline.subscription, ticket.sequence, outcome, cause.as_deref());
+        self.log.note_breaker(limit, &pipeline.subscription, is_open, cause.as_deref());
         self.probation = self.probation.map(|jobs| jobs.saturating_sub(1));
         if self.probation == Some(0) {
             self.mailbox.ask_to_hand_over(Some(self.lease.replica));
         }
         if verdict == Verdict::GONE {
-            self.gone = Some(route);
+            self.gone = Some(pipeline);
         }
     }
 
@@ -274,11 +274,12 @@ impl Lane {
                 self.mailbox.ask_to_hand_over(None);
             }
             Reply::Loaded { subscription, watermark, is_suspended } => {
-                let route = Route::new(self.shared.clone(), *subscription, self.route.short_ids_through);
-                let Some(route) = route else { return false };
+                let pipeline =
+                    Pipeline::new(self.shared.clone(), *subscription, self.pipeline.short_ids_through);
+                let Some(pipeline) = pipeline else { return false };
                 self.in_flight.withdraw();
-                (self.route, self.is_suspended, self.generation) =
-                    (route, is_suspended, watermark.generation);
+                (self.pipeline, self.is_suspended, self.generation) =
+                    (pipeline, is_suspended, watermark.generation);
                 self.latest_generation = self.latest_generation.max(watermark.generation);
                 self.window.raise_tail(watermark.tail);
                 self.apply_policy();
@@ -293,7 +294,7 @@ impl Lane {
     }
 
     fn apply_policy(&mut self) {
-        let Subscription { document, status, retry_requests, resets, .. } = &self.route.subscription;
+        let Subscription { document, status, retry_requests, resets, .. } = &self.pipeline.subscription;
         let mut delivery = document.delivery.clone();
         if self.probation.is_some() {
             delivery.max_in_flight = 1;

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
-    attempt::Route,
+    attempt::Pipeline,
     logging::Line,
     queries::Unreadable,
     shared::Shared,
@@ -77,11 +77,12 @@ impl LaneStore {
         })
     }
 
-    pub fn call(&mut self, call: StoreCall, route: Arc<Route>) -> BoxFuture<'static, Reply> {
+    pub fn call(&mut self, call: StoreCall, pipeline: Arc<Pipeline>) -> BoxFuture<'static, Reply> {
         self.serial += 1;
         let (shared, fence, serial) = (self.shared.clone(), self.fence, self.serial);
         Box::pin(async move {
-            let (queries, store, subscription) = (&shared.queries, &shared.parts.store, &route.subscription);
+            let (queries, store, subscription) =
+                (&shared.queries, &shared.parts.store, &pipeline.subscription);
             match call {
                 StoreCall::Record(progress) => {
                     let is_recorded = shared.recorder.record(Write { fence, serial, progress }).await;

@@ -28,14 +28,13 @@ mod window;
 
 use std::{sync::Arc, time::Duration};
 
-pub use shared::Parts;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::{
     lease::Lease, metrics::Metrics, owner::Owner, queries::Queries, recorder::Recorder, shared::Shared,
 };
-use crate::{store::bounded, tenant::share::Budget};
+use crate::{parts::Parts, store::bounded, tenant::share::Budget};
 
 /// Delivers until `stop`; then lets the sends in flight finish, for `grace` at most, and hands back the leases.
 pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {

@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use crate::{
-    store::{self, Store, bounded},
-    time::Backoff,
-};
+use crate::store::{self, Store, bounded, until_ok};
 
 /// Names stored data that this replica cannot read. A later release may have written it.
 pub struct Unreadable(pub String);
@@ -42,18 +39,10 @@ impl Queries {
     where
         F: Future<Output = store::Result<T>>,
     {
-        let mut backoff = Backoff::default();
-        loop {
-            let worker = self.workers.acquire().await;
-            match bounded(call()).await.inspect_err(|error| self.store.note_failure(error)) {
-                Ok(value) => return value,
-                Err(error) if backoff.is_worth_logging() => {
-                    tracing::warn!(%error, "could not {purpose}; trying again")
-                }
-                Err(_) => {}
-            }
-            drop(worker);
-            backoff.pause().await;
-        }
+        let call = || async {
+            let _worker = self.workers.acquire().await;
+            bounded(call()).await.inspect_err(|error| self.store.note_failure(error))
+        };
+        until_ok(purpose, call).await
     }
 }

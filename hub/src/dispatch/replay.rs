@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::shared::Parts;
 use crate::{
     ingest::Index,
+    parts::Parts,
     store::{self, bounded},
     subscription::{Document, LaneId, Ordering},
 };

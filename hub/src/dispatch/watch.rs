@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::json;
 
-use super::shared::Parts;
 use crate::{
     event::Event,
     ingest::{Ingest, IngestError, Transport},
+    parts::Parts,
     store::{Store, bounded, notices::Notice},
     subscription::Status,
     time::duration::Span,

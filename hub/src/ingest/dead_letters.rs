@@ -1,9 +1,9 @@
 //! Stores the records of the dead-letter topics, even those that are no usable event. They are never delivered.
 
-use super::{Parts, retry::until_ok};
 use crate::{
     event::kafka::Record,
-    store::{self, bounded, dead_letters::Labels},
+    parts::Parts,
+    store::{self, bounded, dead_letters::Labels, until_ok},
     tenant::TenantId,
     time::every,
 };
@@ -40,7 +40,7 @@ fn labels(record: &Record) -> Labels {
 /// Returns once the records are committed. An outage only makes it wait.
 pub async fn store(parts: &Parts, records: &[Record]) {
     let letters = Vec::from_iter(records.iter().map(|record| (record, labels(record))));
-    let new = until_ok("store dead letters", || parts.store.add_dead_letters(&letters)).await;
+    let new = until_ok("store dead letters", || bounded(parts.store.add_dead_letters(&letters))).await;
     parts.meter.u64_counter("streaming_hub_dead_letters_total").build().add(new, &[]);
 }
 

@@ -9,22 +9,20 @@
 pub mod consumer;
 pub mod dead_letters;
 mod index;
-mod parts;
 pub mod records;
-mod retry;
 mod writer;
 
 use std::sync::Arc;
 
 pub use index::Index;
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
-pub use parts::Parts;
 use tokio::sync::{mpsc, oneshot};
 pub use writer::IngestError;
 use writer::{Submission, Writer};
 
 use crate::{
     event::Event,
+    parts::Parts,
     store::{Store, bounded},
     telemetry::{Conditions, Tracer},
 };

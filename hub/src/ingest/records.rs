@@ -2,10 +2,12 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{CONFLICT, EventOutcome, Ingest, IngestError, Parts, Transport, retry::until_ok};
+use super::{CONFLICT, EventOutcome, Ingest, IngestError, Transport};
 use crate::{
     config::Config,
     event::{Event, EventError, kafka::Record},
+    parts::Parts,
+    store::{bounded, until_ok},
     time::Backoff,
 };
 
@@ -88,7 +90,7 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
 
 async fn reject(parts: &Parts, ingest: &Ingest, rejected: &[(&Record, String)]) {
     let Some((Record { topic, partition, offset, .. }, reason)) = rejected.first() else { return };
-    until_ok("store rejected records", || parts.store.reject(rejected)).await;
+    until_ok("store rejected records", || bounded(parts.store.reject(rejected))).await;
     ingest.count(Transport::Kafka, "rejected", rejected.len());
     let count = rejected.len();
     tracing::warn!(count, topic, partition, offset, reason, "records were rejected; see /admin/rejected");

@@ -8,9 +8,10 @@ use tokio::{
     time::Instant,
 };
 
-use super::{index::Index, parts::Parts};
+use super::index::Index;
 use crate::{
     event::Event,
+    parts::Parts,
     store::{self, CachedConnection, Store, bounded, inbox::Incoming, wakeups::Wakeups},
     telemetry::{Conditions, seconds_histogram},
     tenant::TenantId,
@@ -137,7 +138,7 @@ impl Writer {
 
     /// Selects the lanes of each event and adds it to the batch, or answers the submission with an error.
     fn add(&self, batch: &mut Batch, Submission { events, reply }: Submission) {
-        if let Err(error) = events.iter().try_for_each(|event| self.require_match(event)) {
+        if let Err(error) = events.iter().try_for_each(|event| self.require_readable_subscriptions(event)) {
             let _ = reply.send(Err(error));
             return;
         }
@@ -158,7 +159,7 @@ impl Writer {
         batch.submissions.push((start..batch.events.len(), reply));
     }
 
-    fn require_match(&self, event: &Event) -> Result<(), IngestError> {
+    fn require_readable_subscriptions(&self, event: &Event) -> Result<(), IngestError> {
         if self.index.can_match(event) {
             Ok(())
         } else {
@@ -168,7 +169,7 @@ impl Writer {
 
     fn select_again(&self, events: &mut [Incoming]) -> Result<(), IngestError> {
         for incoming in events {
-            self.require_match(&incoming.event)?;
+            self.require_readable_subscriptions(&incoming.event)?;
             incoming.lanes = self.index.select(&incoming.event);
         }
         Ok(())
@@ -193,7 +194,7 @@ impl Writer {
         if std::mem::take(&mut self.is_failing) {
             tracing::info!("events are being stored again");
         }
-        Ok(committed.fresh)
+        Ok(committed.is_new)
     }
 
     /// Tells an event that Postgres refuses from an outage, and logs the start of an outage.

@@ -1,7 +1,7 @@
 //! What a caller can do, one file for each subject.
 //!
-//! Each service holds only the parts that it uses. Its functions take the [`Caller`] and check its rights
-//! themselves, so the API and the console cannot differ on who may do what.
+//! Each service holds only the parts that it uses. A function that needs a right takes the [`Caller`] and
+//! checks it, so the API and the console cannot differ on who may do what.
 
 mod access;
 mod caller;
@@ -13,7 +13,6 @@ mod health;
 mod idempotency;
 mod limits;
 mod page;
-mod parts;
 mod plugins;
 mod prelude;
 mod preview;
@@ -29,10 +28,10 @@ use std::sync::Arc;
 
 pub use self::{
     access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, error::*, health::*, idempotency::*,
-    limits::*, page::*, parts::*, plugins::*, preview::*, producers::*, publishing::*, pull::*, rejected::*,
+    limits::*, page::*, plugins::*, preview::*, producers::*, publishing::*, pull::*, rejected::*,
     replays::*, replica::*, subscriptions::*,
 };
-use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness};
+use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
 
 /// Everything that the API and the console may use.
 pub struct Services {

@@ -9,12 +9,13 @@ pub use serde_json::value::RawValue;
 pub use utoipa::ToSchema;
 pub use uuid::Uuid;
 
-pub use super::{Caller, Error, Page, Paging, Parts, RequestLimits, Result};
+pub use super::{Caller, Error, Page, Paging, RequestLimits, Result};
 pub(crate) use crate::{
     catalog::Catalog,
     config::Config,
     event::Event,
     ingest::Ingest,
+    parts::Parts,
     platform::tenants::Tenants,
     plugin::{Chain, Decision, Host, Payer, Processed},
     store::{self, Store, bounded, wakeups::Wakeups},

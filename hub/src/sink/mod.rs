@@ -89,17 +89,17 @@ pub async fn check(
 
 /// `None` for a pull subscription, to which nothing is sent.
 pub fn open(outbound: &Outbound, subscription: &Subscription) -> Option<Box<dyn Sink>> {
-    use subscription::Sink as Kind;
+    use subscription::Sink as Settings;
     let Outbound { aws, brokers, http, .. } = outbound;
     Some(match &subscription.document.sink {
-        Kind::Webhook(sink) => Box::new(webhook::Endpoint::new(http.clone(), sink, subscription)),
-        Kind::Sqs(sink) => {
+        Settings::Webhook(sink) => Box::new(webhook::Endpoint::new(http.clone(), sink, subscription)),
+        Settings::Sqs(sink) => {
             Box::new(AwsSink::new(sqs::Queue(sink.clone()), sink.access(), aws.clone(), subscription))
         }
-        Kind::EventBridge(sink) => {
+        Settings::EventBridge(sink) => {
             Box::new(AwsSink::new(eventbridge::Bus(sink.clone()), sink.access(), aws.clone(), subscription))
         }
-        Kind::RabbitMq(sink) => Box::new(rabbitmq::Exchange::new(brokers.clone(), sink, subscription)),
-        Kind::Pull(_) => return None,
+        Settings::RabbitMq(sink) => Box::new(rabbitmq::Exchange::new(brokers.clone(), sink, subscription)),
+        Settings::Pull(_) => return None,
     })
 }

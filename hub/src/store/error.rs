@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::time::Backoff;
+
 /// The client's bound on a call. The server gives up on a statement sooner.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -60,4 +62,19 @@ impl Error {
 /// Bounds a call to the store. Every background worker wraps its calls in this.
 pub async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or(Err(Error::Timeout))
+}
+
+/// Repeats a call until it succeeds, and so waits out an outage. In the log, `action` follows "could not".
+pub async fn until_ok<T, F: Future<Output = Result<T>>>(action: &str, call: impl Fn() -> F) -> T {
+    let mut backoff = Backoff::default();
+    loop {
+        match call().await {
+            Ok(value) => return value,
+            Err(error) if backoff.is_worth_logging() => {
+                tracing::warn!(%error, "could not {action}; trying again")
+            }
+            Err(_) => {}
+        }
+        backoff.pause().await;
+    }
 }

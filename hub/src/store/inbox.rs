@@ -18,7 +18,7 @@ pub struct Incoming {
 
 pub struct Committed {
     /// For each event, whether it was new.
-    pub fresh: Vec<bool>,
+    pub is_new: Vec<bool>,
     pub lanes: Vec<Appended>,
 }
 
@@ -26,7 +26,7 @@ pub struct Committed {
 pub struct Appended {
     pub watermark: Watermark,
     /// Whether to wake a dispatcher. A paused, disabled or pull subscription needs none.
-    pub wanted: bool,
+    pub needs_dispatch: bool,
     pub jobs: Vec<Job>,
 }
 
@@ -138,10 +138,10 @@ impl Store {
             return Ok(None);
         }
 
-        let mut fresh = vec![false; batch.len()];
-        stored.into_iter().for_each(|ordinal| fresh[ordinal as usize] = true);
+        let mut is_new = vec![false; batch.len()];
+        stored.into_iter().for_each(|ordinal| is_new[ordinal as usize] = true);
         let mut by_lane: HashMap<LaneId, Vec<&Incoming>> = HashMap::new();
-        for (incoming, _) in batch.iter().zip(&fresh).filter(|(_, fresh)| **fresh) {
+        for (incoming, _) in batch.iter().zip(&is_new).filter(|(_, is_new)| **is_new) {
             incoming.lanes.iter().for_each(|lane| by_lane.entry(*lane).or_default().push(incoming));
         }
         let appended = |(lane, tail, generation, wanted, week): Tail| {
@@ -152,9 +152,9 @@ impl Store {
                 Job::new(row, Some(event.clone()))
             };
             let jobs = (tail - events.len() as i64 + 1..).zip(events).map(job).collect();
-            Appended { watermark: Watermark { lane, tail, generation }, wanted, jobs }
+            Appended { watermark: Watermark { lane, tail, generation }, needs_dispatch: wanted, jobs }
         };
-        Ok(Some(Committed { lanes: tails.into_iter().map(appended).collect(), fresh }))
+        Ok(Some(Committed { lanes: tails.into_iter().map(appended).collect(), is_new }))
     }
 }
 
@@ -176,7 +176,7 @@ pub(super) async fn append_stored(
         .await?;
     Ok(column(&tails, |&(lane, tail, generation, wanted, _)| Appended {
         watermark: Watermark { lane, tail, generation },
-        wanted,
+        needs_dispatch: wanted,
         jobs: Vec::new(),
     }))
 }

@@ -104,8 +104,8 @@ impl Wakeups {
     }
 
     pub fn appended(&self, lanes: Vec<Appended>) {
-        for Appended { watermark: mark, wanted, jobs } in lanes {
-            if wanted { self.announce(mark, jobs) } else { self.readers.wake(mark) }
+        for Appended { watermark: mark, needs_dispatch, jobs } in lanes {
+            if needs_dispatch { self.announce(mark, jobs) } else { self.readers.wake(mark) }
         }
     }
 

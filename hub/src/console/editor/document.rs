@@ -8,28 +8,18 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::{console::prelude::*, event::indent};
 
-/// Each kind, its label and its fields. Their controls are `KIND.FIELD`.
-pub const SINKS: [(&str, &str, &[&str]); Sink::KINDS] = [
-    ("webhook", "Webhook", &["url", "format", "signature"]),
-    ("pull", "Pull API", &["expires_after_idle"]),
-    ("sqs", "SQS", &["queue_url", "region", "role_arn", "access_key_id", "secret_access_key"]),
-    (
-        "eventbridge",
-        "EventBridge",
-        &["event_bus", "region", "role_arn", "access_key_id", "secret_access_key"],
-    ),
-    ("rabbitmq", "RabbitMQ", &["url", "exchange", "routing_key"]),
-];
-
-/// No page shows what was typed into these.
-const SECRETS: [&str; 6] = [
-    "webhook.headers",
-    "sqs.access_key_id",
-    "sqs.secret_access_key",
-    "eventbridge.access_key_id",
-    "eventbridge.secret_access_key",
-    "rabbitmq.url",
-];
+/// A kind's label, its plain fields and its secret ones. Their controls are `KIND.FIELD`. No page shows what
+/// was typed into a secret one.
+pub fn sink_form(kind: Kind) -> (&'static str, &'static [&'static str], &'static [&'static str]) {
+    const AWS_KEYS: &[&str] = &["access_key_id", "secret_access_key"];
+    match kind {
+        Kind::Webhook => ("Webhook", &["url", "format", "signature"], &["headers"]),
+        Kind::Pull => ("Pull API", &["expires_after_idle"], &[]),
+        Kind::Sqs => ("SQS", &["queue_url", "region", "role_arn"], AWS_KEYS),
+        Kind::EventBridge => ("EventBridge", &["event_bus", "region", "role_arn"], AWS_KEYS),
+        Kind::RabbitMq => ("RabbitMQ", &["exchange", "routing_key"], &["url"]),
+    }
+}
 
 /// Carries the secrets through a preview or a refusal, sealed in the control `kept`.
 pub fn carry_secrets(app: &Services, caller: &Caller, form: &mut Form) -> Result<()> {
@@ -40,7 +30,10 @@ pub fn carry_secrets(app: &Services, caller: &Caller, form: &mut Form) -> Result
     if form.given("forget").is_some() {
         secrets.clear();
     }
-    secrets.extend(SECRETS.into_iter().filter_map(|name| Some((name.into(), form.given(name)?.into()))));
+    let names = Kind::ALL
+        .iter()
+        .flat_map(|kind| sink_form(*kind).2.iter().map(move |field| format!("{kind}.{field}")));
+    secrets.extend(names.filter_map(|name| Some((name.clone(), form.given(&name)?.into()))));
     secrets.iter().for_each(|(name, value)| form.set(name, value));
     let sealed = app.subscriptions.seal_unsaved(caller, json!(secrets).to_string().as_bytes())?;
     form.set("kept", if secrets.is_empty() { String::new() } else { BASE64_URL_SAFE_NO_PAD.encode(sealed) });
@@ -71,11 +64,9 @@ pub fn show(document: &Document) -> Form {
     }
     let kind = document.sink.kind();
     form.add("sink.kind", kind);
-    for (field, value) in json!(document.sink).as_object().into_iter().flatten() {
-        let name = format!("{kind}.{field}");
-        if let Some(text) = value.as_str().filter(|_| !SECRETS.contains(&&*name)) {
-            form.add(&name, text);
-        }
+    let sink = json!(document.sink);
+    for field in sink_form(kind).1 {
+        sink[field].as_str().inspect(|text| form.add(&format!("{kind}.{field}"), text));
     }
     show_delivery(&mut form, &document.delivery);
     form
@@ -155,17 +146,14 @@ pub fn read(form: &Form, saved: Option<&Document>) -> Result<Vec<u8>> {
 }
 
 fn sink(form: &Form, saved: Option<&Sink>) -> Result<Value> {
-    let (kind, _, fields) =
-        SINKS.into_iter().find(|(kind, ..)| *kind == form.get("sink.kind")).unwrap_or(SINKS[0]);
-    let mut sink = json!({"kind": kind});
-    for field in fields {
-        let name = format!("{kind}.{field}");
-        // An empty secret stays as it is.
-        if form.given(&name).is_some() || !SECRETS.contains(&&*name) {
-            sink[field] = json!(form.given(&name));
-        }
+    let kind: Kind = form.get("sink.kind").parse().unwrap_or_default();
+    let ((_, plain, secret), mut sink) = (sink_form(kind), json!({"kind": kind}));
+    let given = |field: &str| form.given(&format!("{kind}.{field}"));
+    // An empty secret stays as it is.
+    for field in plain.iter().chain(secret.iter().filter(|field| given(field).is_some())) {
+        sink[field] = json!(given(field));
     }
-    if let Some(lines) = form.given("webhook.headers").filter(|_| kind == "webhook") {
+    if let Some(lines) = given("headers").filter(|_| kind == Kind::Webhook) {
         let mut headers = Map::new();
         for line in lines.lines().filter(|line| !line.trim().is_empty()) {
             let malformed = || Error::invalid("sink.headers", "write each as `Name: value`");

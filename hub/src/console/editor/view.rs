@@ -157,31 +157,31 @@ impl Editor {
             fieldset.card.sink {
                 legend { "Where to" }
                 div.kinds {
-                    @for (kind, label, _) in document::SINKS.into_iter().filter(|(kind, ..)| saved.is_none_or(|saved| saved.is_pull() == (*kind == "pull"))) {
-                        label { input type="radio" name="sink.kind" value=(kind) checked[form.get("sink.kind") == kind]; (label) }
+                    @for kind in Kind::ALL.iter().filter(|kind| saved.is_none_or(|saved| saved.is_pull() == (**kind == Kind::Pull))) {
+                        label { input type="radio" name="sink.kind" value=(kind) checked[form.get("sink.kind") == kind.as_str()]; (document::sink_form(*kind).0) }
                     }
                 }
-                div data-kind="webhook" {
-                    (form.text("webhook.url", "URL", "https://example.com/hook", ""))
-                    (secret("webhook.headers", "Headers", "Authorization: Bearer …", &headers))
-                    div.row {
-                        (form.choice("webhook.format", "Format", &[("structured", "The whole CloudEvent"), ("binary", "The data, with ce- headers")]))
-                        (form.choice("webhook.signature", "Signature", &[("standard", "Standard Webhooks"), ("lerian", "Lerian")]))
-                    }
-                }
-                div data-kind="pull" {
-                    (form.text("pull.expires_after_idle", "Delete it once unread for", "never", "Your program reads it with `GET /v1/events`."))
-                }
-                div data-kind="sqs" {
-                    (form.text("sqs.queue_url", "Queue", "https://sqs.sa-east-1.amazonaws.com/123456789012/events", "")) (aws("sqs"))
-                }
-                div data-kind="eventbridge" { (form.text("eventbridge.event_bus", "Event bus", "default", "")) (aws("eventbridge")) }
-                div data-kind="rabbitmq" {
-                    (secret("rabbitmq.url", "Broker", broker.as_deref().unwrap_or("amqps://user:password@host/vhost"), stays))
-                    div.row {
-                        (form.text("rabbitmq.exchange", "Exchange", "", ""))
-                        (form.text("rabbitmq.routing_key", "Routing key", "the event's type", ""))
-                    }
+                @for kind in Kind::ALL {
+                    div data-kind=(kind) { @match kind {
+                        Kind::Webhook => {
+                            (form.text("webhook.url", "URL", "https://example.com/hook", ""))
+                            (secret("webhook.headers", "Headers", "Authorization: Bearer …", &headers))
+                            div.row {
+                                (form.choice("webhook.format", "Format", &[("structured", "The whole CloudEvent"), ("binary", "The data, with ce- headers")]))
+                                (form.choice("webhook.signature", "Signature", &[("standard", "Standard Webhooks"), ("lerian", "Lerian")]))
+                            }
+                        }
+                        Kind::Pull => (form.text("pull.expires_after_idle", "Delete it once unread for", "never", "Your program reads it with `GET /v1/events`.")),
+                        Kind::Sqs => { (form.text("sqs.queue_url", "Queue", "https://sqs.sa-east-1.amazonaws.com/123456789012/events", "")) (aws("sqs")) }
+                        Kind::EventBridge => { (form.text("eventbridge.event_bus", "Event bus", "default", "")) (aws("eventbridge")) }
+                        Kind::RabbitMq => {
+                            (secret("rabbitmq.url", "Broker", broker.as_deref().unwrap_or("amqps://user:password@host/vhost"), stays))
+                            div.row {
+                                (form.text("rabbitmq.exchange", "Exchange", "", ""))
+                                (form.text("rabbitmq.routing_key", "Routing key", "the event's type", ""))
+                            }
+                        }
+                    } }
                 }
                 @if form.given("kept").is_some() {
                     label.tick { input type="checkbox" name="forget"; "Forget the secrets that I typed before" }

@@ -3,7 +3,7 @@
 use crate::store::{LogPage, Progress, ReadLimit, RetryPage};
 
 /// A lane's log is its rows of `delivery_jobs`. A read of the retries leaves out the jobs that are `buffered`.
-/// `MakeRetriesDue` has the subscription's `retry_requests` that it serves.
+/// `MakeRetriesDue` carries the value of `Policy::retry_requests` that asked for it.
 pub enum StoreCall {
     Record(Progress),
     MakeRetriesDue(i64),

@@ -45,14 +45,14 @@ pub struct Effect {
     pub new_wait: Option<Wait>,
 }
 
-pub struct Gate {
+pub struct SendGate {
     policy: Policy,
     breaker: Breaker,
     /// Nothing is sent before this moment, for as long as the policy has this value of `resets`.
     wait: Option<(Instant, i64)>,
 }
 
-impl Gate {
+impl SendGate {
     /// Goes on with the breaker and the wait of the lane's last owner. It allows nothing until it has a policy.
     pub fn new(saved: &Checkpoint, now: Instant) -> Self {
         Self {

@@ -1,6 +1,6 @@
 //! A lane's decisions: what to send, read and record next. It has no I/O and no clock.
 //!
-//! [`Reads`] brings a job into the [`Buffer`], the [`Gate`] lets its attempt start, and [`Writes`] records
+//! [`Reads`] brings a job into the [`Buffer`], the [`SendGate`] lets its attempt start, and [`Writes`] records
 //! how that ended. The job leaves the buffer when that write has committed.
 //!
 //! The lane makes one [`StoreCall`] at a time. So during a read each job is either in the buffer or as
@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use self::{
     buffer::{Buffer, Disposition},
-    gate::Gate,
+    gate::SendGate,
     reads::Reads,
     writes::Writes,
 };
@@ -37,7 +37,7 @@ use crate::{
 const CLOGGED_FOR: Duration = Duration::from_millis(500);
 
 pub struct Window {
-    gate: Gate,
+    gate: SendGate,
     buffer: Buffer,
     reads: Reads,
     writes: Writes,
@@ -51,7 +51,7 @@ impl Window {
     /// It does nothing until it has a policy. `tail` must have been read after the claim.
     pub fn new(saved: &Checkpoint, tail: i64, seed: u64, now: Instant) -> Self {
         Self {
-            gate: Gate::new(saved, now),
+            gate: SendGate::new(saved, now),
             buffer: Buffer::default(),
             reads: Reads::new(saved, tail),
             writes: Writes::new(saved.cursor),
@@ -74,7 +74,7 @@ impl Window {
         self.reads.rewind(&mut self.buffer);
     }
 
-    pub fn gate(&self) -> &Gate {
+    pub fn gate(&self) -> &SendGate {
         &self.gate
     }
 
@@ -148,7 +148,7 @@ impl Window {
         Some(outcome)
     }
 
-    /// Puts a job that the lane is done with in the next write. Its retry row needs the event, so it comes first.
+    /// Puts a job that the lane is done with in the next write. `change_row` needs the event, which `conclude` drops.
     fn conclude(&mut self, sequence: i64, disposition: Disposition, now: Instant) {
         let delivery = &self.gate.policy().delivery;
         let is_urgent = delivery.ordering != Ordering::None || delivery.max_in_flight == 1;

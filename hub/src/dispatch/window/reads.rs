@@ -4,7 +4,7 @@
 
 use tokio::time::Instant;
 
-use super::{buffer::Buffer, call::StoreCall, gate::Gate};
+use super::{buffer::Buffer, call::StoreCall, gate::SendGate};
 use crate::{
     store::{Checkpoint, Job, LogPage, ReadLimit, RetryPage},
     subscription::Ordering,
@@ -74,7 +74,7 @@ impl Reads {
         self.retry_rows = RetryRows::Unknown;
     }
 
-    pub fn must_make_retries_due(&self, gate: &Gate) -> bool {
+    pub fn must_make_retries_due(&self, gate: &SendGate) -> bool {
         self.retry_requests_done != gate.policy().retry_requests
     }
 
@@ -91,7 +91,7 @@ impl Reads {
     }
 
     /// Whether the lane may take more jobs at all.
-    pub fn is_allowed(&self, gate: &Gate, now: Instant) -> bool {
+    pub fn is_allowed(&self, gate: &SendGate, now: Instant) -> bool {
         gate.allows_attempt(now) && !self.must_make_retries_due(gate)
     }
 
@@ -105,18 +105,25 @@ impl Reads {
             && (buffer.ordering() != Ordering::All || self.retry_rows == RetryRows::Absent)
     }
 
-    pub fn is_wanted(&self, gate: &Gate, buffer: &Buffer, now: Instant) -> bool {
+    pub fn is_wanted(&self, gate: &SendGate, buffer: &Buffer, now: Instant) -> bool {
         self.is_allowed(gate, now) && (self.has_due_retries(buffer, now) || self.has_new_jobs(buffer))
     }
 
     /// Whether a read could bring enough to be worth its round trip.
-    pub fn has_space(&self, gate: &Gate, buffer: &Buffer, room: usize) -> bool {
+    pub fn has_space(&self, gate: &SendGate, buffer: &Buffer, room: usize) -> bool {
         buffer.free_places(capacity(gate)) * 2 >= capacity(gate)
             && (room >= self.job_size || (room > 0 && buffer.bytes() == 0))
     }
 
     /// Takes jobs straight from ingest, but only those that a read of the log would return unchanged.
-    pub fn offer(&mut self, gate: &Gate, buffer: &mut Buffer, jobs: Vec<Job>, mut room: usize, now: Instant) {
+    pub fn offer(
+        &mut self,
+        gate: &SendGate,
+        buffer: &mut Buffer,
+        jobs: Vec<Job>,
+        mut room: usize,
+        now: Instant,
+    ) {
         let may_be_blocked = buffer.ordering() != Ordering::None && self.retry_rows != RetryRows::Absent;
         if !self.is_allowed(gate, now) || gate.breaker().is_open() || may_be_blocked {
             return;
@@ -133,7 +140,7 @@ impl Reads {
         }
     }
 
-    pub fn start(&mut self, gate: &Gate, buffer: &Buffer, room: usize, now: Instant) -> StoreCall {
+    pub fn start(&mut self, gate: &SendGate, buffer: &Buffer, room: usize, now: Instant) -> StoreCall {
         // An open breaker's probes alternate too, or one job that always fails could keep it open.
         let is_logs_turn = self.just_read_retries || gate.breaker().state().probes % 2 == 1;
         self.just_read_retries =
@@ -185,7 +192,7 @@ impl Reads {
 }
 
 /// How many jobs may wait in the buffer. An open breaker needs only the one for its probe.
-fn capacity(gate: &Gate) -> usize {
+fn capacity(gate: &SendGate) -> usize {
     const READ_AHEAD: usize = 512;
     if gate.breaker().is_open() {
         1

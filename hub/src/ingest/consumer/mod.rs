@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::shared::ConsumerShared;
 pub use self::{shared::ConsumerKind, status::Status};
-use super::{Ingest, Parts};
+use crate::{ingest::Ingest, parts::Parts};
 
 pub struct Consumer {
     stop: CancellationToken,

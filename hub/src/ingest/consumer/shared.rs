@@ -10,8 +10,9 @@ use tokio_util::sync::CancellationToken;
 use super::status::Status;
 use crate::{
     config::{Config, named_topics},
-    ingest::{Ingest, Parts, retry::until_ok},
-    store,
+    ingest::Ingest,
+    parts::Parts,
+    store::{self, bounded, until_ok},
 };
 
 /// A replica runs one consumer of each kind, each in a group of its own.
@@ -67,7 +68,8 @@ impl ConsumerShared {
 
     /// Repeats a read from Postgres until it succeeds. Returns `None` if the consumer is stopped first.
     pub fn retry<T, F: Future<Output = store::Result<T>>>(&self, call: impl Fn() -> F) -> Option<T> {
-        self.runtime.block_on(self.stop.run_until_cancelled(until_ok("read Kafka's offsets", call)))
+        let read = until_ok("read Kafka's offsets", || bounded(call()));
+        self.runtime.block_on(self.stop.run_until_cancelled(read))
     }
 
     pub fn sleep(&self, until: &CancellationToken, at_most: Duration) {

@@ -42,8 +42,6 @@ macro_rules! sinks {
         }
 
         impl Sink {
-            pub const KINDS: usize = [$($word),*].len();
-
             pub fn kind(&self) -> Kind {
                 match self { $(Self::$settings(_) => Kind::$settings),* }
             }

@@ -9,7 +9,6 @@ use uuid::Uuid;
 use crate::{
     catalog::Catalog,
     config::Config,
-    dispatch, ingest,
     platform::{tenants::Tenants, tokens::Tokens},
     plugin::Host,
     sink::Outbound,
@@ -36,29 +35,4 @@ pub struct Parts {
     pub last_lease: Arc<Mutex<Option<Uuid>>>,
     pub meter: Meter,
     pub tracer: Tracer,
-}
-
-impl Parts {
-    pub fn for_ingest(&self) -> ingest::Parts {
-        let Self { config, store, wakeups, catalog, meter, tracer, .. } = self.clone();
-        ingest::Parts { config, store, wakeups, catalog, meter, tracer }
-    }
-
-    pub fn for_dispatch(&self) -> dispatch::Parts {
-        let Self {
-            config, store, vault, wakeups, tenants, outbound, plugins, last_lease, meter, tracer, ..
-        } = self.clone();
-        dispatch::Parts {
-            config,
-            store,
-            vault,
-            wakeups,
-            tenants,
-            outbound,
-            plugins,
-            last_lease,
-            meter,
-            tracer,
-        }
-    }
 }
