@@ -8,12 +8,12 @@ use crate::{
     Bench,
     event::{DATA_BYTES, Sample},
     report::median,
-    rig::Rig,
+    rig::{Plan, Rig},
 };
 
 const CALLS: usize = 20_000;
 
-fn filter() -> Value {
+pub fn filter() -> Value {
     json!({"all": [{"pointer": "/amount", "gte": "1000.00"}]})
 }
 
@@ -51,7 +51,7 @@ impl Bench {
 
     pub async fn plugins(&mut self) {
         let load = self.load(1);
-        let (plain, rig) = (Rig::fanning_out(1, &load).await, Rig::start(None).await);
+        let rig = Rig::start(Plan::default()).await;
         for name in ["json-filter", "redact"] {
             rig.hub.upload(name, &plugins::bundled(name)).await;
         }
@@ -65,8 +65,6 @@ impl Bench {
             operation.as_object_mut().unwrap().remove("balance");
         }
         rig.subscribe(1, chain, &redacted).await;
-        let [without, with] =
-            self.alternate(async || plain.run(&load, 1).await, async || rig.run(&load, 1).await).await;
-        self.report.share("plugins", &with, ("one", &without), 0.5);
+        self.against_one("plugins", &rig, &load, 0.5).await;
     }
 }

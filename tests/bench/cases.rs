@@ -2,79 +2,71 @@
 
 use std::time::{Duration, Instant};
 
-use hub_tests::{json, until};
+use hub_tests::json;
 
 use crate::{
     Bench,
-    event::{DATA_BYTES, Sample},
+    event::Sample,
     kafka::Topic,
     load::Load,
     report::median,
-    rig::{Rig, Run, floor},
+    rig::{Plan, Rig},
+    run::{Run, floor},
     usage,
 };
 
 const FLOOR_EVENTS: usize = 100_000;
 
-pub fn p99(runs: &[Run]) -> f64 {
-    median(runs, |run| run.p99.as_secs_f64() * 1e3)
-}
+/// A hub counts as idle this long after its last delivery. It may still own lanes then.
+const SETTLE: Duration = Duration::from_secs(6);
 
 impl Bench {
-    /// A few seconds' work for a hub with this many subscriptions to each event.
-    pub fn load(&self, subscriptions: usize) -> Load {
-        let events = self.sized(if subscriptions == 1 { 40_000 } else { 80_000 / subscriptions });
-        Load {
-            sample: Sample::of_size(DATA_BYTES),
-            events,
-            connections: self.options.connections.into(),
-            pace: None,
-        }
-    }
-
-    /// 500 events a second.
-    pub fn steady_load(&self) -> Load {
-        Load { events: self.sized(1500), pace: Some(Duration::from_millis(2)), ..self.load(1) }
-    }
-
     pub async fn against_floor(&mut self, case: &str, subscriptions: usize, least: f64) {
         let load = self.load(subscriptions);
-        let direct = Load { events: self.sized(FLOOR_EVENTS), ..load.clone() };
-        let rig = Rig::fanning_out(subscriptions, &load).await;
-        let mut other = None;
-        if let Some(program) = &self.options.baseline {
-            let rig = other.insert(Rig::start_program(program, None).await);
-            rig.subscribe(subscriptions, json!({"types": ["transaction.posted"]}), &load.sample.data).await;
+        let direct = Load { events: self.sized(FLOOR_EVENTS), ..self.load(1) };
+        let rig = Rig::serving(&load).await;
+        let Some(program) = self.options.baseline.clone() else {
+            let [floors, runs] = self.take_turns(async || [floor(&direct).await, rig.run(&load).await]).await;
+            return self.report.share(case, &runs, ("floor", &floors), least);
+        };
+        let other = Rig::serving_with(Plan { program: Some(program), ..Plan::default() }, &load).await;
+        let round = async || [floor(&direct).await, rig.run(&load).await, other.run(&load).await];
+        let [floors, runs, others] = self.take_turns(round).await;
+        self.report.share(case, &runs, ("floor", &floors), least);
+        self.report.cpu(case, &runs, ("the other build", &others), 0.8);
+        self.report.costs_alone("  beside the other build", &others);
+    }
+
+    pub async fn batches(&mut self) {
+        let (load, rig) = (self.load(10), Rig::start(Plan::default()).await);
+        let sink = json!({"format": "batch", "batch": {"max_events": 100}});
+        let trial =
+            rig.hub.try_subscribe(&rig.receiver.url("never"), json!({"types": ["none"], "sink": sink})).await;
+        if trial.status != 201 {
+            return self
+                .report
+                .missed("batches", format!("refused: {} {}", trial.status, trial.body["detail"]));
         }
-        let (mut floors, mut runs, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        for _ in 0..=self.options.runs {
-            floors.push(floor(&direct).await);
-            runs.push(rig.run(&load, subscriptions).await);
-            if let Some(other) = &other {
-                others.push(other.run(&load, subscriptions).await);
-            }
-        }
-        self.report.share(case, &runs[1..], ("floor", &floors[1..]), least);
-        if other.is_some() {
-            self.report.cheaper(case, &runs[1..], &others[1..], 0.8);
-        }
+        rig.subscribe(10, json!({"types": ["transaction.posted"], "sink": sink}), &load.sample.data).await;
+        let ten = Rig::serving(&load).await;
+        let [ten, batches] = self.take_turns(async || [ten.run(&load).await, rig.run(&load).await]).await;
+        self.report.share("batches", &batches, ("ten", &ten), 1.5);
+        let size = median(&batches, |run| run.deliveries as f64 / run.requests as f64);
+        self.report.note(format!("{size:.1} events in a request"));
     }
 
     pub async fn kafka(&mut self) {
         let load = self.load(1);
-        let (http, kafka) = (Rig::fanning_out(1, &load).await, Rig::start(Some(Topic::start())).await);
-        kafka.subscribe(1, json!({}), &load.sample.data).await;
-        let [http, kafka] =
-            self.alternate(async || http.run(&load, 1).await, async || kafka.run(&load, 1).await).await;
-        self.report.share("kafka", &kafka, ("one", &http), 1.0);
+        let rig = Rig::serving_with(Plan { topic: Some(Topic::start(1)), ..Plan::default() }, &load).await;
+        self.against_one("kafka", &rig, &load, 1.0).await;
     }
 
     pub async fn latency(&mut self) {
-        let load = self.steady_load();
-        let rig = Rig::fanning_out(1, &load).await;
-        let [floor, hub] =
-            self.alternate(async || floor(&load).await, async || rig.run(&load, 1).await).await;
-        let p50 = |runs| median(runs, |run: &Run| run.p50.as_secs_f64() * 1e3);
+        let load = Load { events: self.sized(1500), ..self.steady_load(500) };
+        let rig = Rig::serving(&load).await;
+        let [floor, hub] = self.take_turns(async || [floor(&load).await, rig.run(&load).await]).await;
+        let p50 = |runs| median(runs, |run: &Run| run.p50);
+        let p99 = |runs| median(runs, |run: &Run| run.p99);
         self.report.at_most("latency: p50", p50(&hub), 5.0, "ms", format!("floor: {:.2} ms", p50(&floor)));
         self.report.at_most("latency: p99", p99(&hub), 25.0, "ms", format!("floor: {:.2} ms", p99(&floor)));
         self.report.costs("latency", &hub);
@@ -82,45 +74,41 @@ impl Bench {
 
     pub async fn crowd(&mut self) {
         let load = self.load(1);
-        let (alone, rig) = (Rig::fanning_out(1, &load).await, Rig::fanning_out(1, &load).await);
+        let rig = Rig::serving(&load).await;
         for index in 0..self.sized(1000) {
             rig.subscribe(10, json!({"types": [format!("other.kind{index}")]}), &json!(null)).await;
         }
-        let [alone, crowded] =
-            self.alternate(async || alone.run(&load, 1).await, async || rig.run(&load, 1).await).await;
-        self.report.share("crowd", &crowded, ("one", &alone), 0.9);
+        self.against_one("crowd", &rig, &load, 0.9).await;
         self.report.at_most("crowd: idle CPU", self.idle_cpu(&rig).await, 2.0, "% of a core", String::new());
     }
 
     pub async fn thousand(&mut self) {
         let (few, many) = (self.load(10), self.load(1000));
-        let (ten, rig) = (Rig::fanning_out(10, &few).await, Rig::fanning_out(1000, &many).await);
-        let [ten, thousand] =
-            self.alternate(async || ten.run(&few, 10).await, async || rig.run(&many, 1000).await).await;
+        let (ten, rig) = (Rig::serving(&few).await, Rig::serving(&many).await);
+        let [ten, thousand] = self.take_turns(async || [ten.run(&few).await, rig.run(&many).await]).await;
         self.report.share("thousand", &thousand, ("ten", &ten), 0.5);
     }
 
     pub async fn large(&mut self) {
         let load = Load { sample: Sample::of_size(1 << 20), events: self.sized(300), ..self.load(1) };
-        let rig = Rig::fanning_out(1, &load).await;
-        let runs = self.repeat(async || rig.run(&load, 1).await).await;
+        let rig = Rig::serving(&load).await;
+        let [runs] = self.take_turns(async || [rig.run(&load).await]).await;
         self.report.costs("large", &runs);
     }
 
     /// It has carried a load, so that it holds whatever that leaves behind.
     pub async fn idle(&mut self) {
         let load = self.load(1);
-        let rig = Rig::fanning_out(1, &load).await;
+        let rig = Rig::serving(&load).await;
         let fresh = format!("before any load: {:.1} MiB", usage::resident(rig.hub.process.pid()));
-        rig.run(&load, 1).await;
+        self.report.costs("idle: its load", &[rig.run(&load).await]);
         self.report.at_most("idle: CPU", self.idle_cpu(&rig).await, 2.0, "% of a core", String::new());
         self.report.at_most("idle: memory", usage::resident(rig.hub.process.pid()), 64.0, "MiB", fresh);
     }
 
     /// The hub's, in percent of a core.
     async fn idle_cpu(&self, rig: &Rig) -> f64 {
-        const HELD: &str = "SELECT count(owner)::float8 FROM lanes";
-        until("the hub lets its lanes go", async || rig.number(HELD).await == 0.0).await;
+        tokio::time::sleep(SETTLE).await;
         let mut runs = Vec::new();
         for _ in 0..self.options.runs {
             let (started, before) = (Instant::now(), usage::cpu(rig.hub.process.pid()));

@@ -1,15 +1,56 @@
-//! The events that are published. They differ only in their `id`, which holds a number.
+//! The events that are published. Their `id` holds a number, which also says who should receive them.
+
+use std::ops::Range;
 
 use hub_tests::{Value, json};
 
 pub const DATA_BYTES: usize = 1024;
 
+/// Events that only put a strain on the hub are numbered from here, so that none passes for a measured one.
+pub const FIRST_ASIDE: usize = 5_000_000_000;
+
 const ID_DIGITS: usize = 10;
+const ID_BYTES: usize = "evt-0123456789abcdef-".len() + ID_DIGITS;
+
+/// The endpoints that should receive a load.
+#[derive(Clone)]
+pub enum Audience {
+    /// Each of these gets every event.
+    Each(Range<usize>),
+    /// Of this many, only an event's [`recipient`] gets it.
+    OneOf(usize),
+}
+
+impl Default for Audience {
+    fn default() -> Self {
+        Self::Each(0..1)
+    }
+}
+
+impl Audience {
+    /// The deliveries of one event.
+    pub fn width(&self) -> usize {
+        match self {
+            Self::Each(endpoints) => endpoints.len(),
+            Self::OneOf(_) => 1,
+        }
+    }
+
+    /// Which of an event's deliveries this is, or `None` if the endpoint should not get the event.
+    pub fn place(&self, number: usize, endpoint: usize) -> Option<usize> {
+        match self {
+            Self::Each(endpoints) => endpoints.contains(&endpoint).then(|| endpoint - endpoints.start),
+            Self::OneOf(count) => (recipient(number, *count) == endpoint).then_some(0),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct Sample {
     pub attributes: Value,
     pub data: Value,
+    /// Of the data.
+    pub bytes: usize,
 }
 
 impl Sample {
@@ -42,7 +83,17 @@ impl Sample {
             "time": "2026-12-01T09:00:03.154675Z", "subject": data["id"], "datacontenttype": "application/json",
             "schemaversion": "1.0.0", "resourcetype": "transaction", "eventtype": "posted", "tenantid": "default",
         });
-        Self { attributes, data }
+        Self { attributes, data, bytes }
+    }
+
+    pub fn with(mut self, attribute: &str, value: impl ToString) -> Self {
+        self.attributes[attribute] = value.to_string().into();
+        self
+    }
+
+    /// With a type that the usual subscriptions do not select.
+    pub fn of_type(self, name: &str) -> Self {
+        self.with("type", name).with("eventtype", name)
     }
 
     /// With the data last, as the hub sends it.
@@ -52,17 +103,42 @@ impl Sample {
     }
 }
 
+/// It begins at random, as a producer's would, so that the hub gains nothing from the order of ids.
 pub fn id(number: usize) -> String {
-    format!("evt-{number:0ID_DIGITS$}")
+    format!("evt-{:016x}-{number:0ID_DIGITS$}", fastrand::Rng::with_seed(number as u64).u64(..))
 }
 
-/// Where the event's number is in a message.
-pub fn digits(message: &[u8]) -> Option<std::ops::Range<usize>> {
-    const BEFORE: &[u8] = br#""id":"evt-"#;
-    let start = message.windows(BEFORE.len()).position(|window| window == BEFORE)? + BEFORE.len();
-    Some(start..start + ID_DIGITS)
+/// A step that is prime visits every endpoint once in `count` events, and not in the order of their creation.
+pub fn recipient(number: usize, count: usize) -> usize {
+    number * 7919 % count
 }
 
-pub fn number(message: &[u8]) -> Option<usize> {
-    str::from_utf8(message.get(digits(message)?)?).ok()?.parse().ok()
+/// What an event has in its type or subject to be selected by this endpoint's subscription.
+pub fn recipient_name(endpoint: usize) -> String {
+    format!("to-{endpoint:07}")
+}
+
+fn find(message: &[u8], part: &[u8]) -> Option<usize> {
+    message.windows(part.len()).position(|window| window[0] == part[0] && window == part)
+}
+
+/// Where the first event's id is in a message.
+pub fn place_of_id(message: &[u8]) -> Option<Range<usize>> {
+    let start = find(message, br#""id":"evt-"#)? + r#""id":""#.len();
+    Some(start..start + ID_BYTES)
+}
+
+/// Where a sample names its recipient, if it does.
+pub fn place_of_recipient(message: &[u8]) -> Option<Range<usize>> {
+    let name = recipient_name(0);
+    find(message, name.as_bytes()).map(|start| start..start + name.len())
+}
+
+/// The number of each event in a message.
+pub fn numbers(mut message: &[u8]) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let (read, rest) = message.split_at_checked(place_of_id(message)?.end)?;
+        message = rest;
+        str::from_utf8(&read[read.len() - ID_DIGITS..]).ok()?.parse().ok()
+    })
 }

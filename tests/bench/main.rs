@@ -1,28 +1,49 @@
 //! The benchmark. `docs/benchmark.md` gives the method and the figures.
 
+mod blocked;
 mod calls;
 mod cases;
 mod chart;
 mod event;
+mod hosts;
 mod kafka;
 mod load;
+mod method;
+mod neighbours;
 mod receiver;
 mod report;
+mod restart;
 mod rig;
+mod run;
+mod spread;
 mod strain;
+mod table;
+mod tally;
 mod usage;
+mod week;
 mod wire;
 
-use std::{path::PathBuf, process::ExitCode, time::Instant};
+use std::{
+    collections::HashMap,
+    panic::AssertUnwindSafe,
+    path::PathBuf,
+    process::ExitCode,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use clap::{Parser, ValueEnum};
+use futures_util::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::{
     ctrl_c,
     unix::{SignalKind, signal},
 };
 
-use crate::{report::Report, rig::Run};
+use crate::{kafka::Topic, report::Report, spread::Population};
+
+/// The longest that a case may take with its set-up, unless the size or the number of runs is raised.
+const LONGEST_CASE: Duration = Duration::from_secs(20 * 60);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Case {
@@ -30,6 +51,22 @@ enum Case {
     One,
     /// Ten subscriptions to each event
     Ten,
+    /// Ten subscriptions that take batches of 100
+    Batches,
+    /// 3,000 subscriptions share 300 events a second
+    Quiet,
+    /// 3,000 subscriptions share all that the hub can take
+    Spread,
+    /// 3,000 HTTPS hosts that take 50 ms share 300 events a second
+    Hosts,
+    /// The time to create 10,000 subscriptions
+    Create,
+    /// 10,000 subscriptions share 1,000 events a second
+    Busy,
+    /// The same, on an ingest replica and a delivery replica
+    Split,
+    /// 10,000 subscriptions to one type, each with an exact subject
+    Exact,
     /// What one plugin call costs
     Calls,
     /// Kafka ingest from one partition
@@ -44,6 +81,18 @@ enum Case {
     Thousand,
     /// Beside a tenant with 200 hanging endpoints and a plugin that spins
     Neighbour,
+    /// Beside a tenant with the costliest filters and events, over HTTP
+    Costly,
+    /// The same, on another Kafka partition
+    CostlyKafka,
+    /// Beside the same tenant's 200 hanging endpoints, which are sent events of 1 MiB
+    Hanging,
+    /// In a week that holds 5,000,000 events
+    Week,
+    /// A restart with 200 different plugins in use
+    Restart,
+    /// Memory while Postgres is blocked for a minute under the largest requests
+    Blocked,
     /// With a backlog of 1,000,000 jobs
     Backlog,
     /// Events of 1 MiB
@@ -61,10 +110,10 @@ enum Case {
 struct Options {
     /// [default: all but vacuum]
     cases: Vec<Case>,
-    /// Each figure is the median of this many runs
+    /// Each rate is the median of this many runs
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(3..=10))]
     runs: u8,
-    /// Scales every count and duration, in percent
+    /// Scales every count and duration, in percent. Any size but 100 is a trial, with no verdicts
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
     size: u16,
     /// The load generator's connections, each with one request at a time
@@ -81,36 +130,38 @@ struct Options {
 pub struct Bench {
     options: Options,
     report: Report,
+    /// By their size, in thousands.
+    populations: HashMap<usize, Rc<Population>>,
 }
 
 impl Bench {
-    fn sized(&self, count: usize) -> usize {
-        (count * usize::from(self.options.size)).div_ceil(100)
-    }
-
-    /// Warms up, and then measures.
-    async fn repeat(&self, run: impl AsyncFn() -> Run) -> Vec<Run> {
-        let mut runs = Vec::new();
-        for _ in 0..=self.options.runs {
-            runs.push(run().await);
+    /// A case that breaks off is reported, and the next one still runs.
+    async fn attempt(&mut self, case: Case, name: &str) {
+        let Options { size, runs, .. } = self.options;
+        let limit = LONGEST_CASE * u32::from(size.div_ceil(100)) * u32::from(runs.div_ceil(3));
+        match tokio::time::timeout(limit, AssertUnwindSafe(self.measure(case)).catch_unwind()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(panic)) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                self.report.failed(name, text.or(panic.downcast_ref().copied()).unwrap_or("it panicked"));
+            }
+            Err(_) => self.report.failed(name, &format!("not finished in {limit:?}")),
         }
-        runs.split_off(1)
-    }
-
-    /// As `repeat`, but the two take turns, so that a slow spell of the machine falls on both.
-    async fn alternate(&self, first: impl AsyncFn() -> Run, second: impl AsyncFn() -> Run) -> [Vec<Run>; 2] {
-        let mut runs = [Vec::new(), Vec::new()];
-        for _ in 0..=self.options.runs {
-            runs[0].push(first().await);
-            runs[1].push(second().await);
-        }
-        runs.map(|mut runs| runs.split_off(1))
+        self.report.end_case();
     }
 
     async fn measure(&mut self, case: Case) {
         match case {
             Case::One => self.against_floor("one", 1, 0.25).await,
             Case::Ten => self.against_floor("ten", 10, 0.5).await,
+            Case::Batches => self.batches().await,
+            Case::Quiet => self.quiet().await,
+            Case::Spread => self.spread().await,
+            Case::Hosts => self.hosts().await,
+            Case::Create => self.create().await,
+            Case::Busy => self.busy("busy", false).await,
+            Case::Split => self.busy("split", true).await,
+            Case::Exact => self.exact().await,
             Case::Calls => self.calls().await,
             Case::Kafka => self.kafka().await,
             Case::Latency => self.latency().await,
@@ -118,6 +169,12 @@ impl Bench {
             Case::Crowd => self.crowd().await,
             Case::Thousand => self.thousand().await,
             Case::Neighbour => self.neighbour().await,
+            Case::Costly => self.costly("costly", None).await,
+            Case::CostlyKafka => self.costly("costly-kafka", Some(Topic::start(2))).await,
+            Case::Hanging => self.hanging().await,
+            Case::Week => self.week().await,
+            Case::Restart => self.restart().await,
+            Case::Blocked => self.blocked().await,
             Case::Backlog => self.backlog().await,
             Case::Large => self.large().await,
             Case::Idle => self.idle().await,
@@ -145,15 +202,17 @@ async fn main() -> ExitCode {
         "{}; {build} build; median of {runs} runs; size {size}%; {connections} connections",
         usage::machine()
     );
-    let (mut bench, started) = (Bench { options, report: Report::default() }, Instant::now());
+    let mut report = Report::default();
+    report.is_trial = size != 100 || cfg!(debug_assertions);
+    if report.is_trial {
+        println!("A TRIAL: only a release build at full size is judged against the targets");
+    }
+    let (mut bench, started) = (Bench { options, report, populations: HashMap::new() }, Instant::now());
     let all = async {
         for case in cases {
-            eprintln!(
-                "{:4} s: {}",
-                started.elapsed().as_secs(),
-                case.to_possible_value().unwrap().get_name()
-            );
-            bench.measure(case).await;
+            let name = case.to_possible_value().unwrap();
+            eprintln!("{:4} s: {}", started.elapsed().as_secs(), name.get_name());
+            bench.attempt(case, name.get_name()).await;
         }
     };
     // Dropping a case stops its servers and removes their files.
@@ -164,8 +223,8 @@ async fn main() -> ExitCode {
         _ = terminate.recv() => false,
     };
     bench.report.print();
-    if let Some(path) = bench.options.chart {
+    if let Some(path) = &bench.options.chart {
         std::fs::write(path, chart::svg(&bench.report.bars)).expect("the chart can be written");
     }
-    if finished { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if finished && !bench.report.has_failures() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

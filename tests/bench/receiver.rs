@@ -1,143 +1,138 @@
-//! The receiver: counts each event once for each endpoint, and notes when it came.
+//! The receiver: one plain listener for every endpoint, or a slow HTTPS host for each.
 
 use std::{
-    ops::Range,
+    io,
+    net::Ipv4Addr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use hub_tests::Value;
+use anyhow::anyhow;
 use parking_lot::Mutex;
-use reqwest::header::{HeaderMap, HeaderName};
-use standardwebhooks::Webhook;
-use tokio::{net::TcpSocket, task::JoinSet};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpSocket,
+    task::JoinSet,
+    time::sleep,
+};
+use tokio_rustls::TlsAcceptor;
 
 use crate::{
     event,
+    tally::Tally,
     wire::{Message, Wire},
 };
-
-/// One request in this many has its signature verified and its data compared.
-const VERIFY_EVERY: usize = 500;
 
 /// With no new delivery for this long, the rest are taken as lost.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Requests to this path are read and never answered.
-pub const HANG: &str = "/hang";
+/// The time that an HTTPS host takes to answer.
+const HOST_DELAY: Duration = Duration::from_millis(50);
 
-/// What is expected at `/N`.
-pub struct Endpoint {
-    /// The floor's requests are not signed.
-    pub secret: Option<String>,
-    pub data: Value,
-}
+/// Requests to this path are read and never answered.
+pub const HANG: &str = "hang";
+
+/// Requests to this path are answered, and counted apart from the run.
+pub const ASIDE: &str = "aside";
 
 #[derive(Default)]
-pub struct Tally {
-    pub endpoints: Vec<Endpoint>,
-    /// The events and endpoints of the run under way.
-    events: Range<usize>,
-    addressed: Range<usize>,
-    /// By event, and then by endpoint.
-    pub arrivals: Vec<Option<Instant>>,
-    pub unique: usize,
-    pub duplicates: usize,
-    pub hanging: usize,
-    fault: Option<anyhow::Error>,
-}
-
-impl Tally {
-    pub fn expect(&mut self, events: Range<usize>, addressed: Range<usize>) {
-        self.arrivals = vec![None; events.len() * addressed.len()];
-        (self.events, self.addressed, self.unique, self.duplicates) = (events, addressed, 0, 0);
-    }
-
-    fn count(&mut self, request: &Message<'_>) -> Result<()> {
-        let index: usize = request.word[1..].parse()?;
-        let number = event::number(request.body).context("a request holds no event")?;
-        ensure!(self.addressed.contains(&index) && number < self.events.end, "{number} is not for {index}");
-        let endpoint = &self.endpoints[index];
-        ensure!(endpoint.secret.is_none() || request.header("webhook-signature").is_some(), "not signed");
-        if self.unique.is_multiple_of(VERIFY_EVERY) {
-            endpoint.verify(request)?;
-        }
-        let row = number.checked_sub(self.events.start);
-        match row.map(|row| &mut self.arrivals[row * self.addressed.len() + index - self.addressed.start]) {
-            Some(arrival @ None) => (*arrival, self.unique) = (Some(Instant::now()), self.unique + 1),
-            _ => self.duplicates += 1,
-        }
-        Ok(())
-    }
-}
-
-impl Endpoint {
-    fn verify(&self, request: &Message<'_>) -> Result<()> {
-        if let Some(secret) = &self.secret {
-            let mut headers = HeaderMap::new();
-            for header in request.headers {
-                headers.insert(HeaderName::try_from(header.name)?, header.value.try_into()?);
-            }
-            Webhook::new(secret)?.verify(request.body, &headers)?;
-        }
-        ensure!(serde_json::from_slice::<Value>(request.body)?["data"] == self.data, "the data is wrong");
-        Ok(())
-    }
-}
-
 pub struct Receiver {
-    pub address: String,
+    /// One for each listener.
+    origins: Vec<String>,
     pub tally: Arc<Mutex<Tally>>,
-    _listening: JoinSet<()>,
+    listening: JoinSet<()>,
 }
 
 impl Receiver {
-    pub fn start() -> Self {
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (listener, tally) = (socket.listen(4096).unwrap(), Arc::<Mutex<Tally>>::default());
-        let (address, shared) = (listener.local_addr().unwrap().to_string(), tally.clone());
-        let accept = async move {
-            loop {
-                tokio::spawn(answer(Wire::new(listener.accept().await.unwrap().0), shared.clone()));
-            }
-        };
-        Self { address, tally, _listening: JoinSet::from_iter([accept]) }
+    pub fn plain() -> Self {
+        let mut receiver = Self::default();
+        receiver.listen(Ipv4Addr::LOCALHOST, None);
+        receiver
     }
 
-    /// Waits until the run has had this many unique deliveries.
-    pub async fn reach(&self, deliveries: usize) {
+    /// Adds a listener. With TLS it is the host of one endpoint, whose number is the listener's own.
+    pub fn listen(&mut self, address: Ipv4Addr, tls: Option<TlsAcceptor>) {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind((address, 0).into()).unwrap();
+        let (listener, tally, host) = (socket.listen(4096).unwrap(), self.tally.clone(), self.origins.len());
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        self.origins.push(format!("{scheme}://{}", listener.local_addr().unwrap()));
+        self.listening.spawn(async move {
+            loop {
+                let (stream, tally) = (listener.accept().await.unwrap().0, tally.clone());
+                stream.set_nodelay(true).unwrap();
+                match tls.clone() {
+                    Some(tls) => {
+                        tokio::spawn(
+                            async move { answer(tls.accept(stream).await?, tally, Some(host)).await },
+                        )
+                    }
+                    None => tokio::spawn(answer(stream, tally, None)),
+                };
+            }
+        });
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.origins[0].starts_with("https")
+    }
+
+    pub fn endpoint_url(&self, index: usize) -> String {
+        format!("{}/{index}", self.origins[index % self.origins.len()])
+    }
+
+    /// For what is not an endpoint. A request to any path but [`HANG`] and [`ASIDE`] fails the case.
+    pub fn url(&self, path: &str) -> String {
+        format!("{}/{path}", self.origins[0])
+    }
+
+    /// Waits until the run has had this many unique deliveries, or for the deadline.
+    pub async fn reach(&self, deliveries: usize, deadline: Instant) {
         let mut progress = (0, Instant::now());
         loop {
             let unique = {
                 let tally = self.tally.lock();
-                assert!(tally.fault.is_none(), "the receiver refuses a request: {:?}", tally.fault);
+                if let Some(fault) = &tally.fault {
+                    panic!("the receiver refuses a request: {fault:#}");
+                }
                 tally.unique
             };
-            if unique >= deliveries {
-                return;
-            } else if unique > progress.0 {
+            if unique > progress.0 {
                 progress = (unique, Instant::now());
             }
-            assert!(progress.1.elapsed() < PATIENCE, "only {unique} of {deliveries} deliveries came");
-            tokio::time::sleep(Duration::from_millis(5)).await;
+            if unique >= deliveries || Instant::now() > deadline.min(progress.1 + PATIENCE) {
+                return;
+            }
+            sleep(Duration::from_millis(5)).await;
         }
     }
 }
 
 /// Ends when the peer closes the connection.
-async fn answer(mut wire: Wire, tally: Arc<Mutex<Tally>>) -> std::io::Result<()> {
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    tally: Arc<Mutex<Tally>>,
+    host: Option<usize>,
+) -> io::Result<()> {
+    let (mut wire, delay) = (Wire::new(stream), host.map(|_| HOST_DELAY));
     let take = |request: Message<'_>| {
-        let (mut tally, hangs) = (tally.lock(), request.word == HANG);
-        if hangs {
-            tally.hanging += 1;
-        } else if let Err(fault) = tally.count(&request) {
-            tally.fault = Some(fault);
+        let (mut tally, path) = (tally.lock(), &request.word[1..]);
+        if path != HANG && path != ASIDE {
+            // A delivery to a slow host counts when the host has finished with it.
+            if let Err(fault) = tally.count(&request, host, Instant::now() + delay.unwrap_or_default()) {
+                tally.fault = Some(fault);
+            }
+        } else if event::numbers(request.body).next().is_some_and(|number| number < event::FIRST_ASIDE) {
+            tally.fault = Some(anyhow!("an event of the run came to /{path}"));
         }
-        hangs
+        tally.aside += usize::from(path == ASIDE);
+        tally.hanging += usize::from(path == HANG);
+        path == HANG
     };
     while !wire.read(take).await? {
+        if let Some(delay) = delay {
+            sleep(delay).await;
+        }
         wire.write(b"HTTP/1.1 204 No Content\r\n\r\n").await?;
     }
     let closed = wire.read(|_| ()).await;

@@ -4,13 +4,13 @@ use std::io;
 
 use httparse::{EMPTY_HEADER, Header, Status};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
 };
 
 /// A connection that is kept alive, with one message under way at a time.
-pub struct Wire {
-    stream: TcpStream,
+pub struct Wire<S = TcpStream> {
+    stream: S,
     buffer: Vec<u8>,
 }
 
@@ -28,14 +28,14 @@ impl Message<'_> {
     }
 }
 
-impl Wire {
-    pub fn new(stream: TcpStream) -> Self {
-        stream.set_nodelay(true).unwrap();
+impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
+    pub fn new(stream: S) -> Self {
         Self { stream, buffer: Vec::with_capacity(4096) }
     }
 
     pub async fn write(&mut self, message: &[u8]) -> io::Result<()> {
-        self.stream.write_all(message).await
+        self.stream.write_all(message).await?;
+        self.stream.flush().await
     }
 
     /// Reads one whole message, and returns what `take` makes of it.
