@@ -123,3 +123,24 @@ async fn a_busy_tail_is_found_at_once_while_vacuum_is_held_back() {
     hub.publish([event(2)]).await;
     hub.settled(&subscription, "delivered", 2).await;
 }
+
+#[tokio::test]
+async fn the_events_of_a_producer_that_hung_up_count_against_the_memory_until_they_are_stored() {
+    let hub = Setup::new().await.with("HTTP_BUFFER_BYTES", 1 << 20).start().await;
+    let database = &hub.setup.database;
+    let mut large = event("large");
+    large["data"] = "x".repeat(1 << 20).into();
+
+    let lock = database.lock("LOCK event_inbox IN EXCLUSIVE MODE").await;
+    tokio::select! {
+        _ = hub.publish([large]) => panic!("it was stored through the lock"),
+        () = database.is_held_up() => {}
+    }
+    let request = hub.request(reqwest::Method::POST, "/v1/events").body(event("small").to_string());
+    let refused = Reply::to(request.header("content-type", "application/cloudevents+json")).await;
+    assert!(refused.headers.contains_key("retry-after"));
+    refused.problem(503, "too many large requests");
+
+    drop(lock);
+    assert_eq!(hub.publish([event("small")]).await["accepted"], 1);
+}

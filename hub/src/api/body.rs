@@ -34,7 +34,7 @@ pub struct BodyLimit {
 /// Counts against the tenant's share for as long as it lives.
 pub struct CountedBytes {
     pub bytes: Bytes,
-    _share: Share,
+    pub share: Share,
 }
 
 pub fn content_type(headers: &HeaderMap) -> Option<String> {
@@ -51,7 +51,7 @@ impl AsRef<[u8]> for CountedBytes {
 pub fn respond((value, mut share): (impl Serialize, Share)) -> Response {
     let bytes = Bytes::from(serde_json::to_vec(&value).expect("string keys always serialize"));
     share.set(bytes.len());
-    let body = Bytes::from_owner(CountedBytes { bytes, _share: share });
+    let body = Bytes::from_owner(CountedBytes { bytes, share });
     ([(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
@@ -116,7 +116,7 @@ pub async fn read(app: &Services, request: &mut Request, limit: BodyLimit) -> Re
         share.set(length.max(declared));
         bytes.extend_from_slice(data);
     }
-    Ok(CountedBytes { bytes: bytes.into(), _share: share })
+    Ok(CountedBytes { bytes: bytes.into(), share })
 }
 
 async fn discard(body: Body) {

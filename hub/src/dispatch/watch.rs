@@ -44,7 +44,7 @@ async fn publish_notices(store: &Store, ingest: &Ingest) -> Result<()> {
                 continue;
             }
             // A notice that is stored twice has the same id, and so counts as a duplicate.
-            match ingest.submit(vec![Arc::new(event(&notice)?)], Transport::Hub).await {
+            match ingest.submit(vec![Arc::new(event(&notice)?)], Transport::Hub, None).await {
                 Ok(_) => published.push(notice),
                 Err(IngestError::Unmatchable(_)) => unmatchable.push(notice.tenant()),
                 Err(error) => return Err(error.into()),

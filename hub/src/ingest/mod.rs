@@ -18,9 +18,9 @@ pub use index::Index;
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
 use tokio::sync::{mpsc, oneshot};
 pub use writer::IngestError;
-use writer::{Submission, Writer};
+use writer::{Reply, Submission, Writer};
 
-use crate::{
+use crate::{tenant::share::Share, 
     event::Event,
     parts::Parts,
     store::{Store, bounded},
@@ -85,12 +85,14 @@ impl Ingest {
     }
 
     /// Stores all the events or none, in this order. A receipt means that they are committed.
+    /// `memory` is the share of a budget that the events take up.
     pub async fn submit(
         &self,
         events: Vec<Arc<Event>>,
         transport: Transport,
+        memory: Option<Share>,
     ) -> Result<Receipt, IngestError> {
-        self.submit_with_outcomes(events, transport).await.map(|outcomes| Receipt::of(&outcomes))
+        self.submit_with_outcomes(events, transport, memory).await.map(|outcomes| Receipt::of(&outcomes))
     }
 
     /// As [`Self::submit`], with the outcome of each event.
@@ -98,13 +100,14 @@ impl Ingest {
         &self,
         events: Vec<Arc<Event>>,
         transport: Transport,
+        memory: Option<Share>,
     ) -> Result<Vec<EventOutcome>, IngestError> {
         let traced = events.iter().filter(|event| self.tracer.is_on() && event.get("traceparent").is_some());
         let spans: Vec<_> =
             traced.map(|event| self.tracer.span("ingest", SpanKind::Consumer, event, || [])).collect();
 
-        let (reply, committed) = oneshot::channel();
-        let submission = Submission { events: events.clone(), reply };
+        let ((sender, committed), memory) = (oneshot::channel(), memory.map(Arc::new));
+        let submission = Submission { events: events.clone(), reply: Reply { sender, _memory: memory.clone() } };
         self.queue.send(submission).await.map_err(|_| IngestError::Unavailable)?;
         let is_new = committed.await.unwrap_or(Err(IngestError::Unavailable));
         let error = is_new.as_ref().err().map(ToString::to_string);

@@ -59,7 +59,7 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
             continue;
         }
         let events = part.iter().map(|(_, event)| event.clone()).collect();
-        match ingest.submit_with_outcomes(events, Transport::Kafka).await {
+        match ingest.submit_with_outcomes(events, Transport::Kafka, None).await {
             Ok(outcomes) => {
                 let conflicts =
                     part.iter().zip(outcomes).filter(|(_, outcome)| *outcome == EventOutcome::Conflict);

@@ -14,7 +14,7 @@ use crate::{
     parts::Parts,
     store::{self, CachedConnection, Store, bounded, inbox::Incoming, wakeups::Wakeups},
     telemetry::{Conditions, seconds_histogram},
-    tenant::TenantId,
+    tenant::{TenantId, share::Share},
 };
 
 /// A batch takes no further submission once it has this much.
@@ -43,8 +43,13 @@ pub enum IngestError {
     Unavailable,
 }
 
-/// For each event, whether it was new.
-pub type Reply = oneshot::Sender<Result<Vec<bool>, IngestError>>;
+/// Where a submission's answer goes.
+pub struct Reply {
+    /// For each event, whether it was new.
+    pub sender: oneshot::Sender<Result<Vec<bool>, IngestError>>,
+    /// The events count against this until the writer is done with them, even if their sender has hung up.
+    pub _memory: Option<Arc<Share>>,
+}
 
 /// Events that are stored all together or not at all.
 pub struct Submission {
@@ -104,7 +109,7 @@ impl Writer {
                 Err(IngestError::Refused(_) | IngestError::Unmatchable(_)) if submissions.len() > 1 => {
                     for (range, reply) in submissions {
                         let events = &mut events[range];
-                        let _ = reply.send(match self.select_again(events) {
+                        let _ = reply.sender.send(match self.select_again(events) {
                             Ok(()) => self.commit(events).await,
                             Err(error) => Err(error),
                         });
@@ -113,7 +118,7 @@ impl Writer {
                 outcome => {
                     for (range, reply) in submissions {
                         let own = outcome.as_ref().map(|is_new| is_new[range].to_vec());
-                        let _ = reply.send(own.map_err(Clone::clone));
+                        let _ = reply.sender.send(own.map_err(Clone::clone));
                     }
                 }
             }
@@ -139,7 +144,7 @@ impl Writer {
     /// Selects the lanes of each event and adds it to the batch, or answers the submission with an error.
     fn add(&self, batch: &mut Batch, Submission { events, reply }: Submission) {
         if let Err(error) = events.iter().try_for_each(|event| self.require_readable_subscriptions(event)) {
-            let _ = reply.send(Err(error));
+            let _ = reply.sender.send(Err(error));
             return;
         }
         let (start, mut jobs) = (batch.events.len(), 0);
@@ -149,7 +154,7 @@ impl Writer {
             jobs += lanes.len();
             if jobs > MAX_JOBS && !is_single {
                 batch.events.truncate(start);
-                let _ = reply.send(Err(IngestError::TooManyJobs));
+                let _ = reply.sender.send(Err(IngestError::TooManyJobs));
                 return;
             }
             batch.bytes += event.size();

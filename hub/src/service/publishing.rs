@@ -42,6 +42,7 @@ impl Publishing {
         caller: &Caller,
         parsed: Vec<Result<Draft, EventError>>,
         is_batch: bool,
+        memory: Share,
     ) -> Result<Receipt> {
         caller.require(Scope::Producer)?;
         let locate = |at, error: Error| if is_batch { error.in_event(at) } else { error };
@@ -50,7 +51,7 @@ impl Publishing {
             events.push(self.admit(caller, draft).map_err(|error| locate(at, error))?);
         }
         self.catalog.check(&events).await.map_err(|(at, violation)| locate(at, violation.into()))?;
-        Ok(self.ingest.submit(events, Transport::Http).await?)
+        Ok(self.ingest.submit(events, Transport::Http, Some(memory)).await?)
     }
 
     fn admit(&self, caller: &Caller, draft: Result<Draft, EventError>) -> Result<Arc<Event>> {

@@ -92,7 +92,7 @@ impl RejectedRecords {
         let stored = async {
             let events = vec![records::admit(config, &record).map_err(|error| error.to_string())?];
             catalog.check(&events).await.map_err(|(_, violation)| violation.to_string())?;
-            Ok::<_, String>(self.ingest.submit(events, Transport::Kafka).await)
+            Ok::<_, String>(self.ingest.submit(events, Transport::Kafka, None).await)
         };
         let reason = match stored.await {
             Ok(Ok(receipt)) if receipt.conflicts > 0 => CONFLICT.to_owned(),

@@ -29,10 +29,11 @@ pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<(
         }
         _ => BodyLimit { what: "the event's data", bytes: data_bytes },
     };
-    let mut body = body::read(&app, &mut request, limit).await?;
-    // The bytes are freed once parsed, but `body` keeps its share of memory until the events are stored.
-    let parsed = parse(&kind, request.headers(), std::mem::take(&mut body.bytes))?;
-    Ok((StatusCode::ACCEPTED, Json(app.publishing.publish(&caller, parsed, kind == json::BATCH).await?)))
+    let body::CountedBytes { bytes, share } = body::read(&app, &mut request, limit).await?;
+    // The events take the place of the bytes in the share of memory.
+    let parsed = parse(&kind, request.headers(), bytes)?;
+    let receipt = app.publishing.publish(&caller, parsed, kind == json::BATCH, share).await?;
+    Ok((StatusCode::ACCEPTED, Json(receipt)))
 }
 
 fn parse(kind: &str, headers: &HeaderMap, body: Bytes) -> Result<Vec<Result<Draft, EventError>>> {
