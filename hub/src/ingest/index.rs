@@ -1,7 +1,9 @@
 //! Finds an event's subscriptions in memory. The cost grows with the matches, not with the subscriptions.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
 };
 
@@ -14,8 +16,14 @@ use crate::{
     tenant::TenantId,
 };
 
-/// The subscriptions that have one selector name, with the major that each asks for.
-type Subscribers = BTreeMap<(LaneId, Option<u32>), Arc<Selection>>;
+/// The subscriptions that have one selector name. Each is filed under the hash of an attribute that it
+/// requires, if it has one, and has the major that it asks for.
+type Subscribers = BTreeMap<(Option<u64>, LaneId, Option<u32>), Arc<Selection>>;
+
+/// Two attributes with one hash cost only time, since a subscription's filters still run on the event.
+fn hash(attribute: (&str, &str)) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(attribute)
+}
 
 /// One tenant's subscriptions, by the names in their type selectors.
 #[derive(Default)]
@@ -66,11 +74,14 @@ impl Index {
     pub fn apply(&mut self, Indexed { lane, tenant, revision, selects }: Indexed) {
         self.revision = revision;
         let selectors = self.tenants.entry(tenant).or_default();
-        for selector in self.lanes.remove(&lane).iter().flat_map(|old| &old.types) {
-            let by_name = selectors.by_name(selector.wildcard);
-            by_name.get_mut(&selector.name).map(|subscribers| subscribers.remove(&(lane, selector.major)));
-            if by_name.get(&selector.name).is_some_and(Subscribers::is_empty) {
-                by_name.remove(&selector.name);
+        if let Some(old) = self.lanes.remove(&lane) {
+            let required = old.required_attribute().map(hash);
+            for selector in &old.types {
+                let by_name = selectors.by_name(selector.wildcard);
+                by_name.get_mut(&selector.name).map(|filed| filed.remove(&(required, lane, selector.major)));
+                if by_name.get(&selector.name).is_some_and(Subscribers::is_empty) {
+                    by_name.remove(&selector.name);
+                }
             }
         }
         selectors.unreadable -= usize::from(self.unreadable.remove(&lane).is_some());
@@ -83,9 +94,10 @@ impl Index {
                 return;
             }
         };
+        let required = selection.required_attribute().map(hash);
         for selector in &selection.types {
             let subscribers = selectors.by_name(selector.wildcard).entry(selector.name.clone()).or_default();
-            subscribers.insert((lane, selector.major), selection.clone());
+            subscribers.insert((required, lane, selector.major), selection.clone());
         }
         self.lanes.insert(lane, selection);
     }
@@ -103,6 +115,13 @@ impl Index {
 
     /// The lanes that get a job for this event. Each is listed once, however many of its selectors match.
     pub fn select(&self, event: &Event) -> Vec<LaneId> {
+        let input = FilterInput::new(event);
+        let selected = self.candidates(event).into_iter().filter(|(_, selection)| selection.admits(&input));
+        selected.map(|(lane, _)| lane).collect()
+    }
+
+    /// The subscriptions that have the event's type, and require no attribute that it lacks.
+    fn candidates(&self, event: &Event) -> Vec<(LaneId, &Selection)> {
         let Some(selectors) = self.tenants.get(event.tenant()).filter(|_| !event.is_system()) else {
             return Vec::new();
         };
@@ -110,30 +129,37 @@ impl Index {
         let everything = selectors.prefixes.get("").filter(|_| !event.kind().starts_with(RESERVED_PREFIX));
         let key = event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX));
         let names = [Some(event.kind()), key.as_deref()].into_iter().flatten();
-        let major = event.major();
+        let (major, hashes) = (event.major(), OnceCell::new());
 
-        let candidates = names.flat_map(|name| selectors.matching(name)).chain(everything).flatten();
-        let mut matches: Vec<_> =
-            candidates.filter(|((_, wanted), _)| wanted.is_none() || *wanted == major).collect();
-        matches.sort_by_key(|((lane, _), _)| *lane);
-        matches.dedup_by_key(|((lane, _), _)| *lane);
-        let input = FilterInput::new(event);
-        matches
-            .into_iter()
-            .filter(|(_, selection)| selection.admits(&input))
-            .map(|((lane, _), _)| *lane)
-            .collect()
+        let mut found = Vec::new();
+        for subscribers in names.flat_map(|name| selectors.matching(name)).chain(everything) {
+            // Those that require an attribute sort last. Without any, the event's attributes are not hashed.
+            let hashes = match subscribers.last_key_value() {
+                Some(((Some(_), ..), _)) => &hashes.get_or_init(|| Vec::from_iter(event.attributes().iter().map(hash)))[..],
+                _ => &[],
+            };
+            for required in hashes.iter().copied().map(Some).chain([None]) {
+                let filed = subscribers.range((required, LaneId(i64::MIN), None)..(required, LaneId(i64::MAX), None));
+                let fitting = filed.filter(|((.., wanted), _)| wanted.is_none() || *wanted == major);
+                found.extend(fitting.map(|((_, lane, _), selection)| (*lane, &**selection)));
+            }
+        }
+        found.sort_by_key(|(lane, _)| *lane);
+        found.dedup_by_key(|(lane, _)| *lane);
+        found
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{from_value, json};
+
     use super::*;
     use crate::event::testing::event;
 
     fn write(index: &mut Index, tenant: &str, selection: serde_json::Value) {
         let selects =
-            serde_json::from_value::<Option<_>>(selection).unwrap().map_or(Selects::Nothing, Selects::These);
+            from_value::<Option<_>>(selection).unwrap().map_or(Selects::Nothing, Selects::These);
         index.apply(Indexed { lane: LaneId(1), tenant: TenantId::stored(tenant), revision: 1, selects });
     }
 
@@ -165,9 +191,51 @@ mod tests {
         ];
         for (selector, attributes, expected) in cases {
             let mut index = Index::default();
-            write(&mut index, "a", serde_json::json!({"types": [selector, selector]}));
+            write(&mut index, "a", json!({"types": [selector, selector]}));
             assert_eq!(index.select(&event(attributes)).len(), usize::from(expected), "{selector}");
         }
+    }
+
+    #[test]
+    fn only_the_subscriptions_of_an_events_own_subject_are_tried() {
+        let mut index = Index::default();
+        for lane in 0..1000 {
+            let filters = json!([{"all": [{"exact": {"source": "s", "subject": lane.to_string()}}]}]);
+            let selects = Selects::These(from_value(json!({"types": ["t"], "filters": filters})).unwrap());
+            index.apply(Indexed { lane: LaneId(lane), tenant: TenantId::stored("a"), revision: 1, selects });
+        }
+        let event = event(&[("subject", "7")]);
+        assert_eq!((index.candidates(&event).len(), index.select(&event)), (1, vec![LaneId(7)]));
+    }
+
+    #[test]
+    fn the_index_selects_what_trying_every_subscription_would() {
+        fn filter(random: &mut fastrand::Rng) -> serde_json::Value {
+            let name = ["subject", "source", "region"][random.usize(..3)];
+            let texts = json!({name: random.choice(["s", "x"])});
+            match random.u8(..8) {
+                0 => json!({"not": filter(random)}),
+                1 => json!({"any": [filter(random), filter(random)]}),
+                2 => json!({"all": [filter(random), filter(random)]}),
+                3 => json!({"prefix": texts}),
+                _ => json!({"exact": texts}),
+            }
+        }
+        let (mut random, mut index, mut selected) = (fastrand::Rng::with_seed(1), Index::default(), 0);
+        for revision in 0..2000 {
+            let filters = Vec::from_iter((0..random.u8(..3)).map(|_| filter(&mut random)));
+            let (types, source) = ([random.choice(["t", "*"])], random.choice([None, Some("s"), Some("x")]));
+            let selection = from_value(json!({"types": types, "source": source, "filters": filters})).unwrap();
+            let (lane, selects) = (LaneId(random.i64(0..20)), Selects::These(selection));
+            index.apply(Indexed { lane, tenant: TenantId::stored("a"), revision, selects });
+
+            let event = event(&["subject", "source", "region"].map(|name| (name, ["s", "x"][random.usize(..2)])));
+            let admits = |lane: &LaneId| index.lanes.get(lane).is_some_and(|its| its.admits(&FilterInput::new(&event)));
+            let expected = Vec::from_iter((0..20).map(LaneId).filter(admits));
+            assert_eq!(index.select(&event), expected, "at revision {revision}");
+            selected += expected.len();
+        }
+        assert!(selected > 2000);
     }
 
     #[test]
@@ -177,9 +245,9 @@ mod tests {
             write(&mut index, "a", selection);
             [&[][..], &[("tenantid", "b")]].map(|attributes| index.select(&event(attributes)).len())
         };
-        assert_eq!(matches(serde_json::json!({"types": ["t", "*"], "source": "s"})), [1, 0]);
-        assert_eq!(matches(serde_json::json!({"types": ["t"], "source": "other"})), [0, 0]);
-        assert_eq!(matches(serde_json::json!({"types": ["t"]})), [1, 0]);
+        assert_eq!(matches(json!({"types": ["t", "*"], "source": "s"})), [1, 0]);
+        assert_eq!(matches(json!({"types": ["t"], "source": "other"})), [0, 0]);
+        assert_eq!(matches(json!({"types": ["t"]})), [1, 0]);
         assert_eq!(matches(serde_json::Value::Null), [0, 0]);
     }
 }

@@ -49,6 +49,16 @@ impl Filter {
         filters.iter().all(|filter| filter.holds(input, &mut budget)) && !budget.is_overdrawn()
     }
 
+    /// The attributes, each with its text, that every event which passes these filters has.
+    pub(super) fn required(filters: &[Self]) -> Vec<(&str, &str)> {
+        let required = filters.iter().flat_map(|filter| match filter {
+            Self::Exact(Texts(texts)) => texts.iter().map(|(name, text)| (&**name, &**text)).collect(),
+            Self::All(filters) => Self::required(filters),
+            _ => Vec::new(),
+        });
+        required.collect()
+    }
+
     fn holds(&self, input: &FilterInput, budget: &mut WorkBudget) -> bool {
         let each = |Texts(texts): &Texts, fits: fn(&str, &str) -> bool| {
             texts.iter().all(|(name, text)| input.event.get(name).is_some_and(|value| fits(value, text)))

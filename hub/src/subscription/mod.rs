@@ -75,6 +75,14 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// An attribute and its text that every selected event has. Of several, it is the one that few events are
+    /// likely to share.
+    pub fn required_attribute(&self) -> Option<(&str, &str)> {
+        let source = self.source.as_deref().map(|source| ("source", source));
+        let required = Filter::required(&self.filters).into_iter().chain(source);
+        required.min_by_key(|(name, _)| (*name != "subject", ["source", "type", "tenantid"].contains(name)))
+    }
+
     /// Whether an event has the right source and passes the filters. The index has matched its type.
     pub fn admits(&self, input: &cesql::FilterInput) -> bool {
         self.source.as_ref().is_none_or(|source| source == input.event.source())
