@@ -4,6 +4,7 @@ mod access;
 mod audit;
 mod aws_sinks;
 mod backup;
+mod batches;
 mod careless_receivers;
 mod cesql_kit;
 mod commands;

@@ -267,7 +267,7 @@ async fn what_is_accepted_reaches_every_webhook_pull_and_listen() {
     let kafka = Kafka::start(&[TOPIC]);
     let hub = Setup::new().await.with_kafka(&kafka).start().await;
     let mut webhooks = Vec::new();
-    for format in ["structured", "binary"] {
+    for format in ["structured", "binary", "batch"] {
         for signature in ["standard", "lerian"] {
             let receiver = Receiver::start().await;
             let more = json!({"sink": {"format": format, "signature": signature}, "delivery": once()});
@@ -287,7 +287,13 @@ async fn what_is_accepted_reaches_every_webhook_pull_and_listen() {
         let requests = receiver.requests();
         assert!(requests.iter().all(|request| request.has_hmac_of(&subscription.secret)));
         assert_eq!(requests.iter().any(|request| request.headers.contains_key("ce-id")), *format == "binary");
-        assert_whole(&cases, requests.iter().map(as_structured));
+        if *format == "batch" {
+            let batch =
+                |request: &Received| serde_json::from_slice::<Vec<Box<RawValue>>>(&request.body).unwrap();
+            assert_whole(&cases, requests.iter().flat_map(batch).map(|event| event.get().into()));
+        } else {
+            assert_whole(&cases, requests.iter().map(as_structured));
+        }
     }
     let page = hub.pull(&pull, "limit=200").await.text;
     let items: Vec<&RawValue> = serde_json::from_str(members(page.as_bytes())["items"].get()).unwrap();

@@ -49,7 +49,7 @@ impl Pipeline {
 /// An attempt that has started and not ended.
 pub struct Running {
     pipeline: Arc<Pipeline>,
-    ticket: Ticket,
+    pub ticket: Ticket,
     job: JobRow,
     attempt: Attempt,
     started: Instant,
@@ -97,7 +97,7 @@ impl Running {
             let outgoing = self.run_plugins(&event).await?;
             if let Some(permit) = permit {
                 permit.wait().await;
-                (self.started, self.attempt.at) = (Instant::now(), Utc::now());
+                self.restart_clock();
             }
             Ok(outgoing)
         });
@@ -144,6 +144,11 @@ impl Running {
         let (id, trace) =
             (message_id(self.pipeline.subscription.id, self.job.sequence, key), self.span.headers(event));
         (self, Message { id, event: outgoing, trace })
+    }
+
+    /// Leaves the time so far, which was spent waiting, out of the attempt's duration.
+    pub fn restart_clock(&mut self) {
+        (self.started, self.attempt.at) = (Instant::now(), Utc::now());
     }
 
     pub fn answered(mut self, result: SendResult) -> Ended {

@@ -14,7 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     attempt::{Ended, Pipeline, Prepared, Running},
-    rate::Permit,
+    batch::Batch,
+    lease::Lease,
+    rate::{Permit, Permits},
     retry::Verdict,
     window::Ticket,
 };
@@ -50,6 +52,18 @@ impl InFlight {
             };
             self.futures.push(running.prepare(event, permit, withdrawn).map(finished).boxed());
         }
+    }
+
+    pub fn start_batch(
+        &mut self,
+        pipeline: &Arc<Pipeline>,
+        lease: &Arc<Lease>,
+        jobs: Vec<(Ticket, Job)>,
+        permit: Option<Permit>,
+    ) {
+        let withdrawn = self.withdrawal.get_or_insert_default();
+        let batch = Batch::new(pipeline.clone(), lease.clone(), permit.map(Permits::new), withdrawn);
+        self.futures.push(batch.run(jobs).map(Finished::Ended).boxed());
     }
 
     pub fn has_prepared(&self) -> bool {

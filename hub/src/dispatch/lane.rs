@@ -212,7 +212,13 @@ impl Lane {
             for _ in 0..self.slots.room().min(rate.map_or(usize::MAX, |rate| self.rate_limiter.room(rate))) {
                 let Some((ticket, job)) = self.window.start_attempt(now) else { break };
                 let permit = rate.map(|rate| self.rate_limiter.permit(rate));
-                self.in_flight.start(&self.pipeline, ticket, job, permit);
+                let mut batch = self.window.fill_batch(ticket.sequence);
+                if batch.is_empty() {
+                    self.in_flight.start(&self.pipeline, ticket, job, permit);
+                } else {
+                    batch.insert(0, (ticket, job));
+                    self.in_flight.start_batch(&self.pipeline, &self.lease, batch, permit);
+                }
             }
             self.in_flight.send_prepared(&self.pipeline);
         }
@@ -295,11 +301,17 @@ impl Lane {
 
     fn apply_policy(&mut self) {
         let Subscription { document, status, retry_requests, resets, .. } = &self.pipeline.subscription;
-        let mut delivery = document.delivery.clone();
+        let (mut delivery, mut batch) = (document.delivery.clone(), document.sink.batch());
         if self.probation.is_some() {
-            delivery.max_in_flight = 1;
+            (delivery.max_in_flight, batch) = (1, None);
         }
         let active = *status == Status::Active && self.gone.is_none() && !self.is_suspended;
-        self.window.set_policy(Policy { delivery, active, retry_requests: *retry_requests, resets: *resets });
+        self.window.set_policy(Policy {
+            delivery,
+            batch,
+            active,
+            retry_requests: *retry_requests,
+            resets: *resets,
+        });
     }
 }

@@ -7,6 +7,7 @@
 
 mod attempt;
 mod balance;
+mod batch;
 mod in_flight;
 mod lane;
 mod lane_store;

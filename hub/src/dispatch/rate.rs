@@ -63,6 +63,23 @@ impl Permit {
     }
 }
 
+/// A permit for each request of a batch. The first is held from the start, so that it counts as waiting.
+pub struct Permits {
+    first: Option<Permit>,
+    limiter: Arc<RateLimiter>,
+    rate: u64,
+}
+
+impl Permits {
+    pub fn new(first: Permit) -> Self {
+        Self { limiter: first.limiter.clone(), rate: first.rate, first: Some(first) }
+    }
+
+    pub fn take(&mut self) -> Permit {
+        self.first.take().unwrap_or_else(|| self.limiter.permit(self.rate))
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         self.limiter.queued.fetch_sub(1, Relaxed);

@@ -135,11 +135,14 @@ impl Index {
         for subscribers in names.flat_map(|name| selectors.matching(name)).chain(everything) {
             // Those that require an attribute sort last. Without any, the event's attributes are not hashed.
             let hashes = match subscribers.last_key_value() {
-                Some(((Some(_), ..), _)) => &hashes.get_or_init(|| Vec::from_iter(event.attributes().iter().map(hash)))[..],
+                Some(((Some(_), ..), _)) => {
+                    &hashes.get_or_init(|| Vec::from_iter(event.attributes().iter().map(hash)))[..]
+                }
                 _ => &[],
             };
             for required in hashes.iter().copied().map(Some).chain([None]) {
-                let filed = subscribers.range((required, LaneId(i64::MIN), None)..(required, LaneId(i64::MAX), None));
+                let filed =
+                    subscribers.range((required, LaneId(i64::MIN), None)..(required, LaneId(i64::MAX), None));
                 let fitting = filed.filter(|((.., wanted), _)| wanted.is_none() || *wanted == major);
                 found.extend(fitting.map(|((_, lane, _), selection)| (*lane, &**selection)));
             }
@@ -158,8 +161,7 @@ mod tests {
     use crate::event::testing::event;
 
     fn write(index: &mut Index, tenant: &str, selection: serde_json::Value) {
-        let selects =
-            from_value::<Option<_>>(selection).unwrap().map_or(Selects::Nothing, Selects::These);
+        let selects = from_value::<Option<_>>(selection).unwrap().map_or(Selects::Nothing, Selects::These);
         index.apply(Indexed { lane: LaneId(1), tenant: TenantId::stored(tenant), revision: 1, selects });
     }
 
@@ -225,12 +227,16 @@ mod tests {
         for revision in 0..2000 {
             let filters = Vec::from_iter((0..random.u8(..3)).map(|_| filter(&mut random)));
             let (types, source) = ([random.choice(["t", "*"])], random.choice([None, Some("s"), Some("x")]));
-            let selection = from_value(json!({"types": types, "source": source, "filters": filters})).unwrap();
+            let selection =
+                from_value(json!({"types": types, "source": source, "filters": filters})).unwrap();
             let (lane, selects) = (LaneId(random.i64(0..20)), Selects::These(selection));
             index.apply(Indexed { lane, tenant: TenantId::stored("a"), revision, selects });
 
-            let event = event(&["subject", "source", "region"].map(|name| (name, ["s", "x"][random.usize(..2)])));
-            let admits = |lane: &LaneId| index.lanes.get(lane).is_some_and(|its| its.admits(&FilterInput::new(&event)));
+            let event =
+                event(&["subject", "source", "region"].map(|name| (name, ["s", "x"][random.usize(..2)])));
+            let admits = |lane: &LaneId| {
+                index.lanes.get(lane).is_some_and(|its| its.admits(&FilterInput::new(&event)))
+            };
             let expected = Vec::from_iter((0..20).map(LaneId).filter(admits));
             assert_eq!(index.select(&event), expected, "at revision {revision}");
             selected += expected.len();

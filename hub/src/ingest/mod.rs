@@ -20,11 +20,12 @@ use tokio::sync::{mpsc, oneshot};
 pub use writer::IngestError;
 use writer::{Reply, Submission, Writer};
 
-use crate::{tenant::share::Share, 
+use crate::{
     event::Event,
     parts::Parts,
     store::{Store, bounded},
     telemetry::{Conditions, Tracer},
+    tenant::share::Share,
 };
 
 /// Submissions that wait for the writer. The HTTP server and the consumer bound their bytes.
@@ -107,7 +108,8 @@ impl Ingest {
             traced.map(|event| self.tracer.span("ingest", SpanKind::Consumer, event, || [])).collect();
 
         let ((sender, committed), memory) = (oneshot::channel(), memory.map(Arc::new));
-        let submission = Submission { events: events.clone(), reply: Reply { sender, _memory: memory.clone() } };
+        let submission =
+            Submission { events: events.clone(), reply: Reply { sender, _memory: memory.clone() } };
         self.queue.send(submission).await.map_err(|_| IngestError::Unavailable)?;
         let is_new = committed.await.unwrap_or(Err(IngestError::Unavailable));
         let error = is_new.as_ref().err().map(ToString::to_string);

@@ -19,7 +19,8 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 pub type Slice<T> = SmallVec<[T; 1]>;
 
 pub trait Sink: Send + Sync {
-    /// The most messages that one call of [`Sink::send`] may have.
+    /// The most messages that one call of [`Sink::send`] may have, if each is taken or refused by itself. A sink
+    /// that takes all or none gets up to its subscription's `batch` instead.
     fn largest_slice(&self) -> usize {
         1
     }
@@ -59,6 +60,7 @@ pub enum SendStatus {
     Unfit,
 }
 
+#[derive(Clone)]
 pub struct SendResult {
     pub status: SendStatus,
     pub status_code: Option<u16>,

@@ -22,8 +22,8 @@ pub use secrets::{Credentials, SECRET_PREFIX, Secrets};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
 use serde::{Deserialize, Serialize};
 pub use sink::{
-    Arn, AwsAccess, Destination, EventBridge, Format, Kind, QUEUE_URL_FORM, RabbitMq, SHORT_STRING_BYTES,
-    Signature, Sink, Sqs, Webhook, is_region,
+    Arn, AwsAccess, BatchLimits, Destination, EventBridge, Format, Kind, QUEUE_URL_FORM, RabbitMq,
+    SHORT_STRING_BYTES, Signature, Sink, Sqs, Webhook, is_region,
 };
 use utoipa::ToSchema;
 use uuid::Uuid;

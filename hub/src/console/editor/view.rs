@@ -167,7 +167,7 @@ impl Editor {
                             (form.text("webhook.url", "URL", "https://example.com/hook", ""))
                             (secret("webhook.headers", "Headers", "Authorization: Bearer …", &headers))
                             div.row {
-                                (form.choice("webhook.format", "Format", &[("structured", "The whole CloudEvent"), ("binary", "The data, with ce- headers")]))
+                                (form.choice("webhook.format", "Format", &[("structured", "The whole CloudEvent"), ("binary", "The data, with ce- headers"), ("batch", "A list of whole CloudEvents")]))
                                 (form.choice("webhook.signature", "Signature", &[("standard", "Standard Webhooks"), ("lerian", "Lerian")]))
                             }
                         }

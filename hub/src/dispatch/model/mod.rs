@@ -22,7 +22,7 @@ use crate::{
     event::testing::event,
     sink::SendStatus::{Refused, Throttled},
     store::{Attempt, Job, JobRow, Outcome},
-    subscription::{Delivery, Ordering},
+    subscription::{BatchLimits, Delivery, Ordering},
     time::duration::Span,
 };
 
@@ -41,7 +41,8 @@ struct Started {
 struct Owner {
     window: Window,
     call: Option<CallState>,
-    sends: Vec<Started>,
+    /// Each is one job, or a batch.
+    sends: Vec<Vec<Started>>,
     must_reload: bool,
     /// The waits that this owner must keep, as in [`Tables::wait`].
     waits: Vec<(Instant, i64)>,
@@ -56,6 +57,7 @@ struct Seen {
     waits: usize,
     withdrawn: usize,
     expired: usize,
+    batched: usize,
 }
 
 struct World<'a> {
@@ -66,6 +68,7 @@ struct World<'a> {
     owner: Option<Owner>,
     /// From this job on, the ordering has not changed, so it is promised.
     ordered_from: i64,
+    was_ordered_by_subject: bool,
     is_down: bool,
     /// The receiver refuses every job whose sequence is a multiple of this.
     poison: i64,
@@ -117,13 +120,15 @@ impl World<'_> {
             _ if self.random.u8(..4) == 0 => {
                 let ordering = [Ordering::None, Ordering::Subject, Ordering::All][self.random.usize(..3)];
                 self.change(|policy| policy.delivery.ordering = ordering);
+                self.was_ordered_by_subject |= ordering == Ordering::Subject;
                 self.ordered_from = self.tables.jobs.len() as i64 + 1;
             }
             _ => {}
         }
     }
 
-    fn check_order(&self, job: &Job) {
+    /// `batch` has the jobs that go before this one in the same request.
+    fn check_order(&self, job: &Job, batch: &[Started]) {
         let sequence = job.row.sequence;
         assert!(!self.tables.settled.contains_key(&sequence), "job {sequence} was sent after it had settled");
         let must_precede = |earlier: &Job| match self.policy.delivery.ordering {
@@ -133,7 +138,11 @@ impl World<'_> {
         };
         let is_owed = |at: &i64| !self.tables.settled.contains_key(at) && !self.tables.dropped.contains(at);
         for earlier in (self.ordered_from..sequence).filter(is_owed) {
-            assert!(!must_precede(self.tables.job(earlier)), "job {sequence} overtook job {earlier}");
+            let is_in_batch = batch.iter().any(|started| started.ticket.sequence == earlier);
+            assert!(
+                is_in_batch || !must_precede(self.tables.job(earlier)),
+                "job {sequence} overtook job {earlier}"
+            );
         }
     }
 
@@ -158,14 +167,21 @@ impl World<'_> {
             (!owner.must_reload).then(|| owner.window.start_attempt(now)).flatten()
         {
             assert!(self.policy.active, "a paused lane sent a job");
-            self.check_order(&job);
             let resets = self.policy.resets;
             assert!(
                 owner.waits.iter().all(|wait| wait.0 <= now || wait.1 != resets),
                 "a waiting lane sent a job"
             );
-            self.first_sent.entry(ticket.sequence).or_insert(now);
-            owner.sends.push(Started { ticket, has_event: job.event.is_some(), resets });
+            let mut batch = Vec::new();
+            for (ticket, job) in [(ticket, job)].into_iter().chain(owner.window.fill_batch(ticket.sequence)) {
+                self.check_order(&job, &batch);
+                assert!(job.spent < 2 || batch.is_empty(), "a third attempt did not go alone");
+                self.first_sent.entry(ticket.sequence).or_insert(now);
+                batch.push(Started { ticket, has_event: job.event.is_some(), resets });
+            }
+            assert!(batch.len() as u64 <= self.policy.batch.map_or(1, |limits| limits.max_events));
+            self.seen.batched += batch.len() - 1;
+            owner.sends.push(batch);
             assert!(owner.sends.len() as u64 <= self.policy.delivery.max_in_flight);
         }
         if owner.call.is_none() {
@@ -179,8 +195,19 @@ impl World<'_> {
 
         let is_busy = owner.call.is_some() || !owner.sends.is_empty();
         if !owner.sends.is_empty() && (owner.call.is_none() || self.random.bool()) {
-            let send = owner.sends.swap_remove(self.random.usize(..owner.sends.len()));
-            self.finish(send, &mut owner);
+            // Either the whole batch is refused, or its jobs go one by one, as after halving.
+            let (is_refused, mut stuck) = (self.is_down && self.random.bool(), BTreeSet::new());
+            for mut send in owner.sends.swap_remove(self.random.usize(..owner.sends.len())) {
+                let queue = send.ticket.queue;
+                let verdict = match queue.is_some_and(|queue| stuck.contains(&queue)) {
+                    _ if is_refused && send.has_event => Some(Verdict::Sink(Refused { retry_after: None })),
+                    is_stuck => is_stuck.then_some(Verdict::Withdrawn),
+                };
+                send.ticket.shares_request = is_refused && !stuck.is_empty();
+                if !self.finish(send, verdict, &mut owner) {
+                    stuck.extend(queue);
+                }
+            }
         } else if let Some(call) = owner.call.take() {
             owner.call = self.progress(call, &mut owner.window);
         }
@@ -188,17 +215,19 @@ impl World<'_> {
         is_busy
     }
 
-    fn finish(&mut self, Started { ticket, has_event, resets }: Started, owner: &mut Owner) {
+    /// Draws the verdict unless it is `given`. Returns whether later jobs of the same queue may be sent.
+    fn finish(&mut self, send: Started, given: Option<Verdict>, owner: &mut Owner) -> bool {
+        let Started { ticket, has_event, resets } = send;
         let (now, sequence, wait) = (self.now, ticket.sequence, Duration::from_secs(self.random.u64(1..4)));
         let is_refused = self.is_down || sequence % self.poison == 0;
-        let verdict = match self.random.u8(..40) {
+        let verdict = given.unwrap_or(match self.random.u8(..40) {
             _ if !has_event => Verdict::Expired,
             ..20 if owner.must_reload || owner.window.gate().is_stopped(now) => Verdict::Withdrawn,
             0 if self.is_down => Verdict::Postponed,
             1 | 2 if is_refused => Verdict::Sink(Throttled(wait)),
             _ if is_refused => Verdict::Sink(Refused { retry_after: self.random.bool().then_some(wait) }),
             _ => Verdict::DELIVERED,
-        };
+        });
         match verdict {
             Verdict::DELIVERED => _ = self.received.insert(sequence),
             Verdict::Withdrawn => self.seen.withdrawn += 1,
@@ -211,9 +240,15 @@ impl World<'_> {
         let was_open = owner.window.gate().breaker().is_open();
         if owner.window.end_attempt(ticket, verdict, Attempt::default(), now) == Some(Outcome::Failed) {
             let schedule: Duration = self.policy.delivery.retry_schedule.iter().map(|delay| delay.0).sum();
-            assert!(now - self.first_sent[&sequence] >= schedule, "job {sequence} lost a retry");
+            // A job that is parked after a failed batch waits for the job before it, and not for a delay of its own.
+            let may_be_parked = self.policy.batch.is_some() && self.was_ordered_by_subject;
+            assert!(
+                may_be_parked || now - self.first_sent[&sequence] >= schedule,
+                "job {sequence} lost a retry"
+            );
         }
         self.seen.breakers += usize::from(!was_open && owner.window.gate().breaker().is_open());
+        matches!(verdict, Verdict::DELIVERED | Verdict::Expired)
     }
 
     fn progress(&mut self, call: CallState, window: &mut Window) -> Option<CallState> {
@@ -280,10 +315,12 @@ fn run(seed: u64, seen: &mut Seen) {
         retry_schedule: vec![Span::seconds(1); random.usize(..6)],
         ..Delivery::default()
     };
+    let batch = random.bool().then(|| BatchLimits { max_events: random.u64(2..30), max_bytes: 2000 });
     let mut world = World {
+        was_ordered_by_subject: delivery.ordering == Ordering::Subject,
         now: Instant::now(),
         tables: Tables::default(),
-        policy: Policy { delivery, active: true, ..Policy::default() },
+        policy: Policy { delivery, batch, active: true, ..Policy::default() },
         owner: None,
         ordered_from: 1,
         is_down: false,
@@ -319,11 +356,11 @@ fn run(seed: u64, seen: &mut Seen) {
 #[test]
 fn no_job_is_lost_or_reordered() {
     let mut seen = Seen::default();
-    for seed in 0..std::env::var("MODEL_SEEDS").map_or(200, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..std::env::var("MODEL_SEEDS").map_or(300, |seeds| seeds.parse().unwrap()) {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(seed, &mut seen)));
         assert!(outcome.is_ok(), "seed {seed}");
     }
-    let Seen { takeovers, breakers, parked, failed, waits, withdrawn, expired } = seen;
-    let counts = [takeovers, breakers, parked, failed, waits, withdrawn, expired];
+    let Seen { takeovers, breakers, parked, failed, waits, withdrawn, expired, batched } = seen;
+    let counts = [takeovers, breakers, parked, failed, waits, withdrawn, expired, batched];
     assert!(counts.iter().all(|count| *count > 20), "the runs were too tame: {counts:?}");
 }

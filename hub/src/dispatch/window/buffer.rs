@@ -2,15 +2,23 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    ops::RangeBounds,
     time::Duration,
 };
 
 use crate::{
+    event::Event,
     store::{Job, Retry, RetryChange},
-    subscription::Ordering,
+    subscription::{BatchLimits, Ordering},
 };
 
 const MOST_JOBS: usize = 8192;
+
+/// A job that has spent this many retries joins no batch, so that it cannot keep failing with others.
+const ALONE_AFTER: u32 = 2;
+
+/// The bytes that a batch needs for each event beyond its attributes and its data.
+const JSON_PER_EVENT: u64 = 12;
 
 /// What becomes of a job when it leaves the buffer.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +32,10 @@ pub enum Disposition {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Waiting,
-    InFlight,
+    /// Of the jobs of a batch, only the first `is_counted` in `in_flight`.
+    InFlight {
+        is_counted: bool,
+    },
     /// Its outcome is not committed yet. It still holds back the jobs behind it, so that after a
     /// crash only the latest job of a subject can be sent again.
     Recording {
@@ -45,7 +56,7 @@ pub struct Buffer {
     ordering: Ordering,
     entries: BTreeMap<i64, Entry>,
     /// Jobs that must go one after another. Only the head of a queue can be ready, so under ordering
-    /// no two jobs of one subject are ever in flight together, whether in one slice or in two.
+    /// two jobs of one subject are in flight together only if they are in one batch.
     queues: HashMap<i64, BTreeSet<i64>>,
     ready: BTreeSet<i64>,
     waiting: usize,
@@ -67,6 +78,7 @@ impl Buffer {
         capacity.saturating_sub(self.waiting).min(MOST_JOBS.saturating_sub(self.entries.len()))
     }
 
+    /// Sends under way. A batch is one.
     pub fn in_flight(&self) -> usize {
         self.in_flight
     }
@@ -88,8 +100,24 @@ impl Buffer {
         self.entries.iter().filter(|(_, entry)| entry.has_row).map(|(sequence, _)| *sequence)
     }
 
-    pub fn is_in_flight_without_row(&self, sequence: i64) -> bool {
-        self.entries.get(&sequence).is_some_and(|entry| entry.stage == Stage::InFlight && !entry.has_row)
+    /// The jobs of this one's queue that are in flight and have no retry row.
+    pub fn in_flight_without_row(&self, sequence: i64) -> Vec<i64> {
+        let is_wanted = |entry: &Entry| matches!(entry.stage, Stage::InFlight { .. }) && !entry.has_row;
+        self.queue_of(sequence, ..).filter(|other| is_wanted(&self.entries[other])).collect()
+    }
+
+    /// Whether the job went in a batch behind another of its queue that is still owed.
+    pub fn is_batched_behind_owed(&self, sequence: i64) -> bool {
+        let stage = |sequence| self.entries.get(&sequence).map(|entry| entry.stage);
+        let is_owed = |earlier| stage(earlier) != Some(Stage::Recording { stays_owed: false });
+        stage(sequence) == Some(Stage::InFlight { is_counted: false })
+            && self.queue_of(sequence, ..sequence).rev().any(is_owed)
+    }
+
+    /// Those jobs of this one's queue that are in `range`.
+    fn queue_of(&self, sequence: i64, range: impl RangeBounds<i64>) -> impl DoubleEndedIterator<Item = i64> {
+        let queue = self.entries.get(&sequence).and_then(|entry| self.queues.get(&entry.queue?));
+        queue.map(|queue| queue.range(range)).into_iter().flatten().copied()
     }
 
     pub fn stays_owed(&self, sequence: i64) -> bool {
@@ -154,11 +182,51 @@ impl Buffer {
         }
     }
 
-    /// Marks the earliest ready job as in flight.
-    pub fn start(&mut self) -> Option<&Job> {
-        let entry = self.entries.get_mut(&self.ready.pop_first()?)?;
-        (entry.stage, self.waiting, self.in_flight) = (Stage::InFlight, self.waiting - 1, self.in_flight + 1);
-        Some(&entry.job)
+    /// Marks the earliest ready job as in flight, and returns it with its queue.
+    pub fn start(&mut self) -> Option<(Job, Option<i64>)> {
+        let sequence = self.ready.pop_first()?;
+        self.mark_in_flight(sequence, true)
+    }
+
+    /// Starts the jobs that go in one batch with `first`, in order: those that are ready, and those that wait
+    /// only for others in the batch.
+    pub fn fill_batch(&mut self, first: i64, limits: BatchLimits) -> Vec<(Job, Option<i64>)> {
+        let (mut batch, mut followers) = (Vec::new(), BTreeSet::new());
+        // An estimate. The batch is split later if it turns out larger.
+        let size = |job: &Job| {
+            let size =
+                |event: &Event| event.attributes_json().len() + event.data().map_or(0, |data| data.len());
+            job.event.as_deref().map_or(0, size) as u64 + JSON_PER_EVENT
+        };
+        let (mut last, mut bytes) = (first, size(&self.entries[&first].job));
+        while batch.len() as u64 + 1 < limits.max_events && self.entries[&first].job.spent < ALONE_AFTER {
+            followers.extend(self.next_from_log(last));
+            let Some(&next) = self.ready.first().into_iter().chain(followers.first()).min() else { break };
+            let job = &self.entries[&next].job;
+            bytes += size(job);
+            if bytes > limits.max_bytes || job.spent >= ALONE_AFTER {
+                break;
+            }
+            self.ready.remove(&next);
+            followers.remove(&next);
+            batch.extend(self.mark_in_flight(next, false));
+            last = next;
+        }
+        batch
+    }
+
+    /// The job that waits right behind this one. Neither may have a retry row, or parked jobs could lie between.
+    fn next_from_log(&self, sequence: i64) -> Option<i64> {
+        let next = self.queue_of(sequence, sequence + 1..).next()?;
+        let (entry, follower) = (&self.entries[&sequence], &self.entries[&next]);
+        (!entry.has_row && !follower.has_row && follower.stage == Stage::Waiting).then_some(next)
+    }
+
+    fn mark_in_flight(&mut self, sequence: i64, is_counted: bool) -> Option<(Job, Option<i64>)> {
+        let entry = self.entries.get_mut(&sequence)?;
+        entry.stage = Stage::InFlight { is_counted };
+        (self.waiting, self.in_flight) = (self.waiting - 1, self.in_flight + usize::from(is_counted));
+        Some((entry.job.clone(), entry.queue))
     }
 
     /// The job's entry for `Progress::retries`, or `None` if it neither has a retry row nor needs one.
@@ -181,7 +249,7 @@ impl Buffer {
         let stays_owed = disposition != Disposition::Settled;
         match std::mem::replace(stage, Stage::Recording { stays_owed }) {
             Stage::Waiting => self.waiting -= 1,
-            Stage::InFlight => self.in_flight -= 1,
+            Stage::InFlight { is_counted } => self.in_flight -= usize::from(is_counted),
             Stage::Recording { .. } => return,
         }
         self.ready.remove(&sequence);
@@ -209,9 +277,7 @@ impl Buffer {
 
     /// The jobs from the log that wait behind this one.
     pub fn followers(&self, sequence: i64) -> Vec<i64> {
-        let queue = self.entries.get(&sequence).and_then(|entry| self.queues.get(&entry.queue?));
-        let later = queue.into_iter().flat_map(|queue| queue.range(sequence + 1..)).copied();
-        later
+        self.queue_of(sequence, sequence + 1..)
             .filter(|later| self.entries[later].stage == Stage::Waiting && !self.entries[later].has_row)
             .collect()
     }

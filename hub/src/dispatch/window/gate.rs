@@ -9,7 +9,7 @@ use crate::{
     dispatch::retry::Verdict,
     sink::SendStatus::{Accepted, Gone, Refused, Throttled},
     store::{Checkpoint, Wait},
-    subscription::Delivery,
+    subscription::{BatchLimits, Delivery},
 };
 
 /// How long a lane waits when the hub cannot load one of its plugins. It is released meanwhile, so the next
@@ -21,6 +21,7 @@ const POSTPONE_FOR: Duration = Duration::from_secs(10);
 #[derive(Clone, Default)]
 pub struct Policy {
     pub delivery: Delivery,
+    pub batch: Option<BatchLimits>,
     pub active: bool,
     pub retry_requests: i64,
     pub resets: i64,
@@ -30,6 +31,10 @@ pub struct Policy {
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
     pub sequence: i64,
+    /// Jobs of one queue must arrive in order.
+    pub queue: Option<i64>,
+    /// It went in the same request as the job before it. That request counts once toward the breaker.
+    pub shares_request: bool,
     is_probe: bool,
     retry_requests: i64,
     resets: i64,
@@ -50,6 +55,8 @@ pub struct SendGate {
     breaker: Breaker,
     /// Nothing is sent before this moment, for as long as the policy has this value of `resets`.
     wait: Option<(Instant, i64)>,
+    /// The lane was waiting already when the last request to be throttled ended.
+    was_waiting: bool,
 }
 
 impl SendGate {
@@ -59,6 +66,7 @@ impl SendGate {
             policy: Policy { retry_requests: saved.retry_requests_done, ..Policy::default() },
             breaker: Breaker::new(saved.breaker.clone().unwrap_or_default(), now),
             wait: saved.wait().map(|wait| (now + wait.length, wait.resets)),
+            was_waiting: false,
         }
     }
 
@@ -93,9 +101,16 @@ impl SendGate {
         !self.is_stopped(now) && self.breaker.allows_attempt(now)
     }
 
-    pub fn start_attempt(&mut self, sequence: i64) -> Ticket {
+    pub fn start_attempt(&mut self, sequence: i64, queue: Option<i64>) -> Ticket {
         let Policy { retry_requests, resets, .. } = self.policy;
-        Ticket { sequence, is_probe: self.breaker.start_attempt(), retry_requests, resets }
+        Ticket {
+            sequence,
+            queue,
+            shares_request: false,
+            is_probe: self.breaker.start_attempt(),
+            retry_requests,
+            resets,
+        }
     }
 
     pub fn end_attempt(
@@ -105,12 +120,16 @@ impl SendGate {
         error: Option<&str>,
         now: Instant,
     ) -> Effect {
-        let Ticket { sequence, is_probe, retry_requests, resets } = ticket;
+        let Ticket { sequence, shares_request, is_probe, retry_requests, resets, .. } = ticket;
         self.breaker.end_attempt(is_probe);
         // A failure under settings that have since changed says nothing about the new ones.
         let is_outdated = retry_requests != self.policy.retry_requests;
-        // Of the sends that were in flight together, only the first to be throttled spends a retry.
-        let was_waiting = matches!(verdict, Verdict::Sink(Throttled(_))) && self.waits_until(now).is_some();
+        // Of the requests that were in flight together, only the first to be throttled spends a retry.
+        let is_throttled = matches!(verdict, Verdict::Sink(Throttled(_)));
+        if is_throttled && !shares_request {
+            self.was_waiting = self.waits_until(now).is_some();
+        }
+        let was_waiting = is_throttled && self.was_waiting;
 
         let wait = match verdict {
             Verdict::Sink(Throttled(length)) if resets == self.policy.resets => Some(length),
@@ -127,7 +146,9 @@ impl SendGate {
         match verdict {
             Verdict::Sink(Accepted) => self.breaker.succeeded(),
             Verdict::Sink(_) if is_outdated => verdict = Verdict::Sink(Refused { retry_after: None }),
-            Verdict::Sink(Refused { .. } | Throttled(_)) => self.breaker.failed(sequence, is_probe, now),
+            Verdict::Sink(Refused { .. } | Throttled(_)) if !shares_request => {
+                self.breaker.failed(sequence, is_probe, now)
+            }
             Verdict::Sink(Gone) => self.halt(),
             _ => {}
         }

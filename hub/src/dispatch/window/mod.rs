@@ -108,8 +108,16 @@ impl Window {
     }
 
     pub fn start_attempt(&mut self, now: Instant) -> Option<(Ticket, Job)> {
-        let job = self.can_start(now).then(|| self.buffer.start())??.clone();
-        Some((self.gate.start_attempt(job.row.sequence), job))
+        let (job, queue) = self.can_start(now).then(|| self.buffer.start())??;
+        Some((self.gate.start_attempt(job.row.sequence, queue), job))
+    }
+
+    /// Starts the attempts that go in one batch with the one just started. A probe goes alone. A batch's
+    /// attempts must be ended in order, with no store call in between.
+    pub fn fill_batch(&mut self, first: i64) -> Vec<(Ticket, Job)> {
+        let limits = self.gate.policy().batch.filter(|_| !self.gate.breaker().is_open());
+        let jobs = limits.map_or_else(Vec::new, |limits| self.buffer.fill_batch(first, limits));
+        jobs.into_iter().map(|(job, queue)| (self.gate.start_attempt(job.row.sequence, queue), job)).collect()
     }
 
     /// Puts the attempt in the next write. Returns `None` if it does not count as an attempt.
@@ -149,8 +157,13 @@ impl Window {
     }
 
     /// Puts a job that the lane is done with in the next write. `change_row` needs the event, which `conclude` drops.
-    fn conclude(&mut self, sequence: i64, disposition: Disposition, now: Instant) {
+    fn conclude(&mut self, sequence: i64, mut disposition: Disposition, now: Instant) {
         let delivery = &self.gate.policy().delivery;
+        // Only the first owed job of a subject may have a due time, or a later one could be retried before it.
+        let is_owed_in_order = disposition != Disposition::Settled && delivery.ordering == Ordering::Subject;
+        if is_owed_in_order && self.buffer.is_batched_behind_owed(sequence) {
+            disposition = Disposition::Parked;
+        }
         let is_urgent = delivery.ordering != Ordering::None || delivery.max_in_flight == 1;
         self.writes.change_row(&mut self.buffer, sequence, disposition);
         self.buffer.conclude(sequence, disposition);
@@ -163,12 +176,14 @@ impl Window {
         }
     }
 
-    /// Parks every job that waits behind another. The one in front needs a retry row too, or a new owner
+    /// Parks every job that waits behind another. Those in flight need retry rows too, or a new owner
     /// would take the first parked job for the first of its subject.
     fn unclog(&mut self, now: Instant) {
         for head in self.buffer.heads_with_followers() {
-            if self.buffer.is_in_flight_without_row(head) {
-                self.writes.change_row(&mut self.buffer, head, Disposition::RetryIn(Duration::ZERO));
+            for sequence in self.buffer.in_flight_without_row(head) {
+                let row =
+                    if sequence == head { Disposition::RetryIn(Duration::ZERO) } else { Disposition::Parked };
+                self.writes.change_row(&mut self.buffer, sequence, row);
             }
             self.park_followers(head, now);
         }

@@ -197,6 +197,7 @@ fn capacity(gate: &SendGate) -> usize {
     if gate.breaker().is_open() {
         1
     } else {
-        READ_AHEAD.max(2 * gate.policy().delivery.max_in_flight as usize)
+        let batch = gate.policy().batch.map_or(1, |batch| batch.max_events);
+        READ_AHEAD.max(2 * batch.max(gate.policy().delivery.max_in_flight) as usize)
     }
 }

@@ -18,6 +18,7 @@ use http::{
 };
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use ring::digest::{Context, SHA256};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
@@ -25,7 +26,7 @@ use self::client::{NoResponse, Reuse};
 pub use self::{client::Client, signing::Signer};
 use super::{Message, READ_BYTES, SendResult, SendStatus, Sink, Slice, root_cause};
 use crate::{
-    event::json::STRUCTURED,
+    event::json::{BATCH, STRUCTURED},
     subscription::{self, Format, Subscription},
     time::duration::Span,
 };
@@ -50,7 +51,7 @@ pub struct Endpoint {
 
 impl Sink for Endpoint {
     fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>> {
-        Box::pin(async { Slice::from([self.post(&messages[0]).await]) })
+        Box::pin(async { Slice::from_elem(self.post(messages).await, messages.len()) })
     }
 }
 
@@ -72,10 +73,14 @@ impl Endpoint {
         }
     }
 
-    async fn post(&self, message: &Message) -> SendResult {
+    /// Only the format `batch` is given more than one message.
+    async fn post(&self, messages: &[Message]) -> SendResult {
         let deadline = Instant::now() + self.timeout.0;
-        let format = if message.event.fits_binary_mode() { self.format } else { Format::Structured };
-        let exchange = self.exchange(message, format);
+        let format = match self.format {
+            Format::Binary if !messages[0].event.fits_binary_mode() => Format::Structured,
+            format => format,
+        };
+        let exchange = self.exchange(messages, format);
         match timeout_at(deadline, exchange).await {
             Ok(Ok(response)) => self.read_response(response, deadline).await,
             Ok(Err(result)) => result,
@@ -88,12 +93,12 @@ impl Endpoint {
     /// just as it was reused, on a new connection.
     async fn exchange(
         &self,
-        message: &Message,
+        messages: &[Message],
         mut format: Format,
     ) -> Result<Response<Incoming>, SendResult> {
         let mut reuse = Reuse::IdleConnection;
         loop {
-            let request = self.request(message, format);
+            let request = self.request(messages, format);
             let request =
                 request.map_err(|error| SendResult::unfit(format!("HTTP cannot carry it: {error}")))?;
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
@@ -116,8 +121,8 @@ impl Endpoint {
         }
     }
 
-    fn request(&self, message: &Message, format: Format) -> Result<Request<Bytes>, http::Error> {
-        let Message { id, event, trace } = message;
+    fn request(&self, messages: &[Message], format: Format) -> Result<Request<Bytes>, http::Error> {
+        let (id, Message { event, trace, .. }) = (request_id(messages), &messages[0]);
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 8);
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         let body = match format {
@@ -129,13 +134,19 @@ impl Endpoint {
                 event.write_binary_headers(&mut headers)?;
                 event.data().cloned().unwrap_or_default()
             }
+            Format::Batch => {
+                headers.insert(CONTENT_TYPE, HeaderValue::from_static(BATCH));
+                json_array(messages).into()
+            }
         };
         // Some servers refuse an empty POST that does not say so.
         headers.try_insert(CONTENT_LENGTH, body.len().into())?;
 
-        let signed = self.signer.headers(id, event.kind(), &body, chrono::Utc::now());
+        // The events of a batch have types and traces of their own.
+        let (kind, trace) = if format == Format::Batch { ("", &[][..]) } else { (event.kind(), &trace[..]) };
+        let signed = self.signer.headers(&id, kind, &body, chrono::Utc::now());
         let trace = super::headers::trace(trace);
-        for (name, value) in [("webhook-id", id.clone())].into_iter().chain(signed).chain(trace) {
+        for (name, value) in [("webhook-id", id)].into_iter().chain(signed).chain(trace) {
             headers.try_insert(HeaderName::from_static(name), value.try_into()?)?;
         }
 
@@ -170,6 +181,26 @@ impl Endpoint {
         };
         SendResult { response: kept, ..result_of(status, retry_after, unfinished) }
     }
+}
+
+/// Names the set of jobs in a request. A job that goes alone has its own id.
+fn request_id(messages: &[Message]) -> String {
+    if let [alone] = messages {
+        return alone.id.clone();
+    }
+    let mut hash = Context::new(&SHA256);
+    messages.iter().for_each(|message| hash.update(message.id.as_bytes()));
+    format!("batch_{}", hex::encode(hash.finish()))
+}
+
+fn json_array(messages: &[Message]) -> Vec<u8> {
+    let mut body = Vec::with_capacity(messages.iter().map(|message| message.event.size()).sum());
+    for message in messages {
+        body.push(if body.is_empty() { b'[' } else { b',' });
+        body.extend(message.event.to_structured());
+    }
+    body.push(b']');
+    body
 }
 
 /// The status decides. `flaw` is what was wrong with the rest of the response.

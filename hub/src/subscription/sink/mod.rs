@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 pub use sqs::{QUEUE_URL_FORM, Sqs};
 use url::Url;
 use utoipa::ToSchema;
-pub use webhook::{Format, Signature, Webhook};
+pub use webhook::{BatchLimits, Format, Signature, Webhook};
 
 use super::{Credentials, InputError, input::nested, keyword};
 
@@ -94,6 +94,14 @@ impl Sink {
 
     pub fn is_pull(&self) -> bool {
         self.as_pull().is_some()
+    }
+
+    /// For a sink that takes several events in one request, all or none.
+    pub fn batch(&self) -> Option<BatchLimits> {
+        match self {
+            Self::Webhook(webhook) => webhook.batch,
+            Self::Pull(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) => None,
+        }
     }
 
     pub fn role_arn(&self) -> Option<&str> {

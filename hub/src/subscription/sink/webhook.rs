@@ -13,8 +13,9 @@ use crate::subscription::{InputError, keyword};
 const MAX_URL_BYTES: usize = 4096;
 const MAX_HEADERS: usize = 32;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
+const LARGEST_BATCH: BatchLimits = BatchLimits { max_events: 1000, max_bytes: 16 << 20 };
 
-keyword!(Format { Structured = "structured", Binary = "binary" });
+keyword!(Format { Structured = "structured", Binary = "binary", Batch = "batch" });
 keyword!(Signature { Standard = "standard", Lerian = "lerian" });
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -28,8 +29,38 @@ pub struct Webhook {
     pub headers: BTreeMap<String, String>,
     #[serde(default)]
     pub format: Format,
+    /// Only with the format `batch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<BatchLimits>,
     #[serde(default)]
     pub signature: Signature,
+}
+
+/// The most that one request may hold. A larger event goes alone.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct BatchLimits {
+    #[schema(minimum = 1, maximum = 1000)]
+    pub max_events: u64,
+    #[schema(minimum = 1, maximum = 16777216)]
+    pub max_bytes: u64,
+}
+
+impl Default for BatchLimits {
+    fn default() -> Self {
+        Self { max_events: 100, max_bytes: 1 << 20 }
+    }
+}
+
+impl BatchLimits {
+    fn check(self) -> Result<(), InputError> {
+        let within = |field, value, most| match (1..=most).contains(&value) {
+            true => Ok(()),
+            false => Err(InputError::invalid(field, format!("must be from 1 to {most}"))),
+        };
+        within("sink.batch.max_events", self.max_events, LARGEST_BATCH.max_events)?;
+        within("sink.batch.max_bytes", self.max_bytes, LARGEST_BATCH.max_bytes)
+    }
 }
 
 impl Webhook {
@@ -43,10 +74,20 @@ impl Webhook {
         if url.is_some_and(|url| url.origin() != self.url.origin()) {
             old.remove("headers");
         }
+        // The limits of a batch go with its format.
+        let format = change.get("format").map(|format| Format::deserialize(format).unwrap_or_default());
+        if self.format == Format::Batch && format.is_some_and(|format| format != Format::Batch) {
+            change.insert("batch".into(), Value::Null);
+        }
     }
 
-    /// Checks the headers and gives their names and values one spelling.
+    /// Checks the batch's limits and the headers, and gives the headers' names and values one spelling.
     pub(super) fn clean(&mut self) -> Result<(), InputError> {
+        if self.format == Format::Batch {
+            self.batch.get_or_insert_default().check()?;
+        } else if self.batch.is_some() {
+            return Err(InputError::invalid("sink.batch", r#"needs "format": "batch""#));
+        }
         let bytes: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         if self.headers.len() > MAX_HEADERS || bytes > MAX_HEADER_BYTES {
             let limit = format!("may have {MAX_HEADERS} entries and {MAX_HEADER_BYTES} bytes at most");
