@@ -45,8 +45,12 @@ async fn run(seed: u64, faults: usize, sabotage: &str) -> Report {
     let (receivers, mut tenants, mut subscriptions) = (Receivers::start().await, Vec::new(), Vec::new());
     for tenant in TENANTS {
         let client = world.any_replica().tenant(tenant).await;
-        for ordering in ORDERINGS {
-            subscriptions.push((client.key.clone(), receivers.subscribe(&client, tenant, ordering).await));
+        let formats = if tenant == TENANTS[0] { &["binary"][..] } else { &["binary", "batch"] };
+        for (ordering, format) in
+            formats.iter().flat_map(|format| ORDERINGS.map(|ordering| (ordering, format)))
+        {
+            subscriptions
+                .push((client.key.clone(), receivers.subscribe(&client, tenant, ordering, format).await));
         }
         tenants.push((tenant, client.key));
     }

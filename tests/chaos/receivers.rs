@@ -1,6 +1,6 @@
 //! The subscriptions' endpoints, and their record of what came.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -11,7 +11,9 @@ use axum::{
 use bytes::Bytes;
 use hub_tests::*;
 use parking_lot::Mutex;
+use serde_json::value::RawValue;
 
+/// One event, as it came alone or in a batch.
 pub struct Request {
     pub id: String,
     pub webhook_id: String,
@@ -64,11 +66,12 @@ impl Receivers {
         client: &Client,
         tenant: &'static str,
         ordering: &'static str,
+        format: &str,
     ) -> Subscription {
         let url = format!("{}/{}", self.url, self.shared.lock().inboxes.len());
         let delivery = json!({"ordering": ordering, "timeout": "1s", "retry_schedule": vec!["200ms"; 100]});
         let subscription =
-            client.subscribe(&url, json!({"sink": {"format": "binary"}, "delivery": delivery})).await;
+            client.subscribe(&url, json!({"sink": {"format": format}, "delivery": delivery})).await;
         let secret = subscription.secret.clone();
         self.shared.lock().inboxes.push(Inbox {
             tenant,
@@ -105,29 +108,41 @@ impl Receivers {
     }
 }
 
+fn header(headers: &HeaderMap, name: &str) -> String {
+    headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned()
+}
+
+/// The id, tenant, subject and data of each event in a binary request or a batch.
+fn events(headers: &HeaderMap, body: &[u8]) -> Vec<[String; 4]> {
+    if headers.contains_key("ce-id") {
+        let [id, tenant, subject] = ["ce-id", "ce-tenantid", "ce-subject"].map(|name| header(headers, name));
+        return vec![[id, tenant, subject, String::from_utf8_lossy(body).into_owned()]];
+    }
+    let batch: Vec<HashMap<&str, &RawValue>> = serde_json::from_slice(body).unwrap();
+    let members = ["id", "tenantid", "subject", "data"];
+    batch.iter().map(|event| members.map(|name| event[name].get().trim_matches('"').to_owned())).collect()
+}
+
 async fn receive(
     State(shared): State<Arc<Mutex<Shared>>>,
     Path(inbox): Path<usize>,
     headers: HeaderMap,
     body: Bytes,
 ) -> StatusCode {
-    let header = |name| headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned();
     let (mood, accepted) = {
         let mut shared = shared.lock();
         let mood = shared.mood;
         let Some(inbox) = shared.inboxes.get_mut(inbox) else { return StatusCode::NOT_FOUND };
         // Even a well receiver refuses now and then, so that there are always retries to keep in order.
         let accepted = mood != Mood::Refusing && inbox.requests.len() % 97 != 10;
-        inbox.accepted += usize::from(accepted);
-        inbox.requests.push(Request {
-            id: header("ce-id"),
-            webhook_id: header("webhook-id"),
-            tenant: header("ce-tenantid"),
-            subject: header("ce-subject"),
-            data: String::from_utf8_lossy(&body).into_owned(),
-            is_signed: standardwebhooks::Webhook::new(&inbox.secret).unwrap().verify(&body, &headers).is_ok(),
-            accepted,
-        });
+        let is_signed =
+            standardwebhooks::Webhook::new(&inbox.secret).unwrap().verify(&body, &headers).is_ok();
+        let events = events(&headers, &body);
+        inbox.accepted += usize::from(accepted) * events.len();
+        for (at, [id, tenant, subject, data]) in events.into_iter().enumerate() {
+            let webhook_id = format!("{} {at}", header(&headers, "webhook-id"));
+            inbox.requests.push(Request { id, webhook_id, tenant, subject, data, is_signed, accepted });
+        }
         (mood, accepted)
     };
     if mood == Mood::Late {

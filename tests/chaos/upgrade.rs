@@ -71,7 +71,8 @@ async fn an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing() {
         let key = old_command(&["keys", "create", "--scope", "tenant,producer", "--tenant", tenant]).await;
         let client = fleet.replicas[0].with_key(key.trim());
         for ordering in ORDERINGS {
-            subscriptions.push((client.key.clone(), receivers.subscribe(&client, tenant, ordering).await));
+            subscriptions
+                .push((client.key.clone(), receivers.subscribe(&client, tenant, ordering, "binary").await));
         }
         tenants.push((tenant, client.key));
     }
