@@ -54,7 +54,10 @@ def handler(webhook: Webhook, database: str) -> type[BaseHTTPRequestHandler]:
             except (WebhookVerificationError, ValueError):
                 return 401
             # Decimal, because a float would round an amount. If this fails, the hub retries.
-            take(database, json.loads(body, parse_float=Decimal))
+            events = json.loads(body, parse_float=Decimal)
+            # The format `batch` sends a list.
+            for event in events if isinstance(events, list) else [events]:
+                take(database, event)
             return 204
 
     return Handler

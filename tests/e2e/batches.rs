@@ -143,6 +143,28 @@ async fn order_holds_through_halving_failures_and_a_failing_plugin() {
 }
 
 #[tokio::test]
+async fn a_subject_goes_on_in_batches_after_a_failure() {
+    let mut statuses = [500].into_iter();
+    let answer = move |_: &Received| Answer::Status(statuses.next().unwrap_or(200));
+    let (hub, receiver) = (Hub::start().await, Receiver::that(answer).await);
+    let delivery = json!({"delivery": {"ordering": "subject", "retry_schedule": ["1s"]}});
+    let subscription = send(&hub, &receiver, delivery, (0..300).map(|id| of_subject(id, "hot"))).await;
+    hub.settled(&subscription, "delivered", 300).await;
+    assert_eq!(accepted(&receiver), Vec::from_iter(0..300));
+    assert_eq!(Vec::from_iter(requests(&receiver).iter().map(Vec::len)), [100; 4]);
+}
+
+#[tokio::test]
+async fn halving_stops_when_the_breaker_would_open() {
+    let (hub, receiver) = (Hub::start().await, Receiver::that(|_| Answer::Status(400)).await);
+    let once = json!({"delivery": {"retry_schedule": []}});
+    let subscription = send(&hub, &receiver, once, (0..60).map(event)).await;
+    hub.settled(&subscription, "failed", 20).await;
+    let health = hub.health(&subscription).await;
+    assert_eq!((&health["breaker"], &health["backlog"]), (&json!("open"), &json!(40)));
+}
+
+#[tokio::test]
 async fn max_in_flight_and_the_rate_limit_count_requests() {
     let (hub, receiver) = (Hub::start().await, Receiver::that(|_| Answer::Hold).await);
     let more =

@@ -32,6 +32,10 @@ async fn the_example_receiver_verifies_signatures_and_drops_duplicates() {
     hub.post(&format!("{}/replay", subscription.path), json!({"since": "2000-01-01"})).await.expect(202);
     assert_eq!(receiver.printed("duplicate ").await, r#""once""#);
     assert_eq!(receiver.output().matches("new ").count(), 1);
+
+    hub.patch(&subscription.path, json!({"sink": {"format": "batch"}})).await.expect(200);
+    hub.publish([event("first"), event("second")]).await;
+    until("it takes a batch", async || receiver.output().matches("new ").count() == 3).await;
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ use super::{
     lease::Lease,
     rate::Permits,
     retry::Verdict,
-    window::Ticket,
+    window::{FAILURES, Ticket},
 };
 use crate::{
     sink::{SendStatus, Slice},
@@ -37,6 +37,8 @@ pub struct Batch {
     ready: Vec<Prepared>,
     /// For each queue of ordered jobs, the first that is not done. No later one may be sent.
     stuck_at: HashMap<i64, i64>,
+    /// Requests that failed in a row. The breaker hears of them only when the batch ends.
+    failures: u32,
     ended: Slice<Ended>,
 }
 
@@ -47,8 +49,17 @@ impl Batch {
         permits: Option<Permits>,
         withdrawn: &CancellationToken,
     ) -> Self {
-        let (ready, stuck_at, ended) = Default::default();
-        Self { pipeline, lease, permits, withdrawn: withdrawn.child_token(), ready, stuck_at, ended }
+        let (ready, stuck_at, failures, ended) = Default::default();
+        Self {
+            pipeline,
+            lease,
+            permits,
+            withdrawn: withdrawn.child_token(),
+            ready,
+            stuck_at,
+            failures,
+            ended,
+        }
     }
 
     /// Returns how each job's attempt ended, in the order of the jobs.
@@ -114,6 +125,10 @@ impl Batch {
             let mut first = Vec::from_iter(attempts.into_iter().zip(messages));
             let second = first.split_off(first.len() / 2);
             return Some([first, second]);
+        }
+        self.failures = if results[0].status == SendStatus::Accepted { 0 } else { self.failures + 1 };
+        if self.failures >= FAILURES {
+            self.withdrawn.cancel();
         }
         for (at, (mut running, result)) in attempts.into_iter().zip(results).enumerate() {
             running.ticket.shares_request = at > 0;

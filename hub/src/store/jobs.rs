@@ -1,7 +1,7 @@
 //! Reading a lane's jobs, with their events.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{Error, Result, Store, column};
 use crate::{
     event::Event,
-    subscription::{Ordering, Subscription},
+    subscription::{LaneId, Ordering, Subscription},
     tenant::TenantId,
 };
 
@@ -128,7 +128,14 @@ const OWED_IN_ORDER: &str = "
            coalesce(extract(epoch FROM due - now())::float8, 0) AS wait
     FROM delivery_retries WHERE lane = $1 AND sequence <> ALL ($2) ORDER BY sequence LIMIT least($3, 1)";
 
-#[derive(sqlx::FromRow)]
+/// The first `$3` owed jobs of each subject.
+const OWED_OF_SUBJECTS: &str = "
+    SELECT r.*, 0::float8 AS wait FROM unnest($2::bigint[]) s,
+    LATERAL (SELECT sequence, week, event_at, event_key, size, subject, spent, tried, due IS NULL AS is_parked
+             FROM delivery_retries WHERE lane = $1 AND subject = s ORDER BY sequence LIMIT $3) r
+    ORDER BY subject, sequence";
+
+#[derive(Clone, sqlx::FromRow)]
 struct OwedRow {
     #[sqlx(flatten)]
     job: JobRow,
@@ -136,6 +143,8 @@ struct OwedRow {
     spent: i32,
     tried: bool,
     wait: f64,
+    #[sqlx(default)]
+    is_parked: bool,
 }
 
 impl Store {
@@ -167,7 +176,8 @@ impl Store {
         Ok(Some(LogPage { upto, tail, generation, jobs, largest }))
     }
 
-    /// `except` are the jobs that the lane has in memory already.
+    /// `except` are the jobs that the lane has in memory already. For a sink that takes batches, a subject's
+    /// first job comes with those that are parked right behind it.
     pub async fn read_retries(
         &self,
         of: &Subscription,
@@ -177,17 +187,44 @@ impl Store {
         let (tenant, lane, ordering) = (&of.tenant, of.lane, of.document.delivery.ordering);
         let mut db = self.connect().await?;
         let query = sqlx::query_as(if ordering == Ordering::All { OWED_IN_ORDER } else { OWED_BY_DUE });
-        let rows: Vec<OwedRow> =
+        let mut rows: Vec<OwedRow> =
             query.bind(lane).bind(except).bind(limit.jobs as i64 + 1).fetch_all(&mut *db).await?;
-        let (count, largest) =
+        let (due, mut largest) =
             limit.fit(rows.iter().take_while(|row| row.wait <= 0.0).map(|row| row.job.size));
-        let mut jobs = with_events(&mut db, tenant, &column(&rows[..count], |row| row.job)).await?;
+        let next = rows.get(due).map(|row| Duration::from_secs_f64(row.wait.max(0.0)));
+        rows.truncate(due);
+        if let Some(batch) = of.document.sink.batch().filter(|_| ordering == Ordering::Subject && due > 0) {
+            let each = (limit.jobs / due).min(batch.max_events as usize);
+            rows.extend(parked_behind(&mut db, lane, &rows, except, each).await?);
+            let (count, size) = limit.fit(rows.iter().map(|row| row.job.size));
+            rows.truncate(count);
+            largest = largest.max(size);
+        }
+        let mut jobs = with_events(&mut db, tenant, &column(&rows, |row| row.job)).await?;
         for (job, row) in jobs.iter_mut().zip(&rows) {
             (job.known_subject, job.spent, job.tried) = (row.subject, row.spent as u32, row.tried);
         }
-        let next = rows.get(count).map(|row| Duration::from_secs_f64(row.wait.max(0.0)));
         Ok(RetryPage { jobs, next, largest })
     }
+}
+
+/// For each of `due` that is the first owed job of its subject, the parked jobs that follow it without a
+/// gap, so that the subject has `each` jobs at most.
+async fn parked_behind(
+    db: &mut PgConnection,
+    lane: LaneId,
+    due: &[OwedRow],
+    except: &[i64],
+    each: usize,
+) -> Result<Vec<OwedRow>> {
+    let subjects = Vec::from_iter(BTreeSet::from_iter(due.iter().filter_map(|row| row.subject)));
+    let query = sqlx::query_as(OWED_OF_SUBJECTS).bind(lane).bind(subjects).bind(each as i64);
+    let rows: Vec<OwedRow> = query.fetch_all(db).await?;
+    let due = BTreeSet::from_iter(due.iter().map(|row| row.job.sequence));
+    let subjects =
+        rows.chunk_by(|a, b| a.subject == b.subject).filter(|rows| due.contains(&rows[0].job.sequence));
+    let follows = |row: &&OwedRow| row.is_parked && !except.contains(&row.job.sequence);
+    Ok(subjects.flat_map(|rows| rows[1..].iter().take_while(follows)).cloned().collect())
 }
 
 pub(super) async fn with_events(

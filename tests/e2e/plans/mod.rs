@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hub_tests::*;
 
 /// The hot statements, each with a piece of its text. The test fails unless the hub sends them all.
-const HOT: [(&str, &str); 22] = [
+const HOT: [(&str, &str); 23] = [
     ("looking up a key", "FROM api_keys WHERE hash"),
     ("storing events", "INSERT INTO event_inbox"),
     ("advancing the tails", "SET tail = t.tail +"),
@@ -21,6 +21,7 @@ const HOT: [(&str, &str); 22] = [
     ("reading their events", "e.attributes, e.data FROM"),
     ("finding a subject's first retry", "AND subject = s ORDER BY"),
     ("reading the retries that are due", "ORDER BY due, sequence"),
+    ("reading parked jobs for a batch", "AS is_parked"),
     ("reading the first retry", "LIMIT least($3, 1)"),
     ("recording attempts", "SET serial ="),
     ("recording retries", "INSERT INTO delivery_retries"),
@@ -98,7 +99,8 @@ async fn use_the_hub(
     let (flaky, patient) = (Receiver::that(fails_once.clone()).await, Receiver::that(fails_once).await);
     let by_subject = json!({"ordering": "subject", "retry_schedule": ["10ms"]});
     let healthy = hub.subscribe(&flaky.url, json!({ "delivery": by_subject })).await;
-    let retrying = hub.subscribe(&patient.url, json!({"name": "retrying", "delivery": by_subject})).await;
+    let batched = json!({"name": "retrying", "sink": {"format": "batch"}, "delivery": by_subject});
+    let retrying = hub.subscribe(&patient.url, batched).await;
     let stuck =
         hub.subscribe(&refusing(), json!({"name": "retrying", "delivery": {"ordering": "all"}})).await;
     let pull = hub.subscribe_pull(json!({})).await;
@@ -114,7 +116,7 @@ async fn use_the_hub(
     hub.publish(events.clone()).await;
     assert_eq!(hub.publish(events).await["duplicates"], 2);
     flaky.events(2).await;
-    patient.events(2).await;
+    until("a batch is retried", async || patient.requests().iter().any(|got| got.accepted)).await;
     until("the outcomes are recorded", async || hub.health(&healthy).await["backlog"] == 0).await;
 
     let next = hub.pull(&pull, "").await.expect(200)["next"].clone();

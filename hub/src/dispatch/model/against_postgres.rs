@@ -7,6 +7,7 @@ mod postgres;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
+use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -168,9 +169,12 @@ impl Lane<'_> {
             .map(|page| ((page.upto, page.tail, page.largest), describe(&page.jobs), page.jobs));
         assert_eq!((log.0, log.1), (expected.0, expected.1), "jobs after {after}, within {limit:?}");
 
+        let batch = self.subscription.document.sink.batch();
         let buffered = Vec::from_iter(tables.retries.keys().copied().filter(|_| random.u8(..5) == 0));
         let real = self.store.read_retries(&self.subscription, &buffered, limit).await.unwrap();
-        let [due, expected] = [real, tables.read_retries(ordering, &buffered, limit, self.now)]
+        let is_parked = |job: &Job| tables.retries[&job.row.sequence].due.is_none();
+        let has_followers = ordering == Ordering::Subject && real.jobs.iter().any(is_parked);
+        let [due, expected] = [real, tables.read_retries(ordering, batch, &buffered, limit, self.now)]
             .map(|page| (page.next.map(hours), page.largest, describe(&page.jobs)));
         assert_eq!(due, expected, "retries except {buffered:?}, within {limit:?}");
 
@@ -178,6 +182,7 @@ impl Lane<'_> {
             ("blocked", log.2.iter().any(|job| job.blocked)),
             ("dropped", log.2.iter().any(|job| job.event.is_none())),
             ("due", due.2.len() > 1),
+            ("followers", has_followers),
             ("later", due.0 > Some(0)),
             ("parked", tables.retries.values().any(|row| row.due.is_none())),
         ];
@@ -242,10 +247,15 @@ async fn the_model_and_postgres_give_the_same_answers() {
     let (store, replica) = (Store::open(&database).await.unwrap(), Uuid::new_v4());
     store.register_replica(replica, HOUR).await.unwrap();
     let (vault, tenant) = (Vault::new([(1, Key::new(&[0; 32]).unwrap())].into()), TenantId::stored("a"));
-    let Ok(document) = Document::parse(br#"{"types": ["*"], "sink": {"kind": "pull"}}"#) else { panic!() };
     let mut seen = BTreeSet::new();
     for seed in 0..10 {
         println!("seed {seed}");
+        let format = ["structured", "batch"][seed as usize % 2];
+        let sink = json!({"kind": "webhook", "url": "http://localhost", "format": format});
+        let Ok(document) = Document::parse(json!({"types": ["*"], "sink": sink}).to_string().as_bytes())
+        else {
+            panic!()
+        };
         let created = store.create_subscription(&vault, &limits, &tenant, Uuid::new_v4(), &document).await;
         let subscription = created.unwrap().ok().unwrap();
         let lane = Lane {
@@ -264,7 +274,7 @@ async fn the_model_and_postgres_give_the_same_answers() {
     }
     assert_eq!(
         Vec::from_iter(seen),
-        ["blocked", "dropped", "due", "later", "parked"],
+        ["blocked", "dropped", "due", "followers", "later", "parked"],
         "the runs were too tame"
     );
 }

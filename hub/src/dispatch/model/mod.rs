@@ -267,7 +267,7 @@ impl World<'_> {
                 StoreResult::Log(tables.read_log(ordering, after, limit))
             }
             CallState::Asked(StoreCall::ReadRetries { buffered, limit }) => {
-                StoreResult::Retries(tables.read_retries(ordering, &buffered, limit, now))
+                StoreResult::Retries(tables.read_retries(ordering, self.policy.batch, &buffered, limit, now))
             }
             CallState::Done(result) => {
                 window.call_ended(result, now);

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::{
     store::{BreakerState, Checkpoint, Job, LogPage, Outcome, Progress, ReadLimit, RetryPage},
-    subscription::Ordering,
+    subscription::{BatchLimits, Ordering},
 };
 
 pub struct Row {
@@ -121,6 +121,7 @@ impl Tables {
     pub fn read_retries(
         &self,
         ordering: Ordering,
+        batch: Option<BatchLimits>,
         buffered: &[i64],
         limit: ReadLimit,
         now: Instant,
@@ -133,9 +134,24 @@ impl Tables {
             _ => rows.filter_map(|(sequence, row)| Some((row.due?, *sequence))).collect(),
         };
         rows.sort();
-        let (count, largest) =
-            limit.fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| self.job(*at).row.size));
-        let jobs = rows[..count].iter().map(|(_, at)| Job {
+        let size = |at: &i64| self.job(*at).row.size;
+        let (count, mut largest) =
+            limit.fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| size(at)));
+        let mut read = Vec::from_iter(rows[..count].iter().map(|(_, at)| *at));
+        if let Some(batch) = batch.filter(|_| ordering == Ordering::Subject) {
+            for subject in BTreeSet::from_iter(read.iter().filter_map(|at| self.retries[at].subject)) {
+                let owed = self.retries.iter().filter(|(_, row)| row.subject == Some(subject));
+                let mut owed = owed.take((limit.jobs / count).min(batch.max_events as usize));
+                if owed.next().is_some_and(|(first, _)| read.contains(first)) {
+                    let parked = owed.take_while(|(at, row)| row.due.is_none() && !buffered.contains(at));
+                    read.extend(parked.map(|(at, _)| *at));
+                }
+            }
+            let (fitting, their_largest) = limit.fit(read.iter().map(size));
+            read.truncate(fitting);
+            largest = largest.max(their_largest);
+        }
+        let jobs = read.iter().map(|at| Job {
             spent: self.retries[at].spent,
             tried: self.retries[at].tried,
             known_subject: self.retries[at].subject,

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::store::BreakerState;
 
-const FAILURES: u32 = 20;
+pub const FAILURES: u32 = 20;
 const DISTINCT_JOBS: usize = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 

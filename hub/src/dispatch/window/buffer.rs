@@ -200,7 +200,7 @@ impl Buffer {
         };
         let (mut last, mut bytes) = (first, size(&self.entries[&first].job));
         while batch.len() as u64 + 1 < limits.max_events && self.entries[&first].job.spent < ALONE_AFTER {
-            followers.extend(self.next_from_log(last));
+            followers.extend(self.next_in_queue(last));
             let Some(&next) = self.ready.first().into_iter().chain(followers.first()).min() else { break };
             let job = &self.entries[&next].job;
             bytes += size(job);
@@ -215,11 +215,12 @@ impl Buffer {
         batch
     }
 
-    /// The job that waits right behind this one. Neither may have a retry row, or parked jobs could lie between.
-    fn next_from_log(&self, sequence: i64) -> Option<i64> {
+    /// The job that waits right behind this one. Both must be from the log, or both from `delivery_retries`:
+    /// otherwise parked jobs could lie between them.
+    fn next_in_queue(&self, sequence: i64) -> Option<i64> {
         let next = self.queue_of(sequence, sequence + 1..).next()?;
         let (entry, follower) = (&self.entries[&sequence], &self.entries[&next]);
-        (!entry.has_row && !follower.has_row && follower.stage == Stage::Waiting).then_some(next)
+        (entry.has_row == follower.has_row && follower.stage == Stage::Waiting).then_some(next)
     }
 
     fn mark_in_flight(&mut self, sequence: i64, is_counted: bool) -> Option<(Job, Option<i64>)> {
@@ -273,6 +274,15 @@ impl Buffer {
         let waiting = Vec::from_iter(waiting.map(|entry| (entry.job.row.sequence, entry.has_row)));
         waiting.iter().for_each(|(sequence, _)| self.remove(*sequence));
         waiting.into_iter().find(|(_, has_row)| !has_row).map(|(sequence, _)| sequence)
+    }
+
+    /// Drops the jobs from `delivery_retries` that wait behind this one. Their rows stay as they are.
+    pub fn drop_owed_followers(&mut self, sequence: i64) {
+        let is_owed =
+            |later: &i64| self.entries[later].stage == Stage::Waiting && self.entries[later].has_row;
+        for follower in Vec::from_iter(self.queue_of(sequence, sequence + 1..).filter(is_owed)) {
+            self.remove(follower);
+        }
     }
 
     /// The jobs from the log that wait behind this one.

@@ -17,15 +17,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use self::{
+    breaker::FAILURES,
+    call::{StoreCall, StoreResult},
+    gate::{Policy, Ticket},
+};
 use self::{
     buffer::{Buffer, Disposition},
     gate::SendGate,
     reads::Reads,
     writes::Writes,
-};
-pub use self::{
-    call::{StoreCall, StoreResult},
-    gate::{Policy, Ticket},
 };
 use super::retry::{Next, Verdict, decide};
 use crate::{
@@ -248,7 +249,10 @@ impl Window {
         for sequence in jobs {
             match (self.buffer.stays_owed(sequence), self.buffer.ordering()) {
                 (false, _) | (true, Ordering::None) => {}
-                (true, Ordering::Subject) => self.park_followers(sequence, now),
+                (true, Ordering::Subject) => {
+                    self.buffer.drop_owed_followers(sequence);
+                    self.park_followers(sequence, now);
+                }
                 (true, Ordering::All) => self.reads.rewind(&mut self.buffer),
             }
             self.buffer.remove(sequence);
