@@ -155,6 +155,43 @@ async fn a_subject_goes_on_in_batches_after_a_failure() {
 }
 
 #[tokio::test]
+async fn an_early_retry_of_a_subjects_first_job_costs_those_behind_it_nothing() {
+    let (hub, receiver) = (Hub::start().await, Receiver::that(|_| Answer::Status(500)).await);
+    let delivery = json!({"delivery": {"ordering": "subject", "retry_schedule": ["1h"]}});
+    let subscription = send(&hub, &receiver, delivery, (0..10).map(|id| of_subject(id, "hot"))).await;
+    hub.settled(&subscription, "retrying", 10).await;
+    hub.act(&subscription, "resume").await;
+    until("the first is tried again", async || receiver.count() == 2).await;
+    hub.lane_rests(&subscription).await;
+    assert_eq!(
+        (&requests(&receiver)[1], &hub.health(&subscription).await["backlog"]),
+        (&vec![0], &json!(10))
+    );
+}
+
+#[tokio::test]
+async fn subjects_whose_requests_hang_hold_up_no_other() {
+    let (hub, receiver) = (Hub::start().await, Receiver::that(|_| Answer::Status(500)).await);
+    let delivery = json!({"ordering": "subject", "timeout": "50s", "retry_schedule": ["1h"]});
+    // The bytes allow one event in a request, so the others of a subject that are read with it must wait.
+    let more = json!({"sink": {"batch": {"max_events": 1000, "max_bytes": 1}}, "delivery": delivery});
+    let subscription = send(&hub, &receiver, more, [of_subject(0, "a"), of_subject(1, "b")]).await;
+    hub.settled(&subscription, "retrying", 2).await;
+    hub.publish((2..1000).map(|id| of_subject(id, "a"))).await;
+    hub.publish((1000..2000).map(|id| of_subject(id, "b"))).await;
+    let parked = async || hub.setup.database.count("delivery_retries").await == 2000;
+    until("they are parked", parked).await;
+
+    receiver.behave(|got| if ids(got)[0] < 2000 { Answer::Hold } else { Answer::Status(200) });
+    for (sequence, requests) in [(1, 3), (2, 4)] {
+        hub.post(&format!("{}/deliveries/{sequence}/retry", subscription.path), json!({})).await.expect(202);
+        until("its request hangs", async || receiver.count() == requests).await;
+    }
+    hub.publish([of_subject(2000, "c")]).await;
+    hub.settled(&subscription, "delivered", 1).await;
+}
+
+#[tokio::test]
 async fn halving_stops_when_the_breaker_would_open() {
     let (hub, receiver) = (Hub::start().await, Receiver::that(|_| Answer::Status(400)).await);
     let once = json!({"delivery": {"retry_schedule": []}});

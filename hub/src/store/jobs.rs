@@ -52,6 +52,11 @@ impl Job {
     }
 }
 
+/// From its third attempt a job joins no batch, so that it cannot keep failing with others.
+pub fn goes_alone(spent: u32) -> bool {
+    spent >= 2
+}
+
 /// How much one read may return.
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimit {
@@ -209,7 +214,8 @@ impl Store {
 }
 
 /// For each of `due` that is the first owed job of its subject, the parked jobs that follow it without a
-/// gap, so that the subject has `each` jobs at most.
+/// gap, so that the subject has `each` jobs at most. A job that has spent more retries than the first stays
+/// behind, or it could use up its last while the first is only being tried early.
 async fn parked_behind(
     db: &mut PgConnection,
     lane: LaneId,
@@ -221,10 +227,17 @@ async fn parked_behind(
     let query = sqlx::query_as(OWED_OF_SUBJECTS).bind(lane).bind(subjects).bind(each as i64);
     let rows: Vec<OwedRow> = query.fetch_all(db).await?;
     let due = BTreeSet::from_iter(due.iter().map(|row| row.job.sequence));
-    let subjects =
-        rows.chunk_by(|a, b| a.subject == b.subject).filter(|rows| due.contains(&rows[0].job.sequence));
-    let follows = |row: &&OwedRow| row.is_parked && !except.contains(&row.job.sequence);
-    Ok(subjects.flat_map(|rows| rows[1..].iter().take_while(follows)).cloned().collect())
+    let mut parked = Vec::new();
+    for subject in rows.chunk_by(|a, b| a.subject == b.subject) {
+        let first = &subject[0];
+        if due.contains(&first.job.sequence) && !goes_alone(first.spent as u32) {
+            let follows = |row: &&OwedRow| {
+                row.is_parked && row.spent <= first.spent && !except.contains(&row.job.sequence)
+            };
+            parked.extend(subject[1..].iter().take_while(follows).cloned());
+        }
+    }
+    Ok(parked)
 }
 
 pub(super) async fn with_events(

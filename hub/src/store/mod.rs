@@ -48,7 +48,7 @@ pub mod wakeups;
 use bulk::{Bulk, CHUNK, column, delete_chunk};
 pub use connection::CachedConnection;
 pub use error::{Error, Result, bounded, until_ok};
-pub use jobs::{Job, JobRow, LogPage, ReadLimit, RetryPage};
+pub use jobs::{Job, JobRow, LogPage, ReadLimit, RetryPage, goes_alone};
 pub use leases::{Busy, Checkpoint, Claim, Idle};
 pub use notify::Watermark;
 pub use pool::{PoolState, Store};

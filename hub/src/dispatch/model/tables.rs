@@ -142,8 +142,10 @@ impl Tables {
             for subject in BTreeSet::from_iter(read.iter().filter_map(|at| self.retries[at].subject)) {
                 let owed = self.retries.iter().filter(|(_, row)| row.subject == Some(subject));
                 let mut owed = owed.take((limit.jobs / count).min(batch.max_events as usize));
-                if owed.next().is_some_and(|(first, _)| read.contains(first)) {
-                    let parked = owed.take_while(|(at, row)| row.due.is_none() && !buffered.contains(at));
+                if let Some((_, first)) = owed.next().filter(|(at, row)| read.contains(at) && row.spent < 2) {
+                    let parked = owed.take_while(|(at, row)| {
+                        row.due.is_none() && row.spent <= first.spent && !buffered.contains(at)
+                    });
                     read.extend(parked.map(|(at, _)| *at));
                 }
             }

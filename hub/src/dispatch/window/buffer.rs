@@ -8,14 +8,11 @@ use std::{
 
 use crate::{
     event::Event,
-    store::{Job, Retry, RetryChange},
+    store::{Job, Retry, RetryChange, goes_alone},
     subscription::{BatchLimits, Ordering},
 };
 
 const MOST_JOBS: usize = 8192;
-
-/// A job that has spent this many retries joins no batch, so that it cannot keep failing with others.
-const ALONE_AFTER: u32 = 2;
 
 /// The bytes that a batch needs for each event beyond its attributes and its data.
 const JSON_PER_EVENT: u64 = 12;
@@ -199,12 +196,12 @@ impl Buffer {
             job.event.as_deref().map_or(0, size) as u64 + JSON_PER_EVENT
         };
         let (mut last, mut bytes) = (first, size(&self.entries[&first].job));
-        while batch.len() as u64 + 1 < limits.max_events && self.entries[&first].job.spent < ALONE_AFTER {
+        while batch.len() as u64 + 1 < limits.max_events && !goes_alone(self.entries[&first].job.spent) {
             followers.extend(self.next_in_queue(last));
             let Some(&next) = self.ready.first().into_iter().chain(followers.first()).min() else { break };
             let job = &self.entries[&next].job;
             bytes += size(job);
-            if bytes > limits.max_bytes || job.spent >= ALONE_AFTER {
+            if bytes > limits.max_bytes || goes_alone(job.spent) {
                 break;
             }
             self.ready.remove(&next);
@@ -292,9 +289,11 @@ impl Buffer {
             .collect()
     }
 
+    /// The first job of each queue in which others wait.
     pub fn heads_with_followers(&self) -> Vec<i64> {
-        let heads = self.queues.values().filter_map(|queue| queue.first().copied());
-        heads.filter(|head| !self.followers(*head).is_empty()).collect()
+        let is_waiting = |sequence: &i64| self.entries[sequence].stage == Stage::Waiting;
+        let queues = self.queues.values().filter(|queue| queue.iter().skip(1).any(is_waiting));
+        queues.filter_map(|queue| queue.first().copied()).collect()
     }
 }
 

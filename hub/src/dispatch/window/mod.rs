@@ -171,7 +171,9 @@ impl Window {
         self.writes.add_job(sequence, is_urgent, now);
     }
 
+    /// Leaves the jobs that wait behind this one to Postgres.
     fn park_followers(&mut self, sequence: i64, now: Instant) {
+        self.buffer.drop_owed_followers(sequence);
         for follower in self.buffer.followers(sequence) {
             self.conclude(follower, Disposition::Parked, now);
         }
@@ -188,6 +190,7 @@ impl Window {
             }
             self.park_followers(head, now);
         }
+        self.reads.retry_rows_changed();
     }
 
     /// The next thing to do in Postgres. `room` is how many more bytes the lane may hold; a lane
@@ -249,10 +252,7 @@ impl Window {
         for sequence in jobs {
             match (self.buffer.stays_owed(sequence), self.buffer.ordering()) {
                 (false, _) | (true, Ordering::None) => {}
-                (true, Ordering::Subject) => {
-                    self.buffer.drop_owed_followers(sequence);
-                    self.park_followers(sequence, now);
-                }
+                (true, Ordering::Subject) => self.park_followers(sequence, now),
                 (true, Ordering::All) => self.reads.rewind(&mut self.buffer),
             }
             self.buffer.remove(sequence);
