@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use index::Index;
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 pub use writer::IngestError;
 use writer::{Reply, Submission, Writer};
 
@@ -30,6 +30,9 @@ use crate::{
 
 /// Submissions that wait for the writer. The HTTP server and the consumer bound their bytes.
 const QUEUE: usize = 4096;
+
+/// Queries that compare duplicates at once. Without a bound, a burst of resent events would take the whole pool.
+const COMPARISONS: usize = 2;
 
 #[derive(Clone, Copy, Debug, serde::Serialize, utoipa::ToSchema)]
 pub struct Receipt {
@@ -72,6 +75,7 @@ pub enum Transport {
 pub struct Ingest {
     queue: mpsc::Sender<Submission>,
     store: Store,
+    comparisons: Arc<Semaphore>,
     events: Counter<u64>,
     tracer: Tracer,
 }
@@ -81,7 +85,9 @@ impl Ingest {
     pub fn new(parts: &Parts, conditions: Conditions) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, submissions) = mpsc::channel(QUEUE);
         let events = parts.meter.u64_counter("streaming_hub_ingest_events_total").build();
-        let ingest = Self { queue, store: parts.store.clone(), events, tracer: parts.tracer.clone() };
+        let comparisons = Arc::new(Semaphore::new(COMPARISONS));
+        let ingest =
+            Self { queue, comparisons, store: parts.store.clone(), events, tracer: parts.tracer.clone() };
         (ingest, Writer::new(parts, conditions).run(submissions))
     }
 
@@ -121,9 +127,13 @@ impl Ingest {
         let duplicates = Vec::from_iter(
             events.iter().zip(&is_new).filter(|(_, is_new)| !**is_new).map(|(event, _)| &**event),
         );
+        let compare = async {
+            let _turn = self.comparisons.acquire().await;
+            self.store.conflicts(&duplicates).await
+        };
         let differs = match duplicates.is_empty() || transport == Transport::Hub {
             true => Vec::new(),
-            false => bounded(self.store.conflicts(&duplicates)).await.map_err(|error| {
+            false => bounded(compare).await.map_err(|error| {
                 tracing::warn!(%error, "duplicates could not be compared");
                 IngestError::Unavailable
             })?,
