@@ -81,6 +81,14 @@ async fn bad_requests_name_their_cause() {
     hub.get("/v1/subscriptions/not-an-id").await.problem(404, "no such subscription");
     hub.get("/v1/nothing").await.problem(404, "no such route");
     hub.delete("/v1/subscriptions").await.problem(405, "Allow");
+
+    // What a change or a deletion gives up can be used again.
+    let types = |bytes| json!({"types": ["x".repeat(bytes)]});
+    hub.patch(&subscription.path, types(250)).await.expect(200);
+    hub.patch(&subscription.path, types(240)).await.expect(200);
+    hub.delete(&subscription.path).await.expect(204);
+    hub.subscribe(url, types(250)).await;
+    hub.try_subscribe(url, json!({})).await.problem(422, "2 subscriptions at most");
 }
 
 #[tokio::test]

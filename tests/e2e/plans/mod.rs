@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use hub_tests::*;
 
 /// The hot statements, each with a piece of its text. The test fails unless the hub sends them all.
-const HOT: [(&str, &str); 23] = [
+const HOT: [(&str, &str); 24] = [
     ("looking up a key", "FROM api_keys WHERE hash"),
     ("storing events", "INSERT INTO event_inbox"),
     ("advancing the tails", "SET tail = t.tail +"),
     ("comparing duplicates", "sha256("),
     ("sweeping", "FROM lane_tails WHERE ready"),
+    ("checking a tenant's limits", "FROM subscription_totals"),
     ("claiming lanes", "SET owner = $1"),
     ("releasing a lane", "SET owner = NULL"),
     ("finding the finished jobs", "SELECT tail, signal, array("),

@@ -74,11 +74,12 @@ async fn over_limit(
     bytes: i32,
 ) -> Result<Option<Refusal>> {
     let query = sqlx::query_as(
-        "SELECT count(*), coalesce(sum(selector_bytes), 0), coalesce(sum(selector_bytes) FILTER (WHERE lane = $2), 0)
-         FROM subscriptions WHERE tenant = $1 AND status <> 'deleted'",
+        "SELECT subscriptions, selector_bytes,
+                coalesce((SELECT selector_bytes FROM subscriptions WHERE lane = $2), 0)::bigint
+         FROM subscription_totals WHERE tenant = $1",
     );
     let (count, total, old): (i64, i64, i64) =
-        query.bind(tenant.as_str()).bind(replaced).fetch_one(db).await?;
+        query.bind(tenant.as_str()).bind(replaced).fetch_optional(db).await?.unwrap_or_default();
     let growth = i64::from(bytes) - old;
     Ok(if replaced.is_none() && count as u64 >= limits.subscriptions {
         Some(Refusal::TooMany)
