@@ -95,8 +95,9 @@ async fn a_retry_comes_no_sooner_than_retry_after() {
 
 #[tokio::test]
 async fn a_retry_is_made_after_its_lane_was_let_go() {
-    let (hub, receiver) = (Hub::start().await, Receiver::that(|_| Answer::Status(503)).await);
-    let subscription = hub.subscribe(&receiver.url, json!({"delivery": {"retry_schedule": ["8s"]}})).await;
+    let hub = Setup::new().await.with("DISPATCH_KEEP_IDLE", "0").start().await;
+    let receiver = Receiver::that(|_| Answer::Status(503)).await;
+    let subscription = hub.subscribe(&receiver.url, json!({"delivery": {"retry_schedule": ["3s"]}})).await;
     hub.publish([event(1)]).await;
     hub.settled(&subscription, "retrying", 1).await;
     receiver.behave(|_| Answer::Status(200));

@@ -113,7 +113,8 @@ settings!(Dispatch {
     workers: usize = "STREAMING_HUB_DISPATCH_WORKERS" or "8" if between(1, 1000),
     /// How many subscriptions with waiting jobs a replica takes on in one query.
     claim_batch: usize = "STREAMING_HUB_DISPATCH_CLAIM_BATCH" or "16" if at_least(1),
-    /// How often a replica looks for subscriptions with jobs that no replica is sending, in milliseconds.
+    /// How often a replica looks for retries that are due and for work that it was not told of, in milliseconds.
+    /// With thousands of subscriptions in use it looks for the latter less often: every 20 s at the least.
     sweep_ms: u64 = "STREAMING_HUB_DISPATCH_IDLE_INTERVAL_MS" or "250" if between(10, 60_000),
     /// How long a dead replica's subscriptions wait before another replica takes them.
     lease: Duration = "STREAMING_HUB_DISPATCH_LEASE" or "15s" if at_least(SECOND),
@@ -121,6 +122,10 @@ settings!(Dispatch {
     max_in_flight: usize = "STREAMING_HUB_DISPATCH_MAX_IN_FLIGHT" or "4096" if between(4, 1_000_000),
     /// Events that one replica holds for sending, in bytes, shared in the same way.
     buffer_bytes: usize = "STREAMING_HUB_DISPATCH_BUFFER_BYTES" or "50331648" if between(MIB, 1 << 40),
+    /// How long a replica stays ready to send for a subscription that has nothing to send.
+    keep_idle: Duration = "STREAMING_HUB_DISPATCH_KEEP_IDLE" or "5m" if between(Duration::ZERO, 86_400 * SECOND),
+    /// The memory that a replica spends on such subscriptions, in bytes. Each takes about 8 KiB.
+    idle_bytes: usize = "STREAMING_HUB_DISPATCH_IDLE_BYTES" or "100663296" if between(0, 1 << 40),
     /// After this many replicas in a row die while serving a subscription, it is sent one event at a time.
     poison_threshold: u32 = "STREAMING_HUB_POISON_THRESHOLD" or "5" if at_least(1),
 });
@@ -133,6 +138,8 @@ settings!(Sinks {
     ca: Option<Pem> = "STREAMING_HUB_SINK_CA_CERT" or "",
     /// An HTTP proxy for webhooks and AWS sinks. `HTTPS_PROXY` and similar variables are not used.
     proxy: Option<Url> = "STREAMING_HUB_SINK_PROXY" or "",
+    /// Connections to webhooks that one replica keeps open between requests, each for 90 s at most.
+    idle_connections: usize = "STREAMING_HUB_SINK_IDLE_CONNECTIONS" or "4096" if between(1, 1_000_000),
     /// Development only: lets sinks use any address, private and loopback ones included.
     allow_private: bool = "STREAMING_HUB_ALLOW_PRIVATE_SINKS" or "false",
 });

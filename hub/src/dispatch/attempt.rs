@@ -35,6 +35,8 @@ pub struct Pipeline {
     pub sink_calls: AtomicUsize,
     /// See `Claim::short_ids_through`.
     pub short_ids_through: i64,
+    /// The size of the subscription's document as JSON.
+    pub document_bytes: usize,
 }
 
 impl Pipeline {
@@ -42,7 +44,17 @@ impl Pipeline {
     pub fn new(shared: Arc<Shared>, subscription: Subscription, short_ids_through: i64) -> Option<Arc<Self>> {
         let (sink, chain) =
             (sink::open(&shared.parts.outbound, &subscription)?, Chain::of(&subscription.document));
-        Some(Arc::new(Self { chain, sink, sink_calls: 0.into(), shared, subscription, short_ids_through }))
+        let document_bytes = serde_json::to_vec(&subscription.document).map_or(0, |json| json.len());
+        let sink_calls = 0.into();
+        Some(Arc::new(Self {
+            chain,
+            sink,
+            sink_calls,
+            shared,
+            subscription,
+            short_ids_through,
+            document_bytes,
+        }))
     }
 }
 

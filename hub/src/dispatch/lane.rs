@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     attempt::{Ended, Pipeline},
+    idle::Idleness,
     in_flight::InFlight,
     lane_store::{LaneStore, Reply},
     lease::Lease,
@@ -23,12 +24,9 @@ use super::{
     window::{Policy, StoreCall, StoreResult, Window},
 };
 use crate::{
-    store::{Claim, HandOver, Idle, Mailbox},
+    store::{Claim, HandOver, Idle, Mailbox, Outcome},
     subscription::{Status, Subscription},
 };
-
-/// A lane with nothing to do is kept for this long, in case more comes.
-const KEEP_IDLE: Duration = Duration::from_secs(5);
 
 /// How often a lane that is held back by its shares or its lease looks again.
 const RECHECK: Duration = Duration::from_millis(50);
@@ -72,6 +70,7 @@ struct Lane {
     /// The lane's shares of the replica's attempts in flight, and of its buffered bytes.
     slots: Quota,
     bytes: Quota,
+    idleness: Idleness,
     log: LaneLog,
 }
 
@@ -98,7 +97,7 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
     let is_breaker_open = claim.saved.breaker.as_ref().is_some_and(|breaker| breaker.open);
     let mut lane = Lane {
         log: LaneLog { is_failing: claim.is_failing, is_breaker_open },
-        window: Window::new(&claim.saved, tail, fastrand::u64(..), Instant::now()),
+        window: Window::new(&claim.saved, tail, fastrand::u64(..), shared.started, Instant::now()),
         slots: Quota::new(shared.slots.share(tenant)),
         bytes: Quota::new(shared.bytes.share(tenant)),
         pipeline,
@@ -113,11 +112,13 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         reserved: 0,
         in_flight: InFlight::default(),
         rate_limiter: RateLimiter::new(),
+        idleness: Idleness::new(&claim),
         shared,
         lease,
         mailbox,
     };
     lane.apply_policy();
+    lane.set_healthy(claim.is_healthy);
     lane.run().await;
     if lane.unreadable.is_some() { Exit::Unreadable } else { Exit::Normal }
 }
@@ -126,28 +127,31 @@ impl Lane {
     async fn run(&mut self) {
         let timer = sleep_until(Instant::now());
         tokio::pin!(timer);
-        let mut idle_since = None;
+        let mut is_halted = false;
         let mut in_flight = Level::new(&self.shared.metrics.in_flight);
         let mut open_breakers = Level::new(&self.shared.metrics.open_breakers);
         loop {
             let now = Instant::now();
             let hand_over = self.read_mail(now);
-            if hand_over.is_some() {
+            // An idle lane with no named successor is released instead, so that nobody need claim it.
+            let has_work = |lane: &Self| lane.store_call.is_some() || !lane.window.is_idle(now);
+            if hand_over.is_some_and(|asked| asked.successor.is_some() || has_work(self)) {
                 self.window.halt();
+                is_halted = true;
             }
             let is_held_back = self.start_attempts(now) | self.start_store_call(now);
             in_flight.set(self.window.buffer().in_flight());
             open_breakers.set(self.window.gate().breaker().is_open().into());
 
-            let is_idle = self.store_call.is_none() && self.window.is_idle(now);
-            idle_since = is_idle.then(|| idle_since.unwrap_or(now));
             let is_active = self.pipeline.subscription.status == Status::Active;
-            match (idle_since, hand_over, &self.unreadable) {
+            self.idleness.note(!has_work(self), &self.shared, &self.pipeline, now);
+            let release_at = self.idleness.release_at(&self.shared, self.window.gate().is_stopped(now));
+            match (release_at, hand_over, &self.unreadable) {
                 (Some(_), Some(_), Some(unreadable)) => return self.store.leave_unreadable(unreadable).await,
-                (Some(_), Some(HandOver { successor }), None) => {
+                (Some(_), Some(HandOver { successor }), None) if is_halted => {
                     return self.store.hand_over(successor).await;
                 }
-                (Some(since), None, _) if since + KEEP_IDLE <= now || !is_active => {
+                (Some(at), ..) if at <= now || !is_active || hand_over.is_some() => {
                     let recheck = (self.is_suspended && is_active).then_some(SUSPENDED_RECHECK);
                     let next_retry = self.window.next_retry(now).map(|due| due - now).or(recheck);
                     let idle = Idle { tail: self.window.tail(), generation: self.generation, next_retry };
@@ -156,7 +160,7 @@ impl Lane {
                 _ => {}
             }
 
-            let waits = [self.window.deadline(now), idle_since.map(|since| since + KEEP_IDLE)];
+            let waits = [self.window.deadline(now), release_at];
             let deadline = waits.into_iter().flatten().chain(is_held_back.then(|| now + RECHECK)).min();
             // An early wake-up is harmless, and cheaper than moving the timer on every pass.
             if let Some(deadline) = deadline.filter(|at| *at < timer.deadline() || timer.deadline() <= now) {
@@ -249,14 +253,21 @@ impl Lane {
     }
 
     fn attempt_ended(&mut self, Ended { pipeline, ticket, verdict, attempt }: Ended) {
-        let (limit, was_open) = (&self.shared.log_limit, self.window.gate().breaker().is_open());
+        let was_open = self.window.gate().breaker().is_open();
         let cause = cause(verdict, &attempt).map(str::to_owned);
         let Some(outcome) = self.window.end_attempt(ticket, verdict, attempt, Instant::now()) else { return };
         let is_open = self.window.gate().breaker().is_open();
         if is_open && !was_open {
             self.in_flight.withdraw();
         }
+        self.idleness.note_attempt();
+        match outcome {
+            Outcome::Delivered => self.set_healthy(true),
+            Outcome::Retry | Outcome::Failed => self.set_healthy(false),
+            Outcome::Skipped | Outcome::Expired => {}
+        }
         self.shared.metrics.count_outcome(outcome);
+        let limit = &self.shared.log_limit;
         self.log.note_attempt(limit, &pipeline.subscription, ticket.sequence, outcome, cause.as_deref());
         self.log.note_breaker(limit, &pipeline.subscription, is_open, cause.as_deref());
         self.probation = self.probation.map(|jobs| jobs.saturating_sub(1));
@@ -266,6 +277,12 @@ impl Lane {
         if verdict == Verdict::GONE {
             self.gone = Some(pipeline);
         }
+    }
+
+    /// Lanes that may hang get only half of their tenant's shares, so that the healthy ones keep the rest.
+    fn set_healthy(&mut self, is_healthy: bool) {
+        self.slots.set_suspect(!is_healthy);
+        self.bytes.set_suspect(!is_healthy);
     }
 
     /// Returns false if the lane is no longer this replica's to run.

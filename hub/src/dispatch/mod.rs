@@ -1,6 +1,6 @@
 //! Delivery: one lane per subscription, leased to one replica at a time.
 //!
-//! A wake-up or the sweep tells the [`owner`] that a lane has work, and it claims the lane and starts a
+//! A wake-up or a [`sweep`] tells the [`owner`] that a lane has work, and it claims the lane and starts a
 //! [`lane`] task. The lane's [`window`] decides which jobs to read and to send. [`in_flight`] takes each
 //! job's [`attempt`] through its plugins and the rate limit, and hands slices of messages to the sink. The
 //! window turns each result into an outcome, which the [`recorder`] commits together with the cursor.
@@ -8,6 +8,7 @@
 mod attempt;
 mod balance;
 mod batch;
+mod idle;
 mod in_flight;
 mod lane;
 mod lane_store;
@@ -24,12 +25,13 @@ mod recorder;
 pub mod replay;
 mod retry;
 mod shared;
+mod sweep;
 pub mod watch;
 mod window;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::task::JoinSet;
+use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use self::{
@@ -52,6 +54,8 @@ pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
     let shared = Arc::new(Shared {
         slots: Budget::new(settings.max_in_flight),
         bytes: Budget::new(settings.buffer_bytes),
+        idle_bytes: Arc::new(Semaphore::new(settings.idle_bytes)),
+        started: Instant::now(),
         metrics: Metrics::new(&parts.meter),
         log_limit: Default::default(),
         parts,

@@ -14,10 +14,11 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{
-    balance::surplus,
+    balance::{Activity, surplus},
     lane::{self, Exit},
     lease::Lease,
     shared::Shared,
+    sweep::{Sweep, Sweeper},
 };
 use crate::{
     store::{self, Busy, Mailbox, bounded},
@@ -26,6 +27,9 @@ use crate::{
 
 /// A lane must have run here for this long before it is passed on to even out the replicas.
 const MOVABLE_AFTER: Duration = Duration::from_secs(2);
+
+/// The most lanes that one sweep passes on. Each takes several queries, for which other lanes wait.
+const MOST_PASSED: usize = 500;
 
 /// How long a lane that this replica could not read is left to the others before it is tried again.
 const LEAVE_UNREADABLE: Duration = Duration::from_secs(10);
@@ -42,6 +46,8 @@ struct LaneTask {
 pub struct Owner {
     shared: Arc<Shared>,
     lease: Arc<Lease>,
+    sweeper: Sweeper,
+    activity: Activity,
     tasks: JoinSet<Exit>,
     lanes_of_tasks: HashMap<task::Id, LaneId>,
     running: HashMap<LaneId, LaneTask>,
@@ -57,7 +63,20 @@ pub struct Owner {
 impl Owner {
     pub fn new(shared: Arc<Shared>, lease: Arc<Lease>) -> Self {
         let (tasks, lanes_of_tasks, running, to_claim, elsewhere, unreadable, passed) = Default::default();
-        Self { shared, lease, tasks, lanes_of_tasks, running, to_claim, elsewhere, unreadable, passed }
+        let (sweeper, activity) = (Sweeper::new(lease.replica), Activity::default());
+        Self {
+            shared,
+            lease,
+            sweeper,
+            activity,
+            tasks,
+            lanes_of_tasks,
+            running,
+            to_claim,
+            elsewhere,
+            unreadable,
+            passed,
+        }
     }
 
     /// Returns when `stop` has fired and every lane has been handed back.
@@ -94,6 +113,7 @@ impl Owner {
             };
             if let Err(error) = &result {
                 self.to_claim.clear();
+                self.sweeper.make_next_full();
                 if !is_failing {
                     tracing::warn!(%error, "could not look for work; trying again");
                 }
@@ -102,52 +122,72 @@ impl Owner {
         }
     }
 
-    /// Finds the work that wake-ups missed, and evens out the replicas.
+    /// Finds the work that wake-ups missed.
     async fn sweep(&mut self) -> store::Result<()> {
         let me = self.lease.replica;
-        let (replicas, busy) = bounded(self.shared.parts.store.sweep(me)).await?;
-        let mut loads: HashMap<_, usize> =
-            replicas.into_iter().filter(|id| *id != me).map(|id| (id, 0)).collect();
-        let mut mine = HashSet::new();
-        self.to_claim.clear();
-        self.elsewhere.clear();
-        self.unreadable.retain(|_, since| since.elapsed() < LEAVE_UNREADABLE);
-        self.passed.retain(|_, since| since.elapsed() < PASS_AGAIN);
-        for Busy { watermark, owner } in busy {
-            match (owner, self.running.get(&watermark.lane)) {
+        if self.shared.parts.wakeups.take_missed() {
+            self.sweeper.make_next_full();
+        }
+        let Sweep { others, busy, in_doubt, is_full } =
+            bounded(self.sweeper.sweep(&self.shared.parts.store)).await?;
+        let mut loads: HashMap<_, usize> = others.into_iter().map(|id| (id, 0)).collect();
+        let (mut mine, mut unowned) = (HashSet::new(), Vec::new());
+        if is_full {
+            self.to_claim.clear();
+            self.elsewhere.clear();
+            self.activity.update(&busy, Instant::now());
+        }
+        in_doubt.iter().for_each(|lane| _ = self.elsewhere.remove(lane));
+        for (lane, _) in self.unreadable.extract_if(|_, since| since.elapsed() > LEAVE_UNREADABLE) {
+            self.sweeper.look_again(lane);
+        }
+        for Busy { watermark, owner, .. } in busy {
+            let id = watermark.lane;
+            self.elsewhere.remove(&id);
+            match (owner, self.running.get(&id)) {
                 (Some(owner), _) if owner != me => {
-                    self.elsewhere.insert(watermark.lane);
-                    loads.entry(owner).and_modify(|lanes| *lanes += 1);
+                    self.elsewhere.insert(id);
+                    loads.entry(owner).and_modify(|lanes| *lanes += usize::from(self.activity.is_active(id)));
                 }
                 (Some(_), Some(lane)) => {
-                    lane.mailbox.post(watermark, Vec::new());
-                    mine.insert(watermark.lane);
+                    lane.mailbox.post(watermark);
+                    mine.insert(id);
                 }
                 // An unreadable lane is left alone, unless it was passed to this replica: only a claim can give that one up.
-                (None, _) if self.unreadable.contains_key(&watermark.lane) => {}
-                _ => self.to_claim.push_back(watermark.lane),
+                (None, _) if self.unreadable.contains_key(&id) => {}
+                _ => unowned.push(id),
             }
         }
-        // These lanes were released or deleted. A deleted one must not send the jobs that it has buffered.
-        for (_, lane) in self.running.iter().filter(|(id, _)| !mine.contains(id)) {
-            lane.task.abort();
-        }
-        fastrand::shuffle(self.to_claim.make_contiguous());
-        self.shared.metrics.lanes.record(mine.len() as u64, &[]);
-
-        let is_passing_some = self.running.values().any(|lane| lane.mailbox.mail.lock().hand_over.is_some());
-        if let Some((successor, count)) =
-            surplus(me, mine.len(), &Vec::from_iter(loads)).filter(|_| !is_passing_some)
-        {
-            let movable = self.running.iter().filter(|(id, lane)| {
-                lane.since.elapsed() > MOVABLE_AFTER && !self.passed.contains_key(&(**id, successor))
-            });
-            for (id, lane) in Vec::from_iter(movable.take(count)) {
-                lane.mailbox.ask_to_hand_over(Some(successor));
-                self.passed.insert((*id, successor), Instant::now());
+        fastrand::shuffle(&mut unowned);
+        self.to_claim.extend(unowned);
+        if is_full {
+            // These lanes were released or deleted. A deleted one must not send the jobs that it has buffered.
+            for (_, lane) in self.running.iter().filter(|(id, _)| !mine.contains(id)) {
+                lane.task.abort();
             }
+            mine.retain(|lane| self.activity.is_active(*lane));
+            self.even_out(&mine, &Vec::from_iter(loads));
         }
+        self.shared.metrics.lanes.record(self.running.len() as u64, &[]);
         Ok(())
+    }
+
+    /// Passes active lanes to the replica that has the fewest, if this one has the most.
+    fn even_out(&mut self, mine: &HashSet<LaneId>, others: &[(Uuid, usize)]) {
+        self.passed.retain(|_, since| since.elapsed() < PASS_AGAIN);
+        let Some((successor, count)) = surplus(self.lease.replica, mine.len(), others) else { return };
+        if self.running.values().any(|lane| lane.mailbox.mail.lock().hand_over.is_some()) {
+            return;
+        }
+        let movable = self.running.iter().filter(|(id, lane)| {
+            mine.contains(id)
+                && lane.since.elapsed() > MOVABLE_AFTER
+                && !self.passed.contains_key(&(**id, successor))
+        });
+        for (id, lane) in Vec::from_iter(movable.take(count.min(MOST_PASSED))) {
+            lane.mailbox.ask_to_hand_over(Some(successor));
+            self.passed.insert((*id, successor), Instant::now());
+        }
     }
 
     async fn claim(&mut self) -> store::Result<()> {
@@ -164,17 +204,21 @@ impl Owner {
             self.lanes_of_tasks.insert(task.id(), id);
             self.running.insert(id, LaneTask { mailbox, task, since: Instant::now() });
         }
-        self.elsewhere.extend(lanes.into_iter().filter(|lane| !self.running.contains_key(lane)));
+        for lane in lanes.into_iter().filter(|lane| !self.running.contains_key(lane)) {
+            self.elsewhere.insert(lane);
+            self.sweeper.look_again(lane);
+        }
         Ok(())
     }
 
-    /// A lane that panicked is still this replica's, so the next sweep claims it afresh.
+    /// The lane may have panicked, or a job may have come as it was released. The next sweep then claims it afresh.
     fn ended(&mut self, ended: Result<(task::Id, Exit), JoinError>) {
         let (task, exit) = ended.unwrap_or_else(|error| (error.id(), Exit::Normal));
         if let Some(lane) = self.lanes_of_tasks.remove(&task) {
             self.unreadable.extend((exit == Exit::Unreadable).then(|| (lane, Instant::now())));
             self.running.remove(&lane);
             self.shared.parts.wakeups.close_mailbox(lane);
+            self.sweeper.look_again(lane);
         }
     }
 }

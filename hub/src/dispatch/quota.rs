@@ -20,6 +20,10 @@ impl Quota {
         self.share.room().max(usize::from(self.turn.is_some()))
     }
 
+    pub fn set_suspect(&mut self, is_suspect: bool) {
+        self.share.set_suspect(is_suspect);
+    }
+
     /// Records what the lane holds, and ends its turn. A lane that holds nothing and `wants_more` joins the queue.
     pub fn hold(&mut self, used: usize, wants_more: bool) {
         self.share.set(used);

@@ -30,6 +30,8 @@ impl Recorder {
 async fn write(queries: Queries, mut queue: mpsc::UnboundedReceiver<Request>) {
     let rows = |(write, _): &Request| write.progress.attempts.len() + write.progress.retries.len();
     while let Some(first) = queue.recv().await {
+        // Lanes write at the same moments, so let the others that were woken with this one join it.
+        tokio::task::yield_now().await;
         let mut total = rows(&first);
         let mut batch = vec![first];
         while batch.len() < BATCH_LANES

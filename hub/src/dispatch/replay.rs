@@ -56,7 +56,7 @@ async fn add_chunk(parts: &Parts, lane: LaneId, backlog: u64) -> store::Result<b
     let index = Index::of(&subscription);
     let added =
         store.step_replay(&subscription, chunk as usize, |event| !index.select(event).is_empty()).await?;
-    Ok(added.map(|appended| wakeups.appended(appended)).is_some())
+    Ok(added.map(|appended| wakeups.appended(appended, 0)).is_some())
 }
 
 /// About what the subscription takes in a second or two. A live event waits behind two chunks at most.

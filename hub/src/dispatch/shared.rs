@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::{sync::Semaphore, time::Instant};
+
 use super::{logging::LogLimit, metrics::Metrics, queries::Queries, recorder::Recorder};
 use crate::{parts::Parts, tenant::share::Budget};
 
@@ -12,6 +14,10 @@ pub struct Shared {
     /// The budgets of attempts in flight and of buffered bytes.
     pub slots: Arc<Budget>,
     pub bytes: Arc<Budget>,
+    /// The memory of the lanes that are kept while they are idle.
+    pub idle_bytes: Arc<Semaphore>,
+    /// All lanes count the times of their writes from this, so that the writes share transactions.
+    pub started: Instant,
     pub metrics: Metrics,
     pub log_limit: LogLimit,
 }

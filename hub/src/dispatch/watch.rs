@@ -1,9 +1,10 @@
 //! Disables subscriptions that only fail, deletes idle temporary ones, and publishes their changes of state.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use serde_json::json;
+use tokio::time::{Instant, timeout};
 
 use crate::{
     event::Event,
@@ -17,6 +18,10 @@ use crate::{
 /// How many subscriptions or notices one query returns.
 const BATCH: i64 = 200;
 
+/// A notice that takes this long to publish is its tenant's last of the round.
+const SLOW_SUBMIT: Duration = Duration::from_millis(100);
+const LONGEST_SUBMIT: Duration = Duration::from_secs(2);
+
 /// Any number of replicas may run it at once.
 pub async fn run_once(parts: &Parts, ingest: &Ingest) -> Result<()> {
     let Parts { config, store, wakeups, .. } = parts;
@@ -27,33 +32,39 @@ pub async fn run_once(parts: &Parts, ingest: &Ingest) -> Result<()> {
     publish_notices(store, ingest).await?;
     for (tenant, id) in bounded(store.idle_subscriptions(BATCH)).await? {
         if let Some(watermark) = bounded(store.delete_subscription(&tenant, id)).await? {
-            wakeups.announce(watermark, Vec::new());
+            wakeups.announce(watermark);
             tracing::info!(subscription = %id, %tenant, "deleted: nobody was reading it");
         }
     }
     Ok(())
 }
 
-/// The notices of a tenant whose events this replica cannot match are left for another, and hold up no others.
+/// The notices of a tenant whose events this replica cannot match, or whose filters are slow, are left for a
+/// later round, and hold up no others.
 async fn publish_notices(store: &Store, ingest: &Ingest) -> Result<()> {
-    let mut unmatchable = Vec::new();
+    let mut left = Vec::new();
     loop {
-        let (known, mut published) = (unmatchable.len(), Vec::new());
-        for notice in bounded(store.notices(BATCH, &unmatchable)).await? {
-            if unmatchable.contains(&notice.tenant()) {
+        let (known, mut published) = (left.len(), Vec::new());
+        for notice in bounded(store.notices(BATCH, &left)).await? {
+            if left.contains(&notice.tenant()) {
                 continue;
             }
             // A notice that is stored twice has the same id, and so counts as a duplicate.
-            match ingest.submit(vec![Arc::new(event(&notice)?)], Transport::Hub, None).await {
-                Ok(_) => published.push(notice),
-                Err(IngestError::Unmatchable(_)) => unmatchable.push(notice.tenant()),
-                Err(error) => return Err(error.into()),
+            let (started, events) = (Instant::now(), vec![Arc::new(event(&notice)?)]);
+            let submitted = timeout(LONGEST_SUBMIT, ingest.submit(events, Transport::Hub, None)).await;
+            if started.elapsed() > SLOW_SUBMIT || matches!(submitted, Ok(Err(IngestError::Unmatchable(_)))) {
+                left.push(notice.tenant());
+            }
+            match submitted {
+                Ok(Ok(_)) => published.push(notice),
+                Ok(Err(IngestError::Unmatchable(_))) | Err(_) => {}
+                Ok(Err(error)) => return Err(error.into()),
             }
         }
         if !published.is_empty() {
             bounded(store.forget_notices(&published)).await?;
         }
-        if unmatchable.len() == known {
+        if left.len() == known {
             return Ok(());
         }
     }
@@ -71,7 +82,7 @@ async fn disable_failing(Parts { config, store, vault, wakeups, .. }: &Parts) ->
         let reason = format!("nothing was delivered for {}; the last error was: {last_error}", Span(window));
         subscription.disable(&reason);
         if let Ok(watermark) = bounded(store.save_subscription(vault, None, &mut subscription)).await? {
-            wakeups.announce(watermark, Vec::new());
+            wakeups.announce(watermark);
             tracing::warn!(subscription = %subscription.id, tenant = %subscription.tenant, "disabled: it only fails");
         }
     }

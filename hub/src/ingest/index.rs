@@ -1,24 +1,29 @@
-//! Finds an event's subscriptions in memory. The cost grows with the matches, not with the subscriptions.
+//! Finds an event's subscriptions in memory. Those with another type or required attribute cost nothing.
 
 use std::{
     cell::OnceCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
+    time::Duration,
 };
 
+use smallvec::{SmallVec, smallvec};
 use uuid::Uuid;
 
 use crate::{
     event::{Event, RESERVED_PREFIX},
     store::selections::{Indexed, Selects},
-    subscription::{LaneId, MAX_SELECTOR_BYTES, Selection, cesql::FilterInput},
+    subscription::{
+        LaneId, MAX_SELECTOR_BYTES, Selection,
+        cesql::{Cost, FilterInput},
+    },
     tenant::TenantId,
 };
 
 /// The subscriptions that have one selector name. Each is filed under the hash of an attribute that it
 /// requires, if it has one, and has the major that it asks for.
-type Subscribers = BTreeMap<(Option<u64>, LaneId, Option<u32>), Arc<Selection>>;
+type Subscribers = BTreeMap<(Option<u64>, LaneId, Option<u32>), (Arc<Selection>, Cost)>;
 
 /// Two attributes with one hash cost only time, since a subscription's filters still run on the event.
 fn hash(attribute: (&str, &str)) -> u64 {
@@ -94,10 +99,10 @@ impl Index {
                 return;
             }
         };
-        let required = selection.required_attribute().map(hash);
+        let (required, cost) = (selection.required_attribute().map(hash), selection.cost());
         for selector in &selection.types {
             let subscribers = selectors.by_name(selector.wildcard).entry(selector.name.clone()).or_default();
-            subscribers.insert((required, lane, selector.major), selection.clone());
+            subscribers.insert((required, lane, selector.major), (selection.clone(), cost));
         }
         self.lanes.insert(lane, selection);
     }
@@ -115,41 +120,78 @@ impl Index {
 
     /// The lanes that get a job for this event. Each is listed once, however many of its selectors match.
     pub fn select(&self, event: &Event) -> Vec<LaneId> {
-        let input = FilterInput::new(event);
-        let selected = self.candidates(event).into_iter().filter(|(_, selection)| selection.admits(&input));
-        selected.map(|(lane, _)| lane).collect()
+        self.candidates(event).select(event)
     }
 
     /// The subscriptions that have the event's type, and require no attribute that it lacks.
-    fn candidates(&self, event: &Event) -> Vec<(LaneId, &Selection)> {
+    pub fn candidates(&self, event: &Event) -> Candidates<'_> {
+        self.candidates_within(event, usize::MAX).unwrap_or(Candidates(Vec::new()))
+    }
+
+    /// `None` if finding them takes more than this many steps.
+    pub fn candidates_within(&self, event: &Event, mut steps: usize) -> Option<Candidates<'_>> {
         let Some(selectors) = self.tenants.get(event.tenant()).filter(|_| !event.is_system()) else {
-            return Vec::new();
+            return Some(Candidates(Vec::new()));
         };
         // The hub's own events must be asked for by name, and are never matched by an event key.
         let everything = selectors.prefixes.get("").filter(|_| !event.kind().starts_with(RESERVED_PREFIX));
         let key = event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX));
         let names = [Some(event.kind()), key.as_deref()].into_iter().flatten();
-        let (major, hashes) = (event.major(), OnceCell::new());
+        let (major, hashes, no_hashes) = (event.major(), OnceCell::new(), BTreeSet::new());
 
         let mut found = Vec::new();
         for subscribers in names.flat_map(|name| selectors.matching(name)).chain(everything) {
             // Those that require an attribute sort last. Without any, the event's attributes are not hashed.
             let hashes = match subscribers.last_key_value() {
                 Some(((Some(_), ..), _)) => {
-                    &hashes.get_or_init(|| Vec::from_iter(event.attributes().iter().map(hash)))[..]
+                    hashes.get_or_init(|| event.attributes().iter().map(hash).collect())
                 }
-                _ => &[],
+                _ => &no_hashes,
             };
-            for required in hashes.iter().copied().map(Some).chain([None]) {
-                let filed =
-                    subscribers.range((required, LaneId(i64::MIN), None)..(required, LaneId(i64::MAX), None));
-                let fitting = filed.filter(|((.., wanted), _)| wanted.is_none() || *wanted == major);
-                found.extend(fitting.map(|((_, lane, _), selection)| (*lane, &**selection)));
+            let filed_under = |required| {
+                subscribers.range((required, LaneId(i64::MIN), None)..(required, LaneId(i64::MAX), None))
+            };
+            // It looks up each attribute, or tries each subscriber, whichever are fewer.
+            let ranges: SmallVec<[_; 16]> = match subscribers.len() <= hashes.len() {
+                true => smallvec![subscribers.range(..)],
+                false => hashes.iter().copied().map(Some).chain([None]).map(filed_under).collect(),
+            };
+            steps = steps.checked_sub(ranges.len())?;
+            for ((required, lane, wanted), (selection, cost)) in ranges.into_iter().flatten() {
+                steps = steps.checked_sub(1)?;
+                if (wanted.is_none() || *wanted == major)
+                    && required.is_none_or(|hash| hashes.contains(&hash))
+                {
+                    found.push((*lane, selection, *cost));
+                }
             }
         }
-        found.sort_by_key(|(lane, _)| *lane);
-        found.dedup_by_key(|(lane, _)| *lane);
-        found
+        found.sort_by_key(|(lane, ..)| *lane);
+        found.dedup_by_key(|(lane, ..)| *lane);
+        Some(Candidates(found))
+    }
+}
+
+/// The subscriptions whose filters must run on one event.
+pub struct Candidates<'a>(Vec<(LaneId, &'a Arc<Selection>, Cost)>);
+
+impl Candidates<'_> {
+    /// Roughly the longest that [`Self::select`] can take.
+    pub fn cost(&self, event: &Event) -> Duration {
+        let Cost { fixed, per_byte } = self.0.iter().map(|(.., cost)| *cost).sum();
+        let lengths = event.attributes().iter().map(|(_, value)| value.len());
+        let longest = if per_byte > 0.0 { lengths.max().unwrap_or(0) } else { 0 };
+        Duration::from_nanos((fixed + per_byte * longest as f64) as u64)
+    }
+
+    pub fn select(&self, event: &Event) -> Vec<LaneId> {
+        let input = FilterInput::new(event);
+        self.0.iter().filter(|(_, selection, _)| selection.admits(&input)).map(|(lane, ..)| *lane).collect()
+    }
+
+    /// A copy that does not borrow the index.
+    pub fn to_vec(&self) -> Vec<(LaneId, Arc<Selection>)> {
+        self.0.iter().map(|(lane, selection, _)| (*lane, Arc::clone(selection))).collect()
     }
 }
 
@@ -207,7 +249,7 @@ mod tests {
             index.apply(Indexed { lane: LaneId(lane), tenant: TenantId::stored("a"), revision: 1, selects });
         }
         let event = event(&[("subject", "7")]);
-        assert_eq!((index.candidates(&event).len(), index.select(&event)), (1, vec![LaneId(7)]));
+        assert_eq!((index.candidates(&event).0.len(), index.select(&event)), (1, vec![LaneId(7)]));
     }
 
     #[test]
@@ -242,6 +284,14 @@ mod tests {
             selected += expected.len();
         }
         assert!(selected > 2000);
+    }
+
+    #[test]
+    fn selectors_that_do_not_fit_count_as_steps_too() {
+        let (mut index, event) = (Index::default(), event(&[]));
+        write(&mut index, "a", json!({"types": Vec::from_iter((2..1000).map(|major| format!("t@{major}")))}));
+        assert!(index.candidates_within(&event, 900).is_none());
+        assert!(index.candidates_within(&event, 1000).is_some_and(|found| found.0.is_empty()));
     }
 
     #[test]

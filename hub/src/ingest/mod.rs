@@ -1,29 +1,34 @@
 //! Takes events in. Every event is stored through [`Ingest`]:
 //!
 //! 1. HTTP submits each request's events. For Kafka, `consumer` polls a batch, which `records` parses and submits.
-//! 2. `writer` joins the waiting submissions into one batch, and asks `index` which lanes each event is for.
-//!    A lane is one subscription's queue, and a job is one event in that queue.
-//! 3. One statement, `Store::append`, stores the events and their jobs.
+//! 2. `matcher` asks `index` which lanes each event is for. A lane is one subscription's queue, and a job is
+//!    one event in that queue.
+//! 3. `writer` joins the waiting submissions into one batch. One statement, `Store::append`, stores the events
+//!    and their jobs.
 //! 4. Only after that commit does HTTP answer 202, or the consumer commit its offsets.
 
 pub mod consumer;
 pub mod dead_letters;
+mod error;
 mod index;
+mod matcher;
 pub mod records;
 mod writer;
 
 use std::sync::Arc;
 
+pub use error::IngestError;
 pub use index::Index;
+use matcher::{IfCostly, Matcher};
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-pub use writer::IngestError;
-use writer::{Reply, Submission, Writer};
+use writer::{Reply, Selected, Submission, Writer, Written};
 
 use crate::{
     event::Event,
     parts::Parts,
-    store::{Store, bounded},
+    store::{Store, bounded, inbox::Incoming},
     telemetry::{Conditions, Tracer},
     tenant::share::Share,
 };
@@ -74,6 +79,7 @@ pub enum Transport {
 #[derive(Clone)]
 pub struct Ingest {
     queue: mpsc::Sender<Submission>,
+    matcher: Matcher,
     store: Store,
     comparisons: Arc<Semaphore>,
     events: Counter<u64>,
@@ -86,9 +92,10 @@ impl Ingest {
         let (queue, submissions) = mpsc::channel(QUEUE);
         let events = parts.meter.u64_counter("streaming_hub_ingest_events_total").build();
         let comparisons = Arc::new(Semaphore::new(COMPARISONS));
-        let ingest =
-            Self { queue, comparisons, store: parts.store.clone(), events, tracer: parts.tracer.clone() };
-        (ingest, Writer::new(parts, conditions).run(submissions))
+        let matcher = Matcher { index: Arc::default(), plugins: parts.plugins.clone() };
+        let writer = Writer::new(parts, matcher.index.clone(), conditions);
+        let (store, tracer) = (parts.store.clone(), parts.tracer.clone());
+        (Self { queue, matcher, comparisons, store, events, tracer }, writer.run(submissions))
     }
 
     /// Stores all the events or none, in this order. A receipt means that they are committed.
@@ -99,7 +106,8 @@ impl Ingest {
         transport: Transport,
         memory: Option<Share>,
     ) -> Result<Receipt, IngestError> {
-        self.submit_with_outcomes(events, transport, memory).await.map(|outcomes| Receipt::of(&outcomes))
+        let outcomes = self.submit_with_outcomes(events, transport, memory, IfCostly::Wait).await?;
+        Ok(Receipt::of(&outcomes))
     }
 
     /// As [`Self::submit`], with the outcome of each event.
@@ -108,16 +116,14 @@ impl Ingest {
         events: Vec<Arc<Event>>,
         transport: Transport,
         memory: Option<Share>,
+        if_costly: IfCostly,
     ) -> Result<Vec<EventOutcome>, IngestError> {
         let traced = events.iter().filter(|event| self.tracer.is_on() && event.get("traceparent").is_some());
         let spans: Vec<_> =
             traced.map(|event| self.tracer.span("ingest", SpanKind::Consumer, event, || [])).collect();
 
-        let ((sender, committed), memory) = (oneshot::channel(), memory.map(Arc::new));
-        let submission =
-            Submission { events: events.clone(), reply: Reply { sender, _memory: memory.clone() } };
-        self.queue.send(submission).await.map_err(|_| IngestError::Unavailable)?;
-        let is_new = committed.await.unwrap_or(Err(IngestError::Unavailable));
+        let memory = memory.map(|share| Arc::new(Mutex::new(share)));
+        let is_new = self.store_events(&events, &memory, if_costly).await;
         let error = is_new.as_ref().err().map(ToString::to_string);
         spans.into_iter().for_each(|span| span.end(error.as_deref()));
         let is_new = is_new?;
@@ -148,6 +154,40 @@ impl Ingest {
         self.count(transport, "duplicate", duplicates - conflicts);
         self.count(transport, "conflict", conflicts);
         Ok(outcomes)
+    }
+
+    /// Returns which events were new. Their lanes are selected twice at most, and costly filters run only
+    /// the second time, when the index is known to be new enough.
+    async fn store_events(
+        &self,
+        events: &[Arc<Event>],
+        memory: &Option<Arc<Mutex<Share>>>,
+        if_costly: IfCostly,
+    ) -> Result<Vec<bool>, IngestError> {
+        let write = async |selected, incoming: Vec<Incoming>| {
+            if let Some(memory) = memory {
+                let lanes = incoming.iter().map(|one| size_of_val(&one.lanes[..]));
+                memory.lock().raise_to(events.iter().map(|event| event.size()).chain(lanes).sum());
+            }
+            let (sender, answer) = oneshot::channel();
+            let reply = Reply { sender, _memory: memory.clone() };
+            let sent = self.queue.send(Submission { events: incoming, selected, reply }).await;
+            sent.map_err(|_| IngestError::Unavailable)?;
+            answer.await.unwrap_or(Err(IngestError::Unavailable))
+        };
+        let revision = self.matcher.index.read().revision;
+        let mut written = match self.matcher.select(events, IfCostly::Refuse).await {
+            Ok(incoming) => write(Selected::AtRevision(revision), incoming).await?,
+            Err(_) => write(Selected::NotYet, Vec::new()).await?,
+        };
+        loop {
+            written = match written {
+                Written::Stored(is_new) => return Ok(is_new),
+                Written::Reloaded => {
+                    write(Selected::AfterReload, self.matcher.select(events, if_costly).await?).await?
+                }
+            };
+        }
     }
 
     fn count(&self, transport: Transport, outcome: &'static str, events: usize) {

@@ -2,10 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{CONFLICT, EventOutcome, Ingest, IngestError, Transport};
+use super::{CONFLICT, EventOutcome, IfCostly, Ingest, IngestError, Transport};
 use crate::{
     config::Config,
-    event::{Event, EventError, kafka::Record},
+    event::{
+        Event, EventError,
+        kafka::{Partition, Record},
+    },
     parts::Parts,
     store::{bounded, until_ok},
     time::Backoff,
@@ -16,9 +19,16 @@ pub fn admit(config: &Config, record: &Record) -> Result<Arc<Event>, EventError>
     Ok(Arc::new(record.parse()?.admit(config.tenancy.fallback.as_ref(), config.limits.data_bytes)?))
 }
 
-/// For each partition that must wait, the record at which it stops.
+/// Where a partition stopped. Neither this record nor any later one of the partition has been stored.
+pub struct Stop {
+    pub partition: Partition,
+    pub offset: i64,
+    /// The event's filters are costly. If not, this replica cannot match the event at all.
+    pub is_costly: bool,
+}
+
 #[derive(Default)]
-struct StoppedPartitions<'a>(HashMap<(&'a str, i32), &'a Record>);
+struct StoppedPartitions<'a>(HashMap<(&'a str, i32), Stop>);
 
 impl<'a> StoppedPartitions<'a> {
     /// Whether the record is at or after the one at which its partition stopped.
@@ -26,18 +36,22 @@ impl<'a> StoppedPartitions<'a> {
         self.0.get(&(&*record.topic, record.partition)).is_some_and(|first| first.offset <= record.offset)
     }
 
-    fn stop_at(&mut self, record: &'a Record) {
+    fn stop_at(&mut self, record: &'a Record, is_costly: bool) {
         if !self.blocks(record) {
-            self.0.insert((&record.topic, record.partition), record);
+            let stop = Stop { partition: record.topic_partition(), offset: record.offset, is_costly };
+            self.0.insert((&record.topic, record.partition), stop);
         }
     }
 }
 
-/// Stores each record as an event or as a rejected record. An outage only makes it wait.
-///
-/// The exception is an event that this replica cannot match. Its partition stops there, and the record is
-/// returned: neither it nor any later one of that partition has been stored.
-pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) -> Vec<&'a Record> {
+/// Stores each record as an event or as a rejected record, except where its partition stops. An outage only
+/// makes it wait.
+pub(super) async fn store(
+    parts: &Parts,
+    ingest: &Ingest,
+    records: &[Record],
+    if_costly: IfCostly,
+) -> Vec<Stop> {
     let (mut usable, mut rejected) = (Vec::new(), Vec::new());
     let catalog = parts.catalog.snapshot();
     for record in records {
@@ -59,7 +73,7 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
             continue;
         }
         let events = part.iter().map(|(_, event)| event.clone()).collect();
-        match ingest.submit_with_outcomes(events, Transport::Kafka, None).await {
+        match ingest.submit_with_outcomes(events, Transport::Kafka, None, if_costly).await {
             Ok(outcomes) => {
                 let conflicts =
                     part.iter().zip(outcomes).filter(|(_, outcome)| *outcome == EventOutcome::Conflict);
@@ -71,7 +85,11 @@ pub async fn store<'a>(parts: &Parts, ingest: &Ingest, records: &'a [Record]) ->
             }
             Err(IngestError::Unmatchable(tenant)) => {
                 let theirs = part.iter().filter(|(_, event)| *event.tenant() == tenant && !event.is_system());
-                theirs.for_each(|(record, _)| stopped.stop_at(record));
+                theirs.for_each(|(record, _)| stopped.stop_at(record, false));
+                remaining.push(part);
+            }
+            Err(IngestError::Costly(place)) => {
+                stopped.stop_at(part[place].0, true);
                 remaining.push(part);
             }
             Err(error) if part.len() == 1 => rejected.push((part[0].0, error.to_string())),

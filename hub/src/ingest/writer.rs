@@ -1,68 +1,62 @@
 //! The batch writer: whatever arrived during the last commit goes into the next, with no timer.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use opentelemetry::metrics::Histogram;
+use parking_lot::{Mutex, RwLock};
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
 };
 
-use super::index::Index;
+use super::{error::IngestError, index::Index};
 use crate::{
-    event::Event,
     parts::Parts,
     store::{self, CachedConnection, Store, bounded, inbox::Incoming, wakeups::Wakeups},
     telemetry::{Conditions, seconds_histogram},
-    tenant::{TenantId, share::Share},
+    tenant::share::Share,
 };
 
 /// A batch takes no further submission once it has this much.
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_JOBS: usize = 20_000;
 
-/// The most jobs that one submission of several events may make.
-const MAX_JOBS: usize = 200_000;
-
 const INDEX_PAGE: i64 = 500;
 
 /// While a subscription is unreadable, the index is brought up to date this often even without events.
 const RECHECK_UNREADABLE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum IngestError {
-    #[error("the event cannot be stored: {0}")]
-    Refused(String),
-    #[error("a batch may make {MAX_JOBS} deliveries at most: send fewer events at a time")]
-    TooManyJobs,
-    #[error(
-        "this replica cannot read one of the tenant's subscriptions, so it cannot match the event; send it again"
-    )]
-    Unmatchable(TenantId),
-    #[error("the database is unavailable")]
-    Unavailable,
+/// Whether a submission's lanes can be trusted. They must come from an index that has every subscription
+/// which was written before the events arrived.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Selected {
+    /// They hold if no subscription has been written since this revision.
+    AtRevision(i64),
+    /// None were selected: the submission only asks for the index to be reloaded.
+    NotYet,
+    /// The index was reloaded after the events arrived. Checking again would let constant changes starve them.
+    AfterReload,
+}
+
+pub enum Written {
+    /// For each event, whether it was new.
+    Stored(Vec<bool>),
+    /// Nothing was stored. The index has been reloaded, so select again.
+    Reloaded,
 }
 
 /// Where a submission's answer goes.
 pub struct Reply {
-    /// For each event, whether it was new.
-    pub sender: oneshot::Sender<Result<Vec<bool>, IngestError>>,
+    pub sender: oneshot::Sender<Result<Written, IngestError>>,
     /// The events count against this until the writer is done with them, even if their sender has hung up.
-    pub _memory: Option<Arc<Share>>,
+    pub _memory: Option<Arc<Mutex<Share>>>,
 }
 
 /// Events that are stored all together or not at all.
 pub struct Submission {
-    pub events: Vec<Arc<Event>>,
+    pub events: Vec<Incoming>,
+    pub selected: Selected,
     pub reply: Reply,
-}
-
-#[derive(Default)]
-struct Batch {
-    events: Vec<Incoming>,
-    submissions: Vec<(Range<usize>, Reply)>,
-    bytes: usize,
-    jobs: usize,
 }
 
 pub struct Writer {
@@ -70,19 +64,19 @@ pub struct Writer {
     cached: CachedConnection,
     wakeups: Arc<Wakeups>,
     conditions: Conditions,
-    index: Index,
+    index: Arc<RwLock<Index>>,
     commit_time: Histogram<f64>,
     is_failing: bool,
 }
 
 impl Writer {
-    pub fn new(parts: &Parts, conditions: Conditions) -> Self {
+    pub fn new(parts: &Parts, index: Arc<RwLock<Index>>, conditions: Conditions) -> Self {
         Self {
             store: parts.store.clone(),
             cached: CachedConnection::default(),
             wakeups: parts.wakeups.clone(),
             conditions,
-            index: Index::default(),
+            index,
             commit_time: seconds_histogram(&parts.meter, "streaming_hub_ingest_commit_seconds"),
             is_failing: false,
         }
@@ -92,34 +86,17 @@ impl Writer {
         // Should this fail, the first batch finds the index behind and tries again.
         let _ = self.reload().await;
         while let Some(first) = self.next(&mut queue).await {
-            let mut batch = Batch::default();
-            self.add(&mut batch, first);
-            while batch.bytes < BATCH_BYTES
-                && batch.jobs < BATCH_JOBS
-                && let Ok(next) = queue.try_recv()
-            {
-                self.add(&mut batch, next);
-            }
-            let Batch { mut events, submissions, .. } = batch;
-            if submissions.is_empty() {
-                continue;
-            }
-            match self.commit(&mut events).await {
-                // One bad event fails the whole statement, so each submission is tried again by itself.
-                Err(IngestError::Refused(_) | IngestError::Unmatchable(_)) if submissions.len() > 1 => {
-                    for (range, reply) in submissions {
-                        let events = &mut events[range];
-                        let _ = reply.sender.send(match self.select_again(events) {
-                            Ok(()) => self.commit(events).await,
-                            Err(error) => Err(error),
-                        });
-                    }
-                }
-                outcome => {
-                    for (range, reply) in submissions {
-                        let own = outcome.as_ref().map(|is_new| is_new[range].to_vec());
-                        let _ = reply.sender.send(own.map_err(Clone::clone));
-                    }
+            let current = [Selected::AtRevision(self.index.read().revision), Selected::AfterReload];
+            let (batch, mut outdated): (Vec<_>, Vec<_>) =
+                gather(first, &mut queue).into_iter().partition(|one| current.contains(&one.selected));
+            let (trusted, behind): (Vec<_>, Vec<_>) =
+                self.write(batch).await.into_iter().partition(|one| one.selected == Selected::AfterReload);
+            self.write(trusted).await;
+            outdated.extend(behind);
+            if !outdated.is_empty() {
+                let reloaded = self.reload().await.map_err(|error| self.note_failure(error));
+                for one in outdated {
+                    let _ = one.reply.sender.send(reloaded.clone().map(|()| Written::Reloaded));
                 }
             }
         }
@@ -130,76 +107,62 @@ impl Writer {
         if queue.is_empty() {
             self.cached = CachedConnection::default();
         }
-        // `add` refuses a tenant with an unreadable subscription without asking Postgres, so reload first.
-        while self.index.unreadable().len() > 0 {
-            let next = tokio::time::timeout(RECHECK_UNREADABLE, queue.recv()).await;
-            let _ = self.reload().await;
-            if let Ok(next) = next {
-                return next;
+        while self.index.read().unreadable().len() > 0 {
+            match tokio::time::timeout(RECHECK_UNREADABLE, queue.recv()).await {
+                Ok(next) => return next,
+                Err(_) => _ = self.reload().await,
             }
         }
         queue.recv().await
     }
 
-    /// Selects the lanes of each event and adds it to the batch, or answers the submission with an error.
-    fn add(&self, batch: &mut Batch, Submission { events, reply }: Submission) {
-        if let Err(error) = events.iter().try_for_each(|event| self.require_readable_subscriptions(event)) {
-            let _ = reply.sender.send(Err(error));
-            return;
+    /// Stores and answers the submissions. Returns those that it did not, because the index is behind.
+    async fn write(&mut self, batch: Vec<Submission>) -> Vec<Submission> {
+        if batch.is_empty() {
+            return batch;
         }
-        let (start, mut jobs) = (batch.events.len(), 0);
-        let is_single = events.len() == 1;
-        for event in events {
-            let lanes = self.index.select(&event);
-            jobs += lanes.len();
-            if jobs > MAX_JOBS && !is_single {
-                batch.events.truncate(start);
-                let _ = reply.sender.send(Err(IngestError::TooManyJobs));
-                return;
+        let revision = batch.iter().find_map(|one| match one.selected {
+            Selected::AtRevision(revision) => Some(revision),
+            Selected::NotYet | Selected::AfterReload => None,
+        });
+        let events = Vec::from_iter(batch.iter().flat_map(|one| &one.events));
+        let mut behind = Vec::new();
+        match self.commit(&events, revision).await.transpose() {
+            None => behind = batch,
+            // One bad event fails the whole statement, so each submission is tried again by itself.
+            Some(Err(IngestError::Refused(_))) if batch.len() > 1 => {
+                for one in batch {
+                    behind.extend(Box::pin(self.write(vec![one])).await);
+                }
             }
-            batch.bytes += event.size();
-            batch.events.push(Incoming { key: event.key(), event, lanes });
-        }
-        batch.jobs += jobs;
-        batch.submissions.push((start..batch.events.len(), reply));
-    }
-
-    fn require_readable_subscriptions(&self, event: &Event) -> Result<(), IngestError> {
-        if self.index.can_match(event) {
-            Ok(())
-        } else {
-            Err(IngestError::Unmatchable(event.tenant().clone()))
-        }
-    }
-
-    fn select_again(&self, events: &mut [Incoming]) -> Result<(), IngestError> {
-        for incoming in events {
-            self.require_readable_subscriptions(&incoming.event)?;
-            incoming.lanes = self.index.select(&incoming.event);
-        }
-        Ok(())
-    }
-
-    /// Stores the events and their jobs, and wakes their lanes. Returns which events were new.
-    async fn commit(&mut self, events: &mut [Incoming]) -> Result<Vec<bool>, IngestError> {
-        let (started, mut expected) = (Instant::now(), Some(self.index.revision));
-        let committed = loop {
-            let appended = bounded(self.store.append(&mut self.cached, events, expected)).await;
-            if let Some(committed) = appended.map_err(|error| self.note_failure(error))? {
-                break committed;
+            Some(outcome) => {
+                let mut is_new = outcome.map(Vec::into_iter);
+                for one in batch {
+                    let own = is_new.as_mut().map(|is_new| is_new.take(one.events.len()).collect());
+                    let _ = one.reply.sender.send(own.map(Written::Stored).map_err(|error| error.clone()));
+                }
             }
-            // Nothing was stored, because a subscription has changed since the index was loaded.
-            self.reload().await.map_err(|error| self.note_failure(error))?;
-            self.select_again(events)?;
-            // The index is now newer than the events. Checking again would let constant changes starve them.
-            expected = None;
-        };
-        self.wakeups.appended(committed.lanes);
+        }
+        behind
+    }
+
+    /// Stores the events and their jobs, and wakes their lanes. Returns which events were new, or `None` if a
+    /// subscription has been written since `revision`.
+    async fn commit(
+        &mut self,
+        events: &[&Incoming],
+        revision: Option<i64>,
+    ) -> Result<Option<Vec<bool>>, IngestError> {
+        let started = Instant::now();
+        let appended = bounded(self.store.append(&mut self.cached, events, revision)).await;
+        let Some(committed) = appended.map_err(|error| self.note_failure(error))? else { return Ok(None) };
+        let held = events.iter().filter(|incoming| !incoming.lanes.is_empty());
+        self.wakeups.appended(committed.lanes, held.map(|incoming| incoming.event.size()).sum());
         self.commit_time.record(started.elapsed().as_secs_f64(), &[]);
         if std::mem::take(&mut self.is_failing) {
             tracing::info!("events are being stored again");
         }
-        Ok(committed.is_new)
+        Ok(Some(committed.is_new))
     }
 
     /// Tells an event that Postgres refuses from an outage, and logs the start of an outage.
@@ -217,14 +180,16 @@ impl Writer {
     async fn reload(&mut self) -> store::Result<()> {
         self.cached = CachedConnection::default();
         loop {
-            let page = bounded(self.store.subscriptions_since(self.index.revision, INDEX_PAGE)).await?;
+            let revision = self.index.read().revision;
+            let page = bounded(self.store.subscriptions_since(revision, INDEX_PAGE)).await?;
             let is_last = (page.len() as i64) < INDEX_PAGE;
-            page.into_iter().for_each(|written| self.index.apply(written));
+            page.into_iter().for_each(|written| self.index.write().apply(written));
             if is_last {
                 break;
             }
         }
-        let mut unreadable = self.index.unreadable();
+        let index = self.index.read();
+        let mut unreadable = index.unreadable();
         if let (count, Some(first)) = (unreadable.len(), unreadable.next()) {
             let why =
                 format!("this replica cannot read {count}, such as {first}, so their tenants' events wait");
@@ -234,4 +199,17 @@ impl Writer {
         }
         Ok(())
     }
+}
+
+/// Takes the submissions that are waiting, up to a full batch.
+fn gather(first: Submission, queue: &mut mpsc::Receiver<Submission>) -> Vec<Submission> {
+    let (mut batch, mut next, mut bytes, mut jobs) = (Vec::new(), Some(first), 0, 0);
+    while let Some(one) = next {
+        for incoming in &one.events {
+            (bytes, jobs) = (bytes + incoming.event.size(), jobs + incoming.lanes.len());
+        }
+        batch.push(one);
+        next = (bytes < BATCH_BYTES && jobs < BATCH_JOBS).then(|| queue.try_recv().ok()).flatten();
+    }
+    batch
 }

@@ -33,7 +33,7 @@ pub enum Location<'a> {
 pub struct Host {
     pub(super) store: Store,
     pub(super) sandbox: Arc<Sandbox>,
-    pub(super) threads: Threads,
+    pub threads: Threads,
     modules: Cache<Digest, Arc<Module>>,
     broken: Cache<Digest, LoadError>,
     /// One compilation runs at a time, and each tenant has at most one waiting for the compiler.

@@ -1,4 +1,4 @@
-//! The threads that run plugins, shared by time among tenants first and then among a tenant's lanes.
+//! The threads that run plugins and costly filters, shared by time among tenants first and then among a tenant's lanes.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -26,6 +26,13 @@ type Task = Box<dyn FnMut() -> bool + Send>;
 pub struct Payer {
     pub tenant: TenantId,
     pub lane: Option<LaneId>,
+}
+
+impl Payer {
+    /// A tenant's filters queue like one more lane. No real lane has the number 0.
+    pub fn for_filters(tenant: &TenantId) -> Self {
+        Self { tenant: tenant.clone(), lane: Some(LaneId(0)) }
+    }
 }
 
 /// The thread time that a tenant or a lane has used, and how many threads it has now.

@@ -65,7 +65,7 @@ impl Deliveries {
             return Err(gone());
         }
         let watermark = self.store.resend(of, sequence).await?.ok_or_else(gone)?;
-        self.wakeups.announce(watermark, Vec::new());
+        self.wakeups.announce(watermark);
         self.get(caller, of, sequence).await
     }
 }

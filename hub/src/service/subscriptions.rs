@@ -82,7 +82,7 @@ impl Subscriptions {
             }
             match store.save_subscription(vault, Some(&config.limits), &mut subscription).await? {
                 Ok(watermark) => {
-                    wakeups.announce(watermark, Vec::new());
+                    wakeups.announce(watermark);
                     return Ok(subscription);
                 }
                 Err(Refusal::Outdated) => {}
@@ -94,7 +94,7 @@ impl Subscriptions {
 
     pub async fn delete(&self, caller: &Caller, id: Uuid) -> Result<()> {
         let deleted = self.store.delete_subscription(caller.require_tenant()?, id).await?;
-        self.wakeups.announce(deleted.ok_or_else(|| Error::not_found("subscription"))?, Vec::new());
+        self.wakeups.announce(deleted.ok_or_else(|| Error::not_found("subscription"))?);
         Ok(())
     }
 

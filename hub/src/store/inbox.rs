@@ -92,7 +92,7 @@ impl Store {
     pub async fn append(
         &self,
         cached: &mut CachedConnection,
-        batch: &[Incoming],
+        batch: &[&Incoming],
         revision: Option<i64>,
     ) -> Result<Option<Committed>> {
         match self.try_append(cached, batch, revision).await {
@@ -107,11 +107,11 @@ impl Store {
     async fn try_append(
         &self,
         cached: &mut CachedConnection,
-        batch: &[Incoming],
+        batch: &[&Incoming],
         revision: Option<i64>,
     ) -> Result<Option<Committed>> {
         // The sort is stable, so of two events with one key the first is kept.
-        let mut rows: Vec<(i32, &Incoming)> = (0..).zip(batch).collect();
+        let mut rows: Vec<(i32, &Incoming)> = (0..).zip(batch.iter().copied()).collect();
         rows.sort_by_key(|(_, incoming)| incoming.key);
         rows.dedup_by_key(|(_, incoming)| incoming.key);
         let matches = (0..).zip(batch).flat_map(|(at, row)| row.lanes.iter().map(move |lane| (*lane, at)));

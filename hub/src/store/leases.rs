@@ -20,6 +20,8 @@ pub struct Claim {
     pub short_ids_through: i64,
     /// Whether the latest attempt failed.
     pub is_failing: bool,
+    /// Whether the latest attempt succeeded. A lane that has had none has neither.
+    pub is_healthy: bool,
 }
 
 /// Where the lane's last owner left off.
@@ -48,6 +50,7 @@ impl Checkpoint {
 pub struct Busy {
     #[sqlx(flatten)]
     pub watermark: Watermark,
+    pub cursor: i64,
     /// A live replica.
     pub owner: Option<Uuid>,
 }
@@ -60,13 +63,38 @@ pub struct Idle {
     pub next_retry: Option<Duration>,
 }
 
-const SWEEP: &str = "
-    SELECT w.lane, t.tail, t.signal, (SELECT r.id FROM lanes l JOIN replicas r ON r.id = l.owner WHERE l.lane = w.lane) AS owner
-    FROM (SELECT lane FROM lane_tails WHERE ready UNION SELECT lane FROM lanes WHERE wake_at <= now()) w,
-    tail_of(w.lane) t";
+/// A replica that may own lanes.
+#[derive(PartialEq, sqlx::FromRow)]
+pub struct Replica {
+    pub id: Uuid,
+    /// It takes no more lanes, because it is stopping or its lease is about to be ended.
+    pub draining: bool,
+}
+
+/// Selects a [`Busy`] for each of these lanes.
+macro_rules! busy {
+    ($lanes:literal) => {
+        concat!(
+            "SELECT w.lane, t.tail, t.signal, l.cursor, (SELECT id FROM replicas WHERE id = l.owner) AS owner FROM (",
+            $lanes,
+            ") w, tail_of(w.lane) t, LATERAL (SELECT cursor, owner FROM lanes WHERE lane = w.lane OFFSET 0) l"
+        )
+    };
+}
+
+const ALL_BUSY: &str =
+    busy!("SELECT lane FROM lane_tails WHERE ready UNION SELECT lane FROM lanes WHERE wake_at <= now()");
+
+/// Whatever leaves a lane with work and no owner, and sends no wake-up, sets its `wake_at`.
+const NEWLY_BUSY: &str = busy!(
+    "SELECT lane FROM lanes WHERE wake_at BETWEEN now() - make_interval(secs => $1) AND now()
+     UNION SELECT n FROM unnest($2::bigint[]) n
+     WHERE (SELECT wake_at <= now() FROM lanes WHERE lane = n)
+        OR EXISTS (SELECT lane FROM lane_tails WHERE lane = n AND ready OFFSET 0)"
+);
 
 /// The epoch must still be the one that was seen free: a newer owner may be missing from this
-/// statement's view of `replicas`. `wake_at` keeps the lane in the sweep for as long as it is owned.
+/// statement's view of `replicas`. `wake_at` keeps the lane in the full sweep for as long as it is owned.
 const CLAIM: &str = "
     WITH free AS MATERIALIZED (
         SELECT lane, epoch, coalesce(owner <> $1, false) AS lapsed FROM lanes
@@ -79,10 +107,10 @@ const CLAIM: &str = "
         claimed_lapses = lapses + lapsed::int
     FROM locked WHERE l.lane = locked.lane
     RETURNING l.lane, l.epoch, l.cursor, l.woken, l.lapses, l.breaker, l.short_ids_through,
-        l.recent_attempts LIKE '%-' AS is_failing,
+        l.recent_attempts LIKE '%-' AS is_failing, l.recent_attempts LIKE '%+' AS is_healthy,
         extract(epoch FROM l.wait_until - now())::float8 AS wait_seconds, l.wait_resets";
 
-/// `ready` keeps a lane in the sweep. It stays set if a job came, or the generation rose, in the meantime.
+/// `ready` keeps a lane in the full sweep. It stays set if a job came, or the generation rose, in the meantime.
 const RELEASE: &str = "
     WITH cleared AS (
         UPDATE lane_tails SET ready = false WHERE lane = $1 AND signal = $4 AND (tail = $3 OR NOT wanted) RETURNING 1)
@@ -109,16 +137,25 @@ impl Store {
         self.execute(sqlx::query("DELETE FROM replicas WHERE id = $1").bind(id)).await.map(drop)
     }
 
-    /// Ends other replicas' lapsed leases. Returns the replicas that take work, and the busy lanes.
-    pub async fn sweep(&self, me: Uuid) -> Result<(Vec<Uuid>, Vec<Busy>)> {
-        let mut db = self.connect().await?;
-        let replicas = sqlx::query_scalar(
+    /// Ends other replicas' lapsed leases, and returns the replicas that are left.
+    pub async fn live_replicas(&self, me: Uuid) -> Result<Vec<Replica>> {
+        let query = sqlx::query_as(
             "WITH lapsed AS (DELETE FROM replicas WHERE id = ANY (array(
-                 SELECT id FROM replicas WHERE expires_at < now() AND id <> $1 FOR UPDATE SKIP LOCKED)))
-             SELECT id FROM replicas WHERE expires_at >= now() AND NOT draining",
+                 SELECT id FROM replicas WHERE expires_at < now() AND id <> $1 FOR UPDATE SKIP LOCKED)) RETURNING id)
+             SELECT id, draining OR expires_at < now() AS draining FROM replicas WHERE id NOT IN (TABLE lapsed) ORDER BY id",
         );
-        let replicas = replicas.bind(me).fetch_all(&mut *db).await?;
-        Ok((replicas, sqlx::query_as(SWEEP).fetch_all(&mut *db).await?))
+        Ok(query.bind(me).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    pub async fn busy_lanes(&self) -> Result<Vec<Busy>> {
+        Ok(sqlx::query_as(ALL_BUSY).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// The lanes that were claimed or handed over, or whose retry fell due, `within` this time. With them
+    /// come those of `also` that are busy.
+    pub async fn newly_busy_lanes(&self, within: Duration, also: &[LaneId]) -> Result<Vec<Busy>> {
+        let query = sqlx::query_as(NEWLY_BUSY).bind(within.as_secs_f64()).bind(also);
+        Ok(query.fetch_all(&mut *self.connect().await?).await?)
     }
 
     /// Takes those of `lanes` that no other live replica owns.
@@ -134,7 +171,8 @@ impl Store {
 
     /// Gives up a lane that may still have work, to `successor` or to whoever sweeps next.
     pub async fn hand_over(&self, fence: Fence, successor: Option<Uuid>) -> Result<()> {
-        let query = sqlx::query("UPDATE lanes SET owner = $3 WHERE lane = $1 AND epoch = $2");
+        let query =
+            sqlx::query("UPDATE lanes SET owner = $3, wake_at = now() WHERE lane = $1 AND epoch = $2");
         self.execute(query.bind(fence.lane).bind(fence.epoch).bind(successor)).await.map(drop)
     }
 

@@ -49,7 +49,7 @@ use bulk::{Bulk, CHUNK, column, delete_chunk};
 pub use connection::CachedConnection;
 pub use error::{Error, Result, bounded, until_ok};
 pub use jobs::{Job, JobRow, LogPage, ReadLimit, RetryPage, goes_alone};
-pub use leases::{Busy, Checkpoint, Claim, Idle};
+pub use leases::{Busy, Checkpoint, Claim, Idle, Replica};
 pub use notify::Watermark;
 pub use pool::{PoolState, Store};
 pub use progress::{Attempt, BreakerState, Fence, Outcome, Progress, Retry, RetryChange, Wait, Write};

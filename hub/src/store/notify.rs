@@ -1,6 +1,6 @@
 //! Wake-ups between replicas, over `NOTIFY`. One that is lost costs only time.
 
-use sqlx::postgres::PgListener;
+use sqlx::{PgConnection, postgres::PgListener};
 
 use super::{Result, Store};
 use crate::subscription::LaneId;
@@ -22,13 +22,19 @@ pub struct Watermark {
 
 pub struct Listener(PgListener);
 
+/// Wakes these lanes on every replica, this one included. In a transaction, that happens when it commits.
+pub(super) async fn notify(db: &mut PgConnection, marks: &[Watermark]) -> Result<()> {
+    let line = |mark: &Watermark| format!("{} {} {}\n", mark.lane.0, mark.tail, mark.generation);
+    let payloads: Vec<String> =
+        marks.chunks(PER_PAYLOAD).map(|chunk| chunk.iter().map(line).collect()).collect();
+    let query = sqlx::query("SELECT pg_notify($1, payload) FROM unnest($2::text[]) payload");
+    query.bind(CHANNEL).bind(payloads).execute(db).await?;
+    Ok(())
+}
+
 impl Store {
     pub async fn notify(&self, marks: &[Watermark]) -> Result<()> {
-        let line = |mark: &Watermark| format!("{} {} {}\n", mark.lane.0, mark.tail, mark.generation);
-        let payloads: Vec<String> =
-            marks.chunks(PER_PAYLOAD).map(|chunk| chunk.iter().map(line).collect()).collect();
-        let query = sqlx::query("SELECT pg_notify($1, payload) FROM unnest($2::text[]) payload");
-        self.execute(query.bind(CHANNEL).bind(payloads)).await.map(drop)
+        notify(&mut *self.connect().await?, marks).await
     }
 
     /// Takes a connection out of the pool for as long as the listener lives.
@@ -40,12 +46,13 @@ impl Store {
 }
 
 impl Listener {
-    pub async fn next(&mut self) -> Result<Vec<Watermark>> {
+    /// `None` once the connection is lost.
+    pub async fn next(&mut self) -> Option<Vec<Watermark>> {
         let parse = |line: &str| {
             let mut numbers = line.split(' ').map(|number| number.parse().ok());
             let (lane, tail, generation) = (numbers.next()??, numbers.next()??, numbers.next()??);
             Some(Watermark { lane: LaneId(lane), tail, generation })
         };
-        Ok(self.0.recv().await?.payload().lines().filter_map(parse).collect())
+        Some(self.0.try_recv().await.ok()??.payload().lines().filter_map(parse).collect())
     }
 }

@@ -3,24 +3,26 @@
 use sqlx::{Connection, Executor};
 use uuid::Uuid;
 
-use super::{Result, Store, column};
+use super::{Result, Store, column, notify::notify};
 use crate::tenant::TenantId;
 
-/// Adds `$1`, and removes `$2` or, if that is null, all but `$1`. The lanes of each tenant that changed
-/// are made to reload. Tails are locked in the order that ingest uses, to avoid a deadlock.
+/// Adds `$1`, and removes `$2` or, if that is null, all but `$1`.
 const REVISE: &str = "
     WITH added AS (INSERT INTO active_tenants SELECT unnest($1::text[]) ON CONFLICT DO NOTHING RETURNING tenant),
     removed AS (
         DELETE FROM active_tenants WHERE tenant IN (
             SELECT tenant FROM active_tenants WHERE $2::text IS NULL OR tenant = $2 EXCEPT SELECT unnest($1::text[]))
-        RETURNING tenant),
-    changed AS (SELECT tenant, true AS active FROM added UNION ALL SELECT tenant, false FROM removed),
-    locked AS MATERIALIZED (
+        RETURNING tenant)
+    SELECT tenant, true AS active FROM added UNION ALL SELECT tenant, false FROM removed";
+
+/// Makes these tenants' lanes reload. Tails are locked in the order that ingest uses, to avoid a deadlock.
+const RELOAD_LANES: &str = "
+    WITH locked AS MATERIALIZED (
         SELECT lane FROM lane_tails WHERE lane = ANY (array(
-            SELECT lane FROM changed JOIN subscriptions USING (tenant) WHERE status <> 'deleted'))
-        ORDER BY lane FOR UPDATE),
-    signalled AS (UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = ANY (array(TABLE locked)))
-    TABLE changed";
+            SELECT lane FROM subscriptions WHERE tenant = ANY ($1::text[]) AND status <> 'deleted'))
+        ORDER BY lane FOR UPDATE)
+    UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = ANY (array(TABLE locked))
+    RETURNING lane, tail, signal";
 
 #[derive(Debug, PartialEq)]
 pub enum TenantChange {
@@ -55,7 +57,10 @@ impl Store {
         let mut tx = db.begin().await?;
         tx.execute("SELECT pg_advisory_xact_lock(hashtext('streaming-hub tenants'))").await?;
         let revise = sqlx::query_as(REVISE).bind(column(added, TenantId::as_str)).bind(removed);
-        let changed = revise.fetch_all(&mut *tx).await?;
+        let changed: Vec<(String, bool)> = revise.fetch_all(&mut *tx).await?;
+        let reload = sqlx::query_as(RELOAD_LANES).bind(column(&changed, |(tenant, _)| tenant.as_str()));
+        let marks = reload.fetch_all(&mut *tx).await?;
+        notify(&mut tx, &marks).await?;
         tx.commit().await?;
         Ok(changed)
     }

@@ -9,14 +9,18 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
 use super::{Job, Store, Watermark, bounded, inbox::Appended, readers::Readers};
 use crate::subscription::LaneId;
 
-/// Jobs beyond this do not go through the mailbox. The lane reads them from Postgres instead.
+/// What one mailbox may hold, and all of them together. Further jobs are read from Postgres instead.
 const MAILBOX_BYTES: usize = 4 << 20;
+const ALL_MAILBOXES_BYTES: usize = 16 << 20;
+
+/// The memory of one commit's events and jobs. It is free again when no mailbox has any of them.
+type Held = Arc<OwnedSemaphorePermit>;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 
@@ -28,6 +32,7 @@ pub struct Mail {
     /// Committed jobs that ingest still had in memory.
     jobs: Vec<Job>,
     bytes: usize,
+    held: Vec<Held>,
     pub hand_over: Option<HandOver>,
 }
 
@@ -39,7 +44,7 @@ pub struct HandOver {
 
 impl Mail {
     pub fn take_jobs(&mut self) -> Vec<Job> {
-        self.bytes = 0;
+        (self.bytes, self.held) = (0, Vec::new());
         std::mem::take(&mut self.jobs)
     }
 }
@@ -51,16 +56,23 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn post(&self, mark: Watermark, jobs: Vec<Job>) {
+    pub fn post(&self, mark: Watermark) {
+        self.post_with_jobs(mark, None);
+    }
+
+    fn post_with_jobs(&self, mark: Watermark, jobs: Option<(Vec<Job>, Held)>) {
         let mut mail = self.mail.lock();
-        if mark.tail <= mail.tail && mark.generation <= mail.generation && jobs.is_empty() {
+        if mark.tail <= mail.tail && mark.generation <= mail.generation && jobs.is_none() {
             return;
         }
         (mail.tail, mail.generation) = (mail.tail.max(mark.tail), mail.generation.max(mark.generation));
-        let bytes = mail.bytes + jobs.iter().map(|job| job.row.size as usize).sum::<usize>();
-        if bytes <= MAILBOX_BYTES {
-            mail.bytes = bytes;
-            mail.jobs.extend(jobs);
+        if let Some((jobs, held)) = jobs {
+            let bytes = mail.bytes + jobs.iter().map(|job| job.row.size as usize).sum::<usize>();
+            if bytes <= MAILBOX_BYTES {
+                mail.bytes = bytes;
+                mail.jobs.extend(jobs);
+                mail.held.push(held);
+            }
         }
         self.arrived.notify_one();
     }
@@ -78,13 +90,14 @@ struct State {
     unclaimed: HashSet<LaneId>,
     /// What the next `NOTIFY` will carry.
     outgoing: HashMap<LaneId, Watermark>,
+    has_missed: bool,
 }
 
-#[derive(Default)]
 pub struct Wakeups {
     /// Whether this replica has a dispatcher.
     dispatches: bool,
     state: Mutex<State>,
+    mailbox_bytes: Arc<Semaphore>,
     claimable: Notify,
     publishable: Notify,
     pub readers: Readers,
@@ -92,28 +105,41 @@ pub struct Wakeups {
 
 impl Wakeups {
     pub fn new(dispatches: bool) -> Arc<Self> {
-        Arc::new(Self { dispatches, ..Self::default() })
+        let (state, claimable, publishable, readers) = Default::default();
+        let mailbox_bytes = Arc::new(Semaphore::new(ALL_MAILBOXES_BYTES));
+        Arc::new(Self { dispatches, state, mailbox_bytes, claimable, publishable, readers })
     }
 
     /// Call it after the commit.
-    pub fn announce(&self, mark: Watermark, jobs: Vec<Job>) {
+    pub fn announce(&self, mark: Watermark) {
+        self.announce_with_jobs(mark, None);
+    }
+
+    fn announce_with_jobs(&self, mark: Watermark, jobs: Option<(Vec<Job>, Held)>) {
         if !self.wake_here(mark, jobs) {
             self.state.lock().outgoing.insert(mark.lane, mark);
             self.publishable.notify_one();
         }
     }
 
-    pub fn appended(&self, lanes: Vec<Appended>) {
+    /// `event_bytes` is the size of the events that the jobs hold, each counted once.
+    pub fn appended(&self, lanes: Vec<Appended>, event_bytes: usize) {
+        let bytes = event_bytes + lanes.iter().map(|lane| size_of_val(&lane.jobs[..])).sum::<usize>();
+        let held = self.mailbox_bytes.clone().try_acquire_many_owned(bytes as u32).ok().map(Arc::new);
         for Appended { watermark: mark, needs_dispatch, jobs } in lanes {
-            if needs_dispatch { self.announce(mark, jobs) } else { self.readers.wake(mark) }
+            if needs_dispatch {
+                self.announce_with_jobs(mark, held.clone().map(|held| (jobs, held)));
+            } else {
+                self.readers.wake(mark);
+            }
         }
     }
 
     /// Returns whether the lane runs here.
-    fn wake_here(&self, mark: Watermark, jobs: Vec<Job>) -> bool {
+    fn wake_here(&self, mark: Watermark, jobs: Option<(Vec<Job>, Held)>) -> bool {
         let mut state = self.state.lock();
         if let Some(mailbox) = state.mailboxes.get(&mark.lane) {
-            mailbox.post(mark, jobs);
+            mailbox.post_with_jobs(mark, jobs);
             return true;
         }
         if self.dispatches && state.unclaimed.insert(mark.lane) {
@@ -136,6 +162,11 @@ impl Wakeups {
         std::mem::take(&mut self.state.lock().unclaimed)
     }
 
+    /// Whether this replica has begun listening since the last call, and so may have missed wake-ups before.
+    pub fn take_missed(&self) -> bool {
+        std::mem::take(&mut self.state.lock().has_missed)
+    }
+
     /// Sends what other replicas need to hear, for ever. What piles up during a send goes in the next.
     pub async fn publish(&self, store: &Store) {
         loop {
@@ -152,13 +183,37 @@ impl Wakeups {
     pub async fn listen(&self, store: &Store) {
         loop {
             if let Ok(mut listener) = bounded(store.listen()).await {
-                while let Ok(marks) = listener.next().await {
+                self.state.lock().has_missed = true;
+                while let Some(marks) = listener.next().await {
                     for mark in marks {
-                        self.wake_here(mark, Vec::new());
+                        self.wake_here(mark, None);
                     }
                 }
             }
             tokio::time::sleep(PAUSE_AFTER_ERROR).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::JobRow;
+
+    #[test]
+    fn mailboxes_that_nobody_reads_hold_a_bounded_size_together() {
+        let wakeups = Wakeups::new(true);
+        let append = |lane| {
+            let (mailbox, watermark) =
+                (wakeups.open_mailbox(lane), Watermark { lane, tail: 1, generation: 0 });
+            let jobs = vec![Job::new(JobRow { size: 1 << 20, ..JobRow::default() }, None)];
+            wakeups.appended(vec![Appended { watermark, needs_dispatch: true, jobs }], 1 << 20);
+            let mail = mailbox.mail.lock();
+            assert_eq!(mail.tail, 1);
+            mail.jobs.len()
+        };
+        assert_eq!((0..100).map(LaneId).map(append).sum::<usize>(), 15);
+        wakeups.open_mailbox(LaneId(0)).mail.lock().take_jobs();
+        assert_eq!([100, 101].map(LaneId).map(append), [1, 0]);
     }
 }

@@ -8,7 +8,7 @@ use serde::{
 };
 use utoipa::ToSchema;
 
-use super::cesql::{Expression, FilterInput, MAX_NESTING, Value, WorkBudget};
+use super::cesql::{Cost, Expression, FilterInput, MAX_NESTING, Value, WorkBudget};
 
 const DIALECTS: &str = "exact, prefix, suffix, all, any, not or sql";
 
@@ -57,6 +57,17 @@ impl Filter {
             _ => Vec::new(),
         });
         required.collect()
+    }
+
+    pub(super) fn cost(&self) -> Cost {
+        match self {
+            Self::Exact(Texts(texts)) | Self::Prefix(Texts(texts)) | Self::Suffix(Texts(texts)) => {
+                texts.values().map(|text| Cost::fixed(25.0 + text.len() as f64 / 16.0)).sum()
+            }
+            Self::All(filters) | Self::Any(filters) => filters.iter().map(Self::cost).sum(),
+            Self::Not(filter) => filter.cost(),
+            Self::Sql(expression) => expression.cost(),
+        }
     }
 
     fn holds(&self, input: &FilterInput, budget: &mut WorkBudget) -> bool {

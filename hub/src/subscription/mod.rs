@@ -83,6 +83,11 @@ impl Selection {
         required.min_by_key(|(name, _)| (*name != "subject", ["source", "type", "tenantid"].contains(name)))
     }
 
+    /// What [`Self::admits`] may cost.
+    pub fn cost(&self) -> cesql::Cost {
+        self.filters.iter().map(Filter::cost).chain([cesql::Cost::fixed(10.0)]).sum()
+    }
+
     /// Whether an event has the right source and passes the filters. The index has matched its type.
     pub fn admits(&self, input: &cesql::FilterInput) -> bool {
         self.source.as_ref().is_none_or(|source| source == input.event.source())

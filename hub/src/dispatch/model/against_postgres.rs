@@ -67,7 +67,8 @@ impl Lane<'_> {
             Incoming { key: event.key(), event, lanes: vec![self.fence.lane] }
         };
         let batch = Vec::from_iter((0..6).map(incoming));
-        let committed = self.store.append(&mut CachedConnection::default(), &batch, None).await.unwrap();
+        let committed =
+            self.store.append(&mut CachedConnection::default(), &Vec::from_iter(&batch), None).await.unwrap();
         self.tables.jobs.extend(committed.unwrap().lanes.remove(0).jobs);
     }
 

@@ -154,7 +154,7 @@ impl World<'_> {
             None if tables.ready || tables.wake_at.is_some_and(|at| at <= now) => {
                 tables.wake_at = Some(now);
                 let (tail, waits) = (tables.jobs.len() as i64, Vec::from_iter(tables.wait));
-                let window = Window::new(&tables.checkpoint(now), tail, self.random.u64(..), now);
+                let window = Window::new(&tables.checkpoint(now), tail, self.random.u64(..), now, now);
                 Owner { window, call: None, sends: Vec::new(), must_reload: true, waits }
             }
             None => return false,

@@ -49,13 +49,14 @@ pub struct Window {
 }
 
 impl Window {
-    /// It does nothing until it has a policy. `tail` must have been read after the claim.
-    pub fn new(saved: &Checkpoint, tail: i64, seed: u64, now: Instant) -> Self {
+    /// It does nothing until it has a policy. `tail` must have been read after the claim. Windows with one
+    /// `origin` write at the same moments.
+    pub fn new(saved: &Checkpoint, tail: i64, seed: u64, origin: Instant, now: Instant) -> Self {
         Self {
             gate: SendGate::new(saved, now),
             buffer: Buffer::default(),
             reads: Reads::new(saved, tail),
-            writes: Writes::new(saved.cursor),
+            writes: Writes::new(saved.cursor, origin),
             clogged_since: None,
             just_recorded: false,
             jitter: fastrand::Rng::with_seed(seed),

@@ -10,12 +10,13 @@ use tokio::time::Instant;
 use super::buffer::{Buffer, Disposition};
 use crate::store::{Attempt, BreakerState, JobRow, Outcome, Progress, Wait};
 
-/// Outcomes that nothing waits for are gathered for this long, or up to this many, per write.
+/// Outcomes that nothing waits for are written at this interval, or once there are this many.
 const LINGER: Duration = Duration::from_millis(50);
 const LINGER_JOBS: usize = 1024;
 
-#[derive(Default)]
 pub struct Writes {
+    /// The intervals count from this moment.
+    origin: Instant,
     /// The cursor of the last write.
     cursor: i64,
     next: Progress,
@@ -27,8 +28,13 @@ pub struct Writes {
 }
 
 impl Writes {
-    pub fn new(cursor: i64) -> Self {
-        Self { cursor, ..Self::default() }
+    pub fn new(cursor: i64, origin: Instant) -> Self {
+        let (next, due, next_jobs, committing_jobs, is_committing_rows) = Default::default();
+        Self { origin, cursor, next, due, next_jobs, committing_jobs, is_committing_rows }
+    }
+
+    fn end_of_interval(&self, now: Instant) -> Instant {
+        now + LINGER - Duration::from_nanos(((now - self.origin).as_nanos() % LINGER.as_nanos()) as u64)
     }
 
     /// When the next write should start, if there is anything to write.
@@ -52,14 +58,15 @@ impl Writes {
     /// Adds a job that the lane is done with. If other jobs wait for its commit, it `is_urgent`.
     pub fn add_job(&mut self, sequence: i64, is_urgent: bool, now: Instant) {
         self.next_jobs.push(sequence);
-        let due = if is_urgent || self.next_jobs.len() >= LINGER_JOBS { now } else { now + LINGER };
+        let due =
+            if is_urgent || self.next_jobs.len() >= LINGER_JOBS { now } else { self.end_of_interval(now) };
         self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
     }
 
     /// A read passes the jobs that an earlier owner dealt with. The cursor must follow even with no outcome to write.
     pub fn schedule_cursor(&mut self, buffer: &Buffer, read_position: i64, now: Instant) {
         if buffer.safe_cursor(read_position) > self.cursor {
-            self.due.get_or_insert(now + LINGER);
+            self.due.get_or_insert(self.end_of_interval(now));
         }
     }
 

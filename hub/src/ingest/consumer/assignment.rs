@@ -10,10 +10,12 @@ use uuid::Uuid;
 
 use super::{
     context::{CALL_TIMEOUT, Client, Rebalance},
+    deferred::Deferred,
     position::{Commit, Position},
 };
 use crate::{
     event::kafka::{Partition, Record},
+    ingest::records::Stop,
     platform::offsets,
 };
 
@@ -27,11 +29,19 @@ pub struct Assignment<'a> {
     pub positions: BTreeMap<Partition, Position>,
     /// When each paused partition resumes. It is then fetched again from its position.
     paused: HashMap<Partition, Instant>,
+    /// A partition that is here stays paused until its task has ended.
+    pub deferred: Deferred,
 }
 
 impl<'a> Assignment<'a> {
     pub fn new(client: &'a Client, database: Uuid) -> Self {
-        Self { client, database, positions: BTreeMap::new(), paused: HashMap::new() }
+        Self {
+            client,
+            database,
+            positions: BTreeMap::new(),
+            paused: HashMap::new(),
+            deferred: Deferred::default(),
+        }
     }
 
     /// Asks the broker for the group's committed offset in each partition.
@@ -71,6 +81,7 @@ impl<'a> Assignment<'a> {
     pub fn revoke(&mut self, list: TopicPartitionList) -> KafkaResult<()> {
         for partition in list.elements().iter().map(offsets::partition) {
             self.positions.remove(&partition);
+            self.deferred.cancel(&partition);
             if self.paused.remove(&partition).is_some() {
                 // librdkafka would remember the pause if the partition came back.
                 let _ = self.client.resume(&offsets::list([&partition]));
@@ -83,8 +94,8 @@ impl<'a> Assignment<'a> {
         self.positions.contains_key(partition) && !self.paused.contains_key(partition)
     }
 
-    /// Moves the positions past a stored batch. A partition in `waiting` stops at that record, and pauses.
-    pub fn advance(&mut self, records: &[Record], waiting: &[&Record]) {
+    /// Moves the positions past a stored batch. A partition that stopped in it pauses there.
+    pub fn advance(&mut self, records: &[Record], stops: &[Stop]) {
         for run in records.chunk_by(|a, b| a.shares_partition(b) && a.offset < b.offset) {
             let (first, last) = (&run[0], &run[run.len() - 1]);
             if let Some(position) = self.positions.get_mut(&first.topic_partition()) {
@@ -92,10 +103,14 @@ impl<'a> Assignment<'a> {
                 position.note_stored_before(last.offset + 1);
             }
         }
-        for record in waiting {
-            let partition = record.topic_partition();
-            self.positions.entry(partition.clone()).and_modify(|position| position.note_read(record.offset));
-            self.pause(partition, RETRY_UNMATCHED);
+        for stop in stops {
+            self.positions
+                .entry(stop.partition.clone())
+                .and_modify(|position| position.note_read(stop.offset));
+            self.pause(stop.partition.clone(), RETRY_UNMATCHED);
+            if stop.is_costly {
+                self.deferred.start(&self.client.context().shared, records, stop);
+            }
         }
     }
 
@@ -146,12 +161,18 @@ impl<'a> Assignment<'a> {
     fn pause(&mut self, partition: Partition, time: Duration) {
         // Should this fail, the partition's records are dropped, and read again after the seek.
         let _ = self.client.pause(&offsets::list([&partition]));
+        self.deferred.cancel(&partition);
         self.paused.insert(partition, Instant::now() + time);
     }
 
     pub fn resume_due(&mut self) {
+        for (partition, (records, stops)) in self.deferred.take_finished() {
+            self.paused.insert(partition, Instant::now());
+            self.advance(&records, &stops);
+        }
         let now = Instant::now();
-        for (partition, _) in Vec::from_iter(self.paused.extract_if(|_, until| *until <= now)) {
+        let due = self.paused.extract_if(|partition, until| *until <= now && !self.deferred.has(partition));
+        for (partition, _) in Vec::from_iter(due) {
             let Some(position) = self.positions.get(&partition) else { continue };
             let sought = self.client.seek(&partition.topic, partition.number, start(position), CALL_TIMEOUT);
             if let Err(error) = sought.and_then(|()| self.client.resume(&offsets::list([&partition]))) {

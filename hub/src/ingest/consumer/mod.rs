@@ -6,6 +6,7 @@
 mod assignment;
 mod committer;
 mod context;
+mod deferred;
 mod position;
 mod shared;
 mod status;

@@ -24,12 +24,17 @@ use super::{
 };
 use crate::{
     event::kafka::Record,
-    ingest::{dead_letters, records},
+    ingest::{
+        IfCostly, dead_letters,
+        records::{self, Stop},
+    },
 };
 
 const BATCH_RECORDS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
 const POLL: Duration = Duration::from_millis(100);
+/// A shorter wait, so that a paused partition goes on soon after its task has ended.
+const POLL_WHILE_DEFERRED: Duration = Duration::from_millis(10);
 const RESTART_AFTER: Duration = Duration::from_secs(5);
 
 /// Defaults that `KAFKA_OPTIONS` may change. They bound what librdkafka fetches ahead.
@@ -94,8 +99,8 @@ fn read(shared: &ConsumerShared, client: &Client) -> Result<(), String> {
         assignment.resume_due();
         let (records, error) = poll(client, &assignment);
         if !records.is_empty() {
-            let Some(waiting) = shared.wait_for(store(shared, &records)) else { return Ok(()) };
-            assignment.advance(&records, &waiting);
+            let Some(stops) = shared.wait_for(store(shared, &records)) else { return Ok(()) };
+            assignment.advance(&records, &stops);
         }
         if let Some(error) = error {
             handle_error(client, &mut assignment, &mut committer, &error)?;
@@ -110,10 +115,10 @@ fn read(shared: &ConsumerShared, client: &Client) -> Result<(), String> {
     Ok(())
 }
 
-/// Returns once Postgres has committed the records, with the record at which each partition must wait.
-async fn store<'a>(shared: &ConsumerShared, batch: &'a [Record]) -> Vec<&'a Record> {
+/// Returns once Postgres has committed the records, except those of a partition from where it stopped.
+async fn store(shared: &ConsumerShared, batch: &[Record]) -> Vec<Stop> {
     match shared.kind {
-        ConsumerKind::Events => records::store(&shared.parts, &shared.ingest, batch).await,
+        ConsumerKind::Events => records::store(&shared.parts, &shared.ingest, batch, IfCostly::Refuse).await,
         ConsumerKind::DeadLetters => {
             dead_letters::store(&shared.parts, batch).await;
             Vec::new()
@@ -169,8 +174,9 @@ fn rebalance(client: &Client, assignment: &mut Assignment, committer: &mut Commi
 /// Waits briefly for one record, and takes those that are already there with it. An error ends the batch.
 fn poll(client: &Client, assignment: &Assignment<'_>) -> (Vec<Record>, Option<KafkaError>) {
     let (mut records, mut bytes) = (Vec::<Record>::new(), 0);
+    let wait = if assignment.deferred.is_empty() { POLL } else { POLL_WHILE_DEFERRED };
     while records.len() < BATCH_RECORDS && bytes < BATCH_BYTES {
-        let record = match client.poll(if records.is_empty() { POLL } else { Duration::ZERO }) {
+        let record = match client.poll(if records.is_empty() { wait } else { Duration::ZERO }) {
             None => break,
             Some(Ok(message)) => to_record(&message),
             Some(Err(error)) => return (records, Some(error)),

@@ -38,6 +38,16 @@ impl LikePattern {
         Self { passes: inner.into_iter().map(cost).max().unwrap_or(0), bytes: bytes.into() }
     }
 
+    /// Roughly the nanoseconds that a match takes for each byte of the text. Searching with `_` is the slow kind.
+    pub fn cost_per_byte(&self) -> f64 {
+        self.passes as f64 * if self.bytes.contains(&ONE) { 20.0 } else { 2.0 }
+    }
+
+    /// Roughly the nanoseconds that a match takes for the pattern itself.
+    pub fn fixed_cost(&self) -> f64 {
+        self.bytes.len() as f64 * if self.passes > 0 && self.bytes.contains(&ONE) { 50.0 } else { 5.0 }
+    }
+
     pub fn matches(&self, text: &str) -> bool {
         let mut parts = self.bytes.split(|byte| *byte == MANY);
         let Some(rest) = parts.next().and_then(|first| strip_prefix(first, text)) else { return false };

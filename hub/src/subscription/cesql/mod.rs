@@ -3,6 +3,7 @@
 //! An expression becomes a flat list of steps for a stack machine, so only the parser recurses, and it
 //! counts its depth. Evaluation stops at the first error, and the text that it reads counts against a [`WorkBudget`].
 
+mod cost;
 mod evaluate;
 mod functions;
 mod lexer;
@@ -15,6 +16,7 @@ mod value;
 
 use std::{str::FromStr, sync::Arc};
 
+pub use cost::Cost;
 pub use evaluate::FilterInput;
 pub use parser::{MAX_NESTING, SyntaxError};
 use program::Program;
@@ -27,6 +29,10 @@ pub use value::{ErrorKind, EvalError, Value, WorkBudget};
 pub struct Expression(Arc<(String, Program)>);
 
 impl Expression {
+    pub fn cost(&self) -> Cost {
+        Cost::of(&self.0.1)
+    }
+
     pub fn evaluate<'a>(
         &'a self,
         input: &'a FilterInput,

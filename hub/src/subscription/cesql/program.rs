@@ -91,6 +91,10 @@ impl Program {
         &self.texts[start.into()..end.into()]
     }
 
+    pub fn text_bytes(&self) -> usize {
+        self.texts.len()
+    }
+
     /// The zero of the result's type, which is Boolean where it cannot be known.
     pub fn zero(&self) -> Value<'static> {
         match self.steps.last() {
