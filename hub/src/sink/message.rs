@@ -12,9 +12,6 @@ use crate::{event::Event, store::Attempt};
 /// How much of a response is read from any sink.
 pub const READ_BYTES: usize = 64 * 1024;
 
-/// Shorter than most servers' keep-alive, so that a pooled connection is seldom closed under a request.
-pub const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-
 /// One value for each message of a slice. A slice of one needs no allocation.
 pub type Slice<T> = SmallVec<[T; 1]>;
 

@@ -23,7 +23,7 @@ use tower::BoxError;
 use self::{
     aws::{AwsSink, Sessions},
     guard::{Guard, is_tls},
-    message::{IDLE_TIMEOUT, READ_BYTES},
+    message::READ_BYTES,
     rabbitmq::Brokers,
     text::{one_line, root_cause},
 };
@@ -53,7 +53,7 @@ impl Outbound {
             Arc::new(Guard { allowed, allow_everything: settings.allow_private, require_tls: production });
         Ok(Self {
             aws: Arc::new(Sessions::new(trust, aws, settings)),
-            http: Arc::new(webhook::Client::new(guard.clone(), tls.clone(), settings.proxy.as_ref())?),
+            http: Arc::new(webhook::Client::new(guard.clone(), tls.clone(), settings)?),
             brokers: Arc::new(Brokers::new(guard.clone(), Arc::new(tls).into())),
             guard,
         })

@@ -22,10 +22,13 @@ use super::{failure::Failure, trust::Trust};
 use crate::{
     config::{Pem, Sinks},
     platform::aws::{Aws, http_client, reason},
-    sink::{IDLE_TIMEOUT, READ_BYTES, one_line},
+    sink::{READ_BYTES, one_line},
     subscription::AwsAccess,
     tenant::TenantId,
 };
+
+/// Shorter than most servers' keep-alive, so that a pooled connection is seldom closed under a request.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 const MAX_SESSIONS: u64 = 2_000;
 /// The longest that STS allows when one role assumes another.

@@ -7,7 +7,7 @@ use std::{
     io::{self, IoSlice},
     pin::Pin,
     sync::{Arc, LazyLock},
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::{Duration, Instant},
 };
 
@@ -16,6 +16,8 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use parking_lot::Mutex;
 use regex::bytes::Regex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::idle::{IdleConnections, Place};
 
 const KEPT_BYTES: usize = 1024;
 
@@ -67,13 +69,18 @@ impl Capture {
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// A connection, above its TLS, that fills a [`Capture`].
+/// A connection, above its TLS, that fills a [`Capture`]. It ends if it loses its place among the idle ones.
 pub struct Capturing {
     stream: Box<dyn Stream>,
     is_proxied: bool,
     capture: Capture,
     opened: Instant,
     phase: Phase,
+    idle: Arc<IdleConnections>,
+    place: Option<Place>,
+    /// The bytes of the latest answer so far, and of the largest.
+    answer_bytes: usize,
+    largest_answer: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,9 +92,39 @@ enum Phase {
 
 impl Capturing {
     /// `is_proxied` makes the client put the whole URL in the request line.
-    pub fn new(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, is_proxied: bool) -> Self {
+    pub fn new(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        is_proxied: bool,
+        idle: Arc<IdleConnections>,
+    ) -> Self {
         let (stream, opened) = (Box::new(stream), Instant::now());
-        Self { stream, is_proxied, capture: Capture::default(), opened, phase: Phase::New }
+        Self {
+            stream,
+            is_proxied,
+            capture: Capture::default(),
+            opened,
+            phase: Phase::New,
+            idle,
+            place: None,
+            answer_bytes: 0,
+            largest_answer: 0,
+        }
+    }
+
+    /// Call it when there is nothing to read. A request that has no status yet is never cut off, and neither is
+    /// one that is about to be written to a new connection.
+    fn must_close(&mut self, cx: &Context<'_>) -> bool {
+        let Some(place) = &self.place else {
+            self.place =
+                (self.phase != Phase::Writing).then(|| self.idle.add(cx.waker(), self.largest_answer));
+            return false;
+        };
+        place.is_lost()
+            && if self.phase == Phase::New {
+                self.opened.elapsed() > NEW_FOR
+            } else {
+                self.capture.status().is_some()
+            }
     }
 
     /// Requests are not pipelined, so a write that follows a read begins a new one.
@@ -96,7 +133,7 @@ impl Capturing {
             let mut captured = self.capture.0.lock();
             captured.is_reused = self.phase == Phase::Reading || self.opened.elapsed() > NEW_FOR;
             captured.answer.clear();
-            self.phase = Phase::Writing;
+            (self.phase, self.place, self.answer_bytes) = (Phase::Writing, None, 0);
         }
         Pin::new(&mut *self.stream)
     }
@@ -115,11 +152,15 @@ impl AsyncRead for Capturing {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_pending() {
+            return if self.must_close(cx) { Poll::Ready(Ok(())) } else { Poll::Pending };
+        }
         let read = &buffer.filled()[before..];
         // What a server says before any request is no answer.
         if !read.is_empty() && self.phase != Phase::New {
-            self.phase = Phase::Reading;
+            (self.phase, self.place) = (Phase::Reading, None);
+            self.answer_bytes += read.len();
+            self.largest_answer = self.largest_answer.max(self.answer_bytes);
             let answer = &mut self.capture.0.lock().answer;
             let room = KEPT_BYTES - answer.len();
             answer.extend_from_slice(&read[..read.len().min(room)]);
@@ -177,7 +218,7 @@ mod tests {
             ("220 mail.example.com ESMTP\r\n", None),
         ];
         let ((near, mut far), mut random) = (duplex(4096), fastrand::Rng::with_seed(1));
-        let mut near = Capturing::new(near, false);
+        let mut near = Capturing::new(near, false, IdleConnections::new(1));
         for round in 0..200 {
             near.write_all(b"POST").await.unwrap();
             assert!(!near.capture.has_answer() && (round == 0 || near.capture.is_reused()));

@@ -11,15 +11,23 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 use moka::future::Cache;
-use rustls::ClientConfig;
+use rustls::{ClientConfig, client::Resumption};
 use tower::BoxError;
 use url::Url;
 
 use super::{
     capture::Capture,
     connector::{self, Connector, Proxy},
+    idle::IdleConnections,
+    sessions::Sessions,
 };
-use crate::sink::{Guard, IDLE_TIMEOUT, is_tls, root_cause};
+use crate::{
+    config::Sinks,
+    sink::{Guard, is_tls, root_cause},
+};
+
+/// A receiver may close a connection sooner. A request that meets that is sent again on a new one.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Behind a proxy, how long a host that passed the guard is not looked up again.
 const PASSED_FOR: Duration = Duration::from_secs(10);
@@ -74,12 +82,14 @@ impl Pools {
 }
 
 impl Client {
-    pub fn new(guard: Arc<Guard>, mut config: ClientConfig, proxy: Option<&Url>) -> Result<Self, BoxError> {
+    pub fn new(guard: Arc<Guard>, mut config: ClientConfig, settings: &Sinks) -> Result<Self, BoxError> {
         config.alpn_protocols = vec![b"http/1.1".into()];
-        let (config, proxy) = (Arc::new(config), proxy.map(Proxy::new).transpose()?);
+        config.resumption = Resumption::store(Arc::new(Sessions::new()));
+        let (config, proxy) = (Arc::new(config), settings.proxy.as_ref().map(Proxy::new).transpose()?);
+        let idle = IdleConnections::new(settings.idle_connections);
         let [plain, tls] = [false, true].map(|tls| match &proxy {
-            Some(proxy) => Pools::new(proxy.connector(config.clone(), tls)),
-            None => Pools::new(connector::direct(guard.clone(), config.clone(), tls)),
+            Some(proxy) => Pools::new(proxy.connector(config.clone(), tls, idle.clone())),
+            None => Pools::new(connector::direct(guard.clone(), config.clone(), tls, idle.clone())),
         });
         let passed = Cache::builder().max_capacity(10_000).time_to_live(PASSED_FOR);
         Ok(Self { guard, plain, tls, proxy: proxy.map(|proxy| (proxy, passed.build())) })

@@ -3,6 +3,8 @@
 mod capture;
 mod client;
 mod connector;
+mod idle;
+mod sessions;
 mod signing;
 
 use std::{
