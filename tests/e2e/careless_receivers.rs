@@ -1,6 +1,6 @@
 //! Receivers that bend HTTP, played by a server that writes raw bytes.
 
-use std::{io, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use hub_tests::*;
 use parking_lot::Mutex;
@@ -66,6 +66,7 @@ fn no_retries() -> Value {
 #[tokio::test]
 async fn the_status_decides_however_careless_the_rest_is() {
     let many = format!("HTTP/1.1 200 OK\r\n{}\r\n", "Set-Cookie: a=b\r\n".repeat(300));
+    let long = format!("HTTP/1.1 200 OK\r\nSet-Cookie: {}\r\n\r\nok", "a".repeat(200_000));
     let cases = [
         ("HTTP/1.1 200 OK\r\nExpires : 0\r\nContent-Length: 2\r\n\r\nok", "delivered", Some(200), Some("ok")),
         (
@@ -82,6 +83,7 @@ async fn the_status_decides_however_careless_the_rest_is() {
         ("HTTP/1.1  202  Accepted\r\nX-Nul: \0\r\n\r\n", "delivered", Some(202), None),
         ("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n", "delivered", Some(200), None),
         (&many, "delivered", Some(200), None),
+        (&long, "delivered", Some(200), None),
         ("HTTP/1.1 500 Oops\r\nExpires : 0\r\n\r\nfull", "failed", Some(500), Some("full")),
         ("HTTP/1.1 500 Oops\r\nContent-Length: two\r\n\r\nHTTP/1.1 200 OK\r\n", "failed", Some(500), None),
         ("HTTP/1.1 100 Continue\r\n\r\n", "failed", None, None),
@@ -103,6 +105,37 @@ async fn the_status_decides_however_careless_the_rest_is() {
         assert_eq!((&job["status"], &attempt["status_code"], &attempt["response"]), expected, "{answer:?}");
         assert_eq!(server.requests(), [0], "{answer:?}");
     }
+}
+
+#[tokio::test]
+async fn a_receiver_that_never_reads_is_cut_off_at_the_timeout_with_or_without_an_answer() {
+    // The event is larger than the sockets' buffers, so the hub cannot finish writing it.
+    let hub = Setup::new().await.with("MAX_EVENT_BYTES", 8 << 20).start().await;
+    let mut large = event(1);
+    large["data"] = "x".repeat(8_000_000).into();
+    for (answer, status) in [("", "failed"), (OK, "delivered")] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let subscription =
+            hub.subscribe(&url, json!({"delivery": {"retry_schedule": [], "timeout": "3s"}})).await;
+        large["id"] = status.into();
+        hub.publish([large.clone()]).await;
+        let (mut socket, from) = listener.accept().await.unwrap();
+        socket.readable().await.unwrap();
+        socket.write_all(answer.as_bytes()).await.unwrap();
+        hub.settled(&subscription, status, 1).await;
+        until("the hub has closed its end", async || !is_open(from)).await;
+        hub.delete(&subscription.path).await.expect(204);
+    }
+}
+
+/// Whether a process still holds the socket with this local address. The kernel lists a closed one, with
+/// inode 0, for as long as it has bytes to send.
+fn is_open(local: SocketAddr) -> bool {
+    let (sockets, port) =
+        (std::fs::read_to_string("/proc/net/tcp").unwrap(), format!(":{:04X}", local.port()));
+    let mut rows = sockets.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    rows.any(|row| row[1].ends_with(&port) && row[9] != "0")
 }
 
 #[tokio::test]

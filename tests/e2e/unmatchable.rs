@@ -34,14 +34,15 @@ async fn only_that_tenants_publishes_wait_and_none_is_acknowledged_unmatched() {
     rename("of_a_later_release", "exact").await;
     north.publish([event(0)]).await;
     assert_eq!(north.pull(&subscription, "").await.expect(200)["next"], 1);
+    let is_well = async || newcomer.get("/readyz").await.body["checks"]["subscriptions"].is_null();
+    until("the other replica is well", &is_well).await;
 
     // Its owner can delete it without a replica that reads it.
     rename("exact", "of_a_later_release").await;
+    // A replica learns of a change without waiting for an event.
+    newcomer.check_is("subscriptions", "Degraded").await;
     Reply::to(north.batch([event(1)])).await.expect(503);
     north.delete(&subscription.path).await.expect(204);
     north.publish([event(1)]).await;
-    until("the other replica is well again", async || {
-        newcomer.get("/readyz").await.body["checks"]["subscriptions"].is_null()
-    })
-    .await;
+    until("the other replica is well again", is_well).await;
 }

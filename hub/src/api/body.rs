@@ -1,6 +1,6 @@
 //! Reading a request's body within its limit, its time and the tenant's share of memory.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, HttpBody},
@@ -10,6 +10,7 @@ use axum::{
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -76,11 +77,23 @@ pub async fn read_wasm(app: &Services, mut request: Request) -> Result<CountedBy
     })
 }
 
+/// A body that has been read, and still counts against its share.
+#[derive(Clone)]
+struct PutBack(Arc<Mutex<Option<CountedBytes>>>);
+
+/// Leaves the body on the request for the next [`read`].
+pub fn put_back(request: &mut Request, body: CountedBytes) {
+    request.extensions_mut().insert(PutBack(Arc::new(Mutex::new(Some(body)))));
+}
+
 /// Takes the body out of the request, and leaves its head.
 pub async fn read(app: &Services, request: &mut Request, limit: BodyLimit) -> Result<CountedBytes> {
     let mut body = std::mem::take(request.body_mut());
     let (headers, tenant) = (request.headers(), request.extensions().get().and_then(Caller::tenant));
     let too_large = || Error::too_large(format!("{} may be {} bytes at most", limit.what, limit.bytes));
+    if let Some(body) = request.extensions().get().and_then(|PutBack(body)| body.lock().take()) {
+        return if body.bytes.len() > limit.bytes { Err(too_large()) } else { Ok(body) };
+    }
     let declared = body.size_hint().lower() as usize;
     let refusal = if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
         let detail = "a compressed body is not accepted: send it without Content-Encoding";

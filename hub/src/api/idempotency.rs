@@ -84,8 +84,7 @@ async fn keyed(
         KeyUse::Repeat(response) => return Ok(response.into_response()),
     };
     request.extensions_mut().insert(NewId(id));
-    *request.body_mut() = body.bytes.clone().into();
-    drop(body);
+    body::put_back(&mut request, body);
 
     // A task of its own finishes even if the client hangs up, so that its next try finds the response.
     let carry_out = gate.requests.spawn(async move {

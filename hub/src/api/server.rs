@@ -18,6 +18,10 @@ use crate::{ops::readiness::Readiness, service::Error};
 /// Also how long an idle connection is kept: longer than a load balancer's usual minute.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 
+/// A client that takes none of its response for this long is cut off, which frees the response's memory.
+#[cfg(target_os = "linux")]
+const UNREAD_TIMEOUT: Duration = Duration::from_secs(75);
+
 /// Connections past the limit. Each gets one prompt answer, so that a full replica does not look dead.
 const SPARE_CONNECTIONS: usize = 1024;
 const SPARE_HEADER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -47,6 +51,8 @@ pub async fn serve(
         let (permit, is_spare) =
             permits.clone().try_acquire_owned().map_or((spare, true), |permit| (Ok(permit), false));
         let _ = stream.set_nodelay(true);
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(UNREAD_TIMEOUT));
         let (routes, readiness) = (routes.clone(), readiness.clone());
         let service = service_fn(move |mut request: Request<_>| {
             request.extensions_mut().insert(ConnectInfo(peer));

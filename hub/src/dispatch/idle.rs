@@ -36,19 +36,34 @@ impl Idleness {
         self.is_worth_keeping = true;
     }
 
-    pub fn note(&mut self, is_idle: bool, shared: &Shared, pipeline: &Pipeline, now: Instant) {
+    /// Returns whether the lane has just become idle.
+    pub fn note(&mut self, is_idle: bool, shared: &Shared, pipeline: &Pipeline, now: Instant) -> bool {
+        let has_become_idle = is_idle && self.since.is_none();
         if !is_idle {
             (self.since, self.memory) = (None, None);
-        } else if self.since.is_none() {
+        } else if has_become_idle {
             let bytes = LANE_BYTES + DOCUMENT_GROWTH * pipeline.document_bytes;
             let memory = || shared.idle_bytes.clone().try_acquire_many_owned(bytes as u32).ok();
             (self.since, self.memory) = (Some(now), self.is_worth_keeping.then(memory).flatten());
         }
+        has_become_idle
     }
 
     /// `None` while the lane has work. A lane that `is_stopped` may be better off on another replica.
     pub fn release_at(&self, shared: &Shared, is_stopped: bool) -> Option<Instant> {
         let longest = shared.parts.config.dispatch.keep_idle;
         Some(self.since? + if self.memory.is_some() && !is_stopped { longest } else { longest.min(BRIEFLY) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_lanes_task_takes_at_most_half_of_what_an_idle_lane_counts_for() {
+        fn size_of_result<A, B, C, D, R>(_: fn(A, B, C, D) -> R) -> usize {
+            size_of::<R>()
+        }
+        let bytes = size_of_result(crate::dispatch::lane::run);
+        assert!(bytes <= super::LANE_BYTES / 2, "{bytes} bytes");
     }
 }

@@ -101,6 +101,10 @@ impl InFlight {
         }
     }
 
+    pub fn shrink(&mut self) {
+        self.prepared.shrink_to_fit();
+    }
+
     fn end_unsent(&mut self, ended: Ended) {
         self.futures.push(ready(Finished::Ended([ended].into())).boxed());
     }

@@ -144,7 +144,10 @@ impl Lane {
             open_breakers.set(self.window.gate().breaker().is_open().into());
 
             let is_active = self.pipeline.subscription.status == Status::Active;
-            self.idleness.note(!has_work(self), &self.shared, &self.pipeline, now);
+            if self.idleness.note(!has_work(self), &self.shared, &self.pipeline, now) {
+                self.window.shrink();
+                self.in_flight.shrink();
+            }
             let release_at = self.idleness.release_at(&self.shared, self.window.gate().is_stopped(now));
             match (release_at, hand_over, &self.unreadable) {
                 (Some(_), Some(_), Some(unreadable)) => return self.store.leave_unreadable(unreadable).await,
@@ -199,7 +202,7 @@ impl Lane {
         if self.reserved == 0 && self.is_current() {
             self.bytes.fill(|room| {
                 self.window.offer(mail.take_jobs(), room, now);
-                self.window.buffer().bytes()
+                self.window.bytes()
             });
         }
         mail.hand_over
@@ -248,7 +251,7 @@ impl Lane {
             };
         }
         let wants_bytes = self.store_call.is_none() && self.window.wants_to_read(now);
-        self.bytes.hold(self.window.buffer().bytes() + self.reserved, wants_bytes);
+        self.bytes.hold(self.window.bytes() + self.reserved, wants_bytes);
         wants_bytes
     }
 

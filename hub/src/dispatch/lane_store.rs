@@ -14,7 +14,7 @@ use super::{
     window::{StoreCall, StoreResult},
 };
 use crate::{
-    store::{Fence, Idle, Watermark, Write},
+    store::{Fence, Idle, LogRead, Watermark, Write},
     subscription::Subscription,
     tenant::TenantId,
 };
@@ -89,8 +89,7 @@ impl LaneStore {
                     if is_recorded { Reply::Done(StoreResult::Recorded) } else { Reply::Lost }
                 }
                 StoreCall::ReadLog { after, limit } => {
-                    let read = || store.read_log(subscription, after, limit);
-                    let page = queries.read("read jobs", read).await;
+                    let page = shared.reader.read(LogRead::new(subscription, after, limit)).await;
                     let reply = |page: Option<_>| page.map(StoreResult::Log).map_or(Reply::Lost, Reply::Done);
                     page.map_or_else(Reply::Unreadable, reply)
                 }

@@ -21,6 +21,7 @@ mod owner;
 mod queries;
 mod quota;
 mod rate;
+mod reader;
 mod recorder;
 pub mod replay;
 mod retry;
@@ -35,7 +36,8 @@ use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    lease::Lease, metrics::Metrics, owner::Owner, queries::Queries, recorder::Recorder, shared::Shared,
+    lease::Lease, metrics::Metrics, owner::Owner, queries::Queries, reader::Reader, recorder::Recorder,
+    shared::Shared,
 };
 use crate::{parts::Parts, store::bounded, tenant::share::Budget};
 
@@ -46,9 +48,11 @@ pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
     // Listening and renewing the lease each need a connection, however many lanes are busy.
     let workers = settings.workers.min(config.database.settings.max_open as usize - 3);
     let queries = Queries::new(store.clone(), workers);
+    let (reader, reading) = Reader::new(queries.clone());
     let (recorder, recording) = Recorder::new(queries.clone());
 
     let (mut background, listening) = (JoinSet::new(), store.clone());
+    background.spawn(reading);
     background.spawn(recording);
     background.spawn(async move { wakeups.listen(&listening).await });
     let shared = Arc::new(Shared {
@@ -60,6 +64,7 @@ pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
         log_limit: Default::default(),
         parts,
         queries,
+        reader,
         recorder,
     });
 

@@ -39,10 +39,15 @@ impl Queries {
     where
         F: Future<Output = store::Result<T>>,
     {
-        let call = || async {
-            let _worker = self.workers.acquire().await;
-            bounded(call()).await.inspect_err(|error| self.store.note_failure(error))
-        };
-        until_ok(purpose, call).await
+        until_ok(purpose, || self.try_once(&call)).await
+    }
+
+    pub async fn try_once<T, F>(&self, call: impl Fn() -> F) -> store::Result<T>
+    where
+        F: Future<Output = store::Result<T>>,
+    {
+        let _worker = self.workers.acquire().await;
+        // A query's future is tens of kilobytes. Unboxed, it would be part of every lane's task.
+        Box::pin(bounded(call())).await.inspect_err(|error| self.store.note_failure(error))
     }
 }

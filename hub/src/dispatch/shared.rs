@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{logging::LogLimit, metrics::Metrics, queries::Queries, recorder::Recorder};
+use super::{logging::LogLimit, metrics::Metrics, queries::Queries, reader::Reader, recorder::Recorder};
 use crate::{parts::Parts, tenant::share::Budget};
 
 pub struct Shared {
     pub parts: Parts,
     pub queries: Queries,
+    pub reader: Reader,
     pub recorder: Recorder,
     /// The budgets of attempts in flight and of buffered bytes.
     pub slots: Arc<Budget>,

@@ -43,6 +43,10 @@ impl Attributes {
         self.values.get(name).map(AttributeValue::text)
     }
 
+    pub fn count(&self) -> usize {
+        self.values.len()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.values.iter().map(|(name, value)| (name.as_str(), value.text()))
     }

@@ -161,7 +161,9 @@ impl Event {
 
     /// About how much memory it takes, for the byte budgets.
     pub fn size(&self) -> usize {
-        512 + 3 * self.head.len() + self.data.as_ref().map_or(0, Bytes::len)
+        // The first 512 bytes cover the places of the usual attributes in their map.
+        let places = 96 * self.attributes.count().saturating_sub(16);
+        512 + places + 3 * self.head.len() + self.data.as_ref().map_or(0, Bytes::len)
     }
 
     /// A hash of the tenant, source and id: two events with one key are duplicates.

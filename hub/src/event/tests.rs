@@ -161,3 +161,10 @@ proptest! {
         prop_assert!(!error.unwrap_err().to_string().contains('\0'));
     }
 }
+
+#[test]
+fn many_short_attributes_count_for_their_places_too() {
+    let names = Vec::from_iter((0..5000).map(|number| format!("a{number}")));
+    let event = super::testing::event(&Vec::from_iter(names.iter().map(|name| (&name[..], "x"))));
+    assert!(event.size() > 96 * names.len(), "{}", event.size());
+}

@@ -39,7 +39,7 @@ pub enum IfCostly {
 
 #[derive(Clone)]
 pub struct Matcher {
-    /// Only the writer changes it.
+    /// Only the loader changes it.
     pub index: Arc<RwLock<Index>>,
     pub plugins: Arc<Host>,
 }
@@ -82,7 +82,10 @@ impl Matcher {
     async fn select_in_turn(&self, event: Arc<Event>) -> Result<Vec<LaneId>, IngestError> {
         let (index, payer) = (self.index.clone(), Payer::for_filters(event.tenant()));
         let (mut untried, mut lanes) = (None, Vec::new());
+        // A step whose publisher has hung up stays in the queue, and must not keep the event in memory.
+        let event_if_wanted = Arc::downgrade(&event);
         let step = move || {
+            let Some(event) = event_if_wanted.upgrade() else { return Some(Err(IngestError::Unavailable)) };
             let untried = untried.get_or_insert_with(|| {
                 let index = index.read();
                 require_readable(&index, &event).map(|()| index.candidates(&event).to_vec().into_iter())

@@ -2,7 +2,7 @@
 //!
 //! 1. HTTP submits each request's events. For Kafka, `consumer` polls a batch, which `records` parses and submits.
 //! 2. `matcher` asks `index` which lanes each event is for. A lane is one subscription's queue, and a job is
-//!    one event in that queue.
+//!    one event in that queue. `loader` keeps the index up to date.
 //! 3. `writer` joins the waiting submissions into one batch. One statement, `Store::append`, stores the events
 //!    and their jobs.
 //! 4. Only after that commit does HTTP answer 202, or the consumer commit its offsets.
@@ -11,6 +11,7 @@ pub mod consumer;
 pub mod dead_letters;
 mod error;
 mod index;
+mod loader;
 mod matcher;
 pub mod records;
 mod writer;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub use error::IngestError;
 pub use index::Index;
+use loader::Loader;
 use matcher::{IfCostly, Matcher};
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
 use parking_lot::Mutex;
@@ -93,8 +95,9 @@ impl Ingest {
         let events = parts.meter.u64_counter("streaming_hub_ingest_events_total").build();
         let comparisons = Arc::new(Semaphore::new(COMPARISONS));
         let matcher = Matcher { index: Arc::default(), plugins: parts.plugins.clone() };
-        let writer = Writer::new(parts, matcher.index.clone(), conditions);
         let (store, tracer) = (parts.store.clone(), parts.tracer.clone());
+        let writer =
+            Writer::new(parts, Loader { store: store.clone(), index: matcher.index.clone(), conditions });
         (Self { queue, matcher, comparisons, store, events, tracer }, writer.run(submissions))
     }
 

@@ -1,30 +1,26 @@
 //! The batch writer: whatever arrived during the last commit goes into the next, with no timer.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use opentelemetry::metrics::Histogram;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot},
+    task::JoinSet,
     time::Instant,
 };
 
-use super::{error::IngestError, index::Index};
+use super::{error::IngestError, loader::Loader};
 use crate::{
     parts::Parts,
     store::{self, CachedConnection, Store, bounded, inbox::Incoming, wakeups::Wakeups},
-    telemetry::{Conditions, seconds_histogram},
+    telemetry::seconds_histogram,
     tenant::share::Share,
 };
 
 /// A batch takes no further submission once it has this much.
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_JOBS: usize = 20_000;
-
-const INDEX_PAGE: i64 = 500;
-
-/// While a subscription is unreadable, the index is brought up to date this often even without events.
-const RECHECK_UNREADABLE: Duration = Duration::from_secs(1);
 
 /// Whether a submission's lanes can be trusted. They must come from an index that has every subscription
 /// which was written before the events arrived.
@@ -63,20 +59,18 @@ pub struct Writer {
     store: Store,
     cached: CachedConnection,
     wakeups: Arc<Wakeups>,
-    conditions: Conditions,
-    index: Arc<RwLock<Index>>,
+    loader: Loader,
     commit_time: Histogram<f64>,
     is_failing: bool,
 }
 
 impl Writer {
-    pub fn new(parts: &Parts, index: Arc<RwLock<Index>>, conditions: Conditions) -> Self {
+    pub fn new(parts: &Parts, loader: Loader) -> Self {
         Self {
             store: parts.store.clone(),
             cached: CachedConnection::default(),
             wakeups: parts.wakeups.clone(),
-            conditions,
-            index,
+            loader,
             commit_time: seconds_histogram(&parts.meter, "streaming_hub_ingest_commit_seconds"),
             is_failing: false,
         }
@@ -84,9 +78,11 @@ impl Writer {
 
     pub async fn run(mut self, mut queue: mpsc::Receiver<Submission>) {
         // Should this fail, the first batch finds the index behind and tries again.
-        let _ = self.reload().await;
+        let _ = self.loader.reload().await;
+        let (mut reloading, loader) = (JoinSet::new(), self.loader.clone());
+        reloading.spawn(async move { loader.keep_current().await });
         while let Some(first) = self.next(&mut queue).await {
-            let current = [Selected::AtRevision(self.index.read().revision), Selected::AfterReload];
+            let current = [Selected::AtRevision(self.loader.index.read().revision), Selected::AfterReload];
             let (batch, mut outdated): (Vec<_>, Vec<_>) =
                 gather(first, &mut queue).into_iter().partition(|one| current.contains(&one.selected));
             let (trusted, behind): (Vec<_>, Vec<_>) =
@@ -94,7 +90,8 @@ impl Writer {
             self.write(trusted).await;
             outdated.extend(behind);
             if !outdated.is_empty() {
-                let reloaded = self.reload().await.map_err(|error| self.note_failure(error));
+                self.cached = CachedConnection::default();
+                let reloaded = self.loader.reload().await.map_err(|error| self.note_failure(error));
                 for one in outdated {
                     let _ = one.reply.sender.send(reloaded.clone().map(|()| Written::Reloaded));
                 }
@@ -106,12 +103,6 @@ impl Writer {
     async fn next(&mut self, queue: &mut mpsc::Receiver<Submission>) -> Option<Submission> {
         if queue.is_empty() {
             self.cached = CachedConnection::default();
-        }
-        while self.index.read().unreadable().len() > 0 {
-            match tokio::time::timeout(RECHECK_UNREADABLE, queue.recv()).await {
-                Ok(next) => return next,
-                Err(_) => _ = self.reload().await,
-            }
         }
         queue.recv().await
     }
@@ -174,30 +165,6 @@ impl Writer {
             tracing::warn!(%error, "events cannot be stored; Kafka waits and HTTP answers 503");
         }
         IngestError::Unavailable
-    }
-
-    /// Applies to the index every write to a subscription since its revision.
-    async fn reload(&mut self) -> store::Result<()> {
-        self.cached = CachedConnection::default();
-        loop {
-            let revision = self.index.read().revision;
-            let page = bounded(self.store.subscriptions_since(revision, INDEX_PAGE)).await?;
-            let is_last = (page.len() as i64) < INDEX_PAGE;
-            page.into_iter().for_each(|written| self.index.write().apply(written));
-            if is_last {
-                break;
-            }
-        }
-        let index = self.index.read();
-        let mut unreadable = index.unreadable();
-        if let (count, Some(first)) = (unreadable.len(), unreadable.next()) {
-            let why =
-                format!("this replica cannot read {count}, such as {first}, so their tenants' events wait");
-            self.conditions.note("subscriptions", Err(why));
-        } else {
-            self.conditions.forget("subscriptions");
-        }
-        Ok(())
     }
 }
 

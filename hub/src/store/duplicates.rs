@@ -1,5 +1,6 @@
 //! Compares duplicates with the stored events that they repeat.
 
+use futures_util::TryStreamExt;
 use ring::digest::{SHA256, digest};
 
 use super::{Result, Store, column, jobs::stored_event};
@@ -15,10 +16,11 @@ const ORIGINALS: &str = "
 impl Store {
     /// For each duplicate, whether its type or its data differs from the stored event's.
     pub async fn conflicts(&self, duplicates: &[&Event]) -> Result<Vec<bool>> {
-        let query = sqlx::query_as(ORIGINALS).bind(column(duplicates, |event| event.key()));
-        let originals: Vec<(i64, String, Vec<u8>)> = query.fetch_all(&mut *self.connect().await?).await?;
+        let (query, mut db) = (sqlx::query_as::<_, (i64, String, Vec<u8>)>(ORIGINALS), self.connect().await?);
+        // The originals may be far larger than their duplicates, so they are read one at a time.
+        let mut originals = query.bind(column(duplicates, |event| event.key())).fetch(&mut *db);
         let mut differs = vec![false; duplicates.len()];
-        for (place, attributes, data_hash) in originals {
+        while let Some((place, attributes, data_hash)) = originals.try_next().await? {
             let (at, event) = (place as usize - 1, duplicates[place as usize - 1]);
             let data = event.data().map_or(&[][..], |data| data);
             differs[at] = stored_event(event.tenant(), attributes, None)?.kind() != event.kind()

@@ -1,10 +1,6 @@
-//! Reading a lane's jobs, with their events.
+//! Jobs and their events, and reading the jobs that a lane owes.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use chrono::{DateTime, NaiveDate, Utc};
 use sqlx::PgConnection;
@@ -79,16 +75,6 @@ impl ReadLimit {
     }
 }
 
-/// The jobs through `upto` that are not settled and have no retry row. `largest` sizes the next read.
-#[derive(Debug)]
-pub struct LogPage {
-    pub upto: i64,
-    pub tail: i64,
-    pub generation: i64,
-    pub jobs: Vec<Job>,
-    pub largest: usize,
-}
-
 /// Retries that are due.
 #[derive(Debug)]
 pub struct RetryPage {
@@ -98,29 +84,12 @@ pub struct RetryPage {
     pub largest: usize,
 }
 
-/// The lane's tail and generation, and the jobs after `$2` that a read skips: those that are settled or owed.
-const LOG_STATE: &str = "
-    SELECT tail, signal, array(
-        SELECT sequence FROM unnest('{1,2,3,4}'::smallint[]) o, LATERAL (
-            SELECT sequence FROM delivery_attempts WHERE lane = $1 AND outcome = o AND sequence > $2
-            AND sequence <= $2 + $3 AND week >= (SELECT lane_week($1, $2 + 1)) OFFSET 0) a
-        UNION ALL SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > $2 AND sequence <= $2 + $3)
-    FROM tail_of($1)";
-
-pub(super) const LOG_JOBS: &str = "
-    SELECT sequence, week, event_at, event_key, size FROM delivery_jobs
-    WHERE lane = $1 AND sequence > $2 AND sequence <= $3 AND week >= (SELECT lane_week($1, $2 + 1))
-    ORDER BY sequence";
-
 /// A key names an event only within its week: a producer may use an id again once it no longer counts as a duplicate.
 const EVENTS: &str = "
-    SELECT j.place, e.attributes, e.data FROM unnest($2::uuid[], $3::timestamptz[]) WITH ORDINALITY j (key, at, place),
+    SELECT j.place, e.attributes, e.data
+    FROM unnest($1::text[], $2::uuid[], $3::timestamptz[]) WITH ORDINALITY j (tenant, key, at, place),
     LATERAL (SELECT tenant, attributes, data FROM event_inbox WHERE week = week_of(j.at) AND key = j.key LIMIT 1) e
-    WHERE e.tenant = $1";
-
-const FIRST_OWED_BY_SUBJECT: &str = "
-    SELECT s, r.sequence FROM unnest($2::bigint[]) s,
-    LATERAL (SELECT sequence FROM delivery_retries WHERE lane = $1 AND subject = s ORDER BY sequence LIMIT 1) r";
+    WHERE e.tenant = j.tenant";
 
 const OWED_BY_DUE: &str = "
     SELECT sequence, week, event_at, event_key, size, subject, spent, tried,
@@ -153,34 +122,6 @@ struct OwedRow {
 }
 
 impl Store {
-    /// `None` if the subscription has been deleted.
-    pub async fn read_log(&self, of: &Subscription, after: i64, limit: ReadLimit) -> Result<Option<LogPage>> {
-        let (tenant, lane, ordering) = (&of.tenant, of.lane, of.document.delivery.ordering);
-        let mut db = self.connect().await?;
-        let state = sqlx::query_as(LOG_STATE).bind(lane).bind(after).bind(limit.jobs as i64);
-        let state: Option<(i64, i64, Vec<i64>)> = state.fetch_optional(&mut *db).await?;
-        let Some((tail, generation, done)) = state else { return Ok(None) };
-        let end = tail.min(after + limit.jobs as i64);
-        let mut rows: Vec<JobRow> =
-            sqlx::query_as(LOG_JOBS).bind(lane).bind(after).bind(end).fetch_all(&mut *db).await?;
-        let done: HashSet<i64> = done.into_iter().collect();
-        rows.retain(|job| !done.contains(&job.sequence));
-        let (count, largest) = limit.fit(rows.iter().map(|job| job.size));
-        let upto = rows.get(count).map_or(end, |left_out| left_out.sequence - 1);
-
-        let mut jobs = with_events(&mut db, tenant, &rows[..count]).await?;
-        if ordering == Ordering::Subject && !jobs.is_empty() {
-            let subjects = column(&jobs, Job::subject);
-            let owed = sqlx::query_as(FIRST_OWED_BY_SUBJECT).bind(lane).bind(&subjects);
-            let owed: HashMap<i64, i64> = owed.fetch_all(&mut *db).await?.into_iter().collect();
-            for (job, subject) in jobs.iter_mut().zip(subjects) {
-                job.blocked =
-                    subject.and_then(|s| owed.get(&s)).is_some_and(|first| *first < job.row.sequence);
-            }
-        }
-        Ok(Some(LogPage { upto, tail, generation, jobs, largest }))
-    }
-
     /// `except` are the jobs that the lane has in memory already. For a sink that takes batches, a subject's
     /// first job comes with those that are parked right behind it.
     pub async fn read_retries(
@@ -245,18 +186,27 @@ pub(super) async fn with_events(
     tenant: &TenantId,
     rows: &[JobRow],
 ) -> Result<Vec<Job>> {
+    with_events_of_each(db, &column(rows, |row| (tenant, *row))).await
+}
+
+/// A job gets its event only if that belongs to the tenant beside it.
+pub(super) async fn with_events_of_each(
+    db: &mut PgConnection,
+    rows: &[(&TenantId, JobRow)],
+) -> Result<Vec<Job>> {
     if rows.is_empty() {
         return Ok(Vec::new());
     }
     let events: Vec<(i64, String, Option<Vec<u8>>)> = sqlx::query_as(EVENTS)
-        .bind(tenant.as_str())
-        .bind(column(rows, |job| job.event_key))
-        .bind(column(rows, |job| job.event_at))
+        .bind(column(rows, |(tenant, _)| tenant.as_str()))
+        .bind(column(rows, |(_, job)| job.event_key))
+        .bind(column(rows, |(_, job)| job.event_at))
         .fetch_all(db)
         .await?;
-    let mut jobs = column(rows, |row| Job::new(*row, None));
+    let mut jobs = column(rows, |(_, row)| Job::new(*row, None));
     for (place, attributes, data) in events {
-        jobs[place as usize - 1].event = Some(stored_event(tenant, attributes, data)?);
+        let index = place as usize - 1;
+        jobs[index].event = Some(stored_event(rows[index].0, attributes, data)?);
     }
     Ok(jobs)
 }

@@ -3,10 +3,7 @@
 use sqlx::Connection;
 use uuid::Uuid;
 
-use super::{
-    Job, JobRow, ReadLimit, Result, Store, Watermark, column,
-    jobs::{LOG_JOBS, with_events},
-};
+use super::{Job, JobRow, ReadLimit, Result, Store, Watermark, column, jobs::with_events};
 use crate::{
     subscription::{LaneId, Subscription},
     tenant::TenantId,
@@ -57,6 +54,11 @@ const ACKNOWLEDGE: &str = "
 pub(super) fn idle_seconds(document: &crate::subscription::Document) -> Option<f64> {
     Some(document.sink.as_pull()?.expires_after_idle?.0.as_secs_f64())
 }
+
+const LOG_JOBS: &str = "
+    SELECT sequence, week, event_at, event_key, size FROM delivery_jobs
+    WHERE lane = $1 AND sequence > $2 AND sequence <= $3 AND week >= (SELECT lane_week($1, $2 + 1))
+    ORDER BY sequence";
 
 impl Store {
     /// `None` if the subscription has been deleted. `reader` is the sequence that the caller has reached.

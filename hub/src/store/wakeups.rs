@@ -22,6 +22,9 @@ const ALL_MAILBOXES_BYTES: usize = 16 << 20;
 /// The memory of one commit's events and jobs. It is free again when no mailbox has any of them.
 type Held = Arc<OwnedSemaphorePermit>;
 
+/// The least time between two `NOTIFY`s. A busy replica then wakes several lanes with each, and they share a read.
+const PAUSE_AFTER_NOTIFY: Duration = Duration::from_millis(5);
+
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 
 /// What a running lane has been told since it last looked.
@@ -167,7 +170,7 @@ impl Wakeups {
         std::mem::take(&mut self.state.lock().has_missed)
     }
 
-    /// Sends what other replicas need to hear, for ever. What piles up during a send goes in the next.
+    /// Sends what other replicas need to hear, for ever. What piles up meanwhile goes in the next send.
     pub async fn publish(&self, store: &Store) {
         loop {
             self.publishable.notified().await;
@@ -176,6 +179,7 @@ impl Wakeups {
                 tracing::debug!(%error, "wake-ups were not sent");
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
             }
+            tokio::time::sleep(PAUSE_AFTER_NOTIFY).await;
         }
     }
 

@@ -18,10 +18,10 @@ use crate::{
     config::{Env, Limits, read_with_database},
     event::testing::event,
     store::{
-        Attempt, BreakerState, CachedConnection, Claim, Fence, Job, Outcome, Progress, ReadLimit, Retry,
-        Store, Wait, Write, inbox::Incoming, schema,
+        Attempt, BreakerState, CachedConnection, Claim, Fence, Job, LogRead, Outcome, Progress, ReadLimit,
+        Retry, Store, Wait, Write, inbox::Incoming, schema,
     },
-    subscription::{Document, Ordering, Subscription},
+    subscription::{Document, LaneId, Ordering, Subscription},
     tenant::{
         TenantId,
         vault::{Key, Vault},
@@ -165,10 +165,18 @@ impl Lane<'_> {
             ReadLimit { jobs: [2, 1000][random.usize(..2)], bytes: [500, 1 << 20][random.usize(..2)] };
 
         let after = random.i64(tables.cursor..=tables.jobs.len() as i64);
-        let real = self.store.read_log(&self.subscription, after, limit).await.unwrap().unwrap();
-        let [log, expected] = [real, tables.read_log(ordering, after, limit)]
-            .map(|page| ((page.upto, page.tail, page.largest), describe(&page.jobs), page.jobs));
-        assert_eq!((log.0, log.1), (expected.0, expected.1), "jobs after {after}, within {limit:?}");
+        // Reads that share their statements must not mix, even beside one of a lane that is gone.
+        let gone = Subscription { lane: LaneId(-1), ..self.subscription.clone() };
+        let reads = [(&self.subscription, tables.cursor), (&gone, 0), (&self.subscription, after)];
+        let reads = reads.map(|(of, after)| LogRead::new(of, after, limit));
+        let [first, none, last] = self.store.read_logs(&reads).await.unwrap().try_into().unwrap();
+        assert!(none.is_none());
+        let [_, log] = [(first, tables.cursor), (last, after)].map(|(real, after)| {
+            let [log, expected] = [real.unwrap(), tables.read_log(ordering, after, limit)]
+                .map(|page| ((page.upto, page.tail, page.largest), describe(&page.jobs), page.jobs));
+            assert_eq!((&log.0, &log.1), (&expected.0, &expected.1), "jobs after {after}, within {limit:?}");
+            log
+        });
 
         let batch = self.subscription.document.sink.batch();
         let buffered = Vec::from_iter(tables.retries.keys().copied().filter(|_| random.u8(..5) == 0));

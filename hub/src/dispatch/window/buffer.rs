@@ -70,6 +70,13 @@ impl Buffer {
         self.entries.is_empty()
     }
 
+    /// An empty buffer gives back the memory that its jobs took.
+    pub fn shrink(&mut self) {
+        if self.is_empty() {
+            *self = Self { ordering: self.ordering, ..Self::default() };
+        }
+    }
+
     /// How many more jobs fit, if `capacity` may wait.
     pub fn free_places(&self, capacity: usize) -> usize {
         capacity.saturating_sub(self.waiting).min(MOST_JOBS.saturating_sub(self.entries.len()))

@@ -76,6 +76,15 @@ impl Window {
         self.reads.rewind(&mut self.buffer);
     }
 
+    /// The memory of the buffered events, and of the outcomes that are not committed yet.
+    pub fn bytes(&self) -> usize {
+        self.buffer.bytes() + self.writes.bytes()
+    }
+
+    pub fn shrink(&mut self) {
+        self.buffer.shrink();
+    }
+
     pub fn gate(&self) -> &SendGate {
         &self.gate
     }

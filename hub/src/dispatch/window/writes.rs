@@ -14,6 +14,9 @@ use crate::store::{Attempt, BreakerState, JobRow, Outcome, Progress, Wait};
 const LINGER: Duration = Duration::from_millis(50);
 const LINGER_JOBS: usize = 1024;
 
+/// About what a job takes while it waits for its write, beside the texts of its attempt.
+const JOB_BYTES: usize = 400;
+
 pub struct Writes {
     /// The intervals count from this moment.
     origin: Instant,
@@ -25,12 +28,25 @@ pub struct Writes {
     next_jobs: Vec<i64>,
     committing_jobs: Vec<i64>,
     is_committing_rows: bool,
+    /// The memory of the next write, and of the one under way.
+    next_bytes: usize,
+    committing_bytes: usize,
 }
 
 impl Writes {
     pub fn new(cursor: i64, origin: Instant) -> Self {
         let (next, due, next_jobs, committing_jobs, is_committing_rows) = Default::default();
-        Self { origin, cursor, next, due, next_jobs, committing_jobs, is_committing_rows }
+        Self {
+            origin,
+            cursor,
+            next,
+            due,
+            next_jobs,
+            committing_jobs,
+            is_committing_rows,
+            next_bytes: 0,
+            committing_bytes: 0,
+        }
     }
 
     fn end_of_interval(&self, now: Instant) -> Instant {
@@ -42,7 +58,17 @@ impl Writes {
         self.due
     }
 
+    pub fn bytes(&self) -> usize {
+        self.next_bytes + self.committing_bytes
+    }
+
     pub fn add_attempt(&mut self, job: JobRow, outcome: Outcome, attempt: Attempt) {
+        let texts = [
+            attempt.error.as_deref().map(str::as_bytes),
+            attempt.response.as_deref(),
+            attempt.log.as_deref(),
+        ];
+        self.next_bytes += texts.into_iter().flatten().map(<[u8]>::len).sum::<usize>();
         self.next.attempts.push((job, outcome, attempt));
     }
 
@@ -58,6 +84,7 @@ impl Writes {
     /// Adds a job that the lane is done with. If other jobs wait for its commit, it `is_urgent`.
     pub fn add_job(&mut self, sequence: i64, is_urgent: bool, now: Instant) {
         self.next_jobs.push(sequence);
+        self.next_bytes += JOB_BYTES;
         let due =
             if is_urgent || self.next_jobs.len() >= LINGER_JOBS { now } else { self.end_of_interval(now) };
         self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
@@ -72,13 +99,36 @@ impl Writes {
 
     pub fn start(&mut self, buffer: &Buffer, read_position: i64, breaker: BreakerState) -> Progress {
         (self.cursor, self.due) = (buffer.safe_cursor(read_position), None);
-        self.committing_jobs = take(&mut self.next_jobs);
+        (self.committing_jobs, self.committing_bytes) =
+            (take(&mut self.next_jobs), take(&mut self.next_bytes));
         self.is_committing_rows = !self.next.retries.is_empty();
         Progress { cursor: self.cursor, breaker, ..take(&mut self.next) }
     }
 
     /// Returns the jobs of the write that has committed, and whether it changed any retry row.
     pub fn committed(&mut self) -> (Vec<i64>, bool) {
+        self.committing_bytes = 0;
         (take(&mut self.committing_jobs), self.is_committing_rows)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outcome_counts_as_memory_until_its_write_has_committed() {
+        let (now, mut writes) = (Instant::now(), Writes::new(0, Instant::now()));
+        let add = |writes: &mut Writes, sequence| {
+            let attempt = Attempt { response: Some(vec![0; 1000]), ..Attempt::default() };
+            writes.add_attempt(JobRow { sequence, ..JobRow::default() }, Outcome::Delivered, attempt);
+            writes.add_job(sequence, false, now);
+        };
+        add(&mut writes, 1);
+        writes.start(&Buffer::default(), 1, BreakerState::default());
+        add(&mut writes, 2);
+        assert_eq!(writes.bytes(), 2 * (JOB_BYTES + 1000));
+        writes.committed();
+        assert_eq!(writes.bytes(), JOB_BYTES + 1000);
     }
 }

@@ -2,20 +2,26 @@
 //!
 //! When a request fails, the HTTP client does not say whether the connection had been idle, or what the
 //! receiver had answered so far. Those decide whether the request is sent again.
+//!
+//! The client also goes on writing a request that nobody waits for any more. So a connection whose receiver
+//! does not read fails at its request's deadline, or it would keep the body for ever.
 
 use std::{
     io::{self, IoSlice},
     pin::Pin,
     sync::{Arc, LazyLock},
     task::{Context, Poll},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use http::{HeaderValue, StatusCode};
+use http::{Extensions, HeaderValue, StatusCode};
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use parking_lot::Mutex;
 use regex::bytes::Regex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::{Instant, Interval, interval_at},
+};
 
 use super::idle::{IdleConnections, Place};
 
@@ -23,6 +29,9 @@ const KEPT_BYTES: usize = 1024;
 
 /// A connection that gets its first request later than this has waited in the pool.
 const NEW_FOR: Duration = Duration::from_millis(250);
+
+/// How often a connection that cannot write looks at its request's deadline.
+const BLOCKED_CHECK: Duration = Duration::from_secs(1);
 
 /// What is known of a connection's latest request. Responses and errors carry it as an extension.
 #[derive(Clone, Default)]
@@ -32,9 +41,20 @@ pub struct Capture(Arc<Mutex<Captured>>);
 struct Captured {
     is_reused: bool,
     answer: Vec<u8>,
+    deadline: Option<Instant>,
 }
 
 impl Capture {
+    pub fn of(connection: &Connected) -> Self {
+        let mut extras = Extensions::new();
+        connection.get_extras(&mut extras);
+        extras.remove().unwrap_or_default()
+    }
+
+    pub fn set_deadline(&self, deadline: Instant) {
+        self.0.lock().deadline = Some(deadline);
+    }
+
     /// Whether the connection was idle before this request.
     pub fn is_reused(&self) -> bool {
         self.0.lock().is_reused
@@ -81,6 +101,8 @@ pub struct Capturing {
     /// The bytes of the latest answer so far, and of the largest.
     answer_bytes: usize,
     largest_answer: usize,
+    /// Runs from when a write first has to wait until all is flushed.
+    blocked: Option<Interval>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,6 +130,7 @@ impl Capturing {
             place: None,
             answer_bytes: 0,
             largest_answer: 0,
+            blocked: None,
         }
     }
 
@@ -125,6 +148,25 @@ impl Capturing {
             } else {
                 self.capture.status().is_some()
             }
+    }
+
+    /// Turns a write that still waits after its request's deadline into an error.
+    fn within_deadline<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        if write.is_pending() {
+            let checks = self
+                .blocked
+                .get_or_insert_with(|| interval_at(Instant::now() + BLOCKED_CHECK, BLOCKED_CHECK));
+            while checks.poll_tick(cx).is_ready() {
+                if self.capture.0.lock().deadline < Some(Instant::now()) {
+                    return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+                }
+            }
+        }
+        write
     }
 
     /// Requests are not pipelined, so a write that follows a read begins a new one.
@@ -171,7 +213,8 @@ impl AsyncRead for Capturing {
 
 impl AsyncWrite for Capturing {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.writer().poll_write(cx, bytes)
+        let write = self.writer().poll_write(cx, bytes);
+        self.within_deadline(cx, write)
     }
 
     fn poll_write_vectored(
@@ -179,7 +222,8 @@ impl AsyncWrite for Capturing {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.writer().poll_write_vectored(cx, slices)
+        let write = self.writer().poll_write_vectored(cx, slices);
+        self.within_deadline(cx, write)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -187,11 +231,14 @@ impl AsyncWrite for Capturing {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+        let flush = Pin::new(&mut self.stream).poll_flush(cx);
+        self.blocked.take_if(|_| flush.is_ready());
+        self.within_deadline(cx, flush)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        let shutdown = Pin::new(&mut self.stream).poll_shutdown(cx);
+        self.within_deadline(cx, shutdown)
     }
 }
 

@@ -1,17 +1,19 @@
 //! Pooled HTTP clients that connect only where the guard allows.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, future::poll_fn, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Extensions, HeaderValue, Request, Response, StatusCode, header::PROXY_AUTHORIZATION};
+use futures_util::FutureExt;
+use http::{HeaderValue, Request, Response, StatusCode, header::PROXY_AUTHORIZATION};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_util::{
-    client::legacy,
+    client::legacy::{self, connect::capture_connection},
     rt::{TokioExecutor, TokioTimer},
 };
 use moka::future::Cache;
 use rustls::{ClientConfig, client::Resumption};
+use tokio::time::Instant;
 use tower::BoxError;
 use url::Url;
 
@@ -28,6 +30,9 @@ use crate::{
 
 /// A receiver may close a connection sooner. A request that meets that is sent again on a new one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+
+/// A response with a longer head counts by its status alone. It bounds a connection's read buffer too.
+const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Behind a proxy, how long a host that passed the guard is not looked up again.
 const PASSED_FOR: Duration = Duration::from_secs(10);
@@ -74,6 +79,7 @@ impl Pools {
             .http1_allow_spaces_after_header_name_in_responses(true)
             .http1_allow_obsolete_multiline_headers_in_responses(true)
             .http1_ignore_invalid_headers_in_responses(true)
+            .http1_max_buf_size(MAX_HEAD_BYTES)
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT);
         let pooled = builder.build(connector.clone());
@@ -101,6 +107,7 @@ impl Client {
         url: &Url,
         mut request: Request<Bytes>,
         reuse: Reuse,
+        deadline: Instant,
     ) -> Result<Response<Incoming>, NoResponse> {
         match &self.proxy {
             Some((proxy, passed)) => {
@@ -116,7 +123,19 @@ impl Client {
         }
         let pools = if is_tls(url) { &self.tls } else { &self.plain };
         let client = if reuse == Reuse::IdleConnection { &pools.pooled } else { &pools.unpooled };
-        let response = client.request(request.map(Full::new)).await.map_err(|error| explain(&error))?;
+        let connection = capture_connection(&mut request);
+        let mut response = client.request(request.map(Full::new));
+        // The client picks the connection in one of these polls, and may then pick another.
+        let response = poll_fn(|cx| {
+            let polled = response.poll_unpin(cx);
+            if let Some(connection) =
+                connection.connection_metadata().as_ref().filter(|_| polled.is_pending())
+            {
+                Capture::of(connection).set_deadline(deadline);
+            }
+            polled
+        });
+        let response = response.await.map_err(|error| explain(&error))?;
         // Some servers say 408 as they close an idle connection.
         match response.status() == StatusCode::REQUEST_TIMEOUT
             && reuse == Reuse::IdleConnection
@@ -129,14 +148,11 @@ impl Client {
 }
 
 fn explain(error: &legacy::Error) -> NoResponse {
-    let (cause, mut extras) = (root_cause(error), Extensions::new());
+    let cause = root_cause(error);
     if error.is_connect() {
         return NoResponse::Failed(format!("could not connect: {cause}"));
     }
-    if let Some(connection) = error.connect_info() {
-        connection.get_extras(&mut extras);
-    }
-    let capture = extras.remove::<Capture>().unwrap_or_default();
+    let capture = error.connect_info().map(Capture::of).unwrap_or_default();
     // After any other error this request may not have been written, and the capture would hold the answer to the last.
     let was_reading = error
         .source()

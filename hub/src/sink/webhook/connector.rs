@@ -12,7 +12,7 @@ use hyper_util::{
 use moka::future::Cache;
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
-use tokio::net::lookup_host;
+use tokio::{net::lookup_host, time::timeout};
 use tower::{BoxError, Service, ServiceExt, service_fn, util::BoxCloneSyncService};
 use url::Url;
 
@@ -24,6 +24,9 @@ type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, BoxErr
 
 /// Everyone who needs a name's addresses in this time shares one lookup. The guard judges them each time.
 const RESOLVED_FOR: Duration = Duration::from_secs(5);
+
+/// Longer than any subscription's timeout.
+const LONGEST_CONNECT: Duration = Duration::from_secs(55);
 
 /// The guard must know whether the connection will use TLS.
 pub fn direct(
@@ -92,8 +95,12 @@ where
     C::Response: hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
     C::Future: Send + 'static,
 {
-    Connector::new(
-        connector
-            .map_response(move |io| TokioIo::new(Capturing::new(TokioIo::new(io), is_proxied, idle.clone()))),
-    )
+    // A connect outlives its request if an idle connection turns up first, so it needs a bound of its own.
+    Connector::new(connector.map_future(move |connect| {
+        let idle = idle.clone();
+        async move {
+            let io = TokioIo::new(timeout(LONGEST_CONNECT, connect).await??);
+            Ok::<_, BoxError>(TokioIo::new(Capturing::new(io, is_proxied, idle)))
+        }
+    }))
 }

@@ -82,7 +82,7 @@ impl Endpoint {
             Format::Binary if !messages[0].event.fits_binary_mode() => Format::Structured,
             format => format,
         };
-        let exchange = self.exchange(messages, format);
+        let exchange = self.exchange(messages, format, deadline);
         match timeout_at(deadline, exchange).await {
             Ok(Ok(response)) => self.read_response(response, deadline).await,
             Ok(Err(result)) => result,
@@ -97,6 +97,7 @@ impl Endpoint {
         &self,
         messages: &[Message],
         mut format: Format,
+        deadline: Instant,
     ) -> Result<Response<Incoming>, SendResult> {
         let mut reuse = Reuse::IdleConnection;
         loop {
@@ -104,7 +105,7 @@ impl Endpoint {
             let request =
                 request.map_err(|error| SendResult::unfit(format!("HTTP cannot carry it: {error}")))?;
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
-            return match self.client.send(&self.url, request, reuse).await {
+            return match self.client.send(&self.url, request, reuse, deadline).await {
                 Err(NoResponse::Stale(_)) if reuse == Reuse::IdleConnection => {
                     reuse = Reuse::Nothing;
                     continue;

@@ -1,0 +1,63 @@
+//! Brings the index up to date with the subscriptions in Postgres.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+
+use super::index::Index;
+use crate::{
+    store::{self, Store, bounded},
+    telemetry::Conditions,
+};
+
+const PAGE: i64 = 500;
+
+/// The index is reloaded this often even without events. Otherwise the next event, of any tenant, would wait
+/// while all the filters that were written since the last one are compiled.
+const RELOAD_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Loader {
+    pub store: Store,
+    pub index: Arc<RwLock<Index>>,
+    pub conditions: Conditions,
+}
+
+impl Loader {
+    /// Runs for ever. Nothing depends on its success: the writer reloads when it finds the index behind.
+    pub async fn keep_current(&self) {
+        loop {
+            tokio::time::sleep(RELOAD_EVERY).await;
+            let _ = self.reload().await;
+        }
+    }
+
+    /// Applies to the index every write to a subscription since its revision.
+    pub async fn reload(&self) -> store::Result<()> {
+        loop {
+            let revision = self.index.read().revision;
+            let page = bounded(self.store.subscriptions_since(revision, PAGE)).await?;
+            let is_last = (page.len() as i64) < PAGE;
+            for written in page {
+                let mut index = self.index.write();
+                // Another reload may have gone past it meanwhile.
+                if written.revision > index.revision {
+                    index.apply(written);
+                }
+            }
+            if is_last {
+                break;
+            }
+        }
+        let index = self.index.read();
+        let mut unreadable = index.unreadable();
+        if let (count, Some(first)) = (unreadable.len(), unreadable.next()) {
+            let why =
+                format!("this replica cannot read {count}, such as {first}, so their tenants' events wait");
+            self.conditions.note("subscriptions", Err(why));
+        } else {
+            self.conditions.forget("subscriptions");
+        }
+        Ok(())
+    }
+}
