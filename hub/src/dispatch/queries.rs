@@ -47,7 +47,7 @@ impl Queries {
         F: Future<Output = store::Result<T>>,
     {
         let _worker = self.workers.acquire().await;
-        // A query's future is tens of kilobytes. Unboxed, it would be part of every lane's task.
+        // Unboxed, a query's future would be part of every lane's task.
         Box::pin(bounded(call())).await.inspect_err(|error| self.store.note_failure(error))
     }
 }

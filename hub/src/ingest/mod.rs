@@ -142,7 +142,7 @@ impl Ingest {
         };
         let differs = match duplicates.is_empty() || transport == Transport::Hub {
             true => Vec::new(),
-            false => bounded(compare).await.map_err(|error| {
+            false => Box::pin(bounded(compare)).await.map_err(|error| {
                 tracing::warn!(%error, "duplicates could not be compared");
                 IngestError::Unavailable
             })?,

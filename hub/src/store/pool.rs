@@ -117,7 +117,8 @@ impl Store {
     }
 
     pub(super) async fn connect(&self) -> Result<Connection> {
-        let connection = Connection::acquire(&self.pool, self.max_idle);
+        // This future is tens of kilobytes. Unboxed, it would be part of every future that may use the store.
+        let connection = Box::pin(Connection::acquire(&self.pool, self.max_idle));
         Ok(self.replaced().run_until_cancelled(connection).await.ok_or(Error::Replaced)??)
     }
 

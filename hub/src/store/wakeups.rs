@@ -22,8 +22,11 @@ const ALL_MAILBOXES_BYTES: usize = 16 << 20;
 /// The memory of one commit's events and jobs. It is free again when no mailbox has any of them.
 type Held = Arc<OwnedSemaphorePermit>;
 
-/// The least time between two `NOTIFY`s. A busy replica then wakes several lanes with each, and they share a read.
-const PAUSE_AFTER_NOTIFY: Duration = Duration::from_millis(5);
+/// The pause after a `NOTIFY` is this much for each lane that it woke, within these bounds. So a busy replica
+/// wakes many lanes with each, and they share a read.
+const PAUSE_PER_LANE: Duration = Duration::from_millis(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(15);
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 
@@ -179,7 +182,8 @@ impl Wakeups {
                 tracing::debug!(%error, "wake-ups were not sent");
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
             }
-            tokio::time::sleep(PAUSE_AFTER_NOTIFY).await;
+            tokio::time::sleep((PAUSE_PER_LANE * marks.len() as u32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+                .await;
         }
     }
 
