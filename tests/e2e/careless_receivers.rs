@@ -123,7 +123,9 @@ async fn a_receiver_that_never_reads_is_cut_off_at_the_timeout_with_or_without_a
         let (mut socket, from) = listener.accept().await.unwrap();
         socket.readable().await.unwrap();
         socket.write_all(answer.as_bytes()).await.unwrap();
-        hub.settled(&subscription, status, 1).await;
+        // The attempt lasts for as long as the hub holds the body.
+        let job = hub.settled(&subscription, status, 1).await.remove(0);
+        assert!(job["attempts"][0]["duration_ms"].as_u64() >= Some(3000), "{job}");
         until("the hub has closed its end", async || !is_open(from)).await;
         hub.delete(&subscription.path).await.expect(204);
     }

@@ -31,7 +31,7 @@ const KEPT_BYTES: usize = 1024;
 const NEW_FOR: Duration = Duration::from_millis(250);
 
 /// How often a connection that cannot write looks at its request's deadline.
-const BLOCKED_CHECK: Duration = Duration::from_secs(1);
+pub const BLOCKED_CHECK: Duration = Duration::from_secs(1);
 
 /// What is known of a connection's latest request. Responses and errors carry it as an extension.
 #[derive(Clone, Default)]

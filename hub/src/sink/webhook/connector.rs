@@ -26,7 +26,7 @@ type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, BoxErr
 const RESOLVED_FOR: Duration = Duration::from_secs(5);
 
 /// Longer than any subscription's timeout.
-const LONGEST_CONNECT: Duration = Duration::from_secs(55);
+const LONGEST_WAIT: Duration = Duration::from_secs(55);
 
 /// The guard must know whether the connection will use TLS.
 pub fn direct(
@@ -86,6 +86,9 @@ impl Proxy {
 fn with_tls<R>(mut tcp: HttpConnector<R>, config: Arc<ClientConfig>) -> HttpsConnector<HttpConnector<R>> {
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
+    // Otherwise the kernel keeps what a receiver never read for as long as that host answers its probes.
+    #[cfg(target_os = "linux")]
+    tcp.set_tcp_user_timeout(Some(LONGEST_WAIT));
     (tcp, config).into()
 }
 
@@ -99,7 +102,7 @@ where
     Connector::new(connector.map_future(move |connect| {
         let idle = idle.clone();
         async move {
-            let io = TokioIo::new(timeout(LONGEST_CONNECT, connect).await??);
+            let io = TokioIo::new(timeout(LONGEST_WAIT, connect).await??);
             Ok::<_, BoxError>(TokioIo::new(Capturing::new(io, is_proxied, idle)))
         }
     }))

@@ -22,6 +22,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use ring::digest::{Context, SHA256};
 use tokio::time::{Instant, timeout_at};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use url::Url;
 
 use self::client::{NoResponse, Reuse};
@@ -49,6 +50,17 @@ pub struct Endpoint {
     format: Format,
     signer: Signer,
     timeout: Span,
+}
+
+struct TrackedBody {
+    bytes: Bytes,
+    _token: TaskTrackerToken,
+}
+
+impl AsRef<[u8]> for TrackedBody {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 impl Sink for Endpoint {
@@ -82,12 +94,17 @@ impl Endpoint {
             Format::Binary if !messages[0].event.fits_binary_mode() => Format::Structured,
             format => format,
         };
-        let exchange = self.exchange(messages, format, deadline);
-        match timeout_at(deadline, exchange).await {
+        let bodies = TaskTracker::new();
+        let result = match timeout_at(deadline, self.exchange(messages, format, deadline, &bodies)).await {
             Ok(Ok(response)) => self.read_response(response, deadline).await,
             Ok(Err(result)) => result,
             Err(_) => SendResult::failed(format!("timed out: no response within {}", self.timeout)),
-        }
+        };
+        // A receiver may answer before it has read the body. The attempt goes on until the client lets go
+        // of that, so that the body counts against the lane's memory.
+        bodies.close();
+        let _ = timeout_at(deadline + 2 * capture::BLOCKED_CHECK, bodies.wait()).await;
+        result
     }
 
     /// A server that refuses an event's `ce-` headers for their size would do so on every retry, so it gets
@@ -98,12 +115,15 @@ impl Endpoint {
         messages: &[Message],
         mut format: Format,
         deadline: Instant,
+        bodies: &TaskTracker,
     ) -> Result<Response<Incoming>, SendResult> {
         let mut reuse = Reuse::IdleConnection;
         loop {
             let request = self.request(messages, format);
             let request =
                 request.map_err(|error| SendResult::unfit(format!("HTTP cannot carry it: {error}")))?;
+            let request =
+                request.map(|bytes| Bytes::from_owner(TrackedBody { bytes, _token: bodies.token() }));
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
             return match self.client.send(&self.url, request, reuse, deadline).await {
                 Err(NoResponse::Stale(_)) if reuse == Reuse::IdleConnection => {
