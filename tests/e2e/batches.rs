@@ -156,7 +156,10 @@ async fn a_subject_goes_on_in_batches_after_a_failure() {
 
 #[tokio::test]
 async fn an_early_retry_of_a_subjects_first_job_costs_those_behind_it_nothing() {
-    let (hub, receiver) = (Hub::start().await, Receiver::that(|_| Answer::Status(500)).await);
+    let (hub, receiver) = (
+        Setup::new().await.with("DISPATCH_KEEP_IDLE", "0").start().await,
+        Receiver::that(|_| Answer::Status(500)).await,
+    );
     let delivery = json!({"delivery": {"ordering": "subject", "retry_schedule": ["1h"]}});
     let subscription = send(&hub, &receiver, delivery, (0..10).map(|id| of_subject(id, "hot"))).await;
     hub.settled(&subscription, "retrying", 10).await;

@@ -169,10 +169,11 @@ async fn a_tenant_whose_endpoints_hang_cannot_take_the_whole_budget() {
     }
     hub.subscribe(&good.url, json!({})).await;
     greedy.publish((0..10).map(event)).await;
-    until("it holds its share", async || hanging.count() >= 30).await;
+    // Lanes that have had no success get three eighths of the budget together.
+    until("it holds its share", async || hanging.count() >= 15).await;
     hub.publish((0..200).map(event)).await;
     good.events(200).await;
-    assert!(hanging.count() <= 32, "{}", hanging.count());
+    assert!(hanging.count() <= 17, "{}", hanging.count());
 
     hanging.release();
     until("the lanes that waited in line are served", async || hanging.count() == 500).await;

@@ -109,7 +109,10 @@ async fn deliver_all(tenant: &Client) {
     };
     for subscription in &subscriptions {
         let health = tenant.health(subscription).await;
-        if health["status"] != "active" || health["breaker"] == "open" {
+        // A probe may close a breaker at any moment, and leave the retries that are not due.
+        if health["status"] != "active"
+            || !tenant.deliveries(subscription, "status=retrying").await.is_empty()
+        {
             tenant.act(subscription, "resume").await;
         }
         for failed in tenant.deliveries(subscription, "status=failed").await {

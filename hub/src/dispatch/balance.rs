@@ -56,7 +56,10 @@ mod tests {
             (60, 5, 9, true),
         ] {
             let watermark = crate::store::Watermark { lane, tail, generation: 0 };
-            activity.update(&[Busy { watermark, cursor, owner: None }], start + Duration::from_secs(second));
+            activity.update(
+                &[Busy { watermark, cursor, epoch: 1, owner: None }],
+                start + Duration::from_secs(second),
+            );
             assert_eq!(activity.is_active(lane), is_active, "at second {second}");
         }
     }

@@ -21,7 +21,7 @@ use super::{
     sweep::{Sweep, Sweeper},
 };
 use crate::{
-    store::{self, Busy, Mailbox, bounded},
+    store::{self, Busy, Fence, Mailbox, bounded},
     subscription::LaneId,
 };
 
@@ -40,6 +40,7 @@ const PASS_AGAIN: Duration = Duration::from_secs(60);
 struct LaneTask {
     mailbox: Arc<Mailbox>,
     task: task::AbortHandle,
+    epoch: i64,
     since: Instant,
 }
 
@@ -141,7 +142,7 @@ impl Owner {
         for (lane, _) in self.unreadable.extract_if(|_, since| since.elapsed() > LEAVE_UNREADABLE) {
             self.sweeper.look_again(lane);
         }
-        for Busy { watermark, owner, .. } in busy {
+        for Busy { watermark, owner, epoch, .. } in busy {
             let id = watermark.lane;
             self.elsewhere.remove(&id);
             match (owner, self.running.get(&id)) {
@@ -149,6 +150,8 @@ impl Owner {
                     self.elsewhere.insert(id);
                     loads.entry(owner).and_modify(|lanes| *lanes += usize::from(self.activity.is_active(id)));
                 }
+                // Retention has expired some of its jobs. An idle lane would not notice, so it is claimed afresh.
+                (Some(_), Some(lane)) if lane.epoch < epoch => lane.task.abort(),
                 (Some(_), Some(lane)) => {
                     lane.mailbox.post(watermark);
                     mine.insert(id);
@@ -198,11 +201,12 @@ impl Owner {
             return Ok(());
         }
         for claim in bounded(self.shared.parts.store.claim(self.lease.replica, &lanes)).await? {
-            let (id, mailbox) = (claim.fence.lane, self.shared.parts.wakeups.open_mailbox(claim.fence.lane));
+            let Fence { lane: id, epoch } = claim.fence;
+            let mailbox = self.shared.parts.wakeups.open_mailbox(id);
             let task =
                 self.tasks.spawn(lane::run(self.shared.clone(), self.lease.clone(), claim, mailbox.clone()));
             self.lanes_of_tasks.insert(task.id(), id);
-            self.running.insert(id, LaneTask { mailbox, task, since: Instant::now() });
+            self.running.insert(id, LaneTask { mailbox, task, epoch, since: Instant::now() });
         }
         for lane in lanes.into_iter().filter(|lane| !self.running.contains_key(lane)) {
             self.elsewhere.insert(lane);

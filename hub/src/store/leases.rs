@@ -51,6 +51,7 @@ pub struct Busy {
     #[sqlx(flatten)]
     pub watermark: Watermark,
     pub cursor: i64,
+    pub epoch: i64,
     /// A live replica.
     pub owner: Option<Uuid>,
 }
@@ -75,9 +76,9 @@ pub struct Replica {
 macro_rules! busy {
     ($lanes:literal) => {
         concat!(
-            "SELECT w.lane, t.tail, t.signal, l.cursor, (SELECT id FROM replicas WHERE id = l.owner) AS owner FROM (",
+            "SELECT w.lane, t.tail, t.signal, l.cursor, l.epoch, (SELECT id FROM replicas WHERE id = l.owner) AS owner FROM (",
             $lanes,
-            ") w, tail_of(w.lane) t, LATERAL (SELECT cursor, owner FROM lanes WHERE lane = w.lane OFFSET 0) l"
+            ") w, tail_of(w.lane) t, LATERAL (SELECT cursor, epoch, owner FROM lanes WHERE lane = w.lane OFFSET 0) l"
         )
     };
 }
