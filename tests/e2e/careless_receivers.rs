@@ -121,7 +121,7 @@ async fn a_receiver_that_never_reads_is_cut_off_at_the_timeout_with_or_without_a
         large["id"] = status.into();
         hub.publish([large.clone()]).await;
         let (mut socket, from) = listener.accept().await.unwrap();
-        socket.readable().await.unwrap();
+        socket.read_exact(&mut [0; 1024]).await.unwrap();
         socket.write_all(answer.as_bytes()).await.unwrap();
         // The attempt lasts for as long as the hub holds the body.
         let job = hub.settled(&subscription, status, 1).await.remove(0);
