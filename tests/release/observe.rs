@@ -101,7 +101,8 @@ async fn deliver_all(tenant: &Client) {
     let paths = pushed.map(|subscription| format!("/v1/subscriptions/{}", text(&subscription["id"])));
     let subscriptions: Vec<_> = paths.map(|path| Subscription { path, secret: String::new() }).collect();
     let settled = async |subscription| {
-        until("nothing is owed", async || {
+        // A debug build takes seconds to compile each of a subscription's plugins.
+        patiently_until("nothing is owed", async || {
             let health = tenant.health(subscription).await;
             health["backlog"] == 0 && health["replay"]["status"] != "running"
         })
