@@ -177,6 +177,18 @@ async fn a_tenant_whose_endpoints_hang_cannot_take_the_whole_budget() {
 
     hanging.release();
     until("the lanes that waited in line are served", async || hanging.count() == 500).await;
+
+    // Now that they have succeeded, the same lanes may take the tenant's three quarters.
+    for subscription in greedy.list("/v1/subscriptions?").await {
+        let path = format!("/v1/subscriptions/{}", subscription["id"].as_str().unwrap());
+        greedy.settled(&Subscription { path, secret: String::new() }, "delivered", 10).await;
+    }
+    hanging.behave(|_| Answer::Stall(200));
+    greedy.publish([event("later")]).await;
+    until("it holds its whole share", async || hanging.count() >= 530).await;
+    hub.publish((200..400).map(event)).await;
+    good.events(400).await;
+    assert!(hanging.count() <= 532, "{}", hanging.count());
 }
 
 #[tokio::test]

@@ -110,10 +110,9 @@ async fn deliver_all(tenant: &Client) {
     };
     for subscription in &subscriptions {
         let health = tenant.health(subscription).await;
-        // A probe may close a breaker at any moment, and leave the retries that are not due.
-        if health["status"] != "active"
-            || !tenant.deliveries(subscription, "status=retrying").await.is_empty()
-        {
+        // The breaker of `broken` was recorded open. A probe may have closed it, and left retries that are not due.
+        let is_broken = tenant.get(&subscription.path).await.expect(200)["name"] == "broken";
+        if health["status"] != "active" || is_broken {
             tenant.act(subscription, "resume").await;
         }
         for failed in tenant.deliveries(subscription, "status=failed").await {

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
 use super::{
-    Draft, Event, EventError, REQUIRED, conform,
+    Draft, Event, EventError, REQUIRED,
     content_type::{DataForm, is_event_format},
 };
 
@@ -86,7 +86,7 @@ impl Event {
 
     /// Adds the headers of binary mode, whose body is the data.
     pub fn write_binary_headers(&self, headers: &mut HeaderMap) -> Result<(), http::Error> {
-        let attributes = conform::outgoing(&self.attributes);
+        let attributes = self.outgoing();
         for (name, value) in attributes.iter().filter(|(name, _)| *name != "datacontenttype") {
             headers
                 .try_insert(HeaderName::try_from(format!("ce-{name}"))?, encode_value(value).try_into()?)?;

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 pub use super::content_type::{essence, is_event_format};
 use super::{
-    Draft, Event, EventError, check_version, conform,
+    Draft, Event, EventError, check_version,
     content_type::{DataForm, declared_form},
 };
 
@@ -110,7 +110,7 @@ impl Event {
 
     /// The event as `application/cloudevents+json`.
     pub fn to_structured(&self) -> Vec<u8> {
-        let head = match conform::outgoing(&self.attributes) {
+        let head = match self.outgoing() {
             Cow::Borrowed(_) => Cow::Borrowed(&self.head),
             Cow::Owned(repaired) => Cow::Owned(repaired.to_json()),
         };

@@ -14,7 +14,7 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
-use std::sync::OnceLock;
+use std::{borrow::Cow, sync::OnceLock};
 
 pub use attributes::{Attributes, MAX_ATTRIBUTE_BYTES};
 use bytes::Bytes;
@@ -77,7 +77,14 @@ impl Draft {
             (None, None) => return Err(EventError::invalid("tenantid", "is missing")),
         };
         let head = attributes.to_json();
-        Ok(Event { tenant, attributes: self.attributes, head, data: self.data, form: self.form })
+        Ok(Event {
+            tenant,
+            attributes: self.attributes,
+            head,
+            data: self.data,
+            form: self.form,
+            conforms: OnceLock::new(),
+        })
     }
 }
 
@@ -104,11 +111,20 @@ pub struct Event {
     head: String,
     data: Option<Bytes>,
     form: OnceLock<DataForm>,
+    /// Set once the attributes are known to need no repair, so that each further delivery skips the check.
+    conforms: OnceLock<()>,
 }
 
 impl Event {
     pub fn from_stored(tenant: TenantId, head: String, data: Option<Bytes>) -> serde_json::Result<Self> {
-        Ok(Self { tenant, attributes: Attributes::from_stored(&head)?, head, data, form: OnceLock::new() })
+        Ok(Self {
+            tenant,
+            attributes: Attributes::from_stored(&head)?,
+            head,
+            data,
+            form: OnceLock::new(),
+            conforms: OnceLock::new(),
+        })
     }
 
     pub fn tenant(&self) -> &TenantId {
@@ -117,6 +133,18 @@ impl Event {
 
     pub fn attributes(&self) -> &Attributes {
         &self.attributes
+    }
+
+    /// The attributes as receivers get them.
+    fn outgoing(&self) -> Cow<'_, Attributes> {
+        if self.conforms.get().is_some() {
+            return Cow::Borrowed(&self.attributes);
+        }
+        let outgoing = conform::outgoing(&self.attributes);
+        if let Cow::Borrowed(_) = outgoing {
+            let _ = self.conforms.set(());
+        }
+        outgoing
     }
 
     pub fn attributes_json(&self) -> &str {

@@ -13,7 +13,7 @@ use tokio::{
 use super::{error::IngestError, loader::Loader};
 use crate::{
     parts::Parts,
-    store::{self, CachedConnection, Store, bounded, inbox::Incoming, wakeups::Wakeups},
+    store::{self, CachedConnection, bounded, inbox::Incoming, wakeups::Wakeups},
     telemetry::seconds_histogram,
     tenant::share::Share,
 };
@@ -56,7 +56,6 @@ pub struct Submission {
 }
 
 pub struct Writer {
-    store: Store,
     cached: CachedConnection,
     wakeups: Arc<Wakeups>,
     loader: Loader,
@@ -67,7 +66,6 @@ pub struct Writer {
 impl Writer {
     pub fn new(parts: &Parts, loader: Loader) -> Self {
         Self {
-            store: parts.store.clone(),
             cached: CachedConnection::default(),
             wakeups: parts.wakeups.clone(),
             loader,
@@ -145,7 +143,7 @@ impl Writer {
         revision: Option<i64>,
     ) -> Result<Option<Vec<bool>>, IngestError> {
         let started = Instant::now();
-        let appended = bounded(self.store.append(&mut self.cached, events, revision)).await;
+        let appended = bounded(self.loader.store.append(&mut self.cached, events, revision)).await;
         let Some(committed) = appended.map_err(|error| self.note_failure(error))? else { return Ok(None) };
         let held = events.iter().filter(|incoming| !incoming.lanes.is_empty());
         self.wakeups.appended(committed.lanes, held.map(|incoming| incoming.event.size()).sum());

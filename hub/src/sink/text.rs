@@ -5,7 +5,7 @@ use std::error::Error;
 /// The outer errors only repeat the URL, whose query may hold a token.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().map_or_else(|| "no cause was given".into(), |cause| one_line(&cause.to_string()))
+    one_line(&causes.last().unwrap_or(error).to_string())
 }
 
 /// For text that the other side can shape, such as a certificate's names.

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::{InputError, keyword};
 use crate::time::duration::Span;
 
-const MAX_TIMEOUT: Span = Span::seconds(50);
+pub const MAX_TIMEOUT: Span = Span::seconds(50);
 const MAX_IN_FLIGHT: u64 = 1024;
 const MAX_RATE: u64 = 1_000_000;
 const MAX_RETRIES: usize = 100;

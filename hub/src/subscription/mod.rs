@@ -14,7 +14,7 @@ mod tests;
 
 pub use chain::{Digest, Hook, Link, MAX_CHAIN, PluginName};
 use chrono::{DateTime, Utc};
-pub use delivery::{Delivery, Ordering};
+pub use delivery::{Delivery, MAX_TIMEOUT, Ordering};
 pub use filter::Filter;
 pub(crate) use input::keyword;
 pub use input::{InputError, from_json, too_deep};

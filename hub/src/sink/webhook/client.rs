@@ -1,26 +1,23 @@
-//! Pooled HTTP clients that connect only where the guard allows.
+//! An HTTP client that keeps its connections, and opens them only where the guard allows.
 
-use std::{error::Error, future::poll_fn, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use http::{HeaderValue, Request, Response, StatusCode, header::PROXY_AUTHORIZATION};
-use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper_util::{
-    client::legacy::{self, connect::capture_connection},
-    rt::{TokioExecutor, TokioTimer},
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
+    header::{HOST, PROXY_AUTHORIZATION},
 };
+use hyper::body::Incoming;
 use moka::future::Cache;
+use ring::digest::{SHA256, digest};
 use rustls::{ClientConfig, client::Resumption};
-use tokio::time::Instant;
 use tower::BoxError;
-use url::Url;
+use url::{Position, Url};
 
 use super::{
-    capture::Capture,
-    connector::{self, Connector, Proxy},
-    idle::IdleConnections,
+    connection::Connection,
+    connector::{Connector, Proxy},
+    pool::{Key, Pool},
     sessions::Sessions,
 };
 use crate::{
@@ -28,28 +25,25 @@ use crate::{
     sink::{Guard, is_tls, root_cause},
 };
 
-/// A receiver may close a connection sooner. A request that meets that is sent again on a new one.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
-
-/// A response with a longer head counts by its status alone. It bounds a connection's read buffer too.
-const MAX_HEAD_BYTES: usize = 64 << 10;
-
 /// Behind a proxy, how long a host that passed the guard is not looked up again.
 const PASSED_FOR: Duration = Duration::from_secs(10);
 
 pub struct Client {
     guard: Arc<Guard>,
-    /// There are two because the guard must know whether a connection will use TLS.
-    plain: Pools,
-    tls: Pools,
-    /// The proxy does the connecting, so the guard looks a host up beforehand. The cache has those that passed.
-    proxy: Option<(Proxy, Cache<url::Origin, ()>)>,
+    connector: Connector,
+    tls: Arc<ClientConfig>,
+    idle: Arc<Pool<Connection>>,
+    /// A proxy does the connecting, so the guard looks a host up beforehand. This has those that passed.
+    passed: Cache<url::Origin, ()>,
 }
 
-/// Without reqwest, whose layers add a quarter to the cost of a delivery.
-struct Pools {
-    pooled: legacy::Client<Connector, Full<Bytes>>,
-    unpooled: legacy::Client<Connector, Full<Bytes>>,
+/// Where requests go, in the forms that each of them needs.
+pub(super) struct Target {
+    url: Url,
+    key: Key,
+    uri: Uri,
+    host: Option<HeaderValue>,
+    proxy_login: Option<HeaderValue>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +51,9 @@ pub(super) enum Reuse {
     IdleConnection,
     Nothing,
 }
+
+/// A response's head, and the connection from which to read the rest.
+pub(super) type Answer = (Response<Incoming>, Connection);
 
 /// Why a request has no response. The texts are for the subscription's owner.
 pub(super) enum NoResponse {
@@ -71,19 +68,16 @@ pub(super) enum NoResponse {
     Failed(String),
 }
 
-impl Pools {
-    fn new(connector: Connector) -> Self {
-        let mut builder = legacy::Client::builder(TokioExecutor::new());
-        // A receiver that has answered has acted, however careless its headers are.
-        builder
-            .http1_allow_spaces_after_header_name_in_responses(true)
-            .http1_allow_obsolete_multiline_headers_in_responses(true)
-            .http1_ignore_invalid_headers_in_responses(true)
-            .http1_max_buf_size(MAX_HEAD_BYTES)
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIMEOUT);
-        let pooled = builder.build(connector.clone());
-        Self { pooled, unpooled: builder.pool_max_idle_per_host(0).build(connector) }
+impl Target {
+    /// A POST to it.
+    pub fn request(&self, mut headers: HeaderMap, body: Bytes) -> Result<Request<Bytes>, http::Error> {
+        for (name, value) in [(HOST, &self.host), (PROXY_AUTHORIZATION, &self.proxy_login)] {
+            value.clone().map(|value| headers.try_insert(name, value)).transpose()?;
+        }
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (Method::POST, self.uri.clone(), headers);
+        Ok(request)
     }
 }
 
@@ -91,73 +85,83 @@ impl Client {
     pub fn new(guard: Arc<Guard>, mut config: ClientConfig, settings: &Sinks) -> Result<Self, BoxError> {
         config.alpn_protocols = vec![b"http/1.1".into()];
         config.resumption = Resumption::store(Arc::new(Sessions::new()));
-        let (config, proxy) = (Arc::new(config), settings.proxy.as_ref().map(Proxy::new).transpose()?);
-        let idle = IdleConnections::new(settings.idle_connections);
-        let [plain, tls] = [false, true].map(|tls| match &proxy {
-            Some(proxy) => Pools::new(proxy.connector(config.clone(), tls, idle.clone())),
-            None => Pools::new(connector::direct(guard.clone(), config.clone(), tls, idle.clone())),
-        });
-        let passed = Cache::builder().max_capacity(10_000).time_to_live(PASSED_FOR);
-        Ok(Self { guard, plain, tls, proxy: proxy.map(|proxy| (proxy, passed.build())) })
+        let tls = Arc::new(config);
+        let proxy = settings.proxy.as_ref().map(|url| Proxy::new(url, tls.clone())).transpose()?;
+        Ok(Self {
+            connector: Connector::new(guard.clone(), proxy),
+            guard,
+            tls,
+            idle: Pool::start(settings.idle_connections),
+            passed: Cache::builder().max_capacity(10_000).time_to_live(PASSED_FOR).build(),
+        })
     }
 
-    /// `url` is the request's.
+    /// The URL was checked when its subscription was saved.
+    pub(super) fn target(&self, url: &Url) -> Target {
+        // A proxy that is handed a request needs the whole URL in the request line.
+        let proxy = self.connector.proxy.as_ref().filter(|_| !is_tls(url));
+        let uri = if proxy.is_some() { url.as_str() } else { &url[Position::BeforePath..] };
+        let key = digest(&SHA256, url[..Position::BeforePath].as_bytes());
+        Target {
+            key: key.as_ref().try_into().expect("SHA-256 gives 32 bytes"),
+            uri: uri.parse().unwrap_or_default(),
+            host: url[Position::BeforeHost..Position::BeforePath].parse().ok(),
+            proxy_login: proxy.and_then(|proxy| proxy.authorization.clone()),
+            url: url.clone(),
+        }
+    }
+
     pub(super) async fn send(
         &self,
-        url: &Url,
-        mut request: Request<Bytes>,
+        target: &Target,
+        request: Request<Bytes>,
         reuse: Reuse,
-        deadline: Instant,
-    ) -> Result<Response<Incoming>, NoResponse> {
-        match &self.proxy {
-            Some((proxy, passed)) => {
-                let checked = Box::pin(passed.try_get_with(url.origin(), self.guard.check_url(url))).await;
-                checked.map_err(|refusal| NoResponse::Failed(refusal.to_string()))?;
-                if let Some(authorization) = proxy.authorization.clone().filter(|_| !is_tls(url)) {
-                    request.headers_mut().insert(PROXY_AUTHORIZATION, authorization);
-                }
-            }
-            None => {
-                self.guard.check_literal(url).map_err(|refusal| NoResponse::Failed(refusal.to_string()))?
-            }
+    ) -> Result<Answer, NoResponse> {
+        if self.connector.proxy.is_some() {
+            let checked =
+                Box::pin(self.passed.try_get_with(target.url.origin(), self.guard.check_url(&target.url)));
+            checked.await.map_err(|refusal| NoResponse::Failed(refusal.to_string()))?;
         }
-        let pools = if is_tls(url) { &self.tls } else { &self.plain };
-        let client = if reuse == Reuse::IdleConnection { &pools.pooled } else { &pools.unpooled };
-        let connection = capture_connection(&mut request);
-        let mut response = client.request(request.map(Full::new));
-        // The client picks the connection in one of these polls, and may then pick another.
-        let response = poll_fn(|cx| {
-            let polled = response.poll_unpin(cx);
-            if let Some(connection) =
-                connection.connection_metadata().as_ref().filter(|_| polled.is_pending())
-            {
-                Capture::of(connection).set_deadline(deadline);
-            }
-            polled
-        });
-        let response = response.await.map_err(|error| explain(&error))?;
-        // Some servers say 408 as they close an idle connection.
-        match response.status() == StatusCode::REQUEST_TIMEOUT
-            && reuse == Reuse::IdleConnection
-            && response.extensions().get().is_some_and(Capture::is_reused)
+        let mut connection = match (reuse == Reuse::IdleConnection).then(|| self.take_idle(target)).flatten()
         {
-            true => Err(NoResponse::Stale(format!("the receiver answered {}", response.status()))),
-            false => Ok(response),
+            Some(connection) => connection,
+            None => Box::pin(self.connect(target)).await.map_err(NoResponse::Failed)?,
+        };
+        match connection.send(request).await {
+            // Some servers say 408 as they close an idle connection.
+            Ok(response) if response.status() == StatusCode::REQUEST_TIMEOUT && connection.is_reused => {
+                Err(NoResponse::Stale(format!("the receiver answered {}", response.status())))
+            }
+            Ok(response) => Ok((response, connection)),
+            Err(error) => Err(explain(&error, &connection)),
+        }
+    }
+
+    fn take_idle(&self, target: &Target) -> Option<Connection> {
+        let mut idle = std::iter::from_fn(|| self.idle.take(target.key));
+        idle.find_map(|mut connection| connection.is_open().then_some(connection))
+    }
+
+    async fn connect(&self, Target { url, .. }: &Target) -> Result<Connection, String> {
+        self.guard.check_literal(url).map_err(|refusal| refusal.to_string())?;
+        let failed = |error: BoxError| format!("could not connect: {}", root_cause(&*error));
+        let stream = self.connector.connect(url, self.tls.clone()).await.map_err(failed)?;
+        Connection::over(stream).await.map_err(|error| failed(error.into()))
+    }
+
+    /// Keeps a connection for the next request, once the response's body has been read or dropped.
+    pub(super) async fn release(&self, target: &Target, mut connection: Connection) {
+        if connection.finish().await {
+            let weight = connection.weight();
+            self.idle.put(target.key, connection, weight);
         }
     }
 }
 
-fn explain(error: &legacy::Error) -> NoResponse {
+fn explain(error: &hyper::Error, Connection { capture, is_reused, .. }: &Connection) -> NoResponse {
     let cause = root_cause(error);
-    if error.is_connect() {
-        return NoResponse::Failed(format!("could not connect: {cause}"));
-    }
-    let capture = error.connect_info().map(Capture::of).unwrap_or_default();
-    // After any other error this request may not have been written, and the capture would hold the answer to the last.
-    let was_reading = error
-        .source()
-        .and_then(|source| source.downcast_ref::<hyper::Error>())
-        .is_some_and(|source| source.is_parse() || source.is_incomplete_message());
+    // After any other error the request may not have been written, and what the receiver said is no answer to it.
+    let was_reading = error.is_parse() || error.is_incomplete_message();
     let failure = format!("the connection failed: {cause}");
     match capture.status().filter(|_| was_reading) {
         Some(status) => NoResponse::Malformed {
@@ -165,7 +169,7 @@ fn explain(error: &legacy::Error) -> NoResponse {
             retry_after: capture.retry_after(),
             flaw: format!("the response is not valid HTTP: {cause}"),
         },
-        None if capture.is_reused() && !capture.has_answer() => NoResponse::Stale(failure),
+        None if *is_reused && (error.is_canceled() || !capture.has_answer()) => NoResponse::Stale(failure),
         None => NoResponse::Failed(failure),
     }
 }

@@ -2,8 +2,9 @@
 
 mod capture;
 mod client;
+mod connection;
 mod connector;
-mod idle;
+mod pool;
 mod sessions;
 mod signing;
 
@@ -15,17 +16,15 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri,
+    HeaderMap, HeaderName, HeaderValue, Request, StatusCode,
     header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, USER_AGENT},
 };
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use hyper::body::Body;
 use ring::digest::{Context, SHA256};
 use tokio::time::{Instant, timeout_at};
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
-use url::Url;
 
-use self::client::{NoResponse, Reuse};
+use self::client::{Answer, NoResponse, Reuse, Target};
 pub use self::{client::Client, signing::Signer};
 use super::{Message, READ_BYTES, SendResult, SendStatus, Sink, Slice, root_cause};
 use crate::{
@@ -44,23 +43,11 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Endpoint {
     client: Arc<Client>,
-    url: Url,
-    uri: Uri,
+    target: Target,
     headers: HeaderMap,
     format: Format,
     signer: Signer,
     timeout: Span,
-}
-
-struct TrackedBody {
-    bytes: Bytes,
-    _token: TaskTrackerToken,
-}
-
-impl AsRef<[u8]> for TrackedBody {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 impl Sink for Endpoint {
@@ -71,15 +58,14 @@ impl Sink for Endpoint {
 
 impl Endpoint {
     pub fn new(client: Arc<Client>, sink: &subscription::Webhook, subscription: &Subscription) -> Self {
-        // These and the URL were checked when the subscription was saved.
+        // These were checked when the subscription was saved.
         let mut headers: HeaderMap =
             sink.headers.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?))).collect();
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         Self {
+            target: client.target(&sink.url),
             client,
-            url: sink.url.clone(),
-            uri: sink.url.as_str().parse().unwrap_or_default(),
             headers,
             format: sink.format,
             signer: Signer::new(sink.signature, &subscription.secrets),
@@ -94,38 +80,24 @@ impl Endpoint {
             Format::Binary if !messages[0].event.fits_binary_mode() => Format::Structured,
             format => format,
         };
-        let bodies = TaskTracker::new();
-        let result = match timeout_at(deadline, self.exchange(messages, format, deadline, &bodies)).await {
-            Ok(Ok(response)) => self.read_response(response, deadline).await,
+        match timeout_at(deadline, self.exchange(messages, format)).await {
+            Ok(Ok(answer)) => self.read_response(answer, deadline).await,
             Ok(Err(result)) => result,
             Err(_) => SendResult::failed(format!("timed out: no response within {}", self.timeout)),
-        };
-        // A receiver may answer before it has read the body. The attempt goes on until the client lets go
-        // of that, so that the body counts against the lane's memory.
-        bodies.close();
-        let _ = timeout_at(deadline + 2 * capture::BLOCKED_CHECK, bodies.wait()).await;
-        result
+        }
     }
 
     /// A server that refuses an event's `ce-` headers for their size would do so on every retry, so it gets
     /// the event again at once, with the attributes in the body. So does one that closed an idle connection
     /// just as it was reused, on a new connection.
-    async fn exchange(
-        &self,
-        messages: &[Message],
-        mut format: Format,
-        deadline: Instant,
-        bodies: &TaskTracker,
-    ) -> Result<Response<Incoming>, SendResult> {
+    async fn exchange(&self, messages: &[Message], mut format: Format) -> Result<Answer, SendResult> {
         let mut reuse = Reuse::IdleConnection;
         loop {
             let request = self.request(messages, format);
             let request =
                 request.map_err(|error| SendResult::unfit(format!("HTTP cannot carry it: {error}")))?;
-            let request =
-                request.map(|bytes| Bytes::from_owner(TrackedBody { bytes, _token: bodies.token() }));
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
-            return match self.client.send(&self.url, request, reuse, deadline).await {
+            return match self.client.send(&self.target, request, reuse).await {
                 Err(NoResponse::Stale(_)) if reuse == Reuse::IdleConnection => {
                     reuse = Reuse::Nothing;
                     continue;
@@ -134,7 +106,7 @@ impl Endpoint {
                     format = Format::Structured;
                     continue;
                 }
-                Ok(response) => Ok(response),
+                Ok(answer) => Ok(answer),
                 Err(NoResponse::Malformed { status, retry_after: value, flaw }) => {
                     let wait = value.and_then(|value| retry_after(&value, SystemTime::now()));
                     Err(result_of(status, wait, Some(flaw)))
@@ -172,21 +144,20 @@ impl Endpoint {
         for (name, value) in [("webhook-id", id)].into_iter().chain(signed).chain(trace) {
             headers.try_insert(HeaderName::from_static(name), value.try_into()?)?;
         }
-
-        let mut request = Request::new(body);
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (Method::POST, self.uri.clone(), headers);
-        Ok(request)
+        self.target.request(headers, body)
     }
 
     /// The body is read to show its owner, and to free the connection.
-    async fn read_response(&self, response: Response<Incoming>, deadline: Instant) -> SendResult {
+    async fn read_response(&self, (response, mut connection): Answer, deadline: Instant) -> SendResult {
         let status = response.status();
         let retry_after =
             response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
         let (mut body, mut kept, mut read) = (response.into_body(), Vec::new(), 0);
         let unfinished = loop {
-            match timeout_at(deadline, body.frame()).await {
+            if body.is_end_stream() {
+                break None;
+            }
+            match timeout_at(deadline, connection.drive(body.frame())).await {
                 Ok(None) => break None,
                 Ok(Some(Ok(frame))) => {
                     let chunk = frame.into_data().unwrap_or_default();
@@ -202,6 +173,8 @@ impl Endpoint {
                 Err(_) => break Some(format!("the response body did not end within {}", self.timeout)),
             }
         };
+        drop(body);
+        let _ = timeout_at(deadline, self.client.release(&self.target, connection)).await;
         SendResult { response: kept, ..result_of(status, retry_after, unfinished) }
     }
 }
@@ -246,9 +219,9 @@ fn result_of(status: StatusCode, retry_after: Option<Duration>, flaw: Option<Str
 }
 
 /// Servers refuse large headers with any of these statuses, or by hanging up.
-fn may_refuse_headers(outcome: &Result<Response<Incoming>, NoResponse>) -> bool {
+fn may_refuse_headers(outcome: &Result<Answer, NoResponse>) -> bool {
     let status = match outcome {
-        Ok(response) => response.status(),
+        Ok((response, _)) => response.status(),
         Err(NoResponse::Malformed { status, .. }) => *status,
         Err(NoResponse::Stale(_) | NoResponse::Failed(_)) => return true,
     };
