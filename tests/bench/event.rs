@@ -128,6 +128,12 @@ pub fn place_of_id(message: &[u8]) -> Option<Range<usize>> {
     Some(start..start + ID_BYTES)
 }
 
+/// Where its subject is, if that is its id.
+pub fn place_of_own_subject(message: &[u8]) -> Option<Range<usize>> {
+    let start = find(message, br#""subject":"evt-"#)? + r#""subject":""#.len();
+    Some(start..start + ID_BYTES)
+}
+
 /// Where a sample names its recipient, if it does.
 pub fn place_of_recipient(message: &[u8]) -> Option<Range<usize>> {
     let name = recipient_name(0);

@@ -101,6 +101,7 @@ impl Posting {
 
     async fn send(self: Arc<Self>, mut wire: Wire, mut request: Vec<u8>) {
         let id = event::place_of_id(&request).unwrap();
+        let subject = event::place_of_own_subject(&request);
         let recipient = match self.load.audience {
             Audience::OneOf(count) => Some((event::place_of_recipient(&request).unwrap(), count)),
             Audience::Each(_) => None,
@@ -109,6 +110,7 @@ impl Posting {
             let (number, at) = (self.first + index, self.load.turn(self.start, index).await);
             self.published.lock()[index] = at;
             request[id.clone()].copy_from_slice(event::id(number).as_bytes());
+            subject.iter().for_each(|place| request.copy_within(id.clone(), place.start));
             if let Some((place, count)) = recipient.clone() {
                 request[place]
                     .copy_from_slice(event::recipient_name(event::recipient(number, count)).as_bytes());

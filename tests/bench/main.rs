@@ -10,6 +10,7 @@ mod kafka;
 mod load;
 mod method;
 mod neighbours;
+mod platform;
 mod receiver;
 mod report;
 mod restart;
@@ -89,6 +90,12 @@ enum Case {
     Hanging,
     /// In a week that holds 5,000,000 events
     Week,
+    /// Finding one of 5,000,000 events, and what the index for that costs ingest
+    Search,
+    /// Listing 10,000 tenants by backlog
+    Watch,
+    /// Beside an erasure of 20,000 events
+    Erase,
     /// A restart with 200 different plugins in use
     Restart,
     /// Memory while Postgres is blocked for a minute under the largest requests
@@ -173,6 +180,9 @@ impl Bench {
             Case::CostlyKafka => self.costly("costly-kafka", Some(Topic::start(2))).await,
             Case::Hanging => self.hanging().await,
             Case::Week => self.week().await,
+            Case::Search => self.search().await,
+            Case::Watch => self.watch().await,
+            Case::Erase => self.erase().await,
             Case::Restart => self.restart().await,
             Case::Blocked => self.blocked().await,
             Case::Backlog => self.backlog().await,

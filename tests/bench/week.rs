@@ -4,11 +4,11 @@ use hub_tests::Database;
 
 use crate::{Bench, rig::Rig};
 
-/// Ingest reads only the indexes of older events, so these have no data, and no jobs.
+/// Ingest reads only the indexes of older events, so these have only a subject, and no jobs.
 ///
 /// A key is a hash, so keys lie evenly over their range. They are written in order, which is many times
 /// faster, into pages that are left as full as random inserts leave them.
-async fn fill(database: &Database, events: usize) {
+pub async fn fill(database: &Database, events: usize) {
     let key_index = "SELECT indexrelid::regclass FROM pg_index
          WHERE indisprimary AND indrelid = ('event_inbox' || to_char(week_of(hub_now()), '_IYYY\"w\"IW'))::regclass";
     let (key_index, step) = (database.text(key_index).await, (1 << 48) / events);
@@ -16,7 +16,8 @@ async fn fill(database: &Database, events: usize) {
         "ALTER INDEX {key_index} SET (fillfactor = 70);
          INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes)
          SELECT (lpad(to_hex(n * {step}), 12, '0') || '00000000000000000000')::uuid,
-             now() - ({events} - n) * interval '1 microsecond', (SELECT week_of(hub_now())), 0, 'default', '{{}}'
+             now() - ({events} - n) * interval '1 microsecond', (SELECT week_of(hub_now())), 0, 'default',
+             json_build_object('subject', (n % 100000)::text)
          FROM generate_series(0::bigint, {events} - 1) n;
          ALTER INDEX {key_index} RESET (fillfactor)"
     );

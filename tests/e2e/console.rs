@@ -56,7 +56,7 @@ async fn in_a_browser_a_tenant_subscribes_sees_why_a_delivery_failed_and_replays
     );
 }
 
-struct Browser {
+pub struct Browser {
     url: String,
     cookie: String,
 }
@@ -81,7 +81,7 @@ impl Browser {
         .await
     }
 
-    async fn get(&self, path: &str) -> Reply {
+    pub async fn get(&self, path: &str) -> Reply {
         self.send(Method::GET, path, &[], "").await
     }
 
@@ -89,7 +89,7 @@ impl Browser {
         self.send(Method::POST, path, &[("origin", &self.url)], form).await
     }
 
-    async fn signed_in(client: &Client) -> Self {
+    pub async fn signed_in(client: &Client) -> Self {
         let stranger = Self { url: client.url.clone(), cookie: "other=1".into() };
         let reply =
             stranger.post("/console/sign-in", &format!("key={}&next=//example.com/", client.key)).await;

@@ -223,3 +223,28 @@ async fn only_a_clear_yes_lets_a_token_in_and_only_for_a_short_while() {
     until("the answer is forgotten", async || ana.get("/v1/subscriptions").await.status == 503).await;
     hub.get("/v1/subscriptions").await.expect(200);
 }
+
+#[tokio::test]
+async fn no_token_manages_tenants_until_the_operator_names_a_resource() {
+    let (service, setup) = Service::start().await;
+    let setup =
+        setup.multi_tenant().with("AUTH_ADMIN_CLIENTS", "ops").with("AUTH_MANAGE_CLIENTS", "platform");
+    let hub = setup.start().await;
+    let [ana, ops, platform] =
+        [user("ana", "acme"), machine("ops"), machine("platform")].map(|claims| service.allow(&hub, claims));
+    for caller in [&ana, &ops, &platform] {
+        caller.put("/admin/tenants/acme", &json!({})).await.problem(403, "AUTH_MANAGE_RESOURCE");
+    }
+    ops.get("/admin/tenants").await.expect(200);
+
+    let hub = setup.with("AUTH_MANAGE_RESOURCE", "tenants").start().await;
+    let [ana, ops, platform] = [ana, ops, platform].map(|caller| hub.with_key(&caller.key));
+    service.asked();
+    ops.put("/admin/tenants/acme", &json!({})).await.problem(403, "listed its client");
+    platform.put("/admin/tenants/acme", &json!({})).await.expect(200);
+    assert_eq!(service.asked()[0]["resource"], "tenants");
+    platform.get("/admin/tenants").await.expect(200);
+    platform.delete("/admin/tenants/acme").await.expect(202);
+    ana.get("/v1/subscriptions").await.problem(403, "deleted");
+    Reply::to(ana.batch([event(1)])).await.problem(403, "deleted");
+}

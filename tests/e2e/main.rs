@@ -58,6 +58,7 @@ mod sdks;
 mod self_service;
 mod subscriptions;
 mod telemetry;
+mod tenants;
 mod trouble;
 mod unmatchable;
 mod unreadable;

@@ -7,7 +7,7 @@ async fn schemathesis_finds_no_server_error_and_no_response_outside_the_schema()
     let receiver = Receiver::start().await;
     let setup = Setup::new().await.with("PULL_RATE", 100_000).with_aws(&receiver.url);
     let hub = setup.with("AWS_HUB_PRINCIPAL_ARN", "arn:aws:iam::123456789012:role/hub").start().await;
-    let key = hub.setup.key(&["--scope", "tenant,producer,admin", "--source", "ledger"]).await;
+    let key = hub.setup.key(&["--scope", "tenant,producer,admin,manage", "--source", "ledger"]).await;
     hub.with_key(&key).put("/v1/producers/ledger/manifest", &sample_manifest("current")).await.expect(200);
     hub.upload("bad", &misbehaving()).await;
     let plugins = json!({"match": [{"plugin": "bad"}]});

@@ -73,12 +73,26 @@ impl Scene {
         scene.producer(plugins, &kafka).await;
         scene.second_tenant().await;
         scene.credentials().await;
+        scene.tenant_rules().await;
         scene.crash().await;
         (setup.database, scene.notes)
     }
 
     async fn key(&self, options: &str) -> String {
         key(&self.hub.setup, &self.program, options).await
+    }
+
+    /// A tenant with rules and an erasure.
+    async fn tenant_rules(&mut self) {
+        let manage = self.hub.with_key(&self.key("manage").await);
+        let rules =
+            json!({"types": ["a.*"], "transform": [{"plugin": "redact", "config": {"remove": ["/a"]}}]});
+        manage.put("/admin/tenants/west", &rules).await.expect(200);
+        manage.post("/admin/tenants/west/erasures", json!({"subject": "nobody"})).await.expect(202);
+        let erasures = "/admin/tenants/west/erasures?";
+        until("the erasure is done", async || manage.list(erasures).await[0]["status"] == "done").await;
+        self.ask("tenant", &manage.key, "/admin/tenants/west");
+        self.ask("erasures", &manage.key, erasures);
     }
 
     /// Notes a request for later readers to make.

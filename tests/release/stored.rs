@@ -26,6 +26,14 @@ async fn its_database_is_migrated_read_whole_and_delivered_with_the_same_bytes_a
         let wasm = hex::decode(wasm).unwrap();
         south.send(reqwest::Method::PUT, "/v1/plugins/mine", "application/wasm", wasm).await.expect(200);
 
+        // Its weeks have the index on subjects too.
+        assert_eq!(
+            database
+                .text("SELECT indisvalid FROM pg_index WHERE indexrelid = 'event_subjects'::regclass")
+                .await,
+            "true"
+        );
+
         // A year later its weeks are dropped, and its subscriptions go on.
         database.set_clock(&database.text("SELECT hub_now() + interval '1 year'").await).await;
         until("its weeks are dropped", async || database.count("event_inbox").await == 0).await;

@@ -3,10 +3,7 @@
 use axum::response::Response;
 use http::{Method, StatusCode, Uri, header::LOCATION};
 
-use crate::{
-    service::Caller,
-    tenant::{TenantId, access::Scope},
-};
+use crate::{service::Caller, tenant::TenantId};
 
 /// One line of the log. It is written when dropped, because a change may commit although its caller
 /// hangs up. Such a line has no status.
@@ -20,8 +17,8 @@ pub struct AuditLine {
 
 impl AuditLine {
     /// For every change and everything under `/admin`. Published events are their own record.
-    pub fn open(scope: Scope, caller: &Caller, method: Method, uri: Uri) -> Option<Self> {
-        let is_audited = scope == Scope::Admin || (!method.is_safe() && uri.path() != "/v1/events");
+    pub fn open(caller: &Caller, method: Method, uri: Uri) -> Option<Self> {
+        let is_audited = caller.scope().is_operators() || (!method.is_safe() && uri.path() != "/v1/events");
         is_audited.then(|| Self { caller: caller.clone(), method, uri, status: None, created: None })
     }
 
@@ -39,10 +36,16 @@ impl Drop for AuditLine {
             actor = self.caller.principal().actor,
             tenant = self.caller.tenant().map(TenantId::as_str),
             action = self.method.as_str(),
-            resource = self.created.as_deref().unwrap_or(self.uri.path()),
+            resource = without_secret(self.created.as_deref().unwrap_or(self.uri.path())),
             query = self.uri.query(),
             status = self.status,
             "audit",
         );
     }
+}
+
+/// A whole key may be given in place of its id.
+fn without_secret(path: &str) -> &str {
+    let secret = path.strip_prefix("/admin/keys/").and_then(|key| key.match_indices('_').nth(1));
+    secret.map_or(path, |(at, _)| &path[.."/admin/keys/".len() + at])
 }

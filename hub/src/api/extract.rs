@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{Params, body};
 use crate::{
-    service::{Caller, Error, Result, Services},
+    service::{Caller, Error, IfMatch, Result, Services},
     subscription::{Subscription, from_json},
 };
 
@@ -40,6 +40,16 @@ impl FromRequestParts<Arc<Services>> for Owned {
         let caller = Caller::from_request_parts(parts, app).await?;
         let id = Params::from_request_parts(parts, app).await?.subscription()?;
         app.subscriptions.get(&caller, id).await.map(|subscription| Self(caller, subscription))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for IfMatch {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let lines = parts.headers.get_all(http::header::IF_MATCH).iter();
+        let lines = Vec::from_iter(lines.map(|line| String::from_utf8_lossy(line.as_bytes())));
+        Ok(Self((!lines.is_empty()).then(|| lines.join(","))))
     }
 }
 

@@ -46,7 +46,7 @@ impl Gate {
         self.requests.wait().await;
     }
 
-    async fn identify(&self, scope: Scope, head: &request::Parts) -> Result<Arc<Principal>> {
+    async fn identify(&self, scopes: &[Scope], head: &request::Parts) -> Result<Arc<Principal>> {
         if let Some(SignedIn(principal)) = head.extensions.get() {
             return Ok(principal.clone());
         }
@@ -62,10 +62,10 @@ impl Gate {
         };
         let peer = head.extensions.get::<ConnectInfo<SocketAddr>>();
         let client = peer.and_then(|peer| self.services.config.auth.proxies.client(peer.ip(), &head.headers));
-        Box::pin(authorizer.authorize(token, scope, &head.method, client)).await.map_err(|denial| {
+        Box::pin(authorizer.authorize(token, scopes, &head.method, client)).await.map_err(|denial| {
             let status = match denial {
                 Denial::Invalid => StatusCode::UNAUTHORIZED,
-                Denial::Forbidden | Denial::UnlistedClient => StatusCode::FORBIDDEN,
+                Denial::Forbidden | Denial::UnlistedClient | Denial::NoResource => StatusCode::FORBIDDEN,
                 Denial::Refused(status) => status,
                 Denial::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             };
@@ -74,9 +74,9 @@ impl Gate {
     }
 }
 
-/// Admits the caller under the routes' scope, and leaves it on the request for the handler.
+/// Admits the caller under the first of the routes' scopes that it has, and leaves it on the request for the handler.
 pub async fn guard(
-    State((gate, scope)): State<(Arc<Gate>, Scope)>,
+    State((gate, scopes)): State<(Arc<Gate>, &'static [Scope])>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -86,9 +86,9 @@ pub async fn guard(
     }
     let ((mut head, body), mut audit) = (request.into_parts(), None);
     let serve = async {
-        let caller = gate.services.access.admit(gate.identify(scope, &head).await?, scope).await?;
+        let caller = gate.services.access.admit(gate.identify(scopes, &head).await?, scopes).await?;
         let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |uri| &uri.0);
-        audit = AuditLine::open(scope, &caller, head.method.clone(), uri.clone());
+        audit = AuditLine::open(&caller, head.method.clone(), uri.clone());
         head.extensions.insert(caller);
         Ok::<_, Error>(next.run(Request::from_parts(head, body)).await)
     };

@@ -16,6 +16,7 @@ use super::{body, extract::NewId, gate::Gate};
 use crate::{
     event::MAX_ATTRIBUTE_BYTES,
     service::{Caller, Error, KeyUse, LONGEST_REQUEST, Result, hash_parts},
+    tenant::TenantId,
 };
 
 const HEADERS: [&str; 2] = ["Idempotency-Key", "X-Idempotency"];
@@ -66,6 +67,15 @@ fn fingerprint(request: &Request, body: &[u8]) -> Vec<u8> {
     hash_parts([body, kind.as_bytes(), query.as_bytes()].into_iter().chain(attributes.into_iter().flatten()))
 }
 
+/// The tenant that an operator's request names, in its path or as a new key's.
+fn named_tenant(route: &str, body: &[u8]) -> Option<TenantId> {
+    match route.strip_prefix("/admin/")?.split('/').collect::<Vec<_>>()[..] {
+        ["tenants", tenant, ..] => tenant.parse().ok(),
+        ["keys"] => serde_json::from_slice::<serde_json::Value>(body).ok()?["tenant"].as_str()?.parse().ok(),
+        _ => None,
+    }
+}
+
 /// Carries out a request that has a key, or repeats the response that was stored under the key.
 async fn keyed(
     gate: &Gate,
@@ -79,10 +89,12 @@ async fn keyed(
     let bytes = (16 << 20).max(2 * app.config.limits.data_bytes + 8 * MAX_ATTRIBUTE_BYTES);
     let body = body::read(&app, &mut request, body::BodyLimit { what: "a request's body", bytes }).await?;
     let (route, fingerprint) = (request.uri().path(), fingerprint(&request, &body.bytes));
-    let (hold, id) = match app.idempotency.begin::<StoredResponse>(&caller, route, &key, fingerprint).await? {
-        KeyUse::First(hold, id) => (hold, id),
-        KeyUse::Repeat(response) => return Ok(response.into_response()),
-    };
+    let about = named_tenant(route, &body.bytes);
+    let (hold, id) =
+        match app.idempotency.begin::<StoredResponse>(&caller, route, &key, fingerprint, about).await? {
+            KeyUse::First(hold, id) => (hold, id),
+            KeyUse::Repeat(response) => return Ok(response.into_response()),
+        };
     request.extensions_mut().insert(NewId(id));
     body::put_back(&mut request, body);
 

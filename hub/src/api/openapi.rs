@@ -6,8 +6,8 @@ use utoipa::openapi::{Info, OpenApi};
 use super::problem::Problem;
 use crate::{VERSION, tenant::access::Scope};
 
-const ABOUT: &str = "Every `/v1` and `/admin` request needs `Authorization: Bearer KEY`, with a key of the \
-    route's scope. The tenant comes from the key alone. Errors are RFC 9457 problem documents that name the \
+const ABOUT: &str = "Every `/v1` and `/admin` request needs `Authorization: Bearer KEY`, with a key that has one of \
+    the route's scopes. The tenant comes from the key alone. Errors are RFC 9457 problem documents that name the \
     `field` at fault, and a request refuses a field or parameter that it does not know. Responses may gain \
     fields in later releases.";
 
@@ -15,16 +15,16 @@ const ABOUT: &str = "Every `/v1` and `/admin` request needs `Authorization: Bear
 #[openapi(components(schemas(Problem)))]
 struct Common;
 
-/// From each group of routes, with the scope that it needs.
-pub fn document(groups: impl IntoIterator<Item = (Option<Scope>, OpenApi)>) -> Value {
+/// From each group of routes, with the scopes of which it needs one.
+pub fn document(groups: impl IntoIterator<Item = (&'static [Scope], OpenApi)>) -> Value {
     let mut whole = <Common as utoipa::OpenApi>::openapi();
     whole.info = Info::builder().title("Streaming Hub").version(VERSION).description(Some(ABOUT)).build();
     let mut paths = json!({});
-    for (scope, mut group) in groups {
+    for (scopes, mut group) in groups {
         for (path, item) in std::mem::take(&mut group.paths.paths) {
             let Value::Object(operations) = json!(item) else { continue };
             for (method, mut operation) in operations {
-                complete(&mut operation, &path, &method, scope);
+                complete(&mut operation, &path, &method, scopes);
                 paths[&path][method] = operation;
             }
         }
@@ -37,8 +37,8 @@ pub fn document(groups: impl IntoIterator<Item = (Option<Scope>, OpenApi)>) -> V
     document
 }
 
-fn complete(operation: &mut Value, path: &str, method: &str, scope: Option<Scope>) {
-    operation["tags"] = json!([scope.map_or("public".into(), |scope| scope.to_string())]);
+fn complete(operation: &mut Value, path: &str, method: &str, scopes: &[Scope]) {
+    operation["tags"] = json!([scopes.first().map_or("public".into(), Scope::to_string)]);
     for (status, response) in operation["responses"].as_object_mut().into_iter().flatten() {
         if response["description"] == "" {
             response["description"] =
@@ -51,8 +51,10 @@ fn complete(operation: &mut Value, path: &str, method: &str, scope: Option<Scope
         id = id.replace("Plugin", "OperatorPlugin");
     }
     operation["operationId"] = id.into();
-    let Some(scope) = scope else { return };
-    operation["security"] = json!([{"key": [scope.to_string()]}]);
+    if scopes.is_empty() {
+        return;
+    }
+    operation["security"] = scopes.iter().map(|scope| json!({"key": [scope.to_string()]})).collect();
     let problem = json!({"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}});
     operation["responses"]["4XX"] =
         json!({"description": "The request is at fault. A 429 has `Retry-After`.", "content": problem});
@@ -63,8 +65,12 @@ fn complete(operation: &mut Value, path: &str, method: &str, scope: Option<Scope
     let mut parameters: Vec<Value> = segments
         .map(|name| {
             let schema = match name {
-                "id" if scope == Scope::Tenant => json!({"type": "string", "format": "uuid"}),
-                "id" | "sequence" => json!({"type": "integer", "format": "int64", "minimum": 1}),
+                "id" if path.starts_with("/v1") || path.contains("/erasures/") => {
+                    json!({"type": "string", "format": "uuid"})
+                }
+                "id" | "sequence" if !path.starts_with("/admin/keys") => {
+                    json!({"type": "integer", "format": "int64", "minimum": 1})
+                }
                 _ => json!({"type": "string", "minLength": 1}),
             };
             json!({"name": name, "in": "path", "required": true, "schema": schema})

@@ -3,9 +3,13 @@
 use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 
 use axum::extract::{FromRequestParts, RawPathParams};
+use chrono::{DateTime, Utc};
 use http::request::Parts;
 
-use crate::service::{Error, Paging, Result};
+use crate::{
+    service::{Error, Paging, Result},
+    time::moment::Moment,
+};
 
 const DEFAULT_LIMIT: i64 = 20;
 const MAX_LIMIT: i64 = 200;
@@ -53,6 +57,13 @@ impl Params {
             }
             text => text.parse().map(Some).map_err(|error| Error::invalid(name, error)),
         }
+    }
+
+    /// An offset's `+` arrives as a space unless it was escaped.
+    pub fn moment(&mut self, name: &str) -> Result<Option<DateTime<Utc>>> {
+        let parse =
+            |text: String| text.parse().or_else(|_| text.replace(' ', "+").parse()).map(|Moment(at)| at);
+        self.take(name)?.map(parse).transpose().map_err(|why| Error::invalid(name, why))
     }
 
     /// The `cursor` and `limit` of a list.

@@ -19,7 +19,7 @@ pub fn page(document: &Value) -> Markup {
         members(item).map(move |(method, operation)| (format!("{} {path}", method.to_uppercase()), operation))
     });
     let operations: Vec<_> = operations.collect();
-    let scopes = ["tenant", "producer", "admin", "public"];
+    let scopes = ["tenant", "producer", "admin", "manage", "public"];
     let of_scope =
         |scope: &'static str| operations.iter().filter(move |(_, operation)| operation["tags"][0] == scope);
     html! {
@@ -68,6 +68,7 @@ fn describe(route: &str, operation: &Value) -> Markup {
         section id=(text(&operation["operationId"])) {
             h3 { code { (route) } }
             p { strong { (prose(text(&operation["summary"]))) "." } " " (prose(text(&operation["description"]))) }
+            @if let Some(other) = operation["security"][1]["key"][0].as_str() { p { "The scope " code { (other) } " is enough too." } }
             table {
                 @for parameter in items(&operation["parameters"]) {
                     tr {

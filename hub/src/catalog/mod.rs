@@ -26,7 +26,7 @@ use parking_lot::RwLock;
 pub use review::Submitted;
 use schema::Compiler;
 use snapshot::Producer;
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, is_offered};
 use tokio::sync::{Mutex, Semaphore};
 
 use crate::{
@@ -35,7 +35,7 @@ use crate::{
     platform::tokens::Tokens,
     plugin::Host,
     store::{self, Store, bounded, catalog::LiveEntry},
-    subscription::Selection,
+    subscription::{Selection, Standing},
     time::every,
 };
 
@@ -141,13 +141,14 @@ impl Catalog {
         tokio::task::block_in_place(check)
     }
 
-    /// Warns of the selectors that match nothing in the catalog, for a subscription that is being saved.
-    pub async fn warnings(&self, selection: Selection) -> Vec<String> {
+    /// Warns of the selectors that match nothing in the catalog or only what is deprecated, for a subscription that is being saved.
+    pub async fn warnings(&self, selection: Selection, standing: Arc<Standing>) -> Vec<String> {
         let snapshot = self.snapshot();
         if snapshot.producers.is_empty() {
             return Vec::new();
         }
-        let warnings = move || snapshot.warnings(&selection.types, selection.source.as_deref());
+        let warnings =
+            move || snapshot.warnings(&selection.types, selection.source.as_deref(), &standing.rules);
         tokio::task::spawn_blocking(warnings).await.unwrap_or_default()
     }
 

@@ -10,7 +10,7 @@ use super::check::{Checker, Violation};
 use crate::{
     event::{Event, RESERVED_PREFIX},
     store::catalog::LiveEntry,
-    subscription::Selector,
+    subscription::{Rules, Selector},
 };
 
 /// A Lerian event's type is this, then its source unless the producer is an older one, then its key.
@@ -29,18 +29,40 @@ pub struct Producer {
     pub digest: Vec<u8>,
     /// The major versions that the source declares, under each name that a selector could use.
     names: BTreeMap<String, Vec<u32>>,
+    /// What tenants can subscribe to.
+    offers: Vec<Offer>,
     topics: BTreeSet<String>,
     /// By event key.
     checkers: HashMap<String, Vec<(u32, Checker)>>,
 }
 
+#[derive(Clone)]
+struct Offer {
+    names: [String; 3],
+    major: u32,
+    deprecated: bool,
+}
+
+/// Each name that a selector could use for the entry.
+fn names_of(LiveEntry { source, event_key: key, .. }: &LiveEntry) -> [String; 3] {
+    [key.clone(), format!("{TYPE_PREFIX}{source}.{key}"), format!("{TYPE_PREFIX}{key}")]
+}
+
+/// Whether a tenant under these rules may know of the entry.
+pub fn is_offered(entry: &LiveEntry, rules: &Rules) -> bool {
+    rules.allows_type(&names_of(entry), entry.major as u32)
+}
+
 impl Producer {
+    fn offer(&mut self, offer: Offer) {
+        offer.names.iter().for_each(|name| self.names.entry(name.clone()).or_default().push(offer.major));
+        self.offers.push(offer);
+    }
+
     pub fn add(&mut self, entry: &LiveEntry, checker: Option<Checker>) {
         let (LiveEntry { source, event_key: key, .. }, major) = (entry, entry.major as u32);
         if !entry.is_system {
-            for name in [key.clone(), format!("{TYPE_PREFIX}{source}.{key}"), format!("{TYPE_PREFIX}{key}")] {
-                self.names.entry(name).or_default().push(major);
-            }
+            self.offer(Offer { names: names_of(entry), major, deprecated: entry.deprecated });
         }
         let version = if major > 1 { format!(".v{major}") } else { String::new() };
         self.topics.extend(match &entry.topic {
@@ -111,8 +133,39 @@ impl Snapshot {
             && !majors.any(|major| selector.major.is_none_or(|wanted| wanted == major))
     }
 
-    /// What to tell someone who saves these selectors. An empty catalog gives no warnings.
-    pub fn warnings(&self, types: &[Selector], source: Option<&str>) -> Vec<String> {
+    /// What to tell a tenant under these rules that saves these selectors.
+    pub fn warnings(&self, types: &[Selector], source: Option<&str>, rules: &Rules) -> Vec<String> {
+        let offered = rules.types.as_ref().map(|_| self.offered_under(rules));
+        let offered = offered.as_ref().unwrap_or(self);
+        let deprecated =
+            types.iter().filter(|selector| offered.is_deprecated(selector, source)).take(MAX_WARNINGS);
+        let deprecated =
+            deprecated.map(|selector| format!("`{selector}` is deprecated: its producer means to remove it"));
+        offered.unknown(types, source).into_iter().chain(deprecated).collect()
+    }
+
+    /// Just the names that such a tenant may know of.
+    fn offered_under(&self, rules: &Rules) -> Self {
+        let restricted = |(source, all): (&String, &Arc<Producer>)| {
+            let mut producer = Producer::default();
+            let allowed = all.offers.iter().filter(|offer| rules.allows_type(&offer.names, offer.major));
+            allowed.for_each(|offer| producer.offer(offer.clone()));
+            (source.clone(), producer.into())
+        };
+        Self { producers: self.producers.iter().map(restricted).collect() }
+    }
+
+    /// Whether the selector matches something, and only what is deprecated.
+    fn is_deprecated(&self, selector: &Selector, source: Option<&str>) -> bool {
+        let offers = self.of(source).flat_map(|producer| &producer.offers);
+        let is_matched =
+            |offer: &&Offer| offer.names.iter().any(|name| selector.matches(name, Some(offer.major)));
+        let mut matched = offers.filter(is_matched).peekable();
+        !selector.name.is_empty() && matched.peek().is_some() && matched.all(|offer| offer.deprecated)
+    }
+
+    /// Warns of the selectors that match nothing. An empty catalog gives no warnings.
+    fn unknown(&self, types: &[Selector], source: Option<&str>) -> Vec<String> {
         let offering = || self.producers.iter().filter(|(_, producer)| !producer.names.is_empty());
         if offering().next().is_none() {
             return Vec::new();
@@ -198,11 +251,11 @@ mod tests {
             ("balance.changed", Some("cards"), Some("card.issued")),
             ("*", Some("Ledger"), Some("ledger")),
         ] {
-            let warnings = catalog().warnings(&[selector.parse().unwrap()], source);
+            let warnings = catalog().unknown(&[selector.parse().unwrap()], source);
             let suggested = warnings.first().map(|warning| warning.rsplit('`').nth(1).unwrap());
             assert_eq!(suggested, near, "{selector}");
         }
-        assert!(Snapshot::default().warnings(&["a.b".parse().unwrap()], None).is_empty());
+        assert!(Snapshot::default().unknown(&["a.b".parse().unwrap()], None).is_empty());
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::{
     dev::{DataDir, demo, ledger, postgres::Postgres},
     ops::drain::stop_signal,
     store::{
-        api_keys::{NewKey, hash},
+        api_keys::{ApiKey, NewKey, hash},
         schema,
     },
     telemetry::LogFormat,
@@ -45,6 +45,7 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
     ] {
         env.set_default(&format!("STREAMING_HUB_{name}"), value);
     }
+    env.set_default("MULTI_TENANT_ENABLED", "true");
     for (name, value) in [
         ("ENV", "local"),
         ("POSTGRES_DSN", &postgres.dsn("postgres")),
@@ -91,11 +92,13 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
 async fn api_key(hub: &Hub, dir: &DataDir) -> Result<String> {
     let (store, tenant) = (&hub.parts.store, &hub.parts.config.tenancy.tenant);
     let known = dir.remember("api-key", String::new)?;
-    if store.live_key(hash(&known)).await?.is_some_and(|key| key.tenant.as_deref() == Some(tenant.as_str())) {
+    let scopes =
+        [Scope::Tenant, Scope::Producer, Scope::Admin, Scope::Manage].map(|scope| scope.to_string()).to_vec();
+    let is_good = |key: ApiKey| key.tenant.as_deref() == Some(tenant.as_str()) && key.scopes == scopes;
+    if store.live_key(hash(&known)).await?.is_some_and(is_good) {
         return Ok(known);
     }
-    let scopes = [Scope::Tenant, Scope::Producer, Scope::Admin].map(|scope| scope.to_string()).to_vec();
-    let key = store.create_key(NewKey { tenant: Some(tenant), scopes, source: None, lifetime: None }).await?;
+    let (key, _) = store.create_key(NewKey { tenant: Some(tenant), scopes, ..NewKey::default() }).await?;
     dir.write("api-key", &key)?;
     Ok(key)
 }

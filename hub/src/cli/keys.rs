@@ -8,8 +8,9 @@ use crate::{
     config::{Env, Tenancy, read_with_database},
     store::{
         Store,
-        api_keys::{KEY_PREFIX, NewKey},
+        api_keys::{NewKey, id_of},
     },
+    subscription::clean_name,
     tenant::{TenantId, access::Scope},
     time::duration::Span,
 };
@@ -18,7 +19,7 @@ use crate::{
 pub enum Command {
     /// Print a new key. It is shown only this once
     Create {
-        /// What the key may do: tenant, producer, admin, or several with commas
+        /// What the key may do: tenant, read, producer, admin, manage, or several with commas
         #[arg(long, required = true, value_delimiter = ',')]
         scope: Vec<Scope>,
         /// Whose key it is; '*' lets a producer publish for every tenant [default: STREAMING_HUB_TENANT_ID]
@@ -27,6 +28,9 @@ pub enum Command {
         /// The only source that a producer may publish as
         #[arg(long)]
         source: Option<String>,
+        /// What to call it in lists
+        #[arg(long)]
+        name: Option<String>,
         /// How long the key works, such as 90d or 12h [default: until it is revoked]
         #[arg(long, value_name = "DURATION")]
         expires: Option<Span>,
@@ -44,7 +48,8 @@ pub async fn run(command: Command) -> Result<()> {
     let (database, tenancy) = read_with_database(Env::of_process(), |env| Some(Tenancy::read(env)))?;
     let store = Store::open(&database).await?;
     match command {
-        Command::Create { scope, tenant, source, expires } => {
+        Command::Create { scope, tenant, source, mut name, expires } => {
+            clean_name("--name", &mut name)?;
             let tenant = owner(tenant.as_deref(), &scope, &tenancy)?;
             let source = source.as_deref().map(str::trim);
             ensure!(source != Some(""), "--source may not be empty");
@@ -54,16 +59,15 @@ pub async fn run(command: Command) -> Result<()> {
             );
             ensure!(expires.is_none_or(|span| !span.0.is_zero()), "--expires must be longer than zero");
             let scopes = scope.iter().map(Scope::to_string).collect();
-            let new =
-                NewKey { tenant: tenant.as_ref(), scopes, source, lifetime: expires.map(|span| span.0) };
-            println!("{}", store.create_key(new).await?);
+            let (name, lifetime) = (name.as_deref(), expires.map(|span| span.0));
+            let new = NewKey { tenant: tenant.as_ref(), scopes, source, name, lifetime, from_api: false };
+            println!("{}", store.create_key(new).await?.0);
         }
         Command::List => list(&store).await?,
         Command::Revoke { id } => {
-            let id = id.trim().to_ascii_lowercase();
-            let id = id.trim_start_matches(KEY_PREFIX).split('_').next().unwrap_or_default();
+            let id = id_of(&id);
             ensure!(
-                store.revoke_key(id).await?,
+                store.revoke_key(&id, true).await?,
                 "there is no such key; `streaming-hub keys list` shows the ids"
             );
             eprintln!("Revoked {id}.");
@@ -76,8 +80,8 @@ pub async fn run(command: Command) -> Result<()> {
 fn owner(given: Option<&str>, scopes: &[Scope], tenancy: &Tenancy) -> Result<Option<TenantId>> {
     let tenant = match given.map(str::trim) {
         None => tenancy.tenant.clone(),
-        Some("*") if scopes.contains(&Scope::Tenant) => {
-            bail!("a key with the tenant scope needs one tenant, not '*'")
+        Some("*") if scopes.contains(&Scope::Tenant) || scopes.contains(&Scope::Read) => {
+            bail!("a key with the tenant or the read scope needs one tenant, not '*'")
         }
         Some("*") => return Ok(None),
         Some(text) => text.parse().map_err(|why| anyhow!("--tenant {why}"))?,
@@ -92,7 +96,7 @@ fn owner(given: Option<&str>, scopes: &[Scope], tenancy: &Tenancy) -> Result<Opt
 
 async fn list(store: &Store) -> Result<()> {
     let time = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Secs, true);
-    let mut rows = vec![["ID", "TENANT", "SCOPES", "SOURCE", "CREATED", "STATE"].map(String::from)];
+    let mut rows = vec![["ID", "TENANT", "SCOPES", "SOURCE", "CREATED", "STATE", "NAME"].map(String::from)];
     for key in store.keys().await? {
         let state = match (key.revoked_at, key.expires_at) {
             (Some(at), _) => format!("revoked {}", time(at)),
@@ -102,7 +106,15 @@ async fn list(store: &Store) -> Result<()> {
             (None, None) => "active".into(),
         };
         let (tenant, source) = (key.tenant.unwrap_or("*".into()), key.source.unwrap_or("-".into()));
-        rows.push([key.id, tenant, key.scopes.join(","), source, time(key.created_at), state]);
+        rows.push([
+            key.id,
+            tenant,
+            key.scopes.join(","),
+            source,
+            time(key.created_at),
+            state,
+            key.name.unwrap_or_default(),
+        ]);
     }
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
     for row in &rows {

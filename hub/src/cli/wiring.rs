@@ -14,7 +14,7 @@ use crate::{
         consumer::{Consumer, ConsumerKind},
         dead_letters,
     },
-    ops::{readiness::Readiness, upkeep},
+    ops::{erasure, readiness::Readiness, upkeep},
     parts::Parts,
     platform::{aws::Aws, manager::Follower, tenants::Tenants, tokens::Tokens},
     plugin::Host,
@@ -86,6 +86,8 @@ pub async fn start_jobs(parts: &Parts, ingest: &Ingest) -> JoinSet<()> {
         jobs.spawn(dispatch::replay::run(parts.clone()));
         let (store, period) = (parts.store.clone(), config.requests.reap_interval);
         jobs.spawn(async move { every("idempotency", period, || reap_idempotency_keys(&store)).await });
+        let own = parts.clone();
+        jobs.spawn(async move { every("erasure", WATCH_EVERY, || erasure::run_once(&own)).await });
         let (parts, ingest) = (parts.clone(), ingest.clone());
         jobs.spawn(async move { every("watch", WATCH_EVERY, || watch::run_once(&parts, &ingest)).await });
     }

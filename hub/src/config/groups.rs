@@ -69,6 +69,13 @@ settings!(Tenancy {
     fallback: Option<TenantId> = "STREAMING_HUB_FALLBACK_TENANT" or "",
 });
 
+impl Tenancy {
+    /// Whose a rejected record or a dead letter is, if it names no tenant.
+    pub fn owner_of_unnamed(&self) -> Option<&TenantId> {
+        self.fallback.as_ref().or((!self.multi_tenant).then_some(&self.tenant))
+    }
+}
+
 settings!(Auth {
     /// Accept Lerian's tokens beside the hub's own keys.
     enabled: bool = "PLUGIN_AUTH_ENABLED" or "false",
@@ -82,10 +89,14 @@ settings!(Auth {
     producer_resource: String = "STREAMING_HUB_AUTH_PRODUCER_RESOURCE" or "events",
     /// The resource that stands for the `admin` scope.
     admin_resource: String = "STREAMING_HUB_AUTH_ADMIN_RESOURCE" or "admin",
+    /// The resource that stands for the `manage` scope. Unset, no token has that scope.
+    manage_resource: Option<String> = "STREAMING_HUB_AUTH_MANAGE_RESOURCE" or "",
     /// Comma-separated client ids (the `azp` claim) whose machine tokens may have the `producer` scope.
     producer_clients: Vec<String> = "STREAMING_HUB_AUTH_PRODUCER_CLIENTS" or "",
     /// Comma-separated client ids whose machine tokens may have the `admin` scope.
     admin_clients: Vec<String> = "STREAMING_HUB_AUTH_ADMIN_CLIENTS" or "",
+    /// Comma-separated client ids whose machine tokens may have the `manage` scope.
+    manage_clients: Vec<String> = "STREAMING_HUB_AUTH_MANAGE_CLIENTS" or "",
     /// Comma-separated ranges of the proxies whose `X-Forwarded-For` is believed. Without them, the
     /// service is not told the caller's address.
     proxies: TrustedProxies = "TRUSTED_PROXIES" or "",
@@ -104,7 +115,7 @@ settings!(Limits {
     subscriptions: u64 = "STREAMING_HUB_MAX_SUBSCRIPTIONS" or "20000" if at_least(1),
     /// The selectors and filters of all a tenant's subscriptions, in bytes.
     selector_bytes: u64 = "STREAMING_HUB_MAX_SELECTOR_BYTES" or "8388608" if at_least(1),
-    /// Request bodies that one replica holds at once, in bytes, shared fairly among tenants.
+    /// Request bodies and pages of events that one replica holds at once, in bytes, shared fairly among tenants.
     request_bytes: usize = "STREAMING_HUB_HTTP_BUFFER_BYTES" or "67108864" if between(MIB, 1 << 40),
 });
 

@@ -4,7 +4,7 @@ use super::prelude::*;
 
 pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &mut Params) -> Result<Markup> {
     let (status, event_id) = (params.take::<DeliveryStatus>("status")?, params.take::<String>("event_id")?);
-    let filter = DeliveryFilter { status, event_id: event_id.as_deref() };
+    let filter = DeliveryFilter { status, event_id: event_id.as_deref(), ..DeliveryFilter::default() };
     let page = app.deliveries.list(caller, of, &filter, paging(params)?).await?;
 
     let (here, status) = (path(of), status.map(|status| status.to_string()));
@@ -98,7 +98,7 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, params: Params) 
                 h2 { @if document.transform.is_empty() { "Payload" } @else { "Payload, before the transforms" } }
                 @match event {
                     Some(event) => (payload(&event.to_structured())),
-                    None => (empty("The event is gone", html! { "It is past the retention horizon." })),
+                    None => (empty("The event cannot be shown", html! { "It is past the retention horizon, erased, or held back by the operator's rules." })),
                 }
             }
         }

@@ -74,11 +74,11 @@ fn operator() -> Routes {
 }
 
 pub fn router(gate: &Arc<Gate>) -> Router {
-    let guard = |scope| from_fn_with_state((gate.clone(), scope), guard);
+    let guard = |scopes: &'static [Scope]| from_fn_with_state((gate.clone(), scopes), guard);
     let asset = |kind, text| get(([(CONTENT_TYPE, kind), (CACHE_CONTROL, "max-age=300")], text));
     Routes::new()
-        .merge(tenant().route_layer(guard(Scope::Tenant)))
-        .merge(operator().route_layer(guard(Scope::Admin)))
+        .merge(tenant().route_layer(guard(&[Scope::Tenant])))
+        .merge(operator().route_layer(guard(&[Scope::Admin])))
         .route("/console", get(sign_in::home))
         .route(sign_in::PATH, get(sign_in::show).post(sign_in::submit))
         .route("/console/sign-out", post(sign_in::sign_out))

@@ -75,6 +75,8 @@ fn trouble(health: &HealthView) -> Markup {
         }
         @if let (Some(until), Some(reason)) = (health.waiting_until, &health.waiting_reason) {
             p.notice.warn { "Waiting until " (time(until)) ": " (prose(reason)) ". A good ping ends the wait." }
+        } @else if let Some(reason) = &health.waiting_reason {
+            p.notice.warn { "Events keep queueing: " (prose(reason)) "." }
         }
         @if health.poisoned { p.notice.warn { "Replicas kept stopping while they had this subscription, so it sends one event at a time." } }
     }
@@ -183,5 +185,8 @@ pub async fn ask_to_delete(Owned(_, subscription): Owned) -> HtmlPage {
 }
 
 pub async fn delete(app: App, Owned(caller, subscription): Owned) -> Result<Redirect> {
-    app.subscriptions.delete(&caller, subscription.id).await.map(|()| Redirect::to(SUBSCRIPTIONS))
+    app.subscriptions
+        .delete(&caller, subscription.id, &IfMatch::default())
+        .await
+        .map(|()| Redirect::to(SUBSCRIPTIONS))
 }

@@ -1,6 +1,9 @@
 //! One attempt at one job: its plugins make a message, and the sink answers for it.
 
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
 
 use chrono::Utc;
 use opentelemetry::{KeyValue, trace::SpanKind};
@@ -8,6 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    lane_store::Loaded,
     logging::{Line, cause},
     rate::Permit,
     retry::Verdict,
@@ -16,35 +20,43 @@ use super::{
 };
 use crate::{
     event::Event,
-    plugin::{Chain, Decision, LoadError, Payer, Processed},
+    plugin::{Chain, Decision, LoadError, Payer, Processed, Visible},
     sink::{self, Message, SendResult, Sink, message_id},
     store::{Attempt, JobRow},
-    subscription::Subscription,
+    subscription::{Standing, Subscription},
     telemetry::EventSpan,
     tenant::share::Share,
     time::Backoff,
 };
 
+/// When the operator's transform fails, the job waits for a tenth of its age, within these bounds. A change of
+/// the rules ends the wait.
+const SHORTEST_HOLD: Duration = Duration::from_secs(5);
+const LONGEST_HOLD: Duration = Duration::from_secs(600);
+
 /// One revision of a subscription, with its plugins and its sink. An attempt keeps the one that it began with.
 pub struct Pipeline {
     shared: Arc<Shared>,
     pub subscription: Subscription,
-    pub chain: Option<Arc<Chain>>,
+    pub standing: Arc<Standing>,
+    pub chain: Arc<Chain>,
     pub sink: Box<dyn Sink>,
     /// The calls under way. They are counted for each revision, so that those stuck on an old sink block no new one.
     pub sink_calls: AtomicUsize,
     /// See `Claim::short_ids_through`.
     pub short_ids_through: i64,
-    /// The size of the subscription's document as JSON.
+    /// The size of the subscription's document and its tenant's, as JSON.
     pub document_bytes: usize,
 }
 
 impl Pipeline {
     /// `None` for a pull subscription.
-    pub fn new(shared: Arc<Shared>, subscription: Subscription, short_ids_through: i64) -> Option<Arc<Self>> {
-        let (sink, chain) =
-            (sink::open(&shared.parts.outbound, &subscription)?, Chain::of(&subscription.document));
-        let document_bytes = serde_json::to_vec(&subscription.document).map_or(0, |json| json.len());
+    pub fn new(shared: Arc<Shared>, loaded: Loaded, short_ids_through: i64) -> Option<Arc<Self>> {
+        let Loaded { subscription, standing, .. } = loaded;
+        let sink = sink::open(&shared.parts.outbound, &subscription, &standing)?;
+        let chain = Chain::new(standing.clone(), Some(&subscription.document));
+        let document_bytes =
+            serde_json::to_vec(&(&subscription.document, &standing.rules)).map_or(0, |json| json.len());
         let sink_calls = 0.into();
         Some(Arc::new(Self {
             chain,
@@ -52,9 +64,16 @@ impl Pipeline {
             sink_calls,
             shared,
             subscription,
+            standing,
             short_ids_through,
             document_bytes,
         }))
+    }
+
+    /// Whether the operator lets it send. If not, its jobs wait.
+    pub fn is_allowed(&self) -> bool {
+        self.standing.is_active()
+            && self.standing.rules.check_hosts(&self.subscription.document.sink, None).is_ok()
     }
 }
 
@@ -82,7 +101,7 @@ pub struct Ended {
 
 impl Ended {
     pub fn expired(pipeline: Arc<Pipeline>, ticket: Ticket) -> Self {
-        let error = Some("the event is past the retention horizon".into());
+        let error = Some("the event is past the retention horizon, or was erased".into());
         let attempt = Attempt { at: Utc::now(), error, ..Attempt::default() };
         Self { pipeline, ticket, verdict: Verdict::Expired, attempt }
     }
@@ -120,12 +139,12 @@ impl Running {
     }
 
     /// Returns what to send, or why there is nothing to send.
-    async fn run_plugins(&mut self, event: &Arc<Event>) -> Result<Arc<Event>, Verdict> {
+    async fn run_plugins(&mut self, event: &Arc<Event>) -> Result<Visible, Verdict> {
         let Pipeline { shared, chain, subscription: Subscription { id, tenant, lane, .. }, .. } =
             &*self.pipeline;
         let (payer, mut backoff) = (Payer { tenant: tenant.clone(), lane: Some(*lane) }, Backoff::default());
         let Processed { decision, log, _growth } = loop {
-            match shared.parts.plugins.process(chain.as_ref(), &payer, event.clone()).await {
+            match shared.parts.plugins.process(chain, &payer, event.clone()).await {
                 Ok(processed) => break processed,
                 // An outage of the hub's own database is waited out, and costs the job no retry.
                 Err(LoadError::Store(_)) => backoff.pause().await,
@@ -143,6 +162,10 @@ impl Running {
         match decision {
             Decision::Send(outgoing) => Ok(outgoing),
             Decision::Skip => Err(Verdict::Skipped),
+            Decision::Hold => {
+                let age = (Utc::now() - self.job.event_at).to_std().unwrap_or_default();
+                Err(Verdict::Held((age / 10).clamp(SHORTEST_HOLD, LONGEST_HOLD)))
+            }
             Decision::Fail(error) => {
                 self.attempt.error = Some(error);
                 Err(Verdict::PluginFailed)
@@ -151,7 +174,7 @@ impl Running {
     }
 
     /// `outgoing` is what the transforms made of `event`.
-    pub fn with_message(self, event: &Event, outgoing: Arc<Event>) -> Prepared {
+    pub fn with_message(self, event: &Event, outgoing: Visible) -> Prepared {
         let key = (self.job.sequence > self.pipeline.short_ids_through).then_some(self.job.event_key);
         let (id, trace) =
             (message_id(self.pipeline.subscription.id, self.job.sequence, key), self.span.headers(event));
@@ -170,7 +193,7 @@ impl Running {
 
     pub fn end(self, verdict: Verdict) -> Ended {
         let Self { pipeline, ticket, job, mut attempt, started, span, .. } = self;
-        if !matches!(verdict, Verdict::Withdrawn | Verdict::Postponed) {
+        if verdict.uncounted().is_none() {
             attempt.duration_ms = started.elapsed().as_millis() as i32;
             pipeline.shared.metrics.time_attempt(verdict, started.elapsed(), job.event_at);
         }

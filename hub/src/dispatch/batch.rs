@@ -28,6 +28,9 @@ const WAIT_FOR_PLUGINS: Duration = Duration::from_millis(100);
 /// With these a receiver may mean the batch's size, or just one of its events.
 const HALVING_STATUSES: [u16; 3] = [400, 413, 422];
 
+/// An erasure looks this far around a job for the copies of its batch's response.
+const RESPONSE_SPAN: i64 = 1000;
+
 pub struct Batch {
     pipeline: Arc<Pipeline>,
     lease: Arc<Lease>,
@@ -73,17 +76,21 @@ impl Batch {
                 continue;
             };
             let running = Running::new(self.pipeline.clone(), ticket, job.row, &event);
-            let mut preparing = pin!(running.prepare(event, None, self.withdrawn.clone()));
-            let prepared = match timeout(WAIT_FOR_PLUGINS, &mut preparing).await {
-                Ok(prepared) => prepared,
-                Err(_) => {
-                    bytes = 0;
-                    join(preparing, self.send_ready()).await.0
+            let prepared = if let Some(outgoing) = self.pipeline.chain.untouched(&event) {
+                Ok(running.with_message(&event, outgoing))
+            } else {
+                let mut preparing = pin!(running.prepare(event, None, self.withdrawn.clone()));
+                match timeout(WAIT_FOR_PLUGINS, &mut preparing).await {
+                    Ok(prepared) => prepared,
+                    Err(_) => {
+                        bytes = 0;
+                        join(preparing, self.send_ready()).await.0
+                    }
                 }
             };
             match prepared {
                 Ok((running, message)) => {
-                    let size = message.event.to_structured().len() as u64 + 1;
+                    let size = message.event.structured_len() as u64 + 1;
                     if bytes + size >= max_bytes {
                         bytes = 0;
                         self.send_ready().await;
@@ -130,7 +137,15 @@ impl Batch {
         if self.failures >= FAILURES {
             self.withdrawn.cancel();
         }
-        for (at, (mut running, result)) in attempts.into_iter().zip(results).enumerate() {
+        let sequences = || attempts.iter().map(|running| running.ticket.sequence);
+        let keeps_response = sequences()
+            .max()
+            .zip(sequences().min())
+            .is_some_and(|(last, first)| last - first <= RESPONSE_SPAN);
+        for (at, (mut running, mut result)) in attempts.into_iter().zip(results).enumerate() {
+            if !keeps_response {
+                result.response.clear();
+            }
             running.ticket.shares_request = at > 0;
             self.end(running.answered(result));
         }

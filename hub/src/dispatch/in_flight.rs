@@ -43,8 +43,8 @@ impl InFlight {
     pub fn start(&mut self, pipeline: &Arc<Pipeline>, ticket: Ticket, job: Job, permit: Option<Permit>) {
         let Some(event) = job.event else { return self.end_unsent(Ended::expired(pipeline.clone(), ticket)) };
         let running = Running::new(pipeline.clone(), ticket, job.row, &event);
-        if pipeline.chain.is_none() && permit.is_none() {
-            self.prepared.push_back(running.with_message(&event, event.clone()));
+        if let Some(outgoing) = pipeline.chain.untouched(&event).filter(|_| permit.is_none()) {
+            self.prepared.push_back(running.with_message(&event, outgoing));
         } else {
             let withdrawn = self.withdrawal.get_or_insert_default().clone();
             let finished = |prepared: Result<_, _>| {

@@ -31,7 +31,8 @@ use crate::{
 /// How often a lane that is held back by its shares or its lease looks again.
 const RECHECK: Duration = Duration::from_millis(50);
 
-/// A suspended tenant's lanes look again this often, because no wake-up comes if Tenant Manager is turned off.
+/// The lanes of a tenant that Tenant Manager does not list look again this often, because no wake-up comes if
+/// Tenant Manager is turned off.
 const SUSPENDED_RECHECK: Duration = Duration::from_secs(300);
 
 /// A poisoned lane sends this many jobs one at a time, and is then claimed afresh.
@@ -54,7 +55,6 @@ struct Lane {
     /// The generation at which the pipeline was loaded, and the highest known. While they differ, nothing is sent.
     generation: i64,
     latest_generation: i64,
-    is_suspended: bool,
     /// The lane is poisoned: its last owners all died without recording anything, perhaps of one job. So this
     /// many more jobs go one at a time.
     probation: Option<u32>,
@@ -76,16 +76,16 @@ struct Lane {
 
 pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: Arc<Mailbox>) -> Exit {
     let store = LaneStore::new(shared.clone(), claim.fence);
-    let (subscription, watermark, is_suspended) = match store.load().await {
-        Reply::Loaded { subscription, watermark, is_suspended } => (*subscription, watermark, is_suspended),
+    let loaded = match store.load().await {
+        Reply::Loaded(loaded) => loaded,
         Reply::Unreadable(unreadable) => {
             store.leave_unreadable(&unreadable).await;
             return Exit::Unreadable;
         }
         _ => return Exit::Normal,
     };
-    let (tail, generation) = (watermark.tail, watermark.generation);
-    let Some(pipeline) = Pipeline::new(shared.clone(), subscription, claim.short_ids_through) else {
+    let (tail, generation) = (loaded.watermark.tail, loaded.watermark.generation);
+    let Some(pipeline) = Pipeline::new(shared.clone(), *loaded, claim.short_ids_through) else {
         store.release(Idle { tail, generation, next_retry: None }).await;
         return Exit::Normal;
     };
@@ -103,7 +103,6 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         pipeline,
         generation,
         latest_generation: generation,
-        is_suspended,
         probation: is_poisoned.then_some(PROBATION),
         gone: None,
         unreadable: None,
@@ -155,7 +154,8 @@ impl Lane {
                     return self.store.hand_over(successor).await;
                 }
                 (Some(at), ..) if at <= now || !is_active || hand_over.is_some() => {
-                    let recheck = (self.is_suspended && is_active).then_some(SUSPENDED_RECHECK);
+                    let recheck =
+                        (self.pipeline.standing.is_unlisted && is_active).then_some(SUSPENDED_RECHECK);
                     let next_retry = self.window.next_retry(now).map(|due| due - now).or(recheck);
                     let idle = Idle { tail: self.window.tail(), generation: self.generation, next_retry };
                     return self.store.release(idle).await;
@@ -299,13 +299,12 @@ impl Lane {
                 self.unreadable = Some(unreadable);
                 self.mailbox.ask_to_hand_over(None);
             }
-            Reply::Loaded { subscription, watermark, is_suspended } => {
-                let pipeline =
-                    Pipeline::new(self.shared.clone(), *subscription, self.pipeline.short_ids_through);
+            Reply::Loaded(loaded) => {
+                let watermark = loaded.watermark;
+                let pipeline = Pipeline::new(self.shared.clone(), *loaded, self.pipeline.short_ids_through);
                 let Some(pipeline) = pipeline else { return false };
                 self.in_flight.withdraw();
-                (self.pipeline, self.is_suspended, self.generation) =
-                    (pipeline, is_suspended, watermark.generation);
+                (self.pipeline, self.generation) = (pipeline, watermark.generation);
                 self.latest_generation = self.latest_generation.max(watermark.generation);
                 self.window.raise_tail(watermark.tail);
                 self.apply_policy();
@@ -325,12 +324,13 @@ impl Lane {
         if self.probation.is_some() {
             (delivery.max_in_flight, batch) = (1, None);
         }
-        let active = *status == Status::Active && self.gone.is_none() && !self.is_suspended;
+        let active = *status == Status::Active && self.gone.is_none() && self.pipeline.is_allowed();
         self.window.set_policy(Policy {
             delivery,
             batch,
             active,
-            retry_requests: *retry_requests,
+            // A change of the tenant's rules makes the retries due too.
+            retry_requests: retry_requests + self.pipeline.standing.revision,
             resets: *resets,
         });
     }

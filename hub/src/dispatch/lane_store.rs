@@ -15,19 +15,21 @@ use super::{
 };
 use crate::{
     store::{Fence, Idle, LogRead, Watermark, Write},
-    subscription::Subscription,
+    subscription::{Standing, Subscription},
     tenant::TenantId,
 };
+
+pub struct Loaded {
+    pub subscription: Subscription,
+    pub standing: Arc<Standing>,
+    pub watermark: Watermark,
+}
 
 pub enum Reply {
     /// The subscription was deleted, or another replica has the lane.
     Lost,
     Unreadable(Unreadable),
-    Loaded {
-        subscription: Box<Subscription>,
-        watermark: Watermark,
-        is_suspended: bool,
-    },
+    Loaded(Box<Loaded>),
     Done(StoreResult),
 }
 
@@ -54,9 +56,11 @@ impl LaneStore {
                 Err(unreadable) => return Reply::Unreadable(unreadable),
             };
             // A change of the tenant's state raises the generation. Reading the state second cannot miss one.
-            let is_active =
-                queries.retry("look up a tenant", || parts.tenants.is_active_now(&subscription.tenant)).await;
-            Reply::Loaded { subscription: Box::new(subscription), watermark, is_suspended: !is_active }
+            match queries.read("look up a tenant", || parts.tenants.standing_now(&subscription.tenant)).await
+            {
+                Ok(standing) => Reply::Loaded(Box::new(Loaded { subscription, standing, watermark })),
+                Err(unreadable) => Reply::Unreadable(unreadable),
+            }
         })
     }
 

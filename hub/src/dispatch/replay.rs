@@ -47,13 +47,14 @@ async fn round(parts: &Parts) -> store::Result<bool> {
 }
 
 async fn add_chunk(parts: &Parts, lane: LaneId, backlog: u64) -> store::Result<bool> {
-    let Parts { store, vault, wakeups, .. } = parts;
+    let Parts { store, vault, wakeups, tenants, .. } = parts;
     let Some(subscription) = store.readable_subscription(vault, lane).await? else { return Ok(false) };
     let chunk = chunk(&subscription.document);
     if backlog >= chunk {
         return Ok(false);
     }
-    let index = Index::of(&subscription);
+    let standing = tenants.standing_now(&subscription.tenant).await?;
+    let index = Index::with(&subscription.tenant, subscription.document.selection(), &standing.rules);
     let added =
         store.step_replay(&subscription, chunk as usize, |event| !index.select(event).is_empty()).await?;
     Ok(added.map(|appended| wakeups.appended(appended, 0)).is_some())

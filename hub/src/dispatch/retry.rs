@@ -9,21 +9,32 @@ use crate::{sink::SendStatus, store::Outcome, time::duration::Span};
 pub enum Verdict {
     /// The sink had the message, and this is its answer.
     Sink(SendStatus),
-    /// A match plugin said no.
+    /// A match plugin said no, or the operator withholds the type.
     Skipped,
     /// A plugin failed, and nothing was sent. That says nothing about the sink.
     PluginFailed,
-    /// Retention dropped the event.
+    /// Retention dropped the event, or it was erased.
     Expired,
     /// The lane called it off before it was sent. It does not count as an attempt.
     Withdrawn,
     /// The hub could not load a plugin. It does not count as an attempt, and the lane waits a while.
     Postponed,
+    /// The operator's transform failed. It does not count as an attempt, and the job waits for this long.
+    Held(Duration),
 }
 
 impl Verdict {
     pub const DELIVERED: Self = Self::Sink(SendStatus::Accepted);
     pub const GONE: Self = Self::Sink(SendStatus::Gone);
+
+    /// If it does not count as an attempt, how long its job waits.
+    pub fn uncounted(self) -> Option<Duration> {
+        match self {
+            Self::Withdrawn | Self::Postponed => Some(Duration::ZERO),
+            Self::Held(delay) => Some(delay),
+            Self::Sink(_) | Self::Skipped | Self::PluginFailed | Self::Expired => None,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,6 +56,7 @@ pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitte
         Verdict::GONE | Verdict::Withdrawn | Verdict::Postponed => {
             return Next::Retry { delay: Duration::ZERO, spent };
         }
+        Verdict::Held(delay) => return Next::Retry { delay, spent },
         Verdict::Sink(SendStatus::Refused { retry_after }) => retry_after.unwrap_or_default(),
         Verdict::Sink(SendStatus::Throttled(wait)) => wait,
     };

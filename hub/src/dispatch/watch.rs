@@ -31,7 +31,7 @@ pub async fn run_once(parts: &Parts, ingest: &Ingest) -> Result<()> {
     }
     publish_notices(store, ingest).await?;
     for (tenant, id) in bounded(store.idle_subscriptions(BATCH)).await? {
-        if let Some(watermark) = bounded(store.delete_subscription(&tenant, id)).await? {
+        if let Some(watermark) = bounded(store.delete_subscription(&tenant, id, None)).await? {
             wakeups.announce(watermark);
             tracing::info!(subscription = %id, %tenant, "deleted: nobody was reading it");
         }

@@ -21,7 +21,7 @@ pub fn without_bom(json: &[u8]) -> &[u8] {
     json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
 }
 
-type Members<'a> = BTreeMap<CompactString, &'a RawValue>;
+pub(super) type Members<'a> = BTreeMap<CompactString, &'a RawValue>;
 
 pub fn parse(body: &[u8]) -> Result<Draft, EventError> {
     let members = serde_json::from_slice(without_bom(body))
@@ -110,12 +110,27 @@ impl Event {
 
     /// The event as `application/cloudevents+json`.
     pub fn to_structured(&self) -> Vec<u8> {
+        let mut body = Vec::with_capacity(self.head.len() + self.data.as_ref().map_or(0, Bytes::len) + 24);
+        self.write_structured(&mut body);
+        body
+    }
+
+    /// The length of [`Self::to_structured`]. For JSON data that needs no copy.
+    pub fn structured_len(&self) -> usize {
+        match (self.outgoing(), &self.data) {
+            (Cow::Borrowed(_), Some(data)) if self.data_form() == DataForm::Json => {
+                self.head.len() + r#","data":"#.len() + data.len()
+            }
+            _ => self.to_structured().len(),
+        }
+    }
+
+    pub fn write_structured(&self, body: &mut Vec<u8>) {
         let head = match self.outgoing() {
             Cow::Borrowed(_) => Cow::Borrowed(&self.head),
             Cow::Owned(repaired) => Cow::Owned(repaired.to_json()),
         };
-        let Some(data) = &self.data else { return head.into_owned().into_bytes() };
-        let mut body = Vec::with_capacity(head.len() + data.len() + 24);
+        let Some(data) = &self.data else { return body.extend_from_slice(head.as_bytes()) };
         body.extend_from_slice(&head.as_bytes()[..head.len() - 1]);
         match self.data_form() {
             DataForm::Json => {
@@ -124,7 +139,7 @@ impl Event {
             }
             DataForm::Text => {
                 body.extend_from_slice(b",\"data\":");
-                serde_json::to_writer(&mut body, &String::from_utf8_lossy(data))
+                serde_json::to_writer(&mut *body, &String::from_utf8_lossy(data))
                     .expect("a Vec takes any write");
             }
             DataForm::Binary => {
@@ -134,6 +149,5 @@ impl Event {
             }
         }
         body.push(b'}');
-        body
     }
 }

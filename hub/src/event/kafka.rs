@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Draft, EventError, json};
+use super::{Draft, EventError, TenantId, json};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Partition {
@@ -27,7 +27,41 @@ pub struct Record {
     pub value: Option<Bytes>,
 }
 
+/// What a record says of its event, even if it is no usable one.
+pub struct Claims {
+    tenant: Option<String>,
+    pub source: Option<String>,
+    pub id: Option<String>,
+    pub subject: Option<String>,
+}
+
+impl Claims {
+    pub fn tenant(&self, fallback: Option<&TenantId>) -> Option<TenantId> {
+        match self.tenant.as_deref().filter(|text| !text.is_empty()) {
+            Some(text) => text.parse().ok(),
+            None => fallback.cloned(),
+        }
+    }
+}
+
 impl Record {
+    pub fn claims(&self) -> Claims {
+        let is_structured = self.attribute_headers().next().is_none()
+            || self
+                .header("content-type")
+                .is_some_and(|kind| json::is_event_format(&String::from_utf8_lossy(kind)));
+        let body = self.value.as_deref().filter(|_| is_structured).unwrap_or_default();
+        let members: json::Members = serde_json::from_slice(json::without_bom(body)).unwrap_or_default();
+        let [tenant, source, id, subject] = ["tenantid", "source", "id", "subject"].map(|wanted| {
+            let member = members.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+            let header =
+                self.attribute_headers().filter(|(name, _)| name.eq_ignore_ascii_case(wanted)).last();
+            let member = member.and_then(|(_, raw)| serde_json::from_str(raw.get()).ok());
+            member.or_else(|| Some(String::from_utf8_lossy(header?.1?).into_owned()))
+        });
+        Claims { tenant, source, id, subject }
+    }
+
     pub fn topic_partition(&self) -> Partition {
         Partition { topic: self.topic.clone(), number: self.partition }
     }

@@ -187,6 +187,11 @@ impl Event {
         is_system(&self.attributes)
     }
 
+    /// Only its identity and its kind are left. No producer can give an attribute this name.
+    pub fn is_erased(&self) -> bool {
+        self.head.starts_with(r#"{"-erased""#)
+    }
+
     /// About how much memory it takes, for the byte budgets.
     pub fn size(&self) -> usize {
         // The first 512 bytes cover the places of the usual attributes in their map.

@@ -39,7 +39,8 @@ fn labels(record: &Record) -> Labels {
 
 /// Returns once the records are committed. An outage only makes it wait.
 pub async fn store(parts: &Parts, records: &[Record]) {
-    let letters = Vec::from_iter(records.iter().map(|record| (record, labels(record))));
+    let mut letters = Vec::from_iter(records.iter().map(|record| (record, labels(record))));
+    super::records::drop_of_deleted(parts, &mut letters).await;
     let new = until_ok("store dead letters", || bounded(parts.store.add_dead_letters(&letters))).await;
     parts.meter.u64_counter("streaming_hub_dead_letters_total").build().add(new, &[]);
 }

@@ -15,7 +15,7 @@ use crate::{
     event::{Event, RESERVED_PREFIX},
     store::selections::{Indexed, Selects},
     subscription::{
-        LaneId, MAX_SELECTOR_BYTES, Selection,
+        LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector,
         cesql::{Cost, FilterInput},
     },
     tenant::TenantId,
@@ -37,6 +37,9 @@ struct Selectors {
     prefixes: HashMap<String, Subscribers>,
     /// How many of the tenant's subscriptions are in `Index::unreadable`.
     unreadable: usize,
+    /// The operator's `types` for the tenant.
+    allowed: Option<Vec<Selector>>,
+    is_deleted: bool,
 }
 
 #[derive(Default)]
@@ -50,6 +53,12 @@ pub struct Index {
 }
 
 impl Selectors {
+    /// Whether the event may make a job at all.
+    fn takes(&self, event: &Event) -> bool {
+        !(self.is_deleted || event.is_system() || event.is_erased())
+            && self.allowed.as_ref().is_none_or(|types| Selector::any_allows(types, event))
+    }
+
     fn by_name(&mut self, wildcard: bool) -> &mut HashMap<String, Subscribers> {
         if wildcard { &mut self.prefixes } else { &mut self.exact }
     }
@@ -64,21 +73,24 @@ impl Selectors {
 }
 
 impl Index {
-    /// Holds just this subscription, so that a replay or a preview selects exactly as ingest does.
-    pub fn of(subscription: &crate::subscription::Subscription) -> Self {
-        Self::with(&subscription.tenant, subscription.document.selection())
-    }
-
-    pub fn with(tenant: &TenantId, selection: Selection) -> Self {
+    /// Holds just one subscription, so that a replay or a preview selects exactly as ingest does.
+    pub fn with(tenant: &TenantId, selection: Selection, rules: &Rules) -> Self {
         let mut index = Self::default();
-        let selects = Selects::These(selection);
-        index.apply(Indexed { lane: LaneId(0), tenant: tenant.clone(), revision: 0, selects });
+        for selects in
+            [Selects::These(selection), Selects::Rules { types: rules.types.clone(), is_deleted: false }]
+        {
+            index.apply(Indexed { lane: LaneId(0), tenant: tenant.clone(), revision: 0, selects });
+        }
         index
     }
 
     pub fn apply(&mut self, Indexed { lane, tenant, revision, selects }: Indexed) {
         self.revision = revision;
         let selectors = self.tenants.entry(tenant).or_default();
+        if let Selects::Rules { types, is_deleted } = selects {
+            (selectors.allowed, selectors.is_deleted) = (types, is_deleted);
+            return;
+        }
         if let Some(old) = self.lanes.remove(&lane) {
             let required = old.required_attribute().map(hash);
             for selector in &old.types {
@@ -92,7 +104,7 @@ impl Index {
         selectors.unreadable -= usize::from(self.unreadable.remove(&lane).is_some());
         let selection = match selects {
             Selects::These(selection) => Arc::new(selection),
-            Selects::Nothing => return,
+            Selects::Nothing | Selects::Rules { .. } => return,
             Selects::Unknown(id) => {
                 selectors.unreadable += 1;
                 self.unreadable.insert(lane, id);
@@ -118,6 +130,10 @@ impl Index {
             || self.tenants.get(event.tenant()).is_none_or(|selectors| selectors.unreadable == 0)
     }
 
+    pub fn is_deleted(&self, tenant: &TenantId) -> bool {
+        self.tenants.get(tenant).is_some_and(|selectors| selectors.is_deleted)
+    }
+
     /// The lanes that get a job for this event. Each is listed once, however many of its selectors match.
     pub fn select(&self, event: &Event) -> Vec<LaneId> {
         self.candidates(event).select(event)
@@ -130,7 +146,8 @@ impl Index {
 
     /// `None` if finding them takes more than this many steps.
     pub fn candidates_within(&self, event: &Event, mut steps: usize) -> Option<Candidates<'_>> {
-        let Some(selectors) = self.tenants.get(event.tenant()).filter(|_| !event.is_system()) else {
+        let Some(selectors) = self.tenants.get(event.tenant()).filter(|selectors| selectors.takes(event))
+        else {
             return Some(Candidates(Vec::new()));
         };
         // The hub's own events must be asked for by name, and are never matched by an event key.

@@ -61,7 +61,8 @@ impl Matcher {
             if jobs > MAX_JOBS && events.len() > 1 {
                 return Err(IngestError::TooManyJobs);
             }
-            selected.push(Incoming { key: event.key(), event: event.clone(), lanes });
+            let is_dropped = self.index.read().is_deleted(event.tenant());
+            selected.push(Incoming { key: event.key(), event: event.clone(), lanes, is_dropped });
             if place + 1 < events.len() && since.elapsed() > SLICE {
                 tokio::task::yield_now().await;
                 since = Instant::now();
@@ -132,7 +133,8 @@ mod tests {
         ] {
             let event = event(&[("subject", subject)]);
             let selection = from_value(json!({"types": ["*"], "filters": [{"not": {"sql": sql}}]})).unwrap();
-            let cost = Index::with(event.tenant(), selection).candidates(&event).cost(&event);
+            let cost =
+                Index::with(event.tenant(), selection, &Default::default()).candidates(&event).cost(&event);
             assert_eq!(cost > COSTLY, is_costly, "{cost:?} for {sql:.60}");
         }
     }

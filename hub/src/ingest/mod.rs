@@ -30,7 +30,7 @@ use writer::{Reply, Selected, Submission, Writer, Written};
 use crate::{
     event::Event,
     parts::Parts,
-    store::{Store, bounded, inbox::Incoming},
+    store::{self, Store, bounded, inbox::Incoming},
     telemetry::{Conditions, Tracer},
     tenant::share::Share,
 };
@@ -47,6 +47,9 @@ pub struct Receipt {
     pub duplicates: usize,
     /// How many of the `duplicates` differ in type or data from the stored event. They were not stored.
     pub conflicts: usize,
+    /// Events of a deleted tenant, if there were any. They were not stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<usize>,
 }
 
 /// What became of one submitted event.
@@ -56,6 +59,8 @@ pub enum EventOutcome {
     Duplicate,
     /// A duplicate that differs from the stored event.
     Conflict,
+    /// Its tenant has been deleted.
+    Dropped,
 }
 
 pub const CONFLICT: &str =
@@ -64,8 +69,13 @@ pub const CONFLICT: &str =
 impl Receipt {
     fn of(outcomes: &[EventOutcome]) -> Self {
         let count = |wanted| outcomes.iter().filter(|outcome| **outcome == wanted).count();
-        let accepted = count(EventOutcome::Accepted);
-        Self { accepted, duplicates: outcomes.len() - accepted, conflicts: count(EventOutcome::Conflict) }
+        let conflicts = count(EventOutcome::Conflict);
+        Self {
+            accepted: count(EventOutcome::Accepted),
+            duplicates: count(EventOutcome::Duplicate) + conflicts,
+            conflicts,
+            dropped: Some(count(EventOutcome::Dropped)).filter(|dropped| *dropped > 0),
+        }
     }
 }
 
@@ -126,47 +136,49 @@ impl Ingest {
             traced.map(|event| self.tracer.span("ingest", SpanKind::Consumer, event, || [])).collect();
 
         let memory = memory.map(|share| Arc::new(Mutex::new(share)));
-        let is_new = self.store_events(&events, &memory, if_costly).await;
-        let error = is_new.as_ref().err().map(ToString::to_string);
+        let outcomes = self.store_events(&events, &memory, if_costly).await;
+        let error = outcomes.as_ref().err().map(ToString::to_string);
         spans.into_iter().for_each(|span| span.end(error.as_deref()));
-        let is_new = is_new?;
-        self.count(transport, "accepted", is_new.iter().filter(|is_new| **is_new).count());
-
-        // Duplicates are compared here and not in the writer, so that new events do not wait for it.
-        let duplicates = Vec::from_iter(
-            events.iter().zip(&is_new).filter(|(_, is_new)| !**is_new).map(|(event, _)| &**event),
-        );
-        let compare = async {
-            let _turn = self.comparisons.acquire().await;
-            self.store.conflicts(&duplicates).await
-        };
-        let differs = match duplicates.is_empty() || transport == Transport::Hub {
-            true => Vec::new(),
-            false => Box::pin(bounded(compare)).await.map_err(|error| {
+        let mut outcomes = outcomes?;
+        let Receipt { accepted, duplicates, dropped, .. } = Receipt::of(&outcomes);
+        self.count(transport, "accepted", accepted);
+        self.count(transport, "dropped", dropped.unwrap_or(0));
+        if duplicates > 0 && transport != Transport::Hub {
+            // Few submissions come here, so this future is kept out of the others.
+            Box::pin(bounded(self.find_conflicts(&events, &mut outcomes))).await.map_err(|error| {
                 tracing::warn!(%error, "duplicates could not be compared");
                 IngestError::Unavailable
-            })?,
-        };
-        let mut differs = differs.into_iter();
-        let outcomes = Vec::from_iter(is_new.into_iter().map(|is_new| match is_new {
-            true => EventOutcome::Accepted,
-            false if differs.next() == Some(true) => EventOutcome::Conflict,
-            false => EventOutcome::Duplicate,
-        }));
-        let Receipt { duplicates, conflicts, .. } = Receipt::of(&outcomes);
+            })?;
+        }
+        let conflicts = Receipt::of(&outcomes).conflicts;
         self.count(transport, "duplicate", duplicates - conflicts);
         self.count(transport, "conflict", conflicts);
         Ok(outcomes)
     }
 
-    /// Returns which events were new. Their lanes are selected twice at most, and costly filters run only
+    /// Duplicates are compared here and not in the writer, so that new events do not wait for it.
+    async fn find_conflicts(
+        &self,
+        events: &[Arc<Event>],
+        outcomes: &mut [EventOutcome],
+    ) -> store::Result<()> {
+        let places = Vec::from_iter((0..events.len()).filter(|at| outcomes[*at] == EventOutcome::Duplicate));
+        let duplicates = Vec::from_iter(places.iter().map(|at| &*events[*at]));
+        let _turn = self.comparisons.acquire().await;
+        for (at, differs) in places.into_iter().zip(self.store.conflicts(&duplicates).await?) {
+            outcomes[at] = if differs { EventOutcome::Conflict } else { EventOutcome::Duplicate };
+        }
+        Ok(())
+    }
+
+    /// The events' lanes are selected twice at most, and costly filters run only
     /// the second time, when the index is known to be new enough.
     async fn store_events(
         &self,
         events: &[Arc<Event>],
         memory: &Option<Arc<Mutex<Share>>>,
         if_costly: IfCostly,
-    ) -> Result<Vec<bool>, IngestError> {
+    ) -> Result<Vec<EventOutcome>, IngestError> {
         let write = async |selected, incoming: Vec<Incoming>| {
             if let Some(memory) = memory {
                 let lanes = incoming.iter().map(|one| size_of_val(&one.lanes[..]));
@@ -185,7 +197,7 @@ impl Ingest {
         };
         loop {
             written = match written {
-                Written::Stored(is_new) => return Ok(is_new),
+                Written::Stored(outcomes) => return Ok(outcomes),
                 Written::Reloaded => {
                     write(Selected::AfterReload, self.matcher.select(events, if_costly).await?).await?
                 }

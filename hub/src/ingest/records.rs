@@ -11,6 +11,7 @@ use crate::{
     },
     parts::Parts,
     store::{bounded, until_ok},
+    tenant::TenantId,
     time::Backoff,
 };
 
@@ -102,8 +103,28 @@ pub(super) async fn store(
     }
 
     rejected.retain(|(record, _)| !stopped.blocks(record));
+    let count = rejected.len();
+    drop_of_deleted(parts, &mut rejected).await;
+    ingest.count(Transport::Kafka, "dropped", count - rejected.len());
     reject(parts, ingest, &rejected).await;
     stopped.0.into_values().collect()
+}
+
+/// The hub keeps nothing of a deleted tenant, not even a record that it cannot use.
+pub(super) async fn drop_of_deleted<T: Send>(
+    Parts { config, store, .. }: &Parts,
+    records: &mut Vec<(&Record, T)>,
+) {
+    let owner = |(record, _): &(&Record, T)| record.claims().tenant(config.tenancy.owner_of_unnamed());
+    let owners = Vec::from_iter(records.iter().map(owner));
+    let names = Vec::from_iter(owners.iter().flatten().map(TenantId::as_str));
+    if names.is_empty() {
+        return;
+    }
+    let deleted = until_ok("look up tenants", || bounded(store.deleted_among(&names))).await;
+    let mut is_kept =
+        owners.iter().map(|owner| owner.as_ref().is_none_or(|owner| !deleted.contains(&owner.to_string())));
+    records.retain(|_| is_kept.next() == Some(true));
 }
 
 async fn reject(parts: &Parts, ingest: &Ingest, rejected: &[(&Record, String)]) {

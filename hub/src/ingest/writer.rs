@@ -10,7 +10,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{error::IngestError, loader::Loader};
+use super::{EventOutcome, error::IngestError, loader::Loader};
 use crate::{
     parts::Parts,
     store::{self, CachedConnection, bounded, inbox::Incoming, wakeups::Wakeups},
@@ -35,8 +35,8 @@ pub enum Selected {
 }
 
 pub enum Written {
-    /// For each event, whether it was new.
-    Stored(Vec<bool>),
+    /// No event is known to be a conflict yet.
+    Stored(Vec<EventOutcome>),
     /// Nothing was stored. The index has been reloaded, so select again.
     Reloaded,
 }
@@ -125,9 +125,9 @@ impl Writer {
                 }
             }
             Some(outcome) => {
-                let mut is_new = outcome.map(Vec::into_iter);
+                let mut outcomes = outcome.map(Vec::into_iter);
                 for one in batch {
-                    let own = is_new.as_mut().map(|is_new| is_new.take(one.events.len()).collect());
+                    let own = outcomes.as_mut().map(|outcomes| outcomes.take(one.events.len()).collect());
                     let _ = one.reply.sender.send(own.map(Written::Stored).map_err(|error| error.clone()));
                 }
             }
@@ -135,13 +135,13 @@ impl Writer {
         behind
     }
 
-    /// Stores the events and their jobs, and wakes their lanes. Returns which events were new, or `None` if a
+    /// Stores the events and their jobs, and wakes their lanes. Returns what became of each, or `None` if a
     /// subscription has been written since `revision`.
     async fn commit(
         &mut self,
         events: &[&Incoming],
         revision: Option<i64>,
-    ) -> Result<Option<Vec<bool>>, IngestError> {
+    ) -> Result<Option<Vec<EventOutcome>>, IngestError> {
         let started = Instant::now();
         let appended = bounded(self.loader.store.append(&mut self.cached, events, revision)).await;
         let Some(committed) = appended.map_err(|error| self.note_failure(error))? else { return Ok(None) };
@@ -151,7 +151,12 @@ impl Writer {
         if std::mem::take(&mut self.is_failing) {
             tracing::info!("events are being stored again");
         }
-        Ok(Some(committed.is_new))
+        let outcome = |(incoming, is_new): (&&Incoming, bool)| match is_new {
+            true => EventOutcome::Accepted,
+            false if incoming.is_dropped => EventOutcome::Dropped,
+            false => EventOutcome::Duplicate,
+        };
+        Ok(Some(events.iter().zip(committed.is_new).map(outcome).collect()))
     }
 
     /// Tells an event that Postgres refuses from an outage, and logs the start of an outage.

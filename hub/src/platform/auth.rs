@@ -24,6 +24,8 @@ pub enum Denial {
     Refused(StatusCode),
     #[error("a machine token has this scope only if the operator has listed its client")]
     UnlistedClient,
+    #[error("no token has the `manage` scope until the operator sets STREAMING_HUB_AUTH_MANAGE_RESOURCE")]
+    NoResource,
     #[error("the authorization service is unavailable")]
     Unavailable,
 }
@@ -75,7 +77,27 @@ impl Authorizer {
         }))
     }
 
+    /// Admits the token under the first of `scopes` that it is allowed.
     pub async fn authorize(
+        &self,
+        token: &str,
+        scopes: &[Scope],
+        method: &Method,
+        client: Option<IpAddr>,
+    ) -> Result<Arc<Principal>, Denial> {
+        let mut first_denial = None;
+        for scope in scopes {
+            match self.authorize_as(token, *scope, method, client).await {
+                Err(denial @ (Denial::Forbidden | Denial::UnlistedClient | Denial::NoResource)) => {
+                    first_denial.get_or_insert(denial);
+                }
+                outcome => return outcome,
+            }
+        }
+        Err(first_denial.unwrap_or(Denial::Forbidden))
+    }
+
+    async fn authorize_as(
         &self,
         token: &str,
         scope: Scope,
@@ -86,11 +108,16 @@ impl Authorizer {
         if claims.exp.is_some_and(|expiry| expiry <= chrono::Utc::now().timestamp() as f64) {
             return Err(Denial::Invalid);
         }
-        let Auth { product, producer_clients, admin_clients, .. } = &self.settings;
+        let Auth { product, producer_clients, admin_clients, manage_clients, .. } = &self.settings;
         let (resource, clients) = match scope {
             Scope::Tenant => (&self.settings.tenant_resource, None),
             Scope::Producer => (&self.settings.producer_resource, Some(producer_clients)),
             Scope::Admin => (&self.settings.admin_resource, Some(admin_clients)),
+            Scope::Manage => {
+                (self.settings.manage_resource.as_ref().ok_or(Denial::NoResource)?, Some(manage_clients))
+            }
+            // The service is asked about each verb, so a token that may only read needs no scope of its own.
+            Scope::Read => return Err(Denial::Forbidden),
         };
         let named =
             |claim: Option<String>| claim.filter(|name| !name.trim().is_empty()).ok_or(Denial::Invalid);
@@ -126,7 +153,7 @@ impl Authorizer {
         let tenant = claims.tenant.filter(|tenant| !tenant.trim().is_empty()).map(|tenant| tenant.parse());
         let tenants =
             tenant.transpose().map_err(|_| Denial::Invalid)?.map_or(TenantClaim::Unstated, TenantClaim::One);
-        Ok(Arc::new(Principal { actor, tenants, scopes: vec![scope], source: None }))
+        Ok(Arc::new(Principal { actor, tenants, scopes: vec![scope], source: None, from_api: false }))
     }
 
     async fn ask(&self, token: &str, question: &Question) -> Result<Result<(), Denial>, String> {

@@ -13,7 +13,9 @@ use tokio::{
 };
 
 use super::{SERVICE, TIMEOUT, tenants::Tenants, tokens::Tokens};
-use crate::{config::TenantManager, store::tenants::TenantChange, telemetry::Conditions, time::Backoff};
+use crate::{
+    config::TenantManager, store::listed_tenants::TenantChange, telemetry::Conditions, time::Backoff,
+};
 
 const MAX_LIST_BYTES: usize = 16 << 20;
 const RETRY_AFTER: Duration = Duration::from_secs(2);

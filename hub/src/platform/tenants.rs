@@ -1,4 +1,4 @@
-//! Which tenants are served. Postgres holds the answer, so every replica and every lane has the same.
+//! Which tenants are served, and under what rules. Postgres holds the answer, so every replica has the same.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,7 +6,8 @@ use moka::future::Cache;
 
 use crate::{
     config::Config,
-    store::{self, Store, bounded, tenants::TenantChange},
+    store::{self, Store, bounded, listed_tenants::TenantChange},
+    subscription::Standing,
     tenant::TenantId,
 };
 
@@ -15,35 +16,39 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(1);
 
 pub struct Tenants {
     store: Store,
-    /// `None` without Tenant Manager: then tenants are those that have credentials.
-    known: Option<Cache<TenantId, bool>>,
+    /// Without Tenant Manager, tenants are those that have credentials.
+    has_manager: bool,
+    known: Cache<TenantId, Arc<Standing>>,
 }
 
 impl Tenants {
     pub fn new(config: &Config, store: Store) -> Self {
-        let cache = || Cache::builder().max_capacity(10_000).time_to_live(REMEMBERED_FOR).build();
-        Self { store, known: config.platform.manager.is_some().then(cache) }
+        let known = Cache::builder().max_capacity(10_000).time_to_live(REMEMBERED_FOR).build();
+        Self { store, has_manager: config.platform.manager.is_some(), known }
     }
 
-    /// Asks Postgres, not the cache. A lane calls it only when it is told that the tenant has changed.
-    pub async fn is_active_now(&self, tenant: &TenantId) -> store::Result<bool> {
-        Ok(self.known.is_none() || self.store.is_active_tenant(tenant).await?)
+    /// Asks Postgres, not the cache. A lane calls it again only when it is told that the tenant has changed.
+    pub async fn standing_now(&self, tenant: &TenantId) -> store::Result<Arc<Standing>> {
+        self.store.standing(tenant, self.has_manager).await.map(Arc::new)
     }
 
-    pub async fn is_active(&self, tenant: &TenantId) -> Result<bool, Arc<store::Error>> {
-        match &self.known {
-            Some(known) => {
-                Box::pin(known.try_get_with_by_ref(tenant, bounded(self.is_active_now(tenant)))).await
-            }
-            None => Ok(true),
+    pub async fn standing(&self, tenant: &TenantId) -> Result<Arc<Standing>, Arc<store::Error>> {
+        if let Some(known) = self.known.get(tenant).await {
+            return Ok(known);
         }
+        Box::pin(self.known.try_get_with_by_ref(tenant, bounded(self.standing_now(tenant)))).await
+    }
+
+    /// Call it after a change, so that this replica acts on it at once.
+    pub async fn forget(&self, tenant: &TenantId) {
+        self.known.invalidate(tenant).await;
     }
 
     pub(super) async fn revise(&self, change: &TenantChange) -> store::Result<()> {
         for (tenant, active) in bounded(self.store.revise_tenants(change)).await? {
             tracing::info!(tenant, active, "a tenant's state changed");
         }
-        self.known.iter().for_each(Cache::invalidate_all);
+        self.known.invalidate_all();
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
-//! Runs a subscription's match and transform plugins on one event.
+//! The one way by which an event reaches a tenant: through the operator's rules, and then the tenant's plugins.
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
 use super::{
     Host, LoadError, Location, Payer,
@@ -8,34 +8,80 @@ use super::{
     sandbox::{Call, Module, Sandbox},
 };
 use crate::{
-    event::Event,
-    subscription::{Document, Hook, Link},
-    tenant::share::{Share, Turn},
+    event::{Event, RESERVED_PREFIX},
+    store::bounded,
+    subscription::{Document, Hook, Link, Standing},
+    tenant::{
+        TenantId,
+        share::{Share, Turn},
+    },
 };
 
-/// The match plugins and then the transforms, in order.
-pub struct Chain(Vec<(Hook, Link)>);
+/// All that a tenant is told when the operator's transform fails.
+pub const HELD: &str = "the operator's rules for this tenant cannot be applied to the event now";
+
+/// An event that its tenant may see. Only this file makes one, and whatever sends or shows an event takes one.
+#[derive(Clone)]
+pub struct Visible(Arc<Event>);
+
+impl Deref for Visible {
+    type Target = Event;
+
+    fn deref(&self) -> &Event {
+        &self.0
+    }
+}
+
+/// The operator's transforms, the tenant's match plugins and the tenant's transforms, in that order.
+pub struct Chain {
+    standing: Arc<Standing>,
+    links: Vec<(Hook, Link)>,
+}
 
 impl Chain {
-    /// `None` if the document names no plugin.
-    pub fn of(document: &Document) -> Option<Arc<Self>> {
-        let links = document
-            .chains()
-            .into_iter()
-            .flat_map(|(hook, links)| links.iter().map(move |link| (hook, link.clone())));
-        Some(Arc::new(Self(links.collect()))).filter(|chain| !chain.0.is_empty())
+    /// Without a `document`, it has the operator's rules alone.
+    pub fn new(standing: Arc<Standing>, document: Option<&Document>) -> Arc<Self> {
+        let operators = [(Hook::Transform, &standing.rules.transform[..])];
+        let chains = operators.into_iter().chain(document.into_iter().flat_map(Document::chains));
+        let links =
+            chains.flat_map(|(hook, links)| links.iter().map(move |link| (hook, link.clone()))).collect();
+        Arc::new(Self { standing, links })
+    }
+
+    /// Whether some jobs may be skipped.
+    pub fn may_skip(&self) -> bool {
+        self.standing.rules.types.is_some() || self.links.iter().any(|(hook, _)| *hook == Hook::Match)
+    }
+
+    /// The event as it is, if the tenant may see it and no plugin has to run.
+    pub fn untouched(&self, event: &Arc<Event>) -> Option<Visible> {
+        let is_untouched = self.first_link(event) == self.links.len() && self.standing.rules.allows(event);
+        is_untouched.then(|| Visible(event.clone()))
+    }
+
+    /// The operator's transforms leave the hub's own events alone.
+    fn first_link(&self, event: &Event) -> usize {
+        if event.kind().starts_with(RESERVED_PREFIX) { self.standing.rules.transform.len() } else { 0 }
+    }
+
+    fn is_operators(&self, link: usize) -> bool {
+        link < self.standing.rules.transform.len()
     }
 }
 
 pub enum Decision {
-    Send(Arc<Event>),
+    Send(Visible),
+    /// A match plugin said no, or the operator withholds the type.
     Skip,
-    /// A plugin failed. Nothing may be sent: the original event may hold what a transform would remove.
+    /// The tenant's plugin failed. Nothing may be sent: the original event may hold what a transform would remove.
     Fail(String),
+    /// The operator's transform failed. Only the operator is told why.
+    Hold,
 }
 
 pub struct Processed {
     pub decision: Decision,
+    /// What the tenant's own plugins logged.
     pub log: String,
     /// Counts what the transforms added to the event's size, for as long as it is kept.
     pub _growth: Option<Share>,
@@ -45,7 +91,7 @@ pub struct Processed {
 struct Run {
     sandbox: Arc<Sandbox>,
     chain: Arc<Chain>,
-    modules: Vec<Arc<Module>>,
+    modules: std::vec::IntoIter<Arc<Module>>,
     next: usize,
     event: Arc<Event>,
     original_size: usize,
@@ -59,28 +105,30 @@ struct Run {
 impl Run {
     /// Makes the next call. Returns true when there is a decision, or no room for a transform's output.
     fn step(&mut self) -> bool {
-        let ((hook, link), module) = (&self.chain.0[self.next], &self.modules[self.next]);
+        let (hook, link) = &self.chain.links[self.next];
         let has_memory = || !self.growth.is_empty() || self.turn.is_some() || self.growth.room() > 0;
         if *hook == Hook::Transform && !has_memory() {
             return true;
         }
         let (event, config) = (&self.event, link.config());
-        let Call { result, log, .. } = self.sandbox.call(module, Some(*hook), |guest| match hook {
+        let module = self.modules.next().expect("each link has a module");
+        let Call { result, log, .. } = self.sandbox.call(&module, Some(*hook), |guest| match hook {
             Hook::Match => Ok(guest.matches(event, config)?.then(|| event.clone())),
             Hook::Transform => Ok(Some(guest.transform(event, config)?.into())),
             Hook::Validate => wasmtime::bail!("this hook does not take an event"),
         });
-        // The failing plugin's log is the one that matters.
-        if result.is_err() && self.log.len() + log.len() > LOG_BYTES {
-            self.log.clear();
+        if !self.chain.is_operators(self.next) {
+            // The failing plugin's log is the one that matters.
+            if result.is_err() && self.log.len() + log.len() > LOG_BYTES {
+                self.log.clear();
+            }
+            self.log.push_str(&log[..log.floor_char_boundary(LOG_BYTES - self.log.len())]);
         }
-        self.log.push_str(&log[..log.floor_char_boundary(LOG_BYTES - self.log.len())]);
-        self.next += 1;
         self.decision = match result {
             Ok(Some(event)) => {
                 self.growth.set(event.size().saturating_sub(self.original_size));
-                self.event = event;
-                (self.next == self.modules.len()).then(|| Decision::Send(self.event.clone()))
+                (self.event, self.next) = (event, self.next + 1);
+                (self.next == self.chain.links.len()).then(|| Decision::Send(Visible(self.event.clone())))
             }
             Ok(None) => Some(Decision::Skip),
             Err(error) => Some(Decision::Fail(format!("{hook} plugin `{}` failed: {error}", link.plugin))),
@@ -91,30 +139,40 @@ impl Run {
 }
 
 impl Host {
-    /// An error means that the hub could not load a module. That is not the plugin's failure.
+    /// An error means that the hub could not load one of the tenant's modules. That is not the plugin's failure.
     pub async fn process(
         &self,
-        chain: Option<&Arc<Chain>>,
+        chain: &Arc<Chain>,
         payer: &Payer,
         event: Arc<Event>,
     ) -> Result<Processed, LoadError> {
         let decided = |decision| Ok(Processed { decision, log: String::new(), _growth: None });
-        let fail = |error| decided(Decision::Fail(error));
-        let Some(chain) = chain else { return decided(Decision::Send(event)) };
-        let mut modules = Vec::with_capacity(chain.0.len());
-        for (hook, Link { plugin, digest, .. }) in &chain.0 {
-            let Some(digest) = digest else { return fail(format!("{hook} plugin `{plugin}` is not pinned")) };
-            match self.module(&payer.tenant, digest, Location::Plugins).await {
+        if let Some(event) = chain.untouched(&event) {
+            return decided(Decision::Send(event));
+        } else if !chain.standing.rules.allows(&event) {
+            return decided(Decision::Skip);
+        }
+        let (next, mut modules) = (chain.first_link(&event), Vec::with_capacity(chain.links.len()));
+        for (at, (hook, Link { plugin, digest, .. })) in chain.links.iter().enumerate().skip(next) {
+            let module = match digest {
+                Some(digest) => self.module(&payer.tenant, digest, Location::Plugins).await,
+                None => Err(LoadError::Internal("it is not pinned".into())),
+            };
+            let named = |error| format!("{hook} plugin `{plugin}`: {error}");
+            match module {
                 Ok(module) => modules.push(module),
                 Err(error @ LoadError::Store(_)) => return Err(error),
-                Err(error) => return Err(LoadError::Internal(format!("{hook} plugin `{plugin}`: {error}"))),
+                Err(error) if chain.is_operators(at) => {
+                    return decided(self.hold(&payer.tenant, named(error)).await);
+                }
+                Err(error) => return Err(LoadError::Internal(named(error))),
             }
         }
         let mut run = Run {
             sandbox: self.sandbox.clone(),
             chain: chain.clone(),
-            modules,
-            next: 0,
+            modules: modules.into_iter(),
+            next,
             original_size: event.size(),
             event,
             log: String::new(),
@@ -125,14 +183,27 @@ impl Host {
         loop {
             let mut running = Some(run);
             run = match self.threads.run(payer.clone(), move || running.take_if(Run::step)).await {
+                Some(Run { decision: Some(Decision::Fail(error)), next, .. }) if chain.is_operators(next) => {
+                    return decided(self.hold(&payer.tenant, error).await);
+                }
                 Some(Run { decision: Some(decision), log, growth, .. }) => {
                     return Ok(Processed { decision, log, _growth: Some(growth) });
                 }
                 Some(run) => run,
-                None => return fail("the sandbox failed".into()),
+                None => return decided(Decision::Fail("the sandbox failed".into())),
             };
             // There was no memory for a transform's output, so wait for some.
             run.turn = Some(run.growth.turn().await);
         }
+    }
+
+    /// Tells the operator of its transform's failure, unless it has just been told of one.
+    async fn hold(&self, tenant: &TenantId, error: String) -> Decision {
+        let report = async {
+            tracing::warn!(%tenant, "the operator's transform failed, so events wait; see /admin/tenants");
+            let _ = bounded(self.store.note_transform_error(tenant, &error)).await;
+        };
+        Box::pin(self.reported.get_with_by_ref(tenant, report)).await;
+        Decision::Hold
     }
 }

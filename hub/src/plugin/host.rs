@@ -21,6 +21,8 @@ use crate::{
 /// How long a stored plugin that would not load is not tried again.
 const BROKEN_FOR: Duration = Duration::from_secs(30);
 
+const REPORT_EVERY: Duration = Duration::from_secs(5);
+
 /// Where a plugin's file is stored.
 pub enum Location<'a> {
     /// Among the tenants' and the operator's plugins.
@@ -41,6 +43,8 @@ pub struct Host {
     compile_queues: Cache<TenantId, Arc<tokio::sync::Mutex<()>>>,
     /// Memory for what transforms add to events.
     pub(super) growth: Arc<Budget>,
+    /// The tenants for which a failure of the operator's transform has just been reported.
+    pub(super) reported: Cache<TenantId, ()>,
 }
 
 impl Host {
@@ -56,6 +60,7 @@ impl Host {
             compiler: Default::default(),
             compile_queues: Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
             growth: Budget::new(config.dispatch.buffer_bytes / 2),
+            reported: Cache::builder().max_capacity(10_000).time_to_live(REPORT_EVERY).build(),
             store,
         })
     }

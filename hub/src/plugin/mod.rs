@@ -19,7 +19,7 @@ mod sandbox;
 mod threads;
 mod wit;
 
-pub use chain::{Chain, Decision, Processed};
+pub use chain::{Chain, Decision, HELD, Processed, Visible};
 pub use compile::LoadError;
 pub use host::{Host, Location};
 pub use registry::PinError;

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 use super::{Host, LoadError, Location};
 use crate::{
     store::plugins::Upload,
-    subscription::{Digest, Document, Hook, InputError, Link, PluginName},
+    subscription::{Digest, Document, Hook, InputError, Link, PluginName, Rules},
     tenant::TenantId,
 };
 
@@ -63,16 +63,27 @@ impl Host {
         let chains = [(Hook::Match, &mut document.r#match), (Hook::Transform, &mut document.transform)];
         for ((hook, links), (_, kept)) in chains.into_iter().zip(kept) {
             for (index, link) in links.iter_mut().enumerate().filter(|(_, link)| !kept.contains(link)) {
-                link.digest = Some(self.check_link(tenant, hook, link, &format!("{hook}[{index}]")).await?);
+                link.digest =
+                    Some(self.check_link(Some(tenant), hook, link, &format!("{hook}[{index}]")).await?);
             }
         }
         Ok(())
     }
 
-    /// Returns the digest of the upload that the link names. `place` is the link's field, for errors.
+    /// As [`Self::pin`], among the operator's plugins alone.
+    pub async fn pin_rules(&self, rules: &mut Rules) -> Result<(), PinError> {
+        for (index, link) in rules.transform.iter_mut().enumerate() {
+            link.digest =
+                Some(self.check_link(None, Hook::Transform, link, &format!("transform[{index}]")).await?);
+        }
+        Ok(())
+    }
+
+    /// Returns the digest of the upload that the link names, for a tenant or else for the operator. `place` is
+    /// the link's field, for errors.
     async fn check_link(
         &self,
-        tenant: &TenantId,
+        tenant: Option<&TenantId>,
         hook: Hook,
         link: &Link,
         place: &str,
@@ -80,13 +91,14 @@ impl Host {
         let invalid =
             |field, problem| PinError::Input(InputError::invalid(format!("{place}.{field}"), problem));
         let Link { plugin, digest, .. } = link;
-        let found = self.store.find_plugin(Some(tenant), plugin, digest.as_ref()).await;
+        let found = self.store.find_plugin(tenant, plugin, digest.as_ref()).await;
+        let list = if tenant.is_some() { "/v1/plugins" } else { "/admin/plugins" };
         let upload = found.map_err(|error| PinError::Load(error.into()))?.ok_or_else(|| match digest {
             Some(_) => invalid(
                 "digest",
                 format!("`{plugin}` has no such upload; leave this field out to take the latest"),
             ),
-            None => invalid("plugin", format!("there is no plugin `{plugin}`; GET /v1/plugins lists them")),
+            None => invalid("plugin", format!("there is no plugin `{plugin}`; GET {list} lists them")),
         })?;
         if !upload.hooks.contains(&hook.to_string()) {
             return Err(invalid(
@@ -94,6 +106,7 @@ impl Host {
                 format!("`{plugin}` has no {hook} hook, only: {}", upload.hooks.join(", ")),
             ));
         }
+        let tenant = &tenant.cloned().unwrap_or_else(TenantId::nobody);
         let module = self.module(tenant, &upload.digest, Location::Plugins).await.map_err(PinError::Load)?;
         self.check_config(tenant, module, hook, link.config()).await.map_err(|why| invalid("config", why))?;
         Ok(upload.digest)

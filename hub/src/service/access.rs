@@ -30,13 +30,17 @@ impl Access {
     }
 
     /// The only way to get a [`Caller`].
-    pub async fn admit(&self, principal: Arc<Principal>, scope: Scope) -> Result<Caller> {
-        let caller = Caller::new(principal, scope, &self.config.tenancy)?;
-        // A suspended tenant's events are still stored, so its producers are let in.
-        if scope == Scope::Tenant {
-            require_active(&self.tenants, caller.require_tenant()?).await?;
+    pub async fn admit(&self, principal: Arc<Principal>, scopes: &[Scope]) -> Result<Caller> {
+        let mut caller = Caller::new(principal, scopes, &self.config.tenancy)?;
+        if let Some(tenant) = caller.tenant() {
+            caller.standing = admitted(&self.tenants, tenant, caller.scope()).await?;
         }
         Ok(caller)
+    }
+
+    /// Call it after keys have ended, so that this replica refuses them at once.
+    pub(super) fn forget_keys(&self) {
+        self.keys.invalidate_all();
     }
 
     pub async fn key_holder(&self, key: &str) -> Result<Arc<Principal>> {
@@ -80,11 +84,18 @@ fn principal(key: ApiKey) -> Arc<Principal> {
         tenants: key.tenant.map_or(TenantClaim::Every, |tenant| TenantClaim::One(TenantId::stored(&tenant))),
         scopes: key.scopes.into_iter().filter_map(|scope| scope.parse().ok()).collect(),
         source: key.source,
+        from_api: key.from_api,
     })
 }
 
-pub(super) async fn require_active(tenants: &Tenants, tenant: &TenantId) -> Result<()> {
-    let is_active = tenants.is_active(tenant).await.map_err(|error| Error::from(&*error))?;
-    let detail = "this tenant is suspended, or unknown to Tenant Manager; its events are kept";
-    is_active.then_some(()).ok_or_else(|| Error::forbidden(detail))
+/// The tenant's standing, if that lets it act under this scope.
+pub(super) async fn admitted(tenants: &Tenants, tenant: &TenantId, scope: Scope) -> Result<Arc<Standing>> {
+    match tenants.standing(tenant).await.map_err(|error| Error::from(&*error))? {
+        standing if standing.status.is_deleted() => Err(Error::forbidden("this tenant has been deleted")),
+        // A suspended tenant's events are still stored, so its producers are let in.
+        standing if standing.is_active() || scope == Scope::Producer => Ok(standing),
+        _ => Err(Error::forbidden(
+            "this tenant is suspended, or unknown to Tenant Manager; its events are kept",
+        )),
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Error, Result};
 use crate::{
     config::Tenancy,
-    subscription::Subscription,
+    subscription::{Standing, Subscription},
     tenant::{
         TenantId,
         access::{Principal, Scope, TenantClaim},
@@ -19,19 +19,22 @@ pub struct Caller {
     principal: Arc<Principal>,
     scope: Scope,
     tenant: Option<TenantId>,
+    /// Its tenant's, when the call began.
+    pub(super) standing: Arc<Standing>,
 }
 
-fn lacks(scope: Scope) -> Error {
-    Error::forbidden(format!("this route needs a key with the `{scope}` scope"))
+fn lacks(scopes: &[Scope]) -> Error {
+    let names = Vec::from_iter(scopes.iter().map(|scope| format!("`{scope}`")));
+    Error::forbidden(format!("this route needs a key with the {} scope", names.join(" or the ")))
 }
 
 impl Caller {
-    pub(super) fn new(principal: Arc<Principal>, scope: Scope, tenancy: &Tenancy) -> Result<Self> {
-        if !principal.scopes.contains(&scope) {
-            return Err(lacks(scope));
-        }
+    /// Under the first of `scopes` that the principal has.
+    pub(super) fn new(principal: Arc<Principal>, scopes: &[Scope], tenancy: &Tenancy) -> Result<Self> {
+        let scope =
+            *scopes.iter().find(|scope| principal.scopes.contains(scope)).ok_or_else(|| lacks(scopes))?;
         let tenant = match (scope, &principal.tenants) {
-            (Scope::Admin, _) | (Scope::Producer, TenantClaim::Every) => None,
+            (Scope::Admin | Scope::Manage, _) | (Scope::Producer, TenantClaim::Every) => None,
             (_, TenantClaim::One(tenant)) if tenancy.multi_tenant || *tenant == tenancy.tenant => {
                 Some(tenant.clone())
             }
@@ -41,7 +44,15 @@ impl Caller {
             }
             _ => return Err(Error::forbidden("this route needs a credential that names one tenant")),
         };
-        Ok(Self { principal, scope, tenant })
+        Ok(Self { principal, scope, tenant, standing: Arc::default() })
+    }
+
+    pub fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    pub fn standing(&self) -> &Arc<Standing> {
+        &self.standing
     }
 
     pub fn principal(&self) -> &Principal {
@@ -54,18 +65,31 @@ impl Caller {
     }
 
     pub fn require(&self, scope: Scope) -> Result<()> {
-        if self.scope == scope { Ok(()) } else { Err(lacks(scope)) }
+        self.require_any(&[scope])
     }
 
-    /// The tenant whose subscriptions and events the caller may use.
-    pub fn require_tenant(&self) -> Result<&TenantId> {
-        self.require(Scope::Tenant)?;
+    pub fn require_any(&self, scopes: &[Scope]) -> Result<()> {
+        if scopes.contains(&self.scope) { Ok(()) } else { Err(lacks(scopes)) }
+    }
+
+    /// The tenant whose subscriptions and events the caller may read.
+    pub fn require_reader(&self) -> Result<&TenantId> {
+        self.require_any(&[Scope::Tenant, Scope::Read])?;
         self.tenant().ok_or_else(|| Error::forbidden("this route needs a tenant"))
     }
 
+    /// The tenant whose subscriptions the caller may change too.
+    pub fn require_tenant(&self) -> Result<&TenantId> {
+        self.require(Scope::Tenant).and_then(|()| self.require_reader())
+    }
+
+    pub fn require_viewer(&self, subscription: &Subscription) -> Result<()> {
+        let is_own = *self.require_reader()? == subscription.tenant;
+        is_own.then_some(()).ok_or_else(|| Error::not_found("subscription"))
+    }
+
     pub fn require_owner(&self, subscription: &Subscription) -> Result<()> {
-        let is_owner = *self.require_tenant()? == subscription.tenant;
-        is_owner.then_some(()).ok_or_else(|| Error::not_found("subscription"))
+        self.require(Scope::Tenant).and_then(|()| self.require_viewer(subscription))
     }
 
     /// For a source's manifest and validator. All tenants share the catalog, so a key for one tenant is
@@ -73,6 +97,9 @@ impl Caller {
     pub fn require_source(&self, source: &str) -> Result<()> {
         self.require(Scope::Producer)?;
         match &self.principal.source {
+            _ if self.principal.from_api => Err(Error::forbidden(
+                "the catalog is shared by all tenants, so this needs a key from `keys create`, not from /admin/keys",
+            )),
             Some(own) if own == source => Ok(()),
             Some(own) => Err(Error::forbidden(format!("this key may act only for the source {own}"))),
             None if self.principal.tenants == TenantClaim::Every => Ok(()),

@@ -1,12 +1,8 @@
 //! Reading the catalog: what can be subscribed to, and where that differs from the broker.
 
-use std::{fmt, str::FromStr};
-
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-
-use super::prelude::*;
+use super::{Opaque, prelude::*};
 pub use crate::catalog::drift::Drift;
-use crate::store::catalog::LiveEntry;
+use crate::{catalog::is_offered, store::catalog::LiveEntry};
 
 #[derive(Serialize, ToSchema)]
 pub struct CatalogEntry {
@@ -38,24 +34,8 @@ impl From<LiveEntry> for CatalogEntry {
     }
 }
 
-/// An entry's source, key and major, in a form that needs no escaping in a URL.
-#[derive(Default)]
-pub struct CatalogCursor((String, String, i64));
-
-impl fmt::Display for CatalogCursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(&self.0).map_err(|_| fmt::Error)?))
-    }
-}
-
-impl FromStr for CatalogCursor {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let json = BASE64_URL_SAFE_NO_PAD.decode(text).ok();
-        json.and_then(|json| serde_json::from_slice(&json).ok()).map(Self).ok_or("is not a cursor")
-    }
-}
+/// An entry's source, key and major.
+pub type CatalogCursor = Opaque<(String, String, i64)>;
 
 pub struct CatalogReads {
     store: Store,
@@ -73,17 +53,23 @@ impl CatalogReads {
         source: Option<&str>,
         page: Paging<CatalogCursor>,
     ) -> Result<Page<CatalogEntry>> {
-        caller.require_tenant()?;
-        let CatalogCursor(after) = page.cursor.unwrap_or_default();
-        let rows = self.store.offered_entries(source, &after, page.limit + 1).await?;
-        let cursor = |row: &LiveEntry| CatalogCursor((row.source.clone(), row.event_key.clone(), row.major));
+        caller.require_reader()?;
+        let cursor = |row: &LiveEntry| Opaque((row.source.clone(), row.event_key.clone(), row.major));
+        let (mut after, mut rows) = (page.cursor.unwrap_or_default(), Vec::new());
+        // The page is filled, so that its cursor never names an entry that is withheld.
+        while rows.len() as i64 <= page.limit {
+            let read = self.store.offered_entries(source, &after.0, page.limit + 1).await?;
+            let Some(last) = read.last() else { break };
+            after = cursor(last);
+            rows.extend(read.into_iter().filter(|entry| is_offered(entry, &caller.standing().rules)));
+        }
         Ok(Page::of(rows, page.limit, cursor, CatalogEntry::from))
     }
 
-    /// The subscription's types that the catalog does not offer, each with the nearest that it does.
+    /// The subscription's types that are deprecated, or that the catalog does not offer this tenant.
     pub async fn warnings(&self, caller: &Caller, of: &Subscription) -> Result<Vec<String>> {
-        caller.require_owner(of)?;
-        Ok(self.catalog.warnings(of.document.selection()).await)
+        caller.require_viewer(of)?;
+        Ok(self.catalog.warnings(of.document.selection(), caller.standing().clone()).await)
     }
 
     pub async fn drift(&self, caller: &Caller) -> Result<Arc<Drift>> {

@@ -1,22 +1,23 @@
 //! A subscription's deliveries, their attempts and their events.
 
 use super::prelude::*;
-use crate::store::ReadLimit;
 pub use crate::store::{
     Attempt,
     deliveries::{DeliveryFilter, DeliveryStatus, DeliveryView},
 };
+use crate::{plugin::Visible, store::ReadLimit};
 
 pub struct Deliveries {
     store: Store,
     wakeups: Arc<Wakeups>,
+    plugins: Arc<Host>,
     limits: Arc<RequestLimits>,
     data_bytes: usize,
 }
 
 impl Deliveries {
-    pub fn new(Parts { config, store, wakeups, .. }: Parts, limits: Arc<RequestLimits>) -> Self {
-        Self { store, wakeups, limits, data_bytes: config.limits.data_bytes }
+    pub fn new(Parts { config, store, wakeups, plugins, .. }: Parts, limits: Arc<RequestLimits>) -> Self {
+        Self { store, wakeups, plugins, limits, data_bytes: config.limits.data_bytes }
     }
 
     /// Newest first.
@@ -27,9 +28,10 @@ impl Deliveries {
         filter: &DeliveryFilter<'_>,
         page: Paging<i64>,
     ) -> Result<Page<DeliveryView>> {
-        caller.require_owner(of)?;
+        caller.require_viewer(of)?;
         let before = page.cursor.map_or(i64::MAX, |before| before.max(0));
-        let (items, next) = self.store.deliveries(of, filter, before, page.limit).await?;
+        let (items, next) =
+            self.store.deliveries((of, &caller.standing().rules), filter, before, page.limit).await?;
         Ok(Page { items, next_cursor: next.map(|sequence| sequence.to_string()) })
     }
 
@@ -39,29 +41,37 @@ impl Deliveries {
         found.filter(|delivery| delivery.sequence == sequence).ok_or_else(|| Error::not_found("delivery"))
     }
 
-    /// A delivery's event before any transform, unless retention has dropped it, and the memory it takes.
+    /// A delivery's event before the subscription's own plugins, and the memory that it takes. `None` if it is
+    /// gone, or the operator's rules keep it from the tenant.
     pub async fn event(
         &self,
         caller: &Caller,
         of: &Subscription,
         sequence: i64,
-    ) -> Result<(Option<Arc<Event>>, Share)> {
-        caller.require_owner(of)?;
+    ) -> Result<(Option<Visible>, Share)> {
+        caller.require_viewer(of)?;
         let share = self.limits.reserve(caller.tenant(), self.data_bytes).await?;
         let mut jobs =
             self.store.pull_jobs(of, sequence - 1, sequence, ReadLimit { jobs: 1, bytes: 0 }).await?;
-        Ok((jobs.pop().and_then(|job| job.event), share))
+        let Some(event) = jobs.pop().and_then(|job| job.event) else { return Ok((None, share)) };
+        let (chain, payer) =
+            (Chain::new(caller.standing().clone(), None), Payer { tenant: of.tenant.clone(), lane: None });
+        match self.plugins.process(&chain, &payer, event).await?.decision {
+            Decision::Send(event) => Ok((Some(event), share)),
+            Decision::Skip | Decision::Fail(_) | Decision::Hold => Ok((None, share)),
+        }
     }
 
     /// Makes a waiting job due, or gives a settled one another attempt.
     pub async fn retry(&self, caller: &Caller, of: &Subscription, sequence: i64) -> Result<DeliveryView> {
-        let status = self.get(caller, of, sequence).await?.status;
+        caller.require_owner(of)?;
+        let DeliveryView { status, event_id, .. } = self.get(caller, of, sequence).await?;
         if of.document.sink.is_pull() {
             let detail = "a pull subscription has no attempts: read the event again with `after`";
             return Err(Error::conflict(detail));
         }
-        let gone = || Error::conflict("its event is past the retention horizon");
-        if status == DeliveryStatus::Expired {
+        let gone = || Error::conflict("its event is past the retention horizon, erased or withheld");
+        if status == DeliveryStatus::Expired || event_id.is_none() {
             return Err(gone());
         }
         let watermark = self.store.resend(of, sequence).await?.ok_or_else(gone)?;

@@ -140,6 +140,9 @@ impl From<Violation> for Error {
 /// The cause goes to the log, not to the caller.
 impl From<&store::Error> for Error {
     fn from(error: &store::Error) -> Self {
+        if matches!(error, store::Error::TenantDeleted) {
+            return Self::forbidden(error.to_string());
+        }
         tracing::warn!(%error, "a request failed");
         match error {
             store::Error::Corrupt(_) => {

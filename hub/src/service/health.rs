@@ -2,7 +2,10 @@
 
 use super::{ReplayView, prelude::*};
 pub use crate::store::health::Bucket;
-use crate::store::health::Counts;
+use crate::{
+    store::{health::Counts, without_plugin_message},
+    subscription::Kind,
+};
 
 keyword!(HealthState { Idle = "idle", Healthy = "healthy", Degraded = "degraded", Failing = "failing" });
 keyword!(Breaker { Closed = "closed", Open = "open" });
@@ -32,6 +35,7 @@ pub struct HealthView {
     pub state: HealthState,
     /// Nothing is sent before then, for instance because the receiver asked so with `Retry-After`.
     pub waiting_until: Option<DateTime<Utc>>,
+    /// Also with no `waiting_until`, if the operator does not allow the sink's host.
     pub waiting_reason: Option<String>,
     /// From `hub.subscription.failing` or `.disabled` until `.recovered`.
     pub failing: bool,
@@ -63,14 +67,30 @@ pub struct HealthView {
     pub replay: Option<ReplayView>,
 }
 
+/// A subscription as the operator sees it: with no secret, and nothing that quotes an event.
+#[derive(Serialize, ToSchema)]
+pub struct WatchedSubscription {
+    pub id: Uuid,
+    pub tenant: String,
+    pub name: Option<String>,
+    pub status: Status,
+    /// Of its sink.
+    pub kind: Kind,
+    /// Those that its sink names.
+    pub hosts: Vec<String>,
+    pub health: HealthView,
+}
+
 pub struct HealthReports {
     config: Arc<Config>,
     store: Store,
+    vault: Arc<Vault>,
+    tenants: Arc<Tenants>,
 }
 
 impl HealthReports {
-    pub fn new(Parts { config, store, .. }: Parts) -> Self {
-        Self { config, store }
+    pub fn new(Parts { config, store, vault, tenants, .. }: Parts) -> Self {
+        Self { config, store, vault, tenants }
     }
 
     /// Outcomes over time. `shape` is the hours in one bucket, and the number of buckets.
@@ -80,13 +100,61 @@ impl HealthReports {
         of: &Subscription,
         shape: (i32, i32),
     ) -> Result<Vec<Bucket>> {
-        caller.require_owner(of)?;
+        caller.require_viewer(of)?;
         Ok(self.store.buckets(of.lane, shape).await?)
     }
 
     pub async fn get(&self, caller: &Caller, subscription: &Subscription) -> Result<HealthView> {
-        caller.require_owner(subscription)?;
-        let Self { store, config } = self;
+        caller.require_viewer(subscription)?;
+        self.of(subscription, caller.standing()).await
+    }
+
+    /// The subscriptions of every tenant, or of one, newest first.
+    pub async fn of_all(
+        &self,
+        caller: &Caller,
+        tenant: Option<&TenantId>,
+        only_failing: bool,
+        page: Paging<i64>,
+    ) -> Result<Page<WatchedSubscription>> {
+        caller.require_any(&[Scope::Admin, Scope::Manage])?;
+        let lanes = self
+            .store
+            .lanes_of(tenant, only_failing, page.cursor.unwrap_or(i64::MAX), page.limit + 1)
+            .await?;
+        let (Page { items: lanes, next_cursor }, mut items) =
+            (Page::of(lanes, page.limit, |lane| lane.0, |lane| lane), Vec::new());
+        for lane in lanes {
+            let Some(subscription) = self.store.readable_subscription(&self.vault, lane).await? else {
+                continue;
+            };
+            let standing =
+                self.tenants.standing(&subscription.tenant).await.map_err(|error| Error::from(&*error))?;
+            let mut health = match self.of(&subscription, &standing).await {
+                // It has been deleted since it was listed.
+                Err(error) if error.status == StatusCode::NOT_FOUND => continue,
+                health => health?,
+            };
+            health.last_error = health.last_error.map(without_plugin_message);
+            health.disabled_reason = health.disabled_reason.map(without_plugin_message);
+            let Subscription { id, tenant, status, document, .. } = subscription;
+            let (kind, hosts) =
+                (document.sink.kind(), document.sink.hosts().into_iter().map(|(_, host)| host).collect());
+            items.push(WatchedSubscription {
+                id,
+                tenant: tenant.to_string(),
+                name: document.name,
+                status,
+                kind,
+                hosts,
+                health,
+            });
+        }
+        Ok(Page { items, next_cursor })
+    }
+
+    async fn of(&self, subscription: &Subscription, standing: &Standing) -> Result<HealthView> {
+        let Self { store, config, .. } = self;
         // First, so that a replay which shows as done has all its jobs in the backlog or behind it.
         let replay = store.current_replay(subscription.lane).await?.map(ReplayView::from);
         let health = store.health(subscription.lane, config.health.window).await?;
@@ -101,13 +169,15 @@ impl HealthReports {
             true => HealthState::Healthy,
             false => HealthState::of(&health.recent_attempts, health.failed_within_a_day),
         };
-        let is_waiting = waiting_until.is_some() && state != HealthState::Failing;
+        let unlisted =
+            standing.rules.check_hosts(&subscription.document.sink, None).err().map(|why| why.to_string());
+        let is_waiting = (waiting_until.is_some() || unlisted.is_some()) && state != HealthState::Failing;
         Ok(HealthView {
             status: subscription.status,
             disabled_reason: subscription.disabled_reason.clone(),
             state: if is_waiting { HealthState::Degraded } else { state },
             waiting_until,
-            waiting_reason: waiting_until.and(health.wait_reason),
+            waiting_reason: unlisted.or(waiting_until.and(health.wait_reason)),
             failing: health.is_announced,
             backlog: health.backlog,
             oldest_age_ms: health.oldest_age_ms.map(|age| age.max(0)),

@@ -36,16 +36,29 @@ impl Idempotency {
 
     /// Takes the key, or waits for the request that has it. All of a tenant's credentials share its keys,
     /// and a stored response may hold a secret, so `caller` must have been admitted under `route`'s scope.
+    /// `about` is the tenant that an operator's request concerns. The response is deleted with it.
     pub async fn begin<T: DeserializeOwned>(
         &self,
         caller: &Caller,
         route: &str,
         key: &[u8],
-        fingerprint: Vec<u8>,
+        mut fingerprint: Vec<u8>,
+        about: Option<TenantId>,
     ) -> Result<KeyUse<T>> {
+        // The key is not stored, so with it an erased subject cannot be guessed from the hash.
+        if route.ends_with("/erasures") {
+            fingerprint = hash_parts([key, &fingerprint]);
+        }
         let owner = caller.tenant().map_or(["", &caller.principal().actor], |tenant| [tenant.as_str(), ""]);
         let key = hash_parts([owner[0].as_bytes(), owner[1].as_bytes(), route.as_bytes(), key]);
-        let hold = Hold { key, fingerprint, holder: Uuid::now_v7() };
+        let shows_events = route.ends_with("/preview") || route.ends_with("/retry");
+        let hold = Hold {
+            key,
+            fingerprint,
+            holder: Uuid::now_v7(),
+            tenant: caller.tenant().cloned().or(about),
+            shows_events,
+        };
         let (deadline, mut pause) = (Instant::now() + LONGEST_REQUEST, Duration::from_millis(10));
         loop {
             match self.hold(&hold).await? {

@@ -8,9 +8,12 @@ mod caller;
 mod catalog;
 mod dead_letters;
 mod deliveries;
+mod erasures;
 mod error;
 mod health;
 mod idempotency;
+mod if_match;
+mod keys;
 mod limits;
 mod page;
 mod plugins;
@@ -22,14 +25,16 @@ mod pull;
 mod rejected;
 mod replays;
 mod replica;
+mod search;
 mod subscriptions;
+mod tenants;
 
 use std::sync::Arc;
 
 pub use self::{
-    access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, error::*, health::*, idempotency::*,
-    limits::*, page::*, plugins::*, preview::*, producers::*, publishing::*, pull::*, rejected::*,
-    replays::*, replica::*, subscriptions::*,
+    access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, erasures::*, error::*, health::*,
+    idempotency::*, if_match::*, keys::*, limits::*, page::*, plugins::*, preview::*, producers::*,
+    publishing::*, pull::*, rejected::*, replays::*, replica::*, search::*, subscriptions::*, tenants::*,
 };
 use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
 
@@ -37,12 +42,14 @@ use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Pa
 pub struct Services {
     pub config: Arc<Config>,
     pub limits: Arc<RequestLimits>,
-    pub access: Access,
+    pub access: Arc<Access>,
     pub catalog: CatalogReads,
     pub dead_letters: DeadLetters,
     pub deliveries: Deliveries,
+    pub erasures: Erasures,
     pub health: HealthReports,
     pub idempotency: Idempotency,
+    pub keys: Keys,
     pub plugins: PluginUploads,
     pub previews: Previews,
     pub producers: Producers,
@@ -51,21 +58,25 @@ pub struct Services {
     pub rejected: RejectedRecords,
     pub replays: Replays,
     pub replica: ThisReplica,
+    pub search: Search,
     pub subscriptions: Arc<Subscriptions>,
+    pub tenants: TenantAccounts,
 }
 
 impl Services {
     pub fn new(parts: &Parts, ingest: &Ingest, readiness: &Arc<Readiness>) -> Self {
         let limits = Arc::new(RequestLimits::new(&parts.config));
         let subscriptions = Arc::new(Subscriptions::new(parts.clone(), limits.clone()));
+        let access = Arc::new(Access::new(parts.clone()));
         Self {
             config: parts.config.clone(),
-            access: Access::new(parts.clone()),
             catalog: CatalogReads::new(parts.clone()),
             dead_letters: DeadLetters::new(parts.clone()),
             deliveries: Deliveries::new(parts.clone(), limits.clone()),
+            erasures: Erasures::new(parts.clone()),
             health: HealthReports::new(parts.clone()),
             idempotency: Idempotency::new(parts.clone(), limits.clone()),
+            keys: Keys::new(parts.clone(), access.clone()),
             plugins: PluginUploads::new(parts.clone()),
             previews: Previews::new(parts.clone(), subscriptions.clone(), limits.clone()),
             producers: Producers::new(parts.clone()),
@@ -74,6 +85,9 @@ impl Services {
             rejected: RejectedRecords::new(parts.clone(), ingest.clone()),
             replays: Replays::new(parts.clone()),
             replica: ThisReplica::new(parts.clone(), readiness.clone()),
+            search: Search::new(parts.clone(), limits.clone()),
+            tenants: TenantAccounts::new(parts.clone(), access.clone()),
+            access,
             subscriptions,
             limits,
         }

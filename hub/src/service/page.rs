@@ -1,6 +1,9 @@
 //! One page of a list.
 
-use serde::Serialize;
+use std::{fmt, str::FromStr};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use serde::{Serialize, de::DeserializeOwned};
 use utoipa::{IntoParams, ToSchema};
 
 /// Which page of a list is wanted. Each list has its own type of cursor.
@@ -40,5 +43,24 @@ impl<T> Page<T> {
         rows.truncate(limit as usize);
         let next_cursor = rows.last().filter(|_| has_more).map(|last| cursor(last).to_string());
         Self { items: rows.into_iter().map(view).collect(), next_cursor }
+    }
+}
+
+/// A cursor of several parts, in a form that needs no escaping in a URL.
+#[derive(Default)]
+pub struct Opaque<T>(pub T);
+
+impl<T: Serialize> fmt::Display for Opaque<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(&self.0).map_err(|_| fmt::Error)?))
+    }
+}
+
+impl<T: DeserializeOwned> FromStr for Opaque<T> {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let json = BASE64_URL_SAFE_NO_PAD.decode(text).ok();
+        json.and_then(|json| serde_json::from_slice(&json).ok()).map(Self).ok_or("is not a cursor")
     }
 }

@@ -59,12 +59,15 @@ impl PluginUploads {
         match self.store.delete_plugin(self.owner_to_change(caller, name)?, name).await? {
             Removal::Done => Ok(()),
             Removal::Missing => Err(Error::not_found("plugin of yours")),
-            Removal::InUse => Err(Error::conflict("a subscription uses it: take it out of that first")),
+            Removal::InUse => Err(Error::conflict(
+                "a subscription or a tenant's `transform` uses it: take it out of that first",
+            )),
         }
     }
 
     /// Refuses a change to an installed plugin, which the next start would undo.
     fn owner_to_change<'a>(&self, caller: &'a Caller, name: &PluginName) -> Result<Option<&'a TenantId>> {
+        caller.require_any(&[Scope::Tenant, Scope::Admin])?;
         match owner(caller)? {
             None if self.installed.contains(name) => {
                 Err(Error::conflict("it comes from STREAMING_HUB_PLUGIN_DIR: change it there"))
@@ -76,5 +79,5 @@ impl PluginUploads {
 
 /// `None` is the operator.
 fn owner(caller: &Caller) -> Result<Option<&TenantId>> {
-    caller.require(Scope::Admin).map(|()| None).or_else(|_| caller.require_tenant().map(Some))
+    caller.require(Scope::Admin).map(|()| None).or_else(|_| caller.require_reader().map(Some))
 }

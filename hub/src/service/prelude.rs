@@ -19,7 +19,7 @@ pub(crate) use crate::{
     platform::tenants::Tenants,
     plugin::{Chain, Decision, Host, Payer, Processed},
     store::{self, Store, bounded, wakeups::Wakeups},
-    subscription::{Document, Status, Subscription, keyword},
+    subscription::{Document, Standing, Status, Subscription, keyword},
     tenant::{TenantId, access::Scope, share::Share, vault::Vault},
     time::duration::Span,
 };

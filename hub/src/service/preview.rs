@@ -3,7 +3,12 @@
 use std::{ops::ControlFlow, time::Instant};
 
 use super::{CloudEvent, Subscriptions, prelude::*};
-use crate::{event::json, ingest::Index, subscription::from_json};
+use crate::{
+    event::json,
+    ingest::Index,
+    plugin::HELD,
+    subscription::{Rules, from_json},
+};
 
 /// A preview looks at the latest `SEARCHED` events, and shows `SHOWN`. It prefers those that are selected.
 const SEARCHED: usize = 1000;
@@ -51,6 +56,7 @@ pub struct Trial {
 pub struct Previews {
     store: Store,
     plugins: Arc<Host>,
+    tenants: Arc<Tenants>,
     subscriptions: Arc<Subscriptions>,
     limits: Arc<RequestLimits>,
     data_bytes: usize,
@@ -58,14 +64,13 @@ pub struct Previews {
 
 impl Previews {
     pub fn new(parts: Parts, subscriptions: Arc<Subscriptions>, limits: Arc<RequestLimits>) -> Self {
-        let Parts { config, store, plugins, .. } = parts;
-        Self { store, plugins, subscriptions, limits, data_bytes: config.limits.data_bytes }
+        let Parts { config, store, plugins, tenants, .. } = parts;
+        Self { store, plugins, tenants, subscriptions, limits, data_bytes: config.limits.data_bytes }
     }
 
     /// Previews an unsaved document on the latest events.
     pub async fn of_draft(&self, caller: &Caller, text: &[u8]) -> Result<(Preview, Share)> {
-        let tenant = caller.require_tenant()?;
-        self.run(tenant, &self.draft(tenant, text).await?, None).await
+        self.run(caller, &self.draft(caller.require_reader()?, text).await?, None).await
     }
 
     /// Takes an unsaved document, with or without a sink, and pins its plugins as saving it would.
@@ -78,7 +83,7 @@ impl Previews {
 
     /// Previews what a [`PreviewRequest`] in JSON asks for.
     pub async fn of_request(&self, caller: &Caller, body: impl AsRef<[u8]>) -> Result<(Preview, Share)> {
-        let (tenant, request) = (caller.require_tenant()?, from_json::<PreviewRequest>(body.as_ref())?);
+        let (tenant, request) = (caller.require_reader()?, from_json::<PreviewRequest>(body.as_ref())?);
         let text = request.subscription.get();
         let document = match serde_json::from_str::<String>(text) {
             Ok(id) => {
@@ -93,17 +98,21 @@ impl Previews {
         let event = event.map_err(|why| Error::from(why).within("event"))?;
         // The preview waits for memory, so it must not hold any meanwhile.
         drop((body, request));
-        self.run(tenant, &document, event).await
+        self.run(caller, &document, event).await
     }
 
     /// The share is the memory that the preview takes.
-    async fn run(&self, tenant: &TenantId, doc: &Document, event: Option<Event>) -> Result<(Preview, Share)> {
+    async fn run(&self, caller: &Caller, doc: &Document, event: Option<Event>) -> Result<(Preview, Share)> {
+        let tenant = caller.require_reader()?;
         let share = self.limits.reserve(Some(tenant), PREVIEW_BYTES).await?;
+        // The rules may have changed while the body came, or while it waited for memory.
+        let standing = super::access::admitted(&self.tenants, tenant, caller.scope()).await?;
         let _under_way = self.limits.start_trial(tenant)?;
-        let (index, chain) = (Index::with(tenant, doc.selection()), Chain::of(doc));
+        let (index, chain) =
+            (Index::with(tenant, doc.selection(), &standing.rules), Chain::new(standing.clone(), Some(doc)));
         let events = match event {
             Some(event) => vec![Arc::new(event)],
-            None => self.latest_events(tenant, &index).await?,
+            None => self.latest_events(tenant, &standing.rules, &index).await?,
         };
         let (payer, started) = (Payer { tenant: tenant.clone(), lane: None }, Instant::now());
         let (mut items, mut bytes) = (Vec::new(), 0);
@@ -111,7 +120,7 @@ impl Previews {
             let (event_id, event_type) = (event.id().to_owned(), event.kind().to_owned());
             let mut trial = Trial { event_id, event_type, outcome: Outcome::NotSelected, ..Trial::default() };
             if !index.select(&event).is_empty() {
-                let processed = self.plugins.process(chain.as_ref(), &payer, event).await?;
+                let processed = self.plugins.process(&chain, &payer, event).await?;
                 trial.log = processed.log;
                 match processed.decision {
                     Decision::Send(sent) => {
@@ -121,6 +130,7 @@ impl Previews {
                     }
                     Decision::Skip => trial.outcome = Outcome::Skipped,
                     Decision::Fail(error) => (trial.outcome, trial.error) = (Outcome::Failed, Some(error)),
+                    Decision::Hold => (trial.outcome, trial.error) = (Outcome::Failed, Some(HELD.into())),
                 }
             }
             items.push(trial);
@@ -132,11 +142,16 @@ impl Previews {
     }
 
     /// The latest events that `index` selects, and others if those are too few. Newest first.
-    async fn latest_events(&self, tenant: &TenantId, index: &Index) -> Result<Vec<Arc<Event>>> {
+    async fn latest_events(
+        &self,
+        tenant: &TenantId,
+        rules: &Rules,
+        index: &Index,
+    ) -> Result<Vec<Arc<Event>>> {
         let (mut found, mut selected) = (Vec::new(), 0);
         let walk = self.store.walk_latest(tenant, SEARCHED, |stored, event| {
             let is_selected = !index.select(event).is_empty();
-            if !event.is_system() {
+            if !event.is_system() && !event.is_erased() && rules.allows(event) {
                 found.push((!is_selected, found.len(), stored));
             }
             selected += usize::from(is_selected);

@@ -2,8 +2,11 @@
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{CloudEvent, Subscriptions, access::require_active, prelude::*};
-use crate::store::{ReadLimit, Watermark, pull::Position};
+use super::{CloudEvent, Subscriptions, access::admitted, prelude::*};
+use crate::{
+    plugin::HELD,
+    store::{ReadLimit, Watermark, pull::Position},
+};
 
 const LONGEST_WAIT: Span = Span::seconds(60);
 
@@ -41,7 +44,7 @@ pub struct PullPage {
     /// Why the page could not go on.
     #[serde(skip_serializing_if = "Option::is_none")]
     blocked: Option<Blocked>,
-    /// How many of the jobs examined are past the retention horizon.
+    /// How many of the jobs examined are past the retention horizon, or erased.
     #[serde(skip_serializing_if = "Option::is_none")]
     expired: Option<i64>,
 }
@@ -125,14 +128,14 @@ impl PullReads {
             if position.revision != subscription.revision {
                 subscription = self.subscriptions.get(caller, id).await?;
             }
-            require_active(&self.tenants, tenant).await?;
+            let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
             let Watermark { tail, generation, .. } = position.watermark;
             page.next = after.unwrap_or(position.acknowledged);
             let mut share = self.limits.bodies.share(tenant);
             if subscription.status == Status::Active && page.next < tail {
                 share = self.limits.reserve(Some(tenant), PAGE_BYTES).await?;
                 page.pass_expired(position.dropped);
-                self.fill(&subscription, &mut page, tail, limit as usize).await?;
+                self.fill(&subscription, standing, &mut page, tail, limit as usize).await?;
             }
 
             let has_content = !page.items.is_empty() || page.blocked.is_some() || page.expired.is_some();
@@ -205,16 +208,18 @@ impl PullReads {
     async fn fill(
         &self,
         subscription: &Subscription,
+        standing: Arc<Standing>,
         page: &mut PullPage,
         tail: i64,
         limit: usize,
     ) -> Result<()> {
-        let (store, chain) = (&self.store, Chain::of(&subscription.document));
+        let has_changed = subscription.retry_requests + standing.revision > 0;
+        let (store, chain) = (&self.store, Chain::new(standing, Some(&subscription.document)));
         let payer = Payer { tenant: subscription.tenant.clone(), lane: Some(subscription.lane) };
         let (deadline, mut bytes, mut is_over) = (Instant::now() + PAGE_TIME, 0, false);
         while !is_over && page.next < tail {
             // Plugins may skip most jobs, so more are read than the page can take.
-            let jobs = if chain.is_some() { limit.max(100) } else { limit };
+            let jobs = if chain.may_skip() { limit.max(100) } else { limit };
             let most = ReadLimit { jobs, bytes: PAGE_BYTES };
             let jobs = store.pull_jobs(subscription, page.next, tail, most).await?;
             let (mut skipped, mut handed_out) = (Vec::new(), Vec::new());
@@ -227,14 +232,14 @@ impl PullReads {
                     continue;
                 };
                 page.pass_expired(sequence - 1);
-                let Processed { decision, log, .. } =
-                    self.plugins.process(chain.as_ref(), &payer, event).await?;
+                let Processed { decision, log, .. } = self.plugins.process(&chain, &payer, event).await?;
                 match decision {
                     Decision::Skip => {
                         skipped.push((job.row, log));
                         page.next = sequence;
                     }
                     Decision::Fail(error) => page.blocked = Some(Blocked { sequence, error, log }),
+                    Decision::Hold => page.blocked = Some(Blocked { sequence, error: HELD.into(), log }),
                     Decision::Send(event) => {
                         let event = event.to_raw();
                         bytes += event.get().len();
@@ -250,8 +255,8 @@ impl PullReads {
                     break;
                 }
             }
-            // Only a subscription that has been changed, or has match plugins, can have skipped any.
-            if !subscription.document.r#match.is_empty() || subscription.retry_requests > 0 {
+            // Without either, no job was ever skipped.
+            if chain.may_skip() || has_changed {
                 store.note_skips(subscription.lane, &skipped, &handed_out).await?;
             }
         }

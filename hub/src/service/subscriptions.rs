@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::{Attempt, prelude::*};
+use super::{Attempt, IfMatch, prelude::*};
 pub use crate::sink::AwsTrust;
 use crate::{
-    sink::{self, Message, Outbound, SendStatus},
+    sink::{self, Message, Outbound, SendResult, SendStatus},
     store::subscriptions::Refusal,
 };
 
@@ -40,13 +40,13 @@ impl Subscriptions {
     }
 
     pub async fn get(&self, caller: &Caller, id: Uuid) -> Result<Subscription> {
-        let found = self.store.subscription(&self.vault, caller.require_tenant()?, id).await?;
+        let found = self.store.subscription(&self.vault, caller.require_reader()?, id).await?;
         found.ok_or_else(|| Error::not_found("subscription"))
     }
 
     /// Newest first.
     pub async fn list(&self, caller: &Caller, page: Paging<Uuid>) -> Result<Page<Subscription>> {
-        let tenant = caller.require_tenant()?;
+        let tenant = caller.require_reader()?;
         let rows = self.store.subscriptions(&self.vault, tenant, page.cursor, page.limit + 1).await?;
         Ok(Page::of(rows, page.limit, |row| row.id, |row| row))
     }
@@ -58,17 +58,30 @@ impl Subscriptions {
             return Ok(created);
         }
         let mut document = Document::parse(document)?;
-        self.check(tenant, &mut document, None).await?;
+        self.check(caller, &mut document, None).await?;
         let created = store.create_subscription(vault, &config.limits, tenant, id, &document).await?;
         created.map_err(|why| self.refuse(why))
     }
 
-    /// Reads, changes and saves, and starts again if the revision has moved. It takes no lock, because
-    /// checking a sink or a plugin can be slow.
     pub async fn change(&self, caller: &Caller, id: Uuid, change: Change<'_>) -> Result<Subscription> {
-        let (Self { store, vault, config, wakeups, .. }, tenant) = (self, caller.require_tenant()?);
+        Ok(self.change_if(caller, id, change, &IfMatch::default()).await?.1)
+    }
+
+    /// Reads, changes and saves, and starts again if the revision has moved. It takes no lock, because
+    /// checking a sink or a plugin can be slow. Returns the subscription before and after.
+    pub async fn change_if(
+        &self,
+        caller: &Caller,
+        id: Uuid,
+        change: Change<'_>,
+        if_match: &IfMatch,
+    ) -> Result<(Subscription, Subscription)> {
+        caller.require_tenant()?;
+        let Self { store, vault, config, wakeups, .. } = self;
         for _ in 0..SAVE_ATTEMPTS {
-            let mut subscription = self.get(caller, id).await?;
+            let before = self.get(caller, id).await?;
+            if_match.require(before.version())?;
+            let mut subscription = before.clone();
             match change {
                 Change::Pause => subscription.pause(),
                 Change::Resume => subscription.resume(),
@@ -76,14 +89,14 @@ impl Subscriptions {
                 Change::RotateSecret(overlap) => subscription.secrets.rotate(overlap, Utc::now())?,
                 Change::Patch(patch) => {
                     let mut document = subscription.document.patched(patch)?;
-                    self.check(tenant, &mut document, Some(&subscription.document)).await?;
+                    self.check(caller, &mut document, Some(&subscription.document)).await?;
                     subscription.revise(document)?;
                 }
             }
             match store.save_subscription(vault, Some(&config.limits), &mut subscription).await? {
                 Ok(watermark) => {
                     wakeups.announce(watermark);
-                    return Ok(subscription);
+                    return Ok((before, subscription));
                 }
                 Err(Refusal::Outdated) => {}
                 Err(refusal) => return Err(self.refuse(refusal)),
@@ -92,9 +105,18 @@ impl Subscriptions {
         Err(self.refuse(Refusal::Outdated))
     }
 
-    pub async fn delete(&self, caller: &Caller, id: Uuid) -> Result<()> {
-        let deleted = self.store.delete_subscription(caller.require_tenant()?, id).await?;
-        self.wakeups.announce(deleted.ok_or_else(|| Error::not_found("subscription"))?);
+    pub async fn delete(&self, caller: &Caller, id: Uuid, if_match: &IfMatch) -> Result<()> {
+        let (tenant, mut revision) = (caller.require_tenant()?, None);
+        // Without the header it is not read, so that one which this replica cannot read can still be deleted.
+        if if_match.0.is_some() {
+            let subscription = self.get(caller, id).await?;
+            if_match.require(subscription.version())?;
+            revision = Some(subscription.revision);
+        }
+        let refusal =
+            || if revision.is_some() { IfMatch::refusal() } else { Error::not_found("subscription") };
+        self.wakeups
+            .announce(self.store.delete_subscription(tenant, id, revision).await?.ok_or_else(refusal)?);
         Ok(())
     }
 
@@ -102,7 +124,8 @@ impl Subscriptions {
     pub async fn ping(&self, caller: &Caller, subscription: &Subscription) -> Result<Attempt> {
         caller.require_owner(subscription)?;
         let Subscription { id, tenant, lane, document, .. } = subscription;
-        let sink = sink::open(&self.outbound, subscription);
+        let (standing, sink) =
+            (caller.standing(), sink::open(&self.outbound, subscription, caller.standing()));
         let sink = sink.ok_or_else(|| Error::conflict("a pull subscription has no endpoint to ping"))?;
         let _under_way = self.limits.start_trial(tenant)?;
         let (ping, at) = (Uuid::now_v7().simple().to_string(), Utc::now());
@@ -110,20 +133,29 @@ impl Subscriptions {
         let event = Arc::new(Event::of_hub(tenant, "ping", &ping, *id, at, &data)?);
 
         // The receiver expects what the transforms make. A ping has nothing to hide, so it goes even if they fail.
-        let chain = Chain::of(&Document { r#match: Vec::new(), ..document.clone() });
+        let chain = Chain::new(standing.clone(), Some(&Document { r#match: Vec::new(), ..document.clone() }));
         let payer = Payer { tenant: tenant.clone(), lane: None };
         let Processed { decision, mut log, _growth } =
-            self.plugins.process(chain.as_ref(), &payer, event.clone()).await?;
+            self.plugins.process(&chain, &payer, event.clone()).await?;
         if let Decision::Fail(error) = &decision {
             log.push_str(&format!("The ping went untransformed: {error}"));
         }
-        let event = if let Decision::Send(transformed) = decision { transformed } else { event };
+        let event = match decision {
+            Decision::Send(transformed) => transformed,
+            _ => Chain::new(standing.clone(), None)
+                .untouched(&event)
+                .expect("no rule applies to the hub's own events"),
+        };
         let log = Some(log.into_bytes()).filter(|log| !log.is_empty());
         let mut attempt = Attempt { at, log, ..Attempt::default() };
 
         let started = Instant::now();
-        let sent =
-            sink.send(&[Message { id: format!("ping_{ping}"), event, trace: Vec::new() }]).await.remove(0);
+        let sent = match standing.rules.check_hosts(&document.sink, None) {
+            Ok(()) => {
+                sink.send(&[Message { id: format!("ping_{ping}"), event, trace: Vec::new() }]).await.remove(0)
+            }
+            Err(refusal) => SendResult::failed(refusal.to_string()),
+        };
         attempt.duration_ms = started.elapsed().as_millis() as i32;
         if sent.note_in(&mut attempt) == SendStatus::Accepted && self.store.needs_reset(*lane).await? {
             self.change(caller, *id, Change::CloseBreaker).await?;
@@ -133,7 +165,11 @@ impl Subscriptions {
 
     /// What a role needs before the tenant's SQS or EventBridge sinks can use it.
     pub fn aws_trust(&self, caller: &Caller) -> Result<AwsTrust> {
-        self.outbound.aws.trust.of(caller.require_tenant()?).map_err(Error::conflict)
+        self.outbound
+            .aws
+            .trust
+            .of(caller.require_reader()?, caller.standing().deletions)
+            .map_err(Error::conflict)
     }
 
     /// Seals the secrets of a subscription that is not saved yet, so that a form can carry them.
@@ -146,9 +182,10 @@ impl Subscriptions {
     }
 
     /// Checks the sink's address and pins the plugins to their digests. `old` is what the document replaces.
-    async fn check(&self, tenant: &TenantId, document: &mut Document, old: Option<&Document>) -> Result<()> {
+    async fn check(&self, caller: &Caller, document: &mut Document, old: Option<&Document>) -> Result<()> {
+        caller.standing().rules.check_hosts(&document.sink, old.map(|old| &old.sink))?;
         sink::check(&self.outbound, &document.sink, old.map(|old| &old.sink)).await?;
-        Ok(self.plugins.pin(tenant, document, old).await?)
+        Ok(self.plugins.pin(caller.require_tenant()?, document, old).await?)
     }
 
     fn refuse(&self, refusal: Refusal) -> Error {

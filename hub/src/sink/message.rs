@@ -1,13 +1,13 @@
 //! What a sink takes, and what it answers.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::headers::Header;
-use crate::{event::Event, store::Attempt};
+use crate::{plugin::Visible, store::Attempt};
 
 /// How much of a response is read from any sink.
 pub const READ_BYTES: usize = 64 * 1024;
@@ -38,7 +38,7 @@ pub fn message_id(subscription: Uuid, sequence: i64, event_key: Option<Uuid>) ->
 pub struct Message {
     /// The same on every retry: see [`message_id`].
     pub id: String,
-    pub event: Arc<Event>,
+    pub event: Visible,
     /// W3C trace context to pass on.
     pub trace: Vec<Header>,
 }
@@ -83,7 +83,7 @@ impl SendResult {
         Self { status: SendStatus::Unfit, ..Self::failed(format!("the event is not retried: {why}")) }
     }
 
-    pub(super) fn failed(error: impl Into<String>) -> Self {
+    pub fn failed(error: impl Into<String>) -> Self {
         let status = SendStatus::Refused { retry_after: None };
         Self { status, error: Some(error.into()), ..Self::accepted() }
     }

@@ -35,7 +35,7 @@ pub use self::{
 use crate::{
     config::{Pem, Sinks},
     platform::aws::Aws,
-    subscription::{self, Destination, InputError, Subscription},
+    subscription::{self, Destination, InputError, Standing, Subscription},
 };
 
 /// The connections and sessions that all sinks share. A lane opens its sink anew on each claim, and these outlive it.
@@ -88,17 +88,25 @@ pub async fn check(
 }
 
 /// `None` for a pull subscription, to which nothing is sent.
-pub fn open(outbound: &Outbound, subscription: &Subscription) -> Option<Box<dyn Sink>> {
+pub fn open(outbound: &Outbound, subscription: &Subscription, standing: &Standing) -> Option<Box<dyn Sink>> {
     use subscription::Sink as Settings;
     let Outbound { aws, brokers, http, .. } = outbound;
     Some(match &subscription.document.sink {
         Settings::Webhook(sink) => Box::new(webhook::Endpoint::new(http.clone(), sink, subscription)),
-        Settings::Sqs(sink) => {
-            Box::new(AwsSink::new(sqs::Queue(sink.clone()), sink.access(), aws.clone(), subscription))
-        }
-        Settings::EventBridge(sink) => {
-            Box::new(AwsSink::new(eventbridge::Bus(sink.clone()), sink.access(), aws.clone(), subscription))
-        }
+        Settings::Sqs(sink) => Box::new(AwsSink::new(
+            sqs::Queue(sink.clone()),
+            sink.access(),
+            aws.clone(),
+            subscription,
+            standing,
+        )),
+        Settings::EventBridge(sink) => Box::new(AwsSink::new(
+            eventbridge::Bus(sink.clone()),
+            sink.access(),
+            aws.clone(),
+            subscription,
+            standing,
+        )),
         Settings::RabbitMq(sink) => Box::new(rabbitmq::Exchange::new(brokers.clone(), sink, subscription)),
         Settings::Pull(_) => return None,
     })

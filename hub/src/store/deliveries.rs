@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use sqlx::{Connection, PgConnection};
+use sqlx::{Connection, Executor, PgConnection};
 
-use super::{Attempt, Outcome, Result, Store};
+use super::{
+    Attempt, Outcome, Result, Store,
+    jobs::stored_event,
+    stored::{AS_USUAL, IN_INDEX_ORDER, Place},
+};
 use crate::{
-    event::key_range,
-    subscription::{LaneId, Subscription, keyword},
+    event::{Event, key_range},
+    subscription::{LaneId, Rules, Subscription, keyword},
 };
 
 /// The latest attempts that a delivery shows.
@@ -27,7 +31,7 @@ keyword!(DeliveryStatus {
 #[schema(as = Delivery)]
 pub struct DeliveryView {
     pub sequence: i64,
-    /// Unknown once retention has dropped the event.
+    /// Unknown once retention has dropped the event, or if the operator now withholds its type.
     pub event_id: Option<String>,
     pub event_type: Option<String>,
     pub status: DeliveryStatus,
@@ -40,6 +44,45 @@ pub struct DeliveryView {
 pub struct DeliveryFilter<'a> {
     pub status: Option<DeliveryStatus>,
     pub event_id: Option<&'a str>,
+    pub subject: Option<&'a str>,
+    /// A range of the times when the hub received the events, with both its ends.
+    pub since: Option<DateTime<Utc>>,
+    pub until: Option<DateTime<Utc>>,
+}
+
+impl DeliveryFilter<'_> {
+    /// `event` is `None` if the tenant may not know of it, or it is gone.
+    fn admits(&self, status: DeliveryStatus, at: Option<DateTime<Utc>>, event: Option<&Event>) -> bool {
+        let has = |name, wanted: Option<&str>| {
+            wanted.is_none() || event.and_then(|event| event.get(name)).map(str::trim) == wanted
+        };
+        self.status.is_none_or(|wanted| wanted == status)
+            && has("id", self.event_id)
+            && has("subject", self.subject)
+            && self.since.is_none_or(|since| at >= Some(since))
+            && self.until.is_none_or(|until| at <= Some(until))
+    }
+}
+
+impl DeliveryStatus {
+    /// From a job's retry row, its row among the failures and its last attempt that was not to be retried.
+    /// A pull subscription's jobs have no attempts, but those through its cursor were acknowledged.
+    pub(super) fn of(
+        tried: Option<bool>,
+        expired: Option<bool>,
+        last_final: Option<Outcome>,
+        is_acknowledged: bool,
+    ) -> Self {
+        match (tried, expired, last_final) {
+            (Some(true), ..) => Self::Retrying,
+            (None, None, None) if is_acknowledged => Self::Delivered,
+            (Some(false), ..) | (None, None, None | Some(Outcome::Retry)) => Self::Pending,
+            (_, Some(true), _) | (_, None, Some(Outcome::Expired)) => Self::Expired,
+            (_, Some(false), _) | (.., Some(Outcome::Failed)) => Self::Failed,
+            (.., Some(Outcome::Skipped)) => Self::Skipped,
+            (.., Some(Outcome::Delivered)) => Self::Delivered,
+        }
+    }
 }
 
 /// Each of these takes the lane, a sequence to stay below and a limit, and lists sequences downwards.
@@ -80,9 +123,35 @@ const OF_EVENT: &str = "
     WHERE e.key BETWEEN $4 AND $5 AND e.attributes::json ->> 'id' = $6 AND j.sequence < $2
     ORDER BY j.sequence DESC LIMIT $3";
 
+/// These two list by the time of the event, from `$5` back to `$4`, and go on after the job `$2`.
+macro_rules! by_time {
+    ($jobs:literal) => {
+        concat!(
+            "WITH last AS MATERIALIZED (SELECT coalesce((
+                 SELECT event_at FROM delivery_jobs WHERE lane = $1 AND sequence = $2 AND week = (SELECT lane_week($1, $2))),
+                 CASE WHEN $2 = 9223372036854775807 THEN $5 END) AS at) ",
+            $jobs,
+            " DESC, sequence DESC LIMIT $3"
+        )
+    };
+}
+
+const OF_TIME: &str = by_time!(
+    "SELECT sequence FROM delivery_jobs WHERE lane = $1 AND event_at BETWEEN $4 AND least($5, (TABLE last))
+     AND (event_at < (TABLE last) OR event_at = (TABLE last) AND sequence + 0 < $2) ORDER BY event_at"
+);
+
+const OF_SUBJECT: &str = by_time!(
+    "SELECT sequence FROM event_inbox e, LATERAL (
+         SELECT sequence FROM delivery_jobs
+         WHERE lane = $1 AND event_at = e.received_at AND event_key = e.key AND week >= e.week OFFSET 0) j
+     WHERE subject_key(e.tenant, subject_of(attributes)) = subject_key($6, $7)
+       AND received_at BETWEEN $4 AND least($5, (TABLE last))
+       AND (received_at < (TABLE last) OR received_at = (TABLE last) AND sequence < $2) ORDER BY received_at"
+);
+
 const DETAILS: &str = "
-    SELECT s AS sequence, e.attributes::json ->> 'id' AS event_id, e.attributes::json ->> 'type' AS event_type,
-           r.tried, r.due,
+    SELECT s AS sequence, j.event_at, e.attributes, r.tried, r.due,
            coalesce((SELECT true FROM delivery_failures WHERE lane = $1 AND expired AND sequence = s),
                     (SELECT false FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = s)) AS expired
     FROM unnest($2::bigint[]) s
@@ -103,8 +172,8 @@ const ATTEMPTS: &str = "
 #[derive(sqlx::FromRow)]
 struct Details {
     sequence: i64,
-    event_id: Option<String>,
-    event_type: Option<String>,
+    event_at: Option<DateTime<Utc>>,
+    attributes: Option<String>,
     tried: Option<bool>,
     due: Option<DateTime<Utc>>,
     expired: Option<bool>,
@@ -122,14 +191,13 @@ impl Store {
     /// Up to `limit` deliveries below `before`, newest first, and the `before` of the next page.
     pub async fn deliveries(
         &self,
-        subscription: &Subscription,
+        (subscription, rules): (&Subscription, &Rules),
         filter: &DeliveryFilter<'_>,
         before: i64,
         limit: i64,
     ) -> Result<(Vec<DeliveryView>, Option<i64>)> {
         let mut db = self.connect().await?;
         let mut tx = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
-        // A pull subscription's jobs have no attempts. Those through its cursor were acknowledged.
         let mut acknowledged = 0_i64;
         if subscription.document.sink.is_pull() {
             let cursor = sqlx::query_scalar("SELECT coalesce(max(cursor), 0) FROM lanes WHERE lane = $1");
@@ -138,10 +206,23 @@ impl Store {
         let below = |before: i64, sql: &'static str| {
             sqlx::query_scalar(sql).bind(subscription.lane).bind(before).bind(limit + 1)
         };
+        let (since, until) =
+            (filter.since.unwrap_or(DateTime::UNIX_EPOCH), Place::after(filter.until).received_at);
         let query = match (filter.event_id, filter.status) {
             (Some(id), _) => {
                 let (low, high) = key_range(&subscription.tenant, id);
                 below(before, OF_EVENT).bind(low).bind(high).bind(id)
+            }
+            _ if filter.subject.is_some() || filter.since.or(filter.until).is_some() => {
+                tx.execute(IN_INDEX_ORDER).await?;
+                match filter.subject {
+                    Some(subject) => below(before, OF_SUBJECT)
+                        .bind(since)
+                        .bind(until)
+                        .bind(subscription.tenant.as_str())
+                        .bind(subject),
+                    None => below(before, OF_TIME).bind(since).bind(until),
+                }
             }
             (None, None) => below(before, ANY),
             (None, Some(DeliveryStatus::Pending)) => below(before, PENDING),
@@ -155,20 +236,45 @@ impl Store {
             (None, Some(DeliveryStatus::Expired)) => below(before, GIVEN_UP).bind(true),
         };
         let mut sequences: Vec<i64> = query.fetch_all(&mut *tx).await?;
+        tx.execute(AS_USUAL).await?;
         let has_more = sequences.len() as i64 > limit;
         sequences.truncate(limit as usize);
-        let mut deliveries = describe(&mut tx, subscription.lane, &sequences).await?;
+        let described = describe(&mut tx, subscription.lane, &sequences).await?;
         tx.commit().await?;
-        let pulled = deliveries
-            .iter_mut()
-            .filter(|job| job.status == DeliveryStatus::Pending && job.sequence <= acknowledged);
-        pulled.for_each(|job| job.status = DeliveryStatus::Delivered);
-        deliveries.retain(|delivery| filter.status.is_none_or(|status| status == delivery.status));
+        let mut deliveries = Vec::new();
+        for (Details { sequence, event_at, attributes, tried, due, expired }, history) in described {
+            let last_final =
+                history.iter().map(|row| row.outcome).rfind(|outcome| *outcome != Outcome::Retry);
+            let status = DeliveryStatus::of(tried, expired, last_final, sequence <= acknowledged);
+            let mut attempts = Vec::from_iter(history.into_iter().map(|row| row.attempt));
+            let mut event =
+                attributes.map(|text| stored_event(&subscription.tenant, text, None)).transpose()?;
+            if event.take_if(|event| !rules.allows(event)).is_some() {
+                attempts.iter_mut().for_each(Attempt::hide_event);
+            }
+            if filter.admits(status, event_at, event.as_deref()) {
+                let (event_id, event_type) =
+                    event.map(|event| (event.id().into(), event.kind().into())).unzip();
+                deliveries.push(DeliveryView {
+                    sequence,
+                    event_id,
+                    event_type,
+                    status,
+                    next_attempt_at: due,
+                    attempts,
+                });
+            }
+        }
         Ok((deliveries, sequences.last().copied().filter(|_| has_more)))
     }
 }
 
-async fn describe(db: &mut PgConnection, lane: LaneId, sequences: &[i64]) -> Result<Vec<DeliveryView>> {
+/// Each job's rows, with its attempts.
+async fn describe(
+    db: &mut PgConnection,
+    lane: LaneId,
+    sequences: &[i64],
+) -> Result<Vec<(Details, Vec<AttemptRow>)>> {
     let details: Vec<Details> =
         sqlx::query_as(DETAILS).bind(lane).bind(sequences).fetch_all(&mut *db).await?;
     let rows: Vec<AttemptRow> =
@@ -177,25 +283,9 @@ async fn describe(db: &mut PgConnection, lane: LaneId, sequences: &[i64]) -> Res
     for row in rows {
         history.entry(row.sequence).or_default().push(row);
     }
-    let describe = |details: Details| {
-        let history = history.remove(&details.sequence).unwrap_or_default();
-        let last_final = history.iter().map(|row| row.outcome).rfind(|outcome| *outcome != Outcome::Retry);
-        let status = match (details.tried, details.expired, last_final) {
-            (Some(true), ..) => DeliveryStatus::Retrying,
-            (Some(false), ..) | (None, None, None | Some(Outcome::Retry)) => DeliveryStatus::Pending,
-            (_, Some(true), _) | (_, None, Some(Outcome::Expired)) => DeliveryStatus::Expired,
-            (_, Some(false), _) | (.., Some(Outcome::Failed)) => DeliveryStatus::Failed,
-            (.., Some(Outcome::Skipped)) => DeliveryStatus::Skipped,
-            (.., Some(Outcome::Delivered)) => DeliveryStatus::Delivered,
-        };
-        DeliveryView {
-            sequence: details.sequence,
-            event_id: details.event_id,
-            event_type: details.event_type,
-            status,
-            next_attempt_at: details.due,
-            attempts: history.into_iter().map(|row| row.attempt).collect(),
-        }
+    let with_attempts = |job: Details| {
+        let attempts = history.remove(&job.sequence).unwrap_or_default();
+        (job, attempts)
     };
-    Ok(details.into_iter().map(describe).collect())
+    Ok(details.into_iter().map(with_attempts).collect())
 }

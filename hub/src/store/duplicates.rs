@@ -23,8 +23,9 @@ impl Store {
         while let Some((place, attributes, data_hash)) = originals.try_next().await? {
             let (at, event) = (place as usize - 1, duplicates[place as usize - 1]);
             let data = event.data().map_or(&[][..], |data| data);
-            differs[at] = stored_event(event.tenant(), attributes, None)?.kind() != event.kind()
-                || digest(&SHA256, data).as_ref() != data_hash;
+            let stored = stored_event(event.tenant(), attributes, None)?;
+            differs[at] = !stored.is_erased()
+                && (stored.kind() != event.kind() || digest(&SHA256, data).as_ref() != data_hash);
         }
         Ok(differs)
     }

@@ -17,6 +17,8 @@ pub enum Error {
     Replaced,
     #[error("stored data cannot be read: {0}")]
     Corrupt(String),
+    #[error("this tenant has been deleted")]
+    TenantDeleted,
 }
 
 impl From<sqlx::Error> for Error {

@@ -2,15 +2,20 @@
 
 use std::time::Duration;
 
+use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::{Result, Store, delete_chunk};
+use crate::tenant::TenantId;
 
 /// One request's claim to a key.
 pub struct Hold {
     pub key: Vec<u8>,
     pub fingerprint: Vec<u8>,
     pub holder: Uuid,
+    pub tenant: Option<TenantId>,
+    /// The answer may hold an event's data.
+    pub shows_events: bool,
 }
 
 pub enum KeyState {
@@ -25,22 +30,29 @@ pub enum KeyState {
 
 /// The same request after a crash gets the same `effect`, and so finds what the first one created.
 const TAKE: &str = "
-    INSERT INTO idempotency_keys AS k (key, fingerprint, effect, holder, held_until, expires_at)
-    VALUES ($1, $2, $3, $3, now() + make_interval(secs => $4), hub_now() + make_interval(secs => $5))
+    INSERT INTO idempotency_keys AS k (key, fingerprint, effect, holder, held_until, expires_at, tenant, shows_events)
+    VALUES ($1, $2, $3, $3, now() + make_interval(secs => $4), hub_now() + make_interval(secs => $5), $6, $7)
     ON CONFLICT (key) DO UPDATE SET fingerprint = $2, holder = $3, held_until = excluded.held_until,
         expires_at = excluded.expires_at, answer = NULL,
         effect = CASE WHEN k.answer IS NULL AND k.fingerprint = $2 THEN k.effect ELSE $3 END
     WHERE CASE WHEN k.answer IS NULL THEN k.held_until < now() OR k.holder = $3 ELSE k.expires_at < hub_now() END
     RETURNING effect";
 
+/// Drops the tenant's stored answers that may hold an event's data. A repeat is then carried out again.
+pub(super) async fn forget_events(tx: &mut PgConnection, tenant: &TenantId) -> Result<()> {
+    let query = sqlx::query("DELETE FROM idempotency_keys WHERE tenant = $1 AND shows_events");
+    query.bind(tenant.as_str()).execute(tx).await?;
+    Ok(())
+}
+
 impl Store {
     /// Also renews a hold that the caller has.
     pub async fn hold_key(&self, hold: &Hold, time: Duration, lifetime: Duration) -> Result<KeyState> {
         let mut db = self.connect().await?;
         let take = sqlx::query_scalar(TAKE).bind(&hold.key).bind(&hold.fingerprint).bind(hold.holder);
-        if let Some(effect) =
-            take.bind(time.as_secs_f64()).bind(lifetime.as_secs_f64()).fetch_optional(&mut *db).await?
-        {
+        let take = take.bind(time.as_secs_f64()).bind(lifetime.as_secs_f64());
+        let take = take.bind(hold.tenant.as_ref().map(TenantId::as_str)).bind(hold.shows_events);
+        if let Some(effect) = take.fetch_optional(&mut *db).await? {
             return Ok(KeyState::Held(effect));
         }
         let answered = sqlx::query_as(

@@ -14,6 +14,8 @@ pub struct Incoming {
     pub event: Arc<Event>,
     pub key: Uuid,
     pub lanes: Vec<LaneId>,
+    /// Its tenant has been deleted, so it is not stored.
+    pub is_dropped: bool,
 }
 
 pub struct Committed {
@@ -111,7 +113,8 @@ impl Store {
         revision: Option<i64>,
     ) -> Result<Option<Committed>> {
         // The sort is stable, so of two events with one key the first is kept.
-        let mut rows: Vec<(i32, &Incoming)> = (0..).zip(batch.iter().copied()).collect();
+        let mut rows: Vec<(i32, &Incoming)> =
+            (0..).zip(batch.iter().copied()).filter(|(_, row)| !row.is_dropped).collect();
         rows.sort_by_key(|(_, incoming)| incoming.key);
         rows.dedup_by_key(|(_, incoming)| incoming.key);
         let matches = (0..).zip(batch).flat_map(|(at, row)| row.lanes.iter().map(move |lane| (*lane, at)));

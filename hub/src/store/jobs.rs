@@ -26,7 +26,7 @@ pub struct JobRow {
 #[derive(Clone, Debug)]
 pub struct Job {
     pub row: JobRow,
-    /// `None` once retention has dropped it.
+    /// `None` once retention has dropped it, or it has been erased.
     pub event: Option<Arc<Event>>,
     /// How many delays of the retry schedule it has used.
     pub spent: u32,
@@ -89,7 +89,7 @@ const EVENTS: &str = "
     SELECT j.place, e.attributes, e.data
     FROM unnest($1::text[], $2::uuid[], $3::timestamptz[]) WITH ORDINALITY j (tenant, key, at, place),
     LATERAL (SELECT tenant, attributes, data FROM event_inbox WHERE week = week_of(j.at) AND key = j.key LIMIT 1) e
-    WHERE e.tenant = j.tenant";
+    WHERE e.tenant = j.tenant AND NOT is_erased(e.attributes)";
 
 const OWED_BY_DUE: &str = "
     SELECT sequence, week, event_at, event_key, size, subject, spent, tried,

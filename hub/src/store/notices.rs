@@ -44,7 +44,8 @@ impl Notice {
 }
 
 /// Writes a `failing` notice if, since the last success, the breaker has opened, a job has given up, or
-/// failures have gone on for `$1` seconds. Writes a `recovered` notice after the next success.
+/// failures have gone on for `$1` seconds. Writes a `recovered` notice after the next success. A notice
+/// becomes an event that no erasure would find, so it leaves out what a plugin said.
 const NOTE_CHANGES: &str = "
     WITH changed AS MATERIALIZED (
         SELECT lane FROM lanes l
@@ -59,11 +60,12 @@ const NOTE_CHANGES: &str = "
         UPDATE lanes l SET announced_at = CASE WHEN announced_at IS NULL THEN failing_since END
         FROM changed WHERE l.lane = changed.lane RETURNING l.lane, announced_at IS NOT NULL AS failing, last_error)
     INSERT INTO notices (lane, state, reason)
-    SELECT lane, CASE WHEN failing THEN 'failing' ELSE 'recovered' END, CASE WHEN failing THEN last_error END
+    SELECT lane, CASE WHEN failing THEN 'failing' ELSE 'recovered' END,
+           CASE WHEN failing THEN without_plugin_message(last_error) END
     FROM announced";
 
 const TO_DISABLE: &str = "
-    SELECT lane, revision, coalesce(last_error, '') FROM lanes l,
+    SELECT lane, revision, coalesce(without_plugin_message(last_error), '') FROM lanes l,
     LATERAL (SELECT revision, status FROM subscriptions WHERE lane = l.lane LIMIT 1) s
     WHERE failing_since IS NOT NULL AND status = 'active'
       AND greatest(last_success_at, trusted_at) <= hub_now() - make_interval(secs => $1)

@@ -23,13 +23,24 @@ pub struct Watermark {
 pub struct Listener(PgListener);
 
 /// Wakes these lanes on every replica, this one included. In a transaction, that happens when it commits.
-pub(super) async fn notify(db: &mut PgConnection, marks: &[Watermark]) -> Result<()> {
+async fn notify(db: &mut PgConnection, marks: &[Watermark]) -> Result<()> {
     let line = |mark: &Watermark| format!("{} {} {}\n", mark.lane.0, mark.tail, mark.generation);
     let payloads: Vec<String> =
         marks.chunks(PER_PAYLOAD).map(|chunk| chunk.iter().map(line).collect()).collect();
     let query = sqlx::query("SELECT pg_notify($1, payload) FROM unnest($2::text[]) payload");
     query.bind(CHANNEL).bind(payloads).execute(db).await?;
     Ok(())
+}
+
+/// Raises these lanes' generations. The tails are locked in the order that ingest uses, to avoid a deadlock.
+pub(super) async fn reload_lanes(db: &mut PgConnection, lanes: &[LaneId]) -> Result<()> {
+    let query = sqlx::query_as(
+        "WITH locked AS MATERIALIZED (SELECT lane FROM lane_tails WHERE lane = ANY ($1) ORDER BY lane FOR UPDATE)
+         UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = ANY (array(TABLE locked))
+         RETURNING lane, tail, signal",
+    );
+    let marks = query.bind(lanes).fetch_all(&mut *db).await?;
+    notify(db, &marks).await
 }
 
 impl Store {

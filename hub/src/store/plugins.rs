@@ -51,6 +51,7 @@ impl Store {
         let lock =
             sqlx::query("SELECT pg_advisory_xact_lock(hashtext('streaming-hub plugins'), hashtext($1))");
         lock.bind(key(owner)).execute(&mut *tx).await?;
+        super::tenants::require_not_deleted(&mut tx, key(owner)).await?;
         let upload = sqlx::query_as(
             "INSERT INTO plugins (owner, name, digest, hooks, wasm, uploaded_at) VALUES ($1, $2, $3, $4, $5, clock_timestamp())
              ON CONFLICT (owner, name, digest) DO UPDATE SET uploaded_at = excluded.uploaded_at
@@ -62,7 +63,8 @@ impl Store {
         let prune = sqlx::query(
             "DELETE FROM plugins WHERE owner = $1 AND name = $2 AND digest IN (
                  SELECT digest FROM plugins p WHERE owner = $1 AND name = $2 AND NOT EXISTS (
-                     SELECT FROM plugin_pins WHERE owner = $1 AND name = $2 AND digest = p.digest)
+                     SELECT FROM plugin_pins WHERE owner = $1 AND name = $2 AND digest = p.digest
+                     UNION ALL SELECT FROM tenant_pins WHERE owner = $1 AND name = $2 AND digest = p.digest)
                  ORDER BY uploaded_at DESC OFFSET $3 FOR UPDATE SKIP LOCKED)",
         );
         prune.bind(key(owner)).bind(name).bind(SPARE_UPLOADS).execute(&mut *tx).await?;

@@ -44,6 +44,21 @@ pub struct Attempt {
     pub log: Option<Vec<u8>>,
 }
 
+impl Attempt {
+    /// Leaves out all that may quote the event.
+    pub fn hide_event(&mut self) {
+        (self.response, self.log) = (None, None);
+        self.error = self.error.take().map(without_plugin_message);
+    }
+}
+
+/// As the SQL function of this name. A plugin's own words may quote an event.
+pub fn without_plugin_message(mut error: String) -> String {
+    const FAILED: &str = "` failed";
+    error.truncate(error.find(FAILED).map_or(error.len(), |at| at + FAILED.len()));
+    error
+}
+
 fn as_text<S: serde::Serializer>(
     bytes: &Option<Vec<u8>>,
     serializer: S,
@@ -317,6 +332,11 @@ async fn change_retries(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> 
         .column("delay", |(.., retry)| retry.delay.map(|delay| delay.as_secs_f64()))
         .execute(CHANGE_RETRIES, tx)
         .await?;
+    release_parked(tx, subjects.into_iter().collect()).await
+}
+
+/// Call it for each lane and subject whose retry rows have changed.
+pub(super) async fn release_parked(tx: &mut PgConnection, subjects: Vec<(LaneId, i64)>) -> Result<()> {
     let (lanes, subjects): (Vec<LaneId>, Vec<i64>) = subjects.into_iter().unzip();
     sqlx::query(RELEASE_PARKED).bind(lanes).bind(subjects).execute(tx).await?;
     Ok(())

@@ -1,6 +1,6 @@
 //! Removing what deleted subscriptions left. Their emptied rows stay, so that every replica's index sees the deletion.
 
-use sqlx::Connection;
+use sqlx::{Connection, PgConnection};
 
 use super::{CHUNK, Result, Store, delete_chunk};
 use crate::subscription::LaneId;
@@ -19,6 +19,17 @@ const NOTE_PRUNED: &str = "
         WHERE lane = ANY ($1) AND updated_at < now() - interval '5 minutes') settled
     WHERE settled.revision IS NOT NULL";
 
+/// Deletes a chunk of the rows of these deleted subscriptions, and returns how many.
+pub(super) async fn prune_lanes(tx: &mut PgConnection, lanes: &[LaneId]) -> Result<u64> {
+    let logs = sqlx::query_scalar("SELECT prune_logs($1, $2)").bind(lanes).bind(CHUNK);
+    let mut deleted = i64::unsigned_abs(logs.fetch_one(&mut *tx).await?);
+    for table in TABLES {
+        let query = sqlx::query(delete_chunk(table, "lane = ANY ($1)")).bind(lanes);
+        deleted += query.execute(&mut *tx).await?.rows_affected();
+    }
+    Ok(deleted)
+}
+
 impl Store {
     /// Deletes a chunk of the rows of deleted subscriptions. Returns whether there may be more.
     pub async fn prune_deleted(&self) -> Result<bool> {
@@ -31,12 +42,7 @@ impl Store {
         if lanes.is_empty() {
             return Ok(false);
         }
-        let logs = sqlx::query_scalar("SELECT prune_logs($1, $2)").bind(&lanes).bind(CHUNK);
-        let mut changed = i64::unsigned_abs(logs.fetch_one(&mut *tx).await?);
-        for table in TABLES {
-            let query = sqlx::query(delete_chunk(table, "lane = ANY ($1)")).bind(&lanes);
-            changed += query.execute(&mut *tx).await?.rows_affected();
-        }
+        let mut changed = prune_lanes(&mut tx, &lanes).await?;
         if changed == 0 {
             changed = sqlx::query(NOTE_PRUNED).bind(&lanes).execute(&mut *tx).await?.rows_affected();
         }

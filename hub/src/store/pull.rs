@@ -40,12 +40,15 @@ const NOTE_SKIPS: &str = "
     WHERE (SELECT true FROM delivery_attempts
            WHERE lane = $1 AND outcome = 2 AND sequence = s.sequence AND week = s.week LIMIT 1) IS NULL";
 
-/// Moves the cursor from `$2` to `$3`, and counts the jobs between as delivered or skipped.
+/// Moves the cursor from `$2` to `$3`, and counts the jobs between as delivered or skipped. An erasure has
+/// counted the jobs that it made expire.
 const ACKNOWLEDGE: &str = "
     WITH counted AS (
         INSERT INTO delivery_counts AS c
-        SELECT $1, date_trunc('hour', hub_now()), $3 - $2 - count(DISTINCT sequence), count(DISTINCT sequence), 0, 0, 0
-        FROM delivery_attempts WHERE lane = $1 AND outcome = 2 AND sequence > $2 AND sequence <= $3
+        SELECT $1, date_trunc('hour', hub_now()), $3 - $2 - count(DISTINCT sequence),
+            count(DISTINCT sequence) FILTER (WHERE o = 2), 0, 0, 0
+        FROM unnest('{2,4}'::smallint[]) o, LATERAL (
+            SELECT sequence FROM delivery_attempts WHERE lane = $1 AND outcome = o AND sequence > $2 AND sequence <= $3 OFFSET 0) a
         ON CONFLICT (lane, hour) DO UPDATE
         SET delivered = c.delivered + excluded.delivered, skipped = c.skipped + excluded.skipped)
     UPDATE lanes SET cursor = $3, last_success_at = hub_now() WHERE lane = $1";
@@ -129,11 +132,17 @@ impl Store {
         Ok(query.bind(lanes).fetch_all(&mut *self.connect().await?).await?)
     }
 
-    /// Temporary subscriptions that nobody has read for their `expires_after_idle`.
+    /// Temporary subscriptions that nobody has read for their `expires_after_idle`. A suspended tenant's are kept.
     pub async fn idle_subscriptions(&self, limit: i64) -> Result<Vec<(TenantId, Uuid)>> {
         let query = sqlx::query_as(
-            "SELECT tenant, id FROM subscriptions WHERE lane = ANY (array(
-                 SELECT lane FROM lanes WHERE expires_at < now() ORDER BY expires_at LIMIT $1))",
+            "WITH due AS (
+                 SELECT tenant, id, lane, (SELECT status = 'suspended' FROM tenants WHERE tenant = s.tenant) AS is_kept
+                 FROM subscriptions s WHERE lane = ANY (array(
+                     SELECT lane FROM lanes WHERE expires_at < now() ORDER BY expires_at LIMIT $1))),
+             kept AS (
+                 UPDATE lanes SET expires_at = now() + interval '1 hour' WHERE lane = ANY (array(
+                     SELECT lane FROM lanes WHERE lane = ANY (array(SELECT lane FROM due WHERE is_kept)) FOR UPDATE SKIP LOCKED)))
+             SELECT tenant, id FROM due WHERE is_kept IS NOT TRUE",
         );
         let rows: Vec<(String, Uuid)> = query.bind(limit).fetch_all(&mut *self.connect().await?).await?;
         Ok(column(&rows, |(tenant, id)| (TenantId::stored(tenant), *id)))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Days, NaiveDate, Utc};
 use sqlx::Connection;
 
-use super::{CHUNK, Result, Store, delete_chunk, notify::notify};
+use super::{CHUNK, Result, Store, delete_chunk, notify::reload_lanes};
 use crate::subscription::LaneId;
 
 /// Records a chunk of the lane's unsettled jobs through `$2` as expired, and moves the cursor past them.
@@ -103,11 +103,6 @@ impl Store {
 
     /// Makes a lane look at its subscription and its retries again.
     pub async fn request_reload(&self, lane: LaneId) -> Result<()> {
-        let query = sqlx::query_as(
-            "UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = $1 RETURNING lane, tail, signal",
-        );
-        let mut db = self.connect().await?;
-        let marks = query.bind(lane).fetch_all(&mut *db).await?;
-        notify(&mut db, &marks).await
+        reload_lanes(&mut *self.connect().await?, &[lane]).await
     }
 }

@@ -1,5 +1,7 @@
 //! Migrations, and whether this binary may use the schema that it finds.
 
+use std::time::{Duration, Instant};
+
 use sqlx::{AssertSqlSafe, Connection, PgConnection, migrate::Migrator};
 
 use super::{
@@ -10,6 +12,8 @@ use crate::config::Database;
 
 /// `server_version_num` of PostgreSQL 15.
 const OLDEST_SERVER: i32 = 150_000;
+
+const WAIT_FOR_MIGRATION: Duration = Duration::from_secs(600);
 
 pub(super) const CREATE_WEEKS: &str =
     "SELECT create_week(week_of(hub_now()) + 7 * ahead) FROM generate_series(0, $1) ahead";
@@ -32,6 +36,8 @@ pub enum SchemaError {
         "this role may not use the hub's tables: as their owner, run `streaming-hub migrate --grant ROLE`"
     )]
     NotGranted,
+    #[error("another `migrate` has been running for ten minutes")]
+    Busy,
     #[error("a migration failed: {0}")]
     Migration(sqlx::migrate::MigrateError),
     #[error(transparent)]
@@ -53,6 +59,12 @@ fn migrator() -> Migrator {
 
 pub fn known_version() -> i64 {
     migrator().iter().map(|migration| migration.version).max().unwrap_or_default()
+}
+
+/// Stops earlier releases from starting. Call it before storing something that they would ignore or not read.
+pub(super) async fn require_this_release(db: &mut PgConnection) -> super::Result<()> {
+    sqlx::query("SELECT require_version(11)").execute(db).await?;
+    Ok(())
 }
 
 pub(super) async fn check(mut db: PgConnection) -> Result<(), SchemaError> {
@@ -80,17 +92,31 @@ pub async fn migrate(database: &Database, future_weeks: u32, grant: Option<&str>
     if OLDEST_SERVER > server.fetch_one(&mut db).await? {
         return Err(SchemaError::OldServer);
     }
-    // Held to the end, since two grants at once conflict too.
-    let lock = "SET lock_timeout = '10min'; SELECT pg_advisory_lock(hashtext('streaming-hub migrate'))";
-    sqlx::raw_sql(lock).execute(&mut db).await?;
+    sqlx::raw_sql("SET lock_timeout = '10min'").execute(&mut db).await?;
+    lock(&mut db).await?;
     migrator().run(&mut db).await.map_err(SchemaError::Migration)?;
     sqlx::query(CREATE_WEEKS).bind(future_weeks as i32).execute(&mut db).await?;
+    // The grants come first, since hubs may start as soon as the version has risen.
     let earlier: Vec<String> = sqlx::query_scalar(GRANTED_ROLES).fetch_all(&mut db).await?;
     for role in earlier.iter().map(String::as_str).chain(grant) {
         let statements: String = sqlx::query_scalar(GRANTS).bind(role).fetch_one(&mut db).await?;
         sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut db).await?;
     }
+    super::subject_index::complete(&mut db).await?;
     Ok(db.close().await?)
+}
+
+/// Held to the end, since two grants at once conflict too. It asks again and again, because building an index
+/// concurrently waits for every statement under way, and would deadlock with one that waits for this lock.
+async fn lock(db: &mut PgConnection) -> Result<(), SchemaError> {
+    let (query, started) = ("SELECT pg_try_advisory_lock(hashtext('streaming-hub migrate'))", Instant::now());
+    while !sqlx::query_scalar(query).fetch_one(&mut *db).await? {
+        if started.elapsed() > WAIT_FOR_MIGRATION {
+            return Err(SchemaError::Busy);
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
 }
 
 /// The roles of earlier grants. They need a new release's tables too.
@@ -102,7 +128,8 @@ const GRANTED_ROLES: &str = "
 /// changed. A pull that hands out a job takes back an earlier note that it was skipped.
 const GRANTS: &str = "
     SELECT format('GRANT USAGE ON SCHEMA %1$I TO %2$I;
-                   GRANT EXECUTE ON FUNCTION create_week, drop_week, prune_logs TO %2$I;', current_schema(), $1::text)
+                   GRANT EXECUTE ON FUNCTION create_week, drop_week, prune_logs, require_version,
+                       erase_events, erase_attempts, delete_events TO %2$I;', current_schema(), $1::text)
         || string_agg(format('GRANT %s ON %I TO %I;',
                CASE WHEN relname IN ('schema_version', '_sqlx_migrations') THEN 'SELECT'
                     WHEN relname = 'delivery_attempts' THEN 'SELECT, INSERT, DELETE'

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::{Result, Store};
 use crate::{
-    subscription::{LaneId, Selection, Selector},
+    subscription::{LaneId, Selection, Selector, TenantStatus},
     tenant::TenantId,
 };
 
@@ -24,6 +24,11 @@ pub enum Selects {
     /// This replica cannot read the selectors or filters of the subscription with this id. A later
     /// release may have written them.
     Unknown(Uuid),
+    /// The write was to the tenant's own document, and to no subscription.
+    Rules {
+        types: Option<Vec<Selector>>,
+        is_deleted: bool,
+    },
 }
 
 /// A subscription as the drift report needs it.
@@ -35,6 +40,17 @@ pub struct SubscribedTypes {
     pub selects: Option<TypesAndSource>,
 }
 
+#[derive(Default, Deserialize)]
+struct AllowedTypes {
+    types: Option<Vec<Selector>>,
+}
+
+/// A tenant's row has no id.
+const WRITTEN_SINCE: &str = "
+    (SELECT lane, id, tenant, revision, document, status FROM subscriptions WHERE revision > $1 ORDER BY revision LIMIT $2)
+    UNION ALL (SELECT 0, NULL, tenant, revision, document, status FROM tenants WHERE revision > $1 ORDER BY revision LIMIT $2)
+    ORDER BY revision LIMIT $2";
+
 /// The part of a subscription's document that the catalog bears on.
 #[derive(Deserialize)]
 pub struct TypesAndSource {
@@ -44,17 +60,20 @@ pub struct TypesAndSource {
 }
 
 impl Store {
-    /// Up to `limit` subscriptions that were written after `revision`, in the order of their writes.
+    /// Up to `limit` subscriptions and tenants that were written after `revision`, in the order of their writes.
     pub async fn subscriptions_since(&self, revision: i64, limit: i64) -> Result<Vec<Indexed>> {
-        let query = sqlx::query_as(
-            "SELECT lane, id, tenant, revision, document FROM subscriptions WHERE revision > $1 ORDER BY revision LIMIT $2",
-        );
-        let rows: Vec<(LaneId, Uuid, String, i64, String)> =
-            query.bind(revision).bind(limit).fetch_all(&mut *self.connect().await?).await?;
-        let indexed = rows.into_iter().map(|(lane, id, tenant, revision, document)| {
-            let selects = match document.is_empty() {
-                true => Selects::Nothing,
-                false => serde_json::from_str(&document).map_or(Selects::Unknown(id), Selects::These),
+        let query = sqlx::query_as(WRITTEN_SINCE).bind(revision).bind(limit);
+        let rows: Vec<(LaneId, Option<Uuid>, String, i64, String, String)> =
+            query.fetch_all(&mut *self.connect().await?).await?;
+        let indexed = rows.into_iter().map(|(lane, id, tenant, revision, document, status)| {
+            let selects = match id {
+                Some(_) if document.is_empty() => Selects::Nothing,
+                Some(id) => serde_json::from_str(&document).map_or(Selects::Unknown(id), Selects::These),
+                // If the types cannot be read, every event gets its jobs, and delivery applies the rules.
+                None => Selects::Rules {
+                    types: serde_json::from_str::<AllowedTypes>(&document).unwrap_or_default().types,
+                    is_deleted: status.parse().is_ok_and(TenantStatus::is_deleted),
+                },
             };
             Indexed { lane, tenant: TenantId::stored(&tenant), revision, selects }
         });

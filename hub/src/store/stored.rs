@@ -1,8 +1,8 @@
 //! Walking a tenant's stored events in the order of their arrival, without their data.
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, sync::Arc};
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::TryStreamExt;
 use sqlx::{Connection, Executor, PgConnection};
 use uuid::Uuid;
@@ -14,11 +14,19 @@ use super::{
 use crate::{event::Event, tenant::TenantId};
 
 /// A place in the order of arrival.
-#[derive(Clone, Copy, sqlx::FromRow)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize, sqlx::FromRow)]
 pub struct Place {
     pub received_at: DateTime<Utc>,
     pub ordinal: i32,
     pub key: Uuid,
+}
+
+impl Place {
+    /// After all that was received by that moment, or ever.
+    pub fn after(moment: Option<DateTime<Utc>>) -> Self {
+        let never = DateTime::UNIX_EPOCH + TimeDelta::days(1000 * 365);
+        Self { received_at: moment.unwrap_or(never), ordinal: i32::MAX, key: Uuid::max() }
+    }
 }
 
 /// A stored event that has not been loaded.
@@ -29,15 +37,24 @@ pub struct Stored {
 }
 
 #[derive(sqlx::FromRow)]
-struct Row {
+pub(super) struct Row {
     #[sqlx(flatten)]
     place: Place,
     attributes: String,
     data_bytes: i32,
 }
 
+impl Row {
+    /// The event has no data.
+    pub fn open(self, tenant: &TenantId) -> Result<(Stored, Arc<Event>)> {
+        let event = stored_event(tenant, self.attributes, None)?;
+        Ok((Stored { place: self.place, size: event.size() + self.data_bytes as usize }, event))
+    }
+}
+
 /// However small the logs were when the plan was made, it must follow the index and stop early.
-const IN_INDEX_ORDER: &str = "SET LOCAL enable_sort = off; SET LOCAL enable_bitmapscan = off";
+pub(super) const IN_INDEX_ORDER: &str = "SET LOCAL enable_sort = off; SET LOCAL enable_bitmapscan = off";
+pub(super) const AS_USUAL: &str = "SET LOCAL enable_sort = on; SET LOCAL enable_bitmapscan = on";
 
 const FORWARD: &str = "
     SELECT received_at, ordinal, key, attributes, coalesce(octet_length(data), 0) AS data_bytes FROM event_inbox
@@ -65,16 +82,16 @@ pub(super) async fn walk(
         query = query.bind(after.received_at).bind(after.ordinal).bind(after.key).bind(through);
     }
     let mut rows = query.fetch(&mut *tx);
-    while let Some(Row { place, attributes, data_bytes }) = rows.try_next().await? {
-        let event = stored_event(tenant, attributes, None)?;
-        if visit(Stored { place, size: event.size() + data_bytes as usize }, &event).is_break() {
+    while let Some(row) = rows.try_next().await? {
+        let (stored, event) = Row::open(row, tenant)?;
+        if visit(stored, &event).is_break() {
             break;
         }
         // Filters take time too, and the rows may all be in the buffer already.
         tokio::task::consume_budget().await;
     }
     drop(rows);
-    tx.execute("SET LOCAL enable_sort = on; SET LOCAL enable_bitmapscan = on").await?;
+    tx.execute(AS_USUAL).await?;
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod delivery;
 mod filter;
 mod input;
 mod patch;
+mod rules;
 mod secrets;
 mod selector;
 mod sink;
@@ -18,6 +19,8 @@ pub use delivery::{Delivery, MAX_TIMEOUT, Ordering};
 pub use filter::Filter;
 pub(crate) use input::keyword;
 pub use input::{InputError, from_json, too_deep};
+pub use patch::patch_warnings;
+pub use rules::{Rules, Standing, TenantStatus};
 pub use secrets::{Credentials, SECRET_PREFIX, Secrets};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
 use serde::{Deserialize, Serialize};
@@ -114,18 +117,28 @@ pub struct Subscription {
     pub updated_at: DateTime<Utc>,
 }
 
+/// Trims it, and takes an empty text for none.
+fn clean_text(field: &str, text: &mut Option<String>) -> Result<(), InputError> {
+    *text = text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
+    match text.as_ref().is_some_and(|text| text.contains(char::is_control)) {
+        true => Err(InputError::invalid(field, "may not contain a control character")),
+        false => Ok(()),
+    }
+}
+
+pub fn clean_name(field: &str, name: &mut Option<String>) -> Result<(), InputError> {
+    clean_text(field, name)?;
+    match name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+        true => Err(InputError::invalid(field, format!("may be {MAX_NAME_BYTES} bytes at most"))),
+        false => Ok(()),
+    }
+}
+
 impl Document {
     pub fn parse(body: &[u8]) -> Result<Self, InputError> {
         let mut document: Self = from_json(body)?;
-        for (field, text) in [("name", &mut document.name), ("source", &mut document.source)] {
-            *text = text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
-            if text.as_ref().is_some_and(|text| text.contains(char::is_control)) {
-                return Err(InputError::invalid(field, "may not contain a control character"));
-            }
-        }
-        if document.name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
-            return Err(InputError::invalid("name", format!("may be {MAX_NAME_BYTES} bytes at most")));
-        }
+        clean_name("name", &mut document.name)?;
+        clean_text("source", &mut document.source)?;
         if document.types.is_empty() {
             return Err(InputError::invalid("types", "needs at least one selector; `*` selects every type"));
         }
@@ -152,6 +165,11 @@ impl Document {
 }
 
 impl Subscription {
+    /// For its `ETag`. Unlike the revision, it says nothing of other tenants' writes.
+    pub fn version(&self) -> i64 {
+        self.updated_at.timestamp_micros()
+    }
+
     /// Replaces the document. A change to more than the selection also reaches the jobs that wait.
     pub fn revise(&mut self, document: Document) -> Result<(), InputError> {
         if document.sink.is_pull() != self.document.sink.is_pull() {

@@ -7,7 +7,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use super::{Document, InputError, MAX_DOCUMENT_BYTES, from_json, too_deep};
+use super::{Document, InputError, MAX_DOCUMENT_BYTES, Sink, from_json, too_deep};
 
 /// The fields that only a response has. A patch may hold them, so that a response can be edited and sent back.
 const READ_ONLY: &[&str] = &[
@@ -59,4 +59,47 @@ impl Document {
         }
         Self::parse(&merged)
     }
+}
+
+/// What a patch did that its sender may not have meant. `shown` is the subscription as a response showed it before.
+pub fn patch_warnings(patch: &[u8], shown: &Value, old: &Sink, new: &Sink) -> Vec<String> {
+    let members: Members = from_json(patch).unwrap_or_default();
+    let given = |name: &str| members.get(name).and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
+    let sink = given("sink").unwrap_or_default();
+    let own = READ_ONLY
+        .iter()
+        .filter(|name| **name != "warnings")
+        .map(|name| (name.to_string(), given(name), &shown[name]));
+    let sinks = Sink::READ_ONLY
+        .iter()
+        .map(|name| (format!("sink.{name}"), sink.get(name).cloned(), &shown["sink"][name]));
+    let changed =
+        own.chain(sinks).filter(|(_, given, shown)| given.as_ref().is_some_and(|given| given != *shown));
+    let mut warnings = Vec::from_iter(changed.map(|(name, ..)| {
+        let instead = match &*name {
+            "status" => ": use …/pause or …/resume",
+            "secret" => ": use …/rotate-secret",
+            _ => "",
+        };
+        format!("`{name}` is read-only, and was ignored{instead}")
+    }));
+
+    let kept = new.clone().take_credentials();
+    let dropped = old.clone().take_credentials().into_keys().filter(|name| !kept.contains_key(name));
+    let dropped =
+        Vec::from_iter(dropped.filter(|name| !removes(&sink, name)).map(|name| format!("`{name}`")));
+    if !dropped.is_empty() {
+        let names = dropped.join(", ");
+        warnings.push(format!("the sink has changed, so these headers or credentials were dropped: {names}; send them again to keep them"));
+    }
+    warnings
+}
+
+/// Whether the patch of a sink sets this header or credential to null.
+fn removes(sink: &Value, name: &str) -> bool {
+    let is_null = |members: &Value| {
+        let mut members = members.as_object().into_iter().flatten();
+        members.any(|(typed, value)| value.is_null() && typed.trim().eq_ignore_ascii_case(name))
+    };
+    is_null(sink) || sink.get("headers").is_some_and(|headers| headers.is_null() || is_null(headers))
 }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::major_of;
+use crate::event::{Event, RESERVED_PREFIX, major_of};
 
 pub const MAX_SELECTOR_BYTES: usize = 512;
 
@@ -15,6 +15,23 @@ pub struct Selector {
     pub name: String,
     pub wildcard: bool,
     pub major: Option<u32>,
+}
+
+impl Selector {
+    /// `name` is a type or an event key.
+    pub fn matches(&self, name: &str, major: Option<u32>) -> bool {
+        let is_named = if self.wildcard { name.starts_with(&self.name) } else { name == self.name };
+        is_named && (self.major.is_none() || self.major == major)
+    }
+
+    /// Whether it matches the event's type or its key.
+    pub fn selects(&self, event: &Event) -> bool {
+        let key = event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX));
+        [Some(event.kind()), key.as_deref()]
+            .into_iter()
+            .flatten()
+            .any(|name| self.matches(name, event.major()))
+    }
 }
 
 impl FromStr for Selector {

@@ -9,10 +9,26 @@ pub enum Scope {
     Tenant,
     Producer,
     Admin,
+    /// What `Tenant` may read, except by pulling.
+    Read,
+    /// Tenants, their keys and erasures.
+    Manage,
 }
 
-const SCOPES: [(Scope, &str); 3] =
-    [(Scope::Tenant, "tenant"), (Scope::Producer, "producer"), (Scope::Admin, "admin")];
+const SCOPES: [(Scope, &str); 5] = [
+    (Scope::Tenant, "tenant"),
+    (Scope::Producer, "producer"),
+    (Scope::Admin, "admin"),
+    (Scope::Read, "read"),
+    (Scope::Manage, "manage"),
+];
+
+impl Scope {
+    /// It acts on the hub, and not for one tenant.
+    pub fn is_operators(self) -> bool {
+        matches!(self, Self::Admin | Self::Manage)
+    }
+}
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -49,4 +65,6 @@ pub struct Principal {
     pub scopes: Vec<Scope>,
     /// The only source that it may publish as.
     pub source: Option<String>,
+    /// A key that was made through the API, for a platform's customer.
+    pub from_api: bool,
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hub_tests::*;
 
 /// The hot statements, each with a piece of its text. The test fails unless the hub sends them all.
-const HOT: [(&str, &str); 24] = [
+const HOT: [(&str, &str); 31] = [
     ("looking up a key", "FROM api_keys WHERE hash"),
     ("storing events", "INSERT INTO event_inbox"),
     ("advancing the tails", "SET tail = t.tail +"),
@@ -32,7 +32,14 @@ const HOT: [(&str, &str); 24] = [
     ("acknowledging", "SET cursor = $3"),
     ("health", "AS oldest_age_ms"),
     ("listing deliveries", "SELECT generate_series(least(tail"),
-    ("describing deliveries", "AS event_type"),
+    ("describing deliveries", "j.event_at, e.attributes"),
+    ("looking up a tenant", "LEFT JOIN tenants"),
+    ("finding events by id", "AND key BETWEEN $7"),
+    ("finding events by subject", "= subject_key($1, $7)"),
+    ("finding an event's deliveries", "AS is_acknowledged"),
+    ("listing deliveries by subject", "= subject_key($6, $7)"),
+    ("listing deliveries by time", "sequence + 0"),
+    ("erasing events", "SET data = NULL"),
 ];
 
 const LONG_POLL: &str = "LEFT JOIN tail_of(";
@@ -130,11 +137,26 @@ async fn use_the_hub(
 
     let statuses = ["pending", "retrying", "delivered", "skipped", "failed", "expired"];
     let filters = statuses.map(|status| format!("status={status}"));
-    for filter in filters.into_iter().chain([String::new(), format!("event_id={round}-1")]) {
+    let others =
+        [String::new(), format!("event_id={round}-1"), "subject=account".into(), "since=2000-01-01".into()];
+    for filter in filters.into_iter().chain(others) {
         for subscription in [&healthy, &retrying, &pull] {
             hub.get(&format!("{}/deliveries?limit=5&{filter}", subscription.path)).await.expect(200);
         }
     }
+
+    for query in [format!("id={round}-1"), "subject=account".into(), "source=ledger".into()] {
+        let found = hub.get(&format!("/v1/stored-events?limit=1&{query}")).await.expect(200);
+        hub.get(&format!("/v1/stored-events/{}", found["items"][0]["ref"].as_str().unwrap()))
+            .await
+            .expect(200);
+    }
+    let manage = hub.with_key(&hub.setup.key(&["--scope", "manage"]).await);
+    manage.post("/admin/tenants/default/erasures", json!({"subject": "account"})).await.expect(202);
+    until("the erasure is done", async || {
+        hub.setup.database.count("erasures WHERE finished_at IS NULL").await == 0
+    })
+    .await;
 
     for subscription in [&healthy, &retrying, &stuck, &pull] {
         hub.act(subscription, "pause").await;

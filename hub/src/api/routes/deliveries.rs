@@ -1,11 +1,16 @@
 //! What is sent to one subscription: its deliveries, replays, pings and health.
 
 use super::prelude::*;
+use crate::time::moment::Moment;
 
 /// List deliveries, newest first
+///
+/// With `subject`, `since` or `until`, they are in the order of their events. The range is of the times when
+/// the hub received those, and includes both ends.
 #[utoipa::path(
     get, path = "/v1/subscriptions/{id}/deliveries",
-    params(Paging, ("status" = Option<DeliveryStatus>, Query), ("event_id" = Option<String>, Query)),
+    params(Paging, ("status" = Option<DeliveryStatus>, Query), ("event_id" = Option<String>, Query),
+        ("subject" = Option<String>, Query), ("since" = Option<Moment>, Query), ("until" = Option<Moment>, Query)),
     responses((status = 200, body = Page<DeliveryView>)),
 )]
 pub async fn list_deliveries(
@@ -15,8 +20,11 @@ pub async fn list_deliveries(
 ) -> Reply<Page<DeliveryView>> {
     let Paging { cursor, limit } = params.page::<u64>()?;
     let (status, event_id) = (params.take("status")?, params.take::<String>("event_id")?);
+    let (subject, since, until) =
+        (params.take::<String>("subject")?, params.moment("since")?, params.moment("until")?);
     params.finish()?;
-    let filter = DeliveryFilter { status, event_id: event_id.as_deref() };
+    let filter =
+        DeliveryFilter { status, event_id: event_id.as_deref(), subject: subject.as_deref(), since, until };
     let cursor = cursor.and_then(|cursor| cursor.try_into().ok());
     app.deliveries.list(&caller, &of, &filter, Paging { cursor, limit }).await.map(Json)
 }

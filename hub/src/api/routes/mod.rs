@@ -8,7 +8,9 @@ mod plugins;
 mod prelude;
 mod probes;
 mod producers;
+mod search;
 mod subscriptions;
+mod tenants;
 mod views;
 
 use std::sync::Arc;
@@ -26,29 +28,35 @@ use crate::{
 
 type Routes = OpenApiRouter<Arc<Services>>;
 
+/// What a tenant may read without changing anything.
+fn reader() -> Routes {
+    Routes::default()
+        .routes(routes!(subscriptions::list_subscriptions))
+        .routes(routes!(subscriptions::get_subscription))
+        .routes(routes!(deliveries::list_deliveries))
+        .routes(routes!(deliveries::get_delivery))
+        .routes(routes!(deliveries::get_health))
+        .routes(routes!(subscriptions::preview))
+        .routes(routes!(search::list_stored_events))
+        .routes(routes!(search::get_stored_event))
+        .routes(routes!(producers::list_catalog))
+        .routes(routes!(subscriptions::get_aws_trust))
+        .nest("/v1/plugins", plugin_reads())
+}
+
 fn tenant() -> Routes {
     Routes::default()
-        .routes(routes!(subscriptions::create_subscription, subscriptions::list_subscriptions))
-        .routes(routes!(
-            subscriptions::get_subscription,
-            subscriptions::patch_subscription,
-            subscriptions::delete_subscription
-        ))
+        .routes(routes!(subscriptions::create_subscription))
+        .routes(routes!(subscriptions::patch_subscription, subscriptions::delete_subscription))
         .routes(routes!(subscriptions::pause_subscription))
         .routes(routes!(subscriptions::resume_subscription))
         .routes(routes!(subscriptions::rotate_secret))
-        .routes(routes!(deliveries::list_deliveries))
-        .routes(routes!(deliveries::get_delivery))
         .routes(routes!(deliveries::retry_delivery))
         .routes(routes!(deliveries::replay, deliveries::cancel_replays))
-        .routes(routes!(deliveries::get_health))
         .routes(routes!(deliveries::ping))
-        .routes(routes!(subscriptions::preview))
         .routes(routes!(events::pull))
         .routes(routes!(events::acknowledge))
-        .routes(routes!(producers::list_catalog))
-        .routes(routes!(subscriptions::get_aws_trust))
-        .nest("/v1/plugins", plugin_store())
+        .nest("/v1/plugins", plugin_changes())
 }
 
 fn producer() -> Routes {
@@ -66,12 +74,33 @@ fn admin() -> Routes {
         .routes(routes!(operator::get_drift))
         .routes(routes!(producers::list_producers))
         .routes(routes!(producers::retire_producer))
-        .nest("/admin/plugins", plugin_store())
+        .nest("/admin/plugins", plugin_reads().merge(plugin_changes()))
 }
 
-fn plugin_store() -> Routes {
-    let one = routes!(plugins::get_plugin, plugins::put_plugin, plugins::delete_plugin);
-    Routes::default().routes(routes!(plugins::list_plugins)).routes(one)
+fn overview() -> Routes {
+    Routes::default()
+        .routes(routes!(tenants::list_tenants))
+        .routes(routes!(tenants::get_tenant))
+        .routes(routes!(tenants::list_all_subscriptions))
+}
+
+fn manage() -> Routes {
+    Routes::default()
+        .routes(routes!(tenants::put_tenant, tenants::delete_tenant))
+        .routes(routes!(tenants::suspend_tenant))
+        .routes(routes!(tenants::resume_tenant))
+        .routes(routes!(tenants::create_erasure, tenants::list_erasures))
+        .routes(routes!(tenants::get_erasure))
+        .routes(routes!(tenants::create_key, tenants::list_keys))
+        .routes(routes!(tenants::revoke_key))
+}
+
+fn plugin_reads() -> Routes {
+    Routes::default().routes(routes!(plugins::list_plugins)).routes(routes!(plugins::get_plugin))
+}
+
+fn plugin_changes() -> Routes {
+    Routes::default().routes(routes!(plugins::put_plugin, plugins::delete_plugin))
 }
 
 fn public() -> Routes {
@@ -86,17 +115,25 @@ fn public() -> Routes {
 
 pub fn router(gate: &Arc<Gate>) -> Router {
     let (mut router, mut documents) = (Router::new(), Vec::new());
-    let scoped = [(Scope::Tenant, tenant()), (Scope::Producer, producer()), (Scope::Admin, admin())];
-    for (scope, routes) in scoped {
+    // Any one of a group's scopes is enough.
+    let scoped: [(&'static [Scope], _); 6] = [
+        (&[Scope::Tenant, Scope::Read], reader()),
+        (&[Scope::Tenant], tenant()),
+        (&[Scope::Producer], producer()),
+        (&[Scope::Admin], admin()),
+        (&[Scope::Admin, Scope::Manage], overview()),
+        (&[Scope::Manage], manage()),
+    ];
+    for (scopes, routes) in scoped {
         let (routes, document) = routes.split_for_parts();
-        let guard = middleware::from_fn_with_state((gate.clone(), scope), gate::guard);
+        let guard = middleware::from_fn_with_state((gate.clone(), scopes), gate::guard);
         let once = middleware::from_fn_with_state(gate.clone(), idempotency::once);
         // The guard is the outer layer, so a response is repeated only to a caller with the scope.
         router = router.merge(routes.route_layer((guard, once)));
-        documents.push((Some(scope), document));
+        documents.push((scopes, document));
     }
     let (probes, document) = public().split_for_parts();
-    documents.push((None, document));
+    documents.push((&[], document));
     router
         .merge(probes)
         .merge(documentation(&gate.services, &openapi::document(documents)))

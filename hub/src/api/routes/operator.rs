@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
-
 use super::prelude::*;
 use crate::time::moment::Moment;
 
@@ -23,12 +21,6 @@ pub async fn reingest(app: App, caller: Caller, params: Params) -> Result<(Statu
     Ok((StatusCode::ACCEPTED, Json(receipt)))
 }
 
-/// An offset's `+` arrives as a space unless it was escaped.
-fn moment(params: &mut Params, name: &str) -> Result<Option<DateTime<Utc>>> {
-    let parse = |text: String| text.parse().or_else(|_| text.replace(' ', "+").parse()).map(|Moment(at)| at);
-    params.take(name)?.map(parse).transpose().map_err(|why| Error::invalid(name, why))
-}
-
 /// List producers' dead letters, of every tenant, newest first
 #[utoipa::path(
     get, path = "/admin/dlq",
@@ -44,8 +36,8 @@ pub async fn list_dead_letters(app: App, caller: Caller, mut params: Params) -> 
         tenant: params.take("tenant")?,
         topic: params.take("topic")?,
         error_class: params.take("error_class")?,
-        since: moment(&mut params, "since")?,
-        until: moment(&mut params, "until")?,
+        since: params.moment("since")?,
+        until: params.moment("until")?,
     };
     params.finish()?;
     app.dead_letters.list(&caller, &filter, page).await.map(Json)

@@ -6,7 +6,7 @@ use super::{
     prelude::*,
     views::{SubscriptionView, view},
 };
-use crate::subscription::{Document, MAX_DOCUMENT_BYTES};
+use crate::subscription::{Document, MAX_DOCUMENT_BYTES, patch_warnings};
 
 const DOCUMENT: BodyLimit = BodyLimit { what: "a subscription's document", bytes: MAX_DOCUMENT_BYTES };
 const USUAL_OVERLAP: Span = Span::seconds(24 * 3600);
@@ -36,7 +36,7 @@ pub async fn create_subscription(
     let warnings = app.catalog.warnings(&caller, &created).await?;
     let secret = Some(created.secrets.current.expose_secret().into());
     let view = SubscriptionView { secret, warnings, ..view(&app, &caller, created) };
-    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/subscriptions/{id}"))], Json(view)))
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/subscriptions/{id}"))], view))
 }
 
 /// List subscriptions, newest first
@@ -51,8 +51,8 @@ pub async fn list_subscriptions(app: App, caller: Caller, params: Params) -> Rep
 
 /// Get a subscription
 #[utoipa::path(get, path = "/v1/subscriptions/{id}", responses((status = 200, body = SubscriptionView)))]
-pub async fn get_subscription(app: App, Owned(caller, subscription): Owned) -> Json<SubscriptionView> {
-    Json(view(&app, &caller, subscription))
+pub async fn get_subscription(app: App, Owned(caller, subscription): Owned) -> SubscriptionView {
+    view(&app, &caller, subscription)
 }
 
 /// Change a subscription
@@ -61,37 +61,43 @@ pub async fn get_subscription(app: App, Owned(caller, subscription): Owned) -> J
 /// `filters` affects new events. Any other also applies to waiting jobs, and makes their retries due.
 #[utoipa::path(
     patch, path = "/v1/subscriptions/{id}", request_body = Object,
+    params(("If-Match" = Option<String>, Header, description = "The `ETag` that it must still have.")),
     responses((status = 200, body = SubscriptionView)),
 )]
 pub async fn patch_subscription(
     app: App,
     caller: Caller,
     params: Params,
+    if_match: IfMatch,
     request: Request,
-) -> Result<impl IntoResponse> {
-    let patch = body::read_json(&app, request, DOCUMENT).await?;
-    let saved =
-        app.subscriptions.change(&caller, params.subscription()?, Change::Patch(&patch.bytes)).await?;
-    let warnings = app.catalog.warnings(&caller, &saved).await?;
-    Ok(Json(SubscriptionView { warnings, ..view(&app, &caller, saved) }))
+) -> Result<SubscriptionView> {
+    let (id, patch) = (params.subscription()?, body::read_json(&app, request, DOCUMENT).await?);
+    let (before, saved) =
+        app.subscriptions.change_if(&caller, id, Change::Patch(&patch.bytes), &if_match).await?;
+    let (old_sink, secret) =
+        (before.document.sink.clone(), Some(before.secrets.current.expose_secret().into()));
+    let shown = serde_json::json!(SubscriptionView { secret, ..view(&app, &caller, before) });
+    let mut warnings = patch_warnings(&patch.bytes, &shown, &old_sink, &saved.document.sink);
+    warnings.extend(app.catalog.warnings(&caller, &saved).await?);
+    Ok(SubscriptionView { warnings, ..view(&app, &caller, saved) })
 }
 
 /// Pause a subscription
 ///
 /// Its jobs keep queueing.
 #[utoipa::path(post, path = "/v1/subscriptions/{id}/pause", responses((status = 200, body = SubscriptionView)))]
-pub async fn pause_subscription(app: App, caller: Caller, params: Params) -> Reply<SubscriptionView> {
+pub async fn pause_subscription(app: App, caller: Caller, params: Params) -> Result<SubscriptionView> {
     let paused = app.subscriptions.change(&caller, params.subscription()?, Change::Pause).await?;
-    Ok(Json(view(&app, &caller, paused)))
+    Ok(view(&app, &caller, paused))
 }
 
 /// Resume a paused or disabled subscription
 ///
 /// It closes the breaker and makes every retry due.
 #[utoipa::path(post, path = "/v1/subscriptions/{id}/resume", responses((status = 200, body = SubscriptionView)))]
-pub async fn resume_subscription(app: App, caller: Caller, params: Params) -> Reply<SubscriptionView> {
+pub async fn resume_subscription(app: App, caller: Caller, params: Params) -> Result<SubscriptionView> {
     let resumed = app.subscriptions.change(&caller, params.subscription()?, Change::Resume).await?;
-    Ok(Json(view(&app, &caller, resumed)))
+    Ok(view(&app, &caller, resumed))
 }
 
 /// Rotate the signing secret
@@ -106,17 +112,29 @@ pub async fn rotate_secret(
     caller: Caller,
     params: Params,
     Input(Rotation { overlap }): Input<Rotation>,
-) -> Reply<SubscriptionView> {
+) -> Result<SubscriptionView> {
     let change = Change::RotateSecret(overlap.unwrap_or(USUAL_OVERLAP));
     let rotated = app.subscriptions.change(&caller, params.subscription()?, change).await?;
     let secret = Some(rotated.secrets.current.expose_secret().into());
-    Ok(Json(SubscriptionView { secret, ..view(&app, &caller, rotated) }))
+    Ok(SubscriptionView { secret, ..view(&app, &caller, rotated) })
 }
 
 /// Delete a subscription, with the jobs that it is owed
-#[utoipa::path(delete, path = "/v1/subscriptions/{id}", responses((status = 204)))]
-pub async fn delete_subscription(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
-    app.subscriptions.delete(&caller, params.subscription()?).await.map(|()| StatusCode::NO_CONTENT)
+#[utoipa::path(
+    delete, path = "/v1/subscriptions/{id}",
+    params(("If-Match" = Option<String>, Header, description = "The `ETag` that it must still have.")),
+    responses((status = 204)),
+)]
+pub async fn delete_subscription(
+    app: App,
+    caller: Caller,
+    params: Params,
+    if_match: IfMatch,
+) -> Result<StatusCode> {
+    app.subscriptions
+        .delete(&caller, params.subscription()?, &if_match)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Preview a subscription

@@ -26,12 +26,20 @@ pub struct SubscriptionView {
     /// While an earlier secret still signs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_secret_expires_at: Option<DateTime<Utc>>,
-    /// Only when it is saved: the types that the catalog does not offer, each with the nearest that it does.
+    /// Only when it is saved: types that are deprecated or not in the catalog, and what a patch ignored or dropped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub warnings: Vec<String>,
     pub created_at: DateTime<Utc>,
     pub updated_at: DateTime<Utc>,
+    #[serde(skip)]
+    pub version: i64,
+}
+
+impl IntoResponse for SubscriptionView {
+    fn into_response(self) -> Response {
+        ([(header::ETAG, etag(self.version))], Json(self)).into_response()
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -52,7 +60,7 @@ pub struct SinkView {
 
 /// Without the signing secret, and without the sink's credentials.
 pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> SubscriptionView {
-    let selection = subscription.document.selection();
+    let (selection, version) = (subscription.document.selection(), subscription.version());
     let Document { name, r#match, transform, mut sink, delivery, .. } = subscription.document;
     let names = sink.take_credentials().into_keys().collect();
     let header_names = matches!(sink, Sink::Webhook(_)).then_some(names);
@@ -73,5 +81,6 @@ pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> Subs
         previous_secret_expires_at: subscription.secrets.overlap_end(Utc::now()),
         created_at: subscription.created_at,
         updated_at: subscription.updated_at,
+        version,
     }
 }

@@ -64,7 +64,7 @@ impl Lane<'_> {
             let subject = ["", "hot", "hot", "a", "b"][self.random.usize(..5)];
             let id = format!("{} {}", self.fence.lane.0, self.tables.jobs.len() + id);
             let event = Arc::new(event(&[("id", &id), ("subject", subject)]));
-            Incoming { key: event.key(), event, lanes: vec![self.fence.lane] }
+            Incoming { key: event.key(), event, lanes: vec![self.fence.lane], is_dropped: false }
         };
         let batch = Vec::from_iter((0..6).map(incoming));
         let committed =

@@ -146,8 +146,8 @@ impl Window {
         if effect.stops_lane {
             self.reads.rewind(&mut self.buffer);
         }
-        if matches!(verdict, Verdict::Withdrawn | Verdict::Postponed) {
-            self.conclude(ticket.sequence, Disposition::RetryIn(Duration::ZERO), now);
+        if let Some(delay) = verdict.uncounted() {
+            self.conclude(ticket.sequence, Disposition::RetryIn(delay), now);
             return None;
         }
 

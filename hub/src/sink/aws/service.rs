@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     sink::{Message, SendResult, Sink, Slice},
-    subscription::{AwsAccess, Subscription},
+    subscription::{AwsAccess, Standing, Subscription},
     time::duration::Span,
 };
 
@@ -56,9 +56,17 @@ impl<S: Service> Sink for AwsSink<S> {
 }
 
 impl<S: Service> AwsSink<S> {
-    pub fn new(service: S, access: AwsAccess, sessions: Arc<Sessions>, subscription: &Subscription) -> Self {
-        let (caller, timeout) =
-            ((subscription.tenant.clone(), access), subscription.document.delivery.timeout);
+    pub fn new(
+        service: S,
+        access: AwsAccess,
+        sessions: Arc<Sessions>,
+        subscription: &Subscription,
+        standing: &Standing,
+    ) -> Self {
+        let (caller, timeout) = (
+            (subscription.tenant.clone(), standing.deletions, access),
+            subscription.document.delivery.timeout,
+        );
         Self { service, sessions, caller, timeout }
     }
 

@@ -39,8 +39,9 @@ const BUS_CHECKED_FOR: Duration = Duration::from_secs(60);
 const LOG_QUOTA: Quota = Quota::per_minute(NonZeroU32::MIN).allow_burst(NonZeroU32::new(5).unwrap());
 const DENIED: &str = "AccessDenied";
 
-/// The tenant is part of it, so one never gets a role that was assumed with another's external id.
-pub(super) type Caller = (TenantId, AwsAccess);
+/// The tenant and how often it was deleted are part of it, so one never gets a role that was assumed with
+/// another's external id.
+pub(super) type Caller = (TenantId, i32, AwsAccess);
 
 pub struct Sessions {
     pub trust: Trust,
@@ -85,7 +86,7 @@ impl Sessions {
         self.sessions.invalidate(caller).await;
     }
 
-    async fn open(&self, (tenant, access): &Caller) -> Result<Arc<Session>, Failure> {
+    async fn open(&self, (tenant, deletions, access): &Caller) -> Result<Arc<Session>, Failure> {
         let own = self.own_config().await.map_err(|error| {
             if self.log_limit.check_key(tenant).is_ok() {
                 tracing::error!(error = %DisplayErrorContext(error), "cannot set up an AWS client");
@@ -93,7 +94,9 @@ impl Sessions {
             Failure::other("the hub cannot set up an AWS client; its operator's log says why")
         })?;
         let credentials = match access {
-            AwsAccess { role_arn: Some(role), region, .. } => self.assume(&own, tenant, role, region).await?,
+            AwsAccess { role_arn: Some(role), region, .. } => {
+                self.assume(&own, (tenant, *deletions), role, region).await?
+            }
             AwsAccess { access_key_id: Some(id), secret_access_key: Some(secret), .. } => {
                 Credentials::new(id, secret, None, None, "sink")
             }
@@ -136,14 +139,14 @@ impl Sessions {
     async fn assume(
         &self,
         own: &SdkConfig,
-        tenant: &TenantId,
+        (tenant, deletions): (&TenantId, i32),
         role: &str,
         region: &str,
     ) -> Result<Credentials, Failure> {
         self.trust.check_role(role).map_err(Failure::other)?;
         let region = own.region().cloned().unwrap_or_else(|| Region::new(region.to_owned()));
         let sts = aws_sdk_sts::Client::new(&own.to_builder().region(region).build());
-        let id = self.trust.external_id(tenant);
+        let id = self.trust.external_id(tenant, deletions);
         // STS's own words describe the hub's identity, so only the operator sees them.
         let report = |StsError { code, reason }| {
             if self.log_limit.check_key(tenant).is_ok() {
@@ -165,7 +168,7 @@ impl Sessions {
             return Ok(credentials);
         }
         // A role that takes any id would serve every tenant that knows its ARN.
-        match assume_with(&sts, role, &self.trust.external_id(&TenantId::nobody())).await {
+        match assume_with(&sts, role, &self.trust.external_id(&TenantId::nobody(), 0)).await {
             Err(error) if error.code.as_deref() == Some(DENIED) => Ok(credentials),
             Err(error) => Err(report(error)),
             Ok(_) => Err(Failure::other(format!(

@@ -34,8 +34,10 @@ impl Trust {
         Self { settings: settings.clone(), seed: hmac::Key::new(hmac::HMAC_SHA256, seed.as_bytes()) }
     }
 
-    pub(super) fn external_id(&self, tenant: &TenantId) -> String {
-        let tag = hmac::sign(&self.seed, tenant.as_str().as_bytes());
+    /// A tenant that is made again after a deletion gets another, so that it cannot use the earlier one's roles.
+    pub(super) fn external_id(&self, tenant: &TenantId, deletions: i32) -> String {
+        let name = if deletions == 0 { tenant.to_string() } else { format!("{tenant}\0{deletions}") };
+        let tag = hmac::sign(&self.seed, name.as_bytes());
         format!("hub-{}", hex::encode(&tag.as_ref()[..16]))
     }
 
@@ -49,8 +51,8 @@ impl Trust {
         self.settings.principal.as_deref().ok_or(unset)
     }
 
-    pub fn of(&self, tenant: &TenantId) -> Result<AwsTrust, &'static str> {
-        let external_id = self.external_id(tenant);
+    pub fn of(&self, tenant: &TenantId, deletions: i32) -> Result<AwsTrust, &'static str> {
+        let external_id = self.external_id(tenant, deletions);
         let principal = json!({"AWS": self.principal()?});
         let assume = json!({
             "Effect": "Allow",

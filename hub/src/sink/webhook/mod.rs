@@ -193,7 +193,7 @@ fn json_array(messages: &[Message]) -> Vec<u8> {
     let mut body = Vec::with_capacity(messages.iter().map(|message| message.event.size()).sum());
     for message in messages {
         body.push(if body.is_empty() { b'[' } else { b',' });
-        body.extend(message.event.to_structured());
+        message.event.write_structured(&mut body);
     }
     body.push(b']');
     body

@@ -5,6 +5,7 @@ mod write;
 
 use uuid::Uuid;
 pub use write::Refusal;
+pub(super) use write::{delete_subscription, next_revision};
 
 use self::row::{Row, select};
 use super::{Error, Result, Store, Watermark};

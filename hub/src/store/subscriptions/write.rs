@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::row::{Columns, Row, select};
 use crate::{
     config::Limits,
-    store::{Result, Store, Watermark, plugins::pin, pull::idle_seconds},
+    store::{Result, Store, Watermark, plugins::pin, pull::idle_seconds, schema::require_this_release},
     subscription::{Document, LaneId, Secrets, Status, Subscription},
     tenant::{TenantId, vault::Vault},
 };
@@ -60,7 +60,7 @@ fn sink_of(document: &str) -> Option<&str> {
     members.get("sink").copied().map(RawValue::get)
 }
 
-async fn next_revision(db: &mut PgConnection) -> Result<i64> {
+pub(in crate::store) async fn next_revision(db: &mut PgConnection) -> Result<i64> {
     let query = sqlx::query_scalar("UPDATE subscription_counter SET value = value + 1 RETURNING value");
     Ok(query.fetch_one(db).await?)
 }
@@ -101,6 +101,7 @@ impl Store {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
         let revision = next_revision(&mut tx).await?;
+        crate::store::tenants::require_not_deleted(&mut tx, tenant.as_str()).await?;
         if let Some(refusal) = over_limit(&mut tx, limits, tenant, None, columns.selector_bytes).await? {
             return Ok(Err(refusal));
         }
@@ -109,6 +110,9 @@ impl Store {
         let row: Row = query.fetch_one(&mut *tx).await?;
         if !pin(&mut tx, row.lane, tenant, Some(document)).await? {
             return Ok(Err(Refusal::Outdated));
+        }
+        if document.sink.is_new() {
+            require_this_release(&mut tx).await?;
         }
         tx.commit().await?;
         row.open(vault).map(Ok)
@@ -151,31 +155,51 @@ impl Store {
         if !pin(&mut tx, lane, tenant, Some(document)).await? {
             return Ok(Err(Refusal::Outdated));
         }
+        if document.sink.is_new() {
+            require_this_release(&mut tx).await?;
+        }
         tx.commit().await?;
         (changed.revision, changed.updated_at) = (revision, now);
         Ok(Ok(Watermark { lane, tail, generation }))
     }
 
-    /// Returns the watermark to announce, so that the lane stops, or `None` if there is no such subscription.
-    pub async fn delete_subscription(&self, tenant: &TenantId, id: Uuid) -> Result<Option<Watermark>> {
+    /// Returns the watermark to announce, so that the lane stops. `None` if there is no such subscription, or if
+    /// its revision is no longer the one given.
+    pub async fn delete_subscription(
+        &self,
+        tenant: &TenantId,
+        id: Uuid,
+        revision: Option<i64>,
+    ) -> Result<Option<Watermark>> {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        let revision = next_revision(&mut tx).await?;
-        let watermark = sqlx::query_as(
-            "WITH emptied AS (
-                 UPDATE subscriptions SET revision = $3, status = 'deleted', document = '', secrets = '',
-                        disabled_reason = NULL, updated_at = now()
-                 WHERE tenant = $1 AND id = $2 AND status <> 'deleted' RETURNING lane),
-             tail AS (DELETE FROM lane_tails t USING emptied WHERE t.lane = emptied.lane RETURNING t.*)
-             DELETE FROM lanes l USING tail WHERE l.lane = tail.lane RETURNING l.lane, tail.tail, signal + 1 AS signal",
-        );
-        let watermark: Option<Watermark> =
-            watermark.bind(tenant.as_str()).bind(id).bind(revision).fetch_optional(&mut *tx).await?;
-        // Otherwise it rolls back: an index catches up with the counter only if some row has that revision.
-        if let Some(Watermark { lane, .. }) = watermark {
-            pin(&mut tx, lane, tenant, None).await?;
-            tx.commit().await?;
-        }
+        let watermark = delete_subscription(&mut tx, tenant, id, revision).await?;
+        tx.commit().await?;
         Ok(watermark)
     }
+}
+
+pub(in crate::store) async fn delete_subscription(
+    tx: &mut PgConnection,
+    tenant: &TenantId,
+    id: Uuid,
+    expected: Option<i64>,
+) -> Result<Option<Watermark>> {
+    let revision = next_revision(tx).await?;
+    let query = sqlx::query_as(
+        "WITH emptied AS (
+             UPDATE subscriptions SET revision = $3, status = 'deleted', document = '', secrets = '',
+                    disabled_reason = NULL, updated_at = now()
+             WHERE tenant = $1 AND id = $2 AND status <> 'deleted' AND revision = coalesce($4, revision) RETURNING lane),
+         tail AS (DELETE FROM lane_tails t USING emptied WHERE t.lane = emptied.lane RETURNING t.*)
+         DELETE FROM lanes l USING tail WHERE l.lane = tail.lane RETURNING l.lane, tail.tail, signal + 1 AS signal",
+    );
+    let watermark: Option<Watermark> =
+        query.bind(tenant.as_str()).bind(id).bind(revision).bind(expected).fetch_optional(&mut *tx).await?;
+    match watermark {
+        Some(Watermark { lane, .. }) => _ = pin(tx, lane, tenant, None).await?,
+        // An index catches up with the counter only if some row has that revision.
+        None => _ = sqlx::query("UPDATE subscription_counter SET value = value - 1").execute(tx).await?,
+    }
+    Ok(watermark)
 }

@@ -77,6 +77,9 @@ struct Tagged {
 
 /// No match here has a catch-all arm, so that a new kind cannot skip the guard or store a credential unsealed.
 impl Sink {
+    /// The fields that only a response has.
+    pub(super) const READ_ONLY: &[&str] = &["header_names", "external_id", "trust_policy"];
+
     pub fn destination(&self) -> Destination<'_> {
         let aws = |role_arn, foreign_queue| Destination::Aws { role_arn, foreign_queue };
         match self {
@@ -85,6 +88,22 @@ impl Sink {
             Self::Sqs(sqs) => aws(sqs.role_arn.as_deref(), sqs.foreign_url()),
             Self::EventBridge(bus) => aws(bus.role_arn.as_deref(), None),
             Self::RabbitMq(broker) => Destination::Url(&broker.url),
+        }
+    }
+
+    /// Each host that the tenant has named, with its field.
+    pub fn hosts(&self) -> Vec<(&'static str, String)> {
+        match self.destination() {
+            Destination::Url(url) => vec![("sink.url", url.host_str().unwrap_or_default().to_owned())],
+            Destination::Aws { .. } | Destination::Reader => Vec::new(),
+        }
+    }
+
+    /// Whether release 8485c9e would fail to read it.
+    pub fn is_new(&self) -> bool {
+        match self {
+            Self::Webhook(webhook) => webhook.batch.is_some(),
+            Self::Pull(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) => false,
         }
     }
 
@@ -133,7 +152,7 @@ impl Sink {
 
     /// Readies this sink, as the JSON in `old`, for `change` to be merged into it.
     pub(super) fn prepare_patch(&self, old: &mut Map<String, Value>, change: &mut Map<String, Value>) {
-        change.retain(|name, _| !["header_names", "external_id", "trust_policy"].contains(&name.as_str()));
+        change.retain(|name, _| !Self::READ_ONLY.contains(&name.as_str()));
         let kind = change.get("kind").and_then(Value::as_str).and_then(|kind| kind.parse::<Kind>().ok());
         if kind.is_some_and(|kind| kind != self.kind()) {
             return old.clear();

@@ -3,7 +3,7 @@
 use sqlx::{Connection, Executor};
 use uuid::Uuid;
 
-use super::{Result, Store, column, notify::notify};
+use super::{Result, Store, column, tenants::reload_tenants};
 use crate::tenant::TenantId;
 
 /// Adds `$1`, and removes `$2` or, if that is null, all but `$1`.
@@ -15,15 +15,6 @@ const REVISE: &str = "
         RETURNING tenant)
     SELECT tenant, true AS active FROM added UNION ALL SELECT tenant, false FROM removed";
 
-/// Makes these tenants' lanes reload. Tails are locked in the order that ingest uses, to avoid a deadlock.
-const RELOAD_LANES: &str = "
-    WITH locked AS MATERIALIZED (
-        SELECT lane FROM lane_tails WHERE lane = ANY (array(
-            SELECT lane FROM subscriptions WHERE tenant = ANY ($1::text[]) AND status <> 'deleted'))
-        ORDER BY lane FOR UPDATE)
-    UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = ANY (array(TABLE locked))
-    RETURNING lane, tail, signal";
-
 #[derive(Debug, PartialEq)]
 pub enum TenantChange {
     Exactly(Vec<TenantId>),
@@ -34,11 +25,6 @@ pub enum TenantChange {
 impl Store {
     pub async fn aws_seed(&self) -> Result<Uuid> {
         Ok(sqlx::query_scalar("SELECT seed FROM aws_seed").fetch_one(&mut *self.connect().await?).await?)
-    }
-
-    pub async fn is_active_tenant(&self, tenant: &TenantId) -> Result<bool> {
-        let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM active_tenants WHERE tenant = $1)");
-        Ok(query.bind(tenant.as_str()).fetch_one(&mut *self.connect().await?).await?)
     }
 
     pub async fn active_tenants(&self, limit: i64) -> Result<Vec<String>> {
@@ -58,9 +44,7 @@ impl Store {
         tx.execute("SELECT pg_advisory_xact_lock(hashtext('streaming-hub tenants'))").await?;
         let revise = sqlx::query_as(REVISE).bind(column(added, TenantId::as_str)).bind(removed);
         let changed: Vec<(String, bool)> = revise.fetch_all(&mut *tx).await?;
-        let reload = sqlx::query_as(RELOAD_LANES).bind(column(&changed, |(tenant, _)| tenant.as_str()));
-        let marks = reload.fetch_all(&mut *tx).await?;
-        notify(&mut tx, &marks).await?;
+        reload_tenants(&mut tx, &column(&changed, |(tenant, _)| tenant.as_str())).await?;
         tx.commit().await?;
         Ok(changed)
     }

@@ -1,0 +1,166 @@
+//! `/admin/tenants`, `/admin/subscriptions` and `/admin/keys`.
+
+use super::prelude::*;
+use crate::{
+    config::Setting,
+    subscription::{MAX_DOCUMENT_BYTES, Rules},
+    tenant::TenantId,
+};
+
+const DOCUMENT: BodyLimit = BodyLimit { what: "a tenant's document", bytes: MAX_DOCUMENT_BYTES };
+
+fn named(params: &Params) -> Result<TenantId> {
+    params.finish()?;
+    params.path::<String>("tenant", "tenant")?.parse().map_err(|why| Error::invalid("tenant", why))
+}
+
+fn tagged(tenant: TenantView) -> impl IntoResponse {
+    ([(header::ETAG, etag(tenant.version))], Json(tenant))
+}
+
+/// Make a tenant, or replace its document
+///
+/// Its rules take effect within 5 s, for waiting jobs too.
+#[utoipa::path(
+    put, path = "/admin/tenants/{tenant}", request_body = Rules,
+    params(("If-Match" = Option<String>, Header, description = "The `ETag` that it must still have.")),
+    responses((status = 200, body = TenantView)),
+)]
+pub async fn put_tenant(
+    app: App,
+    caller: Caller,
+    params: Params,
+    if_match: IfMatch,
+    request: Request,
+) -> Result<impl IntoResponse> {
+    let document = body::read_json(&app, request, DOCUMENT).await?;
+    app.tenants.put(&caller, &named(&params)?, &document.bytes, &if_match).await.map(tagged)
+}
+
+/// Get a tenant
+#[utoipa::path(get, path = "/admin/tenants/{tenant}", responses((status = 200, body = TenantView)))]
+pub async fn get_tenant(app: App, caller: Caller, params: Params) -> Result<impl IntoResponse> {
+    app.tenants.get(&caller, &named(&params)?).await.map(tagged)
+}
+
+/// List tenants
+///
+/// Every tenant that has a document, a live key or a subscription. With `sort=backlog`, those that are
+/// furthest behind come first, and then those with failing subscriptions.
+#[utoipa::path(
+    get, path = "/admin/tenants", params(Paging, ("sort" = Option<TenantOrder>, Query)),
+    responses((status = 200, body = Page<TenantView>)),
+)]
+pub async fn list_tenants(app: App, caller: Caller, mut params: Params) -> Reply<Page<TenantView>> {
+    let order = params.take("sort")?.unwrap_or_default();
+    app.tenants.list(&caller, order, params.only_page()?).await.map(Json)
+}
+
+/// Suspend a tenant
+///
+/// Its keys get 403 and its deliveries wait. Its events are still stored.
+#[utoipa::path(post, path = "/admin/tenants/{tenant}/suspend", responses((status = 200, body = TenantView)))]
+pub async fn suspend_tenant(app: App, caller: Caller, params: Params) -> Result<impl IntoResponse> {
+    app.tenants.suspend(&caller, &named(&params)?, true).await.map(tagged)
+}
+
+/// Resume a suspended tenant
+#[utoipa::path(post, path = "/admin/tenants/{tenant}/resume", responses((status = 200, body = TenantView)))]
+pub async fn resume_tenant(app: App, caller: Caller, params: Params) -> Result<impl IntoResponse> {
+    app.tenants.suspend(&caller, &named(&params)?, false).await.map(tagged)
+}
+
+/// Delete a tenant
+///
+/// Its keys and deliveries end at once. When its status is `deleted`, the hub holds only its name.
+#[utoipa::path(delete, path = "/admin/tenants/{tenant}", responses((status = 202, body = TenantView)))]
+pub async fn delete_tenant(app: App, caller: Caller, params: Params) -> Result<impl IntoResponse> {
+    Ok((StatusCode::ACCEPTED, Json(app.tenants.delete(&caller, &named(&params)?).await?)))
+}
+
+/// Erase a subject's events, or one event
+#[utoipa::path(
+    post, path = "/admin/tenants/{tenant}/erasures", request_body = ErasureRequest,
+    responses((status = 202, body = ErasureView)),
+)]
+pub async fn create_erasure(
+    app: App,
+    caller: Caller,
+    params: Params,
+    NewId(id): NewId,
+    request: Request,
+) -> Result<impl IntoResponse> {
+    let limit = BodyLimit { what: "an erasure", bytes: 2 * MAX_ATTRIBUTE_BYTES };
+    let request = crate::subscription::from_json(&body::read_json(&app, request, limit).await?.bytes)?;
+    Ok((StatusCode::ACCEPTED, Json(app.erasures.start(&caller, &named(&params)?, id, request).await?)))
+}
+
+/// List a tenant's erasures, newest first
+#[utoipa::path(
+    get, path = "/admin/tenants/{tenant}/erasures", params(Paging),
+    responses((status = 200, body = Page<ErasureView>)),
+)]
+pub async fn list_erasures(app: App, caller: Caller, mut params: Params) -> Reply<Page<ErasureView>> {
+    let page = params.page()?;
+    app.erasures.list(&caller, &named(&params)?, page).await.map(Json)
+}
+
+/// Get an erasure
+#[utoipa::path(get, path = "/admin/tenants/{tenant}/erasures/{id}", responses((status = 200, body = ErasureView)))]
+pub async fn get_erasure(app: App, caller: Caller, params: Params) -> Reply<ErasureView> {
+    app.erasures.get(&caller, &named(&params)?, params.path("id", "erasure")?).await.map(Json)
+}
+
+/// List the subscriptions of every tenant, with their health, newest first
+#[utoipa::path(
+    get, path = "/admin/subscriptions",
+    params(Paging, ("tenant" = Option<String>, Query), ("failing" = Option<bool>, Query, description = "Only the failing ones.")),
+    responses((status = 200, body = Page<WatchedSubscription>)),
+)]
+pub async fn list_all_subscriptions(
+    app: App,
+    caller: Caller,
+    mut params: Params,
+) -> Reply<Page<WatchedSubscription>> {
+    let (tenant, failing) = (params.take::<TenantId>("tenant")?, params.take::<String>("failing")?);
+    let failing = failing
+        .map_or(Ok(false), |text| Setting::parse(&text))
+        .map_err(|why| Error::invalid("failing", why))?;
+    app.health.of_all(&caller, tenant.as_ref(), failing, params.only_page()?).await.map(Json)
+}
+
+/// Make a key for a tenant
+///
+/// The answer has the `key`, which is not shown again.
+#[utoipa::path(post, path = "/admin/keys", request_body = KeyRequest, responses((status = 201, body = CreatedKey)))]
+pub async fn create_key(
+    app: App,
+    caller: Caller,
+    Input(request): Input<KeyRequest>,
+) -> Result<impl IntoResponse> {
+    let created = app.keys.create(&caller, request).await?;
+    Ok((
+        StatusCode::CREATED,
+        [(header::LOCATION, format!("/admin/keys/{}", created.details.id))],
+        Json(created),
+    ))
+}
+
+/// List tenants' keys, without their secrets
+#[utoipa::path(
+    get, path = "/admin/keys", params(Paging, ("tenant" = Option<String>, Query)),
+    responses((status = 200, body = Page<ApiKey>)),
+)]
+pub async fn list_keys(app: App, caller: Caller, mut params: Params) -> Reply<Page<ApiKey>> {
+    let tenant = params.take::<TenantId>("tenant")?;
+    app.keys.list(&caller, tenant.as_ref(), params.only_page()?).await.map(Json)
+}
+
+/// Revoke a tenant's key
+///
+/// Every replica refuses it within 5 s. The tenant's deliveries go on: suspend or delete the tenant to end them.
+#[utoipa::path(delete, path = "/admin/keys/{id}", responses((status = 204)))]
+pub async fn revoke_key(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
+    params.finish()?;
+    app.keys.revoke(&caller, &params.path::<String>("id", "key")?).await.map(|()| StatusCode::NO_CONTENT)
+}

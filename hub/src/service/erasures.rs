@@ -1,0 +1,106 @@
+//! Erasing a subject's events, or one event. `ops::erasure` carries out what is started here.
+
+use super::prelude::*;
+use crate::{
+    event::key_of,
+    store::erasures::{Erasure, MAX_ERASURES, Target},
+};
+
+keyword!(ErasureStatus { Running = "running", Done = "done" });
+
+/// Either `subject`, or `source` and `id`.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ErasureRequest {
+    subject: Option<String>,
+    source: Option<String>,
+    id: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Erasure)]
+pub struct ErasureView {
+    pub id: Uuid,
+    pub status: ErasureStatus,
+    /// The events that it has erased so far.
+    pub erased: i64,
+    /// It covers the events that the hub had received by then.
+    pub requested_at: DateTime<Utc>,
+    pub finished_at: Option<DateTime<Utc>>,
+}
+
+impl From<Erasure> for ErasureView {
+    fn from(Erasure { id, erased, requested_at, finished_at, .. }: Erasure) -> Self {
+        let status = if finished_at.is_some() { ErasureStatus::Done } else { ErasureStatus::Running };
+        Self { id, status, erased, requested_at, finished_at }
+    }
+}
+
+pub struct Erasures {
+    store: Store,
+    tenants: Arc<Tenants>,
+}
+
+impl Erasures {
+    pub fn new(Parts { store, tenants, .. }: Parts) -> Self {
+        Self { store, tenants }
+    }
+
+    pub async fn start(
+        &self,
+        caller: &Caller,
+        tenant: &TenantId,
+        id: Uuid,
+        request: ErasureRequest,
+    ) -> Result<ErasureView> {
+        caller.require(Scope::Manage)?;
+        let target = match [&request.subject, &request.source, &request.id]
+            .map(|text| text.as_deref().map(str::trim_ascii))
+        {
+            texts
+                if texts.iter().flatten().any(|text| text.is_empty() || text.contains(char::is_control)) =>
+            {
+                return Err(Error::invalid("", "no attribute is empty, or has a control character"));
+            }
+            [Some(subject), None, None] => Target::Subject(subject.to_owned()),
+            [None, Some(source), Some(id)] => {
+                // Spaces around them are a slip, unless an event really has them.
+                let given = [&request.source, &request.id].map(|text| text.as_deref().unwrap_or_default());
+                let exact = key_of(tenant.as_str(), given[0], given[1]);
+                Target::Event(if self.store.has_event(exact).await? {
+                    exact
+                } else {
+                    key_of(tenant.as_str(), source, id)
+                })
+            }
+            _ => return Err(Error::invalid("", "give either `subject`, or `source` and `id`")),
+        };
+        if self.tenants.standing_now(tenant).await?.status.is_deleted() {
+            return Err(super::tenants::deleted());
+        }
+        let too_many =
+            || Error::conflict(format!("{MAX_ERASURES} erasures of this tenant are running: wait for one"));
+        self.store.start_erasure(tenant, id, &target).await?.map(ErasureView::from).ok_or_else(too_many)
+    }
+
+    pub async fn get(&self, caller: &Caller, tenant: &TenantId, id: Uuid) -> Result<ErasureView> {
+        caller.require(Scope::Manage)?;
+        self.store
+            .erasure(tenant, id)
+            .await?
+            .map(ErasureView::from)
+            .ok_or_else(|| Error::not_found("erasure"))
+    }
+
+    /// Newest first.
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        tenant: &TenantId,
+        page: Paging<i64>,
+    ) -> Result<Page<ErasureView>> {
+        caller.require(Scope::Manage)?;
+        let rows = self.store.erasures(tenant, page.cursor.unwrap_or(i64::MAX), page.limit + 1).await?;
+        Ok(Page::of(rows, page.limit, |row| row.number, ErasureView::from))
+    }
+}

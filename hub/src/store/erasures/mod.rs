@@ -1,0 +1,182 @@
+//! Erasures: of a subject's events, of one event, or of a whole tenant.
+//!
+//! An erasure goes on in short steps. Each is one transaction that also saves its position, so a crash loses
+//! nothing, and any replica can take the next step.
+
+mod events;
+mod records;
+mod tenant;
+
+use chrono::{DateTime, Utc};
+use sqlx::{Connection, PgConnection};
+use uuid::Uuid;
+
+use super::{Result, Store, notify::reload_lanes, schema::require_this_release};
+use crate::{subscription::LaneId, tenant::TenantId};
+
+/// Erasures that one tenant may have running.
+pub const MAX_ERASURES: i64 = 1000;
+
+pub enum Target {
+    Subject(String),
+    /// See `Event::key`.
+    Event(Uuid),
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Erasure {
+    pub number: i64,
+    pub id: Uuid,
+    pub erased: i64,
+    pub requested_at: DateTime<Utc>,
+    pub finished_at: Option<DateTime<Utc>>,
+}
+
+/// An erasure that has not finished.
+#[derive(sqlx::FromRow)]
+struct Running {
+    tenant: String,
+    subject: Option<String>,
+    event_key: Option<Uuid>,
+    erased: i64,
+    requested_at: DateTime<Utc>,
+    events_at: DateTime<Utc>,
+    rejected_after: i64,
+    dead_after: i64,
+    /// Lanes that may have an erased event in memory.
+    #[sqlx(skip)]
+    to_reload: Vec<LaneId>,
+}
+
+const START: &str = "
+    INSERT INTO erasures (id, tenant, subject, event_key) SELECT $1, $2, $3, $4
+    WHERE (SELECT count(*) FROM erasures WHERE tenant = $2 AND finished_at IS NULL) < $5 ON CONFLICT (id) DO NOTHING";
+
+const TAKE: &str = "
+    SELECT tenant, subject, event_key, erased, requested_at, events_at, rejected_after, dead_after FROM erasures
+    WHERE number = $1 AND finished_at IS NULL AND not_before <= now() FOR UPDATE SKIP LOCKED";
+
+/// `$6` makes it wait, so that it is not done before the lanes have reloaded.
+const ADVANCE: &str = "
+    UPDATE erasures SET erased = $2, events_at = $3, rejected_after = $4, dead_after = $5,
+        reloaded_at = CASE WHEN $6 THEN now() ELSE reloaded_at END
+    WHERE number = $1";
+
+/// Also drops the latest errors, since a plugin's message may quote an erased event.
+const FINISH: &str = "
+    WITH finished AS (
+        UPDATE erasures SET subject = NULL, event_key = NULL, finished_at = hub_now()
+        WHERE number = $1 AND coalesce(reloaded_at < now() - interval '1 second', true) RETURNING tenant),
+    lanes_of AS (SELECT lane FROM subscriptions WHERE tenant = (TABLE finished) AND status <> 'deleted'),
+    operators AS (
+        UPDATE tenants SET transform_error = without_plugin_message(transform_error) WHERE tenant = (TABLE finished)),
+    scrubbed AS (
+        UPDATE lanes SET last_error = without_plugin_message(last_error) WHERE lane = ANY (array(
+            SELECT lane FROM lanes WHERE lane = ANY (array(TABLE lanes_of))
+              AND last_error <> without_plugin_message(last_error) ORDER BY lane FOR UPDATE)))
+    SELECT FROM finished";
+
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT number, id, erased, requested_at, finished_at FROM erasures WHERE tenant = $1 AND ",
+            $rest
+        )
+    };
+}
+
+impl Running {
+    fn is_of_whole_tenant(&self) -> bool {
+        self.subject.is_none() && self.event_key.is_none()
+    }
+
+    /// The tenant's lanes, with those that were deleted and may still have rows.
+    async fn lanes(&self, tx: &mut PgConnection) -> Result<Vec<LaneId>> {
+        let query = sqlx::query_scalar(
+            "SELECT lane FROM subscriptions WHERE tenant = $1 AND status <> 'deleted' UNION ALL
+             SELECT lane FROM subscriptions WHERE tenant = $1 AND status = 'deleted'
+               AND revision > (SELECT revision FROM pruned_subscriptions)",
+        );
+        Ok(query.bind(&self.tenant).fetch_all(tx).await?)
+    }
+}
+
+impl Store {
+    /// Returns `None` if the tenant has too many. Starting one with the same `id` again changes nothing.
+    pub async fn start_erasure(
+        &self,
+        tenant: &TenantId,
+        id: Uuid,
+        target: &Target,
+    ) -> Result<Option<Erasure>> {
+        let (subject, key) = match target {
+            Target::Subject(subject) => (Some(subject), None),
+            Target::Event(key) => (None, Some(key)),
+        };
+        let mut db = self.connect().await?;
+        require_this_release(&mut db).await?;
+        let start = sqlx::query(START).bind(id).bind(tenant.as_str()).bind(subject).bind(key);
+        start.bind(MAX_ERASURES).execute(&mut *db).await?;
+        drop(db);
+        self.erasure(tenant, id).await
+    }
+
+    pub async fn has_event(&self, key: Uuid) -> Result<bool> {
+        let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM event_inbox WHERE key = $1)");
+        Ok(query.bind(key).fetch_one(&mut *self.connect().await?).await?)
+    }
+
+    pub async fn erasure(&self, tenant: &TenantId, id: Uuid) -> Result<Option<Erasure>> {
+        let query = sqlx::query_as(select!("id = $2")).bind(tenant.as_str()).bind(id);
+        Ok(query.fetch_optional(&mut *self.connect().await?).await?)
+    }
+
+    /// Newest first.
+    pub async fn erasures(&self, tenant: &TenantId, before: i64, limit: i64) -> Result<Vec<Erasure>> {
+        let query = sqlx::query_as(select!("number < $2 ORDER BY number DESC LIMIT $3"));
+        Ok(query
+            .bind(tenant.as_str())
+            .bind(before)
+            .bind(limit)
+            .fetch_all(&mut *self.connect().await?)
+            .await?)
+    }
+
+    /// Each tenant's oldest erasure that has not finished.
+    pub async fn erasures_to_step(&self) -> Result<Vec<i64>> {
+        let query =
+            sqlx::query_scalar("SELECT min(number) FROM erasures WHERE finished_at IS NULL GROUP BY tenant");
+        Ok(query.fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// Returns whether the erasure moved. A Kafka record that names no tenant belongs to `fallback`.
+    pub async fn step_erasure(&self, number: i64, fallback: Option<&TenantId>) -> Result<bool> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let taken: Option<Running> = sqlx::query_as(TAKE).bind(number).fetch_optional(&mut *tx).await?;
+        let Some(mut erasure) = taken else { return Ok(false) };
+        let mut has_moved = match erasure.is_of_whole_tenant() {
+            true => tenant::delete_chunk(&mut tx, &mut erasure).await?,
+            false => events::erase_chunk(&mut tx, &mut erasure).await?,
+        };
+        has_moved = has_moved || records::erase_chunk(&mut tx, &mut erasure, fallback).await?;
+        let Running { erased, events_at, rejected_after, dead_after, ref to_reload, .. } = erasure;
+        let tenant = TenantId::stored(&erasure.tenant);
+        if has_moved {
+            let advance = sqlx::query(ADVANCE).bind(number).bind(erased).bind(events_at).bind(rejected_after);
+            advance.bind(dead_after).bind(!to_reload.is_empty()).execute(&mut *tx).await?;
+        } else if erasure.is_of_whole_tenant() {
+            tenant::finish(&mut tx, &tenant).await?;
+        } else {
+            // A change to the tenant's rules locks the same rows, in this order.
+            has_moved = sqlx::query(FINISH).bind(number).execute(&mut *tx).await?.rows_affected() > 0;
+            super::idempotency::forget_events(&mut tx, &tenant).await?;
+        }
+        tx.commit().await?;
+        // This comes after the commit, since ingest waits for the tails. If it is lost, the new epoch stops the lanes.
+        if !to_reload.is_empty() {
+            reload_lanes(&mut db, to_reload).await?;
+        }
+        Ok(has_moved)
+    }
+}

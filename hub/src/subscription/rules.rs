@@ -1,0 +1,208 @@
+//! What the operator has decided for one tenant: its status, and the rules that all its subscriptions obey.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use url::Host;
+use utoipa::ToSchema;
+
+use super::{InputError, Link, MAX_CHAIN, Selector, Sink, clean_name, from_json, keyword};
+use crate::event::{Event, RESERVED_PREFIX};
+
+const MAX_ENTRIES: usize = 1000;
+
+/// The fields that only a response has. A document may hold them, so that a response can be edited and sent back.
+const READ_ONLY: [&str; 8] = [
+    "tenant",
+    "status",
+    "subscriptions",
+    "failing",
+    "backlog",
+    "oldest_age_ms",
+    "transform_error",
+    "transform_error_at",
+];
+
+keyword!(TenantStatus { Active = "active", Suspended = "suspended", Deleting = "deleting", Deleted = "deleted" });
+
+impl TenantStatus {
+    pub fn is_deleted(self) -> bool {
+        matches!(self, Self::Deleting | Self::Deleted)
+    }
+}
+
+/// A tenant's document. Every member is optional.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = TenantDocument)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    pub name: Option<String>,
+    /// The tenant gets and sees only these events, and the hub's own. Absent, all.
+    #[schema(value_type = Option<Vec<String>>, example = json!(["transaction.*"]))]
+    pub types: Option<Vec<Selector>>,
+    /// The operator's plugins, which change every event before the tenant can see it.
+    pub transform: Vec<Link>,
+    /// The hosts that its sinks may name: each a host, or `*.` and a domain. Absent, all.
+    #[schema(value_type = Option<Vec<String>>, example = json!(["*.example.com"]))]
+    pub sink_hosts: Option<Vec<HostPattern>>,
+}
+
+/// A tenant as the hub must treat it now.
+#[derive(Clone, Default)]
+pub struct Standing {
+    pub status: TenantStatus,
+    /// Tenant Manager is in use, and does not call it active.
+    pub is_unlisted: bool,
+    pub rules: Rules,
+    /// Goes up when its rules change.
+    pub revision: i64,
+    /// How often a tenant of this name has been deleted.
+    pub deletions: i32,
+}
+
+impl Standing {
+    pub fn is_active(&self) -> bool {
+        self.status == TenantStatus::Active && !self.is_unlisted
+    }
+}
+
+impl Rules {
+    pub fn parse(body: &[u8]) -> Result<Self, InputError> {
+        let mut members: BTreeMap<String, Box<RawValue>> = from_json(body)?;
+        members.retain(|name, value| !READ_ONLY.contains(&name.as_str()) && value.get() != "null");
+        let mut rules: Self =
+            from_json(&serde_json::to_vec(&members).expect("string keys always serialize"))?;
+        clean_name("name", &mut rules.name)?;
+        for (field, count, most) in [
+            ("types", rules.types.as_ref().map_or(0, Vec::len), MAX_ENTRIES),
+            ("sink_hosts", rules.sink_hosts.as_ref().map_or(0, Vec::len), MAX_ENTRIES),
+            ("transform", rules.transform.len(), MAX_CHAIN),
+        ] {
+            if count > most {
+                return Err(InputError::invalid(field, format!("may have {most} entries at most")));
+            }
+        }
+        Ok(rules)
+    }
+
+    /// Whether the two treat a tenant alike. The name is no rule.
+    pub fn acts_like(&self, other: &Self) -> bool {
+        *self == Self { name: self.name.clone(), ..other.clone() }
+    }
+
+    /// Whether the tenant may know of an event that has one of these names, and this major version.
+    pub fn allows_type(&self, names: &[String], major: u32) -> bool {
+        let allows = |selector: &Selector| names.iter().any(|name| selector.matches(name, Some(major)));
+        self.types.as_ref().is_none_or(|types| types.iter().any(allows))
+    }
+
+    /// Whether the tenant may know of this event.
+    pub fn allows(&self, event: &Event) -> bool {
+        self.types.as_ref().is_none_or(|types| Selector::any_allows(types, event))
+    }
+
+    /// Refuses a sink that names a host which is not in `sink_hosts`. A host that `old` names too is let be.
+    pub fn check_hosts(&self, sink: &Sink, old: Option<&Sink>) -> Result<(), InputError> {
+        let Some(patterns) = &self.sink_hosts else { return Ok(()) };
+        let kept = old.map(Sink::hosts).unwrap_or_default();
+        let is_allowed = |host: &str| patterns.iter().any(|pattern| pattern.matches(host));
+        match sink.hosts().into_iter().find(|named| !is_allowed(&named.1) && !kept.contains(named)) {
+            Some((field, host)) => Err(InputError::invalid(
+                field,
+                format!("the operator has not allowed the host {host} for this tenant"),
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Selector {
+    /// As a tenant's `types`: the hub's own events always pass.
+    pub fn any_allows(types: &[Self], event: &Event) -> bool {
+        let (key, major) = (event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX)), event.major());
+        let allows = |name| types.iter().any(|selector| selector.matches(name, major));
+        event.kind().starts_with(RESERVED_PREFIX)
+            || allows(event.kind())
+            || key.as_deref().is_some_and(allows)
+    }
+}
+
+/// A host, or every host below a domain.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct HostPattern {
+    host: String,
+    wildcard: bool,
+}
+
+impl HostPattern {
+    /// `host` is spelled as a parsed URL has it.
+    fn matches(&self, host: &str) -> bool {
+        let before = host.trim_end_matches('.').strip_suffix(&self.host);
+        before.is_some_and(|before| if self.wildcard { before.ends_with('.') } else { before.is_empty() })
+    }
+}
+
+impl FromStr for HostPattern {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim().trim_end_matches(['/', '.']);
+        let (name, wildcard) = text.strip_prefix("*.").map_or((text, false), |domain| (domain, true));
+        let host = name.parse().map(Host::Ipv6).or_else(|_| Host::parse(name)).ok();
+        let host = host.filter(|host| !name.contains('*') && (!wildcard || matches!(host, Host::Domain(_))));
+        let problem =
+            "must be a host such as `hooks.example.com`, or `*.example.com`, with no scheme, port or path";
+        Ok(Self { host: host.ok_or(problem)?.to_string(), wildcard })
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.wildcard { "*." } else { "" }, self.host)
+    }
+}
+
+impl TryFrom<String> for HostPattern {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<HostPattern> for String {
+    fn from(pattern: HostPattern) -> Self {
+        pattern.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_covers_its_host_or_those_below_its_domain() {
+        for (pattern, url, expected) in [
+            (" Hooks.Acme.Example./\n", "https://HOOKS.acme.example.:8443/x", true),
+            ("acme.example", "https://hooks.acme.example", false),
+            ("acme.example", "https://notacme.example", false),
+            ("*.acme.example", "https://a.b.acme.example", true),
+            ("*.acme.example", "https://acme.example", false),
+            ("*.acme.example", "https://evilacme.example", false),
+            ("*.acme.example", "https://a.acme.example.evil.example", false),
+            ("bücher.example", "https://xn--bcher-kva.example", true),
+            ("127.0.0.1", "http://127.1", true),
+            ("::1", "http://[0::1]", true),
+        ] {
+            let url = url::Url::parse(url).unwrap();
+            let pattern: HostPattern = pattern.parse().unwrap();
+            assert_eq!(pattern.matches(url.host_str().unwrap()), expected, "{pattern} {url}");
+            assert!(pattern.to_string().parse() == Ok(pattern));
+        }
+        for bad in ["", "*", "*.", "a.*.b", "https://a.example", "a.example:443", "a.example/x", "*.0.0.1"] {
+            assert!(bad.parse::<HostPattern>().is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Erasing a subject's events, or one event.
+
+use axum::{http::StatusCode, response::IntoResponse};
+use hub_tests::*;
+use nix::sys::signal::Signal;
+use reqwest::Method;
+
+use super::{Platform, assert_lacks, dump, with};
+
+const SUBJECT: &str = "zzperson";
+const DATA: &str = "zzprivate";
+
+fn personal(id: impl ToString) -> Value {
+    with(event(id), json!({"subject": SUBJECT, "payer": DATA, "data": {"document": DATA}}))
+}
+
+/// A hub whose role owns nothing, and the database as its owner has it.
+async fn with_least_rights() -> (Setup, Database) {
+    let owner = Setup::new().await;
+    let Database { name, port, .. } = owner.database.clone();
+    owner.database.execute(&format!("CREATE ROLE server_{name} LOGIN PASSWORD 'pw'")).await;
+    owner.run(&["migrate", "--grant", &format!("server_{name}")]).await.unwrap();
+    let dsn = format!("postgres://server_{name}:pw@127.0.0.1:{port}/{name}");
+    (owner.clone().with("POSTGRES_DSN", dsn), owner.database)
+}
+
+#[tokio::test]
+async fn no_trace_of_a_subject_is_left_and_its_events_are_still_duplicates() {
+    let (kafka, (setup, database)) =
+        (Kafka::start(&[TOPIC, "lerian.streaming.ledger.dlq"]), with_least_rights().await);
+    let platform = Platform::on(setup.with_kafka(&kafka)).await;
+    let (merchant, other) =
+        (platform.onboard("acme", json!({})).await, platform.onboard("other", json!({})).await);
+    // Both receivers quote what they are sent.
+    let echo = Receiver::that(|got| Answer::Response(got.body.clone().into_response())).await;
+    let refuser =
+        Receiver::that(|got| Answer::Response((StatusCode::BAD_GATEWAY, got.body.clone()).into_response()))
+            .await;
+    let (delivered, deleted) =
+        (merchant.subscribe(&echo.url, json!({})).await, merchant.subscribe(&echo.url, json!({})).await);
+    let batched = merchant.subscribe(&echo.url, json!({"sink": {"format": "batch"}})).await;
+    let owed = merchant
+        .subscribe(&refuser.url, json!({"delivery": {"ordering": "subject", "retry_schedule": ["1h"]}}))
+        .await;
+    let (paused, pull) =
+        (merchant.subscribe(&echo.url, json!({})).await, merchant.subscribe_pull(json!({})).await);
+    merchant.act(&paused, "pause").await;
+    merchant.publish([personal(1), personal(2), about("bystander")]).await;
+    for subscription in [&delivered, &deleted, &batched] {
+        merchant.settled(subscription, "delivered", 3).await;
+    }
+    merchant.settled(&owed, "retrying", 2).await;
+    merchant.delete(&deleted.path).await.expect(204);
+    let preview =
+        || merchant.request(Method::POST, "/v1/subscriptions/preview").header("idempotency-key", "k");
+    let preview = async || Reply::to(preview().json(&json!({"subscription": {}}))).await.text;
+    assert_contains(preview().await, DATA);
+
+    let copy = |id, topic| {
+        let mut record = Record::ledger(id).with("ce-tenantid", "acme").on(topic);
+        record.0["value"] = DATA.into();
+        record
+    };
+    let records = [
+        copy("1", TOPIC),
+        copy("unusable", TOPIC).with("ce-subject", SUBJECT).with("ce-time", "noon"),
+        copy("undelivered", "lerian.streaming.ledger.dlq").with("ce-subject", SUBJECT),
+        Record::ledger("kept").with("ce-tenantid", "acme").with("ce-time", "noon"),
+    ];
+    kafka.produce(records).await;
+    until("the records are stored", async || database.count("rejected_records, dead_letters").await == 3)
+        .await;
+    assert_eq!(platform.oldest_hub_allowed().await, "1");
+
+    assert_eq!(platform.erase("acme", json!({"subject": format!(" {SUBJECT}\n")})).await, 2);
+    let dumped = dump(&database).await;
+    [SUBJECT, DATA].into_iter().for_each(|trace| assert_lacks(&dumped, trace, "the dump"));
+    assert_lacks(&preview().await, DATA, "a repeated answer");
+    assert_eq!((database.count("rejected_records").await, database.count("dead_letters").await), (1, 0));
+    assert_eq!(platform.oldest_hub_allowed().await, "11");
+
+    for subscription in [&owed, &paused, &pull] {
+        assert_eq!(merchant.settled(subscription, "expired", 2).await[0]["event_id"], "2");
+        assert_eq!(merchant.health(subscription).await["backlog"], 1);
+    }
+    let sent = (echo.count(), refuser.count());
+    merchant.post(&format!("{}/deliveries/1/retry", delivered.path), json!({})).await.expect(409);
+    merchant.act(&paused, "resume").await;
+    merchant.act(&owed, "resume").await;
+    merchant.post(&format!("{}/replay", delivered.path), json!({"since": "2000-01-01"})).await.expect(202);
+    merchant.settled(&paused, "delivered", 1).await;
+    merchant.settled(&delivered, "delivered", 4).await;
+    until("the bystander is retried", async || refuser.count() > sent.1).await;
+    let later = echo.requests().split_off(sent.0).into_iter().chain(refuser.requests().split_off(sent.1));
+    assert_eq!(Vec::from_iter(later.map(|got| got.id().to_owned())), ["bystander"; 3]);
+    let page = merchant.pull(&pull, "").await.expect(200);
+    assert_eq!((&page["expired"], &page["items"][0]["sequence"]), (&json!(2), &json!(3)));
+    assert_eq!(merchant.list("/v1/stored-events?id=1").await, [] as [Value; 0]);
+
+    let again = merchant.publish([personal(1), with(personal(2), json!({"data": "other"}))]).await;
+    assert_eq!(again, json!({"accepted": 0, "duplicates": 2, "conflicts": 0}));
+    assert_lacks(&platform.hub.process.output(), SUBJECT, "the log");
+
+    // Another tenant's events stay, and one event goes by its source and id.
+    other.publish([personal(1), personal(2)]).await;
+    assert_eq!(platform.erase("acme", json!({"subject": SUBJECT})).await, 0);
+    assert_eq!(platform.erase("other", json!({"source": "ledger", "id": "1"})).await, 1);
+    assert_eq!(other.list(&format!("/v1/stored-events?subject={SUBJECT}")).await.len(), 1);
+    other.publish([personal(" 2 ")]).await;
+    for id in [" 2 ", "2\n"] {
+        assert_eq!(platform.erase("other", json!({"source": "ledger", "id": id})).await, 1);
+    }
+    for request in [
+        json!({}),
+        json!({"id": "1"}),
+        json!({"subject": " "}),
+        json!({"subject": "s", "source": "s", "id": "1"}),
+    ] {
+        platform.manage.post("/admin/tenants/acme/erasures", request).await.expect(422);
+    }
+    assert_eq!(platform.manage.list("/admin/tenants/acme/erasures?limit=1").await.len(), 2);
+
+    platform.manage.delete("/admin/tenants/acme").await.expect(202);
+    until("it is deleted with these rights too", async || {
+        platform.tenant("acme").await["status"] == "deleted"
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_answer_that_comes_after_the_erasure_is_not_kept_and_the_next_job_goes() {
+    let (platform, receiver) = (Platform::start().await, Receiver::that(|_| Answer::Hold).await);
+    let merchant = platform.onboard("acme", json!({})).await;
+    let subscription =
+        merchant.subscribe(&receiver.url, json!({"delivery": {"ordering": "all", "timeout": "50s"}})).await;
+    merchant.publish([personal(1), personal(2), about("next")]).await;
+    receiver.events(1).await;
+    assert_eq!(platform.erase("acme", json!({"subject": SUBJECT})).await, 2);
+    receiver.release();
+    merchant.settled(&subscription, "delivered", 1).await;
+    assert_eq!(receiver.ids(), ["1", "next"]);
+    let expired = merchant.settled(&subscription, "expired", 2).await;
+    assert!(expired.iter().all(|job| job["attempts"].as_array().unwrap().len() == 1), "{expired:?}");
+}
+
+#[tokio::test]
+async fn an_erasure_goes_on_after_a_crash() {
+    let mut platform = Platform::start().await;
+    let (merchant, database) =
+        (platform.onboard("acme", json!({})).await, platform.hub.setup.database.clone());
+    merchant.subscribe_pull(json!({})).await;
+    merchant.publish([personal("oldest")]).await;
+    merchant.publish((0..100).map(personal)).await;
+    let lock =
+        database.lock(r#"SELECT FROM event_inbox WHERE attributes LIKE '%"oldest"%' FOR UPDATE"#).await;
+    let started =
+        platform.manage.post("/admin/tenants/acme/erasures", json!({"subject": SUBJECT})).await.expect(202);
+    database.is_held_up().await;
+    assert_eq!(database.text("SELECT erased FROM erasures").await, "100", "its first steps are committed");
+    platform.hub.process.signal(Signal::SIGKILL);
+    platform.hub.process.exit().await;
+    drop(lock);
+
+    let platform = Platform::on(platform.hub.setup.clone()).await;
+    assert_eq!(platform.erased("acme", &started).await, 101);
+    assert_lacks(&dump(&database).await, SUBJECT, "the dump");
+}
+
+#[tokio::test]
+async fn jobs_that_wait_behind_a_retry_are_not_set_free_by_their_erasure() {
+    let (platform, receiver) = (Platform::start().await, Receiver::that(|_| Answer::Status(500)).await);
+    let merchant = platform.onboard("acme", json!({})).await;
+    let delivery = json!({"ordering": "subject", "retry_schedule": ["1h"]});
+    let subscription = merchant.subscribe(&receiver.url, json!({"delivery": delivery})).await;
+    merchant.publish([personal("first")]).await;
+    merchant.settled(&subscription, "retrying", 1).await;
+    for batch in 0..4 {
+        merchant.publish((0..25).map(|n| personal(batch * 25 + n))).await;
+    }
+    assert_eq!(platform.erase("acme", json!({"subject": SUBJECT})).await, 101);
+    merchant.settled(&subscription, "expired", 101).await;
+    assert_eq!(receiver.ids(), ["first"]);
+}
