@@ -72,6 +72,7 @@ setup: setup-lint setup-wasm
 	scripts/setup-kafka
 	scripts/setup browser
 	scripts/setup pgbouncer
+	scripts/setup nginx
 
 setup-build:
 	scripts/setup build

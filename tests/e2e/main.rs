@@ -46,6 +46,7 @@ mod proxy;
 mod pull;
 mod queues;
 mod readiness;
+mod receivers;
 mod recovery;
 #[path = "../release/mod.rs"]
 mod release;

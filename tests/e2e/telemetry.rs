@@ -10,7 +10,7 @@ fn traceparent() -> String {
     format!("00-{TRACE}-{PRODUCER_SPAN}-01")
 }
 
-fn exporting(setup: Setup, endpoint: &str) -> Setup {
+pub fn exporting(setup: Setup, endpoint: &str) -> Setup {
     let often = ["OTEL_METRIC_EXPORT_INTERVAL", "OTEL_BSP_SCHEDULE_DELAY", "OTEL_BLRP_SCHEDULE_DELAY"];
     let setup = often.iter().fold(setup, |setup, name| setup.with_plain(name, 300));
     setup.with_plain("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)

@@ -14,7 +14,7 @@ def confine(value):
     """Whatever could be a URL becomes the test's own receiver."""
     if isinstance(value, dict):
         for name, member in value.items():
-            if name == "url" and isinstance(member, str) and ":" in member:
+            if name in ("url", "token_url") and isinstance(member, str) and ":" in member:
                 value[name] = RECEIVER
             confine(member)
     elif isinstance(value, list):

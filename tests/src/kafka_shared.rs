@@ -18,7 +18,7 @@ use ring::{
 use crate::{ApacheKafka, Authority, json, kafka_apache::Extras, scratch, server::free_port};
 
 pub struct SharedKafka {
-    broker: ApacheKafka,
+    pub broker: ApacheKafka,
     /// The address for SCRAM, PLAIN and OAUTHBEARER.
     pub sasl: String,
     /// The address that asks for a client certificate.
@@ -63,7 +63,8 @@ impl SharedKafka {
         &SHARED
     }
 
-    async fn start() -> Self {
+    /// One of the caller's own, which it may stop.
+    pub async fn start() -> Self {
         let (dir, server, client) = (scratch(), Authority::generate(), Authority::generate());
         let [sasl, mutual_tls] = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
 

@@ -10,6 +10,7 @@ mod kafka_apache;
 mod kafka_front;
 mod kafka_shared;
 mod moto;
+mod nginx;
 mod pgbouncer;
 pub mod plugins;
 #[path = "../../hub/src/dev/postgres.rs"]
@@ -36,6 +37,7 @@ pub use kafka_apache::ApacheKafka;
 pub use kafka_front::KafkaFront;
 pub use kafka_shared::{Acl, AclOperation, AclResource, SharedKafka};
 pub use moto::Moto;
+pub use nginx::Nginx;
 pub use pgbouncer::PgBouncer;
 pub use postgres::programs as postgres_programs;
 pub use process::{Process, run};

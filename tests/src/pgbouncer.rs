@@ -1,10 +1,8 @@
-use std::path::{Path, PathBuf};
-
 use crate::{
     Database,
     database::PASSWORD,
     scratch,
-    server::{Server, free_port},
+    server::{Server, free_port, system_program},
 };
 
 /// PgBouncer with its default settings, which include session pooling.
@@ -25,16 +23,10 @@ impl PgBouncer {
         );
         std::fs::write(dir.path().join("pgbouncer.ini"), settings).unwrap();
         std::fs::write(dir.path().join("users"), format!("\"hub\" \"{PASSWORD}\"\n")).unwrap();
-        let mut server = Server::start(&program(), dir.path(), |command| command.arg("pgbouncer.ini"));
+        let mut server =
+            Server::start(&system_program("pgbouncer"), dir.path(), |command| command.arg("pgbouncer.ini"));
         server.printed("process up").await;
         let dsn = database.dsn.replace(&format!(":{upstream}/"), &format!(":{port}/"));
         Self { dsn, _server: server, _dir: dir }
     }
-}
-
-fn program() -> PathBuf {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain([Path::new("/usr/sbin").to_owned()]);
-    let mut candidates = folders.map(|folder| folder.join("pgbouncer"));
-    candidates.find(|program| program.is_file()).expect("pgbouncer is missing: run `make setup`")
 }

@@ -25,6 +25,14 @@ pub fn installed(path: &str) -> PathBuf {
     path
 }
 
+/// One that is on the path, or where Debian puts servers.
+pub fn system_program(name: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain([Path::new("/usr/sbin").to_owned()]);
+    let found = folders.map(|folder| folder.join(name)).find(|program| program.is_file());
+    found.unwrap_or_else(|| panic!("{name} is missing: run `make setup`"))
+}
+
 /// For a server that cannot be asked to pick its own. It is below the ports that the kernel hands out, so
 /// no other socket takes it while the server starts.
 pub fn free_port() -> u16 {

@@ -11,12 +11,13 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
     event::json::essence,
     service::{Caller, Error, Result, Services},
+    subscription::from_json,
     tenant::share::Share,
 };
 
@@ -40,6 +41,13 @@ pub struct CountedBytes {
 
 pub fn content_type(headers: &HeaderMap) -> Option<String> {
     headers.get(header::CONTENT_TYPE).map(|value| essence(&String::from_utf8_lossy(value.as_bytes())))
+}
+
+impl CountedBytes {
+    /// Reads a JSON object. No body is an empty one.
+    pub fn object<T: DeserializeOwned>(&self) -> Result<T> {
+        Ok(from_json(if self.bytes.trim_ascii().is_empty() { b"{}" } else { &self.bytes })?)
+    }
 }
 
 impl AsRef<[u8]> for CountedBytes {

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::{Params, body};
 use crate::{
     service::{Caller, Error, IfMatch, Result, Services},
-    subscription::{Subscription, from_json},
+    subscription::Subscription,
 };
 
 const SMALL: body::BodyLimit = body::BodyLimit { what: "this request's body", bytes: 4096 };
@@ -65,7 +65,6 @@ impl<T: DeserializeOwned> FromRequest<Arc<Services>> for Input<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, app: &Arc<Services>) -> Result<Self> {
-        let body = body::read_json(app, request, SMALL).await?;
-        Ok(Self(from_json(if body.bytes.trim_ascii().is_empty() { b"{}" } else { &body.bytes })?))
+        body::read_json(app, request, SMALL).await?.object().map(Self)
     }
 }

@@ -15,8 +15,8 @@ use tokio::time::timeout;
 use super::{body, extract::NewId, gate::Gate};
 use crate::{
     event::MAX_ATTRIBUTE_BYTES,
-    service::{Caller, Error, KeyUse, LONGEST_REQUEST, Result, hash_parts},
-    tenant::TenantId,
+    service::{Caller, Error, KeyUse, LONGEST_REQUEST, Result},
+    tenant::{TenantId, vault::hash_parts},
 };
 
 const HEADERS: [&str; 2] = ["Idempotency-Key", "X-Idempotency"];
@@ -65,6 +65,7 @@ fn fingerprint(request: &Request, body: &[u8]) -> Vec<u8> {
     let kind = body::content_type(request.headers()).filter(|_| !attributes.is_empty()).unwrap_or_default();
     let query = request.uri().query().unwrap_or_default();
     hash_parts([body, kind.as_bytes(), query.as_bytes()].into_iter().chain(attributes.into_iter().flatten()))
+        .to_vec()
 }
 
 /// The tenant that an operator's request names, in its path or as a new key's.

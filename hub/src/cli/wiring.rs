@@ -51,7 +51,7 @@ pub async fn make_parts(
     let catalog = Catalog::open(config.clone(), store.clone(), plugins.clone(), telemetry.meter());
     let (aws, trust) = (Arc::<Aws>::default(), Trust::new(&config.aws, store.aws_seed().await?));
     let catalog = catalog.await.context("cannot read the catalog")?;
-    let outbound = Outbound::new(&config.sinks, config.is_production(), trust, aws.clone());
+    let outbound = Outbound::new(&config, trust, aws.clone());
     Ok(Parts {
         tenants: Arc::new(Tenants::new(&config, store.clone())),
         tokens: Arc::new(Tokens::new(config.clone(), store.clone(), aws)),

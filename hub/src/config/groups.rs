@@ -3,14 +3,18 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use ipnet::IpNet;
+use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::{
-    env::{at_least, between, settings},
+    env::{Env, at_least, between, settings},
     proxies::TrustedProxies,
-    values::{Pem, choice},
+    values::{Pem, choice, decode_pem},
 };
-use crate::tenant::TenantId;
+use crate::{
+    subscription::{Broker, InputError, Tls},
+    tenant::TenantId,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MIB: usize = 1 << 20;
@@ -147,6 +151,14 @@ settings!(Sinks {
     allow: Vec<IpNet> = "STREAMING_HUB_SINK_ALLOW_CIDRS" or "",
     /// A CA to trust beside the system's, as PEM or PEM in base64.
     ca: Option<Pem> = "STREAMING_HUB_SINK_CA_CERT" or "",
+    /// The operator's client certificate, as PEM or PEM in base64. A webhook presents it only to its tenant's
+    /// `client_cert_urls`.
+    client_cert: Option<Pem> = "STREAMING_HUB_SINK_CLIENT_CERT" or "",
+    /// Its key, with no passphrase, as PEM or PEM in base64.
+    client_key: Option<SecretString> = "STREAMING_HUB_SINK_CLIENT_KEY" or "",
+    /// Comma-separated `host:port` of the brokers that Kafka sinks may name. The hub also connects to the addresses
+    /// that they advertise, which the guard cannot see.
+    kafka_brokers: Vec<Broker> = "STREAMING_HUB_SINK_KAFKA_BROKERS" or "",
     /// An HTTP proxy for webhooks and AWS sinks. `HTTPS_PROXY` and similar variables are not used.
     proxy: Option<Url> = "STREAMING_HUB_SINK_PROXY" or "",
     /// Connections to webhooks that one replica keeps open between requests, each for 90 s at most.
@@ -154,6 +166,30 @@ settings!(Sinks {
     /// Development only: lets sinks use any address, private and loopback ones included.
     allow_private: bool = "STREAMING_HUB_ALLOW_PRIVATE_SINKS" or "false",
 });
+
+impl Sinks {
+    /// The operator's client certificate, if there is a usable one.
+    pub(super) fn own_tls(&self, env: &mut Env, warnings: &mut Vec<String>) -> Option<Tls> {
+        const NAMES: [&str; 2] = ["STREAMING_HUB_SINK_CLIENT_CERT", "STREAMING_HUB_SINK_CLIENT_KEY"];
+        let client_cert = self.client_cert.clone().map(|Pem(pem)| pem);
+        let client_key = self.client_key.as_ref().map(|key| decode_pem(key.expose_secret()));
+        if client_cert.is_some() != client_key.is_some() {
+            let (given, missing) =
+                if client_cert.is_some() { (NAMES[0], NAMES[1]) } else { (NAMES[1], NAMES[0]) };
+            env.problem(missing, format!("is required with {given}"));
+            return None;
+        }
+        let mut tls = Tls { client_cert: Some(client_cert?), client_key, ..Tls::default() };
+        if let Err(InputError::Invalid { field, problem }) = tls.clean() {
+            env.problem(
+                NAMES[usize::from(field.ends_with("key"))],
+                problem.replace("`client_cert`", NAMES[0]),
+            );
+        }
+        warnings.extend(tls.warning(chrono::Utc::now()).map(|warning| format!("{}: {warning}", NAMES[0])));
+        Some(tls)
+    }
+}
 
 settings!(Plugins {
     /// Every `NAME.wasm` here is stored at start as an operator's plugin.

@@ -50,6 +50,8 @@ pub struct Config {
     pub health: Health,
     pub requests: Requests,
     pub sinks: Sinks,
+    /// The operator's client certificate for webhooks.
+    pub sink_tls: Option<crate::subscription::Tls>,
     pub aws: AwsSettings,
     pub platform: Platform,
     pub plugins: Plugins,
@@ -102,13 +104,15 @@ impl Config {
             ));
         }
         let platform = Platform::read(env, &service, &tenancy, &mut warnings);
+        let sinks = Sinks::read(env);
         Some(Self {
             dead_letters: DeadLetters::read(env),
             producers: Producers::read(env),
             dispatch: Dispatch::read(env),
             health: Health::read(env),
             requests: Requests::read(env),
-            sinks: Sinks::read(env),
+            sink_tls: sinks.own_tls(env, &mut warnings),
+            sinks,
             plugins: Plugins::read(env),
             limits: Limits::read(env),
             telemetry: TelemetryConfig::read(env, &service, &platform.env_name, &mut warnings),

@@ -13,7 +13,7 @@ use secrecy::SecretString;
 use url::Url;
 
 use crate::{
-    subscription::PluginName,
+    subscription::{Broker, PluginName},
     tenant::{TenantId, vault::Key},
     time::duration::Span,
 };
@@ -55,6 +55,7 @@ parse_with! {
     PathBuf: |text| Ok(text.into());
     TenantId: str::parse;
     PluginName: str::parse;
+    Broker: str::parse;
     Duration: |text| text.parse().map(|Span(duration)| duration);
     u32: |text| text.parse().map_err(|_| "must be a whole number".into());
     u64: |text| text.parse().map_err(|_| "must be a whole number".into());

@@ -36,6 +36,7 @@ pub fn destination(sink: &Sink) -> String {
         Sink::Sqs(sqs) => sqs.queue_url,
         Sink::EventBridge(bus) => format!("EventBridge: {}", bus.event_bus),
         Sink::RabbitMq(broker) => format!("{} {}", broker.url, broker.exchange),
+        Sink::Kafka(kafka) => format!("Kafka: {} on {}", kafka.topic, kafka.broker_list()),
     }
 }
 

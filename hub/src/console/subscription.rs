@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use secrecy::ExposeSecret;
-
 use super::{deliveries, prelude::*, replay};
 use crate::time::duration::Span;
 
@@ -29,7 +27,7 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Para
             }
         }
         (trouble(&health))
-        @for warning in &warnings { p.notice.warn { (prose(warning)) } }
+        @for warning in warnings.iter().chain(&health.warnings) { p.notice.warn { (prose(warning)) } }
         @if let Some(replay) = health.replay.as_ref().filter(|replay| replay.status == "running") {
             section.card { (replay::progress(replay)) a href=(at("replay")) { "Follow the replay" } }
         }
@@ -117,7 +115,8 @@ pub async fn resume(app: App, Owned(caller, subscription): Owned) -> Result<Redi
 }
 
 pub async fn ping(app: App, Owned(caller, subscription): Owned) -> Result<HtmlPage> {
-    let (attempt, here) = (app.subscriptions.ping(&caller, &subscription).await?, path(&subscription));
+    let (attempt, here) =
+        (app.pings.send(&caller, &subscription, PingRequest::default()).await?, path(&subscription));
     let body = html! {
         (heading(&subscription, "Ping"))
         p { "A test event went to " code { (destination(&subscription.document.sink)) } "." }
@@ -132,10 +131,14 @@ pub fn secret(subscription: &Subscription, title: &str) -> HtmlPage {
     let body = html! {
         (heading(subscription, title))
         section.card {
-            label {
-                span { "Signing secret" }
-                input.secret readonly value=(subscription.secrets.current.expose_secret());
-                small { "Your receiver verifies each request with it. Copy it now: it is not shown again." }
+            @if let Some(key) = subscription.secrets.public_key() {
+                label { span { "Public key" } input.secret readonly value=(key); small { "Your receiver verifies each request with it." } }
+            } @else {
+                label {
+                    span { "Signing secret" }
+                    input.secret readonly value=[subscription.secrets.to_show()];
+                    small { "Your receiver verifies each request with it. Copy it now: it is not shown again." }
+                }
             }
             @if let Some(until) = subscription.secrets.overlap_end(chrono::Utc::now()) {
                 p { "The earlier secret also signs until " (time(until)) "." }
@@ -165,7 +168,7 @@ pub async fn ask_to_rotate(Owned(_, subscription): Owned) -> HtmlPage {
 pub async fn rotate(app: App, Owned(caller, subscription): Owned, form: Form) -> Response {
     let rotate = async {
         let overlap = form.get("overlap").parse::<Span>().map_err(|why| Error::invalid("overlap", why))?;
-        app.subscriptions.change(&caller, subscription.id, Change::RotateSecret(overlap)).await
+        app.subscriptions.change(&caller, subscription.id, Change::RotateSecret(overlap, None)).await
     };
     match rotate.await {
         Ok(rotated) => secret(&rotated, "The secret is rotated").into_response(),

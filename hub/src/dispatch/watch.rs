@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    event::Event,
+    event::{Draft, Event},
     ingest::{Ingest, IngestError, Transport},
     parts::Parts,
     store::{Store, bounded, notices::Notice},
@@ -93,5 +93,12 @@ fn event(notice: &Notice) -> Result<Event> {
     let Notice { at, state, reason, subscription, .. } = notice;
     let data = json!({"subscription": subscription, "name": notice.name(), "state": state, "reason": reason});
     let kind = format!("subscription.{state}");
-    Ok(Event::of_hub(&notice.tenant(), &kind, &notice.event_id(), *subscription, *at, &data)?)
+    Ok(Event::of_hub(
+        &notice.tenant(),
+        &kind,
+        &notice.event_id(),
+        *subscription,
+        *at,
+        Draft::with_data(Some(data.to_string().into())),
+    )?)
 }

@@ -91,10 +91,19 @@ impl Event {
             headers
                 .try_insert(HeaderName::try_from(format!("ce-{name}"))?, encode_value(value).try_into()?)?;
         }
-        let implied = || (self.data_form() == DataForm::Json).then_some("application/json");
-        if let Some(kind) = attributes.get("datacontenttype").or_else(implied) {
-            headers.try_insert(CONTENT_TYPE, HeaderValue::from_bytes(kind.as_bytes())?)?;
+        self.write_content_type(headers)
+    }
+
+    /// Adds the type of the data, if that is known.
+    pub fn write_content_type(&self, headers: &mut HeaderMap) -> Result<(), http::Error> {
+        if let Some(kind) = self.content_type() {
+            headers.try_insert(CONTENT_TYPE, HeaderValue::try_from(kind)?)?;
         }
         Ok(())
+    }
+
+    pub(super) fn content_type(&self) -> Option<String> {
+        let implied = || (self.data_form() == DataForm::Json).then_some("application/json");
+        self.outgoing().get("datacontenttype").or_else(implied).map(Into::into)
     }
 }

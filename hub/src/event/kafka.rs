@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Draft, EventError, TenantId, json};
+use super::{Draft, Event, EventError, TenantId, json};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Partition {
@@ -121,6 +121,25 @@ impl Record {
             let is_attribute = prefix.eq_ignore_ascii_case("ce-") || prefix.eq_ignore_ascii_case("ce_");
             is_attribute.then_some((name, value.as_deref()))
         })
+    }
+}
+
+impl Event {
+    /// The headers and the value of a record, in binary mode unless the data's type rules that out.
+    pub fn to_record(&self) -> (Vec<(String, String)>, Option<Bytes>) {
+        if !self.fits_binary_mode() {
+            return (
+                vec![("content-type".into(), json::STRUCTURED.into())],
+                Some(self.to_structured().into()),
+            );
+        }
+        let attributes = self.outgoing();
+        let attributes = attributes.iter().filter(|(name, _)| *name != "datacontenttype");
+        let headers = attributes.map(|(name, value)| (format!("ce_{name}"), value.to_owned()));
+        (
+            headers.chain(self.content_type().map(|kind| ("content-type".into(), kind))).collect(),
+            self.data.clone(),
+        )
     }
 }
 

@@ -21,10 +21,9 @@ use bytes::Bytes;
 use content_type::DataForm;
 pub use error::EventError;
 pub use indent::indent;
-use ring::digest;
 use uuid::Uuid;
 
-use crate::tenant::TenantId;
+use crate::tenant::{TenantId, vault::hash_parts};
 
 /// Types with this prefix come from the hub itself.
 pub const RESERVED_PREFIX: &str = "hub.";
@@ -231,12 +230,7 @@ pub fn key_range(tenant: &TenantId, id: &str) -> (Uuid, Uuid) {
 }
 
 fn hash(parts: &[&str]) -> [u8; 16] {
-    let mut context = digest::Context::new(&digest::SHA256);
-    for part in parts {
-        context.update(&(part.len() as u64).to_be_bytes());
-        context.update(part.as_bytes());
-    }
-    *context.finish().as_ref().first_chunk().expect("SHA-256 has 32 bytes")
+    *hash_parts(parts.iter().map(|part| part.as_bytes())).first_chunk().expect("SHA-256 has 32 bytes")
 }
 
 /// The major of `1`, `v1`, `1.0.0` or `v1.0.0`. An empty version is 1.0.0.

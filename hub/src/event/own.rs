@@ -6,16 +6,16 @@ use uuid::Uuid;
 use super::{Draft, Event, EventError, RESERVED_PREFIX, TenantId};
 
 impl Event {
-    /// An event of the type `hub.<kind>` about a subscription.
+    /// An event of the type `hub.<kind>` about a subscription. `draft` has its data, and may name the type of that.
     pub fn of_hub(
         tenant: &TenantId,
         kind: &str,
         id: &str,
         subscription: Uuid,
         time: DateTime<Utc>,
-        data: &serde_json::Value,
+        mut draft: Draft,
     ) -> Result<Self, EventError> {
-        let mut draft = Draft::with_data(Some(data.to_string().into()));
+        let data_type = draft.attributes.get("datacontenttype").unwrap_or("application/json").to_owned();
         for (name, value) in [
             ("specversion", "1.0"),
             ("id", id),
@@ -23,7 +23,7 @@ impl Event {
             ("type", &format!("{RESERVED_PREFIX}{kind}")),
             ("subject", &subscription.to_string()),
             ("time", &time.to_rfc3339_opts(SecondsFormat::Millis, true)),
-            ("datacontenttype", "application/json"),
+            ("datacontenttype", &data_type),
         ] {
             draft.attributes.set(name, value)?;
         }

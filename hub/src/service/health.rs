@@ -4,7 +4,7 @@ use super::{ReplayView, prelude::*};
 pub use crate::store::health::Bucket;
 use crate::{
     store::{health::Counts, without_plugin_message},
-    subscription::Kind,
+    subscription::{Kind, Sink},
 };
 
 keyword!(HealthState { Idle = "idle", Healthy = "healthy", Degraded = "degraded", Failing = "failing" });
@@ -65,6 +65,8 @@ pub struct HealthView {
     pub last_error_at: Option<DateTime<Utc>>,
     /// The one that runs, or else the latest.
     pub replay: Option<ReplayView>,
+    /// What will soon stop deliveries, or has: a client certificate that expires within 14 days, or a missing secret.
+    pub warnings: Vec<String>,
 }
 
 /// A subscription as the operator sees it: with no secret, and nothing that quotes an event.
@@ -195,7 +197,21 @@ impl HealthReports {
             last_error: health.last_error,
             last_error_at: health.last_error_at,
             replay,
+            warnings: self.warnings(&subscription.document.sink, standing),
         })
+    }
+
+    fn warnings(&self, sink: &Sink, standing: &Standing) -> Vec<String> {
+        let operators = match sink {
+            Sink::Webhook(webhook) if webhook.tls.is_none() => {
+                webhook.tls_for(&webhook.url, &standing.rules, self.config.sink_tls.as_ref())
+            }
+            _ => None,
+        };
+        let operators = operators
+            .and_then(|tls| tls.warning(Utc::now()))
+            .map(|warning| format!("{warning}; it is the operator's"));
+        sink.warnings(Utc::now()).into_iter().chain(operators).collect()
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::convert::Infallible;
 
-use ring::digest;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use super::prelude::*;
-use crate::store::idempotency::{Hold, KeyState};
+use crate::{
+    store::idempotency::{Hold, KeyState},
+    tenant::vault::hash_parts,
+};
 
 /// A request renews its hold while it runs, so this is how long a repeat waits after a crash.
 const HOLD: Duration = Duration::from_secs(9);
@@ -47,10 +49,10 @@ impl Idempotency {
     ) -> Result<KeyUse<T>> {
         // The key is not stored, so with it an erased subject cannot be guessed from the hash.
         if route.ends_with("/erasures") {
-            fingerprint = hash_parts([key, &fingerprint]);
+            fingerprint = hash_parts([key, &fingerprint]).to_vec();
         }
         let owner = caller.tenant().map_or(["", &caller.principal().actor], |tenant| [tenant.as_str(), ""]);
-        let key = hash_parts([owner[0].as_bytes(), owner[1].as_bytes(), route.as_bytes(), key]);
+        let key = hash_parts([owner[0].as_bytes(), owner[1].as_bytes(), route.as_bytes(), key]).to_vec();
         let shows_events = route.ends_with("/preview") || route.ends_with("/retry");
         let hold = Hold {
             key,
@@ -103,14 +105,4 @@ impl Idempotency {
     async fn hold(&self, hold: &Hold) -> Result<KeyState> {
         Ok(bounded(self.store.hold_key(hold, HOLD, self.lifetime)).await?)
     }
-}
-
-/// Each part is prefixed with its length, so that different parts never give the same input.
-pub fn hash_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
-    let mut context = digest::Context::new(&digest::SHA256);
-    for part in parts {
-        context.update(&(part.len() as u64).to_be_bytes());
-        context.update(part);
-    }
-    context.finish().as_ref().to_vec()
 }

@@ -16,6 +16,7 @@ mod if_match;
 mod keys;
 mod limits;
 mod page;
+mod ping;
 mod plugins;
 mod prelude;
 mod preview;
@@ -33,7 +34,7 @@ use std::sync::Arc;
 
 pub use self::{
     access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, erasures::*, error::*, health::*,
-    idempotency::*, if_match::*, keys::*, limits::*, page::*, plugins::*, preview::*, producers::*,
+    idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*, preview::*, producers::*,
     publishing::*, pull::*, rejected::*, replays::*, replica::*, search::*, subscriptions::*, tenants::*,
 };
 use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
@@ -50,6 +51,7 @@ pub struct Services {
     pub health: HealthReports,
     pub idempotency: Idempotency,
     pub keys: Keys,
+    pub pings: Pings,
     pub plugins: PluginUploads,
     pub previews: Previews,
     pub producers: Producers,
@@ -66,7 +68,7 @@ pub struct Services {
 impl Services {
     pub fn new(parts: &Parts, ingest: &Ingest, readiness: &Arc<Readiness>) -> Self {
         let limits = Arc::new(RequestLimits::new(&parts.config));
-        let subscriptions = Arc::new(Subscriptions::new(parts.clone(), limits.clone()));
+        let subscriptions = Arc::new(Subscriptions::new(parts.clone()));
         let access = Arc::new(Access::new(parts.clone()));
         Self {
             config: parts.config.clone(),
@@ -77,6 +79,7 @@ impl Services {
             health: HealthReports::new(parts.clone()),
             idempotency: Idempotency::new(parts.clone(), limits.clone()),
             keys: Keys::new(parts.clone(), access.clone()),
+            pings: Pings::new(parts.clone(), subscriptions.clone(), limits.clone()),
             plugins: PluginUploads::new(parts.clone()),
             previews: Previews::new(parts.clone(), subscriptions.clone(), limits.clone()),
             producers: Producers::new(parts.clone()),

@@ -1,14 +1,11 @@
-//! Creating, reading, changing, pinging and deleting subscriptions.
+//! Creating, reading, changing and deleting subscriptions.
 
-use std::time::Instant;
-
-use serde_json::json;
-
-use super::{Attempt, IfMatch, prelude::*};
+use super::{IfMatch, prelude::*};
 pub use crate::sink::AwsTrust;
 use crate::{
-    sink::{self, Message, Outbound, SendResult, SendStatus},
+    sink::{self, Outbound},
     store::subscriptions::Refusal,
+    subscription::Secrets,
 };
 
 /// How often a change is tried when concurrent changes keep saving a newer revision first.
@@ -19,7 +16,8 @@ pub enum Change<'a> {
     Patch(&'a [u8]),
     Pause,
     Resume,
-    RotateSecret(Span),
+    /// With the overlap, and the new secret unless the hub is to make one.
+    RotateSecret(Span, Option<&'a str>),
     CloseBreaker,
 }
 
@@ -30,13 +28,12 @@ pub struct Subscriptions {
     wakeups: Arc<Wakeups>,
     outbound: Arc<Outbound>,
     plugins: Arc<Host>,
-    limits: Arc<RequestLimits>,
 }
 
 impl Subscriptions {
-    pub fn new(parts: Parts, limits: Arc<RequestLimits>) -> Self {
+    pub fn new(parts: Parts) -> Self {
         let Parts { config, store, vault, wakeups, outbound, plugins, .. } = parts;
-        Self { config, store, vault, wakeups, outbound, plugins, limits }
+        Self { config, store, vault, wakeups, outbound, plugins }
     }
 
     pub async fn get(&self, caller: &Caller, id: Uuid) -> Result<Subscription> {
@@ -58,8 +55,10 @@ impl Subscriptions {
             return Ok(created);
         }
         let mut document = Document::parse(document)?;
+        let secrets = Secrets::new(document.sink.signature(), document.secret.take().as_deref())?;
         self.check(caller, &mut document, None).await?;
-        let created = store.create_subscription(vault, &config.limits, tenant, id, &document).await?;
+        let created =
+            store.create_subscription(vault, &config.limits, tenant, id, (&document, &secrets)).await?;
         created.map_err(|why| self.refuse(why))
     }
 
@@ -86,7 +85,10 @@ impl Subscriptions {
                 Change::Pause => subscription.pause(),
                 Change::Resume => subscription.resume(),
                 Change::CloseBreaker => subscription.resets += 1,
-                Change::RotateSecret(overlap) => subscription.secrets.rotate(overlap, Utc::now())?,
+                Change::RotateSecret(overlap, given) => {
+                    let new = Secrets::new(subscription.document.sink.signature(), given)?;
+                    subscription.secrets.rotate(new, overlap, Utc::now())?
+                }
                 Change::Patch(patch) => {
                     let mut document = subscription.document.patched(patch)?;
                     self.check(caller, &mut document, Some(&subscription.document)).await?;
@@ -118,49 +120,6 @@ impl Subscriptions {
         self.wakeups
             .announce(self.store.delete_subscription(tenant, id, revision).await?.ok_or_else(refusal)?);
         Ok(())
-    }
-
-    /// Sends a `hub.ping` event, whatever the subscription's status. It is no job, and is not retried.
-    pub async fn ping(&self, caller: &Caller, subscription: &Subscription) -> Result<Attempt> {
-        caller.require_owner(subscription)?;
-        let Subscription { id, tenant, lane, document, .. } = subscription;
-        let (standing, sink) =
-            (caller.standing(), sink::open(&self.outbound, subscription, caller.standing()));
-        let sink = sink.ok_or_else(|| Error::conflict("a pull subscription has no endpoint to ping"))?;
-        let _under_way = self.limits.start_trial(tenant)?;
-        let (ping, at) = (Uuid::now_v7().simple().to_string(), Utc::now());
-        let data = json!({"subscription": id, "message": "This is a test event."});
-        let event = Arc::new(Event::of_hub(tenant, "ping", &ping, *id, at, &data)?);
-
-        // The receiver expects what the transforms make. A ping has nothing to hide, so it goes even if they fail.
-        let chain = Chain::new(standing.clone(), Some(&Document { r#match: Vec::new(), ..document.clone() }));
-        let payer = Payer { tenant: tenant.clone(), lane: None };
-        let Processed { decision, mut log, _growth } =
-            self.plugins.process(&chain, &payer, event.clone()).await?;
-        if let Decision::Fail(error) = &decision {
-            log.push_str(&format!("The ping went untransformed: {error}"));
-        }
-        let event = match decision {
-            Decision::Send(transformed) => transformed,
-            _ => Chain::new(standing.clone(), None)
-                .untouched(&event)
-                .expect("no rule applies to the hub's own events"),
-        };
-        let log = Some(log.into_bytes()).filter(|log| !log.is_empty());
-        let mut attempt = Attempt { at, log, ..Attempt::default() };
-
-        let started = Instant::now();
-        let sent = match standing.rules.check_hosts(&document.sink, None) {
-            Ok(()) => {
-                sink.send(&[Message { id: format!("ping_{ping}"), event, trace: Vec::new() }]).await.remove(0)
-            }
-            Err(refusal) => SendResult::failed(refusal.to_string()),
-        };
-        attempt.duration_ms = started.elapsed().as_millis() as i32;
-        if sent.note_in(&mut attempt) == SendStatus::Accepted && self.store.needs_reset(*lane).await? {
-            self.change(caller, *id, Change::CloseBreaker).await?;
-        }
-        Ok(attempt)
     }
 
     /// What a role needs before the tenant's SQS or EventBridge sinks can use it.

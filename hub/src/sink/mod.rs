@@ -4,6 +4,7 @@ mod aws;
 mod eventbridge;
 mod guard;
 mod headers;
+mod kafka;
 mod message;
 mod rabbitmq;
 mod sqs;
@@ -33,7 +34,7 @@ pub use self::{
     webhook::Signer,
 };
 use crate::{
-    config::{Pem, Sinks},
+    config::{Config, Pem, Sinks},
     platform::aws::Aws,
     subscription::{self, Destination, InputError, Standing, Subscription},
 };
@@ -43,17 +44,20 @@ pub struct Outbound {
     pub aws: Arc<Sessions>,
     brokers: Arc<Brokers>,
     http: Arc<webhook::Client>,
+    kafka: Arc<kafka::Clients>,
     guard: Arc<Guard>,
 }
 
 impl Outbound {
-    pub fn new(settings: &Sinks, production: bool, trust: Trust, aws: Arc<Aws>) -> Result<Self, BoxError> {
-        let (allowed, tls) = (settings.allow.clone(), tls_config(settings)?);
-        let guard =
-            Arc::new(Guard { allowed, allow_everything: settings.allow_private, require_tls: production });
+    pub fn new(config: &Arc<Config>, trust: Trust, aws: Arc<Aws>) -> Result<Self, BoxError> {
+        let settings = &config.sinks;
+        let (allowed, tls, require_tls) =
+            (settings.allow.clone(), tls_config(settings)?, config.is_production());
+        let guard = Arc::new(Guard { allowed, allow_everything: settings.allow_private, require_tls });
         Ok(Self {
             aws: Arc::new(Sessions::new(trust, aws, settings)),
-            http: Arc::new(webhook::Client::new(guard.clone(), tls.clone(), settings)?),
+            http: Arc::new(webhook::Client::new(guard.clone(), tls.clone(), config)?),
+            kafka: kafka::Clients::start(config.clone()),
             brokers: Arc::new(Brokers::new(guard.clone(), Arc::new(tls).into())),
             guard,
         })
@@ -76,12 +80,22 @@ pub async fn check(
     sink: &subscription::Sink,
     old: Option<&subscription::Sink>,
 ) -> Result<(), InputError> {
+    sink.check_change(old, chrono::Utc::now())?;
     match sink.destination() {
-        Destination::Url(url) if old.is_some_and(|old| old.destination() == Destination::Url(url)) => Ok(()),
-        Destination::Url(url) => {
-            let checked = outbound.guard.check_url(url).await;
-            checked.map_err(|refusal| InputError::invalid("sink.url", refusal.to_string()))
+        Destination::Urls(urls) => {
+            for (field, url) in urls {
+                if !matches!(old.map(subscription::Sink::destination), Some(Destination::Urls(old)) if old.contains(&(field, url)))
+                {
+                    outbound
+                        .guard
+                        .check_url(url)
+                        .await
+                        .map_err(|refusal| InputError::invalid(field, refusal.to_string()))?;
+                }
+            }
+            Ok(())
         }
+        Destination::Kafka(sink) => kafka::check(&outbound.kafka.config, &outbound.guard, sink),
         Destination::Aws { role_arn, foreign_queue } => outbound.aws.trust.check(role_arn, foreign_queue),
         Destination::Reader => Ok(()),
     }
@@ -90,9 +104,11 @@ pub async fn check(
 /// `None` for a pull subscription, to which nothing is sent.
 pub fn open(outbound: &Outbound, subscription: &Subscription, standing: &Standing) -> Option<Box<dyn Sink>> {
     use subscription::Sink as Settings;
-    let Outbound { aws, brokers, http, .. } = outbound;
+    let Outbound { aws, brokers, http, kafka, guard } = outbound;
     Some(match &subscription.document.sink {
-        Settings::Webhook(sink) => Box::new(webhook::Endpoint::new(http.clone(), sink, subscription)),
+        Settings::Webhook(sink) => {
+            Box::new(webhook::Endpoint::new(http.clone(), sink, subscription, &standing.rules))
+        }
         Settings::Sqs(sink) => Box::new(AwsSink::new(
             sqs::Queue(sink.clone()),
             sink.access(),
@@ -108,6 +124,7 @@ pub fn open(outbound: &Outbound, subscription: &Subscription, standing: &Standin
             standing,
         )),
         Settings::RabbitMq(sink) => Box::new(rabbitmq::Exchange::new(brokers.clone(), sink, subscription)),
+        Settings::Kafka(sink) => Box::new(kafka::Topic::new(kafka.clone(), guard, sink, subscription)),
         Settings::Pull(_) => return None,
     })
 }

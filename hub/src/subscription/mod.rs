@@ -6,6 +6,7 @@ mod delivery;
 mod filter;
 mod input;
 mod patch;
+mod patterns;
 mod rules;
 mod secrets;
 mod selector;
@@ -21,13 +22,10 @@ pub(crate) use input::keyword;
 pub use input::{InputError, from_json, too_deep};
 pub use patch::patch_warnings;
 pub use rules::{Rules, Standing, TenantStatus};
-pub use secrets::{Credentials, SECRET_PREFIX, Secrets};
+pub use secrets::{Credentials, Secrets, ed25519_key, standard_key};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
 use serde::{Deserialize, Serialize};
-pub use sink::{
-    Arn, AwsAccess, BatchLimits, Destination, EventBridge, Format, Kind, QUEUE_URL_FORM, RabbitMq,
-    SHORT_STRING_BYTES, Signature, Sink, Sqs, Webhook, is_region,
-};
+pub use sink::*;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -64,6 +62,15 @@ pub struct Document {
     pub sink: Sink,
     #[serde(default)]
     pub delivery: Delivery,
+    /// A signing secret to use in place of a new one. It must fit the sink's `signature`.
+    #[serde(default, skip_serializing_if = "never_stored")]
+    #[schema(write_only)]
+    pub secret: Option<String>,
+}
+
+/// Unlike `skip_serializing`, this leaves the field in the OpenAPI document.
+fn never_stored<T>(_: &T) -> bool {
+    true
 }
 
 /// The part of a document that ingest reads.
@@ -175,6 +182,21 @@ impl Subscription {
         if document.sink.is_pull() != self.document.sink.is_pull() {
             let problem = "cannot change between pull and push: create another subscription";
             return Err(InputError::invalid("sink.kind", problem));
+        }
+        if matches!(document.sink, Sink::Webhook(_))
+            && !self.secrets.fit(document.sink.signature(), Utc::now())
+        {
+            let (old, new) = (self.document.sink.signature(), document.sink.signature());
+            let can_rotate = !matches!(
+                (old, new),
+                (Signature::Standard, Signature::Ed25519) | (Signature::Ed25519, Signature::Standard)
+            );
+            let advice = if can_rotate { "rotate to one with no overlap first, or " } else { "" };
+            let form = new.secret_form();
+            let problem = format!(
+                "needs a secret that is {form}, and one that still signs is not: {advice}create another subscription"
+            );
+            return Err(InputError::invalid("sink.signature", problem));
         }
         let old = std::mem::replace(&mut self.document, document);
         let new = &self.document;

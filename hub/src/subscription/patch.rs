@@ -15,6 +15,7 @@ const READ_ONLY: &[&str] = &[
     "status",
     "disabled_reason",
     "secret",
+    "public_key",
     "previous_secret_expires_at",
     "created_at",
     "updated_at",
@@ -86,6 +87,8 @@ pub fn patch_warnings(patch: &[u8], shown: &Value, old: &Sink, new: &Sink) -> Ve
 
     let kept = new.clone().take_credentials();
     let dropped = old.clone().take_credentials().into_keys().filter(|name| !kept.contains_key(name));
+    // A colon marks a credential that is no header. A URL that is no longer secret has not been dropped.
+    let dropped = dropped.filter(|name| name != ":url").map(|name| name.trim_start_matches(':').to_owned());
     let dropped =
         Vec::from_iter(dropped.filter(|name| !removes(&sink, name)).map(|name| format!("`{name}`")));
     if !dropped.is_empty() {
@@ -101,5 +104,12 @@ fn removes(sink: &Value, name: &str) -> bool {
         let mut members = members.as_object().into_iter().flatten();
         members.any(|(typed, value)| value.is_null() && typed.trim().eq_ignore_ascii_case(name))
     };
-    is_null(sink) || sink.get("headers").is_some_and(|headers| headers.is_null() || is_null(headers))
+    let holder = match name {
+        "client_key" if sink["tls"].get("client_cert").is_some_and(Value::is_null) => return true,
+        "client_key" => "tls",
+        "client_secret" => "oauth2",
+        "password" => "sasl",
+        _ => "headers",
+    };
+    is_null(sink) || sink.get(holder).is_some_and(|members| members.is_null() || is_null(members))
 }

@@ -1,13 +1,16 @@
 //! What the operator has decided for one tenant: its status, and the rules that all its subscriptions obey.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use url::Host;
+use url::Url;
 use utoipa::ToSchema;
 
-use super::{InputError, Link, MAX_CHAIN, Selector, Sink, clean_name, from_json, keyword};
+use super::{
+    InputError, Link, MAX_CHAIN, Selector, Sink, clean_name, from_json, keyword,
+    patterns::{HostPattern, UrlPrefix},
+};
 use crate::event::{Event, RESERVED_PREFIX};
 
 const MAX_ENTRIES: usize = 1000;
@@ -46,6 +49,9 @@ pub struct Rules {
     /// The hosts that its sinks may name: each a host, or `*.` and a domain. Absent, all.
     #[schema(value_type = Option<Vec<String>>, example = json!(["*.example.com"]))]
     pub sink_hosts: Option<Vec<HostPattern>>,
+    /// A webhook with no `tls` presents the operator's client certificate to these URLs, and to those below them.
+    #[schema(value_type = Vec<String>, example = json!(["https://hooks.example.com/pix/"]))]
+    pub client_cert_urls: Vec<UrlPrefix>,
 }
 
 /// A tenant as the hub must treat it now.
@@ -77,6 +83,7 @@ impl Rules {
         for (field, count, most) in [
             ("types", rules.types.as_ref().map_or(0, Vec::len), MAX_ENTRIES),
             ("sink_hosts", rules.sink_hosts.as_ref().map_or(0, Vec::len), MAX_ENTRIES),
+            ("client_cert_urls", rules.client_cert_urls.len(), MAX_ENTRIES),
             ("transform", rules.transform.len(), MAX_CHAIN),
         ] {
             if count > most {
@@ -102,6 +109,10 @@ impl Rules {
         self.types.as_ref().is_none_or(|types| Selector::any_allows(types, event))
     }
 
+    pub fn presents_certificate_to(&self, url: &Url) -> bool {
+        self.client_cert_urls.iter().any(|prefix| prefix.covers(url))
+    }
+
     /// Refuses a sink that names a host which is not in `sink_hosts`. A host that `old` names too is let be.
     pub fn check_hosts(&self, sink: &Sink, old: Option<&Sink>) -> Result<(), InputError> {
         let Some(patterns) = &self.sink_hosts else { return Ok(()) };
@@ -125,84 +136,5 @@ impl Selector {
         event.kind().starts_with(RESERVED_PREFIX)
             || allows(event.kind())
             || key.as_deref().is_some_and(allows)
-    }
-}
-
-/// A host, or every host below a domain.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct HostPattern {
-    host: String,
-    wildcard: bool,
-}
-
-impl HostPattern {
-    /// `host` is spelled as a parsed URL has it.
-    fn matches(&self, host: &str) -> bool {
-        let before = host.trim_end_matches('.').strip_suffix(&self.host);
-        before.is_some_and(|before| if self.wildcard { before.ends_with('.') } else { before.is_empty() })
-    }
-}
-
-impl FromStr for HostPattern {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim().trim_end_matches(['/', '.']);
-        let (name, wildcard) = text.strip_prefix("*.").map_or((text, false), |domain| (domain, true));
-        let host = name.parse().map(Host::Ipv6).or_else(|_| Host::parse(name)).ok();
-        let host = host.filter(|host| !name.contains('*') && (!wildcard || matches!(host, Host::Domain(_))));
-        let problem =
-            "must be a host such as `hooks.example.com`, or `*.example.com`, with no scheme, port or path";
-        Ok(Self { host: host.ok_or(problem)?.to_string(), wildcard })
-    }
-}
-
-impl fmt::Display for HostPattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", if self.wildcard { "*." } else { "" }, self.host)
-    }
-}
-
-impl TryFrom<String> for HostPattern {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<HostPattern> for String {
-    fn from(pattern: HostPattern) -> Self {
-        pattern.to_string()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pattern_covers_its_host_or_those_below_its_domain() {
-        for (pattern, url, expected) in [
-            (" Hooks.Acme.Example./\n", "https://HOOKS.acme.example.:8443/x", true),
-            ("acme.example", "https://hooks.acme.example", false),
-            ("acme.example", "https://notacme.example", false),
-            ("*.acme.example", "https://a.b.acme.example", true),
-            ("*.acme.example", "https://acme.example", false),
-            ("*.acme.example", "https://evilacme.example", false),
-            ("*.acme.example", "https://a.acme.example.evil.example", false),
-            ("bücher.example", "https://xn--bcher-kva.example", true),
-            ("127.0.0.1", "http://127.1", true),
-            ("::1", "http://[0::1]", true),
-        ] {
-            let url = url::Url::parse(url).unwrap();
-            let pattern: HostPattern = pattern.parse().unwrap();
-            assert_eq!(pattern.matches(url.host_str().unwrap()), expected, "{pattern} {url}");
-            assert!(pattern.to_string().parse() == Ok(pattern));
-        }
-        for bad in ["", "*", "*.", "a.*.b", "https://a.example", "a.example:443", "a.example/x", "*.0.0.1"] {
-            assert!(bad.parse::<HostPattern>().is_err(), "{bad}");
-        }
     }
 }

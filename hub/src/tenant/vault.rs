@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ring::{
     aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
+    digest,
     rand::{SecureRandom, SystemRandom},
 };
 
@@ -11,6 +12,16 @@ pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).expect("the operating system has randomness");
     bytes
+}
+
+/// Each part is prefixed with its length, so that different parts never give the same input.
+pub fn hash_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; 32] {
+    let mut context = digest::Context::new(&digest::SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_be_bytes());
+        context.update(part);
+    }
+    context.finish().as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
 /// A KEK or a data key.

@@ -78,9 +78,17 @@ pub async fn cancel_replays(app: App, Owned(caller, of): Owned) -> Result<Status
 /// Send a test event now
 ///
 /// The answer is the attempt, whether or not it succeeded. A good one closes the breaker, and ends a wait.
-#[utoipa::path(post, path = "/v1/subscriptions/{id}/ping", responses((status = 200, body = Attempt)))]
-pub async fn ping(app: App, Owned(caller, subscription): Owned) -> Reply<Attempt> {
-    app.subscriptions.ping(&caller, &subscription).await.map(Json)
+#[utoipa::path(
+    post, path = "/v1/subscriptions/{id}/ping", request_body = Option<PingRequest>,
+    responses((status = 200, body = Attempt)),
+)]
+pub async fn ping(app: App, Owned(caller, subscription): Owned, mut request: Request) -> Reply<Attempt> {
+    let limit = BodyLimit { what: "a ping", bytes: 2 * app.config.limits.data_bytes };
+    let body = body::read(&app, &mut request, limit).await?;
+    // Programs written for release 8485c9e may send any body, which it ignored.
+    let names_data = String::from_utf8_lossy(&body.bytes).contains(r#""data"#);
+    let ping = if names_data { body.object()? } else { PingRequest::default() };
+    app.pings.send(&caller, &subscription, ping).await.map(Json)
 }
 
 /// Get a subscription's health

@@ -1,7 +1,5 @@
 //! `/v1/subscriptions`, and what helps to write one: the preview and `/v1/aws-trust`.
 
-use secrecy::ExposeSecret;
-
 use super::{
     prelude::*,
     views::{SubscriptionView, view},
@@ -16,6 +14,8 @@ const USUAL_OVERLAP: Span = Span::seconds(24 * 3600);
 pub struct Rotation {
     /// How long the old secret still signs: 24h by default, and 720h at most.
     overlap: Option<Span>,
+    /// The new secret, in place of one that the hub makes. It must fit the sink's `signature`.
+    secret: Option<String>,
 }
 
 /// Create a subscription
@@ -34,7 +34,7 @@ pub async fn create_subscription(
     let document = body::read_json(&app, request, DOCUMENT).await?;
     let created = app.subscriptions.create(&caller, id, &document.bytes).await?;
     let warnings = app.catalog.warnings(&caller, &created).await?;
-    let secret = Some(created.secrets.current.expose_secret().into());
+    let secret = created.secrets.to_show().map(Into::into);
     let view = SubscriptionView { secret, warnings, ..view(&app, &caller, created) };
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/subscriptions/{id}"))], view))
 }
@@ -74,8 +74,7 @@ pub async fn patch_subscription(
     let (id, patch) = (params.subscription()?, body::read_json(&app, request, DOCUMENT).await?);
     let (before, saved) =
         app.subscriptions.change_if(&caller, id, Change::Patch(&patch.bytes), &if_match).await?;
-    let (old_sink, secret) =
-        (before.document.sink.clone(), Some(before.secrets.current.expose_secret().into()));
+    let (old_sink, secret) = (before.document.sink.clone(), before.secrets.to_show().map(Into::into));
     let shown = serde_json::json!(SubscriptionView { secret, ..view(&app, &caller, before) });
     let mut warnings = patch_warnings(&patch.bytes, &shown, &old_sink, &saved.document.sink);
     warnings.extend(app.catalog.warnings(&caller, &saved).await?);
@@ -111,11 +110,11 @@ pub async fn rotate_secret(
     app: App,
     caller: Caller,
     params: Params,
-    Input(Rotation { overlap }): Input<Rotation>,
+    Input(Rotation { overlap, secret }): Input<Rotation>,
 ) -> Result<SubscriptionView> {
-    let change = Change::RotateSecret(overlap.unwrap_or(USUAL_OVERLAP));
+    let change = Change::RotateSecret(overlap.unwrap_or(USUAL_OVERLAP), secret.as_deref());
     let rotated = app.subscriptions.change(&caller, params.subscription()?, change).await?;
-    let secret = Some(rotated.secrets.current.expose_secret().into());
+    let secret = rotated.secrets.to_show().map(Into::into);
     Ok(SubscriptionView { secret, ..view(&app, &caller, rotated) })
 }
 

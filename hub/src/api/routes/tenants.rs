@@ -91,7 +91,7 @@ pub async fn create_erasure(
     request: Request,
 ) -> Result<impl IntoResponse> {
     let limit = BodyLimit { what: "an erasure", bytes: 2 * MAX_ATTRIBUTE_BYTES };
-    let request = crate::subscription::from_json(&body::read_json(&app, request, limit).await?.bytes)?;
+    let request = body::read_json(&app, request, limit).await?.object()?;
     Ok((StatusCode::ACCEPTED, Json(app.erasures.start(&caller, &named(&params)?, id, request).await?)))
 }
 

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::prelude::*;
-use crate::subscription::{Delivery, Document, Link, Selection, Sink, Status, Subscription};
+use crate::subscription::{Delivery, Document, Link, Selection, Signature, Sink, Status, Subscription};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Subscription)]
@@ -20,9 +20,12 @@ pub struct SubscriptionView {
     pub transform: Vec<Link>,
     pub sink: SinkView,
     pub delivery: Delivery,
-    /// Only when the subscription is created and when its secret is rotated.
+    /// Only when the subscription is created and when its secret is rotated. Never for `ed25519`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
+    /// For `ed25519`: what verifies the current secret's signatures.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<String>,
     /// While an earlier secret still signs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_secret_expires_at: Option<DateTime<Utc>>,
@@ -45,7 +48,11 @@ impl IntoResponse for SubscriptionView {
 #[derive(Serialize, ToSchema)]
 pub struct SinkView {
     #[serde(flatten)]
-    sink: Sink,
+    #[schema(value_type = Sink)]
+    sink: serde_json::Value,
+    /// In place of a secret URL: its scheme, host and port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<String>,
     /// A webhook's headers, without their values.
     #[serde(skip_serializing_if = "Option::is_none")]
     header_names: Option<Vec<String>>,
@@ -62,10 +69,17 @@ pub struct SinkView {
 pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> SubscriptionView {
     let (selection, version) = (subscription.document.selection(), subscription.version());
     let Document { name, r#match, transform, mut sink, delivery, .. } = subscription.document;
-    let names = sink.take_credentials().into_keys().collect();
+    let names = sink.take_credentials().into_keys().filter(|name| !name.starts_with(':')).collect();
     let header_names = matches!(sink, Sink::Webhook(_)).then_some(names);
     let trust = sink.role_arn().and_then(|_| app.subscriptions.aws_trust(caller).ok());
     let (external_id, trust_policy) = trust.map(|trust| (trust.external_id, trust.trust_policy)).unzip();
+    let public_key = subscription.secrets.public_key().filter(|_| sink.signature() == Signature::Ed25519);
+    let origin = match &sink {
+        Sink::Webhook(webhook) if webhook.secret_url => Some(webhook.url.origin().ascii_serialization()),
+        _ => None,
+    };
+    let mut sink = serde_json::json!(sink);
+    sink.as_object_mut().filter(|_| origin.is_some()).map(|members| members.remove("url"));
     SubscriptionView {
         id: subscription.id,
         name,
@@ -74,9 +88,10 @@ pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> Subs
         selection,
         r#match,
         transform,
-        sink: SinkView { sink, header_names, external_id, trust_policy },
+        sink: SinkView { sink, origin, header_names, external_id, trust_policy },
         delivery,
         secret: None,
+        public_key,
         warnings: Vec::new(),
         previous_secret_expires_at: subscription.secrets.overlap_end(Utc::now()),
         created_at: subscription.created_at,

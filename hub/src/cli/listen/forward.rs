@@ -29,15 +29,15 @@ pub struct Forwarder {
 impl Forwarder {
     pub fn new(url: Url, secret: Option<String>) -> Result<Self> {
         let secrets = match &secret {
-            Some(secret) => {
-                Secrets::of(secret).context("STREAMING_HUB_WEBHOOK_SECRET must be `whsec_` and base64")?
-            }
-            None => Secrets::generate(),
+            Some(secret) => Secrets::new(Signature::Standard, Some(secret))
+                .ok()
+                .context("STREAMING_HUB_WEBHOOK_SECRET must be `whsec_` and base64")?,
+            None => Secrets::new(Signature::Standard, None)?,
         };
         Ok(Self {
             client: direct().timeout(TIMEOUT).build()?,
             url,
-            signer: Signer::new(Signature::Standard, &secrets),
+            signer: Signer::new(Signature::Standard, None, &secrets),
             new_secret: secret.is_none().then_some(secrets),
         })
     }
@@ -52,7 +52,7 @@ impl Forwarder {
         let mut request =
             self.client.post(self.url.clone()).header(CONTENT_TYPE, STRUCTURED).header("webhook-id", &id);
         for (name, value) in self.signer.headers(&id, "", event.get().as_bytes(), chrono::Utc::now()) {
-            request = request.header(name, value);
+            request = request.header(&*name, value);
         }
         let started = Instant::now();
         match send(request.body(event.get().to_owned())).await {

@@ -18,6 +18,7 @@ pub fn sink_form(kind: Kind) -> (&'static str, &'static [&'static str], &'static
         Kind::Sqs => ("SQS", &["queue_url", "region", "role_arn"], AWS_KEYS),
         Kind::EventBridge => ("EventBridge", &["event_bus", "region", "role_arn"], AWS_KEYS),
         Kind::RabbitMq => ("RabbitMQ", &["exchange", "routing_key"], &["url"]),
+        Kind::Kafka => ("Kafka", &["topic"], &[]),
     }
 }
 
@@ -64,7 +65,15 @@ pub fn show(document: &Document) -> Form {
     }
     let kind = document.sink.kind();
     form.add("sink.kind", kind);
-    let sink = json!(document.sink);
+    let mut sink = json!(document.sink);
+    match &document.sink {
+        Sink::Webhook(webhook) if webhook.secret_url => sink["url"] = Value::Null,
+        Sink::Kafka(kafka) => {
+            form.add("kafka.brokers", kafka.broker_list());
+            form.add("kafka.tls", if kafka.tls.is_some() { "on" } else { "off" });
+        }
+        _ => {}
+    }
     for field in sink_form(kind).1 {
         sink[field].as_str().inspect(|text| form.add(&format!("{kind}.{field}"), text));
     }
@@ -152,6 +161,17 @@ fn sink(form: &Form, saved: Option<&Sink>) -> Result<Value> {
     // An empty secret stays as it is.
     for field in plain.iter().chain(secret.iter().filter(|field| given(field).is_some())) {
         sink[field] = json!(given(field));
+    }
+    // So does a secret URL, which the form does not show.
+    if matches!(saved, Some(Sink::Webhook(webhook)) if webhook.secret_url)
+        && kind == Kind::Webhook
+        && sink["url"].is_null()
+    {
+        sink.as_object_mut().map(|members| members.remove("url"));
+    }
+    if kind == Kind::Kafka {
+        sink["brokers"] = list(form.get("kafka.brokers")).collect();
+        sink["tls"] = if form.get("kafka.tls") == "off" { Value::Null } else { json!({}) };
     }
     if let Some(lines) = given("headers").filter(|_| kind == Kind::Webhook) {
         let mut headers = Map::new();

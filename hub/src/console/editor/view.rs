@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::document;
-use crate::console::prelude::*;
+use crate::{console::prelude::*, subscription::Signature};
 
 /// The most types and plugins that the form lists. Other types can still be typed in.
 const OFFERED: i64 = 200;
@@ -138,6 +138,15 @@ impl Editor {
             }
             _ => "One on each line. Stored sealed, and never shown.".into(),
         };
+        let has_secret_url = matches!(saved, Some(Sink::Webhook(webhook)) if webhook.secret_url);
+        // The form has no controls for `signing`, so it offers a custom signature only to keep one.
+        let is_custom = saved.is_some_and(|saved| saved.signature() == Signature::Custom);
+        let signatures = [
+            ("standard", "Standard Webhooks"),
+            ("lerian", "Lerian"),
+            ("ed25519", "Ed25519"),
+            ("custom", "Custom, as saved"),
+        ];
         let broker = saved.filter(|sink| matches!(sink, Sink::RabbitMq(_))).map(destination);
         let trust = self.app.subscriptions.aws_trust(&self.caller).ok();
         let aws = |kind: &str| {
@@ -164,16 +173,23 @@ impl Editor {
                 @for kind in Kind::ALL {
                     div data-kind=(kind) { @match kind {
                         Kind::Webhook => {
-                            (form.text("webhook.url", "URL", "https://example.com/hook", ""))
+                            (form.text("webhook.url", "URL", "https://example.com/hook", if has_secret_url { stays } else { "" }))
                             (secret("webhook.headers", "Headers", "Authorization: Bearer …", &headers))
                             div.row {
-                                (form.choice("webhook.format", "Format", &[("structured", "The whole CloudEvent"), ("binary", "The data, with ce- headers"), ("batch", "A list of whole CloudEvents")]))
-                                (form.choice("webhook.signature", "Signature", &[("standard", "Standard Webhooks"), ("lerian", "Lerian")]))
+                                (form.choice("webhook.format", "Format", &[("structured", "The whole CloudEvent"), ("binary", "The data, with ce- headers"), ("data", "The data alone"), ("batch", "A list of whole CloudEvents")]))
+                                (form.choice("webhook.signature", "Signature", &signatures[..if is_custom { 4 } else { 3 }]))
                             }
                         }
                         Kind::Pull => (form.text("pull.expires_after_idle", "Delete it once unread for", "never", "Your program reads it with `GET /v1/events`.")),
                         Kind::Sqs => { (form.text("sqs.queue_url", "Queue", "https://sqs.sa-east-1.amazonaws.com/123456789012/events", "")) (aws("sqs")) }
                         Kind::EventBridge => { (form.text("eventbridge.event_bus", "Event bus", "default", "")) (aws("eventbridge")) }
+                        Kind::Kafka => {
+                            (form.text("kafka.brokers", "Brokers", "kafka.example.com:9093", "Separated by commas. Set `sasl` and certificates through the API."))
+                            div.row {
+                                (form.text("kafka.topic", "Topic", "", ""))
+                                (form.choice("kafka.tls", "Connection", &[("on", "TLS"), ("off", "Plain text")]))
+                            }
+                        }
                         Kind::RabbitMq => {
                             (secret("rabbitmq.url", "Broker", broker.as_deref().unwrap_or("amqps://user:password@host/vhost"), stays))
                             div.row {

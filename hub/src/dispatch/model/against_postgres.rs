@@ -265,7 +265,9 @@ async fn the_model_and_postgres_give_the_same_answers() {
         else {
             panic!()
         };
-        let created = store.create_subscription(&vault, &limits, &tenant, Uuid::new_v4(), &document).await;
+        let secrets = crate::subscription::Secrets::new(document.sink.signature(), None).unwrap();
+        let created =
+            store.create_subscription(&vault, &limits, &tenant, Uuid::new_v4(), (&document, &secrets)).await;
         let subscription = created.unwrap().ok().unwrap();
         let lane = Lane {
             random: fastrand::Rng::with_seed(seed),

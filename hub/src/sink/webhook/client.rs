@@ -9,20 +9,22 @@ use http::{
 };
 use hyper::body::Incoming;
 use moka::future::Cache;
-use ring::digest::{SHA256, digest};
-use rustls::{ClientConfig, client::Resumption};
+use rustls::ClientConfig;
 use tower::BoxError;
 use url::{Position, Url};
 
 use super::{
     connection::Connection,
     connector::{Connector, Proxy},
+    identity::Identities,
+    oauth2::Tokens,
     pool::{Key, Pool},
-    sessions::Sessions,
 };
 use crate::{
-    config::Sinks,
+    config::Config,
     sink::{Guard, is_tls, root_cause},
+    subscription::Tls,
+    tenant::vault::hash_parts,
 };
 
 /// Behind a proxy, how long a host that passed the guard is not looked up again.
@@ -31,7 +33,10 @@ const PASSED_FOR: Duration = Duration::from_secs(10);
 pub struct Client {
     guard: Arc<Guard>,
     connector: Connector,
-    tls: Arc<ClientConfig>,
+    identities: Identities,
+    /// The operator's client certificate.
+    pub(super) own_tls: Option<Tls>,
+    pub(super) tokens: Tokens,
     idle: Arc<Pool<Connection>>,
     /// A proxy does the connecting, so the guard looks a host up beforehand. This has those that passed.
     passed: Cache<url::Origin, ()>,
@@ -40,7 +45,9 @@ pub struct Client {
 /// Where requests go, in the forms that each of them needs.
 pub(super) struct Target {
     url: Url,
-    key: Key,
+    tls: Arc<ClientConfig>,
+    /// From the origin and the identity.
+    pub key: Key,
     uri: Uri,
     host: Option<HeaderValue>,
     proxy_login: Option<HeaderValue>,
@@ -82,28 +89,33 @@ impl Target {
 }
 
 impl Client {
-    pub fn new(guard: Arc<Guard>, mut config: ClientConfig, settings: &Sinks) -> Result<Self, BoxError> {
-        config.alpn_protocols = vec![b"http/1.1".into()];
-        config.resumption = Resumption::store(Arc::new(Sessions::new()));
-        let tls = Arc::new(config);
-        let proxy = settings.proxy.as_ref().map(|url| Proxy::new(url, tls.clone())).transpose()?;
+    pub fn new(guard: Arc<Guard>, tls: ClientConfig, config: &Config) -> Result<Self, BoxError> {
+        let (settings, identities) = (&config.sinks, Identities::new(tls));
+        let proxy = settings
+            .proxy
+            .as_ref()
+            .map(|url| Proxy::new(url, identities.usual.config.clone()))
+            .transpose()?;
         Ok(Self {
             connector: Connector::new(guard.clone(), proxy),
             guard,
-            tls,
+            identities,
+            own_tls: config.sink_tls.clone(),
+            tokens: Tokens::new(),
             idle: Pool::start(settings.idle_connections),
             passed: Cache::builder().max_capacity(10_000).time_to_live(PASSED_FOR).build(),
         })
     }
 
     /// The URL was checked when its subscription was saved.
-    pub(super) fn target(&self, url: &Url) -> Target {
+    pub(super) fn target(&self, url: &Url, tls: Option<&Tls>) -> Target {
         // A proxy that is handed a request needs the whole URL in the request line.
         let proxy = self.connector.proxy.as_ref().filter(|_| !is_tls(url));
         let uri = if proxy.is_some() { url.as_str() } else { &url[Position::BeforePath..] };
-        let key = digest(&SHA256, url[..Position::BeforePath].as_bytes());
+        let identity = self.identities.get(tls);
         Target {
-            key: key.as_ref().try_into().expect("SHA-256 gives 32 bytes"),
+            key: hash_parts([url[..Position::BeforePath].as_bytes(), &identity.key]),
+            tls: identity.config,
             uri: uri.parse().unwrap_or_default(),
             host: url[Position::BeforeHost..Position::BeforePath].parse().ok(),
             proxy_login: proxy.and_then(|proxy| proxy.authorization.clone()),
@@ -142,10 +154,10 @@ impl Client {
         idle.find_map(|mut connection| connection.is_open().then_some(connection))
     }
 
-    async fn connect(&self, Target { url, .. }: &Target) -> Result<Connection, String> {
+    async fn connect(&self, Target { url, tls, .. }: &Target) -> Result<Connection, String> {
         self.guard.check_literal(url).map_err(|refusal| refusal.to_string())?;
         let failed = |error: BoxError| format!("could not connect: {}", root_cause(&*error));
-        let stream = self.connector.connect(url, self.tls.clone()).await.map_err(failed)?;
+        let stream = self.connector.connect(url, tls.clone()).await.map_err(failed)?;
         Connection::over(stream).await.map_err(|error| failed(error.into()))
     }
 

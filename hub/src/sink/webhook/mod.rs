@@ -4,42 +4,45 @@ mod capture;
 mod client;
 mod connection;
 mod connector;
+mod identity;
+mod oauth2;
 mod pool;
+mod response;
 mod sessions;
 mod signing;
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Request, StatusCode,
-    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, USER_AGENT},
+    HeaderMap, HeaderName, HeaderValue, Request,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT},
 };
-use http_body_util::BodyExt;
-use hyper::body::Body;
+use regex::Regex;
 use ring::digest::{Context, SHA256};
 use tokio::time::{Instant, timeout_at};
+use url::{Position, Url};
 
-use self::client::{Answer, NoResponse, Reuse, Target};
 pub use self::{client::Client, signing::Signer};
-use super::{Message, READ_BYTES, SendResult, SendStatus, Sink, Slice, root_cause};
+use self::{
+    client::{Answer, NoResponse, Reuse, Target},
+    oauth2::{Grant, Token},
+};
+use super::{Message, SendResult, Sink, Slice};
 use crate::{
     event::json::{BATCH, STRUCTURED},
-    subscription::{self, Format, Subscription},
+    subscription::{self, Format, Rules, Subscription},
     time::duration::Span,
 };
 
 const AGENT: &str = concat!("streaming-hub/", env!("CARGO_PKG_VERSION"));
-const KEPT_BYTES: usize = 1024;
 /// Servers commonly allow 100 headers and 8 KiB, and the proxies on the way add some of their own.
 const MANY_HEADERS: usize = 64;
 const MANY_HEADER_BYTES: usize = 4096;
-const SHORTEST_WAIT: Duration = Duration::from_secs(1);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+
+/// A part of a secret URL that has this many letters and digits in a row is taken out of responses.
+const SECRET_WORD_BYTES: usize = 8;
 
 pub struct Endpoint {
     client: Arc<Client>,
@@ -47,53 +50,103 @@ pub struct Endpoint {
     headers: HeaderMap,
     format: Format,
     signer: Signer,
+    grant: Option<Arc<Grant>>,
+    /// Finds the parts of a secret URL, which a receiver may quote in its response.
+    secret_parts: Option<Regex>,
     timeout: Span,
 }
 
 impl Sink for Endpoint {
     fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>> {
-        Box::pin(async { Slice::from_elem(self.post(messages).await, messages.len()) })
+        Box::pin(async {
+            let deadline = Instant::now() + self.timeout.0;
+            let result = match &self.grant {
+                None => self.post(messages, None, deadline).await,
+                Some(grant) => Box::pin(self.post_with_token(messages, grant, deadline)).await,
+            };
+            Slice::from_elem(result, messages.len())
+        })
     }
 }
 
 impl Endpoint {
-    pub fn new(client: Arc<Client>, sink: &subscription::Webhook, subscription: &Subscription) -> Self {
+    pub fn new(
+        client: Arc<Client>,
+        sink: &subscription::Webhook,
+        subscription: &Subscription,
+        rules: &Rules,
+    ) -> Self {
         // These were checked when the subscription was saved.
         let mut headers: HeaderMap =
             sink.headers.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?))).collect();
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+        let target = |url| client.target(url, sink.tls_for(url, rules, client.own_tls.as_ref()));
+        let grant =
+            |settings| Grant::new(&client, &subscription.tenant, settings, target(&settings.token_url));
         Self {
-            target: client.target(&sink.url),
-            client,
+            target: target(&sink.url),
+            grant: sink.oauth2.as_deref().map(grant).map(Arc::new),
             headers,
             format: sink.format,
-            signer: Signer::new(sink.signature, &subscription.secrets),
+            signer: Signer::new(sink.signature, sink.signing.as_deref(), &subscription.secrets),
+            secret_parts: sink.secret_url.then(|| secret_parts(&sink.url)).flatten(),
             timeout: subscription.document.delivery.timeout,
+            client,
+        }
+    }
+
+    /// After a 401 the request goes once more, with another token.
+    async fn post_with_token(
+        &self,
+        messages: &[Message],
+        grant: &Arc<Grant>,
+        deadline: Instant,
+    ) -> SendResult {
+        let mut refused = None;
+        loop {
+            let token = timeout_at(deadline, grant.token(&self.client, refused.as_ref(), self.timeout)).await;
+            let token = match token.unwrap_or_else(|_| Err(oauth2::timed_out(self.timeout))) {
+                Ok(token) => token,
+                Err(why) => return SendResult::failed(format!("no OAuth2 token: {why}")),
+            };
+            let result = self.post(messages, Some(&token), deadline).await;
+            if result.status_code != Some(401) || refused.replace(token).is_some() {
+                return result;
+            }
         }
     }
 
     /// Only the format `batch` is given more than one message.
-    async fn post(&self, messages: &[Message]) -> SendResult {
-        let deadline = Instant::now() + self.timeout.0;
+    async fn post(&self, messages: &[Message], token: Option<&Token>, deadline: Instant) -> SendResult {
         let format = match self.format {
             Format::Binary if !messages[0].event.fits_binary_mode() => Format::Structured,
             format => format,
         };
-        match timeout_at(deadline, self.exchange(messages, format)).await {
-            Ok(Ok(answer)) => self.read_response(answer, deadline).await,
-            Ok(Err(result)) => result,
-            Err(_) => SendResult::failed(format!("timed out: no response within {}", self.timeout)),
-        }
+        let answer = match timeout_at(deadline, self.exchange(messages, format, token)).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(result)) => return result,
+            Err(_) => return SendResult::failed(format!("timed out: no response within {}", self.timeout)),
+        };
+        let secrets =
+            response::Secrets { url_parts: self.secret_parts.as_ref(), token: token.map(Token::text) };
+        let (result, connection) = response::read(answer, deadline, self.timeout, secrets).await;
+        let _ = timeout_at(deadline, self.client.release(&self.target, connection)).await;
+        result
     }
 
     /// A server that refuses an event's `ce-` headers for their size would do so on every retry, so it gets
     /// the event again at once, with the attributes in the body. So does one that closed an idle connection
     /// just as it was reused, on a new connection.
-    async fn exchange(&self, messages: &[Message], mut format: Format) -> Result<Answer, SendResult> {
+    async fn exchange(
+        &self,
+        messages: &[Message],
+        mut format: Format,
+        token: Option<&Token>,
+    ) -> Result<Answer, SendResult> {
         let mut reuse = Reuse::IdleConnection;
         loop {
-            let request = self.request(messages, format);
+            let request = self.request(messages, format, token);
             let request =
                 request.map_err(|error| SendResult::unfit(format!("HTTP cannot carry it: {error}")))?;
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
@@ -107,19 +160,24 @@ impl Endpoint {
                     continue;
                 }
                 Ok(answer) => Ok(answer),
-                Err(NoResponse::Malformed { status, retry_after: value, flaw }) => {
-                    let wait = value.and_then(|value| retry_after(&value, SystemTime::now()));
-                    Err(result_of(status, wait, Some(flaw)))
+                Err(NoResponse::Malformed { status, retry_after, flaw }) => {
+                    Err(response::result_of(status, retry_after, Some(flaw)))
                 }
                 Err(NoResponse::Stale(error) | NoResponse::Failed(error)) => Err(SendResult::failed(error)),
             };
         }
     }
 
-    fn request(&self, messages: &[Message], format: Format) -> Result<Request<Bytes>, http::Error> {
+    fn request(
+        &self,
+        messages: &[Message],
+        format: Format,
+        token: Option<&Token>,
+    ) -> Result<Request<Bytes>, http::Error> {
         let (id, Message { event, trace, .. }) = (request_id(messages), &messages[0]);
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 8);
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        headers.extend(token.map(|token| (AUTHORIZATION, token.authorization.clone())));
         let body = match format {
             Format::Structured => {
                 headers.insert(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED));
@@ -127,6 +185,10 @@ impl Endpoint {
             }
             Format::Binary => {
                 event.write_binary_headers(&mut headers)?;
+                event.data().cloned().unwrap_or_default()
+            }
+            Format::Data => {
+                event.write_content_type(&mut headers)?;
                 event.data().cloned().unwrap_or_default()
             }
             Format::Batch => {
@@ -141,41 +203,17 @@ impl Endpoint {
         let (kind, trace) = if format == Format::Batch { ("", &[][..]) } else { (event.kind(), &trace[..]) };
         let signed = self.signer.headers(&id, kind, &body, chrono::Utc::now());
         let trace = super::headers::trace(trace);
-        for (name, value) in [("webhook-id", id)].into_iter().chain(signed).chain(trace) {
+        for (name, value) in [("webhook-id", id)].into_iter().chain(trace) {
             headers.try_insert(HeaderName::from_static(name), value.try_into()?)?;
         }
+        for (name, value) in signed {
+            let name = match name {
+                Cow::Borrowed(name) => HeaderName::from_static(name),
+                Cow::Owned(name) => name.try_into()?,
+            };
+            headers.try_insert(name, value.try_into()?)?;
+        }
         self.target.request(headers, body)
-    }
-
-    /// The body is read to show its owner, and to free the connection.
-    async fn read_response(&self, (response, mut connection): Answer, deadline: Instant) -> SendResult {
-        let status = response.status();
-        let retry_after =
-            response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
-        let (mut body, mut kept, mut read) = (response.into_body(), Vec::new(), 0);
-        let unfinished = loop {
-            if body.is_end_stream() {
-                break None;
-            }
-            match timeout_at(deadline, connection.drive(body.frame())).await {
-                Ok(None) => break None,
-                Ok(Some(Ok(frame))) => {
-                    let chunk = frame.into_data().unwrap_or_default();
-                    kept.extend_from_slice(&chunk[..chunk.len().min(KEPT_BYTES - kept.len())]);
-                    read += chunk.len();
-                    if read > READ_BYTES {
-                        break Some(format!("the response body was cut off after {READ_BYTES} bytes"));
-                    }
-                }
-                Ok(Some(Err(error))) => {
-                    break Some(format!("the response body broke off: {}", root_cause(&error)));
-                }
-                Err(_) => break Some(format!("the response body did not end within {}", self.timeout)),
-            }
-        };
-        drop(body);
-        let _ = timeout_at(deadline, self.client.release(&self.target, connection)).await;
-        SendResult { response: kept, ..result_of(status, retry_after, unfinished) }
     }
 }
 
@@ -199,25 +237,6 @@ fn json_array(messages: &[Message]) -> Vec<u8> {
     body
 }
 
-/// The status decides. `flaw` is what was wrong with the rest of the response.
-fn result_of(status: StatusCode, retry_after: Option<Duration>, flaw: Option<String>) -> SendResult {
-    let (meaning, refusal) = match (status, retry_after) {
-        _ if status.is_success() => (SendStatus::Accepted, None),
-        (StatusCode::GONE, _) => (SendStatus::Gone, Some(", which disables the subscription")),
-        // With these two the header is about the receiver as a whole, and not about this event.
-        (StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE, Some(wait)) => {
-            (SendStatus::Throttled(wait.max(SHORTEST_WAIT)), Some(" with Retry-After"))
-        }
-        _ if status.is_redirection() => {
-            (SendStatus::Refused { retry_after }, Some(": redirects are not followed"))
-        }
-        _ => (SendStatus::Refused { retry_after }, Some("")),
-    };
-    let refusal = refusal.map(|note| format!("the receiver answered {status}{note}"));
-    let error = [refusal, flaw].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
-    SendResult { status: meaning, status_code: Some(status.as_u16()), error, response: Vec::new() }
-}
-
 /// Servers refuse large headers with any of these statuses, or by hanging up.
 fn may_refuse_headers(outcome: &Result<Answer, NoResponse>) -> bool {
     let status = match outcome {
@@ -235,35 +254,11 @@ fn has_large_attributes(headers: &HeaderMap) -> bool {
     count > MANY_HEADERS || bytes > MANY_HEADER_BYTES
 }
 
-fn retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {
-    let text = value.to_str().ok()?.trim();
-    let wait = match text.parse::<f64>() {
-        Ok(seconds) if seconds >= 0.0 => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
-        _ => httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default(),
-    };
-    Some(wait.min(LONGEST_RETRY_AFTER))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date_and_a_day_at_most() {
-        let now = httpdate::parse_http_date("Tue, 01 Dec 2026 09:00:00 GMT").unwrap();
-        for (text, seconds) in [
-            ("120", Some(120)),
-            ("Tue, 01 Dec 2026 09:01:00 GMT", Some(60)),
-            ("Tue, 01 Dec 2026 08:00:00 GMT", Some(0)),
-            ("99999999999999999999999", Some(86_400)),
-            ("-1", None),
-            ("soon", None),
-        ] {
-            assert_eq!(
-                retry_after(&HeaderValue::from_static(text), now),
-                seconds.map(Duration::from_secs),
-                "{text}"
-            );
-        }
-    }
+/// The whole path and query come first, and then their long words, which a quote has however it is escaped.
+fn secret_parts(url: &Url) -> Option<Regex> {
+    let whole = [&url[Position::BeforePath..], url.path()].into_iter().filter(|path| path.len() > 1);
+    let words = url[Position::BeforePath..].split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
+    let parts =
+        Vec::from_iter(whole.chain(words.filter(|word| word.len() >= SECRET_WORD_BYTES)).map(regex::escape));
+    Regex::new(&parts.join("|")).ok().filter(|_| !parts.is_empty())
 }

@@ -1,4 +1,4 @@
-//! A TLS session for each host, with which the next connection skips most of the handshake.
+//! A TLS session for each identity and host, with which the next connection skips most of the handshake.
 //!
 //! rustls' own store bounds only the number of hosts, and a host chooses how large its sessions are.
 
@@ -16,6 +16,8 @@ use rustls::{
     pki_types::ServerName,
 };
 
+use super::pool::Key;
+
 const MOST_BYTES: u64 = 16 << 20;
 /// A session with more than this in its ticket and certificates is not kept.
 const SESSION_BYTES: usize = 16 << 10;
@@ -29,9 +31,12 @@ enum Session {
     TooLarge,
 }
 
+/// One identity's part of the sessions.
+#[derive(Clone)]
 pub struct Sessions {
+    identity: Key,
     /// Each with its size.
-    sessions: Cache<ServerName<'static>, (Session, u32)>,
+    sessions: Cache<(Key, ServerName<'static>), (Session, u32)>,
     key_exchanges: Cache<ServerName<'static>, NamedGroup>,
 }
 
@@ -39,9 +44,18 @@ impl Sessions {
     pub fn new() -> Self {
         let sessions = Cache::builder().eviction_policy(EvictionPolicy::lru()).max_capacity(MOST_BYTES);
         Self {
+            identity: Key::default(),
             sessions: sessions.weigher(|_, (_, size)| *size).build(),
             key_exchanges: Cache::new(MOST_HINTS),
         }
+    }
+
+    pub fn of(&self, identity: Key) -> Self {
+        Self { identity, ..self.clone() }
+    }
+
+    fn get(&self, host: &ServerName<'_>) -> Option<Session> {
+        self.sessions.get(&(self.identity, host.to_owned())).map(|(session, _)| session)
     }
 
     /// rustls shows a session's ticket and certificates only in its `Debug` form, at two digits for each byte.
@@ -51,7 +65,7 @@ impl Sessions {
             Ok(()) => (wrap(session), text.position() as u32 / 2),
             Err(_) => (Session::TooLarge, 0),
         };
-        self.sessions.insert(host, (session, 512 + size));
+        self.sessions.insert((self.identity, host), (session, 512 + size));
     }
 }
 
@@ -69,25 +83,25 @@ impl ClientSessionStore for Sessions {
     }
 
     fn tls12_session(&self, host: &ServerName<'_>) -> Option<Tls12ClientSessionValue> {
-        let (Session::Tls12(session), _) = self.sessions.get(&host.to_owned())? else { return None };
+        let Session::Tls12(session) = self.get(host)? else { return None };
         Some(session)
     }
 
     fn remove_tls12_session(&self, host: &ServerName<'static>) {
-        self.sessions.invalidate(host);
+        self.sessions.invalidate(&(self.identity, host.clone()));
     }
 
     fn insert_tls13_ticket(&self, host: ServerName<'static>, session: Tls13ClientSessionValue) {
         // A host may send any number of tickets, and measuring one takes time.
-        match self.sessions.get(&host) {
-            Some((Session::TooLarge, _)) => {}
-            Some((Session::Tls13(kept), _)) if kept.lock().is_some() => {}
+        match self.get(&host) {
+            Some(Session::TooLarge) => {}
+            Some(Session::Tls13(kept)) if kept.lock().is_some() => {}
             _ => self.insert(host, session, |session| Session::Tls13(Arc::new(Mutex::new(Some(session))))),
         }
     }
 
     fn take_tls13_ticket(&self, host: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
-        let (Session::Tls13(session), _) = self.sessions.get(host)? else { return None };
+        let Session::Tls13(session) = self.get(host)? else { return None };
         session.lock().take()
     }
 }

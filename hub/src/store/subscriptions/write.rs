@@ -95,9 +95,9 @@ impl Store {
         limits: &Limits,
         tenant: &TenantId,
         id: Uuid,
-        document: &Document,
+        (document, secrets): (&Document, &Secrets),
     ) -> Result<std::result::Result<Subscription, Refusal>> {
-        let columns = Columns::seal(vault, tenant, id, document, &Secrets::generate());
+        let columns = Columns::seal(vault, tenant, id, document, secrets);
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
         let revision = next_revision(&mut tx).await?;
@@ -111,7 +111,7 @@ impl Store {
         if !pin(&mut tx, row.lane, tenant, Some(document)).await? {
             return Ok(Err(Refusal::Outdated));
         }
-        if document.sink.is_new() {
+        if document.sink.is_new() || !secrets.are_usual() {
             require_this_release(&mut tx).await?;
         }
         tx.commit().await?;
@@ -155,7 +155,7 @@ impl Store {
         if !pin(&mut tx, lane, tenant, Some(document)).await? {
             return Ok(Err(Refusal::Outdated));
         }
-        if document.sink.is_new() {
+        if document.sink.is_new() || !secrets.are_usual() {
             require_this_release(&mut tx).await?;
         }
         tx.commit().await?;

@@ -2,23 +2,28 @@
 
 mod aws;
 mod eventbridge;
+mod kafka;
 mod pull;
 mod rabbitmq;
 mod sqs;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod webhook;
 
 pub use aws::{Arn, AwsAccess, is_region};
+use chrono::{DateTime, Utc};
 pub use eventbridge::EventBridge;
+pub use kafka::{Broker, Kafka, Sasl};
 pub use pull::Pull;
 pub use rabbitmq::{RabbitMq, SHORT_STRING_BYTES};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 pub use sqs::{QUEUE_URL_FORM, Sqs};
+pub use tls::{Tls, to_pem};
 use url::Url;
 use utoipa::ToSchema;
-pub use webhook::{BatchLimits, Format, Signature, Webhook};
+pub use webhook::*;
 
 use super::{Credentials, InputError, input::nested, keyword};
 
@@ -54,13 +59,21 @@ macro_rules! sinks {
     };
 }
 
-sinks!(Webhook = "webhook", Pull = "pull", Sqs = "sqs", EventBridge = "eventbridge", RabbitMq = "rabbitmq");
+sinks!(
+    Webhook = "webhook",
+    Pull = "pull",
+    Sqs = "sqs",
+    EventBridge = "eventbridge",
+    RabbitMq = "rabbitmq",
+    Kafka = "kafka"
+);
 
 /// Where a sink's events go, which decides what is checked when it is saved.
-#[derive(PartialEq)]
 pub enum Destination<'a> {
-    /// The tenant names the address, so it must pass the guard.
-    Url(&'a Url),
+    /// The tenant names the addresses, so each must pass the guard. Each comes with its field.
+    Urls(Vec<(&'static str, &'a Url)>),
+    /// Brokers that the operator must have listed.
+    Kafka(&'a Kafka),
     /// The region's endpoint. `foreign_queue` is a queue's URL whose host is not AWS's.
     Aws { role_arn: Option<&'a str>, foreign_queue: Option<Url> },
     /// Nothing is sent: the tenant pulls.
@@ -78,23 +91,30 @@ struct Tagged {
 /// No match here has a catch-all arm, so that a new kind cannot skip the guard or store a credential unsealed.
 impl Sink {
     /// The fields that only a response has.
-    pub(super) const READ_ONLY: &[&str] = &["header_names", "external_id", "trust_policy"];
+    pub(super) const READ_ONLY: &[&str] = &["header_names", "origin", "external_id", "trust_policy"];
 
     pub fn destination(&self) -> Destination<'_> {
         let aws = |role_arn, foreign_queue| Destination::Aws { role_arn, foreign_queue };
         match self {
-            Self::Webhook(webhook) => Destination::Url(&webhook.url),
+            Self::Webhook(webhook) => Destination::Urls(webhook.urls()),
             Self::Pull(_) => Destination::Reader,
             Self::Sqs(sqs) => aws(sqs.role_arn.as_deref(), sqs.foreign_url()),
             Self::EventBridge(bus) => aws(bus.role_arn.as_deref(), None),
-            Self::RabbitMq(broker) => Destination::Url(&broker.url),
+            Self::RabbitMq(broker) => Destination::Urls(vec![("sink.url", &broker.url)]),
+            Self::Kafka(kafka) => Destination::Kafka(kafka),
         }
     }
 
     /// Each host that the tenant has named, with its field.
     pub fn hosts(&self) -> Vec<(&'static str, String)> {
         match self.destination() {
-            Destination::Url(url) => vec![("sink.url", url.host_str().unwrap_or_default().to_owned())],
+            Destination::Urls(urls) => urls
+                .into_iter()
+                .map(|(field, url)| (field, url.host_str().unwrap_or_default().into()))
+                .collect(),
+            Destination::Kafka(kafka) => {
+                kafka.brokers.iter().map(|broker| ("sink.brokers", broker.host.clone())).collect()
+            }
             Destination::Aws { .. } | Destination::Reader => Vec::new(),
         }
     }
@@ -102,9 +122,56 @@ impl Sink {
     /// Whether release 8485c9e would fail to read it.
     pub fn is_new(&self) -> bool {
         match self {
-            Self::Webhook(webhook) => webhook.batch.is_some(),
+            Self::Webhook(webhook) => webhook.is_new(),
+            Self::Kafka(_) => true,
             Self::Pull(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) => false,
         }
+    }
+
+    /// The scheme that its secrets must fit. A sink that signs nothing may become a webhook.
+    pub fn signature(&self) -> Signature {
+        if let Self::Webhook(webhook) = self { webhook.signature } else { Signature::default() }
+    }
+
+    pub fn tls(&self) -> Option<&Tls> {
+        match self {
+            Self::Webhook(webhook) => webhook.tls.as_deref(),
+            Self::Kafka(kafka) => kafka.tls.as_ref(),
+            Self::Pull(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) => None,
+        }
+    }
+
+    /// The field of its password or client secret, and whether it has a value.
+    fn login(&self) -> Option<(&'static str, bool)> {
+        match self {
+            Self::Webhook(webhook) => webhook
+                .oauth2
+                .as_ref()
+                .map(|grant| ("sink.oauth2.client_secret", grant.client_secret.is_some())),
+            Self::Kafka(kafka) => {
+                kafka.sasl.as_ref().map(|sasl| ("sink.sasl.password", sasl.password.is_some()))
+            }
+            Self::Pull(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) => None,
+        }
+    }
+
+    /// Refuses a new login or certificate that cannot work. One that a move has left without its secret may stay.
+    pub fn check_change(&self, old: Option<&Self>, now: DateTime<Utc>) -> Result<(), InputError> {
+        match (self.login(), old.and_then(Self::login)) {
+            (Some((field, false)), old) if old.is_none_or(|old| old.0 != field) => {
+                Err(InputError::invalid(field, "is required"))
+            }
+            _ => self.tls().map_or(Ok(()), |tls| tls.check_change(old.and_then(Self::tls), now)),
+        }
+    }
+
+    /// What its owner should mend.
+    pub fn warnings(&self, now: DateTime<Utc>) -> Vec<String> {
+        let missing = self
+            .login()
+            .filter(|(_, is_given)| !is_given)
+            .map(|(field, _)| format!("`{field}` is missing: send it again"));
+        missing.into_iter().chain(self.tls().and_then(|tls| tls.warning(now))).collect()
     }
 
     pub fn as_pull(&self) -> Option<&Pull> {
@@ -119,20 +186,21 @@ impl Sink {
     pub fn batch(&self) -> Option<BatchLimits> {
         match self {
             Self::Webhook(webhook) => webhook.batch,
-            Self::Pull(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) => None,
+            Self::Pull(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) | Self::Kafka(_) => None,
         }
     }
 
     pub fn role_arn(&self) -> Option<&str> {
         match self.destination() {
             Destination::Aws { role_arn, .. } => role_arn,
-            Destination::Url(_) | Destination::Reader => None,
+            Destination::Urls(_) | Destination::Kafka(_) | Destination::Reader => None,
         }
     }
 
     pub fn take_credentials(&mut self) -> Credentials {
         match self {
-            Self::Webhook(webhook) => std::mem::take(&mut webhook.headers),
+            Self::Webhook(webhook) => webhook.take_credentials(),
+            Self::Kafka(kafka) => kafka.take_credentials(),
             Self::Pull(_) => Credentials::new(),
             Self::Sqs(sqs) => sqs.edit_access(AwsAccess::take_credentials),
             Self::EventBridge(bus) => bus.edit_access(AwsAccess::take_credentials),
@@ -142,7 +210,8 @@ impl Sink {
 
     pub fn restore_credentials(&mut self, credentials: Credentials) {
         match self {
-            Self::Webhook(webhook) => webhook.headers = credentials,
+            Self::Webhook(webhook) => webhook.restore_credentials(credentials),
+            Self::Kafka(kafka) => kafka.restore_credentials(credentials),
             Self::Sqs(sqs) => sqs.edit_access(|access| access.restore_credentials(credentials)),
             Self::EventBridge(bus) => bus.edit_access(|access| access.restore_credentials(credentials)),
             Self::RabbitMq(broker) => broker.restore_credentials(credentials),
@@ -162,6 +231,7 @@ impl Sink {
             Self::Sqs(sqs) => sqs.prepare_patch(old, change),
             Self::EventBridge(bus) => bus.prepare_patch(old, change),
             Self::RabbitMq(broker) => broker.prepare_patch(change),
+            Self::Kafka(kafka) => kafka.prepare_patch(old, change),
             Self::Pull(_) => {}
         }
     }

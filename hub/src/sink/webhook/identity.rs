@@ -1,0 +1,64 @@
+//! Whom a connection trusts and which certificate it presents. Two identities never share a connection or a
+//! TLS session, since a server remembers the certificate with both.
+
+use std::sync::Arc;
+
+use moka::sync::Cache;
+use rustls::{ClientConfig, RootCertStore, client::Resumption, sign::SingleCertAndKey};
+
+use super::{pool::Key, sessions::Sessions};
+use crate::{subscription::Tls, tenant::vault::hash_parts};
+
+/// Of the PEM that the cached identities were made from. A running lane keeps its own beside these.
+const CACHED_BYTES: u64 = 4 << 20;
+
+#[derive(Clone)]
+pub struct Identity {
+    pub key: Key,
+    pub config: Arc<ClientConfig>,
+}
+
+pub struct Identities {
+    /// It trusts the public roots and the operator's CA, and presents nothing.
+    pub usual: Identity,
+    sessions: Sessions,
+    /// rustls resumes a session only under the configuration that began it, so each is kept.
+    others: Cache<Key, (Identity, u32)>,
+}
+
+impl Identities {
+    pub fn new(mut config: ClientConfig) -> Self {
+        let (sessions, key) = (Sessions::new(), Key::default());
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        config.resumption = Resumption::store(Arc::new(sessions.of(key)));
+        let others =
+            Cache::builder().max_capacity(CACHED_BYTES).weigher(|_, (_, bytes): &(Identity, u32)| *bytes);
+        Self { usual: Identity { key, config: config.into() }, sessions, others: others.build() }
+    }
+
+    pub fn get(&self, tls: Option<&Tls>) -> Identity {
+        let Some(tls) = tls else { return self.usual.clone() };
+        let parts = [&tls.client_cert, &tls.client_key, &tls.ca_cert]
+            .map(|pem| pem.as_deref().unwrap_or_default().as_bytes());
+        let (key, bytes) = (hash_parts(parts), 1024 + parts.concat().len() as u32);
+        self.others.get_with(key, || (Identity { key, config: self.configure(key, tls).into() }, bytes)).0
+    }
+
+    fn configure(&self, key: Key, tls: &Tls) -> ClientConfig {
+        let mut config = ClientConfig::clone(&self.usual.config);
+        if let Some(roots) = tls.roots() {
+            // The CA was read when it was saved. Should that fail now, nobody is trusted.
+            let roots = roots.unwrap_or(RootCertStore::empty());
+            let builder = ClientConfig::builder_with_provider(config.crypto_provider().clone());
+            let builder =
+                builder.with_safe_default_protocol_versions().expect("the usual identity has these");
+            config = builder.with_root_certificates(roots).with_no_client_auth();
+            config.alpn_protocols = self.usual.config.alpn_protocols.clone();
+        }
+        if let Some(certified) = tls.certified_key() {
+            config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certified));
+        }
+        config.resumption = Resumption::store(Arc::new(self.sessions.of(key)));
+        config
+    }
+}

@@ -1,0 +1,218 @@
+//! Access tokens from the client-credentials grant, each fetched once for all the requests that need it.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{
+    HeaderMap, HeaderValue,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT},
+};
+use http_body_util::{BodyExt, Limited};
+use moka::sync::Cache;
+use serde_json::Value;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
+use url::form_urlencoded::{Serializer, byte_serialize};
+
+use super::{
+    AGENT, Client,
+    client::{NoResponse, Reuse, Target},
+    pool::Key,
+};
+use crate::{
+    sink::READ_BYTES,
+    subscription::{ClientAuth, OAuth2},
+    tenant::{TenantId, vault::hash_parts},
+    time::duration::Span,
+};
+
+const MAX_TOKEN_BYTES: usize = 16 * 1024;
+const MAX_GRANTS: u64 = 10_000;
+
+/// No token is kept for longer, whatever its server says. One with no stated life is kept this long, or until a 401.
+const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+/// A token is replaced this long before it expires, or after four fifths of a shorter life.
+const MARGIN: Duration = Duration::from_secs(60);
+
+/// The codes of RFC 6749. Any other text of the server's might quote the secret.
+const ERRORS: [&str; 6] = [
+    "invalid_request",
+    "invalid_client",
+    "invalid_grant",
+    "unauthorized_client",
+    "unsupported_grant_type",
+    "invalid_scope",
+];
+
+pub struct Token {
+    pub authorization: HeaderValue,
+    good_until: Instant,
+}
+
+impl Token {
+    pub fn text(&self) -> &str {
+        self.authorization.to_str().unwrap_or_default().trim_start_matches("Bearer ")
+    }
+}
+
+/// The last fetch for one grant, and when it ended. Whoever fetches holds the lock.
+type Latest = Arc<Mutex<Option<(Instant, Result<Arc<Token>, String>)>>>;
+
+/// They outlive a lane, and subscriptions with the same grant share one.
+pub struct Tokens(Cache<Key, Latest>);
+
+impl Tokens {
+    pub fn new() -> Self {
+        Self(Cache::builder().max_capacity(MAX_GRANTS).time_to_idle(LONGEST_LIFE).build())
+    }
+}
+
+pub struct Grant {
+    settings: OAuth2,
+    target: Target,
+    latest: Latest,
+}
+
+impl Grant {
+    /// `target` is the token's URL.
+    pub fn new(client: &Client, tenant: &TenantId, settings: &OAuth2, target: Target) -> Self {
+        let text = serde_json::to_vec(settings).expect("string keys always serialize");
+        let latest = client
+            .tokens
+            .0
+            .get_with(hash_parts([tenant.as_str().as_bytes(), &text, &target.key]), Latest::default);
+        Self { settings: settings.clone(), target, latest }
+    }
+
+    /// A token other than `refused`. Those who waited for a fetch share its outcome, even a failure.
+    pub async fn token(
+        self: &Arc<Self>,
+        client: &Arc<Client>,
+        refused: Option<&Arc<Token>>,
+        limit: Span,
+    ) -> Result<Arc<Token>, String> {
+        let (asked, mut latest) = (Instant::now(), self.latest.clone().lock_owned().await);
+        match &*latest {
+            Some((_, Ok(token))) if refused.is_some_and(|refused| Arc::ptr_eq(refused, token)) => {}
+            Some((_, Ok(token))) if Instant::now() < token.good_until => return Ok(token.clone()),
+            Some((ended, outcome)) if *ended >= asked => return outcome.clone(),
+            _ => {}
+        }
+        // The fetch has a task and a timeout of its own, so it goes on for the others when this request gives up.
+        let (grant, client) = (self.clone(), client.clone());
+        let fetch = tokio::spawn(async move {
+            let fetched =
+                timeout(limit.0, grant.fetch(&client)).await.unwrap_or_else(|_| Err(timed_out(limit)));
+            latest.insert((Instant::now(), fetched.map(Arc::new))).1.clone()
+        });
+        fetch.await.map_err(|error| error.to_string())?
+    }
+
+    async fn fetch(&self, client: &Client) -> Result<Token, String> {
+        let (started, (headers, form)) = (Instant::now(), self.request()?);
+        let request = self.target.request(headers, form.into()).map_err(|error| error.to_string())?;
+        let (response, mut connection) =
+            client.send(&self.target, request, Reuse::Nothing).await.map_err(|error| match error {
+                NoResponse::Stale(why)
+                | NoResponse::Failed(why)
+                | NoResponse::Malformed { flaw: why, .. } => {
+                    format!("the token server could not be asked: {why}")
+                }
+            })?;
+        let status = response.status();
+        let body = connection.drive(Limited::new(response.into_body(), READ_BYTES).collect()).await.ok();
+        let answer: Value =
+            body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()).unwrap_or_default();
+        if !status.is_success() {
+            let code = answer["error"]
+                .as_str()
+                .filter(|code| ERRORS.contains(code))
+                .map(|code| format!(" ({code})"));
+            return Err(format!("the token server answered {status}{}", code.unwrap_or_default()));
+        }
+        read_token(&answer, started).map_err(|why| format!("the token server's answer {why}"))
+    }
+
+    fn request(&self) -> Result<(HeaderMap, String), String> {
+        let OAuth2 { client_id, client_secret, scopes, params, auth, .. } = &self.settings;
+        let secret = client_secret.as_ref().ok_or("`oauth2` has no `client_secret`: send it again")?;
+        let fixed = [
+            (CONTENT_TYPE, "application/x-www-form-urlencoded"),
+            (ACCEPT, "application/json"),
+            (USER_AGENT, AGENT),
+        ];
+        let mut headers =
+            HeaderMap::from_iter(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        let mut form = Serializer::new(String::new());
+        form.append_pair("grant_type", "client_credentials").extend_pairs(params);
+        form.extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))));
+        match auth {
+            ClientAuth::Post => {
+                _ = form.append_pair("client_id", client_id).append_pair("client_secret", secret)
+            }
+            ClientAuth::Basic => {
+                // RFC 6749 has both parts form-encoded first.
+                let login = [client_id, secret]
+                    .map(|part| String::from_iter(byte_serialize(part.as_bytes())))
+                    .join(":");
+                let basic = format!("Basic {}", BASE64_STANDARD.encode(login));
+                headers.insert(AUTHORIZATION, basic.try_into().expect("base64 fits in a header"));
+            }
+        }
+        Ok((headers, form.finish()))
+    }
+}
+
+pub fn timed_out(limit: Span) -> String {
+    format!("the token server timed out after {limit}")
+}
+
+fn read_token(answer: &Value, asked: Instant) -> Result<Token, &'static str> {
+    let text = answer["access_token"]
+        .as_str()
+        .map(str::trim)
+        .filter(|text| text.is_ascii() && (1..=MAX_TOKEN_BYTES).contains(&text.len()));
+    let authorization = text.and_then(|text| format!("Bearer {text}").try_into().ok());
+    let authorization = authorization.ok_or("is not JSON with a usable `access_token`")?;
+    if answer["token_type"].as_str().is_some_and(|kind| !kind.trim().eq_ignore_ascii_case("bearer")) {
+        return Err("has a `token_type` other than Bearer");
+    }
+    // Some servers send the number as a string.
+    let seconds =
+        answer["expires_in"].as_f64().or_else(|| answer["expires_in"].as_str()?.trim().parse().ok());
+    let life = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
+    let life = life.unwrap_or(LONGEST_LIFE).min(LONGEST_LIFE);
+    Ok(Token { authorization, good_until: asked + life - MARGIN.min(life / 5) })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_token_is_kept_until_shortly_before_it_expires() {
+        let now = Instant::now();
+        for (life, kept) in [
+            (json!(3600), 3540),
+            (json!("10"), 8),
+            (json!(-1), 0),
+            (json!(1e300), 86_340),
+            (json!(null), 86_340),
+        ] {
+            let token =
+                read_token(&json!({"access_token": "t", "token_type": "bearer", "expires_in": life}), now)
+                    .unwrap();
+            assert_eq!((token.good_until - now).as_secs(), kept, "{life}");
+        }
+        for answer in
+            [json!({}), json!({"access_token": "a\nb"}), json!({"access_token": "t", "token_type": "mac"})]
+        {
+            assert!(read_token(&answer, now).is_err(), "{answer}");
+        }
+    }
+}

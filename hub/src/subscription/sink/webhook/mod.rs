@@ -1,0 +1,223 @@
+//! A sink that takes a signed HTTP POST.
+
+mod headers;
+mod oauth2;
+mod signing;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::{Map, Value};
+use url::Url;
+use utoipa::ToSchema;
+
+pub use self::{
+    oauth2::{ClientAuth, OAuth2},
+    signing::{Algorithm, Encoding, Piece, Placeholder, Signing, has, pieces},
+};
+use super::Tls;
+use crate::subscription::{Credentials, InputError, Rules, keyword};
+
+/// Their names among the credentials, beside the headers'. No header can have them.
+const SECRET_URL: &str = ":url";
+const CLIENT_SECRET: &str = ":client_secret";
+
+const MAX_URL_BYTES: usize = 4096;
+const LARGEST_BATCH: BatchLimits = BatchLimits { max_events: 1000, max_bytes: 16 << 20 };
+
+keyword!(Format { Structured = "structured", Binary = "binary", Batch = "batch", Data = "data" });
+keyword!(Signature { Standard = "standard", Lerian = "lerian", Ed25519 = "ed25519", Custom = "custom" });
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    /// Required. A response leaves it out if it is secret.
+    #[serde(deserialize_with = "webhook_url", serialize_with = "as_text")]
+    #[schema(value_type = String, example = "https://example.com/hook", required = false)]
+    pub url: Url,
+    /// Secret: stored sealed, and never returned.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub format: Format,
+    /// Only with the format `batch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<BatchLimits>,
+    #[serde(default)]
+    pub signature: Signature,
+    /// Only with the signature `custom`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signing: Option<Box<Signing>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Box<Tls>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oauth2: Option<Box<OAuth2>>,
+    /// The URL is stored sealed, and responses show only its `origin`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub secret_url: bool,
+}
+
+/// The most that one request may hold. A larger event goes alone.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct BatchLimits {
+    #[schema(minimum = 1, maximum = 1000)]
+    pub max_events: u64,
+    #[schema(minimum = 1, maximum = 16777216)]
+    pub max_bytes: u64,
+}
+
+impl Default for BatchLimits {
+    fn default() -> Self {
+        Self { max_events: 100, max_bytes: 1 << 20 }
+    }
+}
+
+impl BatchLimits {
+    fn check(self) -> Result<(), InputError> {
+        let within = |field, value, most| match (1..=most).contains(&value) {
+            true => Ok(()),
+            false => Err(InputError::invalid(field, format!("must be from 1 to {most}"))),
+        };
+        within("sink.batch.max_events", self.max_events, LARGEST_BATCH.max_events)?;
+        within("sink.batch.max_bytes", self.max_bytes, LARGEST_BATCH.max_bytes)
+    }
+}
+
+impl Webhook {
+    /// Its own `tls`, or else the operator's certificate where the tenant's rules allow that.
+    pub fn tls_for<'a>(&'a self, url: &Url, rules: &Rules, operators: Option<&'a Tls>) -> Option<&'a Tls> {
+        self.tls.as_deref().or(operators.filter(|_| rules.presents_certificate_to(url)))
+    }
+
+    /// Whether it uses anything that release 8485c9e lacks.
+    pub(super) fn is_new(&self) -> bool {
+        matches!(self.format, Format::Batch | Format::Data)
+            || matches!(self.signature, Signature::Ed25519 | Signature::Custom)
+            || self.tls.is_some()
+            || self.oauth2.is_some()
+            || self.secret_url
+    }
+
+    /// A secret URL leaves its origin behind.
+    pub(super) fn take_credentials(&mut self) -> Credentials {
+        let mut credentials = std::mem::take(&mut self.headers);
+        if self.secret_url {
+            credentials.insert(SECRET_URL.into(), self.url.to_string());
+            self.url.set_path("");
+            self.url.set_query(None);
+        }
+        let secret = self.oauth2.as_mut().and_then(|grant| grant.client_secret.take());
+        credentials.extend(secret.map(|secret| (CLIENT_SECRET.into(), secret)));
+        self.tls.iter_mut().for_each(|tls| tls.take_credentials(&mut credentials));
+        credentials
+    }
+
+    pub(super) fn restore_credentials(&mut self, mut credentials: Credentials) {
+        if let Some(url) = credentials.remove(SECRET_URL).and_then(|url| url.parse().ok()) {
+            self.url = url;
+        }
+        self.oauth2.iter_mut().for_each(|grant| grant.client_secret = credentials.remove(CLIENT_SECRET));
+        self.tls.iter_mut().for_each(|tls| tls.restore_credentials(&mut credentials));
+        self.headers = credentials;
+    }
+
+    pub(super) fn prepare_patch(&self, old: &mut Map<String, Value>, change: &mut Map<String, Value>) {
+        headers::respell(change.get_mut("headers"));
+        headers::respell(change.get_mut("signing").and_then(|signing| signing.get_mut("headers")));
+        // Credentials that were given for one origin never follow the sink to another.
+        let has_moved = |from: &Url, to: Option<&Value>| {
+            to.and_then(|url| parse_url(url.as_str()?).ok()).is_some_and(|url| url.origin() != from.origin())
+        };
+        let token_url = change.get("oauth2").and_then(|grant| grant.get("token_url"));
+        let has_new_origin = has_moved(&self.url, change.get("url"));
+        let has_any_new = has_new_origin
+            || has_moved(self.oauth2.as_ref().map_or(&self.url, |grant| &grant.token_url), token_url);
+        if has_new_origin {
+            old.remove("headers");
+        }
+        if let Some(Value::Object(grant)) = old.get_mut("oauth2").filter(|_| has_any_new) {
+            grant.remove("client_secret");
+        }
+        Tls::prepare_patch(old, change, has_any_new);
+        // Otherwise turning it off would show the URL to someone who never knew it.
+        if self.secret_url && change.get("secret_url").is_some_and(|is_secret| *is_secret != true) {
+            old.remove("url");
+        }
+        // The limits of a batch go with its format, and `signing` with its signature.
+        let format = change.get("format").map(|format| Format::deserialize(format).unwrap_or_default());
+        if self.format == Format::Batch && format.is_some_and(|format| format != Format::Batch) {
+            change.insert("batch".into(), Value::Null);
+        }
+        let signature =
+            change.get("signature").map(|scheme| Signature::deserialize(scheme).unwrap_or_default());
+        if self.signature == Signature::Custom && signature.is_some_and(|scheme| scheme != Signature::Custom)
+        {
+            change.insert("signing".into(), Value::Null);
+        }
+    }
+
+    /// Checks each part, and that the parts fit together.
+    pub(super) fn clean(&mut self) -> Result<(), InputError> {
+        let refuse = |field: &str, problem| Err(InputError::invalid(format!("sink.{field}"), problem));
+        if self.format == Format::Batch {
+            self.batch.get_or_insert_default().check()?;
+        } else if self.batch.is_some() {
+            return refuse("batch", r#"needs "format": "batch""#);
+        }
+        headers::clean("sink.headers", &mut self.headers, |_| false)?;
+        match (&mut self.signing, self.signature == Signature::Custom) {
+            (Some(signing), true) => signing.clean(self.format == Format::Batch)?,
+            (Some(_), false) => return refuse("signing", r#"needs "signature": "custom""#),
+            (None, true) => return refuse("signing", r#"is required with "signature": "custom""#),
+            (None, false) => {}
+        }
+        let signed = || self.signing.iter().flat_map(|signing| signing.headers.keys());
+        if let Some(name) = signed().find(|name| self.headers.contains_key(*name)) {
+            return refuse(&format!("headers.{name}"), "is set by `signing` too");
+        }
+        if self.oauth2.is_some() && signed().chain(self.headers.keys()).any(|name| name == "authorization") {
+            return refuse("headers.authorization", "is set by `oauth2`");
+        }
+        if self.tls.is_some() && self.urls().iter().all(|(_, url)| url.scheme() != "https") {
+            return refuse("tls", "needs a URL that begins with https://");
+        }
+        self.oauth2.as_deref_mut().map_or(Ok(()), OAuth2::clean)?;
+        self.tls.as_deref_mut().map_or(Ok(()), Tls::clean)
+    }
+
+    /// Each URL that the hub will call, with its field.
+    pub fn urls(&self) -> Vec<(&'static str, &Url)> {
+        let token_url = self.oauth2.as_ref().map(|grant| ("sink.oauth2.token_url", &grant.token_url));
+        [("sink.url", &self.url)].into_iter().chain(token_url).collect()
+    }
+}
+
+pub(super) fn as_text<S: serde::Serializer>(url: &Url, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(url)
+}
+
+fn webhook_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Error> {
+    parse_url(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+}
+
+pub fn parse_url(text: &str) -> Result<Url, String> {
+    let text = text.trim();
+    if text.contains(char::is_control) {
+        return Err("may not contain a line break or another control character".into());
+    }
+    let mut url =
+        Url::parse(text).map_err(|why| format!("is not a URL such as https://example.com/hook: {why}"))?;
+    url.set_fragment(None);
+    if !matches!(url.scheme(), "http" | "https") {
+        Err("must begin with https:// or http://".into())
+    } else if !url.username().is_empty() || url.password().is_some() {
+        Err("may not hold credentials, since it is shown: put them in an Authorization header".into())
+    } else if url.as_str().len() > MAX_URL_BYTES {
+        Err(format!("may be {MAX_URL_BYTES} bytes at most"))
+    } else if url.port() == Some(0) || url.as_str().parse::<http::Uri>().is_err() {
+        Err("has a host, port or path that HTTP cannot carry".into())
+    } else {
+        Ok(url)
+    }
+}
