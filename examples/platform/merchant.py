@@ -87,7 +87,9 @@ def live(platform: Hub, tenant: str) -> None:
 
     # 1. Onboard.
     redact = {"plugin": "redact", "config": {"remove": ["/internal"]}}
-    platform.call("PUT", account, {"name": "Acme", "types": ["transaction.*"], "transform": [redact]})
+    platform.call(
+        "PUT", account, {"name": "Acme", "types": ["transaction.*"], "transform": [redact]}
+    )
     merchant = platform.new_key(tenant, "tenant", "Acme's own")
     ledger = platform.new_key(tenant, "producer", "our ledger")
     sink = {"kind": "webhook", "url": start_receiver(received)}

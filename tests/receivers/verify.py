@@ -7,22 +7,34 @@ import base64
 import json
 import sys
 
+import gidgethub
 import gidgethub.sansio
 import standardwebhooks
 import stripe
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+REFUSALS = (
+    AssertionError,
+    InvalidSignature,
+    KeyError,
+    gidgethub.ValidationFailure,
+    standardwebhooks.WebhookVerificationError,
+    stripe.SignatureVerificationError,
+)
 
 
 def with_stripe(secret, headers, body):
     stripe.WebhookSignature.verify_header(body, headers["stripe-signature"], secret, tolerance=300)
 
 
-def with_github(secret, headers, body, name="x-hub-signature-256"):
-    gidgethub.sansio.validate_event(body.encode(), signature=headers[name], secret=secret)
+def with_github(secret, headers, body):
+    gidgethub.sansio.Event.from_http(headers, body.encode(), secret=secret)
 
 
 def with_github_next(secret, headers, body):
-    with_github(secret, headers, body, "x-hub-signature-256-next")
+    signature = headers["x-hub-signature-256-next"]
+    gidgethub.sansio.validate_event(body.encode(), signature=signature, secret=secret)
 
 
 def with_standard(secret, headers, body):
@@ -42,7 +54,7 @@ def with_ed25519(secret, headers, body):
 def passes(check, *arguments):
     try:
         check(*arguments)
-    except Exception:
+    except REFUSALS:
         return False
     return True
 

@@ -58,6 +58,17 @@ pub async fn run(command: Command) -> Result<()> {
                 "--source needs the producer scope"
             );
             ensure!(expires.is_none_or(|span| !span.0.is_zero()), "--expires must be longer than zero");
+            // It would work for the next tenant of that name.
+            if let Some(tenant) = tenant
+                .as_ref()
+                .filter(|_| scope.iter().any(|scope| !matches!(scope, Scope::Admin | Scope::Manage)))
+            {
+                let is_deleted = store.standing(tenant, false).await?.status.is_deleted();
+                ensure!(
+                    !is_deleted,
+                    "the tenant {tenant} is deleted: PUT /admin/tenants/{tenant} makes it again"
+                );
+            }
             let scopes = scope.iter().map(Scope::to_string).collect();
             let (name, lifetime) = (name.as_deref(), expires.map(|span| span.0));
             let new = NewKey { tenant: tenant.as_ref(), scopes, source, name, lifetime, from_api: false };

@@ -80,7 +80,7 @@ fn trouble(health: &HealthView) -> Markup {
     }
 }
 
-fn settings(Subscription { id, document, .. }: &Subscription) -> Markup {
+fn settings(Subscription { id, document, secrets, .. }: &Subscription) -> Markup {
     let Document { types, source, filters, sink, delivery, .. } = document;
     html! {
         dl.facts {
@@ -96,6 +96,7 @@ fn settings(Subscription { id, document, .. }: &Subscription) -> Markup {
             @for (hook, links) in document.chains().into_iter().filter(|(_, links)| !links.is_empty()) {
                 dt.word { (hook) } dd { @for link in links { code { (link.plugin) } " " } }
             }
+            @if let Some(key) = secrets.public_key() { dt { "Public key" } dd { code { (key) } } }
             @if sink.is_pull() {
                 dt { "Read with" } dd { code { "GET /v1/events?subscription=" (id) } }
             } @else {

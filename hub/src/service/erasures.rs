@@ -54,14 +54,13 @@ impl Erasures {
         request: ErasureRequest,
     ) -> Result<ErasureView> {
         caller.require(Scope::Manage)?;
-        let target = match [&request.subject, &request.source, &request.id]
-            .map(|text| text.as_deref().map(str::trim_ascii))
-        {
-            texts
-                if texts.iter().flatten().any(|text| text.is_empty() || text.contains(char::is_control)) =>
-            {
-                return Err(Error::invalid("", "no attribute is empty, or has a control character"));
-            }
+        let given = [("subject", &request.subject), ("source", &request.source), ("id", &request.id)];
+        let trimmed = given.map(|(_, text)| text.as_deref().map(str::trim_ascii));
+        let is_unusable = |text: &str| text.is_empty() || text.contains(char::is_control);
+        if let Some(at) = trimmed.iter().position(|text| text.is_some_and(is_unusable)) {
+            return Err(Error::invalid(given[at].0, "may not be empty, or have a control character"));
+        }
+        let target = match trimmed {
             [Some(subject), None, None] => Target::Subject(subject.to_owned()),
             [None, Some(source), Some(id)] => {
                 // Spaces around them are a slip, unless an event really has them.
@@ -75,6 +74,7 @@ impl Erasures {
             }
             _ => return Err(Error::invalid("", "give either `subject`, or `source` and `id`")),
         };
+        super::tenants::require_known(&self.store, tenant).await?;
         if self.tenants.standing_now(tenant).await?.status.is_deleted() {
             return Err(super::tenants::deleted());
         }

@@ -6,7 +6,7 @@ use crate::{
         TenantRefusal,
         overview::{Overview, Rank},
     },
-    subscription::{Rules, TenantStatus},
+    subscription::{Rules, TenantStatus, from_json},
 };
 
 keyword!(TenantOrder { Name = "name", Backlog = "backlog" });
@@ -52,6 +52,11 @@ impl From<Overview> for TenantView {
     }
 }
 
+#[derive(Deserialize)]
+struct Stated {
+    status: Option<TenantStatus>,
+}
+
 pub struct TenantAccounts {
     config: Arc<Config>,
     store: Store,
@@ -67,7 +72,14 @@ pub(super) fn require_served(Config { tenancy, .. }: &Config, tenant: &TenantId)
 }
 
 pub(super) fn deleted() -> Error {
-    Error::conflict("this tenant is deleted: once its status is `deleted`, a PUT makes it again")
+    Error::conflict(
+        "this tenant is deleted or being deleted: a PUT makes it again when its status is `deleted`",
+    )
+}
+
+/// A mistyped name must not pass for an erasure, a suspension or a deletion.
+pub(super) async fn require_known(store: &Store, tenant: &TenantId) -> Result<()> {
+    store.knows_tenant(tenant).await?.then_some(()).ok_or_else(|| Error::not_found("tenant"))
 }
 
 impl From<TenantRefusal> for Error {
@@ -119,6 +131,11 @@ impl TenantAccounts {
         }
         require_served(&self.config, tenant)?;
         let mut rules = Rules::parse(body)?;
+        // An answer to a GET may be sent back, but a PUT that was meant to suspend must not clear the rules instead.
+        let Stated { status } = from_json(body)?;
+        if status.is_some() && status != Some(self.tenants.standing_now(tenant).await?.status) {
+            return Err(Error::invalid("status", "changes only through `suspend`, `resume` and DELETE"));
+        }
         self.plugins.pin_rules(&mut rules).await?;
         self.store.put_tenant(tenant, &rules, |version| if_match.accepts(version)).await??;
         self.changed(caller, tenant).await
@@ -131,18 +148,15 @@ impl TenantAccounts {
         is_suspended: bool,
     ) -> Result<TenantView> {
         caller.require(Scope::Manage)?;
-        self.get(caller, tenant).await?;
+        require_known(&self.store, tenant).await?;
         self.store.suspend_tenant(tenant, is_suspended).await??;
         self.changed(caller, tenant).await
     }
 
-    pub async fn delete(&self, caller: &Caller, tenant: &TenantId) -> Result<TenantView> {
+    pub async fn delete(&self, caller: &Caller, tenant: &TenantId, if_match: &IfMatch) -> Result<TenantView> {
         caller.require(Scope::Manage)?;
-        // A mistyped name must not pass for a deletion.
-        if !self.store.holds_anything_of(tenant).await? {
-            self.get(caller, tenant).await?;
-        }
-        self.store.delete_tenant(tenant).await?;
+        require_known(&self.store, tenant).await?;
+        self.store.delete_tenant(tenant, |version| if_match.accepts(version)).await??;
         self.access.forget_keys();
         self.changed(caller, tenant).await
     }

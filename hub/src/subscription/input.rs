@@ -49,6 +49,7 @@ pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
         // A type error quotes the value, which may be a credential in the wrong place.
         match problem.starts_with("invalid type").then(|| problem.rsplit_once(", expected ")).flatten() {
             Some((_, "u64" | "i64")) => InputError::invalid(field, "must be a whole number"),
+            Some((_, "a sequence")) => InputError::invalid(field, "must be a list"),
             Some((_, expected)) => InputError::invalid(field, format!("must be {expected}")),
             None => InputError::invalid(field, problem),
         }

@@ -187,10 +187,7 @@ impl Subscription {
             && !self.secrets.fit(document.sink.signature(), Utc::now())
         {
             let (old, new) = (self.document.sink.signature(), document.sink.signature());
-            let can_rotate = !matches!(
-                (old, new),
-                (Signature::Standard, Signature::Ed25519) | (Signature::Ed25519, Signature::Standard)
-            );
+            let can_rotate = ![old, new].contains(&Signature::Ed25519);
             let advice = if can_rotate { "rotate to one with no overlap first, or " } else { "" };
             let form = new.secret_form();
             let problem = format!(

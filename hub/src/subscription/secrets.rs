@@ -68,7 +68,8 @@ impl Signature {
         match self {
             Self::Standard => is_text && standard_key(secret).is_some(),
             Self::Ed25519 => ed25519_key(secret).is_some(),
-            Self::Lerian | Self::Custom => is_text && secret.len() >= 16,
+            // A private key is never shown, so no receiver could check an HMAC that is keyed with it.
+            Self::Lerian | Self::Custom => is_text && secret.len() >= 16 && ed25519_key(secret).is_none(),
         }
     }
 
@@ -76,7 +77,7 @@ impl Signature {
         match self {
             Self::Standard => "`whsec_` and base64, in 256 bytes at most",
             Self::Ed25519 => "`whsk_` and base64 of a 32-byte seed, or of that and its public key",
-            Self::Lerian | Self::Custom => "text of 16 to 256 bytes",
+            Self::Lerian | Self::Custom => "text of 16 to 256 bytes, other than a `whsk_` key",
         }
     }
 }

@@ -164,3 +164,25 @@ async fn a_certificate_that_cannot_work_is_refused_and_a_key_stays_with_its_orig
     hub.patch(&subscription.path, json!({"sink": {"tls": lasting}})).await.expect(200);
     assert_eq!(hub.health(&subscription).await["warnings"], json!([]));
 }
+
+#[tokio::test]
+async fn a_receivers_own_self_signed_certificate_can_be_trusted_for_its_name() {
+    let (issuer, hub, receiver) = (Issuer::new().await, Hub::start().await, Receiver::start().await);
+    let (serial, name) = ("ff".repeat(24), "-addext subjectAltName=DNS:localhost");
+    let certificate =
+        issuer.openssl(&format!("req -x509 -key ca.key -subj /CN=self -set_serial 0x{serial} {name}")).await;
+    let server = Authority { ca: certificate.clone(), certificate, key: issuer.read("ca.key") };
+    let port = server.front(&receiver.url).await;
+    let ping = async |host, tls: Value| {
+        let subscription =
+            hub.subscribe(&format!("https://{host}:{port}/"), json!({"sink": {"tls": tls}})).await;
+        hub.act(&subscription, "ping").await["error"].clone()
+    };
+    assert_eq!(ping("localhost", json!({"ca_cert": server.ca})).await, Value::Null);
+    assert_contains(ping("127.0.0.1", json!({"ca_cert": server.ca})).await, "not valid for name");
+    assert_contains(
+        ping("localhost", json!({"ca_cert": issuer.read("ca.pem")})).await,
+        "invalid peer certificate",
+    );
+    assert_contains(ping("localhost", Value::Null).await, "`tls.ca_cert`");
+}

@@ -142,7 +142,8 @@ async fn a_sink_uses_only_listed_brokers_its_own_login_and_a_bounded_number_of_c
     };
     let wrong =
         json!({"sasl": {"mechanism": "SCRAM-SHA-256", "username": SharedKafka::USER, "password": "wrong"}});
-    let certificate = json!({"client_cert": kafka.client.certificate, "client_key": kafka.client.key});
+    let chain = format!("{}{}", kafka.client.certificate, kafka.client.ca);
+    let certificate = json!({"client_cert": chain, "client_key": kafka.client.key});
     let (anonymous, wrong, missing, mutual) = tokio::join!(
         ping(json!({"sasl": null}), "3s"),
         ping(wrong, "8s"),

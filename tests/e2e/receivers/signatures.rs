@@ -19,7 +19,7 @@ fn custom(signing: Value) -> Value {
 async fn receivers_of_other_senders_accept_our_webhooks_also_through_a_rotation() {
     let (hub, receiver) = (Hub::start().await, Receiver::start().await);
     let stripe = json!({"content": "{timestamp}.{body}", "headers": {"Stripe-Signature": "t={timestamp},v1={signature}"}, "separator": ","});
-    let github = json!({"content": "{body}", "headers": {"X-Hub-Signature-256": "sha256={signature}", "X-GitHub-Event": "{type}"}});
+    let github = json!({"content": "{body}", "headers": {"X-Hub-Signature-256": "sha256={signature}", "X-GitHub-Event": "{type}", "X-GitHub-Delivery": "{id}"}});
     let [standard, next_standard] =
         [[1; 24], [2; 24]].map(|key| format!("whsec_{}", BASE64_STANDARD.encode(key)));
     let private_key = format!("whsk_{}", BASE64_STANDARD.encode([3; 32]));
@@ -133,6 +133,13 @@ async fn a_secret_or_a_template_that_cannot_work_is_refused_at_its_field() {
     rotate("0s").await;
     to("standard").await.expect(200);
     to("ed25519").await.problem(422, "whsk_");
+    let keyed = hub
+        .subscribe_sink(
+            json!({"kind": "webhook", "url": refusing(), "signature": "ed25519"}),
+            json!({"types": ["none"]}),
+        )
+        .await;
+    hub.patch(&keyed.path, json!({"sink": {"signature": "lerian"}})).await.problem(422, "create another");
     hub.patch(&subscription.path, signing("{body}", "X-S", "{signature}")).await.expect(200);
     assert_eq!(to("standard").await.expect(200)["sink"]["signing"], Value::Null);
 }

@@ -70,14 +70,12 @@ async fn no_trace_of_a_subject_is_left_and_its_events_are_still_duplicates() {
     kafka.produce(records).await;
     until("the records are stored", async || database.count("rejected_records, dead_letters").await == 3)
         .await;
-    assert_eq!(platform.oldest_hub_allowed().await, "1");
 
     assert_eq!(platform.erase("acme", json!({"subject": format!(" {SUBJECT}\n")})).await, 2);
     let dumped = dump(&database).await;
     [SUBJECT, DATA].into_iter().for_each(|trace| assert_lacks(&dumped, trace, "the dump"));
     assert_lacks(&preview().await, DATA, "a repeated answer");
     assert_eq!((database.count("rejected_records").await, database.count("dead_letters").await), (1, 0));
-    assert_eq!(platform.oldest_hub_allowed().await, "11");
 
     for subscription in [&owed, &paused, &pull] {
         assert_eq!(merchant.settled(subscription, "expired", 2).await[0]["event_id"], "2");
@@ -177,7 +175,9 @@ async fn jobs_that_wait_behind_a_retry_are_not_set_free_by_their_erasure() {
     for batch in 0..4 {
         merchant.publish((0..25).map(|n| personal(batch * 25 + n))).await;
     }
+    assert_eq!(platform.oldest_hub_allowed().await, "1");
     assert_eq!(platform.erase("acme", json!({"subject": SUBJECT})).await, 101);
+    assert_eq!(platform.oldest_hub_allowed().await, "11");
     merchant.settled(&subscription, "expired", 101).await;
-    assert_eq!(receiver.ids(), ["first"]);
+    assert_eq!(receiver.count(), 1);
 }

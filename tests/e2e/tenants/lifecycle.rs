@@ -65,6 +65,11 @@ async fn one_list_says_who_is_behind_and_who_is_failing() {
     assert_eq!(names, ["behind", "default", "failing", "quiet", "well"]);
     manage.get("/admin/tenants/nobody").await.expect(404);
     manage.delete("/admin/tenants/nobody").await.expect(404);
+    manage.post("/admin/tenants/Well/erasures", json!({"subject": "s"})).await.expect(404);
+    manage.put("/admin/tenants/quiet", &json!({"status": "suspended"})).await.problem(422, "`suspend`");
+    Reply::to(manage.request(Method::DELETE, "/admin/tenants/quiet").header("if-match", r#""0""#))
+        .await
+        .expect(412);
 
     assert_eq!(manage.list("/admin/subscriptions?limit=2").await.len(), 3);
     assert_eq!(manage.list("/admin/subscriptions?tenant=behind").await[0]["health"]["backlog"], 3);
@@ -165,6 +170,8 @@ async fn after_a_deletion_only_the_name_is_left_and_nobody_else_has_lost_anythin
     operator.get("/v1/subscriptions").await.problem(403, "deleted");
     operator.put("/admin/tenants/leaver", &json!({})).await.problem(409, "deleted");
     manage.post("/admin/keys", json!({"tenant": "leaver", "scopes": ["read"]})).await.expect(409);
+    let key_by_hand = hub.setup.run(&["keys", "create", "--scope", "read", "--tenant", "leaver"]).await;
+    assert_contains(key_by_hand.unwrap_err(), "is deleted");
     let ledger = hub.with_key(&hub.setup.key(&["--scope", "producer", "--tenant", "*"]).await);
     let late =
         ["leaver", "stayer"].map(|name| with(event(format!("{name}-own-late")), json!({"tenantid": name})));

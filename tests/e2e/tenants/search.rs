@@ -48,7 +48,7 @@ async fn an_event_is_found_by_its_attributes_with_where_it_went() {
         );
     }
     assert_eq!(support.list("/v1/stored-events?limit=200").await.len(), 604);
-    for query in ["since=noon", "type=a*b", "cursor=x", "subjet=a"] {
+    for query in ["since=noon", "type=a*b", "cursor=x", "subject=", "subjet=a"] {
         support.get(&format!("/v1/stored-events?{query}")).await.expect(422);
     }
 

@@ -10,10 +10,15 @@ use super::prelude::*;
 )]
 pub async fn list_stored_events(app: App, caller: Caller, mut params: Params) -> Result<Response> {
     let page = params.page()?;
+    // An empty value, as from a variable that is not set, must not find every event.
+    let mut wanted = |name| match (params.has(name), params.take(name)?) {
+        (true, None) => Err(Error::invalid(name, "is empty")),
+        (_, value) => Ok(value),
+    };
     let filter = EventFilter {
-        id: params.take("id")?,
+        id: wanted("id")?,
+        subject: wanted("subject")?,
         source: params.take("source")?,
-        subject: params.take("subject")?,
         r#type: params.take("type")?,
         since: params.moment("since")?,
         until: params.moment("until")?,

@@ -73,9 +73,18 @@ pub async fn resume_tenant(app: App, caller: Caller, params: Params) -> Result<i
 /// Delete a tenant
 ///
 /// Its keys and deliveries end at once. When its status is `deleted`, the hub holds only its name.
-#[utoipa::path(delete, path = "/admin/tenants/{tenant}", responses((status = 202, body = TenantView)))]
-pub async fn delete_tenant(app: App, caller: Caller, params: Params) -> Result<impl IntoResponse> {
-    Ok((StatusCode::ACCEPTED, Json(app.tenants.delete(&caller, &named(&params)?).await?)))
+#[utoipa::path(
+    delete, path = "/admin/tenants/{tenant}",
+    params(("If-Match" = Option<String>, Header, description = "The `ETag` that it must still have.")),
+    responses((status = 202, body = TenantView)),
+)]
+pub async fn delete_tenant(
+    app: App,
+    caller: Caller,
+    params: Params,
+    if_match: IfMatch,
+) -> Result<impl IntoResponse> {
+    Ok((StatusCode::ACCEPTED, Json(app.tenants.delete(&caller, &named(&params)?, &if_match).await?)))
 }
 
 /// Erase a subject's events, or one event

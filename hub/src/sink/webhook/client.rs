@@ -27,6 +27,13 @@ use crate::{
     tenant::vault::hash_parts,
 };
 
+/// What to do about those of the TLS library's errors that say little.
+const ADVICE: [(&str, &str); 3] = [
+    ("UnknownIssuer", "; if a private CA issued it, put that in `tls.ca_cert`"),
+    ("CaUsedAsEndEntity", "; if it is self-signed, put it in `tls.ca_cert`"),
+    ("InvalidContentType", "; the port may speak plain HTTP"),
+];
+
 /// Behind a proxy, how long a host that passed the guard is not looked up again.
 const PASSED_FOR: Duration = Duration::from_secs(10);
 
@@ -156,7 +163,12 @@ impl Client {
 
     async fn connect(&self, Target { url, tls, .. }: &Target) -> Result<Connection, String> {
         self.guard.check_literal(url).map_err(|refusal| refusal.to_string())?;
-        let failed = |error: BoxError| format!("could not connect: {}", root_cause(&*error));
+        let failed = |error: BoxError| {
+            let cause = root_cause(&*error);
+            let advice =
+                ADVICE.iter().find(|(sign, _)| cause.contains(sign)).map_or("", |(_, advice)| advice);
+            format!("could not connect: {cause}{advice}")
+        };
         let stream = self.connector.connect(url, tls.clone()).await.map_err(failed)?;
         Connection::over(stream).await.map_err(|error| failed(error.into()))
     }

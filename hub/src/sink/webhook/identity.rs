@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use moka::sync::Cache;
-use rustls::{ClientConfig, RootCertStore, client::Resumption, sign::SingleCertAndKey};
+use rustls::{ClientConfig, client::Resumption, sign::SingleCertAndKey};
 
-use super::{pool::Key, sessions::Sessions};
+use super::{pool::Key, private_ca::PrivateCa, sessions::Sessions};
 use crate::{subscription::Tls, tenant::vault::hash_parts};
 
 /// Of the PEM that the cached identities were made from. A running lane keeps its own beside these.
@@ -46,14 +46,8 @@ impl Identities {
 
     fn configure(&self, key: Key, tls: &Tls) -> ClientConfig {
         let mut config = ClientConfig::clone(&self.usual.config);
-        if let Some(roots) = tls.roots() {
-            // The CA was read when it was saved. Should that fail now, nobody is trusted.
-            let roots = roots.unwrap_or(RootCertStore::empty());
-            let builder = ClientConfig::builder_with_provider(config.crypto_provider().clone());
-            let builder =
-                builder.with_safe_default_protocol_versions().expect("the usual identity has these");
-            config = builder.with_root_certificates(roots).with_no_client_auth();
-            config.alpn_protocols = self.usual.config.alpn_protocols.clone();
+        if let Some(verifier) = PrivateCa::of(tls, config.crypto_provider()) {
+            config.dangerous().set_certificate_verifier(verifier);
         }
         if let Some(certified) = tls.certified_key() {
             config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certified));

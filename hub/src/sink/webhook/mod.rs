@@ -7,6 +7,7 @@ mod connector;
 mod identity;
 mod oauth2;
 mod pool;
+mod private_ca;
 mod response;
 mod sessions;
 mod signing;

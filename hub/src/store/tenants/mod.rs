@@ -178,11 +178,14 @@ impl Store {
     }
 
     /// Ends its keys and its deliveries, and starts an erasure of the rest.
-    pub async fn delete_tenant(&self, tenant: &TenantId) -> Result<()> {
+    pub async fn delete_tenant(&self, tenant: &TenantId, is_expected: impl Fn(i64) -> bool) -> Written {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        if lock(&mut tx, tenant).await?.0.is_deleted() {
-            return Ok(());
+        let (status, _, version) = lock(&mut tx, tenant).await?;
+        if status.is_deleted() {
+            return Ok(Ok(()));
+        } else if !is_expected(version) {
+            return Ok(Err(TenantRefusal::Outdated));
         }
         pin(&mut tx, tenant, &Rules::default()).await?;
         let revision = next_revision(&mut tx).await?;
@@ -191,7 +194,7 @@ impl Store {
         super::api_keys::delete_keys_of(&mut tx, tenant).await?;
         require_this_release(&mut tx).await?;
         reload_tenants(&mut tx, &[tenant.as_str()]).await?;
-        Ok(tx.commit().await?)
+        Ok(Ok(tx.commit().await?))
     }
 
     pub async fn note_transform_error(&self, tenant: &TenantId, error: &str) -> Result<()> {
@@ -201,11 +204,12 @@ impl Store {
         self.execute(query.bind(tenant.as_str()).bind(error)).await.map(drop)
     }
 
-    /// Whether it has events, plugins or keys, even revoked ones.
-    pub async fn holds_anything_of(&self, tenant: &TenantId) -> Result<bool> {
+    /// Whether it has a document, subscriptions, events, plugins or keys, even revoked ones.
+    pub async fn knows_tenant(&self, tenant: &TenantId) -> Result<bool> {
         let query = sqlx::query_scalar(
             "SELECT EXISTS (SELECT FROM event_inbox WHERE tenant = $1) OR EXISTS (SELECT FROM plugins WHERE owner = $1)
-                 OR EXISTS (SELECT FROM api_keys WHERE tenant = $1)",
+                 OR EXISTS (SELECT FROM api_keys WHERE tenant = $1) OR EXISTS (SELECT FROM tenants WHERE tenant = $1)
+                 OR EXISTS (SELECT FROM subscription_totals WHERE tenant = $1)",
         );
         Ok(query.bind(tenant.as_str()).fetch_one(&mut *self.connect().await?).await?)
     }

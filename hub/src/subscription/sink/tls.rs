@@ -1,5 +1,7 @@
 //! A sink's own client certificate and CA.
 
+use std::{ops::RangeInclusive, time::Duration};
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, TimeDelta, Utc};
 use rustls::{
@@ -12,11 +14,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 use x509_cert::{
-    Certificate,
+    certificate::{CertificateInner, Raw},
     der::{Decode, Encode},
 };
 
 use crate::subscription::{Credentials, InputError};
+
+/// It takes serial numbers that are longer than the standard allows, as servers do.
+type Certificate = CertificateInner<Raw>;
 
 const MAX_PEM_BYTES: usize = 64 * 1024;
 const WARN_BEFORE: TimeDelta = TimeDelta::days(14);
@@ -69,9 +74,9 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
     let is_whole = |chain: &Vec<CertificateDer>| {
         !chain.is_empty() && chain.iter().all(|der| Certificate::from_der(der).is_ok())
     };
-    chain
-        .filter(is_whole)
-        .ok_or("must be certificates in PEM, each from `-----BEGIN CERTIFICATE-----`".into())
+    chain.filter(is_whole).ok_or(
+        "must be certificates in PEM, each from `-----BEGIN CERTIFICATE-----`, with their line breaks".into(),
+    )
 }
 
 fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, String> {
@@ -171,6 +176,16 @@ impl Tls {
             Ok(roots)
         };
         self.ca_cert.as_deref().map(read)
+    }
+
+    /// The certificates in `ca_cert`, each with the time in which it is valid.
+    pub fn trusted(&self) -> Vec<(CertificateDer<'static>, RangeInclusive<Duration>)> {
+        let all = self.ca_cert.as_deref().and_then(|pem| certificates(pem).ok()).unwrap_or_default();
+        let with_validity = |der: CertificateDer<'static>| {
+            let validity = Certificate::from_der(&der).ok()?.tbs_certificate.validity;
+            Some((der, validity.not_before.to_unix_duration()..=validity.not_after.to_unix_duration()))
+        };
+        all.into_iter().filter_map(with_validity).collect()
     }
 
     /// What to present, if anything.

@@ -212,7 +212,7 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
     if !matches!(url.scheme(), "http" | "https") {
         Err("must begin with https:// or http://".into())
     } else if !url.username().is_empty() || url.password().is_some() {
-        Err("may not hold credentials, since it is shown: put them in an Authorization header".into())
+        Err("may not hold credentials: put them in an Authorization header".into())
     } else if url.as_str().len() > MAX_URL_BYTES {
         Err(format!("may be {MAX_URL_BYTES} bytes at most"))
     } else if url.port() == Some(0) || url.as_str().parse::<http::Uri>().is_err() {

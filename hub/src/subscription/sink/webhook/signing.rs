@@ -67,9 +67,10 @@ pub fn has(template: &str, placeholder: Placeholder) -> bool {
 }
 
 fn check(field: &str, template: &str, banned: Placeholder, is_batch: bool) -> Result<(), InputError> {
+    let other = if banned == Placeholder::Body { Placeholder::Signature } else { Placeholder::Body };
     let fault = pieces(template).find_map(|piece| match piece {
         Piece::Unknown(name) => {
-            Some(format!("has `{{{name}}}`, which is none of: id, timestamp, type, body, signature"))
+            Some(format!("has `{{{name}}}`, which is none of: id, timestamp, type, {other}"))
         }
         Piece::Value(name) if name == banned => Some(format!("may not have `{{{name}}}`")),
         Piece::Value(Placeholder::Type) if is_batch => {
