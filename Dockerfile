@@ -2,7 +2,10 @@
 
 # This image has the C compiler, make, and the OpenSSL and zlib headers that librdkafka needs.
 FROM rust:1.95-bookworm AS build
-RUN rustup target add wasm32-unknown-unknown
+# The JavaScript engine is in C, which takes clang to build for WebAssembly.
+RUN rustup target add wasm32-unknown-unknown \
+    && apt-get update \
+    && apt-get install -y --no-install-recommends clang llvm
 WORKDIR /src
 COPY . .
 # What /version and streaming_hub_build_info report. The build context has no .git to ask.

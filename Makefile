@@ -1,5 +1,5 @@
 HUB := target/debug/streaming-hub
-PLUGINS := $(addprefix plugins/,json-filter redact template compatibility)
+PLUGINS := $(addprefix plugins/,json-filter redact template compatibility javascript-engine)
 TEST_PLUGINS := $(PLUGINS) $(wildcard examples/plugins/*) tests/plugins/misbehave
 GUESTS := --locked --manifest-path plugins/Cargo.toml --target-dir target/guest
 
@@ -10,8 +10,8 @@ RELEASE_HUB := target/releases/$(RELEASE)/streaming-hub
 # Where the set-up script puts Rust when the machine has none.
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: dev test test-programs test-guests test-plugins lint lint-text lint-hub lint-guests build plugins \
-	setup setup-build setup-lint setup-wasm bench chaos upgrade record-release sdks
+.PHONY: dev test test-programs test-guests test-plugins lint lint-text lint-js lint-hub lint-guests build plugins \
+	setup setup-build setup-lint setup-wasm setup-node bench chaos upgrade record-release sdks
 
 # Runs the hub with its demo.
 dev: plugins
@@ -34,7 +34,7 @@ test-guests: setup-build
 test-plugins: build setup-wasm
 	$(call build-plugins,$(TEST_PLUGINS),target/test-plugins)
 
-lint: lint-text lint-hub lint-guests
+lint: lint-text lint-js lint-hub lint-guests
 
 lint-text: setup-lint
 	shellcheck scripts/* charts/*/*.sh .ci/run examples/producer/push
@@ -42,6 +42,9 @@ lint-text: setup-lint
 	    $$tools/ruff check --no-cache && $$tools/mypy --strict --cache-dir $(CURDIR)/target/mypy examples
 	cargo fmt --check
 	cargo fmt --check --all --manifest-path plugins/Cargo.toml
+
+lint-js: setup-node
+	npm run --silent lint
 
 lint-hub: setup-lint
 	cargo clippy --locked --all-targets -- -D warnings
@@ -66,7 +69,7 @@ done
 endef
 
 # Installs all that `make test` needs. The steps that may run apt form one chain, since apt runs alone.
-setup: setup-lint setup-wasm
+setup: setup-node
 	scripts/setup-kubernetes
 	scripts/setup-queues
 	scripts/setup-kafka
@@ -77,12 +80,15 @@ setup: setup-lint setup-wasm
 setup-build:
 	scripts/setup build
 
-setup-lint: setup-build
+setup-lint: setup-wasm
 	scripts/setup lint
 	scripts/setup-python >/dev/null
 
 setup-wasm: setup-build
 	scripts/setup wasm
+
+setup-node: setup-lint
+	scripts/setup node
 
 # `make bench CASES="one plugins"` runs only those. BASELINE is a revision, or the path of a built hub,
 # that `one` and `ten` are compared with.

@@ -60,7 +60,7 @@ pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 pub use serde_json;
 
 pub use config::{NoConfig, parse_config};
-pub use decimal::{Decimal, ParseDecimalError};
+pub use decimal::{Decimal, ParseDecimalError, Rounding, TooManyDigits};
 pub use event::{Event, EventBuilder};
 pub use finding::{Finding, Severity};
 pub use manifest::{Entry, Manifest};

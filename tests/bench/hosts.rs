@@ -33,7 +33,7 @@ fn with_hosts(count: usize) -> Plan {
         let host = Authority { ca: issuer.pem(), certificate: signed.pem(), key: key.serialize_pem() };
         receiver.listen(address, Some(host.acceptor()));
     }
-    Plan { receiver: Some(receiver), setting: Some(("SINK_CA_CERT", issuer.pem())), ..Plan::default() }
+    Plan { receiver: Some(receiver), settings: vec![("SINK_CA_CERT", issuer.pem())], ..Plan::default() }
 }
 
 impl Bench {

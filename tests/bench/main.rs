@@ -16,6 +16,7 @@ mod report;
 mod restart;
 mod rig;
 mod run;
+mod scripts;
 mod spread;
 mod strain;
 mod table;
@@ -76,6 +77,10 @@ enum Case {
     Latency,
     /// json-filter and redact on every delivery
     Plugins,
+    /// A match and a transform in JavaScript on every delivery
+    Scripts,
+    /// A thousand different scripts in use
+    ManyScripts,
     /// Beside 10,000 subscriptions that match nothing
     Crowd,
     /// One event to 1,000 subscriptions
@@ -173,6 +178,8 @@ impl Bench {
             Case::Kafka => self.kafka().await,
             Case::Latency => self.latency().await,
             Case::Plugins => self.plugins().await,
+            Case::Scripts => self.scripts().await,
+            Case::ManyScripts => self.many_scripts().await,
             Case::Crowd => self.crowd().await,
             Case::Thousand => self.thousand().await,
             Case::Neighbour => self.neighbour().await,

@@ -48,8 +48,8 @@ impl Bench {
     async fn restarted(&self, wasm: Option<&[u8]>) -> Served {
         let count = self.sized(200);
         let (load, waiting) = (self.load(1).spread("type", 1 + count), 1 + count.div_ceil(10));
-        let setting = Some(("MAX_PLUGINS", count.to_string()));
-        let mut rig = Rig::start(Plan { setting, ..Plan::default() }).await;
+        let settings = vec![("MAX_PLUGINS", count.to_string())];
+        let mut rig = Rig::start(Plan { settings, ..Plan::default() }).await;
         for index in 0..=count {
             let (mut document, name) = (by_type(index), format!("filter-{index}"));
             if let Some(wasm) = wasm.filter(|_| index > 0) {

@@ -17,8 +17,8 @@ pub struct Plan {
     /// Loads go through it.
     pub topic: Option<Topic>,
     pub receiver: Option<Receiver>,
-    /// A setting of the hub, without its prefix.
-    pub setting: Option<(&'static str, String)>,
+    /// Settings of the hub, without their prefix.
+    pub settings: Vec<(&'static str, String)>,
 }
 
 pub struct Rig {
@@ -35,7 +35,7 @@ pub struct Rig {
 
 impl Rig {
     /// Postgres and the hub have their default settings.
-    pub async fn start(Plan { program, topic, receiver, setting }: Plan) -> Self {
+    pub async fn start(Plan { program, topic, receiver, settings }: Plan) -> Self {
         let (cluster, program) = (Cluster::start(&[]), program.unwrap_or_else(binary));
         let database = cluster.database().await;
         for setting in ["fsync", "synchronous_commit", "full_page_writes"] {
@@ -49,7 +49,7 @@ impl Rig {
             // This broker does not answer a waiting fetch early when records come, as a real one does.
             setup = setup.with_kafka(&topic.broker).with("KAFKA_OPTIONS", "fetch.wait.max.ms=5");
         }
-        if let Some((name, value)) = setting {
+        for (name, value) in settings {
             setup = setup.with(name, value);
         }
         let hub = setup.start_program(&program, key.unwrap().trim_end()).await;

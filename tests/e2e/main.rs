@@ -54,6 +54,7 @@ mod retention;
 mod roles;
 mod round_trip;
 mod sandbox;
+mod scripts;
 #[path = "../sdks/mod.rs"]
 mod sdks;
 mod self_service;

@@ -4,14 +4,6 @@ use std::{path::Path, process::Command};
 
 use hub_tests::{plugins::*, *};
 
-/// Whether it succeeded, and its report.
-fn trial(dir: &Path, wasm: &Path, arguments: &[&str]) -> (bool, Value) {
-    let mut command = Command::new(binary());
-    command.envs([SLOW_COMPILER]);
-    let output = command.args(["plugin", "run"]).arg(wasm).args(arguments).current_dir(dir).output().unwrap();
-    (output.status.success(), serde_json::from_slice(&output.stdout).unwrap())
-}
-
 #[tokio::test]
 async fn each_scaffold_passes_its_tests_builds_and_runs_outside_the_checkout() {
     let outside = scratch();
@@ -67,7 +59,7 @@ fn the_examples_run_and_a_failure_exits_with_its_reason() {
         (&large, &with("{"), "--config is not JSON"),
         (&large, &["--event", "manifest.json"], "is not a CloudEvent"),
         (&large, &["--manifest", "manifest.json"], "has only: match"),
-        (Path::new("event.json"), &["--event", "event.json"], "not WebAssembly"),
+        (Path::new("event.json"), &["--event", "event.json"], "SyntaxError"),
         (Path::new("absent.wasm"), &["--event", "event.json"], "cannot read absent.wasm"),
     ] {
         let (succeeded, report) = trial(&samples, wasm, arguments);

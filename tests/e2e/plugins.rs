@@ -129,3 +129,16 @@ async fn a_tenant_uses_its_own_plugins_and_the_operators_and_nobody_elses() {
     a.put_wasm("/v1/plugins/third", &misbehaving()).await.problem(422, "2 plugins");
     b.put_wasm("/v1/plugins/a%20b", &misbehaving()).await.problem(422, "name");
 }
+
+#[tokio::test]
+async fn compiled_code_is_kept_for_the_next_process_and_a_damaged_file_is_replaced() {
+    let (dir, wasm) = (scratch(), example("large-transfers"));
+    let setup = Setup::new().await.with("PLUGIN_CODE_DIR", dir.path().display());
+    let hasty = setup.clone().with("PLUGIN_COMPILE_TIMEOUT", "10ms");
+    hasty.start().await.put_wasm("/v1/plugins/p", &wasm).await.problem(422, "to compile");
+    setup.start().await.upload("p", &wasm).await;
+    let kept = std::fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap().path();
+    std::fs::write(kept, "damaged").unwrap();
+    setup.start().await.upload("p", &wasm).await;
+    hasty.start().await.upload("p", &wasm).await;
+}

@@ -117,8 +117,8 @@ async fn a_file_that_is_no_plugin_is_refused_with_advice() {
 
     let hub = setup.start().await;
     for (file, status, advice) in [
-        (Vec::new(), 422, "not WebAssembly"),
-        (b"fn main() {}".to_vec(), 422, "--data-binary"),
+        (b"export function match() {}".to_vec(), 422, "`make plugins`"),
+        (b"\0asm and more".to_vec(), 422, "--data-binary"),
         (wat("(module)"), 422, "`streaming-hub plugin build`"),
         (wat(r#"(component (import "wasi:cli/environment@0.2.0" (instance)))"#), 422, "no WASI"),
         (wat("(component)"), 422, "exports no hook"),

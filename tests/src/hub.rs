@@ -7,7 +7,10 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use crate::{Client, Database, KafkaClient, Process, Subscription, eventually, patiently, run, until};
+use crate::{
+    Client, Database, KafkaClient, Process, Subscription, eventually, patiently, plugins, repository, run,
+    until,
+};
 
 pub const KEK: &str = "6b656b2d666f722d74657374732d6f6e6c792d33322d62797465732d6c6f6e67";
 
@@ -21,6 +24,11 @@ pub fn binary() -> PathBuf {
 /// A debug build that shares its cores with other tests can need longer than the default.
 pub const SLOW_COMPILER: (&str, &str) = ("STREAMING_HUB_PLUGIN_COMPILE_TIMEOUT", "60s");
 
+/// Compiled plugins, which the tests share so that each is compiled once.
+pub fn code_dir() -> PathBuf {
+    repository().join("target/test-code")
+}
+
 /// A database and an environment, from which any number of replicas can start.
 #[derive(Clone)]
 pub struct Setup {
@@ -30,7 +38,7 @@ pub struct Setup {
 
 impl Setup {
     pub async fn new() -> Self {
-        Self::on(Database::new().await).migrated().await
+        Self::on(Database::new().await).with("PLUGIN_CODE_DIR", code_dir().display()).migrated().await
     }
 
     /// A production hub whose sinks may use loopback.
@@ -64,6 +72,10 @@ impl Setup {
 
     pub fn multi_tenant(self) -> Self {
         self.with_plain("MULTI_TENANT_ENABLED", true)
+    }
+
+    pub fn with_javascript(self) -> Self {
+        self.with("PLUGIN_DIR", plugins::engine_dir().display())
     }
 
     pub fn with_kafka(self, kafka: &KafkaClient) -> Self {

@@ -4,12 +4,13 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     process::Command,
+    sync::OnceLock,
 };
 
 use parking_lot::Mutex;
 use reqwest::Method;
 
-use crate::{Client, Reply, binary, repository};
+use crate::{Client, Reply, SLOW_COMPILER, Value, binary, code_dir, repository};
 
 pub fn bundled(name: &str) -> PathBuf {
     of_repository("plugins", name)
@@ -22,6 +23,35 @@ pub fn example(name: &str) -> PathBuf {
 /// A match and a transform that misbehave as the event's subject tells them to.
 pub fn misbehaving() -> PathBuf {
     of_repository("tests/plugins", "misbehave")
+}
+
+/// A `PLUGIN_DIR` with nothing but the JavaScript engine. That is compiled once, into [`code_dir`].
+pub fn engine_dir() -> &'static Path {
+    static DIR: OnceLock<PathBuf> = OnceLock::new();
+    DIR.get_or_init(|| {
+        let (dir, samples) =
+            (repository().join("target/test-engine"), repository().join("hub/assets/scaffolds"));
+        std::fs::create_dir_all(&dir).unwrap();
+        std::fs::copy(bundled("javascript-engine"), dir.join("javascript-engine.wasm")).unwrap();
+        let mut command = Command::new(binary());
+        command.args(["plugin", "run", "js/transform.js", "--event", "event.json"]).current_dir(samples);
+        let output =
+            command.env("STREAMING_HUB_PLUGIN_DIR", &dir).env("STREAMING_HUB_PLUGIN_CODE_DIR", code_dir());
+        let output = output.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        dir
+    })
+}
+
+/// Runs `plugin run` in `dir`. Returns whether it succeeded, and its report.
+pub fn trial(dir: &Path, file: &Path, arguments: &[&str]) -> (bool, Value) {
+    let mut command = Command::new(binary());
+    command.envs([SLOW_COMPILER]).env("STREAMING_HUB_PLUGIN_CODE_DIR", code_dir());
+    if file.extension().is_some_and(|extension| extension != "wasm") {
+        command.env("STREAMING_HUB_PLUGIN_DIR", engine_dir());
+    }
+    let output = command.args(["plugin", "run"]).arg(file).args(arguments).current_dir(dir).output().unwrap();
+    (output.status.success(), serde_json::from_slice(&output.stdout).unwrap())
 }
 
 /// `make test` builds these beforehand, into the folder that `HUB_TEST_PLUGINS` names. Under a plain
@@ -52,6 +82,10 @@ pub fn built(dir: &Path) -> PathBuf {
 impl Client {
     pub async fn put_wasm(&self, path: &str, wasm: &Path) -> Reply {
         self.send(Method::PUT, path, "application/wasm", std::fs::read(wasm).unwrap()).await
+    }
+
+    pub async fn put_script(&self, path: &str, script: &str) -> Reply {
+        self.send(Method::PUT, path, "text/javascript", script.to_owned()).await
     }
 
     /// Uploads a plugin of the tenant's own, and returns its digest.

@@ -75,11 +75,13 @@ pub async fn read_json(app: &Services, mut request: Request, limit: BodyLimit) -
     }
 }
 
-pub async fn read_wasm(app: &Services, mut request: Request) -> Result<CountedBytes> {
+pub async fn read_plugin(app: &Services, mut request: Request) -> Result<CountedBytes> {
     let limit = BodyLimit { what: "a plugin's file", bytes: app.config.plugins.file_bytes };
     read(app, &mut request, limit).await.map_err(|mut error| {
         if error.status == StatusCode::PAYLOAD_TOO_LARGE {
-            error.detail.push_str(": build it in release mode, with its symbols stripped");
+            error
+                .detail
+                .push_str(": build it in release mode, with its symbols stripped, or minify a script");
         }
         error
     })

@@ -59,6 +59,11 @@ impl Params {
         }
     }
 
+    /// As [`Self::take`], for text that may have several lines.
+    pub fn take_text(&mut self, name: &str) -> Option<String> {
+        self.query.remove(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
     /// An offset's `+` arrives as a space unless it was escaped.
     pub fn moment(&mut self, name: &str) -> Result<Option<DateTime<Utc>>> {
         let parse =

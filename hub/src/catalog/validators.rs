@@ -6,13 +6,17 @@ use super::Catalog;
 use crate::{
     manifest::{Finding, Manifest, Reported},
     plugin::{LoadError, Location},
-    store::{bounded, plugins::Upload, validators::Validator},
+    store::{
+        bounded,
+        plugins::Upload,
+        validators::{DEFAULT_NAME, NewValidator, Validator},
+    },
     subscription::Hook,
     tenant::TenantId,
 };
 
-/// Validators are given no config of their own.
-const CONFIG: &str = "{}";
+/// The operator's validators have no config of their own.
+const NO_CONFIG: &str = "{}";
 
 /// A producer gets a share of the plugin threads as a tenant does. No tenant's name has a line break.
 fn account(source: &str) -> TenantId {
@@ -20,17 +24,17 @@ fn account(source: &str) -> TenantId {
 }
 
 impl Catalog {
-    /// Makes `wasm` the source's validator, from its next manifest on.
-    pub async fn put_validator(&self, source: &str, wasm: &[u8]) -> Result<Validator, LoadError> {
-        let tenant = account(source);
-        let module = self.plugins.examine(&tenant, wasm).await?;
+    /// It checks the source's manifests from the next one on. `None` if the source would have too many.
+    pub async fn put_validator(&self, new: NewValidator<'_>) -> Result<Option<Validator>, LoadError> {
+        let tenant = account(new.source);
+        let module = self.plugins.examine(&tenant, new.file).await?;
         let hooks = module.hooks();
         if !hooks.contains(&Hook::Validate) {
             return Err(LoadError::Invalid("it has no validate hook".into()));
         }
-        let checked = self.plugins.check_config(&tenant, module, Hook::Validate, CONFIG).await;
-        checked.map_err(|why| LoadError::Invalid(format!("it must run with the config {CONFIG}: {why}")))?;
-        Ok(self.store.put_validator(source, wasm, &hooks).await?)
+        let checked = self.plugins.check_config(&tenant, module, Hook::Validate, new.config).await;
+        checked.map_err(|why| LoadError::Invalid(format!("it does not take its `config`: {why}")))?;
+        Ok(self.store.put_validator(&new, &hooks).await?)
     }
 
     /// Returns the findings of every validator. One that is missing or fails gives an error finding.
@@ -41,10 +45,10 @@ impl Catalog {
         previous: Option<&Arc<Manifest>>,
     ) -> Result<Vec<Reported>, LoadError> {
         let (tenant, mut reported) = (account(&new.source), Vec::new());
-        let validate = |module| {
-            let (new, previous) = (new.clone(), previous.cloned());
+        let validate = |module, config: &str| {
+            let (new, previous, config) = (new.clone(), previous.cloned(), config.to_owned());
             let call = self.plugins.call(&tenant, module, Some(Hook::Validate), move |guest| {
-                guest.validate(&new, previous.as_deref(), CONFIG)
+                guest.validate(&new, previous.as_deref(), &config)
             });
             async { call.await.unwrap_or_else(failure) }
         };
@@ -52,7 +56,7 @@ impl Catalog {
             let findings = match bounded(self.store.find_plugin(None, name, None)).await? {
                 Some(Upload { digest, .. }) => {
                     let module = self.plugins.module(&TenantId::nobody(), &digest, Location::Plugins).await?;
-                    validate(module).await
+                    validate(module, NO_CONFIG).await
                 }
                 None => failure(format!(
                     "STREAMING_HUB_MANIFEST_VALIDATORS names `{name}`, and the operator has no such plugin"
@@ -60,9 +64,11 @@ impl Catalog {
             };
             reported.extend(Reported::all(&format!("operator:{name}"), findings));
         }
-        if let Some(Validator { digest, .. }) = bounded(self.store.validator(&new.source)).await? {
+        for Validator { name, digest, config, .. } in bounded(self.store.validators(&new.source)).await? {
             let module = self.plugins.module(&tenant, &digest, Location::Producer(&new.source)).await?;
-            reported.extend(Reported::all("producer", validate(module).await));
+            let check =
+                if name.to_string() == DEFAULT_NAME { "producer".into() } else { format!("producer:{name}") };
+            reported.extend(Reported::all(&check, validate(module, config.get()).await));
         }
         Ok(reported)
     }

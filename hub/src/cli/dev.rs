@@ -5,7 +5,7 @@ use std::{net::TcpListener, path::PathBuf};
 use anyhow::{Context, Result};
 use rdkafka::mocking::MockCluster;
 
-use super::serve::Hub;
+use super::{plugin::set_plugin_defaults, serve::Hub};
 use crate::{
     config::{Config, Env},
     dev::{DataDir, demo, ledger, postgres::Postgres},
@@ -15,7 +15,7 @@ use crate::{
         schema,
     },
     telemetry::LogFormat,
-    tenant::{access::Scope, vault::random},
+    tenant::{TenantId, access::Scope, vault::random},
 };
 
 const USUAL_ADDRESS: &str = "127.0.0.1:8080";
@@ -55,24 +55,22 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
     ] {
         env.set(&format!("STREAMING_HUB_{name}"), value);
     }
-    // In a checkout, `make plugins` builds them beside the folder of this binary.
-    if let Some(bundled) = std::env::current_exe()?.ancestors().nth(2).map(|target| target.join("plugins"))
-        && bundled.join("json-filter.wasm").is_file()
-    {
-        env.set_default("STREAMING_HUB_PLUGIN_DIR", &bundled.to_string_lossy());
-    }
+    set_plugin_defaults(&mut env);
     let config = Config::read(env)?;
     schema::migrate(&config.database, config.partitions.future_weeks, None).await?;
     let hub = Hub::start(config, LogFormat::Plain).await?;
 
-    let (url, key) = (format!("http://{}", hub.address), api_key(&hub, &dir).await?);
+    let (url, tenant) = (format!("http://{}", hub.address), hub.parts.config.tenancy.tenant.clone());
+    let scopes = [Scope::Tenant, Scope::Producer, Scope::Admin, Scope::Manage];
+    let key = api_key(&hub, &dir, "api-key", Some(&tenant), &scopes).await?;
+    let producer = api_key(&hub, &dir, "producer-key", None, &[Scope::Producer]).await?;
     println!("Streaming Hub is running. Ctrl-C stops it.\n");
     println!("  Console   {url}/console/sign-in?key={key}");
     println!("  URL       {url}\n  Kafka     {brokers}\n  API key   {key}");
+    println!("  Producer  {producer}  (a key for any source's manifest and validators)");
     println!("  Postgres  {}\n  Data      {}\n", postgres.dsn("postgres"), dir.path.display());
     println!("  curl -H 'Authorization: Bearer {key}' {url}/v1/subscriptions\n");
 
-    let tenant = hub.parts.config.tenancy.tenant.clone();
     let demo = demo::Demo::new(url, key)?;
     demo.clear().await?;
     // A manifest that someone has pushed since stays.
@@ -89,16 +87,20 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
 }
 
 /// The same key on every start, for as long as it is good.
-async fn api_key(hub: &Hub, dir: &DataDir) -> Result<String> {
-    let (store, tenant) = (&hub.parts.store, &hub.parts.config.tenancy.tenant);
-    let known = dir.remember("api-key", String::new)?;
-    let scopes =
-        [Scope::Tenant, Scope::Producer, Scope::Admin, Scope::Manage].map(|scope| scope.to_string()).to_vec();
-    let is_good = |key: ApiKey| key.tenant.as_deref() == Some(tenant.as_str()) && key.scopes == scopes;
+async fn api_key(
+    hub: &Hub,
+    dir: &DataDir,
+    file: &str,
+    tenant: Option<&TenantId>,
+    scopes: &[Scope],
+) -> Result<String> {
+    let (store, known) = (&hub.parts.store, dir.remember(file, String::new)?);
+    let scopes = Vec::from_iter(scopes.iter().map(Scope::to_string));
+    let is_good = |key: ApiKey| key.tenant.as_deref() == tenant.map(TenantId::as_str) && key.scopes == scopes;
     if store.live_key(hash(&known)).await?.is_some_and(is_good) {
         return Ok(known);
     }
-    let (key, _) = store.create_key(NewKey { tenant: Some(tenant), scopes, ..NewKey::default() }).await?;
-    dir.write("api-key", &key)?;
+    let (key, _) = store.create_key(NewKey { tenant, scopes, ..NewKey::default() }).await?;
+    dir.write(file, &key)?;
     Ok(key)
 }

@@ -44,6 +44,9 @@ pub async fn make_parts(
         None => Host::new(&config, store.clone(), &telemetry.meter())
             .context("cannot set up the plugin sandbox")?,
     });
+    // So that the first script does not wait for the engine. Whoever needs it is told of any error.
+    let host = plugins.clone();
+    tokio::spawn(async move { host.javascript().await.map(drop) });
     let installed = match &config.plugins.dir {
         Some(dir) => plugins.install(dir).await.context("STREAMING_HUB_PLUGIN_DIR")?,
         None => Vec::new(),

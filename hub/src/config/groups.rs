@@ -192,8 +192,10 @@ impl Sinks {
 }
 
 settings!(Plugins {
-    /// Every `NAME.wasm` here is stored at start as an operator's plugin.
+    /// Every `NAME.wasm` and `NAME.js` here is stored at start as an operator's plugin. Scripts need `javascript-engine.wasm` here.
     dir: Option<PathBuf> = "STREAMING_HUB_PLUGIN_DIR" or "",
+    /// Keeps up to 256 MiB of compiled plugins here, so that a restart need not compile them. The hub runs what it finds there, so nobody else may write to it.
+    code_dir: Option<PathBuf> = "STREAMING_HUB_PLUGIN_CODE_DIR" or "",
     /// Plugins per tenant.
     per_tenant: u64 = "STREAMING_HUB_MAX_PLUGINS" or "100" if between(0, 1_000_000),
     /// A plugin's file, in bytes.

@@ -44,7 +44,7 @@ pub async fn producers(app: App, caller: Caller, mut params: Params) -> Result<H
                     (producer.events) " live events · " (word(&producer.mode))
                     @if let Some(url) = &producer.url { " from " (url) }
                     @if let Some(at) = producer.last_refresh_at { " · last tried " (time(at)) }
-                    @if producer.validator.is_some() { " · has its own validator" }
+                    @if !producer.validators.is_empty() { " · its validators: " (producer.validators.join(", ")) }
                 }
                 @if !producer.findings.is_empty() {
                     (table(["Finding", "Message", "Where", "From"], producer.findings.iter().map(|reported| [

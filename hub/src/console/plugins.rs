@@ -34,7 +34,7 @@ fn plugins(page: &Page<PluginView>, refusal: Option<&Error>) -> HtmlPage {
         form.card method="post" action=(PATH) enctype="multipart/form-data" {
             h2 { "Upload a plugin" }
             div.row {
-                (labelled("File", html! { input type="file" name="file" accept=".wasm" required; }, "`streaming-hub plugin new` starts one, and `plugin build` makes the file."))
+                (labelled("File", html! { input type="file" name="file" accept=".wasm,.js,.mjs" required; }, "A script, or a WebAssembly component. `streaming-hub plugin new` starts either."))
                 (labelled("Name", html! { input name="name" placeholder="the file's name"; }, "A subscription keeps its version until you choose the plugin again."))
             }
             button.primary { "Upload" }
@@ -67,7 +67,7 @@ async fn try_upload(app: &Services, caller: &Caller, mut request: Request) -> Re
     let mut form = Multipart::from_request(request, &()).await.map_err(|_| malformed())?;
     let (mut name, mut file) = (String::new(), None);
     while let Some(field) = form.next_field().await.map_err(|_| malformed())? {
-        match field.file_name().map(|file| file.trim_end_matches(".wasm").to_owned()) {
+        match field.file_name().map(|file| file.rsplit_once('.').map_or(file, |(stem, _)| stem).to_owned()) {
             Some(stem) => file = Some((stem, field.bytes().await.map_err(|_| malformed())?)),
             None => name = field.text().await.map_err(|_| malformed())?,
         }

@@ -91,6 +91,18 @@ fn malformed(expected: &str, error: &serde_json::Error) -> EventError {
     })
 }
 
+impl Draft {
+    /// The JSON format loses the spaces around JSON data. This puts them back if nothing else differs.
+    pub fn keep_spaces_of(&mut self, original: &Event) {
+        if let (Some(new), Some(old)) = (&mut self.data, original.data())
+            && original.data_form() == DataForm::Json
+            && *new == old.trim_ascii()
+        {
+            *new = old.clone();
+        }
+    }
+}
+
 impl Event {
     pub fn data_form(&self) -> DataForm {
         *self.form.get_or_init(|| {
@@ -126,10 +138,20 @@ impl Event {
     }
 
     pub fn write_structured(&self, body: &mut Vec<u8>) {
-        let head = match self.outgoing() {
-            Cow::Borrowed(_) => Cow::Borrowed(&self.head),
-            Cow::Owned(repaired) => Cow::Owned(repaired.to_json()),
-        };
+        match self.outgoing() {
+            Cow::Borrowed(_) => self.write_after(&self.head, body),
+            Cow::Owned(repaired) => self.write_after(&repaired.to_json(), body),
+        }
+    }
+
+    /// As [`Self::to_structured`], without the repairs that are made for receivers. Scripts get this.
+    pub fn to_structured_as_stored(&self) -> Vec<u8> {
+        let mut body = Vec::with_capacity(self.size() + 24);
+        self.write_after(&self.head, &mut body);
+        body
+    }
+
+    fn write_after(&self, head: &str, body: &mut Vec<u8>) {
         let Some(data) = &self.data else { return body.extend_from_slice(head.as_bytes()) };
         body.extend_from_slice(&head.as_bytes()[..head.len() - 1]);
         match self.data_form() {

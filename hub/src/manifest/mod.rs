@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-pub use verdict::{Finding, MAX_FINDINGS, Outcome, Reported, Verdict, one_line};
+pub use verdict::{Finding, MAX_FINDINGS, Outcome, Reported, Severity, Verdict, one_line};
 
 use crate::event::{
     json::{essence, without_bom},

@@ -51,7 +51,8 @@ impl Finding {
 pub struct Reported {
     #[serde(flatten)]
     pub finding: Finding,
-    /// `fetch`, `structure`, `source`, `schemas`, `operator:NAME` or `producer`.
+    /// `fetch`, `structure`, `source`, `schemas`, `operator:NAME`, `producer:NAME`, or `producer` for its
+    /// validator named `default`.
     pub check: String,
 }
 

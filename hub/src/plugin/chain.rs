@@ -1,6 +1,6 @@
 //! The one way by which an event reaches a tenant: through the operator's rules, and then the tenant's plugins.
 
-use std::{ops::Deref, sync::Arc};
+use std::{collections::HashMap, ops::Deref, sync::Arc};
 
 use super::{
     Host, LoadError, Location, Payer,
@@ -10,7 +10,7 @@ use super::{
 use crate::{
     event::{Event, RESERVED_PREFIX},
     store::bounded,
-    subscription::{Document, Hook, Link, Standing},
+    subscription::{Digest, Document, Hook, Link, Standing},
     tenant::{
         TenantId,
         share::{Share, Turn},
@@ -36,16 +36,24 @@ impl Deref for Visible {
 pub struct Chain {
     standing: Arc<Standing>,
     links: Vec<(Hook, Link)>,
+    drafts: Drafts,
 }
+
+/// Scripts that a preview tries, and that are not stored.
+pub type Drafts = HashMap<Digest, Arc<Module>>;
 
 impl Chain {
     /// Without a `document`, it has the operator's rules alone.
     pub fn new(standing: Arc<Standing>, document: Option<&Document>) -> Arc<Self> {
+        Self::with_drafts(standing, document, Drafts::new())
+    }
+
+    pub fn with_drafts(standing: Arc<Standing>, document: Option<&Document>, drafts: Drafts) -> Arc<Self> {
         let operators = [(Hook::Transform, &standing.rules.transform[..])];
         let chains = operators.into_iter().chain(document.into_iter().flat_map(Document::chains));
         let links =
             chains.flat_map(|(hook, links)| links.iter().map(move |link| (hook, link.clone()))).collect();
-        Arc::new(Self { standing, links })
+        Arc::new(Self { standing, links, drafts })
     }
 
     /// Whether some jobs may be skipped.
@@ -155,6 +163,7 @@ impl Host {
         let (next, mut modules) = (chain.first_link(&event), Vec::with_capacity(chain.links.len()));
         for (at, (hook, Link { plugin, digest, .. })) in chain.links.iter().enumerate().skip(next) {
             let module = match digest {
+                Some(digest) if chain.drafts.contains_key(digest) => Ok(chain.drafts[digest].clone()),
                 Some(digest) => self.module(&payer.tenant, digest, Location::Plugins).await,
                 None => Err(LoadError::Internal("it is not pinned".into())),
             };

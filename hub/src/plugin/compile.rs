@@ -12,7 +12,7 @@ use tokio::{io::AsyncWriteExt, process::Command};
 use wasmparser::{Parser, Payload};
 use wasmtime::{Engine, component::Component};
 
-use super::engine::compiler_config;
+use super::{code_cache, engine::compiler_config};
 use crate::{config::Plugins, manifest::one_line, store, time::duration::Span};
 
 /// The hidden command that [`child`] implements.
@@ -50,7 +50,7 @@ fn inspect(wasm: &[u8]) -> Result<(), String> {
     }
     if !Parser::is_component(wasm) {
         return Err(
-            "this is not WebAssembly: send the .wasm file's bytes, as `curl --data-binary @FILE` does".into(),
+            "the component is damaged: send the file's bytes, as `curl --data-binary @FILE` does".into()
         );
     }
     let (broken, mut depth) = (|error| format!("the component is damaged: {error}"), 0);
@@ -77,11 +77,33 @@ fn inspect(wasm: &[u8]) -> Result<(), String> {
 }
 
 pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result<Component, LoadError> {
-    let invalid = |why| Err(LoadError::Invalid(why));
-    if wasm.len() > settings.file_bytes {
-        return invalid(format!("a plugin's file may be {} bytes at most", settings.file_bytes));
-    }
     inspect(wasm).map_err(LoadError::Invalid)?;
+    let load = |code: &[u8]| {
+        #[allow(unsafe_code)]
+        // SAFETY: the code comes from this program's own compiler, with the same configuration, at once or
+        // through a folder that only the hub may write to.
+        let component = unsafe { Component::deserialize(engine, code) };
+        component.map_err(|error| LoadError::Invalid(format!("it exceeds a limit of the sandbox: {error:#}")))
+    };
+    let cached = settings.code_dir.as_ref().map(|dir| code_cache::path(dir, engine, wasm));
+    if let Some(path) = &cached
+        && let Ok(code) = tokio::fs::read(path).await
+        && let Ok(component) = load(&code)
+    {
+        return Ok(component);
+    }
+    let code = run_compiler(settings, wasm).await?;
+    let component = load(&code)?;
+    if let Some(path) = cached
+        && let Ok(Err(error)) = tokio::task::spawn_blocking(move || code_cache::store(&path, &code)).await
+    {
+        tracing::warn!(%error, "cannot keep a compiled plugin in STREAMING_HUB_PLUGIN_CODE_DIR");
+    }
+    Ok(component)
+}
+
+async fn run_compiler(settings: &Plugins, wasm: &[u8]) -> Result<Vec<u8>, LoadError> {
+    let invalid = |why| Err(LoadError::Invalid(why));
     let unable = |error| LoadError::Internal(format!("the compiler could not be run: {error}"));
     // `/proc/self/exe` is the running program, even if an upgrade has replaced its file.
     let program =
@@ -107,12 +129,7 @@ pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result
     };
     let output = output.map_err(unable)?;
     match output.status.code() {
-        Some(0) => {
-            #[allow(unsafe_code)]
-            // SAFETY: the bytes come from this program's own compiler, with the same configuration.
-            let component = unsafe { Component::deserialize(engine, &output.stdout) };
-            component.or_else(|error| invalid(format!("it exceeds a limit of the sandbox: {error:#}")))
-        }
+        Some(0) => Ok(output.stdout),
         Some(INVALID) => invalid(one_line(String::from_utf8_lossy(&output.stderr).trim())),
         _ => invalid(format!("it needs over {bytes} bytes to compile: {ADVICE}")),
     }

@@ -8,6 +8,7 @@ use wasmtime::{
 
 use super::{
     limits::CallState,
+    script::{self, Script},
     wit::{match_, transform, validate},
 };
 use crate::{
@@ -16,21 +17,26 @@ use crate::{
     subscription::Hook,
 };
 
-/// Where a plugin exports each hook that it has.
-pub struct Exports {
+pub enum Exports {
+    Component(Indices),
+    Script(Script),
+}
+
+/// Where a component exports each hook that it has.
+pub struct Indices {
     matcher: Option<match_::GuestIndices>,
     transformer: Option<transform::GuestIndices>,
     validator: Option<validate::GuestIndices>,
 }
 
 impl Exports {
-    /// Fails if there is no hook.
+    /// Fails if the component has no hook.
     pub fn find(linked: &InstancePre<CallState>) -> Result<Self, &'static str> {
-        let exports = Self {
+        let exports = Self::Component(Indices {
             matcher: match_::GuestIndices::new(linked).ok(),
             transformer: transform::GuestIndices::new(linked).ok(),
             validator: validate::GuestIndices::new(linked).ok(),
-        };
+        });
         Some(exports).filter(|exports| !exports.hooks().is_empty()).ok_or(
             "it exports no hook: export `match`, `transform` or `validate` of streaming-hub:plugin@1.0.0, \
              as the SDK's `export_match!` and its kin do",
@@ -38,10 +44,14 @@ impl Exports {
     }
 
     pub fn hooks(&self) -> Vec<Hook> {
+        let indices = match self {
+            Self::Component(indices) => indices,
+            Self::Script(script) => return script.hooks(),
+        };
         let has = |hook: &Hook| match hook {
-            Hook::Match => self.matcher.is_some(),
-            Hook::Transform => self.transformer.is_some(),
-            Hook::Validate => self.validator.is_some(),
+            Hook::Match => indices.matcher.is_some(),
+            Hook::Transform => indices.transformer.is_some(),
+            Hook::Validate => indices.validator.is_some(),
         };
         Hook::ALL.iter().copied().filter(has).collect()
     }
@@ -55,17 +65,30 @@ pub struct Guest<'a> {
     pub(super) max_data: usize,
 }
 
-/// One hook's functions. Fails if the plugin lacks the hook, or if their types are not the WIT's.
+/// One hook's functions in a component. Fails if it lacks the hook, or if their types are not the WIT's.
 macro_rules! load {
     ($guest:ident.$export:ident) => {
-        ($guest.exports.$export.as_ref().ok_or_else(|| format_err!("it does not have this hook")))
-            .and_then(|indices| indices.load(&mut *$guest.store, &$guest.instance))
+        match $guest.exports {
+            Exports::Component(Indices { $export: Some(indices), .. }) => {
+                indices.load(&mut *$guest.store, &$guest.instance)
+            }
+            _ => Err(format_err!("it does not have this hook")),
+        }
     };
 }
 
 impl Guest<'_> {
+    /// The JavaScript engine, if the plugin is a script.
+    pub(super) fn engine(&mut self) -> Option<script::Engine<'_>> {
+        let Exports::Script(script) = self.exports else { return None };
+        Some(script::Engine { store: self.store, instance: self.instance, script })
+    }
+
     /// Checks the types of every hook that the plugin has, without calling one.
     pub fn check_types(&mut self) -> Result<()> {
+        if self.engine().is_some() {
+            return Ok(());
+        }
         self.exports.hooks().into_iter().try_for_each(|hook| match hook {
             Hook::Match => load!(self.matcher).map(drop),
             Hook::Transform => load!(self.transformer).map(drop),
@@ -74,6 +97,9 @@ impl Guest<'_> {
     }
 
     pub fn check_config(&mut self, hook: Hook, config: &str) -> Result<()> {
+        if let Some(mut engine) = self.engine() {
+            return engine.check_config(config);
+        }
         let checked = match hook {
             Hook::Match => load!(self.matcher)?.call_check_config(&mut *self.store, config),
             Hook::Transform => load!(self.transformer)?.call_check_config(&mut *self.store, config),
@@ -83,25 +109,38 @@ impl Guest<'_> {
     }
 
     pub fn matches(&mut self, event: &Event, config: &str) -> Result<bool> {
+        if let Some(mut engine) = self.engine() {
+            return engine.matches(event, config);
+        }
         load!(self.matcher)?.call_matches(&mut *self.store, &event.into(), config)?.map_err(Error::msg)
     }
 
     pub fn transform(&mut self, event: &Event, config: &str) -> Result<Event> {
-        let new = load!(self.transformer)?.call_transform(&mut *self.store, &event.into(), config)?;
         // An event that is already stored is not refused for a limit that was lowered since.
         let max_data = self.max_data.max(event.data().map_or(0, |data| data.len()));
+        if let Some(mut engine) = self.engine() {
+            return engine.transform(event, config, max_data);
+        }
+        let new = load!(self.transformer)?.call_transform(&mut *self.store, &event.into(), config)?;
         let new = new.map_err(Error::msg)?.into_transformed(event, max_data);
         new.map_err(|error| format_err!("its output was refused: {error}"))
     }
 
     pub fn validate(&mut self, new: &Manifest, old: Option<&Manifest>, config: &str) -> Result<Vec<Finding>> {
-        let (new, old) = (new.into(), old.map(Into::into));
-        let findings = load!(self.validator)?.call_validate(&mut *self.store, &new, old.as_ref(), config)?;
-        let mut findings = findings.map_err(Error::msg)?;
+        let mut findings = match self.engine() {
+            Some(mut engine) => engine.validate(new, old, config)?,
+            None => {
+                let (new, old) = (new.into(), old.map(Into::into));
+                let found =
+                    load!(self.validator)?.call_validate(&mut *self.store, &new, old.as_ref(), config)?;
+                found.map_err(Error::msg)?.into_iter().map(Finding::from).collect()
+            }
+        };
         // Errors go first, so that cutting the list never turns a refusal into an acceptance.
         if findings.len() > MAX_FINDINGS {
-            findings.sort_by_key(|finding| finding.severity != validate::Severity::Error);
+            findings.sort_by_key(|finding| !finding.is_error());
         }
-        Ok(findings.into_iter().take(MAX_FINDINGS).map(Finding::from).collect())
+        findings.truncate(MAX_FINDINGS);
+        Ok(findings)
     }
 }

@@ -14,12 +14,15 @@ use super::{
 use crate::{
     config::Config,
     store::{Store, bounded},
-    subscription::{Digest, Hook},
+    subscription::{Digest, Hook, is_script},
     tenant::{TenantId, share::Budget},
 };
 
 /// How long a stored plugin that would not load is not tried again.
 const BROKEN_FOR: Duration = Duration::from_secs(30);
+
+/// Files that are being read, or compiled as scripts, at once.
+const FILES: usize = 4;
 
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 
@@ -38,9 +41,11 @@ pub struct Host {
     pub threads: Threads,
     modules: Cache<Digest, Arc<Module>>,
     broken: Cache<Digest, LoadError>,
+    javascript: Arc<tokio::sync::OnceCell<Arc<Module>>>,
     /// One compilation runs at a time, and each tenant has at most one waiting for the compiler.
     compiler: Arc<tokio::sync::Mutex<()>>,
     compile_queues: Cache<TenantId, Arc<tokio::sync::Mutex<()>>>,
+    files: Arc<tokio::sync::Semaphore>,
     /// Memory for what transforms add to events.
     pub(super) growth: Arc<Budget>,
     /// The tenants for which a failure of the operator's transform has just been reported.
@@ -57,8 +62,10 @@ impl Host {
             threads: Threads::start(settings.threads)?,
             modules: modules.weigher(|_, module: &Arc<Module>| module.code_bytes() as u32).build(),
             broken: Cache::builder().max_capacity(1000).time_to_live(BROKEN_FOR).build(),
+            javascript: Default::default(),
             compiler: Default::default(),
             compile_queues: Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
+            files: tokio::sync::Semaphore::new(FILES).into(),
             growth: Budget::new(config.dispatch.buffer_bytes / 2),
             reported: Cache::builder().max_capacity(10_000).time_to_live(REPORT_EVERY).build(),
             store,
@@ -85,8 +92,8 @@ impl Host {
     }
 
     /// Compiles an uploaded file and starts it once. An error says why it is not a plugin.
-    pub async fn examine(&self, tenant: &TenantId, wasm: &[u8]) -> Result<Arc<Module>, LoadError> {
-        let module = self.compile(tenant, &Digest::of(wasm), async { Ok(wasm.to_vec()) }).await?;
+    pub async fn examine(&self, tenant: &TenantId, file: &[u8]) -> Result<Arc<Module>, LoadError> {
+        let module = self.compile(tenant, &Digest::of(file), || async { Ok(file.to_vec()) }).await?;
         let started = self.call(tenant, module.clone(), None, |guest| guest.check_types()).await;
         started.map_err(|error| LoadError::Invalid(format!("it does not start as a plugin: {error}")))?;
         Ok(module)
@@ -120,14 +127,14 @@ impl Host {
         if let Some(error) = self.broken.get(digest).await {
             return Err(error);
         }
-        let wasm = async {
-            let wasm = match location {
-                Location::Plugins => bounded(self.store.plugin_wasm(digest)).await?,
-                Location::Producer(source) => bounded(self.store.validator_wasm(source, digest)).await?,
+        let file = || async {
+            let file = match location {
+                Location::Plugins => bounded(self.store.plugin_file(digest)).await?,
+                Location::Producer(source) => bounded(self.store.validator_file(source, digest)).await?,
             };
-            wasm.ok_or_else(|| LoadError::Internal("it has been deleted".into()))
+            file.ok_or_else(|| LoadError::Internal("it has been deleted".into()))
         };
-        match Box::pin(self.compile(tenant, digest, wasm)).await {
+        match Box::pin(self.compile(tenant, digest, file)).await {
             Err(LoadError::Invalid(why)) => {
                 let error = LoadError::Internal(why);
                 self.broken.insert(digest.clone(), error.clone()).await;
@@ -137,17 +144,45 @@ impl Host {
         }
     }
 
-    /// Takes the module from the cache if it is there. `wasm` is read only once the compiler is free.
-    async fn compile(
+    /// The JavaScript engine, which is compiled on the first call.
+    pub async fn javascript(&self) -> Result<Arc<Module>, LoadError> {
+        let load = async || {
+            let _lock = self.compiler.lock().await;
+            self.sandbox.load_engine().await.map(Arc::new)
+        };
+        self.javascript.get_or_try_init(load).await.cloned()
+    }
+
+    /// A script is compiled on the plugin threads, so it does not wait for the compiler.
+    pub(super) async fn compile_script(
+        &self,
+        tenant: &TenantId,
+        source: Vec<u8>,
+    ) -> Result<Arc<Module>, LoadError> {
+        let (engine, sandbox) = (self.javascript().await?, self.sandbox.clone());
+        let payer = Payer { tenant: tenant.clone(), lane: None };
+        let loaded = self.threads.run(payer, move || Some(sandbox.load_script(&engine, &source))).await;
+        loaded.unwrap_or_else(|| Err(LoadError::Internal("the sandbox failed".into()))).map(Arc::new)
+    }
+
+    /// Takes the module from the cache if it is there.
+    async fn compile<F: Future<Output = Result<Vec<u8>, LoadError>>>(
         &self,
         tenant: &TenantId,
         digest: &Digest,
-        wasm: impl Future<Output = Result<Vec<u8>, LoadError>>,
+        read: impl Fn() -> F,
     ) -> Result<Arc<Module>, LoadError> {
         let compile = async {
             let queue = self.compile_queues.get_with_by_ref(tenant, async { Arc::default() }).await;
-            let _locks = (queue.lock().await, self.compiler.lock().await);
-            self.sandbox.load(&wasm.await?).await.map(Arc::new)
+            let (_place, room) = (queue.lock().await, self.files.acquire().await);
+            let file = read().await?;
+            if is_script(&file) {
+                return self.compile_script(tenant, file).await;
+            }
+            // Many tenants may wait for the compiler, so a component is read again when its turn comes.
+            drop((file, room));
+            let _lock = self.compiler.lock().await;
+            self.sandbox.load(&read().await?).await.map(Arc::new)
         };
         self.modules.try_get_with_by_ref(digest, compile).await.map_err(Arc::unwrap_or_clone)
     }

@@ -5,10 +5,13 @@
 //! 2. When the plugin is put to use, [`Host::check_config`] lets it refuse its config.
 //! 3. For each use, [`Host::module`] finds the compiled code, and [`Sandbox::call`] runs it in a new instance.
 //!
+//! A script takes that path too, as bytecode that an instance of the JavaScript engine loads: see `script.rs`.
+//!
 //! What differs between the hooks is in `hooks.rs`. To add one, declare it in the WIT and in
 //! `subscription::Hook`. The compiler then names each `match` that needs an arm.
 
 mod chain;
+mod code_cache;
 pub mod compile;
 mod engine;
 mod hooks;
@@ -16,12 +19,16 @@ mod host;
 mod limits;
 mod registry;
 mod sandbox;
+mod script;
+mod snapshot;
 mod threads;
 mod wit;
 
-pub use chain::{Chain, Decision, HELD, Processed, Visible};
+pub use chain::{Chain, Decision, Drafts, HELD, Processed, Visible};
 pub use compile::LoadError;
 pub use host::{Host, Location};
 pub use registry::PinError;
 pub use sandbox::{Call, Module, Sandbox};
+pub use script::ENGINE_FILE;
+pub use snapshot::snapshot;
 pub use threads::Payer;

@@ -1,10 +1,10 @@
 //! Stores uploaded plugins, and pins a subscription's links to exact uploads.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 
-use super::{Host, LoadError, Location};
+use super::{ENGINE_FILE, Host, LoadError, Location, Module};
 use crate::{
     store::plugins::Upload,
     subscription::{Digest, Document, Hook, InputError, Link, PluginName, Rules},
@@ -29,17 +29,19 @@ impl Host {
         Ok(self.store.put_plugin(owner, name, wasm, &hooks, limit).await?)
     }
 
-    /// Stores every `NAME.wasm` in `dir` as the operator's, so that every replica has it from then on.
+    /// Stores every `NAME.wasm` and `NAME.js` in `dir` as the operator's, so that every replica has it from then on.
     pub async fn install(&self, dir: &Path) -> anyhow::Result<Vec<PluginName>> {
         let mut names = Vec::new();
         for entry in std::fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))? {
             let path = entry?.path();
-            if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("wasm")) {
+            let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+            if path.ends_with(ENGINE_FILE) || !["wasm", "js", "mjs"].iter().any(|known| extension == *known) {
                 continue;
             }
             let install = async {
                 let name = path.file_stem().unwrap_or_default().to_string_lossy();
                 let name: PluginName = name.parse().map_err(|why| anyhow!("its name {why}"))?;
+                ensure!(!names.contains(&name), "another file there has the same name");
                 let wasm = std::fs::read(&path)?;
                 let known = self.store.find_plugin(None, &name, None).await?;
                 if known.is_none_or(|known| known.digest != Digest::of(&wasm)) {
@@ -68,6 +70,26 @@ impl Host {
             }
         }
         Ok(())
+    }
+
+    /// Compiles a script that is tried without being stored. `place` is its link's field, for errors.
+    pub async fn check_draft(
+        &self,
+        tenant: &TenantId,
+        hook: Hook,
+        (script, link): (&str, &Link),
+        place: &str,
+    ) -> Result<Arc<Module>, PinError> {
+        let invalid =
+            |field, problem| PinError::Input(InputError::invalid(format!("{place}.{field}"), problem));
+        let module = match self.compile_script(tenant, script.into()).await {
+            Ok(module) if module.hooks().contains(&hook) => module,
+            Ok(_) => return Err(invalid("script", format!("exports no `{hook}`"))),
+            Err(LoadError::Invalid(why)) => return Err(invalid("script", why)),
+            Err(error) => return Err(PinError::Load(error)),
+        };
+        let checked = self.check_config(tenant, module.clone(), hook, link.config()).await;
+        checked.map(|()| module).map_err(|why| invalid("config", why))
     }
 
     /// As [`Self::pin`], among the operator's plugins alone.

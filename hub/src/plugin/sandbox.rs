@@ -1,6 +1,6 @@
 //! Loads plugins and calls them, each call in a fresh instance. Calls block: see [`super::threads`].
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use opentelemetry::{
     KeyValue,
@@ -16,12 +16,23 @@ use super::{
     engine::{self, Clock, ticks},
     hooks::{Exports, Guest},
     limits::{CallState, explain},
+    script::{ENGINE_FILE, NO_ENGINE, Script},
     wit,
 };
 use crate::{
     config::Plugins, event::MAX_ATTRIBUTE_BYTES, manifest::one_line, subscription::Hook,
     telemetry::seconds_histogram,
 };
+
+/// The JavaScript engine is the operator's own file, so it is not held to the limits for tenants' files.
+const ENGINE_COMPILE_TIME: Duration = Duration::from_secs(300);
+const ENGINE_COMPILE_BYTES: usize = 256 << 20;
+
+/// What a script takes in the cache, beside its bytecode.
+const SCRIPT_BYTES: usize = 1024;
+
+/// JSON may take this many bytes for one of text.
+const LONGEST_ESCAPE: usize = 6;
 
 /// A compiled and linked plugin.
 pub struct Module {
@@ -35,6 +46,9 @@ impl Module {
     }
 
     pub fn code_bytes(&self) -> usize {
+        if let Exports::Script(script) = &self.exports {
+            return SCRIPT_BYTES + script.bytecode.len();
+        }
         let image = self.linked.component().image_range();
         image.end.addr() - image.start.addr()
     }
@@ -75,14 +89,53 @@ impl Sandbox {
         })
     }
 
+    /// Compiles a component.
     pub async fn load(&self, wasm: &[u8]) -> Result<Module, LoadError> {
-        let component = compile::compile(&self.engine, &self.settings, wasm).await?;
-        let linked = self.linker.instantiate_pre(&component).map_err(|error| {
-            let why = one_line(&format!("{error:#}"));
-            LoadError::Invalid(format!("its imports do not fit the hub's WIT: {why}"))
-        })?;
+        self.check_size(wasm)?;
+        let linked = self.link(&self.settings, wasm).await?;
         let exports = Exports::find(&linked).map_err(|why| LoadError::Invalid(why.into()))?;
         Ok(Module { linked, exports })
+    }
+
+    /// Compiles the JavaScript engine, for [`Self::load_script`].
+    pub async fn load_engine(&self) -> Result<Module, LoadError> {
+        let path = self.settings.dir.as_ref().map(|dir| dir.join(ENGINE_FILE)).filter(|path| path.is_file());
+        let path = path.ok_or_else(|| LoadError::Invalid(NO_ENGINE.into()))?;
+        let failed = |why: &dyn ToString| LoadError::Internal(format!("{ENGINE_FILE}: {}", why.to_string()));
+        let wasm = tokio::fs::read(path).await.map_err(|error| failed(&error))?;
+        let compile_bytes = self.settings.compile_bytes.max(ENGINE_COMPILE_BYTES);
+        let limits = Plugins { compile_time: ENGINE_COMPILE_TIME, compile_bytes, ..self.settings.clone() };
+        let linked = self.link(&limits, &wasm).await.map_err(|error| failed(&error))?;
+        Ok(Module { linked, exports: Exports::Script(Script::default()) })
+    }
+
+    /// Compiles a script in a call to the engine, so this blocks as a call does.
+    pub fn load_script(&self, engine: &Module, source: &[u8]) -> Result<Module, LoadError> {
+        self.check_size(source)?;
+        let source = str::from_utf8(source)
+            .map_err(|_| LoadError::Invalid("this is not WebAssembly, nor JavaScript in UTF-8".into()))?;
+        let compiled =
+            self.call(engine, None, |guest| guest.engine().expect("it is the engine").compile(source));
+        let script =
+            compiled.result.map_err(|why| LoadError::Invalid(format!("the script does not load: {why}")))?;
+        Ok(Module { linked: engine.linked.clone(), exports: Exports::Script(script) })
+    }
+
+    fn check_size(&self, file: &[u8]) -> Result<(), LoadError> {
+        match self.settings.file_bytes {
+            most if file.len() > most => {
+                Err(LoadError::Invalid(format!("a plugin's file may be {most} bytes at most")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn link(&self, limits: &Plugins, wasm: &[u8]) -> Result<InstancePre<CallState>, LoadError> {
+        let component = compile::compile(&self.engine, limits, wasm).await?;
+        self.linker.instantiate_pre(&component).map_err(|error| {
+            let why = one_line(&format!("{error:#}"));
+            LoadError::Invalid(format!("its imports do not fit the hub's WIT: {why}"))
+        })
     }
 
     /// Gives `run` a new instance of the module, under the limits on fuel, time and memory.
@@ -95,7 +148,11 @@ impl Sandbox {
     ) -> Call<T> {
         let (started, settings) = (Instant::now(), &self.settings);
         // Attributes take more room as the host's values than as text.
-        let output_bytes = self.max_data + 16 * MAX_ATTRIBUTE_BYTES;
+        let output_bytes = 16 * MAX_ATTRIBUTE_BYTES
+            + match module.exports {
+                Exports::Component(_) => self.max_data,
+                Exports::Script(_) => (LONGEST_ESCAPE * self.max_data).max(settings.file_bytes),
+            };
         let mut store = Store::new(&self.engine, CallState::new(settings));
         store.limiter(|state| state);
         store.set_hostcall_fuel(output_bytes);

@@ -24,16 +24,20 @@ impl From<&Event> for types::Event {
 }
 
 impl types::Event {
-    /// Takes what a transform returned for `original`, if it changed only what it may.
     pub fn into_transformed(self, original: &Event, max_data: usize) -> Result<Event, EventError> {
         let mut draft = Draft::with_data(self.data.map(Bytes::from));
         for (name, value) in self.attributes {
             draft.attributes.set_like(original.attributes(), &name, value)?;
         }
-        match FIXED.into_iter().find(|name| draft.attributes.get(name) != original.get(name)) {
-            Some(name) => Err(EventError::invalid(name, "may not be changed by a transform")),
-            None => draft.finish(None, max_data),
-        }
+        finish_transformed(draft, original, max_data)
+    }
+}
+
+/// Takes what a transform returned for `original`, if it changed only what it may.
+pub fn finish_transformed(draft: Draft, original: &Event, max_data: usize) -> Result<Event, EventError> {
+    match FIXED.into_iter().find(|name| draft.attributes.get(name) != original.get(name)) {
+        Some(name) => Err(EventError::invalid(name, "may not be changed by a transform")),
+        None => draft.finish(None, max_data),
     }
 }
 

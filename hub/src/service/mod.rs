@@ -8,6 +8,7 @@ mod caller;
 mod catalog;
 mod dead_letters;
 mod deliveries;
+mod drafts;
 mod erasures;
 mod error;
 mod health;

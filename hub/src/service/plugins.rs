@@ -12,14 +12,24 @@ pub struct PluginView {
     pub name: PluginName,
     pub digest: Digest,
     pub hooks: Vec<String>,
+    /// `javascript` or `wasm`.
+    pub language: &'static str,
     /// `tenant` or `operator`.
     pub owner: &'static str,
     pub uploaded_at: DateTime<Utc>,
 }
 
 impl From<Upload> for PluginView {
-    fn from(Upload { owner, name, digest, hooks, uploaded_at }: Upload) -> Self {
-        Self { name, digest, hooks, owner: if owner.is_empty() { "operator" } else { "tenant" }, uploaded_at }
+    fn from(Upload { owner, name, digest, hooks, is_script, uploaded_at }: Upload) -> Self {
+        let owner = if owner.is_empty() { "operator" } else { "tenant" };
+        Self {
+            name,
+            digest,
+            hooks,
+            language: if is_script { "javascript" } else { "wasm" },
+            owner,
+            uploaded_at,
+        }
     }
 }
 
@@ -39,6 +49,20 @@ impl PluginUploads {
     pub async fn get(&self, caller: &Caller, name: &PluginName) -> Result<PluginView> {
         let found = self.store.find_plugin(owner(caller)?, name, None).await?;
         found.map(PluginView::from).ok_or_else(|| Error::not_found("plugin"))
+    }
+
+    /// A tenant may use the operator's scripts, but not read them.
+    pub async fn source(
+        &self,
+        caller: &Caller,
+        name: &PluginName,
+        digest: Option<&Digest>,
+    ) -> Result<String> {
+        let (owner, missing) = (owner(caller)?, || Error::not_found("script of yours"));
+        let found = self.store.find_plugin(owner, name, digest).await?;
+        let own = found.filter(|found| found.is_script && found.owner.is_empty() == owner.is_none());
+        let file = self.store.plugin_file(&own.ok_or_else(missing)?.digest).await?;
+        file.and_then(|file| String::from_utf8(file).ok()).ok_or_else(missing)
     }
 
     pub async fn list(&self, caller: &Caller, page: Paging<PluginName>) -> Result<Page<PluginView>> {

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, time::Instant};
 
-use super::{CloudEvent, Subscriptions, prelude::*};
+use super::{CloudEvent, Subscriptions, drafts::Draft, prelude::*};
 use crate::{
     event::json,
     ingest::Index,
@@ -23,7 +23,8 @@ keyword!(Outcome { Sent = "sent", NotSelected = "not_selected", Skipped = "skipp
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PreviewRequest {
-    /// A subscription's document, whose `sink` may be left out; or the id of a saved one.
+    /// A subscription's document, whose `sink` may be left out; or the id of a saved one. An entry of its
+    /// `match` or `transform` may have a `script` in place of `plugin`.
     #[schema(value_type = Value)]
     subscription: Box<RawValue>,
     /// A structured CloudEvent. Without it, the latest stored events are tried.
@@ -70,25 +71,26 @@ impl Previews {
 
     /// Previews an unsaved document on the latest events.
     pub async fn of_draft(&self, caller: &Caller, text: &[u8]) -> Result<(Preview, Share)> {
-        self.run(caller, &self.draft(caller.require_reader()?, text).await?, None).await
+        self.run(caller, self.draft(caller.require_reader()?, text).await?, None).await
     }
 
-    /// Takes an unsaved document, with or without a sink, and pins its plugins as saving it would.
-    async fn draft(&self, tenant: &TenantId, text: &[u8]) -> Result<Document> {
-        let mut document =
-            Document::parse(br#"{"types": ["*"], "sink": {"kind": "pull"}}"#)?.patched(text)?;
-        self.plugins.pin(tenant, &mut document, None).await?;
-        Ok(document)
+    /// Compiling a draft's scripts counts as a preview under way.
+    async fn draft(&self, tenant: &TenantId, text: &[u8]) -> Result<Draft> {
+        let _under_way = self.limits.start_trial(tenant)?;
+        Draft::read(&self.plugins, tenant, text).await
     }
 
     /// Previews what a [`PreviewRequest`] in JSON asks for.
     pub async fn of_request(&self, caller: &Caller, body: impl AsRef<[u8]>) -> Result<(Preview, Share)> {
         let (tenant, request) = (caller.require_reader()?, from_json::<PreviewRequest>(body.as_ref())?);
         let text = request.subscription.get();
-        let document = match serde_json::from_str::<String>(text) {
+        let draft = match serde_json::from_str::<String>(text) {
             Ok(id) => {
                 let id = id.trim().parse().map_err(|_| Error::not_found("subscription"))?;
-                self.subscriptions.get(caller, id).await?.document
+                Draft {
+                    document: self.subscriptions.get(caller, id).await?.document,
+                    scripts: Default::default(),
+                }
             }
             Err(_) => self.draft(tenant, text.as_bytes()).await.map_err(|why| why.within("subscription"))?,
         };
@@ -98,18 +100,18 @@ impl Previews {
         let event = event.map_err(|why| Error::from(why).within("event"))?;
         // The preview waits for memory, so it must not hold any meanwhile.
         drop((body, request));
-        self.run(caller, &document, event).await
+        self.run(caller, draft, event).await
     }
 
     /// The share is the memory that the preview takes.
-    async fn run(&self, caller: &Caller, doc: &Document, event: Option<Event>) -> Result<(Preview, Share)> {
+    async fn run(&self, caller: &Caller, draft: Draft, event: Option<Event>) -> Result<(Preview, Share)> {
         let tenant = caller.require_reader()?;
         let share = self.limits.reserve(Some(tenant), PREVIEW_BYTES).await?;
         // The rules may have changed while the body came, or while it waited for memory.
         let standing = super::access::admitted(&self.tenants, tenant, caller.scope()).await?;
         let _under_way = self.limits.start_trial(tenant)?;
-        let (index, chain) =
-            (Index::with(tenant, doc.selection(), &standing.rules), Chain::new(standing.clone(), Some(doc)));
+        let index = Index::with(tenant, draft.document.selection(), &standing.rules);
+        let chain = Chain::with_drafts(standing.clone(), Some(&draft.document), draft.scripts);
         let events = match event {
             Some(event) => vec![Arc::new(event)],
             None => self.latest_events(tenant, &standing.rules, &index).await?,

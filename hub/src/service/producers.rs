@@ -1,13 +1,14 @@
-//! Producers: each one's manifest and validator, and the operator's list of them.
+//! Producers: each one's manifest and validators, and the operator's list of them.
 
 use bytes::Bytes;
 
 use super::prelude::*;
-pub use crate::store::validators::Validator;
+pub use crate::store::validators::{DEFAULT_NAME, NewValidator, Validator};
 use crate::{
     catalog::Submitted,
     manifest::{Outcome, Reported, Verdict},
-    store::producers::ProducerRow,
+    store::{producers::ProducerRow, validators::MAX_VALIDATORS},
+    subscription::PluginName,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -31,8 +32,10 @@ pub struct ProducerView {
     pub events: i64,
     /// When its live manifest took the place of another.
     pub accepted_at: Option<DateTime<Utc>>,
-    /// The digest of its own validator.
+    /// The digest of its validator named `default`.
     pub validator: Option<String>,
+    /// The names of all its validators.
+    pub validators: Vec<String>,
     /// When it was last polled or pushed. `status` and `findings` say how that went.
     pub last_refresh_at: Option<DateTime<Utc>>,
     pub status: Outcome,
@@ -85,19 +88,28 @@ impl Producers {
         Ok(ManifestView { producer, manifest })
     }
 
-    pub async fn put_validator(&self, caller: &Caller, source: &str, wasm: &[u8]) -> Result<Validator> {
-        caller.require_source(source)?;
-        Ok(self.catalog.put_validator(source, wasm).await?)
+    pub async fn put_validator(&self, caller: &Caller, new: NewValidator<'_>) -> Result<Validator> {
+        caller.require_source(new.source)?;
+        serde_json::from_str::<&RawValue>(new.config)
+            .map_err(|error| Error::invalid("config", format!("is not JSON: {error}")))?;
+        let full = format!("a producer may have {MAX_VALIDATORS} validators at most: delete one");
+        self.catalog.put_validator(new).await?.ok_or_else(|| Error::invalid("", full))
     }
 
-    pub async fn validator(&self, caller: &Caller, source: &str) -> Result<Validator> {
+    pub async fn validators(&self, caller: &Caller, source: &str) -> Result<Page<Validator>> {
         caller.require_source(source)?;
-        self.store.validator(source).await?.ok_or_else(|| Error::not_found("validator"))
+        Ok(Page { items: self.store.validators(source).await?, next_cursor: None })
     }
 
-    pub async fn delete_validator(&self, caller: &Caller, source: &str) -> Result<()> {
+    pub async fn validator(&self, caller: &Caller, source: &str, name: &PluginName) -> Result<Validator> {
+        let all = self.validators(caller, source).await?.items;
+        all.into_iter().find(|validator| validator.name == *name).ok_or_else(|| Error::not_found("validator"))
+    }
+
+    pub async fn delete_validator(&self, caller: &Caller, source: &str, name: &PluginName) -> Result<()> {
         caller.require_source(source)?;
-        self.store.delete_validator(source).await?.then_some(()).ok_or_else(|| Error::not_found("validator"))
+        let was_there = self.store.delete_validator(source, name).await?;
+        was_there.then_some(()).ok_or_else(|| Error::not_found("validator"))
     }
 
     /// Takes a source out of the catalog. One that is still polled comes back, with no history.
@@ -131,6 +143,7 @@ impl Producers {
             events: row.events,
             accepted_at: row.accepted_at,
             validator: row.validator,
+            validators: row.validators,
             // A manifest is stored a moment before the verdict on it is.
             last_refresh_at: row.attempted_at.or(row.accepted_at),
             status: row.outcome.unwrap_or(Outcome::Accepted),

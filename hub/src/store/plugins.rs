@@ -3,9 +3,9 @@
 use chrono::{DateTime, Utc};
 use sqlx::{Connection, PgConnection};
 
-use super::{Result, Store, column};
+use super::{Result, Store, column, schema::require_this_release};
 use crate::{
-    subscription::{Digest, Document, Hook, LaneId, Link, PluginName},
+    subscription::{Digest, Document, Hook, LaneId, Link, PluginName, is_script},
     tenant::TenantId,
 };
 
@@ -22,6 +22,7 @@ pub struct Upload {
     pub name: PluginName,
     pub digest: Digest,
     pub hooks: Vec<String>,
+    pub is_script: bool,
     pub uploaded_at: DateTime<Utc>,
 }
 
@@ -53,13 +54,14 @@ impl Store {
         lock.bind(key(owner)).execute(&mut *tx).await?;
         super::tenants::require_not_deleted(&mut tx, key(owner)).await?;
         let upload = sqlx::query_as(
-            "INSERT INTO plugins (owner, name, digest, hooks, wasm, uploaded_at) VALUES ($1, $2, $3, $4, $5, clock_timestamp())
+            "INSERT INTO plugins (owner, name, digest, hooks, wasm, is_script, uploaded_at)
+             VALUES ($1, $2, $3, $4, $5, $6, clock_timestamp())
              ON CONFLICT (owner, name, digest) DO UPDATE SET uploaded_at = excluded.uploaded_at
-             RETURNING owner, name, digest, hooks, uploaded_at",
+             RETURNING owner, name, digest, hooks, is_script, uploaded_at",
         );
         let upload =
             upload.bind(key(owner)).bind(name).bind(Digest::of(wasm)).bind(column(hooks, Hook::to_string));
-        let upload: Upload = upload.bind(wasm).fetch_one(&mut *tx).await?;
+        let upload: Upload = upload.bind(wasm).bind(is_script(wasm)).fetch_one(&mut *tx).await?;
         let prune = sqlx::query(
             "DELETE FROM plugins WHERE owner = $1 AND name = $2 AND digest IN (
                  SELECT digest FROM plugins p WHERE owner = $1 AND name = $2 AND NOT EXISTS (
@@ -72,6 +74,8 @@ impl Store {
         let (names, uploads): (i64, i64) = counts.bind(key(owner)).fetch_one(&mut *tx).await?;
         if names as u64 > limit || uploads as u64 > limit.saturating_mul(UPLOADS_PER_PLUGIN) {
             return Ok(None);
+        } else if upload.is_script {
+            require_this_release(&mut tx).await?;
         }
         tx.commit().await?;
         Ok(Some(upload))
@@ -85,7 +89,7 @@ impl Store {
         digest: Option<&Digest>,
     ) -> Result<Option<Upload>> {
         let query = sqlx::query_as(
-            "SELECT owner, name, digest, hooks, uploaded_at FROM plugins
+            "SELECT owner, name, digest, hooks, is_script, uploaded_at FROM plugins
              WHERE owner IN ($1, '') AND name = $2 AND digest = coalesce($3, digest)
              ORDER BY owner DESC, uploaded_at DESC LIMIT 1",
         );
@@ -101,14 +105,14 @@ impl Store {
         limit: i64,
     ) -> Result<Vec<Upload>> {
         let query = sqlx::query_as(
-            "SELECT DISTINCT ON (name) owner, name, digest, hooks, uploaded_at FROM plugins
+            "SELECT DISTINCT ON (name) owner, name, digest, hooks, is_script, uploaded_at FROM plugins
              WHERE owner IN ($1, '') AND name > coalesce($2, '') ORDER BY name, owner DESC, uploaded_at DESC LIMIT $3",
         );
         Ok(query.bind(key(tenant)).bind(after).bind(limit).fetch_all(&mut *self.connect().await?).await?)
     }
 
     /// For a digest that [`Self::find_plugin`] once returned to its user.
-    pub async fn plugin_wasm(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
+    pub async fn plugin_file(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
         let query = sqlx::query_scalar("SELECT wasm FROM plugins WHERE digest = $1 LIMIT 1");
         Ok(query.bind(digest).fetch_optional(&mut *self.connect().await?).await?)
     }

@@ -17,6 +17,7 @@ pub struct ProducerRow {
     pub accepted_at: Option<DateTime<Utc>>,
     pub events: i64,
     pub validator: Option<String>,
+    pub validators: Vec<String>,
     pub attempted_at: Option<DateTime<Utc>>,
     pub outcome: Option<Outcome>,
     pub findings: Option<Json<Vec<Reported>>>,
@@ -26,7 +27,8 @@ pub struct ProducerRow {
 const PRODUCERS: &str = r#"
     SELECT position, source, poll, url, accepted_at, attempted_at, outcome, findings,
            (SELECT count(*) FROM catalog_entries e WHERE e.source = s.source AND accepted_at IS NOT NULL) AS events,
-           (SELECT digest FROM producer_validators v WHERE v.source = s.source) AS validator
+           (SELECT digest FROM ONLY producer_validators v WHERE v.source = s.source) AS validator,
+           ARRAY(SELECT name FROM producer_validators v WHERE v.source = s.source ORDER BY name) AS validators
     FROM (SELECT coalesce(m.source, nullif(a.pushed, '')) AS source, coalesce(m.poll, nullif(a.poll, '')) AS poll,
                  a.url, m.accepted_at, a.at AS attempted_at, a.outcome, a.findings
           FROM manifests m FULL JOIN manifest_attempts a
@@ -56,7 +58,7 @@ impl Store {
         self.execute(query).await.map(drop)
     }
 
-    /// Removes a source's manifest and entries, and leaves its validator. False if it had none.
+    /// Removes a source's manifest and entries, and leaves its validators. False if it had none.
     pub async fn retire_source(&self, source: &str) -> Result<bool> {
         let query = sqlx::query_scalar(
             "WITH manifest AS (DELETE FROM manifests WHERE source = $1 RETURNING poll),

@@ -102,3 +102,8 @@ impl FromStr for Digest {
         }
     }
 }
+
+/// Whatever does not begin as WebAssembly does is JavaScript.
+pub fn is_script(file: &[u8]) -> bool {
+    !file.starts_with(b"\0asm")
+}

@@ -14,7 +14,7 @@ mod sink;
 #[cfg(test)]
 mod tests;
 
-pub use chain::{Digest, Hook, Link, MAX_CHAIN, PluginName};
+pub use chain::{Digest, Hook, Link, MAX_CHAIN, PluginName, is_script};
 use chrono::{DateTime, Utc};
 pub use delivery::{Delivery, MAX_TIMEOUT, Ordering};
 pub use filter::Filter;

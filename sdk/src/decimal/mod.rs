@@ -1,5 +1,6 @@
 //! Exact decimal numbers.
 
+mod arithmetic;
 #[cfg(test)]
 mod tests;
 
@@ -10,12 +11,25 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 
+pub use arithmetic::{Rounding, TooManyDigits};
+
 /// A decimal number of any length that compares exactly: `2.50` equals `2.5`, and
 /// `9007199254740993` is more than `9007199254740992`.
 ///
 /// It deserialises from a JSON number or a decimal string, displays as it was written, and
-/// serialises as a string. It does no arithmetic. Its exponent must fit an `i64`, and is never
-/// expanded, so `1e999999999` costs no more than `1`.
+/// serialises as a string. Its exponent must fit an `i64`. Comparing never expands it, so
+/// `1e999999999` costs no more than `1`. Arithmetic is exact, and takes 1,000 digits at most.
+///
+/// ```
+/// # use streaming_hub_sdk::{Decimal, Rounding};
+/// let fee = "1234.50".parse::<Decimal>()?.mul(&"0.015".parse()?)?;
+/// assert_eq!(fee.round(2, Rounding::HalfEven)?.to_string(), "18.52");
+/// # streaming_hub_sdk::Result::<()>::Ok(())
+/// ```
+///
+/// A [`serde_json::Value`] holds a number as a 64-bit integer or float. So it makes `1.10` into
+/// `1.1`, and rounds longer integers and fractions of over 15 digits, before a `Decimal` can be
+/// read from it. Deserialise straight from the event, with [`Event::json`](crate::Event::json).
 ///
 /// It reads the JSON text itself, so it cannot be inside `#[serde(flatten)]` or an untagged or
 /// internally tagged enum, where serde has already made a float of it. There, take a `String`
@@ -28,6 +42,8 @@ pub struct Decimal {
     /// The magnitude is `0.digits × 10^exponent`. No leading or trailing zeros; empty for zero.
     digits: Vec<u8>,
     exponent: i128,
+    /// The decimal places as written, less the exponent as written.
+    scale: i128,
 }
 
 /// The text is not a decimal number, or its exponent is out of range.
@@ -60,7 +76,8 @@ impl FromStr for Decimal {
             (false, true) => Ordering::Less,
             (false, false) => Ordering::Greater,
         };
-        Ok(Self { text: text.to_owned(), sign, digits, exponent })
+        let scale = fraction.len() as i128 - i128::from(power);
+        Ok(Self { text: text.to_owned(), sign, digits, exponent, scale })
     }
 }
 

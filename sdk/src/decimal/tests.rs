@@ -1,6 +1,6 @@
 use fastrand::Rng;
 
-use crate::{Decimal, Result};
+use crate::{Decimal, Result, Rounding};
 
 #[test]
 fn orders_what_floats_cannot() -> Result<()> {
@@ -86,6 +86,43 @@ fn any_spelling_compares_as_the_integer_does() -> Result<()> {
         let b = if rng.bool() { a + rng.i64(-1..=1) } else { rng.i64(..) >> rng.u32(1..64) };
         let (left, right) = (spell(a, &mut rng), spell(b, &mut rng));
         assert_eq!(left.parse::<Decimal>()?.cmp(&right.parse()?), a.cmp(&b), "{left} {right}");
+    }
+    Ok(())
+}
+
+#[test]
+fn any_spelling_computes_as_the_integer_does() -> Result<()> {
+    let mut rng = Rng::with_seed(3);
+    for _ in 0..2_000 {
+        let [a, b] = [(); 2].map(|()| rng.i64(..) >> rng.u32(1..64));
+        let (left, right): (Decimal, Decimal) = (spell(a, &mut rng).parse()?, spell(b, &mut rng).parse()?);
+        let (a, b) = (i128::from(a), i128::from(b));
+        for (got, expected) in
+            [(left.add(&right)?, a + b), (left.sub(&right)?, a - b), (left.mul(&right)?, a * b)]
+        {
+            assert_eq!(got, expected.to_string().parse()?, "{left} {right}");
+        }
+    }
+    assert_eq!("1.10".parse::<Decimal>()?.sub(&"1.2".parse()?)?.to_string(), "-0.10");
+    assert!("1e999999999".parse::<Decimal>()?.add(&"1".parse()?).is_err());
+    assert!("1".parse::<Decimal>()?.round(u32::MAX, Rounding::Up).is_err());
+    Ok(())
+}
+
+#[test]
+fn rounds_each_way() -> Result<()> {
+    use Rounding::*;
+    for (text, expected) in [
+        ("2.345", "2.34 2.35 2.34 2.35 2.34 2.35"),
+        ("2.355", "2.36 2.36 2.35 2.36 2.35 2.36"),
+        ("-2.345", "-2.34 -2.35 -2.34 -2.35 -2.35 -2.34"),
+        ("-0.001", "0.00 0.00 0.00 -0.01 -0.01 0.00"),
+        ("9.9951", "10.00 10.00 9.99 10.00 9.99 10.00"),
+        ("1e1", "10.00 10.00 10.00 10.00 10.00 10.00"),
+    ] {
+        let number: Decimal = text.parse()?;
+        let round = |mode| number.round(2, mode).expect("it is short").to_string();
+        assert_eq!([HalfEven, HalfUp, Down, Up, Floor, Ceiling].map(round).join(" "), expected);
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ mod producers;
 mod search;
 mod subscriptions;
 mod tenants;
+mod validators;
 mod views;
 
 use std::sync::Arc;
@@ -63,7 +64,13 @@ fn producer() -> Routes {
     Routes::default()
         .routes(routes!(events::publish))
         .routes(routes!(producers::get_manifest, producers::push_manifest))
-        .routes(routes!(producers::get_validator, producers::put_validator, producers::delete_validator))
+        .routes(routes!(validators::list_validators))
+        .routes(routes!(validators::get_validator, validators::put_validator, validators::delete_validator))
+        .routes(routes!(
+            validators::get_named_validator,
+            validators::put_named_validator,
+            validators::delete_named_validator
+        ))
 }
 
 fn admin() -> Routes {
@@ -96,7 +103,10 @@ fn manage() -> Routes {
 }
 
 fn plugin_reads() -> Routes {
-    Routes::default().routes(routes!(plugins::list_plugins)).routes(routes!(plugins::get_plugin))
+    Routes::default()
+        .routes(routes!(plugins::list_plugins))
+        .routes(routes!(plugins::get_plugin))
+        .routes(routes!(plugins::get_plugin_source))
 }
 
 fn plugin_changes() -> Routes {

@@ -4,20 +4,20 @@ use super::prelude::*;
 
 /// A WebAssembly component's bytes.
 #[derive(ToSchema)]
-#[schema(value_type = String, format = Binary)]
+#[schema(as = Wasm, value_type = String, format = Binary)]
 #[expect(dead_code, reason = "it only describes a body")]
-pub struct Wasm(Vec<u8>);
+pub struct PluginFile(Vec<u8>);
 
 /// Upload a plugin
 ///
-/// No subscription changes until it is saved again without the old `digest`.
+/// It is a WebAssembly component or an ES module. No subscription changes until it is saved again without the old `digest`.
 #[utoipa::path(
     put, path = "/{name}",
-    request_body(content = Wasm, content_type = "application/wasm"),
+    request_body(content((PluginFile = "application/wasm"), (String = "text/javascript"))),
     responses((status = 200, body = PluginView)),
 )]
 pub async fn put_plugin(app: App, caller: Caller, params: Params, request: Request) -> Reply<PluginView> {
-    let wasm = body::read_wasm(&app, request).await?;
+    let wasm = body::read_plugin(&app, request).await?;
     app.plugins.put(&caller, &params.path::<String>("name", "plugin")?, &wasm.bytes).await.map(Json)
 }
 
@@ -25,6 +25,18 @@ pub async fn put_plugin(app: App, caller: Caller, params: Params, request: Reque
 #[utoipa::path(get, path = "/{name}", responses((status = 200, body = PluginView)))]
 pub async fn get_plugin(app: App, caller: Caller, params: Params) -> Reply<PluginView> {
     app.plugins.get(&caller, &params.path("name", "plugin")?).await.map(Json)
+}
+
+/// Get the text of your own script
+#[utoipa::path(
+    get, path = "/{name}/source",
+    params(("digest" = Option<String>, Query, description = "An earlier upload's. The default is the latest.")),
+    responses((status = 200, body = String, content_type = "text/plain")),
+)]
+pub async fn get_plugin_source(app: App, caller: Caller, mut params: Params) -> Result<String> {
+    let digest = params.take("digest")?;
+    params.finish()?;
+    app.plugins.source(&caller, &params.path("name", "plugin")?, digest.as_ref()).await
 }
 
 /// List plugins

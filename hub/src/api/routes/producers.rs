@@ -1,6 +1,6 @@
-//! Producers, their manifests and validators, and the catalog that they make.
+//! Producers, their manifests, and the catalog that they make.
 
-use super::{plugins::Wasm, prelude::*};
+use super::prelude::*;
 use crate::{
     api::problem::Problem,
     config::Setting,
@@ -44,7 +44,7 @@ fn source_in(params: &Params) -> Result<String> {
 }
 
 /// Refuses a caller that may not speak for the source before anything more of its request is read.
-fn own_source(caller: &Caller, params: &Params) -> Result<String> {
+pub fn own_source(caller: &Caller, params: &Params) -> Result<String> {
     let source = source_in(params)?;
     caller.require_source(&source).map(|()| source)
 }
@@ -84,36 +84,6 @@ pub async fn push_manifest(
 pub async fn get_manifest(app: App, caller: Caller, params: Params) -> Reply<ManifestView> {
     params.finish()?;
     app.producers.manifest(&caller, &source_in(&params)?).await.map(Json)
-}
-
-/// Upload the source's validator
-///
-/// It checks each later manifest of the source.
-#[utoipa::path(
-    put, path = "/v1/producers/{source}/validator",
-    request_body(content = Wasm, content_type = "application/wasm"),
-    responses((status = 200, body = Validator)),
-)]
-pub async fn put_validator(app: App, caller: Caller, params: Params, request: Request) -> Reply<Validator> {
-    let source = own_source(&caller, &params)?;
-    params.finish()?;
-    let wasm = body::read_wasm(&app, request).await?;
-    app.producers.put_validator(&caller, &source, &wasm.bytes).await.map(Json)
-}
-
-/// Get the source's validator
-#[utoipa::path(get, path = "/v1/producers/{source}/validator", responses((status = 200, body = Validator)))]
-pub async fn get_validator(app: App, caller: Caller, params: Params) -> Reply<Validator> {
-    let source = own_source(&caller, &params)?;
-    params.finish()?;
-    app.producers.validator(&caller, &source).await.map(Json)
-}
-
-/// Delete the source's validator
-#[utoipa::path(delete, path = "/v1/producers/{source}/validator", responses((status = 204)))]
-pub async fn delete_validator(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
-    params.finish()?;
-    app.producers.delete_validator(&caller, &source_in(&params)?).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// List producers, with each manifest's last refresh and findings

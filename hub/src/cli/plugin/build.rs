@@ -1,7 +1,7 @@
 //! `plugin build`: Cargo makes a core module, and this makes that a component.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -9,6 +9,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use wit_component::ComponentEncoder;
+
+use super::defaults::cache_dir;
+use crate::plugin::snapshot;
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
@@ -21,7 +24,7 @@ struct Artifact {
 pub fn build(dir: &Path) -> Result<PathBuf> {
     ensure!(
         dir.join("Cargo.toml").is_file(),
-        "{} has no Cargo.toml: `streaming-hub plugin new` makes one",
+        "{} has no Cargo.toml: `streaming-hub plugin new` makes one, and a script needs no build",
         dir.display()
     );
     let mut cargo = cargo(dir)?;
@@ -41,7 +44,7 @@ pub fn build(dir: &Path) -> Result<PathBuf> {
         .context(r#"no .wasm was built: Cargo.toml needs `crate-type = ["cdylib"]` under [lib]"#)?;
     let component = ComponentEncoder::default()
         .validate(true)
-        .module(&fs::read(module)?)
+        .module(&snapshot(fs::read(module)?)?)
         .and_then(|mut encoder| encoder.encode());
     let component =
         component.context("the module cannot be made a component; a plugin may import only the hub's log")?;
@@ -59,10 +62,7 @@ fn cargo(dir: &Path) -> Result<Command> {
     if libraries.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir()) {
         return Ok(Command::new("cargo"));
     }
-    let cache =
-        env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let programs =
-        cache.map(|cache| cache.join("streaming-hub/wasm-toolchain/bin")).filter(|bin| bin.is_dir());
+    let programs = cache_dir().map(|cache| cache.join("wasm-toolchain/bin")).filter(|bin| bin.is_dir());
     let programs = programs
         .with_context(|| format!("Rust cannot build for WebAssembly: run `rustup target add {TARGET}`"))?;
     let mut cargo = Command::new(programs.join("cargo"));

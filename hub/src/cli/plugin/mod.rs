@@ -1,6 +1,7 @@
 //! `plugin`: everything an author needs, with no server.
 
 mod build;
+mod defaults;
 mod new;
 mod run;
 
@@ -8,19 +9,22 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
+pub use defaults::set_plugin_defaults;
 
 use crate::subscription::Hook;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Scaffold a plugin in Rust, with a copy of the SDK
+    /// Scaffold a plugin with a test, in Rust or in JavaScript
     New {
         dir: PathBuf,
         /// match, transform or validate
         #[arg(long)]
         hook: Hook,
+        #[arg(long, default_value = "rust", ignore_case = true)]
+        language: new::Language,
     },
-    /// Build a plugin, and print the path of its .wasm
+    /// Build a plugin in Rust, and print the path of its .wasm
     Build {
         #[arg(default_value = ".")]
         dir: PathBuf,
@@ -38,7 +42,7 @@ pub enum Command {
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
-        Command::New { dir, hook } => new::scaffold(&dir, hook),
+        Command::New { dir, hook, language } => new::scaffold(&dir, hook, language),
         Command::Build { dir } => build::build(&dir).map(|path| println!("{}", path.display())),
         Command::Run(args) => args.run().await,
         Command::Bench { args, calls } => args.bench(calls).await,

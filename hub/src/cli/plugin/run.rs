@@ -17,12 +17,12 @@ use crate::{
     event::Event,
     manifest::{Finding, Manifest},
     plugin::{Call, Module, Sandbox},
-    subscription::Hook,
+    subscription::{Hook, is_script},
 };
 
 #[derive(Args)]
 pub struct RunArgs {
-    /// The plugin's .wasm
+    /// The plugin's .wasm, or its script
     file: PathBuf,
     /// A structured CloudEvent, for match and transform; - is standard input
     #[arg(long, value_name = "FILE", required_unless_present = "manifest", conflicts_with = "manifest")]
@@ -72,6 +72,7 @@ struct RunReport {
 impl RunArgs {
     async fn prepare(self) -> Result<LoadedPlugin> {
         let mut env = Env::of_process();
+        super::set_plugin_defaults(&mut env);
         let settings = Some((Plugins::read(&mut env), Limits::read(&mut env)));
         let (plugins, limits) = env.finish(settings)?;
         serde_json::from_str::<&RawValue>(&self.config).context("--config is not JSON")?;
@@ -79,8 +80,13 @@ impl RunArgs {
         let mut manifest = self.manifest.as_deref().map(read_manifest).transpose()?;
         let mut previous = self.previous.as_deref().map(read_manifest).transpose()?;
         let sandbox = Sandbox::new(&plugins, limits.data_bytes, 1, &NoopMeterProvider::new().meter(""))?;
-        let module =
-            sandbox.load(&read_file(&self.file)?).await.with_context(|| self.file.display().to_string())?;
+        let module = match read_file(&self.file)? {
+            file if is_script(&file) => {
+                sandbox.load_engine().await.and_then(|engine| sandbox.load_script(&engine, &file))
+            }
+            file => sandbox.load(&file).await,
+        };
+        let module = module.with_context(|| self.file.display().to_string())?;
         let hooks = module.hooks();
         // The first hook that was asked for and whose input was given.
         let mut wanted = hooks.iter().filter(|hook| self.hook.is_none_or(|wanted| wanted == **hook));

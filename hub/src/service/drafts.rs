@@ -1,0 +1,68 @@
+//! A subscription that is previewed without being saved. Its chains may hold scripts as text.
+
+use std::collections::BTreeMap;
+
+use serde_json::value::to_raw_value;
+
+use super::prelude::*;
+use crate::{
+    plugin::Drafts,
+    subscription::{Digest, Hook, from_json},
+};
+
+/// Members keep their text, so that a config's numbers reach its plugin unchanged.
+type Members = BTreeMap<String, Box<RawValue>>;
+
+pub struct Draft {
+    pub document: Document,
+    pub scripts: Drafts,
+}
+
+impl Draft {
+    /// Takes a document, with or without a sink, and pins its plugins as saving it would.
+    pub async fn read(plugins: &Host, tenant: &TenantId, text: &[u8]) -> Result<Self> {
+        let mut members: Members = from_json(text)?;
+        let sources = take_scripts(&mut members)?;
+        let blank = Document::parse(br#"{"types": ["*"], "sink": {"kind": "pull"}}"#)?;
+        let mut document = blank.patched(raw(&members).get().as_bytes())?;
+        let (mut checked, mut scripts) = (blank, Drafts::new());
+        for (hook, index, source) in sources {
+            let (links, checked) = match hook {
+                Hook::Match => (&document.r#match, &mut checked.r#match),
+                Hook::Transform | Hook::Validate => (&document.transform, &mut checked.transform),
+            };
+            let place = format!("{hook}[{index}]");
+            let module = plugins.check_draft(tenant, hook, (&source, &links[index]), &place).await?;
+            scripts.insert(Digest::of(source.as_bytes()), module);
+            checked.push(links[index].clone());
+        }
+        plugins.pin(tenant, &mut document, Some(&checked)).await?;
+        Ok(Self { document, scripts })
+    }
+}
+
+/// Makes each entry with a `script` an ordinary link, and returns the scripts with their places.
+fn take_scripts(document: &mut Members) -> Result<Vec<(Hook, usize, String)>> {
+    let mut scripts = Vec::new();
+    for hook in [Hook::Match, Hook::Transform] {
+        let Some(chain) = document.get_mut(hook.as_str()) else { continue };
+        // What is wrong with any other shape is said when the document is read.
+        let Ok(mut links) = serde_json::from_str::<Vec<Members>>(chain.get()) else { continue };
+        for (index, link) in links.iter_mut().enumerate() {
+            let Some(script) = link.remove("script") else { continue };
+            let invalid = |why| Error::invalid(&format!("{hook}[{index}].script"), why);
+            let script: String = serde_json::from_str(script.get()).map_err(|_| invalid("must be text"))?;
+            if link.insert("plugin".into(), raw("script")).is_some() {
+                return Err(invalid("cannot stand beside `plugin`"));
+            }
+            link.insert("digest".into(), raw(&Digest::of(script.as_bytes())));
+            scripts.push((hook, index, script));
+        }
+        *chain = raw(&links);
+    }
+    Ok(scripts)
+}
+
+fn raw(value: &(impl Serialize + ?Sized)) -> Box<RawValue> {
+    to_raw_value(value).expect("text and JSON always serialize")
+}

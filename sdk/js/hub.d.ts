@@ -1,0 +1,75 @@
+// What a Streaming Hub script is given, for editors and TypeScript.
+
+type Amount = Decimal | string | number | bigint;
+
+/** An exact decimal number. A JSON number that a float would round arrives as one. */
+declare class Decimal {
+  constructor(amount: Amount);
+  /** -1, 0 or 1, as this is less than, equal to or more than `other`. */
+  cmp(other: Amount): number;
+  eq(other: Amount): boolean;
+  lt(other: Amount): boolean;
+  lte(other: Amount): boolean;
+  gt(other: Amount): boolean;
+  gte(other: Amount): boolean;
+  add(other: Amount): Decimal;
+  sub(other: Amount): Decimal;
+  mul(other: Amount): Decimal;
+  /** To exactly `places` decimal places. The defaults are 0 and `half-even`. */
+  round(places?: number, mode?: "half-even" | "half-up" | "down" | "up" | "floor" | "ceiling"): Decimal;
+  toString(): string;
+  /** The nearest float, which may differ. */
+  toNumber(): number;
+}
+
+/** A CloudEvent, with the members of its JSON form. */
+interface HubEvent<Data = unknown> {
+  readonly specversion: string;
+  readonly id: string;
+  readonly source: string;
+  readonly type: string;
+  readonly tenantid: string;
+  readonly subject?: string;
+  readonly time?: string;
+  datacontenttype?: string;
+  dataschema?: string;
+  /** JSON data as values, or text data as a string. */
+  data?: Data;
+  /** Any other data. An event has this or `data`, never both. */
+  data_base64?: string;
+  /** An extension is a string, a number or a boolean. */
+  [extension: string]: unknown;
+}
+
+interface Manifest {
+  source: string;
+  events: ManifestEntry[];
+  /** The whole document, as JSON text. */
+  json: string;
+}
+
+interface ManifestEntry {
+  /** Where it is in the manifest, such as `/events/3`. */
+  pointer: string;
+  /** Such as `transaction.posted`. */
+  eventKey: string;
+  schemaVersion: string;
+  major: number;
+  class: "fact" | "command";
+  systemEvent: boolean;
+  deprecated: boolean;
+  description: string | null;
+  dataContentType: string | null;
+  /** A URI. */
+  dataSchema: string | null;
+  /** A JSON Schema, as JSON text. */
+  schema: string | null;
+}
+
+interface Finding {
+  /** An error refuses the manifest. */
+  severity: "error" | "warning";
+  /** A JSON pointer into the new manifest. Without one, the finding is about all of it. */
+  pointer?: string;
+  message: string;
+}

@@ -1,0 +1,62 @@
+//! What plugins in JavaScript cost.
+
+use std::time::Instant;
+
+use hub_tests::{Value, json, plugins};
+
+use crate::{
+    Bench,
+    calls::redacted,
+    rig::{Plan, Rig},
+    spread::by_type,
+};
+
+/// These do what `json-filter` and `redact` do in the case `plugins`.
+pub const MATCH: &str =
+    "export const match = (event, config) => new Decimal(event.data.amount).gte(config.least)";
+const TRANSFORM: &str = "export function transform(event) {
+    delete event.data.description;
+    for (const operation of event.data.operations) delete operation.balance;
+    return event;
+}";
+
+pub fn least() -> Value {
+    json!({"least": "1000.00"})
+}
+
+/// Returns when the hub has compiled its engine.
+async fn rig_with_scripts() -> Rig {
+    let settings =
+        vec![("PLUGIN_DIR", plugins::engine_dir().display().to_string()), ("MAX_PLUGINS", "100000".into())];
+    let rig = Rig::start(Plan { settings, ..Plan::default() }).await;
+    for (name, script) in [("large", MATCH), ("redact", TRANSFORM)] {
+        rig.hub.put_script(&format!("/v1/plugins/{name}"), script).await.expect(200);
+    }
+    rig
+}
+
+impl Bench {
+    pub async fn scripts(&mut self) {
+        let (load, rig) = (self.load(1), rig_with_scripts().await);
+        let chain =
+            json!({"match": [{"plugin": "large", "config": least()}], "transform": [{"plugin": "redact"}]});
+        rig.subscribe(1, chain, &redacted(&load.sample.data)).await;
+        self.against_one("scripts", &rig, &load, 0.35).await;
+    }
+
+    pub async fn many_scripts(&mut self) {
+        let (count, rig, mut slowest) = (self.sized(1000), rig_with_scripts().await, 0.0_f64);
+        let load = self.load(1).spread("type", count);
+        for index in 0..count {
+            let (name, started) = (format!("script-{index}"), Instant::now());
+            let script = format!("{MATCH} && event.id !== '{name}'");
+            rig.hub.put_script(&format!("/v1/plugins/{name}"), &script).await.expect(200);
+            slowest = slowest.max(started.elapsed().as_secs_f64() * 1e3);
+            let mut document = by_type(index);
+            document["match"] = json!([{"plugin": name, "config": least()}]);
+            rig.subscribe(1, document, &load.sample.data).await;
+        }
+        self.report.at_most("many-scripts: the slowest upload", slowest, 1000.0, "ms", String::new());
+        self.report.costs("many-scripts", &[rig.run(&load).await]);
+    }
+}
