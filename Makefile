@@ -11,7 +11,7 @@ RELEASE_HUB := target/releases/$(RELEASE)/streaming-hub
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
 .PHONY: dev test test-programs test-guests test-plugins lint lint-text lint-js lint-hub lint-guests build plugins \
-	setup setup-build setup-lint setup-wasm setup-node bench chaos upgrade record-release sdks
+	setup setup-build setup-lint setup-wasm setup-node bench chaos upgrade record-release sdks dist check-install
 
 # Runs the hub with its demo.
 dev: plugins
@@ -67,6 +67,21 @@ for dir in $(1); do \
     cp "$$built" $(2)/$${dir##*/}.wasm; \
 done
 endef
+
+# An archive with the binary and the bundled plugins, for this machine's system.
+DIST = streaming-hub-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
+dist: setup-wasm
+	cargo build --locked --release
+	rm -rf target/dist
+	$(call build-plugins,$(PLUGINS),target/dist/$(DIST)/plugins)
+	install -D target/release/streaming-hub target/dist/$(DIST)/bin/streaming-hub
+	cp LICENSE target/dist/$(DIST)
+	tar --create --gzip --file target/dist/$(DIST).tar.gz --directory target/dist --owner 0 --group 0 $(DIST)
+dist: HUB := target/release/streaming-hub
+
+# Runs the demo from the archive, and from each way to install the last commit with Cargo.
+check-install: dist
+	scripts/check-install
 
 # Installs all that `make test` needs. The steps that may run apt form one chain, since apt runs alone.
 setup: setup-node

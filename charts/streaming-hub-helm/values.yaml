@@ -55,7 +55,38 @@ streamingHub:
   extraEnvVars: null
   extraVolumes: []
   extraVolumeMounts: []
+  # Beside the hub in its pods, and not in the migration Job's.
   extraContainers: []
+  # For the hub's pods and the migration Job's. One with `restartPolicy: Always`, such as a database proxy, keeps
+  # running beside them and lets the Job finish. That takes Kubernetes 1.29.
+  initContainers: []
+  # A container's `envFrom` list, for both too. The config map and the secrets above win over it.
+  envFrom: []
+  priorityClassName: ""
+
+  portal:
+    # The origin at which browsers reach the hub, the origins that may frame the portal, and the name in its header.
+    publicUrl: ""
+    frameAncestors: []
+    title: ""
+
+  # Serves the metrics to Prometheus, on a port and a Service of their own. The two below need the Prometheus Operator.
+  metrics:
+    enabled: false
+    port: 9090
+    # This turns the metrics on too.
+    serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+    # The rules in files/alerts.yaml.
+    prometheusRule: {enabled: false, labels: {}}
+
+  # Closes every port of the hub's pods but the two above.
+  networkPolicy:
+    enabled: false
+    # The peers that may reach the API, and the metrics. With none, anyone may.
+    httpFrom: []
+    metricsFrom: []
+    # Egress rules, to which DNS is added. With none, the hub may reach anything.
+    egress: []
 
   telemetry:
     # Exports over OTLP to port 4317 of the pod's node.

@@ -17,6 +17,7 @@ from queue import Queue
 from threading import Thread
 from typing import Any
 from urllib.error import HTTPError
+from urllib.parse import urljoin
 from urllib.request import Request, urlopen
 
 PATIENCE_SECONDS = 60
@@ -108,6 +109,10 @@ def live(platform: Hub, tenant: str) -> None:
     path = f"/v1/stored-events/{found['ref']}"
     story = support.until(path, lambda event: event["deliveries"][0]["status"] != "pending")
     print("support sees", story["event"]["id"], story["deliveries"][0]["status"])
+
+    # The merchant can see the same for itself, in a frame on the platform's own site.
+    portal = platform.call("POST", f"{account}/portal", {"expires": "1h"})["url"]
+    print(f'embed <iframe src="{urljoin(platform.url, portal)}" title="Webhooks"></iframe>')
 
     # 4. Suspend, and watch the backlog grow. Nothing is lost.
     platform.call("POST", f"{account}/suspend")

@@ -6,7 +6,7 @@ use hub_tests::*;
 
 use crate::{command, release::file};
 
-const RULES: &str = "examples/alerts.yaml";
+pub const RULES: &str = "charts/streaming-hub-helm/files/alerts.yaml";
 
 /// A series without its prefix, and its samples a minute apart: when all is well, and when it is not.
 type Series = (&'static str, &'static str, &'static str);

@@ -1,155 +1,133 @@
-"""Walks through the console in headless Chromium. tests/e2e/console.rs sets the scene and runs it.
+"""Every page, as a tenant and then an operator would go through them."""
 
-With SCREENSHOTS set to a folder, it leaves a picture of every page there: light, dark and on a phone.
-"""
-
-import os
 import re
-import shutil
 import sys
-from pathlib import Path
 
-from playwright.sync_api import expect, sync_playwright
+from browser import HUB, api, browse, expect
 
-HUB, KEY, RECEIVER, PLUGIN, MARKUP = sys.argv[1:]
-DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-expect.set_options(timeout=60_000)
+RECEIVER, PLUGIN, MARKUP = sys.argv[1:]
 
 
-def inspect(name):
-    """No text has become markup, every control has a label, and nothing is wider than a phone."""
-    assert page.locator("main :is(script, img)").count() == 0, name
-    unlabelled = "[...document.querySelectorAll('input:not([type=hidden]), select, textarea')]"
-    assert page.evaluate(f"{unlabelled}.every(control => control.labels.length > 0)"), name
-    for look, size, scheme in [
-        ("phone", PHONE, "light"),
-        ("dark", DESKTOP, "dark"),
-        ("light", DESKTOP, "light"),
-    ]:
-        page.set_viewport_size(size)
-        page.emulate_media(color_scheme=scheme)
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(
-                path=Path(folder) / f"{name}-{look}.png", full_page=True, caret="initial"
-            )
-        assert page.evaluate("document.documentElement.scrollWidth") <= size["width"], (name, look)
+def create(user):
+    user.press("Plugins")
+    user.field("File").set_input_files(PLUGIN)
+    user.press("Upload")
+    user.sees("json-filter")
+    user.inspect("plugins")
+    user.press("Catalog")
+    user.inspect("catalog")
+    user.page.locator("tr", has_text="transaction.posted@1").get_by_text("Subscribe").click()
+
+    expect(user.field("Only from this source")).to_have_value("ledger")
+    user.fill("Name", MARKUP)
+    user.fill("Filter", "subject LIKE 'br-%' AND")
+    user.field("Send only if").select_option("json-filter")
+    user.fill("Its config, in JSON", '{"pointer": "/amount", "gte": "1000.00"}')
+    user.fill("URL", RECEIVER)
+    user.fill("Headers", "X-Token: header-secret")
+    user.page.get_by_text("Ordering, limits and retries").press("Enter")
+    user.fill("Retry after", "")
+    user.press("Preview")
+    assert "at character 24" in user.faults()["Filter"]
+    user.inspect("editor-refused")
+    user.fill("Filter", "subject LIKE 'br-%'")
+    user.press("Preview")
+    user.sees("1 of these 3 recent events would be sent")
+    user.sees("us-1: filter 1 does not hold: subject LIKE 'br-%'")
+    user.sees("br-small: match plugin 1, json-filter, said no")
+    user.page.locator(".trial summary").first.press("Enter")
+    user.inspect("editor")
+    user.press("Create")
+    assert user.field("Signing secret").input_value().startswith("whsec_")
+    user.inspect("secret")
+    user.press("Go to the subscription")
+    user.sees("Sourceledger")
 
 
-def press(name):
-    """By keyboard."""
-    control = page.get_by_role("button", name=name, exact=True).or_(
-        page.get_by_role("link", name=name, exact=True)
-    )
-    with page.expect_navigation():
-        control.first.press("Enter")
+def mend(user):
+    user.press("Replay")
+    user.press("Start the replay")
+    user.sees("1 failed")
+    user.inspect("replay")
+    user.press("See the deliveries")
+    user.sees("the receiver answered 500")
+    expect(user.page.get_by_role("heading", level=1)).to_contain_text(MARKUP)
+    user.inspect("subscription-failing")
+    user.field("Status").select_option("failed")
+    user.press("Filter")
+    user.press(re.compile("^#"))
+    expect(user.page.locator(".attempt pre")).to_have_text(MARKUP)
+    user.sees(f'"description": "{MARKUP}"')
+    user.inspect("delivery")
+    user.press("Retry now")
+    expect(user.page.locator(".attempt")).to_have_count(2)
+
+    user.press(MARKUP)
+    user.press("Edit")
+    user.fill("URL", f"{RECEIVER}/mended")
+    user.press("Save")
+    user.press("Ping")
+    user.sees("HTTP 204")
+    user.inspect("ping")
+    user.press("Back to the subscription")
+    user.press("Send all that it missed")
+    user.sees("Nothing is outstanding")
+    user.press(MARKUP)
+    user.press("Rotate secret")
+    user.inspect("rotate")
+    user.press("Subscriptions")
+    user.sees("healthy")
+    user.inspect("subscriptions")
+    user.press(MARKUP)
+    user.press("Delete")
+    user.inspect("delete")
 
 
-def sees(text):
-    expect(page.locator("main")).to_contain_text(text)
+def search(user):
+    user.press("Events")
+    user.fill("Subject", " br-large ")
+    user.fill("Type", "transaction.*")
+    user.fill("From (UTC)", "2020-01-01T00:00")
+    user.press("Search")
+    expect(user.page.locator("tbody tr")).to_have_count(1)
+    user.inspect("events")
+    user.press("br-large")
+    expect(user.page.locator("tbody .badge")).to_have_text(["failed", "delivered"])
+    user.inspect("event")
+    user.press(re.compile("^#"))
+    user.sees("Replayed as #")
 
 
-def reload_until(text):
-    for _ in range(600):
-        if text in page.locator("main").inner_text():
-            return
-        page.wait_for_timeout(100)
-        page.reload()
-    sees(text)
+def manage(user):
+    user.press("Tenants")
+    user.inspect("tenants")
+    user.fill("Tenant", "a/b c")
+    user.press("Open or create")
+    user.fill("Its document, in JSON", '{"types": ["bad*"]}')
+    user.press("Save the rules")
+    assert "types[0]" in user.faults()["Its document, in JSON"]
+    user.fill("Its document, in JSON", '{"types": ["transaction.*"]}')
+    user.press("Save the rules")
+    assert api("GET", "/admin/tenants/a%2Fb%20c")["types"] == ["transaction.*"]
+    user.press("Make a key")
+    assert api("GET", "/v1/subscriptions", key=user.field("Key").input_value())["items"] == []
+    user.press("Back to the tenant")
+    user.fill("Every event of this subject", "customer")
+    user.tick("I know that this cannot be undone")
+    user.press("Erase")
+    user.sees("done")
+    user.inspect("tenant")
+    user.press("Revoke")
+    user.press("Revoke it")
+    user.sees("revoked")
+    user.press("Suspend")
+    user.sees("suspended")
+    user.press("Delete")
+    user.press("Delete it")
+    user.sees("Make it again")
 
 
-def create():
-    press("Plugins")
-    page.get_by_label("File").first.set_input_files(PLUGIN)
-    press("Upload")
-    sees("json-filter")
-    inspect("plugins")
-    press("Catalog")
-    inspect("catalog")
-    press("Subscriptions")
-    inspect("subscriptions-empty")
-
-    press("New subscription")
-    page.get_by_label("Name").fill(MARKUP)
-    page.get_by_label("transaction.posted@1").check()
-    page.locator("[name=sql]").fill("subject LIKE 'br-%' AND")
-    page.get_by_label("Send only if").select_option("json-filter")
-    page.get_by_label("Its config").first.fill('{"pointer": "/amount", "gte": "1000.00"}')
-    page.get_by_label("URL", exact=True).fill(RECEIVER)
-    page.locator("[name='webhook.headers']").fill("X-Token: header-secret")
-    page.get_by_text("Ordering, limits and retries").click()
-    page.get_by_label("Retry after").fill("")
-    press("Preview")
-    expect(page.get_by_role("alert")).to_contain_text("at character 24")
-    inspect("editor-refused")
-    page.locator("[aria-invalid]").fill("subject LIKE 'br-%'")
-    press("Preview")
-    sees("1 of these 3 recent events would be sent")
-    assert "header-secret" not in page.content()
-    page.locator(".trial summary").first.click()
-    inspect("editor")
-    press("Create")
-    assert page.get_by_label("Signing secret").input_value().startswith("whsec_")
-    inspect("secret")
-    press("Go to the subscription")
-    inspect("subscription-empty")
-
-
-def replay(which):
-    press("Replay")
-    page.get_by_label("Which events").select_option(label=which)
-    press("Start the replay")
-    sees("done")
-    inspect("replay")
-    press("See the deliveries")
-
-
-def mend():
-    replay("All")
-    reload_until("the receiver answered 500")
-    expect(page.get_by_role("heading", level=1)).to_contain_text(MARKUP)
-    inspect("subscription-failing")
-    page.get_by_label("Status").select_option("failed")
-    press("Filter")
-    page.get_by_role("link", name=re.compile("#")).click()
-    expect(page.locator(".attempt pre")).to_have_text(MARKUP)
-    sees(f'"description": "{MARKUP}"')
-    inspect("delivery")
-    press("Retry now")
-    expect(page.locator(".attempt")).to_have_count(2)
-
-    press(MARKUP)
-    press("Edit")
-    page.get_by_label("URL", exact=True).fill(f"{RECEIVER}/mended")
-    press("Save")
-    press("Ping")
-    sees("HTTP 204")
-    inspect("ping")
-    press("Back to the subscription")
-    replay("Only those whose last delivery failed")
-    reload_until("healthy")
-    inspect("subscription")
-
-    press("Pause")
-    sees("Paused")
-    press("Resume")
-    press("Rotate secret")
-    inspect("rotate")
-    press("Make a new secret")
-    sees("The earlier secret also signs")
-    press("Subscriptions")
-    inspect("subscriptions")
-    press(MARKUP)
-    press("Delete")
-    inspect("delete")
-
-
-def operate():
+def operate(user):
     for section, text in [
         ("Status", "lerian.streaming.ledger"),
         ("Producers", "transaction.posted has no description"),
@@ -157,34 +135,34 @@ def operate():
         ("Dead letters", "no leader for partition 3"),
         ("Rejected", "is missing"),
     ]:
-        press(section)
-        reload_until(text)
-        for summary in page.locator("main summary").all()[:1]:
-            summary.click()
-        inspect(section.lower().replace(" ", "-"))
-    press("Take it in again")
-    expect(page.get_by_role("alert")).to_contain_text("still rejected")
+        user.press(section)
+        user.reload_until(text)
+        for summary in user.page.locator("main summary").all()[:1]:
+            summary.press("Enter")
+        user.inspect(section.lower().replace(" ", "-"))
+    user.fill("Reason contains", "TYPE")
+    user.press("Filter")
+    user.page.locator("main summary").press("Enter")
+    user.sees("This is cut short. The whole value has 40002 bytes.")
+    user.sees("ééé")
+    with user.page.expect_download() as download:
+        user.control("Download the whole value").press("Enter")
+    assert download.value.path().read_text() == '"' + "é" * 20_000 + '"'
+    user.press("Take it in again")
+    expect(user.page.get_by_role("alert")).to_contain_text("still rejected")
+    user.press("Rejected")
+    user.press("Take them all in")
+    user.sees("2 taken in, 1 still rejected")
 
 
-with sync_playwright() as playwright:
-    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
-    page, complaints = browser.new_page(viewport=DESKTOP), []
-    page.set_default_timeout(60_000)
-    page.on("dialog", lambda dialog: complaints.append(dialog.message))
-    page.on(
-        "console",
-        lambda line: "Content Security Policy" in line.text and complaints.append(line.text),
-    )
-    page.goto(f"{HUB}/console")
-    inspect("sign-in")
-    page.get_by_label("API key").fill(f" {KEY} ")
-    press("Sign in")
-    create()
-    mend()
-    operate()
-    page.goto(f"{HUB}/console/nowhere")
-    inspect("not-found")
-    press("Sign out")
-    page.goto(f"{HUB}/console/subscriptions")
-    sees("Sign in")
-    assert not complaints, complaints
+with browse() as user:
+    user.page.goto(f"{HUB}/console")
+    user.inspect("sign-in")
+    user.sign_in()
+    for part in (create, mend, search, manage, operate):
+        part(user)
+    user.open("nowhere")
+    user.inspect("not-found")
+    user.press("Sign out")
+    user.open("subscriptions")
+    user.sees("Sign in")

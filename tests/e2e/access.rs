@@ -74,7 +74,7 @@ async fn keys_are_confined_by_scope_tenant_and_source() {
     Reply::to(stranger.batch([event(1)])).await.problem(403, "one tenant");
 
     let cards = client(&["--scope", "producer", "--source", "cards"]).await;
-    cards.get("/v1/subscriptions").await.problem(403, "`tenant` scope");
+    cards.get("/v1/subscriptions").await.problem(403, "`tenant` or the `read` scope");
     Reply::to(cards.batch([event(1)])).await.problem(403, "`source` cards");
     let everyone = client(&["--scope", "producer", "--tenant", "*", "--source", "ledger"]).await;
     assert_eq!(everyone.publish([event_of("acme", "1"), event_of("default", "1")]).await["accepted"], 2);

@@ -42,7 +42,8 @@ async fn what_a_restore_loses_is_read_again_under_either_group_protocol() {
         assert_eq!(database.count("rejected_records").await, 2);
         let rewinds = hub.process.logged("rewinding to what Postgres holds");
         let rewind = rewinds.iter().find(|line| line["topic"] == rig.name).unwrap();
-        assert_eq!((&rewind["from"], &rewind["to"]), (&json!(102), &json!(51)));
+        // The batch in hand may commit in the instant between the end of the lock's connection and of its own.
+        assert!((102..=112).contains(&rewind["from"].as_i64().unwrap()) && rewind["to"] == 51, "{rewind}");
     }
 }
 

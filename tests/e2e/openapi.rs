@@ -64,3 +64,38 @@ async fn the_reference_page_has_every_route_and_loads_nothing() {
     hidden.get("/docs").await.expect(404);
     hidden.get("/openapi.json").await.expect(200);
 }
+
+#[tokio::test]
+async fn generated_clients_build_with_no_warning_and_use_every_kind_of_subscription() {
+    let receiver = Receiver::start().await;
+    let hub =
+        Setup::new().await.with_aws(&receiver.url).with("SINK_KAFKA_BROKERS", "127.0.0.1:9").start().await;
+    // Inside the checkout, where Node finds its libraries.
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    std::fs::write(dir.path().join("openapi.json"), hub.get("/openapi.json").await.text).unwrap();
+    for name in ["use.py", "use.ts"] {
+        std::fs::copy(repository().join("tests/clients").join(name), dir.path().join(name)).unwrap();
+    }
+    std::fs::write(dir.path().join("package.json"), r#"{"type": "module"}"#).unwrap();
+    let using = format!("{} {} {} {}", hub.url, hub.key, receiver.url, example("large-transfers").display());
+    for (mut command, arguments) in [
+        (
+            python_tool("openapi-python-client"),
+            "generate --path openapi.json --meta none --output-path hub --fail-on-warning".into(),
+        ),
+        (python_tool("python"), format!("use.py {using}")),
+        (
+            node_tool("openapi-typescript"),
+            "openapi.json --output api.d.ts --default-non-nullable=false".into(),
+        ),
+        (
+            node_tool("tsc"),
+            "--strict --target es2022 --module nodenext --types node --skipLibCheck use.ts".into(),
+        ),
+        (std::process::Command::new("node"), format!("use.js {using}")),
+    ] {
+        command.args(arguments.split(' ')).current_dir(dir.path());
+        let printed = run(command).await.unwrap_or_else(|report| panic!("{arguments}: {report}"));
+        assert!(!printed.to_lowercase().contains("warn"), "{printed}");
+    }
+}

@@ -74,7 +74,7 @@ async fn a_pinned_module_outlives_new_uploads_and_restarts_and_a_fix_loses_nothi
     let second = api.upload("mine", &example("large-transfers")).await;
     assert_ne!(first, second);
     assert_eq!(api.get("/v1/plugins/mine").await.expect(200)["digest"], second);
-    api.delete("/v1/plugins/mine").await.problem(409, "a subscription uses it");
+    api.delete("/v1/plugins/mine").await.problem(409, "a subscription or");
 
     // Sending the subscription back as it is keeps its pin.
     let current = api.get(&subscription.path).await.expect(200);
@@ -121,7 +121,7 @@ async fn a_tenant_uses_its_own_plugins_and_the_operators_and_nobody_elses() {
         b.try_subscribe(url, link("shared", None)).await.expect(201)["match"][0]["digest"],
         shared["digest"]
     );
-    hub.delete("/admin/plugins/shared").await.problem(409, "a subscription uses it");
+    hub.delete("/admin/plugins/shared").await.problem(409, "a subscription or");
 
     a.upload("shared", &misbehaving()).await;
     let own = a.try_subscribe(url, json!({"match": [{"plugin": "shared"}]})).await.expect(201);

@@ -8,7 +8,7 @@ const VALIDATOR: &str = "/v1/producers/ledger/validator";
 
 /// No plugin compiles in this time.
 fn hasty(setup: &Setup) -> Setup {
-    setup.clone().with("PLUGIN_COMPILE_TIMEOUT", "10ms")
+    setup.clone().with("PLUGIN_COMPILE_TIMEOUT", "10ms").with("PLUGIN_CODE_DIR", "")
 }
 
 #[tokio::test]

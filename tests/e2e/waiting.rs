@@ -147,7 +147,8 @@ async fn jobs_wait_while_the_hub_cannot_compile_their_plugin() {
     let document = json!({"match": [{"plugin": "mine"}], "delivery": {"retry_schedule": []}});
     let subscription = api.subscribe(&receiver.url, document).await;
     let pull = api.subscribe_pull(json!({"match": [{"plugin": "mine"}]})).await;
-    let mut hasty = setup.clone().with("PLUGIN_COMPILE_TIMEOUT", "10ms").start().await;
+    let mut hasty =
+        setup.clone().with("PLUGIN_COMPILE_TIMEOUT", "10ms").with("PLUGIN_CODE_DIR", "").start().await;
     api.publish((0..3).map(event)).await;
 
     let reason = async || api.health(&subscription).await["waiting_reason"].as_str().map(String::from);

@@ -22,11 +22,6 @@ def confine(value):
             confine(item)
 
 
-@schemathesis.serializer("application/wasm")
-def as_bytes(context, value):
-    return bytes(getattr(value, "data", b""))
-
-
 @schemathesis.hook
 def before_call(context, case, kwargs):
     confine(case.body)

@@ -73,6 +73,8 @@ impl Offer {
         for (part, body) in responses.chain([("request", &operation["requestBody"])]) {
             self.facts.insert(format!("{route} {part}"));
             for (media_type, content) in members(&resolved(document, body)["content"]) {
+                // An upload takes any type, and client generators know only the general one.
+                let media_type = media_type.replace("application/wasm", "application/octet-stream");
                 let at = format!("{route} {part} {media_type} ");
                 self.add_schema(document, &at, &content["schema"], part == "request", &[]);
             }

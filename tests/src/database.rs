@@ -3,14 +3,16 @@ use std::{
     process::{Child, Command, Stdio},
     sync::{
         LazyLock,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use ring::{digest, hmac, pbkdf2};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use crate::{
@@ -26,6 +28,7 @@ pub struct Cluster {
     port: u16,
     settings: Vec<String>,
     dir: tempfile::TempDir,
+    has_quick_login: AtomicBool,
 }
 
 /// A base backup of a whole server.
@@ -39,7 +42,7 @@ impl Cluster {
     fn start_in(dir: tempfile::TempDir, settings: &[&str]) -> Self {
         let server = Postgres::start(dir.path(), PASSWORD, None, settings).unwrap();
         let settings = settings.iter().map(ToString::to_string).collect();
-        Self { port: server.port, server: Some(server), settings, dir }
+        Self { port: server.port, server: Some(server), settings, dir, has_quick_login: false.into() }
     }
 
     pub fn pid(&self) -> i32 {
@@ -108,9 +111,32 @@ impl Cluster {
     pub async fn database(&self) -> Database {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let name = format!("test{}", COUNT.fetch_add(1, SeqCst));
+        if cfg!(debug_assertions) && !self.has_quick_login.swap(true, SeqCst) {
+            self.existing("postgres")
+                .execute(&format!("ALTER ROLE CURRENT_USER PASSWORD '{}'", quick_verifier()))
+                .await;
+        }
         self.existing("postgres").execute(&format!("CREATE DATABASE {name}")).await;
         self.existing(&name)
     }
+}
+
+/// The password as SCRAM stores it, with one round of hashing. The usual 4,096 would be a large
+/// part of all that a debug build does in a test.
+fn quick_verifier() -> String {
+    let (salt, mut salted) = (b"sixteen byte salt", [0; 32]);
+    pbkdf2::derive(
+        pbkdf2::PBKDF2_HMAC_SHA256,
+        std::num::NonZero::<u32>::MIN,
+        salt,
+        PASSWORD.as_bytes(),
+        &mut salted,
+    );
+    let key = |name: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &salted), name);
+    let (stored, server) = (digest::digest(&digest::SHA256, key(b"Client Key").as_ref()), key(b"Server Key"));
+    let [salt, stored, server] =
+        [&salt[..], stored.as_ref(), server.as_ref()].map(|bytes| BASE64_STANDARD.encode(bytes));
+    format!("SCRAM-SHA-256$1:{salt}${stored}:{server}")
 }
 
 /// One server for all the tests that do not stop it. A static is never dropped, so a shell waits for

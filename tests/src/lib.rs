@@ -16,7 +16,6 @@ pub mod plugins;
 #[path = "../../hub/src/dev/postgres.rs"]
 mod postgres;
 mod process;
-mod python;
 mod rabbitmq;
 mod receiver;
 mod redis;
@@ -24,6 +23,7 @@ mod relay;
 mod scram;
 mod server;
 mod tls;
+mod tools;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -41,7 +41,6 @@ pub use nginx::Nginx;
 pub use pgbouncer::PgBouncer;
 pub use postgres::programs as postgres_programs;
 pub use process::{Process, run};
-pub use python::python_tool;
 pub use rabbitmq::RabbitMq;
 pub use receiver::{Answer, Received, Receiver, refusing, serve};
 pub use redis::Redis;
@@ -49,6 +48,7 @@ pub use relay::{Link, Relay};
 pub use scram::Account;
 pub use serde_json::{Value, json};
 pub use tls::Authority;
+pub use tools::{node_tool, python_tool};
 pub use wait::{eventually, long_patience, patience, patiently, patiently_until, until};
 
 pub fn repository() -> PathBuf {

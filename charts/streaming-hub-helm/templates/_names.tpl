@@ -42,7 +42,7 @@ app.kubernetes.io/component: {{ . }}
 {{- end }}
 {{- end }}
 
-{{/* Takes `root`, and perhaps a `component`, which also ends the name, a further `suffix` and `annotations`. */}}
+{{/* Takes `root`, and perhaps a `component`, which also ends the name, a further `suffix`, `labels` and `annotations`. */}}
 {{- define "hub.metadata" -}}
 metadata:
   name: {{ list (include "hub.fullname" .root) .component .suffix | compact | join "-" | quote }}
@@ -52,6 +52,7 @@ metadata:
     app.kubernetes.io/part-of: streaming-hub
     app.kubernetes.io/managed-by: {{ .root.Release.Service }}
     helm.sh/chart: {{ printf "%s-%s" .root.Chart.Name .root.Chart.Version | replace "+" "_" | trunc 63 | quote }}
+    {{- with .labels }}{{ include "hub.strings" . | nindent 4 }}{{ end }}
   {{- with .annotations }}
   annotations: {{- include "hub.strings" . | nindent 4 }}
   {{- end }}

@@ -13,6 +13,8 @@ further `volume`.
 {{- end }}
 {{- with $hub.podSecurityContext }}{{ $_ := set $pod "securityContext" . }}{{ end }}
 {{- with $hub.imagePullSecrets }}{{ $_ := set $pod "imagePullSecrets" . }}{{ end }}
+{{- with $hub.priorityClassName }}{{ $_ := set $pod "priorityClassName" . }}{{ end }}
+{{- with $hub.initContainers }}{{ $_ := set $pod "initContainers" . }}{{ end }}
 {{- $volumes := append ($hub.extraVolumes | default list) .volume | compact }}
 {{- $ca := .root.Values.postgres.caBundle }}
 {{- if $ca.enabled }}

@@ -14,7 +14,12 @@
 {{/* What the config map holds. */}}
 {{- define "hub.settings" -}}
 {{- $hub := .Values.streamingHub }}
-{{- $layers := list (include "hub.lerianSettings" . | fromJson) ($hub.common).configmap $hub.configmap }}
+{{- $portal := $hub.portal | default dict }}
+{{- $named := dict
+  "STREAMING_HUB_PUBLIC_URL" $portal.publicUrl
+  "STREAMING_HUB_PORTAL_FRAME_ANCESTORS" (join "," $portal.frameAncestors)
+  "STREAMING_HUB_PORTAL_TITLE" $portal.title }}
+{{- $layers := list (include "hub.lerianSettings" . | fromJson) $named ($hub.common).configmap $hub.configmap }}
 {{- $settings := include "hub.variables" $layers | fromJson }}
 {{- /* Lerian's chart has a default for each of these two, so its values often give only one. */}}
 {{- if $settings.PLUGIN_AUTH_ADDRESS }}
@@ -85,6 +90,11 @@ an existing Secret, which the chart cannot read, cannot make the hub disagree wi
 {{- $port }}
 {{- end }}
 
+{{/* Empty while the metrics are off. */}}
+{{- define "hub.metricsPort" -}}
+{{- with .Values.streamingHub.metrics }}{{ if or .enabled .serviceMonitor.enabled }}{{ int .port }}{{ end }}{{ end }}
+{{- end }}
+
 {{/* The `env` of a role's container. Takes `root` and `component`. No name appears twice. */}}
 {{- define "hub.env" -}}
 {{- $hub := .root.Values.streamingHub }}
@@ -93,6 +103,10 @@ an existing Secret, which the chart cannot read, cannot make the hub disagree wi
   "STREAMING_HUB_ROLE" .component
   "STREAMING_HUB_POSTGRES_MAX_OPEN_CONNS" (include "hub.text" $role.poolMaxOpenConns)
   "STREAMING_HUB_POSTGRES_MAX_IDLE_CONNS" (include "hub.text" $role.poolMaxIdleConns)) }}
+{{- with include "hub.metricsPort" .root }}
+  {{- /* On the same addresses as the API. */}}
+  {{- $_ := set $own "STREAMING_HUB_METRICS_LISTEN_ADDR" (regexReplaceAll "[0-9]+$" $own.STREAMING_HUB_HTTP_LISTEN_ADDR .) }}
+{{- end }}
 {{- $env := list }}
 {{- range $name, $value := $own }}{{ $env = append $env (dict "name" $name "value" $value) }}{{ end }}
 {{- range include "hub.kafkaEnv" .root | fromJson }}{{ $env = append $env . }}{{ end }}

@@ -37,7 +37,7 @@
   {{- end }}
 {{- end }}
 
-{{- if not (or $hub.useExistingSecret $visible.STREAMING_HUB_POSTGRES_DSN $extra.STREAMING_HUB_POSTGRES_DSN) }}
+{{- if not (or $hub.useExistingSecret $hub.envFrom $visible.STREAMING_HUB_POSTGRES_DSN $extra.STREAMING_HUB_POSTGRES_DSN) }}
   {{- $problems = append $problems "STREAMING_HUB_POSTGRES_DSN is required: set streamingHub.useExistingSecret and existingSecretName, or give it in streamingHub.secrets" }}
 {{- end }}
 {{- range $path, $block := dict "streamingHub" $hub "streamingHub.migrations" $hub.migrations }}
@@ -50,6 +50,14 @@
 {{- end }}
 {{- if regexMatch "(?i)(^|/)lerianstudio/streaming-hub$" (trim $hub.image.repository) }}
   {{- $problems = append $problems "streamingHub.image.repository names Lerian's own hub, which this chart cannot run: name your build of this one" }}
+{{- end }}
+{{- if eq (include "hub.metricsPort" .) (include "hub.port" .) }}
+  {{- $problems = append $problems "streamingHub.metrics.port must differ from the API's port" }}
+{{- end }}
+{{- range $hub.initContainers }}
+  {{- if and .restartPolicy (semverCompare "<1.29.0-0" $.Capabilities.KubeVersion.Version) }}
+    {{- $problems = append $problems "an init container with restartPolicy needs Kubernetes 1.29" }}
+  {{- end }}
 {{- end }}
 {{- if and $hub.ingress.enabled (not $hub.ingress.hosts) }}
   {{- $problems = append $problems "streamingHub.ingress.hosts is required while the ingress is enabled" }}

@@ -38,7 +38,11 @@ spec:
           {{- include "hub.container" $ | nindent 10 }}
           ports:
             - {name: http, containerPort: {{ include "hub.port" $ }}, protocol: TCP}
+            {{- with include "hub.metricsPort" $ }}
+            - {name: metrics, containerPort: {{ . }}, protocol: TCP}
+            {{- end }}
           envFrom:
+            {{- with $hub.envFrom }}{{ toYaml . | nindent 12 }}{{ end }}
             - configMapRef: {name: {{ quote $name }}}
             {{- if or $hub.useExistingSecret $secrets }}
             - secretRef: {name: {{ include "hub.secretName" $ | quote }}}

@@ -68,13 +68,14 @@ spec:
       {{- $pod := include "hub.pod" (dict "root" . "role" dict "owner" $name) | fromYaml }}
       {{- /* Rules that keep the hub's pods apart could leave no node for this one. */}}
       {{- with $pod.affinity }}{{ $_ := set $pod "affinity" (pick . "nodeAffinity") }}{{ end }}
-      {{- with $bootstrap.container }}{{ $_ := set $pod "initContainers" (list .) }}{{ end }}
+      {{- with $bootstrap.container }}{{ $_ := set $pod "initContainers" (append ($pod.initContainers | default list) .) }}{{ end }}
       {{- toYaml $pod | nindent 6 }}
       containers:
         - name: migrate
           {{- include "hub.container" . | nindent 10 }}
           args: [migrate{{ with trim $job.grant }}, --grant, {{ quote . }}{{ end }}]
           envFrom:
+            {{- with $hub.envFrom }}{{ toYaml . | nindent 12 }}{{ end }}
             - configMapRef: {name: {{ quote $name }}}
             {{- if $hub.useExistingSecret }}
             - secretRef: {name: {{ quote $hub.existingSecretName }}, optional: {{ or $job.useExistingSecret (not (empty $job.ownerDsn)) }}}

@@ -70,8 +70,11 @@ fn fingerprint(request: &Request, body: &[u8]) -> Vec<u8> {
 
 /// The tenant that an operator's request names, in its path or as a new key's.
 fn named_tenant(route: &str, body: &[u8]) -> Option<TenantId> {
-    match route.strip_prefix("/admin/")?.split('/').collect::<Vec<_>>()[..] {
-        ["tenants", tenant, ..] => tenant.parse().ok(),
+    // The console's routes come without their prefix.
+    match route.trim_start_matches("/admin").split('/').collect::<Vec<_>>()[1..] {
+        ["tenants", tenant, ..] => {
+            percent_encoding::percent_decode_str(tenant).decode_utf8().ok()?.parse().ok()
+        }
         ["keys"] => serde_json::from_slice::<serde_json::Value>(body).ok()?["tenant"].as_str()?.parse().ok(),
         _ => None,
     }

@@ -34,6 +34,7 @@ pub fn document(groups: impl IntoIterator<Item = (&'static [Scope], OpenApi)>) -
     document["paths"] = paths;
     document["components"]["securitySchemes"] = json!({"key": {"type": "http", "scheme": "bearer"}});
     allow_new_fields(&mut document);
+    super::generators::adapt(&mut document);
     document
 }
 

@@ -1,5 +1,6 @@
 //! The command line. `serve` is the hub itself; the others are tools for operators and authors.
 
+mod apply;
 mod database;
 mod dev;
 mod filter;
@@ -7,6 +8,7 @@ mod input;
 mod keys;
 mod listen;
 mod plugin;
+mod remote;
 mod serve;
 mod wiring;
 mod workers;
@@ -53,7 +55,7 @@ enum Command {
     /// Manage the key-encryption key
     #[command(subcommand)]
     Kek(KekCommand),
-    /// Write, build and try WebAssembly plugins
+    /// Write, build and try plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Evaluate a CloudEvents SQL expression on an event
@@ -69,6 +71,18 @@ enum Command {
     ///
     /// The key is in STREAMING_HUB_API_KEY. Events go to standard output, as JSON lines unless that is a terminal.
     Listen(listen::Options),
+    /// Print a tenant's subscriptions as YAML that `apply` takes, without secrets
+    ///
+    /// The key is in STREAMING_HUB_API_KEY.
+    Export {
+        /// Such as https://hub.example.com
+        #[arg(long, value_name = "URL", value_parser = remote::address)]
+        hub: url::Url,
+    },
+    /// Make a tenant's plugins and subscriptions match a file
+    ///
+    /// The key is in STREAMING_HUB_API_KEY. The whole file is checked before the first change.
+    Apply(apply::Options),
     #[command(hide = true, name = compile::COMMAND)]
     CompilePlugin { memory_bytes: u64, seconds: u64 },
 }
@@ -89,6 +103,8 @@ impl Cli {
             Command::Filter { expression, event } => filter::run(&expression, &event),
             Command::CompilePlugin { memory_bytes, seconds } => compile::child(memory_bytes, seconds),
             Command::Listen(options) => block_on(listen::run(options)),
+            Command::Export { hub } => block_on(apply::export(&hub)),
+            Command::Apply(options) => block_on(apply::run(options)),
             Command::Keys(command) => block_on(keys::run(command)),
             Command::Kek(KekCommand::Rotate) => block_on(database::rotate_kek()),
         }

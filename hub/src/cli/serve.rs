@@ -30,6 +30,8 @@ use crate::{
 /// For one attempt to start afresh, which may have to try several hosts.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(120);
 
+const SCRAPE_CONNECTIONS: usize = 64;
+
 pub async fn run() -> Result<()> {
     let config = Config::read(Env::of_process())?;
     let mut stop = pin!(stop_signal()?);
@@ -74,6 +76,15 @@ impl Hub {
         upkeep::observe_pool(store.subscribe(), &parts.meter);
         readiness.observe(&parts.meter);
         tokio::spawn(server::serve(listener, router.subscribe(), readiness.clone(), service.max_connections));
+
+        if let Some(address) = parts.config.telemetry.prometheus {
+            let listener = TcpListener::bind(address).await;
+            let listener = listener
+                .with_context(|| format!("cannot listen on {address} (STREAMING_HUB_METRICS_LISTEN_ADDR)"))?;
+            tracing::info!(address = %listener.local_addr()?, "serving metrics");
+            let routes = watch::Sender::new(telemetry.scrape.clone()).subscribe();
+            tokio::spawn(server::serve(listener, routes, readiness.clone(), SCRAPE_CONNECTIONS));
+        }
 
         let (role, shutdown_ceiling) = (service.role, Span(Plan::new(service).ceiling()));
         tracing::info!(%address, %role, version = VERSION, revision = REVISION, %shutdown_ceiling, "listening");

@@ -94,7 +94,7 @@ pub async fn start_jobs(parts: &Parts, ingest: &Ingest) -> JoinSet<()> {
         let (parts, ingest) = (parts.clone(), ingest.clone());
         jobs.spawn(async move { every("watch", WATCH_EVERY, || watch::run_once(&parts, &ingest)).await });
     }
-    if config.service.role.delivers() && config.telemetry.metrics.is_some() {
+    if config.service.role.delivers() && config.telemetry.has_metrics() {
         let Parts { store, meter, .. } = parts.clone();
         jobs.spawn(async move { every("backlog", MEASURE_EVERY, || upkeep::measure(&store, &meter)).await });
     }

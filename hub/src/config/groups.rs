@@ -9,7 +9,7 @@ use url::Url;
 use super::{
     env::{Env, at_least, between, settings},
     proxies::TrustedProxies,
-    values::{Pem, choice, decode_pem},
+    values::{Origin, Pem, choice, decode_pem},
 };
 use crate::{
     subscription::{Broker, InputError, Tls},
@@ -79,6 +79,15 @@ impl Tenancy {
         self.fallback.as_ref().or((!self.multi_tenant).then_some(&self.tenant))
     }
 }
+
+settings!(Portal {
+    /// The origin at which users reach the hub, for portal links. Unset, a link is a path.
+    public_url: Option<Origin> = "STREAMING_HUB_PUBLIC_URL" or "",
+    /// Comma-separated origins that may show the portal in a frame, such as `https://app.example.com`.
+    frame_ancestors: Vec<Origin> = "STREAMING_HUB_PORTAL_FRAME_ANCESTORS" or "",
+    /// The name in the portal's header.
+    title: String = "STREAMING_HUB_PORTAL_TITLE" or "Streaming Hub",
+});
 
 settings!(Auth {
     /// Accept Lerian's tokens beside the hub's own keys.

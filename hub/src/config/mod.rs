@@ -49,6 +49,7 @@ pub struct Config {
     pub dispatch: Dispatch,
     pub health: Health,
     pub requests: Requests,
+    pub portal: Portal,
     pub sinks: Sinks,
     /// The operator's client certificate for webhooks.
     pub sink_tls: Option<crate::subscription::Tls>,
@@ -111,6 +112,7 @@ impl Config {
             dispatch: Dispatch::read(env),
             health: Health::read(env),
             requests: Requests::read(env),
+            portal: Portal::read(env),
             sink_tls: sinks.own_tls(env, &mut warnings),
             sinks,
             plugins: Plugins::read(env),

@@ -1,6 +1,6 @@
 //! Where and how each signal is exported. The SDK reads the remaining `OTEL_*` variables itself.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use regex::Regex;
 use rustls::{
@@ -42,7 +42,9 @@ settings!(TelemetrySettings {
     disabled: bool = "OTEL_SDK_DISABLED" or "false",
     /// `false` makes production refuse a collector without TLS. Any other text allows one.
     allow_plaintext: String = "ALLOW_INSECURE_OTEL" or "true",
-    /// `false` exports traces and logs but no metrics.
+    /// Serves every metric to Prometheus at `/metrics` on this address, such as `:9090`. It needs no key.
+    prometheus: Option<SocketAddr> = "STREAMING_HUB_METRICS_LISTEN_ADDR" or "",
+    /// `false` exports traces and logs over OTLP, but no metrics.
     metrics: bool = "STREAMING_HUB_METRICS_ENABLED" or "true",
     /// The `service.name`. Unset, it is `OTEL_SERVICE_NAME` or `streaming-hub`.
     service_name: Option<String> = "OTEL_RESOURCE_SERVICE_NAME" or "",
@@ -69,12 +71,17 @@ pub struct TelemetryConfig {
     pub traces: Option<Export>,
     pub metrics: Option<Export>,
     pub logs: Option<Export>,
+    pub prometheus: Option<SocketAddr>,
     pub service_name: String,
     pub deployment: String,
     pub instance: String,
 }
 
 impl TelemetryConfig {
+    pub fn has_metrics(&self) -> bool {
+        self.metrics.is_some() || self.prometheus.is_some()
+    }
+
     pub fn read(env: &mut Env, service: &Service, env_name: &str, warnings: &mut Vec<String>) -> Self {
         let settings = TelemetrySettings::read(env);
         let service_name = settings.service_name.as_deref().or(env.get("OTEL_SERVICE_NAME"));
@@ -101,6 +108,7 @@ impl TelemetryConfig {
             traces,
             metrics,
             logs,
+            prometheus: settings.prometheus,
             deployment: deployment.unwrap_or_else(|| env_name.to_owned()),
         }
     }

@@ -190,6 +190,7 @@ const REFERENCE: &[(&str, &[[&str; 3]])] = &[
     ("Dispatch", Dispatch::REFERENCE),
     ("Health and auto-disable", Health::REFERENCE),
     ("Pull and idempotency", Requests::REFERENCE),
+    ("Portal", Portal::REFERENCE),
     ("Sinks", Sinks::REFERENCE),
     ("AWS", AwsSettings::REFERENCE),
     ("Plugins", Plugins::REFERENCE),

@@ -87,6 +87,22 @@ parse_with! {
     };
 }
 
+/// A scheme, a host and perhaps a port, with no slash after them.
+#[derive(Clone)]
+pub struct Origin(pub String);
+
+impl Setting for Origin {
+    fn parse(text: &str) -> Result<Self, String> {
+        let url = <Url as Setting>::parse(text)?;
+        let origin = url.origin().ascii_serialization();
+        // It goes into a header, where a `;` would begin another directive.
+        let is_bare = url.as_str() == format!("{origin}/") && !origin.contains([';', '\'']);
+        is_bare
+            .then_some(Self(origin))
+            .ok_or("must be an origin such as https://app.example.com, with no path".into())
+    }
+}
+
 /// Takes PEM, or PEM in base64.
 pub(super) fn decode_pem(text: &str) -> String {
     let decoded = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());

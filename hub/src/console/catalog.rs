@@ -14,18 +14,18 @@ pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
                 @if let Some(schema) = &entry.schema { details { summary { "Schema" } (payload(schema.get().as_bytes())) } }
             },
             html! { (entry.schema_version) },
-            html! { a href=(link("/console/subscriptions/new", &[("type", Some(&selector))])) { "Subscribe" } },
+            html! { @if caller.scope() == Scope::Tenant { a href=(link("subscriptions/new", &[("type", Some(&selector)), ("source", Some(&entry.source))])) { "Subscribe" } } },
         ]
     });
     let body = html! {
         h1 { "Catalog" }
         @if page.items.is_empty() {
             (empty("No producer has declared its events", html! {
-                "You can still " a href="/console/subscriptions/new" { "subscribe" } " to a type by its name, or to " code { "*" } "."
+                "A subscription can still take a type by its name, or " code { "*" } "."
             }))
         } @else {
             (table(["Type", "Source", "Description", "Version", ""], rows))
-            (pager("/console/catalog", &[], page.next_cursor.as_deref()))
+            (pager("catalog", &Form::default(), page.next_cursor.as_deref()))
         }
     };
     Ok(HtmlPage::new("Catalog", body))

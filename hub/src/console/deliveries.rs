@@ -1,6 +1,7 @@
 //! A subscription's deliveries, and each one with its attempts and its payload.
 
 use super::prelude::*;
+use crate::subscription::Format;
 
 pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &mut Params) -> Result<Markup> {
     let (status, event_id) = (params.take::<DeliveryStatus>("status")?, params.take::<String>("event_id")?);
@@ -8,15 +9,14 @@ pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &m
     let page = app.deliveries.list(caller, of, &filter, paging(params)?).await?;
 
     let (here, status) = (path(of), status.map(|status| status.to_string()));
-    let filters = [("status", status.as_deref()), ("event_id", event_id.as_deref())];
-    let form = Form::of(&filters);
+    let form = Form::of(&[("status", status.as_deref()), ("event_id", event_id.as_deref())]);
     let statuses = DeliveryStatus::ALL.iter().map(|status| (status.as_str(), status.as_str()));
     let choices = Vec::from_iter([("", "any")].into_iter().chain(statuses));
     let row = |delivery: &DeliveryView| {
         let last = delivery.attempts.last();
         [
             html! { a.name href={ (here) "/deliveries/" (delivery.sequence) } { "#" (delivery.sequence) } },
-            badge(delivery.status),
+            html! { (badge(delivery.status)) (replay_link(&here, delivery)) },
             html! { (delivery.event_type.as_deref().unwrap_or("–")) small { (delivery.event_id.as_deref().unwrap_or_default()) } },
             html! { @if let Some(last) = last { (time(last.at)) } },
             html! { @if let Some(last) = last { (last.error.clone().or(last.status_code.map(|code| code.to_string())).unwrap_or_default()) } },
@@ -38,13 +38,16 @@ pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &m
                 (empty("No delivery matches", html! { a href=(here) { "Show them all" } }))
             } @else {
                 (empty("Nothing has been sent yet", html! {
-                    "New events that match show up when you " a href=(here) { "reload" } ". To send earlier ones, "
-                    a href={ (here) "/replay" } { "replay them" } "."
+                    "New events that match show up when you " a href=(here) { "reload" } ". A replay sends earlier ones."
                 }))
             }
-            (pager(&here, &filters, page.next_cursor.as_deref()))
+            (pager(&here, &form, page.next_cursor.as_deref()))
         }
     })
+}
+
+fn replay_link(here: &str, delivery: &DeliveryView) -> Markup {
+    html! { @if let Some(later) = delivery.replayed_as { small { a href={ (here) "/deliveries/" (later) } { "Replayed as #" (later) } } } }
 }
 
 pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
@@ -67,47 +70,57 @@ pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
 
 pub async fn show(app: App, Owned(caller, subscription): Owned, params: Params) -> Result<HtmlPage> {
     let delivery = app.deliveries.get(&caller, &subscription, params.path("sequence", "delivery")?).await?;
-    let (sequence, here, document) = (delivery.sequence, path(&subscription), &subscription.document);
-    let (event, _share) = app.deliveries.event(&caller, &subscription, sequence).await?;
+    let (sequence, here, sink) = (delivery.sequence, path(&subscription), &subscription.document.sink);
+    let (shown, _share) = app.deliveries.payload(&caller, &subscription, sequence).await?;
     let title = format!("Delivery #{sequence}");
-    let body = html! {
-        (heading(&subscription, &title))
+    let attempts = html! {
         header {
             p {
                 (badge(delivery.status)) " " (delivery.event_type.as_deref().unwrap_or_default())
                 @if let Some(next) = delivery.next_attempt_at { span.quiet { " · next attempt " (time(next)) } }
+                (replay_link(&here, &delivery))
             }
-            div.actions {
-                @if !document.sink.is_pull() && delivery.status != DeliveryStatus::Expired {
-                    (action(&format!("{here}/deliveries/{sequence}/retry"), "Retry now"))
-                }
-                a.button href={ (here) "/replay" } { "Replay a time range" }
+            @if !sink.is_pull() && delivery.status != DeliveryStatus::Expired {
+                (action(&caller, &format!("{here}/deliveries/{sequence}/retry"), "Retry now"))
             }
         }
+        h2 { "Attempts, newest first" }
+        @for (age, one) in delivery.attempts.iter().rev().enumerate() {
+            (attempt(one, age == 0 && delivery.status == DeliveryStatus::Skipped))
+        }
+        @if delivery.attempts.is_empty() {
+            (empty("No attempts", html! { @if sink.is_pull() { "Its reader pulls it." } @else { "It waits its turn." } }))
+        }
+    };
+    let is_due = delivery.next_attempt_at.is_some_and(|next| next <= chrono::Utc::now());
+    let body = html! {
+        (heading(&subscription, &title))
+        (live(is_due && subscription.status == Status::Active, attempts))
         div.pair {
             section {
-                h2 { "Attempts, newest first" }
-                @for (age, one) in delivery.attempts.iter().rev().enumerate() {
-                    (attempt(one, age == 0 && delivery.status == DeliveryStatus::Skipped))
-                }
-                @if delivery.attempts.is_empty() {
-                    (empty("No attempts", html! { @if document.sink.is_pull() { "Its reader pulls it." } @else { "It waits its turn." } }))
+                h2 { "The event" }
+                @match &shown.event {
+                    Some(event) => (payload(event.get().as_bytes())),
+                    None => (empty("The event cannot be shown", html! { "It is past the retention horizon, erased, or held back by the operator's rules." })),
                 }
             }
-            section {
-                h2 { @if document.transform.is_empty() { "Payload" } @else { "Payload, before the transforms" } }
-                @match event {
-                    Some(event) => (payload(&event.to_structured())),
-                    None => (empty("The event cannot be shown", html! { "It is past the retention horizon, erased, or held back by the operator's rules." })),
+            @if shown.transformed.is_some() || shown.error.is_some() {
+                section {
+                    h2 { "What the receiver gets" }
+                    @if let Some(event) = &shown.transformed { (payload(event.get().as_bytes())) }
+                    @if let Some(error) = &shown.error { p.notice.bad { "Nothing: " (error) } }
+                    p.quiet {
+                        "From the transforms as they are now."
+                        @if matches!(sink, Sink::Webhook(webhook) if matches!(webhook.format, Format::Binary | Format::Data)) { " The request's body is its data alone." }
+                    }
                 }
             }
         }
     };
-    let is_due = delivery.next_attempt_at.is_some_and(|next| next <= chrono::Utc::now());
-    Ok(HtmlPage::new(title, body).reloading_if(is_due && params.has("retried")))
+    Ok(HtmlPage::new(title, body))
 }
 
-pub async fn retry(app: App, Owned(caller, subscription): Owned, params: Params) -> Result<Redirect> {
+pub async fn retry(app: App, Owned(caller, subscription): Owned, params: Params) -> Result<Done> {
     let delivery = app.deliveries.retry(&caller, &subscription, params.path("sequence", "delivery")?).await?;
-    Ok(Redirect::to(&format!("{}/deliveries/{}?retried", path(&subscription), delivery.sequence)))
+    Ok(Done::at(format!("{}/deliveries/{}", path(&subscription), delivery.sequence)))
 }

@@ -1,51 +1,70 @@
-//! A submitted form, and the controls that show one again.
+//! A form's values, and the controls that show them.
 
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, Request};
+use chrono::{DateTime, NaiveDateTime, Utc};
 use maud::{Markup, html};
 
 use super::widgets::prose;
 use crate::{
-    api::body::{self, BodyLimit},
+    api::{
+        Params,
+        body::{self, BodyLimit},
+    },
     service::{Error, Result, Services},
     subscription::MAX_DOCUMENT_BYTES,
+    time::{duration::Span, moment::Moment},
 };
 
-/// A browser may spell each byte in three.
-const LIMIT: BodyLimit = BodyLimit { what: "a form", bytes: 3 * MAX_DOCUMENT_BYTES };
 const MAX_FIELDS: usize = 10_000;
 
-#[derive(Default)]
+/// How a browser writes a `datetime-local`.
+pub const MINUTE: &str = "%Y-%m-%dT%H:%M";
+
+#[derive(Clone, Default)]
 pub struct Form {
-    fields: Vec<(String, String)>,
-    /// The name of the control that is at fault.
-    pub faulty: Option<String>,
+    pub fields: Vec<(String, String)>,
 }
 
 impl FromRequest<Arc<Services>> for Form {
     type Rejection = Error;
 
     async fn from_request(mut request: Request, app: &Arc<Services>) -> Result<Self> {
-        let body = body::read(app, &mut request, LIMIT).await?;
-        let fields =
-            Vec::from_iter(url::form_urlencoded::parse(&body.bytes).into_owned().take(MAX_FIELDS + 1));
-        match fields.len() > MAX_FIELDS {
-            true => Err(Error::invalid("", format!("a form may have {MAX_FIELDS} fields at most"))),
-            false => Ok(Self { fields, faulty: None }),
+        // A browser may spell each byte of a document or of a script in three.
+        let limit =
+            BodyLimit { what: "a form", bytes: 3 * MAX_DOCUMENT_BYTES.max(app.config.plugins.file_bytes) };
+        let (body, mut form) = (body::read(app, &mut request, limit).await?, Self::default());
+        for (name, value) in url::form_urlencoded::parse(&body.bytes) {
+            if form.fields.len() == MAX_FIELDS {
+                return Err(Error::invalid("", format!("a form may have {MAX_FIELDS} fields at most")));
+            }
+            form.add(&name, value);
         }
+        Ok(form)
     }
 }
 
 impl Form {
-    /// A form that shows these values, such as the filters of a list.
+    /// A form that shows these values.
     pub fn of(values: &[(&str, Option<&str>)]) -> Self {
-        let fields = values.iter().map(|(name, value)| (name.to_string(), value.unwrap_or_default().into()));
-        Self { fields: fields.collect(), faulty: None }
+        let mut form = Self::default();
+        values.iter().for_each(|(name, value)| form.add(name, value.unwrap_or_default()));
+        form
+    }
+
+    /// The filters of a list, from the query.
+    pub fn of_query(params: &mut Params, names: &[&str]) -> Result<Self> {
+        let value = |name: &&str| Ok((name.to_string(), params.take(name)?.unwrap_or_default()));
+        Ok(Self { fields: names.iter().map(value).collect::<Result<_>>()? })
     }
 
     /// Trimmed, and empty if it is absent.
     pub fn get(&self, name: &str) -> &str {
+        self.exact(name).trim()
+    }
+
+    pub fn exact(&self, name: &str) -> &str {
         self.all(name).next().unwrap_or_default()
     }
 
@@ -54,11 +73,25 @@ impl Form {
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.fields.iter().filter(move |(known, _)| known == name).map(|(_, value)| value.trim())
+        self.fields.iter().filter(move |(known, _)| known == name).map(|(_, value)| value.as_str())
     }
 
+    pub fn duration(&self, name: &str) -> Result<Option<Span>> {
+        self.given(name).map(|text| duration(text).map_err(|why| Error::invalid(name, why))).transpose()
+    }
+
+    pub fn moment(&self, name: &str) -> Result<Option<DateTime<Utc>>> {
+        let parse = |text: &str| {
+            let local = NaiveDateTime::parse_from_str(text, MINUTE).map(|at| at.and_utc());
+            local.or_else(|_| text.parse().map(|Moment(at)| at))
+        };
+        self.given(name).map(parse).transpose().map_err(|_| Error::invalid(name, "needs a date and a time"))
+    }
+
+    /// Keeps the value as a browser would send it back, so that one which was not touched compares equal.
     pub fn add(&mut self, name: &str, value: impl ToString) {
-        self.fields.push((name.to_owned(), value.to_string()));
+        let value = value.to_string().replace("\r\n", "\n").replace('\r', "\n").replace('\0', "\u{fffd}");
+        self.fields.push((name.to_owned(), value));
     }
 
     pub fn set(&mut self, name: &str, value: impl ToString) {
@@ -66,35 +99,56 @@ impl Form {
         self.add(name, value);
     }
 
-    pub fn invalid(&self, name: &str) -> Option<&'static str> {
-        (self.faulty.as_deref() == Some(name)).then_some("true")
+    pub fn hidden(&self, name: &str) -> Markup {
+        html! { input type="hidden" name=(name) value=(self.exact(name)); }
     }
 
     pub fn text(&self, name: &str, label: &str, example: &str, hint: &str) -> Markup {
+        // A one-line control would drop line breaks.
+        if self.exact(name).contains('\n') {
+            return self.lines(name, label, example, hint);
+        }
         let control = html! {
-            input name=(name) value=(self.get(name)) placeholder=(example) aria-invalid=[self.invalid(name)]
-                spellcheck="false" autocapitalize="off";
+            input name=(name) value=(self.exact(name)) placeholder=(example) spellcheck="false" autocapitalize="off";
         };
         labelled(label, control, hint)
     }
 
     pub fn lines(&self, name: &str, label: &str, example: &str, hint: &str) -> Markup {
-        let rows = self.get(name).lines().count().clamp(2, 12);
+        let rows = self.exact(name).lines().count().clamp(2, 16);
+        // A browser drops the first line break.
         let control = html! {
-            textarea name=(name) rows=(rows) placeholder=(example) aria-invalid=[self.invalid(name)]
-                spellcheck="false" autocapitalize="off" { (self.get(name)) }
+            textarea name=(name) rows=(rows) placeholder=(example) spellcheck="false" autocapitalize="off" { "\n" (self.exact(name)) }
         };
         labelled(label, control, hint)
+    }
+
+    pub fn time(&self, name: &str, label: &str, hint: &str) -> Markup {
+        labelled(label, html! { input type="datetime-local" name=(name) value=(self.get(name)); }, hint)
+    }
+
+    pub fn tick(&self, name: &str, label: &str) -> Markup {
+        html! { label.tick { input type="checkbox" name=(name) checked[self.given(name).is_some()]; span { (label) } } }
     }
 
     /// Each choice is a value and its label.
     pub fn choice(&self, name: &str, label: &str, choices: &[(&str, &str)]) -> Markup {
         let control = html! {
-            select name=(name) aria-invalid=[self.invalid(name)] {
+            select name=(name) {
                 @for (value, text) in choices { option value=(value) selected[self.get(name) == *value] { (text) } }
             }
         };
         labelled(label, control, "")
+    }
+}
+
+/// The API takes a bare number for seconds. In a form it is as likely to mean days.
+pub fn duration(text: &str) -> Result<Span, String> {
+    match text.trim().parse::<f64>() {
+        Ok(number) if number > 0.0 => {
+            Err(format!("needs a unit: {number}s, {number}m, {number}h or {number}d"))
+        }
+        _ => text.parse(),
     }
 }
 

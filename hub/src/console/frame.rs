@@ -1,59 +1,70 @@
 //! What surrounds every page: the sign-in, the security headers, and the document with its navigation.
 
-use axum::{middleware::Next, response::Html};
-use http::{HeaderName, HeaderValue};
+use axum::{Json, extract::OriginalUri, middleware::Next, response::Html};
+use http::{HeaderName, HeaderValue, Method};
 use maud::DOCTYPE;
 
-use super::{page::sections, prelude::*, sign_in};
+use super::{change::Refusal, page::sections, portal, prelude::*, sign_in, site::Site};
 use crate::{
     api::gate::SignedIn,
     tenant::access::{Principal, TenantClaim},
 };
 
-const SECURITY_HEADERS: [(HeaderName, &str); 4] = [
-    (
-        header::CONTENT_SECURITY_POLICY,
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
-    ),
+const SECURITY_HEADERS: [(HeaderName, &str); 3] = [
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (header::REFERRER_POLICY, "same-origin"),
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-fn error_page(error: Error) -> HtmlPage {
-    let title = error.status.canonical_reason().unwrap_or_default();
-    let body =
-        html! { h1 { (title) } (problem(Some(&error))) p { a href="/console" { "Back to the console" } } };
-    HtmlPage::new(title, body)
-}
-
-pub async fn frame(app: App, mut request: Request, next: Next) -> Response {
-    let (path, mut principal) = (request.uri().path().to_owned(), None);
+pub async fn frame(app: App, uri: OriginalUri, mut request: Request, next: Next) -> Response {
+    let (site, path, mut principal) = (Site::of(&uri), request.uri().path().to_owned(), None);
+    let is_change = request.method() == Method::POST;
+    let is_by_script = request.headers().get(header::ACCEPT).is_some_and(|kind| kind == "application/json");
+    let is_entrance = path == if site == Site::Console { sign_in::PATH } else { portal::OPEN };
     let serve = async {
         if !request.method().is_safe() && !is_same_origin(request.headers()) {
-            return Err(Error::forbidden("this request did not come from the console's own pages"));
+            return Err(Error::forbidden("this request did not come from the hub's own pages"));
         }
-        if let Some(token) = sign_in::token(request.headers()) {
-            principal = app.access.token_holder(&token).await?;
+        if let Some(token) = site.token(request.headers()) {
+            principal = site.holder(&app, &token, &path).await?;
         }
         match principal.clone() {
             Some(principal) => _ = request.extensions_mut().insert(SignedIn(principal)),
-            None if path == sign_in::PATH => {}
-            None => return Ok(Redirect::to(&sign_in::address(&request)).into_response()),
+            None if is_entrance => {}
+            None if site != Site::Console => return Err(portal::ended()),
+            None if is_change && path != "/sign-out" => return Err(sign_in::ended()),
+            None => return Ok(sign_in::ask(&uri, is_change).into_response()),
         }
-        Ok(next.run(request).await)
+        let response = next.run(request).await;
+        Ok(if is_change && !is_by_script {
+            Done::for_browser(response, &site.base()).await
+        } else {
+            response
+        })
     };
-    let (mut head, body) = serve.await.into_response().into_parts();
-    head.headers.extend(SECURITY_HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    match head.extensions.remove::<HtmlPage>().or(head.extensions.remove().map(error_page)) {
-        Some(page) => {
-            head.headers.remove(header::CONTENT_TYPE);
-            head.headers.remove(header::CONTENT_LENGTH);
-            let html = document(&page, &path, principal.as_deref()).into_string();
-            (head.status, head.headers, Html(html)).into_response()
+    let mut response = serve.await.into_response();
+    let (status, extensions) = (response.status(), response.extensions_mut());
+    let page = match extensions.remove::<Refusal>().or(extensions.remove::<Error>().map(Refusal::from)) {
+        Some(refusal) if is_by_script => {
+            response = (status, Json(refusal)).into_response();
+            None
         }
-        None => Response::from_parts(head, body),
+        Some(refusal) => Some(refusal.page()),
+        None => extensions.remove::<HtmlPage>(),
+    };
+    if let Some(page) = page {
+        // The query of an entrance may hold a key.
+        let here = if is_entrance { uri.path().to_owned() } else { uri.to_string() };
+        let frame =
+            Frame { site, name: site.name(&app), path: &path, here: &here, principal: principal.as_deref() };
+        response = (status, Html(frame.around(&page).into_string())).into_response();
     }
+    let policy = HeaderValue::try_from(site.content_security_policy(&app)).expect("origins are ASCII");
+    response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
+    response
+        .headers_mut()
+        .extend(SECURITY_HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
 }
 
 /// Browsers set these headers themselves, and a page cannot. A request with neither is refused.
@@ -66,35 +77,57 @@ fn is_same_origin(headers: &HeaderMap) -> bool {
     }
 }
 
-fn document(page: &HtmlPage, path: &str, principal: Option<&Principal>) -> Markup {
-    html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                @if page.reloads { meta http-equiv="refresh" content="2"; }
-                title { (page.title) " · Streaming Hub" }
-                link rel="stylesheet" href="/console/style.css";
-                link rel="icon" href="/console/icon.svg";
-            }
-            body {
-                a.skip href="#main" { "Skip to the content" }
-                header.top {
-                    a.brand href="/console" { img src="/console/icon.svg" alt="" width="22" height="22"; "Streaming Hub" }
-                    @if let Some(principal) = principal {
-                        nav aria-label="Sections" {
-                            @for (section, name) in sections(principal) {
-                                a href=(section) aria-current=[path.starts_with(section).then_some("page")] { (name) }
-                            }
-                        }
-                        form.account method="post" action="/console/sign-out" {
-                            @if let TenantClaim::One(tenant) = &principal.tenants { span.quiet title="Your tenant" { (tenant) } }
-                            button { "Sign out" }
-                        }
-                    }
+struct Frame<'a> {
+    site: Site,
+    name: &'a str,
+    /// Below the site's base.
+    path: &'a str,
+    /// The whole path, with its query.
+    here: &'a str,
+    principal: Option<&'a Principal>,
+}
+
+impl Frame<'_> {
+    fn around(&self, page: &HtmlPage) -> Markup {
+        html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (page.title) " · " (self.name) }
+                    base href={ (self.site.base()) "/" };
+                    link rel="stylesheet" href="style.css";
+                    link rel="icon" href="icon.svg";
+                    script type="module" src="console.js" {}
                 }
-                main #main { (page.body) }
+                body {
+                    a.skip href={ (self.here) "#main" } { "Skip to the content" }
+                    header.top {
+                        a.brand href="./" {
+                            @if self.site == Site::Console { img src="icon.svg" alt="" width="22" height="22"; }
+                            (self.name)
+                        }
+                        @if let Some(principal) = self.principal { (self.navigation(principal)) }
+                    }
+                    main #main tabindex="-1" { (page.body) }
+                }
+            }
+        }
+    }
+
+    fn navigation(&self, principal: &Principal) -> Markup {
+        html! {
+            nav aria-label="Sections" {
+                @for (section, name) in sections(principal) {
+                    a href=(section) aria-current=[self.path[1..].starts_with(section).then_some("page")] { (name) }
+                }
+            }
+            @if self.site == Site::Console {
+                form.account method="post" action="sign-out" {
+                    @if let TenantClaim::One(tenant) = &principal.tenants { span.quiet title="Your tenant" { (tenant) } }
+                    button { "Sign out" }
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::{
     subscription::{Sink, Status, Subscription},
 };
 
-pub const SUBSCRIPTIONS: &str = "/console/subscriptions";
+pub const SUBSCRIPTIONS: &str = "subscriptions";
 
 pub fn path(subscription: &Subscription) -> String {
     format!("{SUBSCRIPTIONS}/{}", subscription.id)

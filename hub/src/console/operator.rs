@@ -3,6 +3,8 @@
 use super::prelude::*;
 use crate::VERSION;
 
+pub const STATUS: &str = "/status";
+
 pub async fn status(app: App, caller: Caller) -> Result<HtmlPage> {
     let lag = app.replica.lag(&caller).await?;
     let (report, pool, config) = (app.replica.readiness(), app.replica.pool(), &app.config);
@@ -12,7 +14,7 @@ pub async fn status(app: App, caller: Caller) -> Result<HtmlPage> {
     let body = html! {
         h1 { "Status " (badge(word(&report.status))) }
         dl.stats {
-            (stat("Deliveries waiting", lag.backlog))
+            (stat("Deliveries waiting", lag.backlog.map_or("unknown".into(), |backlog| backlog.to_string())))
             (stat("Records behind", lag.topics.values().sum::<u64>()))
             (stat("Connections", format!("{} of {}", pool.open, pool.max)))
             (stat("Role", config.service.role))
@@ -59,7 +61,7 @@ pub async fn producers(app: App, caller: Caller, mut params: Params) -> Result<H
         @if page.items.is_empty() {
             (empty("No producer has a manifest", prose("List their URLs in `STREAMING_HUB_MANIFEST_SOURCES`, or have them push to `/v1/producers/{source}/manifest`.")))
         }
-        (pager("/console/producers", &[], page.next_cursor.as_deref()))
+        (pager("producers", &Form::default(), page.next_cursor.as_deref()))
     };
     Ok(HtmlPage::new("Producers", body))
 }

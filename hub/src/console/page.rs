@@ -3,34 +3,34 @@
 use axum::response::{IntoResponse, Response};
 use maud::Markup;
 
-use crate::tenant::access::{Principal, Scope};
+use crate::tenant::access::{
+    Principal,
+    Scope::{self, Admin, Manage, Read, Tenant},
+};
 
-const SECTIONS: [(Scope, &str, &str); 8] = [
-    (Scope::Tenant, "/console/subscriptions", "Subscriptions"),
-    (Scope::Tenant, "/console/catalog", "Catalog"),
-    (Scope::Tenant, "/console/plugins", "Plugins"),
-    (Scope::Admin, "/console/status", "Status"),
-    (Scope::Admin, "/console/producers", "Producers"),
-    (Scope::Admin, "/console/drift", "Drift"),
-    (Scope::Admin, "/console/dead-letters", "Dead letters"),
-    (Scope::Admin, "/console/rejected", "Rejected"),
+/// Any one of a section's scopes is enough.
+const SECTIONS: [(&[Scope], &str, &str); 10] = [
+    (&[Tenant, Read], "subscriptions", "Subscriptions"),
+    (&[Tenant, Read], "events", "Events"),
+    (&[Tenant, Read], "catalog", "Catalog"),
+    (&[Tenant, Read], "plugins", "Plugins"),
+    (&[Admin], "status", "Status"),
+    (&[Admin, Manage], "tenants", "Tenants"),
+    (&[Admin], "producers", "Producers"),
+    (&[Admin], "drift", "Drift"),
+    (&[Admin], "dead-letters", "Dead letters"),
+    (&[Admin], "rejected", "Rejected"),
 ];
 
 #[derive(Clone)]
 pub struct HtmlPage {
     pub title: String,
     pub body: Markup,
-    pub reloads: bool,
 }
 
 impl HtmlPage {
     pub fn new(title: impl Into<String>, body: Markup) -> Self {
-        Self { title: title.into(), body, reloads: false }
-    }
-
-    /// Has the browser load it again every two seconds.
-    pub fn reloading_if(self, reloads: bool) -> Self {
-        Self { reloads, ..self }
+        Self { title: title.into(), body }
     }
 }
 
@@ -41,6 +41,8 @@ impl IntoResponse for HtmlPage {
 }
 
 pub fn sections(principal: &Principal) -> impl Iterator<Item = (&'static str, &'static str)> {
-    let allowed = SECTIONS.into_iter().filter(|(scope, ..)| principal.scopes.contains(scope));
+    let allowed = SECTIONS
+        .into_iter()
+        .filter(|(scopes, ..)| scopes.iter().any(|scope| principal.scopes.contains(scope)));
     allowed.map(|(_, path, name)| (path, name))
 }

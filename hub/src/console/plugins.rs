@@ -2,65 +2,59 @@
 
 use axum::extract::{FromRequest, Multipart};
 
-use super::prelude::*;
+use super::{change::target, prelude::*};
 use crate::api::body::{self, BodyLimit};
 
-const PATH: &str = "/console/plugins";
+pub const PATH: &str = "plugins";
 const ROWS: i64 = 100;
 /// What the form adds to the file.
 const ENVELOPE_BYTES: usize = 4096;
 
-fn plugins(page: &Page<PluginView>, refusal: Option<&Error>) -> HtmlPage {
+pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
+    let page = app.plugins.list(&caller, Paging { limit: ROWS, ..params.page()? }).await?;
+    let may_change = caller.scope() == Scope::Tenant;
     let rows = page.items.iter().map(|plugin| {
         [
             html! { strong { (plugin.name) } small title=(plugin.digest) { (format!("{:.19}…", plugin.digest.to_string())) } },
             html! { (plugin.hooks.join(", ")) },
             time(plugin.uploaded_at),
-            match plugin.owner == "operator" {
-                true => html! { span.quiet { "From the operator" } },
-                false => action(&format!("{PATH}/{}/delete", plugin.name), "Delete"),
+            html! {
+                @if plugin.owner == "operator" { span.quiet { "From the operator" } }
+                @else if may_change {
+                    div.actions {
+                        @if plugin.language == "javascript" { a.button href={ (PATH) "/" (plugin.name) "/edit" } { "Edit" } }
+                        a.button href={ (PATH) "/" (plugin.name) "/delete" } { "Delete" }
+                    }
+                }
             },
         ]
     });
     let body = html! {
-        h1 { "Plugins" }
-        (problem(refusal))
+        header { h1 { "Plugins" } @if may_change { a.button.primary href="scripts" { "Write a script" } } }
         @if page.items.is_empty() {
-            (empty("No plugins yet", html! { "A plugin filters events on their data, or changes what is sent. Upload one below." }))
+            (empty("No plugins yet", html! { "A plugin filters events on their data, or changes what is sent." }))
         } @else {
             (table(["Plugin", "Hooks", "Uploaded", ""], rows))
-            (pager(PATH, &[], page.next_cursor.as_deref()))
+            (pager(PATH, &Form::default(), page.next_cursor.as_deref()))
         }
-        form.card method="post" action=(PATH) enctype="multipart/form-data" {
-            h2 { "Upload a plugin" }
-            div.row {
-                (labelled("File", html! { input type="file" name="file" accept=".wasm,.js,.mjs" required; }, "A script, or a WebAssembly component. `streaming-hub plugin new` starts either."))
-                (labelled("Name", html! { input name="name" placeholder="the file's name"; }, "A subscription keeps its version until you choose the plugin again."))
+        @if may_change {
+            form.card data-change method="post" action=(target(&caller, PATH)) enctype="multipart/form-data" {
+                h2 { "Upload a plugin" }
+                div.row {
+                    (labelled("File", html! { input type="file" name="file" accept=".wasm,.js,.mjs" required; }, "A script, or a WebAssembly component."))
+                    (labelled("Name", html! { input name="name" placeholder="the file's name"; }, "A subscription keeps its version, and its page offers the update."))
+                }
+                button.primary { "Upload" }
             }
-            button.primary { "Upload" }
         }
     };
-    HtmlPage::new("Plugins", body)
+    Ok(HtmlPage::new("Plugins", body))
 }
 
-async fn outcome(app: &Services, caller: &Caller, result: Result<()>) -> Result<Response> {
-    let Err(refusal) = result else { return Ok(Redirect::to(PATH).into_response()) };
-    let page = app.plugins.list(caller, Paging::first(ROWS)).await?;
-    Ok((refusal.status, plugins(&page, Some(&refusal))).into_response())
-}
-
-pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
-    Ok(plugins(&app.plugins.list(&caller, Paging { limit: ROWS, ..params.page()? }).await?, None))
-}
-
-pub async fn upload(app: App, caller: Caller, request: Request) -> Result<Response> {
-    outcome(&app, &caller, try_upload(&app, &caller, request).await).await
-}
-
-async fn try_upload(app: &Services, caller: &Caller, mut request: Request) -> Result<()> {
+pub async fn upload(app: App, caller: Caller, mut request: Request) -> Result<Done> {
     let file_bytes = app.config.plugins.file_bytes;
     let limit = BodyLimit { what: "an upload", bytes: file_bytes + ENVELOPE_BYTES };
-    let body = body::read(app, &mut request, limit).await?;
+    let body = body::read(&app, &mut request, limit).await?;
     let malformed =
         || Error::new(StatusCode::BAD_REQUEST, "the upload is incomplete: choose a file and try again");
     *request.body_mut() = body.bytes.clone().into();
@@ -76,9 +70,17 @@ async fn try_upload(app: &Services, caller: &Caller, mut request: Request) -> Re
     if wasm.len() > file_bytes {
         return Err(Error::too_large(format!("a plugin's file may be {file_bytes} bytes at most")));
     }
-    app.plugins.put(caller, if name.trim().is_empty() { &stem } else { &name }, &wasm).await.map(drop)
+    app.plugins.put(&caller, if name.trim().is_empty() { &stem } else { &name }, &wasm).await?;
+    Ok(Done::at(PATH))
 }
 
-pub async fn delete(app: App, caller: Caller, params: Params) -> Result<Response> {
-    outcome(&app, &caller, app.plugins.delete(&caller, &params.path("name", "plugin")?).await).await
+pub async fn ask_to_delete(app: App, caller: Caller, params: Params) -> Result<HtmlPage> {
+    let PluginView { name, .. } = app.plugins.get(&caller, &params.path("name", "plugin")?).await?;
+    let controls = confirmation("All its versions go, and cannot be brought back.", "Delete it", PATH);
+    let body = html! { h1 { "Delete the plugin " (name) "?" } (change(&caller, &format!("{PATH}/{name}/delete"), controls)) };
+    Ok(HtmlPage::new("Delete", body))
+}
+
+pub async fn delete(app: App, caller: Caller, params: Params) -> Result<Done> {
+    app.plugins.delete(&caller, &params.path("name", "plugin")?).await.map(|()| Done::at(PATH))
 }

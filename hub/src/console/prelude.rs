@@ -6,8 +6,10 @@ pub use axum::{
 };
 pub use http::{HeaderMap, StatusCode, header};
 pub use maud::{Markup, html};
+pub use serde_json::{Value, json};
 
 pub(super) use super::{
+    change::{Done, action, change},
     chart::{self, Range},
     form::{Form, labelled},
     labels::*,
@@ -15,7 +17,8 @@ pub(super) use super::{
     widgets::*,
 };
 pub use crate::{
-    api::{App, Owned, Params},
+    api::{App, NewId, Owned, Params},
     service::*,
-    subscription::{Delivery, Document, Hook, Kind, MAX_CHAIN, Sink, Status, Subscription},
+    subscription::{Document, Hook, Kind, MAX_CHAIN, Sink, Status, Subscription},
+    tenant::{TenantId, access::Scope},
 };

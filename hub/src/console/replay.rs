@@ -1,13 +1,9 @@
-//! Starting a replay, and following it.
+//! Sending again what a subscription has missed, or any stored events, and following that.
 
-use chrono::{NaiveDateTime, TimeDelta, Utc};
-use uuid::Uuid;
+use chrono::{TimeDelta, Utc};
 
-use super::prelude::*;
+use super::{form::MINUTE, prelude::*};
 use crate::time::moment::Moment;
-
-/// How a browser writes a `datetime-local`.
-const MINUTE: &str = "%Y-%m-%dT%H:%M";
 
 pub fn progress(replay: &ReplayView) -> Markup {
     html! {
@@ -17,66 +13,75 @@ pub fn progress(replay: &ReplayView) -> Markup {
     }
 }
 
-fn page(of: &Subscription, latest: Option<ReplayView>, form: &Form, refusal: Option<&Error>) -> HtmlPage {
-    let here = path(of);
-    let is_running = refusal.is_none() && latest.as_ref().is_some_and(|replay| replay.status == "running");
-    let moment = |name: &str, label, hint| {
-        labelled(label, html! { input type="datetime-local" name=(name) value=(form.get(name)); }, hint)
+/// The one action that mends a failing subscription, if it has missed anything.
+pub fn offer_recovery(caller: &Caller, of: &Subscription, health: &HealthView) -> Markup {
+    let is_held_up = health.backlog > 0 && (health.last_error.is_some() || health.status == Status::Disabled);
+    html! {
+        @if health.outstanding > 0 || (is_held_up && !of.document.sink.is_pull()) {
+            div.notice.warn.offer {
+                p {
+                    (health.outstanding) " failed and " (health.backlog) " waiting. Once the receiver is mended, they can all go at once"
+                    @if health.status != Status::Active { ", which also resumes the subscription" } "."
+                }
+                (action(caller, &format!("{}/recover", path(of)), "Send all that it missed"))
+            }
+        }
+    }
+}
+
+pub async fn show(app: App, Owned(caller, of): Owned) -> Result<HtmlPage> {
+    let (health, here, mut form) = (app.health.get(&caller, &of).await?, path(&of), Form::default());
+    let is_running = health.replay.as_ref().is_some_and(|replay| replay.status == "running");
+    form.add("since", (Utc::now() - TimeDelta::days(1)).format(MINUTE));
+    let state = html! {
+        section.card {
+            h2 { "Progress " (state(&health)) }
+            @if let Some(replay) = &health.replay { (progress(replay)) }
+            p role="status" {
+                @if is_running || health.backlog + health.outstanding > 0 { (health.backlog) " still to send, " (health.outstanding) " failed." }
+                @else { "Nothing is outstanding." }
+            }
+            div.actions {
+                a.button href={ (here) "#deliveries" } { "See the deliveries" }
+                @if is_running { (action(&caller, &format!("{here}/replay/cancel"), "Cancel")) }
+            }
+        }
+        @if !is_running { (offer_recovery(&caller, &of, &health)) }
+    };
+    let controls = html! {
+        div.card {
+            h2 { "Send a range of time again" }
+            p.quiet { "Each event that the hub received in this range, and that matches now, becomes a new delivery, unless it is still waiting to be sent." }
+            div.row { (form.time("since", "From (UTC)", "")) (form.time("until", "Until (UTC)", "Empty means up to now.")) }
+            (form.choice("only", "Which events", &[("", "All"), ("failed", "Only those whose last delivery failed")]))
+            button.primary { "Start the replay" }
+        }
     };
     let body = html! {
-        (heading(of, "Replay"))
-        @if let Some(replay) = &latest {
-            section.card {
-                h2 { "Latest replay" }
-                (progress(replay))
-                div.actions {
-                    a.button href={ (here) "#deliveries" } { "See the deliveries" }
-                    @if is_running { (action(&format!("{here}/replay/cancel"), "Cancel")) }
-                }
-            }
-        }
-        @if !is_running {
-            form.card method="post" {
-                h2 { "Send stored events again" }
-                (problem(refusal))
-                p.quiet { "Each event that the hub received in this range, and that matches now, becomes a new delivery." }
-                div.row { (moment("since", "From (UTC)", "")) (moment("until", "Until (UTC)", "Empty means up to now.")) }
-                (form.choice("only", "Which events", &[("failed", "Only those whose last delivery failed"), ("", "All")]))
-                button.primary { "Start the replay" }
-            }
-        }
+        (heading(&of, "Replay"))
+        (live(is_running || health.backlog > 0, state))
+        (change(&caller, &format!("{here}/replay"), controls))
     };
-    HtmlPage::new("Replay", body).reloading_if(is_running)
+    Ok(HtmlPage::new("Replay", body))
 }
 
-pub async fn show(app: App, Owned(caller, subscription): Owned) -> Result<HtmlPage> {
-    let (mut form, health) = (Form::default(), app.health.get(&caller, &subscription).await?);
-    form.add("since", (Utc::now() - TimeDelta::days(1)).format(MINUTE));
-    form.add("only", if health.failed > 0 { "failed" } else { "" });
-    Ok(page(&subscription, health.replay, &form, None))
+fn follow(of: &Subscription) -> Done {
+    Done::at(format!("{}/replay", path(of)))
 }
 
-pub async fn start(app: App, Owned(caller, subscription): Owned, form: Form) -> Result<Response> {
-    let moment = |name| {
-        let local = NaiveDateTime::parse_from_str(form.get(name), MINUTE).map(|at| Moment(at.and_utc()));
-        local.or_else(|_| form.get(name).parse()).map_err(|_| Error::invalid(name, "needs a date and a time"))
-    };
-    let start = async {
-        let until = form.given("until").map(|_| moment("until")).transpose()?;
-        let request =
-            ReplayRequest { since: moment("since")?, until, only: form.given("only").map(|_| Only::Failed) };
-        app.replays.start(&caller, &subscription, Uuid::now_v7(), request).await
-    };
-    Ok(match start.await {
-        Ok(_) => Redirect::to(&format!("{}/replay", path(&subscription))).into_response(),
-        Err(refusal) => {
-            let latest = app.health.get(&caller, &subscription).await?.replay;
-            (refusal.status, page(&subscription, latest, &form, Some(&refusal))).into_response()
-        }
-    })
+pub async fn start(app: App, Owned(caller, of): Owned, NewId(id): NewId, form: Form) -> Result<Done> {
+    let since = form.moment("since")?.ok_or_else(|| Error::invalid("since", "needs a date and a time"))?;
+    let (until, only) = (form.moment("until")?.map(Moment), form.given("only").map(|_| Only::Failed));
+    app.replays
+        .start(&caller, &of, id, ReplayRequest { since: Moment(since), until, only, skip_owed: true })
+        .await?;
+    Ok(follow(&of))
 }
 
-pub async fn cancel(app: App, Owned(caller, subscription): Owned) -> Result<Redirect> {
-    app.replays.cancel(&caller, &subscription).await?;
-    Ok(Redirect::to(&format!("{}/replay", path(&subscription))))
+pub async fn recover(app: App, Owned(caller, of): Owned, NewId(id): NewId) -> Result<Done> {
+    Ok(follow(&app.replays.recover(&caller, &of, id).await?))
+}
+
+pub async fn cancel(app: App, Owned(caller, of): Owned) -> Result<Done> {
+    app.replays.cancel(&caller, &of).await.map(|()| follow(&of))
 }

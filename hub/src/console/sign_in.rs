@@ -1,28 +1,30 @@
 //! Signing in with a key. The cookie holds a random token, which works for as long as that key does.
 
-use axum::Extension;
+use axum::{Extension, extract::OriginalUri};
 use cookie::{Cookie, SameSite};
 
-use super::{page::sections, prelude::*};
+use super::{page::sections, prelude::*, site::Site};
 use crate::{api::gate::SignedIn, config::Environment};
 
-pub const PATH: &str = "/console/sign-in";
-const COOKIE_NAME: &str = "streaming_hub_console";
+pub const PATH: &str = "/sign-in";
+const ADDRESS: &str = "/console/sign-in";
 
-pub fn token(headers: &HeaderMap) -> Option<String> {
-    let lines = headers.get_all(header::COOKIE).into_iter().filter_map(|line| line.to_str().ok());
-    let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
-    cookies.find(|cookie| cookie.name() == COOKIE_NAME).map(|cookie| cookie.value().to_owned())
+/// Sends a visitor to sign in, and then on to the page that they asked for.
+pub fn ask(OriginalUri(uri): &OriginalUri, is_change: bool) -> Redirect {
+    let wanted = uri.path_and_query().map(|wanted| wanted.as_str());
+    Redirect::to(&link(ADDRESS, &[("next", wanted.filter(|wanted| !is_change && *wanted != "/console"))]))
 }
 
-/// Where to sign in, and then go on with this request.
-pub fn address(request: &Request) -> String {
-    let wanted = request.uri().path_and_query().filter(|_| request.method() == http::Method::GET);
-    link(PATH, &[("next", wanted.map(|wanted| wanted.as_str()).filter(|wanted| *wanted != "/console"))])
+pub fn ended() -> Error {
+    Error::new(
+        StatusCode::UNAUTHORIZED,
+        "your sign-in has run out. Sign in again in another tab, then try again here",
+    )
 }
 
-pub async fn home(Extension(SignedIn(principal)): Extension<SignedIn>) -> Redirect {
-    Redirect::to(sections(&principal).next().map_or(PATH, |(path, _)| path))
+pub async fn home(uri: OriginalUri, Extension(SignedIn(principal)): Extension<SignedIn>) -> Redirect {
+    let first = sections(&principal).next().map_or("sign-in", |(path, _)| path);
+    Redirect::to(&format!("{}/{first}", Site::of(&uri).base()))
 }
 
 /// A link may hold the key only for `dev`, since browsers and proxies keep URLs.
@@ -43,9 +45,9 @@ async fn sign_in(app: &Services, headers: &HeaderMap, key: &str, next: &str) -> 
         Ok(signed_in) => signed_in,
         Err(refusal) => return (refusal.status, page(next, Some(&refusal))).into_response(),
     };
-    tracing::info!(target: "audit", actor = principal.actor, action = "POST", resource = PATH, "audit");
+    tracing::info!(target: "audit", actor = principal.actor, action = "POST", resource = ADDRESS, "audit");
     let is_tls = headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
-    let cookie = Cookie::build((COOKIE_NAME, token))
+    let cookie = Cookie::build((Site::Console.cookie_name(), token))
         .path("/console")
         .http_only(true)
         .same_site(SameSite::Lax)
@@ -56,16 +58,16 @@ async fn sign_in(app: &Services, headers: &HeaderMap, key: &str, next: &str) -> 
 }
 
 pub async fn sign_out(app: App, headers: HeaderMap) -> Result<impl IntoResponse> {
-    app.access.sign_out(&token(&headers).unwrap_or_default()).await?;
-    let cookie = Cookie::build(COOKIE_NAME).path("/console").removal();
-    Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(PATH)))
+    app.access.sign_out(&Site::Console.token(&headers).unwrap_or_default()).await?;
+    let cookie = Cookie::build(Site::Console.cookie_name()).path("/console").removal();
+    Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(ADDRESS)))
 }
 
 fn page(next: &str, refusal: Option<&Error>) -> HtmlPage {
     let body = html! {
-        form.card.narrow method="post" action=(PATH) {
+        form.card.narrow method="post" action=(ADDRESS) {
             h1 { "Sign in" }
-            (problem(refusal))
+            @if let Some(refusal) = refusal { p.notice.bad role="alert" { (prose(&refusal.detail)) } }
             input type="hidden" name="next" value=(next);
             label { "API key" input type="password" name="key" required autofocus autocomplete="current-password" placeholder="shk_…"; }
             button.primary { "Sign in" }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::{deliveries, prelude::*, replay};
-use crate::time::duration::Span;
+use super::{deliveries, prelude::*, replay, subscription_changes::newer_plugins};
 
 pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Params) -> Result<HtmlPage> {
     let (here, document) = (path(&subscription), &subscription.document);
@@ -12,18 +11,22 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Para
     let buckets = app.health.buckets(&caller, &subscription, range.buckets()).await?;
     let warnings = app.catalog.warnings(&caller, &subscription).await?;
     let history = deliveries::list(&app, &caller, &subscription, &mut params).await?;
-    let at = |tail| format!("{here}/{tail}");
+    let newer = newer_plugins(&app, &caller, document).await?;
+    let (at, period) = (|tail| format!("{here}/{tail}"), roughly(health.window.0));
     let body = html! {
         nav.trail aria-label="Breadcrumb" { a href=(SUBSCRIPTIONS) { "Subscriptions" } }
         header {
             h1 { (name(&subscription)) " " (state(&health)) }
-            div.actions {
-                @if !document.sink.is_pull() { (action(&at("ping"), "Ping")) }
-                @if subscription.status == Status::Active { (action(&at("pause"), "Pause")) } @else { (action(&at("resume"), "Resume")) }
-                a.button href=(at("replay")) { "Replay" }
-                a.button href=(at("edit")) { "Edit" }
-                @if matches!(document.sink, Sink::Webhook(_)) { a.button href=(at("rotate-secret")) { "Rotate secret" } }
-                a.button href=(at("delete")) { "Delete" }
+            @if caller.scope() == Scope::Tenant {
+                div.actions {
+                    @if !document.sink.is_pull() { (action(&caller, &at("ping"), "Ping")) }
+                    @if subscription.status == Status::Active { (action(&caller, &at("pause"), "Pause")) }
+                    @else { (action(&caller, &at("resume"), "Resume")) }
+                    a.button href=(at("replay")) { "Replay" }
+                    a.button href=(at("edit")) { "Edit" }
+                    @if matches!(document.sink, Sink::Webhook(_)) { a.button href=(at("rotate-secret")) { "Rotate secret" } }
+                    a.button href=(at("delete")) { "Delete" }
+                }
             }
         }
         (trouble(&health))
@@ -31,13 +34,20 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Para
         @if let Some(replay) = health.replay.as_ref().filter(|replay| replay.status == "running") {
             section.card { (replay::progress(replay)) a href=(at("replay")) { "Follow the replay" } }
         }
+        (replay::offer_recovery(&caller, &subscription, &health))
+        @if !newer.is_empty() {
+            div.notice.plain.offer {
+                p { "There is a newer version of " @for name in &newer { code { (name) } " " } }
+                (action(&caller, &at("update-plugins"), "Update"))
+            }
+        }
         dl.stats {
-            (stat("Success rate", percent(health.success_rate)))
-            (stat("Delivered", health.delivered))
-            (stat("Failed", health.failed))
             (stat("Backlog", health.backlog))
             (stat("Oldest waiting", health.oldest_age_ms.map_or("–".into(), |ms| roughly(Duration::from_millis(ms as u64)))))
-            (stat("Mean latency", health.latency_ms.map_or("–".into(), |ms| format!("{ms:.0} ms"))))
+            (stat("Outstanding failures", health.outstanding))
+            (stat(&format!("Delivered in {period}"), health.delivered))
+            (stat(&format!("Good attempts in {period}"), percent(health.success_rate)))
+            (stat(&format!("Mean latency in {period}"), health.latency_ms.map_or("–".into(), |ms| format!("{ms:.0} ms"))))
         }
         div.pair {
             section.card {
@@ -89,7 +99,7 @@ fn settings(Subscription { id, document, secrets, .. }: &Subscription) -> Markup
             @if let Some(source) = source { dt { "Source" } dd { code { (source) } } }
             @if !filters.is_empty() {
                 dt { "Filters" }
-                dd { @for filter in filters.iter().map(|filter| serde_json::json!(filter)) {
+                dd { @for filter in filters.iter().map(|filter| json!(filter)) {
                     code { (filter["sql"].as_str().map_or(filter.to_string(), String::from)) } " "
                 } }
             }
@@ -97,6 +107,7 @@ fn settings(Subscription { id, document, secrets, .. }: &Subscription) -> Markup
                 dt.word { (hook) } dd { @for link in links { code { (link.plugin) } " " } }
             }
             @if let Some(key) = secrets.public_key() { dt { "Public key" } dd { code { (key) } } }
+            @if let Some(until) = secrets.overlap_end(chrono::Utc::now()) { dt { "Earlier secret" } dd { "Also signs until " (time(until)) } }
             @if sink.is_pull() {
                 dt { "Read with" } dd { code { "GET /v1/events?subscription=" (id) } }
             } @else {
@@ -105,92 +116,4 @@ fn settings(Subscription { id, document, secrets, .. }: &Subscription) -> Markup
             }
         }
     }
-}
-
-pub async fn pause(app: App, Owned(caller, subscription): Owned) -> Result<Redirect> {
-    Ok(Redirect::to(&path(&app.subscriptions.change(&caller, subscription.id, Change::Pause).await?)))
-}
-
-pub async fn resume(app: App, Owned(caller, subscription): Owned) -> Result<Redirect> {
-    Ok(Redirect::to(&path(&app.subscriptions.change(&caller, subscription.id, Change::Resume).await?)))
-}
-
-pub async fn ping(app: App, Owned(caller, subscription): Owned) -> Result<HtmlPage> {
-    let (attempt, here) =
-        (app.pings.send(&caller, &subscription, PingRequest::default()).await?, path(&subscription));
-    let body = html! {
-        (heading(&subscription, "Ping"))
-        p { "A test event went to " code { (destination(&subscription.document.sink)) } "." }
-        (deliveries::attempt(&attempt, false))
-        div.actions { (action(&format!("{here}/ping"), "Ping again")) a.button href=(here) { "Back to the subscription" } }
-    };
-    Ok(HtmlPage::new("Ping", body))
-}
-
-/// The one place where a secret is shown.
-pub fn secret(subscription: &Subscription, title: &str) -> HtmlPage {
-    let body = html! {
-        (heading(subscription, title))
-        section.card {
-            @if let Some(key) = subscription.secrets.public_key() {
-                label { span { "Public key" } input.secret readonly value=(key); small { "Your receiver verifies each request with it." } }
-            } @else {
-                label {
-                    span { "Signing secret" }
-                    input.secret readonly value=[subscription.secrets.to_show()];
-                    small { "Your receiver verifies each request with it. Copy it now: it is not shown again." }
-                }
-            }
-            @if let Some(until) = subscription.secrets.overlap_end(chrono::Utc::now()) {
-                p { "The earlier secret also signs until " (time(until)) "." }
-            }
-            a.button.primary href=(path(subscription)) { "Go to the subscription" }
-        }
-    };
-    HtmlPage::new(title, body)
-}
-
-fn rotation(subscription: &Subscription, form: &Form, refusal: Option<&Error>) -> HtmlPage {
-    let body = html! {
-        (heading(subscription, "Rotate the secret"))
-        form.card method="post" {
-            (problem(refusal))
-            (form.text("overlap", "Overlap", "24h", "Both secrets sign for this long. `0s` ends the old one at once."))
-            button.primary { "Make a new secret" }
-        }
-    };
-    HtmlPage::new("Rotate the secret", body)
-}
-
-pub async fn ask_to_rotate(Owned(_, subscription): Owned) -> HtmlPage {
-    rotation(&subscription, &Form::of(&[("overlap", Some("24h"))]), None)
-}
-
-pub async fn rotate(app: App, Owned(caller, subscription): Owned, form: Form) -> Response {
-    let rotate = async {
-        let overlap = form.get("overlap").parse::<Span>().map_err(|why| Error::invalid("overlap", why))?;
-        app.subscriptions.change(&caller, subscription.id, Change::RotateSecret(overlap, None)).await
-    };
-    match rotate.await {
-        Ok(rotated) => secret(&rotated, "The secret is rotated").into_response(),
-        Err(refusal) => (refusal.status, rotation(&subscription, &form, Some(&refusal))).into_response(),
-    }
-}
-
-pub async fn ask_to_delete(Owned(_, subscription): Owned) -> HtmlPage {
-    let body = html! {
-        (heading(&subscription, "Delete this subscription?"))
-        form.card method="post" {
-            p { "Its history goes too, and so do the deliveries that it is still owed. To stop it for a while, pause it instead." }
-            div.actions { button.danger { "Delete it" } a.button href=(path(&subscription)) { "Keep it" } }
-        }
-    };
-    HtmlPage::new("Delete", body)
-}
-
-pub async fn delete(app: App, Owned(caller, subscription): Owned) -> Result<Redirect> {
-    app.subscriptions
-        .delete(&caller, subscription.id, &IfMatch::default())
-        .await
-        .map(|()| Redirect::to(SUBSCRIPTIONS))
 }

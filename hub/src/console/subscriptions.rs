@@ -25,19 +25,20 @@ pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
             },
             html! { (percent(health.success_rate)) },
             html! { (health.backlog) },
+            html! { (health.outstanding) },
             html! { div.spark { (chart::bars(&buckets)) } },
         ]);
     }
+    let period = roughly(app.config.health.window);
     let body = html! {
-        header { h1 { "Subscriptions" } a.button.primary href={ (SUBSCRIPTIONS) "/new" } { "New subscription" } }
+        header { h1 { "Subscriptions" } @if caller.scope() == Scope::Tenant { a.button.primary href="subscriptions/new" { "New subscription" } } }
         @if rows.is_empty() {
             (empty("No subscriptions yet", html! {
-                "A subscription sends the events that you choose to a webhook or a queue. "
-                a href={ (SUBSCRIPTIONS) "/new" } { "Create the first" } "."
+                "A subscription sends the events that you choose to a webhook or a queue."
             }))
         } @else {
-            (table(["Subscription", "State", "Types", "Success", "Backlog", "Last 24 hours"], rows))
-            (pager(SUBSCRIPTIONS, &[], page.next_cursor.as_deref()))
+            (table(["Subscription", "State", "Types", &format!("Success in {period}"), "Backlog", "Outstanding failures", "Last 24 hours"], rows))
+            (pager(SUBSCRIPTIONS, &Form::default(), page.next_cursor.as_deref()))
         }
     };
     Ok(HtmlPage::new("Subscriptions", body))

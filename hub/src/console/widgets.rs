@@ -5,11 +5,12 @@ use std::{fmt::Display, str::FromStr, time::Duration};
 use chrono::{DateTime, Utc};
 use maud::{Markup, html};
 
+use super::form::Form;
 pub use crate::api::prose;
 use crate::{
     api::Params,
     event::indent,
-    service::{Error, Paging, Result},
+    service::{Paging, Result},
 };
 
 /// How much of a payload a page shows.
@@ -31,18 +32,13 @@ pub fn link(path: &str, parameters: &[(&str, Option<&str>)]) -> String {
     }
 }
 
-pub fn problem(problem: Option<&Error>) -> Markup {
-    html! { @if let Some(problem) = problem { p.notice.bad role="alert" { (prose(&problem.detail)) } } }
-}
-
 /// A state, in the colour that goes with its word.
 pub fn badge(state: impl Display) -> Markup {
     let state = state.to_string().to_lowercase().replace('_', " ");
     let tone = match &*state {
-        "healthy" | "delivered" | "ready" | "accepted" | "done" | "would be sent" => "good",
-        "retrying" | "paused" | "waiting" | "degraded" | "warning" | "nearing" | "unknown" | "deprecated" => {
-            "warn"
-        }
+        "healthy" | "delivered" | "ready" | "accepted" | "done" | "would be sent" | "active" => "good",
+        "retrying" | "paused" | "waiting" | "degraded" | "warning" | "nearing" | "unknown" | "deprecated"
+        | "suspended" => "warn",
         "failing" | "failed" | "disabled" | "expired" | "down" | "refused" | "unreachable" | "error"
         | "passed" => "bad",
         _ => "plain",
@@ -87,9 +83,14 @@ pub fn payload(bytes: &[u8]) -> Markup {
     }
 }
 
-/// A button that changes something.
-pub fn action(path: &str, label: &str) -> Markup {
-    html! { form method="post" action=(path) { button { (label) } } }
+/// The script draws this part again every two seconds, for as long as it is marked so.
+pub fn live(is_changing: bool, part: Markup) -> Markup {
+    html! { div #live data-changing[is_changing] { (part) } }
+}
+
+/// The controls of a form that cannot be undone. `back` is the way out.
+pub fn confirmation(effect: &str, label: &str, back: &str) -> Markup {
+    html! { div.card { p { (effect) } div.actions { button.danger { (label) } a.button href=(back) { "Keep it" } } } }
 }
 
 pub fn empty(title: &str, advice: Markup) -> Markup {
@@ -100,7 +101,7 @@ pub fn empty(title: &str, advice: Markup) -> Markup {
 pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = [Markup; N]>) -> Markup {
     html! {
         table {
-            thead { tr { @for column in columns { th scope="col" { (column) } } } }
+            thead { tr { @for column in columns { @if column.is_empty() { td {} } @else { th scope="col" { (column) } } } } }
             tbody {
                 @for row in rows {
                     tr { @for (column, cell) in columns.iter().zip(row) { td data-column=(column) { div { (cell) } } } }
@@ -110,8 +111,10 @@ pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = 
     }
 }
 
-pub fn pager(path: &str, filters: &[(&str, Option<&str>)], next: Option<&str>) -> Markup {
+pub fn pager(path: &str, filters: &Form, next: Option<&str>) -> Markup {
+    let filters = filters.fields.iter().map(|(name, _)| (&**name, filters.given(name)));
+    let parameters = Vec::from_iter(filters.chain([("cursor", next)]));
     html! {
-        @if next.is_some() { p { a.button href=(link(path, &[filters, &[("cursor", next)]].concat())) rel="next" { "Next page" } } }
+        @if next.is_some() { p { a.button href=(link(path, &parameters)) rel="next" { "Next page" } } }
     }
 }

@@ -28,6 +28,13 @@ const NAME_PREFIX: &str = "demo: ";
 /// Gives the console a failure to show, which a retry or a replay mends.
 const FLAKY: &str = "flaky";
 
+const SCRIPT: &str = r#"export function transform(event) {
+  const { amount } = event.data;
+  event.data = { amount, fee: new Decimal(amount).mul("0.015").round(2).toString() };
+  return event;
+}
+"#;
+
 struct Receiver {
     keys: HashMap<&'static str, hmac::Key>,
     /// The latest event that `/flaky` has refused. It takes that one, and all before it.
@@ -87,6 +94,20 @@ impl Demo {
             });
             let meaning = "those of 1000.00 or more (json-filter), with less detail (redact)";
             subscriptions.push(("large", meaning, plugins));
+            let upload = self.client.put(format!("{}/v1/plugins/demo-fee", self.url)).bearer_auth(&self.key);
+            upload
+                .body(SCRIPT)
+                .send()
+                .await?
+                .error_for_status()
+                .context("the hub did not take the demo's script")?;
+            let script =
+                json!({"filters": [{"suffix": {"number": "2"}}], "transform": [{"plugin": "demo-fee"}]});
+            subscriptions.push((
+                "fees",
+                "every tenth, with a fee that a script in JavaScript works out",
+                script,
+            ));
         } else {
             println!(
                 "Demo: to see plugins at work too, run `make plugins` and set STREAMING_HUB_PLUGIN_DIR to target/plugins."

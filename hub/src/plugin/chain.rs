@@ -91,6 +91,8 @@ pub struct Processed {
     pub decision: Decision,
     /// What the tenant's own plugins logged.
     pub log: String,
+    /// The match plugin that said no, by its place in the chain.
+    pub declined_by: Option<usize>,
     /// Counts what the transforms added to the event's size, for as long as it is kept.
     pub _growth: Option<Share>,
 }
@@ -154,7 +156,8 @@ impl Host {
         payer: &Payer,
         event: Arc<Event>,
     ) -> Result<Processed, LoadError> {
-        let decided = |decision| Ok(Processed { decision, log: String::new(), _growth: None });
+        let decided =
+            |decision| Ok(Processed { decision, log: String::new(), declined_by: None, _growth: None });
         if let Some(event) = chain.untouched(&event) {
             return decided(Decision::Send(event));
         } else if !chain.standing.rules.allows(&event) {
@@ -195,8 +198,10 @@ impl Host {
                 Some(Run { decision: Some(Decision::Fail(error)), next, .. }) if chain.is_operators(next) => {
                     return decided(self.hold(&payer.tenant, error).await);
                 }
-                Some(Run { decision: Some(decision), log, growth, .. }) => {
-                    return Ok(Processed { decision, log, _growth: Some(growth) });
+                Some(Run { decision: Some(decision), log, growth, next, .. }) => {
+                    let declined_by = matches!(decision, Decision::Skip)
+                        .then(|| next - chain.standing.rules.transform.len());
+                    return Ok(Processed { decision, log, declined_by, _growth: Some(growth) });
                 }
                 Some(run) => run,
                 None => return decided(Decision::Fail("the sandbox failed".into())),

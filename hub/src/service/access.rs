@@ -15,18 +15,22 @@ use crate::{
 /// A revoked key works for at most this long.
 const KEY_CACHE: Duration = Duration::from_secs(2);
 const SIGN_IN_LIFETIME: Duration = Duration::from_secs(12 * 3600);
+const OUTAGE_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Access {
     config: Arc<Config>,
     store: Store,
     tenants: Arc<Tenants>,
     keys: Cache<KeyHash, Option<Arc<Principal>>>,
+    /// The operators' sign-ins that this replica has seen lately, by their tokens.
+    operators: Cache<KeyHash, Arc<Principal>>,
 }
 
 impl Access {
     pub fn new(Parts { config, store, tenants, .. }: Parts) -> Self {
         let keys = Cache::builder().max_capacity(10_000).time_to_live(KEY_CACHE).build();
-        Self { config, store, tenants, keys }
+        let operators = Cache::builder().max_capacity(1000).time_to_live(SIGN_IN_LIFETIME).build();
+        Self { config, store, tenants, keys, operators }
     }
 
     /// The only way to get a [`Caller`].
@@ -52,8 +56,10 @@ impl Access {
     pub async fn sign_in(&self, key: &str) -> Result<(Arc<Principal>, String)> {
         let unknown = || Error::new(StatusCode::UNAUTHORIZED, "that key is unknown, expired or revoked");
         let principal = self.look_up(hash(key)).await?.ok_or_else(unknown)?;
-        if !principal.scopes.iter().any(|scope| matches!(scope, Scope::Tenant | Scope::Admin)) {
-            return Err(Error::forbidden("the console needs a key with the `tenant` or `admin` scope"));
+        if principal.scopes.iter().all(|scope| *scope == Scope::Producer) {
+            return Err(Error::forbidden(
+                "the console needs a key with the `tenant`, `read`, `admin` or `manage` scope",
+            ));
         }
         let token = hex::encode(random::<32>());
         bounded(self.store.sign_in(hash(&token), hash(key), SIGN_IN_LIFETIME)).await?;
@@ -61,11 +67,30 @@ impl Access {
     }
 
     pub async fn token_holder(&self, token: &str) -> Result<Option<Arc<Principal>>> {
-        let Some(key) = bounded(self.store.signed_in_key(hash(token))).await? else { return Ok(None) };
-        self.look_up(key).await
+        let holder = match bounded(self.store.signed_in_key(hash(token))).await? {
+            Some(key) => self.look_up(key).await?,
+            None => None,
+        };
+        match holder.clone().filter(|holder| holder.scopes.contains(&Scope::Admin)) {
+            Some(operator) => self.operators.insert(hash(token), operator).await,
+            None => self.operators.invalidate(&hash(token)).await,
+        }
+        Ok(holder)
+    }
+
+    /// For the page that says why Postgres is away. Meanwhile, a sign-in that was good when last seen counts.
+    pub async fn token_holder_in_outage(&self, token: &str) -> Result<Option<Arc<Principal>>> {
+        let Some(operator) = self.operators.get(&hash(token)).await else {
+            return self.token_holder(token).await;
+        };
+        match tokio::time::timeout(OUTAGE_AFTER, self.token_holder(token)).await {
+            Ok(Ok(holder)) => Ok(holder),
+            _ => Ok(Some(operator)),
+        }
     }
 
     pub async fn sign_out(&self, token: &str) -> Result<()> {
+        self.operators.invalidate(&hash(token)).await;
         Ok(bounded(self.store.sign_out(hash(token))).await?)
     }
 

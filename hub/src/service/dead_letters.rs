@@ -69,6 +69,11 @@ impl DeadLetters {
         Self { store }
     }
 
+    pub async fn value(&self, caller: &Caller, id: i64) -> Result<Vec<u8>> {
+        caller.require(Scope::Admin)?;
+        self.store.dead_letter_value(id).await?.ok_or_else(|| Error::not_found("dead letter with a value"))
+    }
+
     /// Of every tenant, newest first.
     pub async fn list(
         &self,

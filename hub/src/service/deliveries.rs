@@ -1,11 +1,23 @@
 //! A subscription's deliveries, their attempts and their events.
 
-use super::prelude::*;
+use super::{CloudEvent, prelude::*};
+use crate::store::ReadLimit;
 pub use crate::store::{
     Attempt,
     deliveries::{DeliveryFilter, DeliveryStatus, DeliveryView},
 };
-use crate::{plugin::Visible, store::ReadLimit};
+
+#[derive(Default, Serialize, ToSchema)]
+pub struct Payload {
+    /// Before the subscription's own plugins. Null if it is gone, or the operator's rules keep it from the tenant.
+    #[schema(value_type = Option<CloudEvent>)]
+    pub event: Option<Box<RawValue>>,
+    /// What the subscription's transforms make of it now, if it has any.
+    #[schema(value_type = Option<CloudEvent>)]
+    pub transformed: Option<Box<RawValue>>,
+    /// Why they could not.
+    pub error: Option<String>,
+}
 
 pub struct Deliveries {
     store: Store,
@@ -41,25 +53,34 @@ impl Deliveries {
         found.filter(|delivery| delivery.sequence == sequence).ok_or_else(|| Error::not_found("delivery"))
     }
 
-    /// A delivery's event before the subscription's own plugins, and the memory that it takes. `None` if it is
-    /// gone, or the operator's rules keep it from the tenant.
-    pub async fn event(
+    /// The share is the memory that the payload takes.
+    pub async fn payload(
         &self,
         caller: &Caller,
         of: &Subscription,
         sequence: i64,
-    ) -> Result<(Option<Visible>, Share)> {
-        caller.require_viewer(of)?;
-        let share = self.limits.reserve(caller.tenant(), self.data_bytes).await?;
+    ) -> Result<(Payload, Share)> {
+        self.get(caller, of, sequence).await?;
+        let share = self.limits.reserve(caller.tenant(), 2 * self.data_bytes).await?;
         let mut jobs =
             self.store.pull_jobs(of, sequence - 1, sequence, ReadLimit { jobs: 1, bytes: 0 }).await?;
-        let Some(event) = jobs.pop().and_then(|job| job.event) else { return Ok((None, share)) };
-        let (chain, payer) =
-            (Chain::new(caller.standing().clone(), None), Payer { tenant: of.tenant.clone(), lane: None });
-        match self.plugins.process(&chain, &payer, event).await?.decision {
-            Decision::Send(event) => Ok((Some(event), share)),
-            Decision::Skip | Decision::Fail(_) | Decision::Hold => Ok((None, share)),
+        let (mut payload, payer) = (Payload::default(), Payer { tenant: of.tenant.clone(), lane: None });
+        let Some(event) = jobs.pop().and_then(|job| job.event) else { return Ok((payload, share)) };
+        let rules = Chain::new(caller.standing().clone(), None);
+        if let Decision::Send(visible) = self.plugins.process(&rules, &payer, event.clone()).await?.decision {
+            payload.event = Some(visible.to_raw());
         }
+        if payload.event.is_some() && !of.document.transform.is_empty() {
+            let transforms = Document { r#match: Vec::new(), ..of.document.clone() };
+            let chain = Chain::new(caller.standing().clone(), Some(&transforms));
+            match self.plugins.process(&chain, &payer, event).await.map(|processed| processed.decision) {
+                Ok(Decision::Send(sent)) => payload.transformed = Some(sent.to_raw()),
+                Ok(Decision::Fail(error)) => payload.error = Some(error),
+                Ok(Decision::Skip | Decision::Hold) => {}
+                Err(error) => payload.error = Some(Error::from(error).detail),
+            }
+        }
+        Ok((payload, share))
     }
 
     /// Makes a waiting job due, or gives a settled one another attempt.

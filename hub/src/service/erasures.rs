@@ -12,9 +12,9 @@ keyword!(ErasureStatus { Running = "running", Done = "done" });
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ErasureRequest {
-    subject: Option<String>,
-    source: Option<String>,
-    id: Option<String>,
+    pub subject: Option<String>,
+    pub source: Option<String>,
+    pub id: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]

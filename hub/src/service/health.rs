@@ -14,9 +14,11 @@ impl HealthState {
     /// `attempts` is oldest first, with `+` for a success and `-` for a failure.
     fn of(attempts: &str, failed_within_a_day: bool) -> Self {
         let failures = attempts.matches('-').count();
+        let latest = &attempts[attempts.len().saturating_sub(10)..];
+        let mostly_fails = latest.matches('-').count() * 2 > latest.len() && !latest.ends_with("+++");
         if attempts.is_empty() {
             Self::Idle
-        } else if attempts.ends_with("---") || failures == attempts.len() {
+        } else if attempts.ends_with("---") || mostly_fails {
             Self::Failing
         } else if attempts.ends_with('-') || (failed_within_a_day && failures * 10 > attempts.len()) {
             Self::Degraded
@@ -43,6 +45,8 @@ pub struct HealthView {
     pub backlog: i64,
     /// How long ago the hub received the event of the first of them.
     pub oldest_age_ms: Option<i64>,
+    /// Failed jobs that no replay has dealt with. `recover` sends their events again.
+    pub outstanding: i64,
     /// The time that the next six fields cover.
     pub window: Span,
     /// From 0 to 1: the attempts that succeeded. Null with no attempts.
@@ -51,7 +55,7 @@ pub struct HealthView {
     pub latency_ms: Option<f64>,
     pub delivered: i64,
     pub skipped: i64,
-    /// Jobs that gave up or expired.
+    /// The times that a job gave up or expired, whether or not its event was sent since.
     pub failed: i64,
     /// Attempts that did not succeed.
     pub errors: i64,
@@ -182,6 +186,7 @@ impl HealthReports {
             waiting_reason: unlisted.or(waiting_until.and(health.wait_reason)),
             failing: health.is_announced,
             backlog: health.backlog,
+            outstanding: health.outstanding,
             oldest_age_ms: health.oldest_age_ms.map(|age| age.max(0)),
             window: Span(config.health.window),
             success_rate: ratio(delivered, delivered + errors),
@@ -227,6 +232,8 @@ mod tests {
             ("-", true, Failing),
             ("+++++++++---", false, Failing),
             ("++++++++++++++++++++-", false, Degraded),
+            ("---------+---------+", true, Failing),
+            ("------------+++", true, Degraded),
             ("-+-+-+", true, Degraded),
             ("-+-+-+", false, Healthy),
             ("-++++++++", true, Degraded),

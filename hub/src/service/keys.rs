@@ -12,13 +12,13 @@ use crate::{
 pub struct KeyRequest {
     /// Any of `tenant`, `read` and `producer`.
     #[schema(min_items = 1, example = json!(["tenant"]))]
-    scopes: Vec<String>,
-    tenant: String,
+    pub scopes: Vec<String>,
+    pub tenant: String,
     /// The only source that a producer may publish as.
-    source: Option<String>,
-    name: Option<String>,
+    pub source: Option<String>,
+    pub name: Option<String>,
     /// How long it works. By default, until it is revoked.
-    expires: Option<Span>,
+    pub expires: Option<Span>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -26,7 +26,7 @@ pub struct CreatedKey {
     #[serde(flatten)]
     pub details: ApiKey,
     /// It is not shown again.
-    key: String,
+    pub key: String,
 }
 
 pub struct Keys {

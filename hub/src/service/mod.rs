@@ -19,6 +19,7 @@ mod limits;
 mod page;
 mod ping;
 mod plugins;
+mod portals;
 mod prelude;
 mod preview;
 mod producers;
@@ -35,8 +36,9 @@ use std::sync::Arc;
 
 pub use self::{
     access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, erasures::*, error::*, health::*,
-    idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*, preview::*, producers::*,
-    publishing::*, pull::*, rejected::*, replays::*, replica::*, search::*, subscriptions::*, tenants::*,
+    idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*, portals::*, preview::*,
+    producers::*, publishing::*, pull::*, rejected::*, replays::*, replica::*, search::*, subscriptions::*,
+    tenants::*,
 };
 use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
 
@@ -54,6 +56,7 @@ pub struct Services {
     pub keys: Keys,
     pub pings: Pings,
     pub plugins: PluginUploads,
+    pub portals: Portals,
     pub previews: Previews,
     pub producers: Producers,
     pub publishing: Publishing,
@@ -82,12 +85,13 @@ impl Services {
             keys: Keys::new(parts.clone(), access.clone()),
             pings: Pings::new(parts.clone(), subscriptions.clone(), limits.clone()),
             plugins: PluginUploads::new(parts.clone()),
+            portals: Portals::new(parts.clone()),
             previews: Previews::new(parts.clone(), subscriptions.clone(), limits.clone()),
             producers: Producers::new(parts.clone()),
             publishing: Publishing::new(parts.clone(), ingest.clone()),
             pull: PullReads::new(parts.clone(), subscriptions.clone(), limits.clone()),
             rejected: RejectedRecords::new(parts.clone(), ingest.clone()),
-            replays: Replays::new(parts.clone()),
+            replays: Replays::new(parts.clone(), subscriptions.clone()),
             replica: ThisReplica::new(parts.clone(), readiness.clone()),
             search: Search::new(parts.clone(), limits.clone()),
             tenants: TenantAccounts::new(parts.clone(), access.clone()),

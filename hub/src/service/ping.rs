@@ -17,9 +17,9 @@ pub struct PingRequest {
     /// As in a structured CloudEvent.
     #[schema(value_type = Option<Value>)]
     #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<Box<RawValue>>,
+    pub data: Option<Box<RawValue>>,
     /// JSON by default.
-    datacontenttype: Option<String>,
+    pub datacontenttype: Option<String>,
 }
 
 pub struct Pings {
@@ -55,7 +55,7 @@ impl Pings {
         // The receiver expects what the transforms make. The usual ping has nothing to hide, so it goes even if they fail.
         let chain = Chain::new(standing.clone(), Some(&Document { r#match: Vec::new(), ..document.clone() }));
         let payer = Payer { tenant: tenant.clone(), lane: None };
-        let Processed { decision, mut log, _growth } =
+        let Processed { decision, mut log, _growth, .. } =
             self.plugins.process(&chain, &payer, event.clone()).await?;
         let event = match decision {
             Decision::Send(transformed) => Ok(transformed),

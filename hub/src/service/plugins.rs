@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::{
     store::plugins::{Removal, UPLOADS_PER_PLUGIN, Upload},
-    subscription::{Digest, PluginName},
+    subscription::{Digest, Hook, PluginName},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -77,6 +77,27 @@ impl PluginUploads {
         let full =
             format!("a tenant may have {limit} plugins and {uploads} kept uploads at most: delete one");
         upload.map(PluginView::from).ok_or_else(|| Error::invalid("", full))
+    }
+
+    /// Refuses a file as [`Self::put`] would, and a use of it as saving a subscription would.
+    pub async fn check(
+        &self,
+        caller: &Caller,
+        name: &str,
+        file: &[u8],
+        used: Option<(Hook, &str)>,
+    ) -> Result<()> {
+        name.parse::<PluginName>().map_err(|why| Error::invalid("name", why))?;
+        let tenant = caller.require_tenant()?;
+        let module = self.host.examine(tenant, file).await?;
+        let Some((hook, config)) = used else { return Ok(()) };
+        if !module.hooks().contains(&hook) {
+            return Err(Error::invalid("hook", format!("`{name}` has no {hook} hook")));
+        }
+        self.host
+            .check_config(tenant, module, hook, config)
+            .await
+            .map_err(|why| Error::invalid("config", why))
     }
 
     pub async fn delete(&self, caller: &Caller, name: &PluginName) -> Result<()> {

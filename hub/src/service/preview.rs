@@ -7,7 +7,7 @@ use crate::{
     event::json,
     ingest::Index,
     plugin::HELD,
-    subscription::{Rules, from_json},
+    subscription::{Rules, Selection, from_json},
 };
 
 /// A preview looks at the latest `SEARCHED` events, and shows `SHOWN`. It prefers those that are selected.
@@ -49,6 +49,8 @@ pub struct Trial {
     /// What would be sent, as a structured CloudEvent.
     #[schema(value_type = Option<CloudEvent>)]
     pub event: Option<Box<RawValue>>,
+    /// Which selector, filter or match plugin said no.
+    pub reason: Option<String>,
     pub error: Option<String>,
     /// What the plugins logged.
     pub log: String,
@@ -121,9 +123,14 @@ impl Previews {
         for event in events {
             let (event_id, event_type) = (event.id().to_owned(), event.kind().to_owned());
             let mut trial = Trial { event_id, event_type, outcome: Outcome::NotSelected, ..Trial::default() };
-            if !index.select(&event).is_empty() {
+            if index.select(&event).is_empty() {
+                trial.reason = Some(why_not(&draft.document, &standing.rules, &event));
+            } else {
                 let processed = self.plugins.process(&chain, &payer, event).await?;
                 trial.log = processed.log;
+                trial.reason = processed.declined_by.map(|at| {
+                    format!("match plugin {}, `{}`, said no", at + 1, draft.document.r#match[at].plugin)
+                });
                 match processed.decision {
                     Decision::Send(sent) => {
                         bytes += sent.size();
@@ -172,5 +179,26 @@ impl Previews {
         let stored: Vec<_> = found.into_iter().map(|(.., stored)| stored).collect();
         let jobs = self.store.load_events(tenant, &stored).await?;
         Ok(jobs.into_iter().filter_map(|job| job.event).collect())
+    }
+}
+
+/// Says which part of the selection leaves the event out, by trying each part alone.
+fn why_not(document: &Document, rules: &Rules, event: &Event) -> String {
+    let takes = |selection| !Index::with(event.tenant(), selection, rules).select(event).is_empty();
+    let types = Selection { types: document.types.clone(), source: None, filters: Vec::new() };
+    if !takes(types.clone()) {
+        return format!("no selector takes its type, `{}`", event.kind());
+    } else if !takes(Selection { source: document.source.clone(), ..types.clone() }) {
+        return format!("it is from another source, `{}`", event.source());
+    }
+    let mut filters = document.filters.iter().enumerate();
+    match filters.find(|(_, filter)| !takes(Selection { filters: vec![(*filter).clone()], ..types.clone() }))
+    {
+        Some((at, filter)) => {
+            let filter = serde_json::json!(filter);
+            let text = filter["sql"].as_str().map_or(filter.to_string(), String::from);
+            format!("filter {} does not hold: `{text:.200}`", at + 1)
+        }
+        None => "the filters together take more work than one event may".into(),
     }
 }

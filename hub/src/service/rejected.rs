@@ -1,6 +1,6 @@
 //! Kafka records that were no usable event, and taking them in again.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -10,6 +10,26 @@ use crate::{
     ingest::{CONFLICT, IngestError, Receipt, Transport, records},
     store::rejected::{PREVIEW_BYTES, Rejected},
 };
+
+/// One request takes records in for this long.
+const REINGEST_TIME: Duration = Duration::from_secs(45);
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReingestRequest {
+    /// Only the records whose reason contains this, in any case.
+    pub reason: Option<String>,
+    /// The `next_cursor` of the request before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+pub struct Reingested {
+    pub taken: u64,
+    pub still_rejected: u64,
+    /// Null unless time ran out first.
+    pub next_cursor: Option<String>,
+}
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = RejectedRecord)]
@@ -33,7 +53,9 @@ pub struct RecordView {
     pub value: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value_base64: Option<String>,
-    value_bytes: Option<i32>,
+    pub value_bytes: Option<i32>,
+    /// The value is longer than what is shown. `…/value` has all of it.
+    pub cut: bool,
 }
 
 impl RecordView {
@@ -42,7 +64,12 @@ impl RecordView {
         let lossy = |bytes: &[u8]| {
             String::from_utf8_lossy(&bytes[..bytes.len().min(PREVIEW_BYTES as usize)]).into_owned()
         };
-        let text = value.as_deref().and_then(|bytes| str::from_utf8(bytes).ok()).map(str::to_owned);
+        let cut = value_bytes > value.as_ref().map(|value| value.len() as i32);
+        let text = value.as_deref().and_then(|bytes| match str::from_utf8(bytes) {
+            // The cut may fall inside a character.
+            Err(error) if cut && error.error_len().is_none() => Some(lossy(&bytes[..error.valid_up_to()])),
+            text => text.ok().map(str::to_owned),
+        });
         Self {
             topic,
             partition,
@@ -52,6 +79,7 @@ impl RecordView {
             value_base64: value.filter(|_| text.is_none()).map(|bytes| BASE64_STANDARD.encode(bytes)),
             value: text,
             value_bytes,
+            cut,
         }
     }
 }
@@ -69,10 +97,9 @@ impl RejectedRecords {
     }
 
     /// Newest first.
-    pub async fn list(&self, caller: &Caller, page: Paging<i64>) -> Result<Page<RejectedView>> {
+    pub async fn list(&self, caller: &Caller, reason: &str, page: Paging<i64>) -> Result<Page<RejectedView>> {
         caller.require(Scope::Admin)?;
-        let rows =
-            self.store.rejected(page.cursor.unwrap_or(i64::MAX), page.limit + 1, PREVIEW_BYTES).await?;
+        let rows = self.store.rejected(reason, page.cursor.unwrap_or(i64::MAX), page.limit + 1).await?;
         let view = |Rejected { id, received_at, reason, record, value_bytes }| RejectedView {
             id,
             received_at,
@@ -80,6 +107,39 @@ impl RejectedRecords {
             record: RecordView::new(record, value_bytes),
         };
         Ok(Page::of(rows, page.limit, |row| row.id, view))
+    }
+
+    pub async fn value(&self, caller: &Caller, id: i64) -> Result<Vec<u8>> {
+        caller.require(Scope::Admin)?;
+        let value = self.store.rejected_record(id).await?.and_then(|record| record.value);
+        value.map(Vec::from).ok_or_else(|| Error::not_found("rejected record with a value"))
+    }
+
+    /// Oldest first, so that their events keep their order.
+    pub async fn reingest_all(&self, caller: &Caller, request: ReingestRequest) -> Result<Reingested> {
+        caller.require(Scope::Admin)?;
+        let reason = request.reason.as_deref().unwrap_or_default().trim();
+        if reason.contains('\0') {
+            return Err(Error::invalid("reason", "contains a control character"));
+        }
+        let after = request.cursor.map_or(Ok(0), |cursor| cursor.trim().parse());
+        let mut after = after.map_err(|_| Error::invalid("cursor", "must be an answer's `next_cursor`"))?;
+        let (started, mut result) = (Instant::now(), Reingested::default());
+        while let Some(id) = self.store.next_rejected(reason, after).await? {
+            if started.elapsed() > REINGEST_TIME {
+                result.next_cursor = Some(after.to_string());
+                break;
+            }
+            match self.reingest(caller, id).await {
+                Ok(_) => result.taken += 1,
+                Err(error) if error.status == StatusCode::UNPROCESSABLE_ENTITY => result.still_rejected += 1,
+                // Someone else has just taken it in.
+                Err(error) if error.status == StatusCode::NOT_FOUND => {}
+                Err(error) => return Err(error),
+            }
+            after = id;
+        }
+        Ok(result)
     }
 
     /// Takes a record in under today's settings and catalog. It leaves the list only once it is stored;

@@ -1,6 +1,6 @@
 //! Sending stored events again. The `dispatch::replay` worker carries out what is started here.
 
-use super::prelude::*;
+use super::{Change, Subscriptions, prelude::*};
 use crate::{
     store::replays::{MAX_REPLAYS, Replay},
     time::moment::Moment,
@@ -17,6 +17,9 @@ pub struct ReplayRequest {
     pub until: Option<Moment>,
     /// `failed` takes only the events whose latest job failed.
     pub only: Option<Only>,
+    /// Leaves out the events that have a job which is still to be sent.
+    #[serde(default)]
+    pub skip_owed: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -41,8 +44,19 @@ pub struct ReplayView {
 
 impl From<Replay> for ReplayView {
     fn from(replay: Replay) -> Self {
-        let Replay { id, status, since, until, only_failed, requested_at, first_at, last, examined, queued } =
-            replay;
+        let Replay {
+            id,
+            status,
+            since,
+            until,
+            only_failed,
+            requested_at,
+            first_at,
+            last,
+            examined,
+            queued,
+            ..
+        } = replay;
         let progress = match first_at {
             _ if status == "done" => 1.0,
             Some(first) if first < until => {
@@ -57,11 +71,12 @@ impl From<Replay> for ReplayView {
 
 pub struct Replays {
     store: Store,
+    subscriptions: Arc<Subscriptions>,
 }
 
 impl Replays {
-    pub fn new(Parts { store, .. }: Parts) -> Self {
-        Self { store }
+    pub fn new(Parts { store, .. }: Parts, subscriptions: Arc<Subscriptions>) -> Self {
+        Self { store, subscriptions }
     }
 
     pub async fn start(
@@ -80,10 +95,29 @@ impl Replays {
         if since > Utc::now() + chrono::Duration::minutes(5) {
             return Err(Error::invalid("since", "is in the future"));
         }
-        let started = self.store.start_replay(of.lane, id, since, until, request.only.is_some()).await?;
+        let started = self
+            .store
+            .start_replay(of.lane, id, (since, until), request.only.is_some(), request.skip_owed)
+            .await?;
         let too_many =
             format!("{MAX_REPLAYS} replays are under way: wait for one, or cancel them with DELETE");
         started.map(ReplayView::from).ok_or_else(|| Error::conflict(too_many))
+    }
+
+    /// Sends all that the subscription has missed: resumes it, which makes its retries due, and replays its
+    /// outstanding failures.
+    pub async fn recover(&self, caller: &Caller, of: &Subscription, id: Uuid) -> Result<Subscription> {
+        caller.require_owner(of)?;
+        if let Some(since) = self.store.first_outstanding(of.lane).await? {
+            let request = ReplayRequest {
+                since: Moment(since),
+                until: None,
+                only: Some(Only::Failed),
+                skip_owed: true,
+            };
+            self.start(caller, of, id, request).await?;
+        }
+        self.subscriptions.change(caller, of.id, Change::Resume).await
     }
 
     pub async fn cancel(&self, caller: &Caller, of: &Subscription) -> Result<()> {

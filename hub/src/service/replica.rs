@@ -5,9 +5,11 @@ use std::{collections::BTreeMap, time::Instant};
 use super::prelude::*;
 use crate::ops::readiness::{Readiness, Report};
 
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(3);
+
 pub struct Lag {
-    /// Jobs of every tenant that are not yet settled.
-    pub backlog: i64,
+    /// Jobs of every tenant that are not yet settled. `None` if Postgres does not answer.
+    pub backlog: Option<i64>,
     /// By topic, the records that this replica has yet to read.
     pub topics: BTreeMap<String, u64>,
 }
@@ -35,6 +37,7 @@ impl ThisReplica {
     pub async fn lag(&self, caller: &Caller) -> Result<Lag> {
         caller.require(Scope::Admin)?;
         let topics = self.readiness.kafka.events.lock().lag.clone();
-        Ok(Lag { backlog: self.store.backlog().await?, topics })
+        let backlog = tokio::time::timeout(BACKLOG_TIMEOUT, self.store.backlog()).await;
+        Ok(Lag { backlog: backlog.ok().and_then(Result::ok), topics })
     }
 }

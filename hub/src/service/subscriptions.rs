@@ -54,12 +54,33 @@ impl Subscriptions {
         if let Some(created) = store.subscription(vault, tenant, id).await? {
             return Ok(created);
         }
-        let mut document = Document::parse(document)?;
-        let secrets = Secrets::new(document.sink.signature(), document.secret.take().as_deref())?;
-        self.check(caller, &mut document, None).await?;
+        let (document, secrets) = self.check_new(caller, document).await?;
         let created =
             store.create_subscription(vault, &config.limits, tenant, id, (&document, &secrets)).await?;
         created.map_err(|why| self.refuse(why))
+    }
+
+    /// All that creating a subscription checks, but for the tenant's limits.
+    pub async fn check_new(&self, caller: &Caller, document: &[u8]) -> Result<(Document, Secrets)> {
+        caller.require_tenant()?;
+        let mut document = Document::parse(document)?;
+        let secrets = Secrets::new(document.sink.signature(), document.secret.take().as_deref())?;
+        self.check(caller, &mut document, None).await?;
+        Ok((document, secrets))
+    }
+
+    /// The subscription as the patch would leave it. Nothing is saved.
+    pub async fn check_patch(
+        &self,
+        caller: &Caller,
+        of: &Subscription,
+        patch: &[u8],
+    ) -> Result<Subscription> {
+        caller.require_owner(of)?;
+        let (mut document, mut patched) = (of.document.patched(patch)?, of.clone());
+        self.check(caller, &mut document, Some(&of.document)).await?;
+        patched.revise(document)?;
+        Ok(patched)
     }
 
     pub async fn change(&self, caller: &Caller, id: Uuid, change: Change<'_>) -> Result<Subscription> {
@@ -90,9 +111,10 @@ impl Subscriptions {
                     subscription.secrets.rotate(new, overlap, Utc::now())?
                 }
                 Change::Patch(patch) => {
-                    let mut document = subscription.document.patched(patch)?;
-                    self.check(caller, &mut document, Some(&subscription.document)).await?;
-                    subscription.revise(document)?;
+                    subscription = self.check_patch(caller, &before, patch).await?;
+                    if subscription.document == before.document {
+                        return Ok((before, subscription));
+                    }
                 }
             }
             match store.save_subscription(vault, Some(&config.limits), &mut subscription).await? {
@@ -129,15 +151,6 @@ impl Subscriptions {
             .trust
             .of(caller.require_reader()?, caller.standing().deletions)
             .map_err(Error::conflict)
-    }
-
-    /// Seals the secrets of a subscription that is not saved yet, so that a form can carry them.
-    pub fn seal_unsaved(&self, caller: &Caller, secrets: &[u8]) -> Result<Vec<u8>> {
-        Ok(self.vault.seal(&[caller.require_tenant()?.as_str(), "console form"], secrets))
-    }
-
-    pub fn open_unsaved(&self, caller: &Caller, sealed: &[u8]) -> Option<Vec<u8>> {
-        self.vault.open(&[caller.require_tenant().ok()?.as_str(), "console form"], sealed)
     }
 
     /// Checks the sink's address and pins the plugins to their digests. `old` is what the document replaces.

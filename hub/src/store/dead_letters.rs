@@ -68,6 +68,11 @@ impl Store {
         Ok(query.bind(since).bind(until).fetch_all(&mut *self.connect().await?).await?)
     }
 
+    pub async fn dead_letter_value(&self, id: i64) -> Result<Option<Vec<u8>>> {
+        let query = sqlx::query_scalar("SELECT value FROM dead_letters WHERE id = $1 AND value IS NOT NULL");
+        Ok(query.bind(id).fetch_optional(&mut *self.connect().await?).await?)
+    }
+
     /// Deletes a chunk of those older than `retention`. Returns whether there may be more.
     pub async fn prune_dead_letters(&self, retention: Duration) -> Result<bool> {
         let query =

@@ -37,6 +37,9 @@ pub struct DeliveryView {
     pub status: DeliveryStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_attempt_at: Option<DateTime<Utc>>,
+    /// For a failed one, the sequence of its event's latest job, if a replay has made one since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replayed_as: Option<i64>,
     pub attempts: Vec<Attempt>,
 }
 
@@ -65,7 +68,8 @@ impl DeliveryFilter<'_> {
 }
 
 impl DeliveryStatus {
-    /// From a job's retry row, its row among the failures and its last attempt that was not to be retried.
+    /// From a job's retry row, its row among the failures and its final attempt: the one that
+    /// delivered it, or else the last that was not to be retried.
     /// A pull subscription's jobs have no attempts, but those through its cursor were acknowledged.
     pub(super) fn of(
         tried: Option<bool>,
@@ -75,12 +79,12 @@ impl DeliveryStatus {
     ) -> Self {
         match (tried, expired, last_final) {
             (Some(true), ..) => Self::Retrying,
+            (None, _, Some(Outcome::Delivered)) => Self::Delivered,
             (None, None, None) if is_acknowledged => Self::Delivered,
             (Some(false), ..) | (None, None, None | Some(Outcome::Retry)) => Self::Pending,
             (_, Some(true), _) | (_, None, Some(Outcome::Expired)) => Self::Expired,
             (_, Some(false), _) | (.., Some(Outcome::Failed)) => Self::Failed,
             (.., Some(Outcome::Skipped)) => Self::Skipped,
-            (.., Some(Outcome::Delivered)) => Self::Delivered,
         }
     }
 }
@@ -152,6 +156,9 @@ const OF_SUBJECT: &str = by_time!(
 
 const DETAILS: &str = "
     SELECT s AS sequence, j.event_at, e.attributes, r.tried, r.due,
+           (SELECT max(sequence + 0) FROM delivery_jobs
+            WHERE lane = $1 AND event_at = j.event_at AND event_key = j.event_key AND week >= week_of(j.event_at)
+              AND (SELECT true FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = s)) AS latest,
            coalesce((SELECT true FROM delivery_failures WHERE lane = $1 AND expired AND sequence = s),
                     (SELECT false FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = s)) AS expired
     FROM unnest($2::bigint[]) s
@@ -177,6 +184,7 @@ struct Details {
     tried: Option<bool>,
     due: Option<DateTime<Utc>>,
     expired: Option<bool>,
+    latest: Option<i64>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -242,9 +250,9 @@ impl Store {
         let described = describe(&mut tx, subscription.lane, &sequences).await?;
         tx.commit().await?;
         let mut deliveries = Vec::new();
-        for (Details { sequence, event_at, attributes, tried, due, expired }, history) in described {
-            let last_final =
-                history.iter().map(|row| row.outcome).rfind(|outcome| *outcome != Outcome::Retry);
+        for (Details { sequence, event_at, attributes, tried, due, expired, latest }, history) in described {
+            let finals = history.iter().map(|row| row.outcome).filter(|outcome| *outcome != Outcome::Retry);
+            let last_final = finals.max_by_key(|outcome| *outcome == Outcome::Delivered);
             let status = DeliveryStatus::of(tried, expired, last_final, sequence <= acknowledged);
             let mut attempts = Vec::from_iter(history.into_iter().map(|row| row.attempt));
             let mut event =
@@ -261,6 +269,7 @@ impl Store {
                     event_type,
                     status,
                     next_attempt_at: due,
+                    replayed_as: latest.filter(|latest| *latest > sequence),
                     attempts,
                 });
             }

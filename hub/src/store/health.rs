@@ -11,6 +11,7 @@ use crate::subscription::LaneId;
 #[derive(sqlx::FromRow)]
 pub struct Health {
     pub backlog: i64,
+    pub outstanding: i64,
     pub oldest_age_ms: Option<i64>,
     pub breaker: Option<Json<BreakerState>>,
     /// How many leases in a row had lapsed when its present owner took it.
@@ -70,6 +71,8 @@ const HEALTH: &str = "
             (SELECT event_at FROM delivery_retries WHERE lane = $1 ORDER BY sequence LIMIT 1),
             (SELECT event_at FROM delivery_jobs WHERE lane = $1 AND sequence = (TABLE unread) LIMIT 1))) * 1000)::bigint
             AS oldest_age_ms,
+        (SELECT count(*) FROM delivery_failures WHERE lane = $1 AND NOT expired AND is_outstanding
+           AND sequence >= (SELECT min(first_sequence) FROM lane_weeks WHERE lane = $1)) AS outstanding,
         breaker, CASE WHEN owner IS NULL THEN lapses ELSE claimed_lapses END AS lapses,
         last_success_at, failing_since, last_error_at, last_error, announced_at IS NOT NULL AS is_announced,
         recent_attempts, (last_error_at > hub_now() - interval '1 day') IS TRUE AS failed_within_a_day,

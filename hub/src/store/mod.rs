@@ -27,6 +27,7 @@ pub mod partitions;
 pub mod plugins;
 pub mod polls;
 mod pool;
+mod portals;
 mod probe;
 pub mod producers;
 mod progress;

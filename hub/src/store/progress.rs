@@ -150,6 +150,18 @@ const RECORD: &str = ",
         recent_attempts = right(l.recent_attempts || w.marks, 50)
     FROM writes w WHERE l.lane = w.lane";
 
+/// A job that was delivered stays so, also if a retry by hand fails.
+const UNDO_FAILURES: &str = "
+    WITH undone AS (
+        DELETE FROM delivery_failures WHERE ctid = ANY (array(
+            SELECT f.ctid FROM unnest($1::bigint[], $2::bigint[]) j (lane, sequence),
+            LATERAL (SELECT FROM delivery_attempts WHERE lane = j.lane AND outcome = 1 AND sequence = j.sequence
+                     AND week = (SELECT lane_week(j.lane, j.sequence)) LIMIT 1) a,
+            LATERAL (SELECT ctid FROM delivery_failures WHERE lane = j.lane AND NOT expired AND sequence = j.sequence OFFSET 0) f))
+        RETURNING lane)
+    UPDATE delivery_counts c SET failed = failed - (SELECT count(*) FROM undone WHERE lane = c.lane)
+    WHERE lane = ANY (array(TABLE undone)) AND hour = date_trunc('hour', hub_now())";
+
 const BEGIN_WAITS: &str = "
     UPDATE lanes l SET wait_until = now() + make_interval(secs => w.seconds), wait_resets = w.resets, wait_reason = w.reason
     FROM waits w WHERE l.lane = w.lane";
@@ -217,6 +229,7 @@ impl Store {
         };
         let new: Vec<&Write> = writes.iter().copied().filter(is_new).collect();
         record_attempts(&mut tx, &new).await?;
+        undo_failures(&mut tx, &new).await?;
         change_retries(&mut tx, &new).await?;
         begin_waits(&mut tx, &new).await?;
         tx.commit().await?;
@@ -274,6 +287,18 @@ async fn record_attempts(tx: &mut PgConnection, writes: &[&Write]) -> Result<()>
         .column("log", |(_, (.., attempt))| attempt.log.as_deref())
         .execute(RECORD, tx)
         .await
+}
+
+async fn undo_failures(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
+    let failed = writes.iter().flat_map(|write| {
+        let attempts = write.progress.attempts.iter().filter(|(_, outcome, _)| *outcome == Outcome::Failed);
+        attempts.map(|(job, ..)| (write.fence.lane, job.sequence))
+    });
+    let (lanes, sequences): (Vec<LaneId>, Vec<i64>) = failed.unzip();
+    if !lanes.is_empty() {
+        sqlx::query(UNDO_FAILURES).bind(lanes).bind(sequences).execute(tx).await?;
+    }
+    Ok(())
 }
 
 /// The attempts in the form of `lanes.recent_attempts`, which keeps the last 50.

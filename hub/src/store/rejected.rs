@@ -83,14 +83,23 @@ impl Store {
         self.execute(insert.push(" ON CONFLICT DO NOTHING").build()).await.map(drop)
     }
 
-    /// Newest first, with the first `value_bytes` of each value.
-    pub async fn rejected(&self, before: i64, limit: i64, value_bytes: i32) -> Result<Vec<Rejected>> {
+    /// Newest first, with the beginning of each value. Their reasons contain `reason`, in any case.
+    pub async fn rejected(&self, reason: &str, before: i64, limit: i64) -> Result<Vec<Rejected>> {
         let query = sqlx::query_as(
             r#"SELECT id, received_at, reason, topic, partition, "offset", key, headers,
                       substr(value, 1, $3) AS value, length(value) AS value_bytes
-               FROM rejected_records WHERE id < $1 ORDER BY id DESC LIMIT $2"#,
+               FROM rejected_records WHERE id < $1 AND strpos(lower(reason), lower($4)) > 0 ORDER BY id DESC LIMIT $2"#,
         );
-        Ok(query.bind(before).bind(limit).bind(value_bytes).fetch_all(&mut *self.connect().await?).await?)
+        let query = query.bind(before).bind(limit).bind(PREVIEW_BYTES).bind(reason);
+        Ok(query.fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// The id of the oldest record after `after` whose reason contains `reason`.
+    pub async fn next_rejected(&self, reason: &str, after: i64) -> Result<Option<i64>> {
+        let query = sqlx::query_scalar(
+            "SELECT id FROM rejected_records WHERE id > $1 AND strpos(lower(reason), lower($2)) > 0 ORDER BY id LIMIT 1",
+        );
+        Ok(query.bind(after).bind(reason).fetch_optional(&mut *self.connect().await?).await?)
     }
 
     pub async fn rejected_record(&self, id: i64) -> Result<Option<Record>> {

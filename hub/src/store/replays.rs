@@ -1,6 +1,6 @@
 //! Replays. A step appends its jobs and saves its position in one transaction, so none is queued twice.
 
-use std::{collections::HashSet, ops::ControlFlow};
+use std::{collections::HashMap, ops::ControlFlow};
 
 use chrono::{DateTime, Utc};
 use sqlx::{Connection, PgConnection};
@@ -26,6 +26,7 @@ pub struct Replay {
     pub since: DateTime<Utc>,
     pub until: DateTime<Utc>,
     pub only_failed: bool,
+    pub skip_owed: bool,
     pub requested_at: DateTime<Utc>,
     pub first_at: Option<DateTime<Utc>>,
     #[sqlx(flatten)]
@@ -37,7 +38,7 @@ pub struct Replay {
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT id, status, since, until, only_failed, requested_at, first_at, last_at AS received_at,
+            "SELECT id, status, since, until, only_failed, skip_owed, requested_at, first_at, last_at AS received_at,
                     last_ordinal AS ordinal, last_key AS key, examined, queued FROM replays ",
             $rest
         )
@@ -49,8 +50,8 @@ const START: &str = "
     WITH old AS (
         DELETE FROM replays WHERE number IN (
             SELECT number FROM replays WHERE lane = $2 AND status <> 'running' ORDER BY number DESC OFFSET $6))
-    INSERT INTO replays (id, lane, since, last_at, until, only_failed)
-    SELECT $1, $2, $3, $3, least($4, hub_now()), $5
+    INSERT INTO replays (id, lane, since, last_at, until, only_failed, skip_owed)
+    SELECT $1, $2, $3, $3, least($4, hub_now()), $5, $7
     WHERE (SELECT count(*) FROM replays WHERE lane = $2 AND status = 'running') < $6
     ON CONFLICT (id) DO NOTHING";
 
@@ -62,11 +63,33 @@ const TO_STEP: &str = "
     WHERE t.tail - greatest(l.cursor, r.reader) < $1
     ORDER BY s.tenant, (t.tail - greatest(l.cursor, r.reader)) * random(), random()";
 
-const LATEST_JOB_FAILED: &str = "
-    SELECT event_key, event_at FROM (
-        SELECT event_key, event_at, max(sequence) AS sequence FROM delivery_jobs
-        WHERE lane = $1 AND event_at BETWEEN $2 AND $3 AND week >= week_of($2) GROUP BY event_key, event_at) j
-    WHERE (SELECT true FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = j.sequence)";
+/// The lane's jobs for the events of a range of time, earliest first.
+const EARLIER_JOBS: &str = "
+    SELECT event_key, event_at, sequence,
+        (SELECT true FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = j.sequence) IS TRUE AS has_failed,
+        sequence > (SELECT cursor FROM lanes WHERE lane = $1)
+            OR (SELECT true FROM delivery_retries WHERE lane = $1 AND sequence = j.sequence) IS TRUE AS is_open
+    FROM delivery_jobs j WHERE lane = $1 AND event_at BETWEEN $2 AND $3 AND week >= week_of($2) ORDER BY sequence + 0";
+
+#[derive(sqlx::FromRow)]
+struct EarlierJob {
+    event_key: Uuid,
+    event_at: DateTime<Utc>,
+    sequence: i64,
+    has_failed: bool,
+    /// It is still to be sent, unless it has failed.
+    is_open: bool,
+}
+
+const CLEAR_FAILURES: &str = "
+    UPDATE delivery_failures SET is_outstanding = false WHERE ctid = ANY (array(
+        SELECT f.ctid FROM unnest($2::bigint[]) s, LATERAL (
+            SELECT ctid FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = s AND is_outstanding OFFSET 0) f))";
+
+const FIRST_OUTSTANDING: &str = "
+    SELECT min((SELECT event_at FROM delivery_jobs
+                WHERE lane = $1 AND sequence = f.sequence AND week = (SELECT lane_week($1, f.sequence)) LIMIT 1))
+    FROM delivery_failures f WHERE lane = $1 AND NOT expired AND is_outstanding";
 
 const ADVANCE: &str = "
     UPDATE replays SET first_at = coalesce(first_at, $2), last_at = $3, last_ordinal = $4, last_key = $5,
@@ -79,20 +102,25 @@ impl Store {
         &self,
         lane: LaneId,
         id: Uuid,
-        since: DateTime<Utc>,
-        until: Option<DateTime<Utc>>,
+        (since, until): (DateTime<Utc>, Option<DateTime<Utc>>),
         only_failed: bool,
+        skip_owed: bool,
     ) -> Result<Option<Replay>> {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
         let lock = sqlx::query("SELECT FROM subscriptions WHERE lane = $1 FOR UPDATE");
         lock.bind(lane).execute(&mut *tx).await?;
         let start = sqlx::query(START).bind(id).bind(lane).bind(since).bind(until).bind(only_failed);
-        start.bind(MAX_REPLAYS).execute(&mut *tx).await?;
+        start.bind(MAX_REPLAYS).bind(skip_owed).execute(&mut *tx).await?;
         let started = sqlx::query_as(select!("WHERE id = $1 AND lane = $2")).bind(id).bind(lane);
         let started = started.fetch_optional(&mut *tx).await?;
         tx.commit().await?;
         Ok(started)
+    }
+
+    /// When the hub received the earliest event whose failure is outstanding.
+    pub async fn first_outstanding(&self, lane: LaneId) -> Result<Option<DateTime<Utc>>> {
+        Ok(sqlx::query_scalar(FIRST_OUTSTANDING).bind(lane).fetch_one(&mut *self.connect().await?).await?)
     }
 
     /// The one that runs, or else the latest.
@@ -137,8 +165,13 @@ impl Store {
             ControlFlow::Continue(())
         })
         .await?;
-        if replay.only_failed {
-            keep_failed(&mut tx, lane, &mut seen).await?;
+        let earlier = earlier_jobs(&mut tx, lane, &seen).await?;
+        let jobs_of = |Stored { place, .. }: &Stored| {
+            earlier.get(&(place.key, place.received_at)).into_iter().flatten()
+        };
+        for (stored, wanted) in &mut seen {
+            *wanted &= !replay.only_failed || jobs_of(stored).last().is_some_and(|job| job.has_failed);
+            *wanted &= !replay.skip_owed || !jobs_of(stored).any(|job| job.is_open && !job.has_failed);
         }
         let first_left_out =
             seen.iter().enumerate().filter(|(_, (_, wanted))| *wanted).nth(chunk).map(|(at, _)| at);
@@ -152,6 +185,10 @@ impl Store {
         let advance = sqlx::query(ADVANCE).bind(replay.id).bind(places.first().map(|at| at.received_at));
         let advance = advance.bind(last.received_at).bind(last.ordinal).bind(last.key);
         advance.bind(places.len() as i64).bind(wanted.len() as i64).bind(is_done).execute(&mut *tx).await?;
+        // Each of these events is queued again, has a later job already, or no longer matches.
+        let failed = seen.iter().flat_map(|(stored, _)| jobs_of(stored)).filter(|job| job.has_failed);
+        let failed = Vec::from_iter(failed.map(|job| job.sequence));
+        sqlx::query(CLEAR_FAILURES).bind(lane).bind(failed).execute(&mut *tx).await?;
         // This comes last, because it locks the tail, which ingest waits for.
         let appended = append_stored(&mut tx, lane, &wanted).await?;
         tx.commit().await?;
@@ -159,16 +196,17 @@ impl Store {
     }
 }
 
-async fn keep_failed(tx: &mut PgConnection, lane: LaneId, seen: &mut [(Stored, bool)]) -> Result<()> {
-    let [Some(first), Some(last)] =
-        [seen.first(), seen.last()].map(|end| end.map(|(stored, _)| stored.place.received_at))
-    else {
-        return Ok(());
-    };
-    let failed = sqlx::query_as(LATEST_JOB_FAILED).bind(lane).bind(first).bind(last).fetch_all(tx).await?;
-    let failed: HashSet<(Uuid, DateTime<Utc>)> = failed.into_iter().collect();
-    for (Stored { place, .. }, wanted) in seen {
-        *wanted &= failed.contains(&(place.key, place.received_at));
-    }
-    Ok(())
+/// By their event's key and time.
+async fn earlier_jobs(
+    tx: &mut PgConnection,
+    lane: LaneId,
+    seen: &[(Stored, bool)],
+) -> Result<HashMap<(Uuid, DateTime<Utc>), Vec<EarlierJob>>> {
+    let [first, last] =
+        [seen.first(), seen.last()].map(|end| end.map(|(stored, _)| stored.place.received_at));
+    let jobs: Vec<EarlierJob> =
+        sqlx::query_as(EARLIER_JOBS).bind(lane).bind(first).bind(last).fetch_all(tx).await?;
+    let mut by_event = HashMap::<_, Vec<_>>::new();
+    jobs.into_iter().for_each(|job| by_event.entry((job.event_key, job.event_at)).or_default().push(job));
+    Ok(by_event)
 }

@@ -63,7 +63,7 @@ pub fn known_version() -> i64 {
 
 /// Stops earlier releases from starting. Call it before storing something that they would ignore or not read.
 pub(super) async fn require_this_release(db: &mut PgConnection) -> super::Result<()> {
-    sqlx::query("SELECT require_version(12)").execute(db).await?;
+    sqlx::query("SELECT require_version(13)").execute(db).await?;
     Ok(())
 }
 

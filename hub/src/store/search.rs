@@ -57,7 +57,7 @@ const DELIVERIES: &str = r#"
         (SELECT o FROM unnest('{1,2,3,4}'::smallint[]) o, LATERAL (
             SELECT at FROM delivery_attempts
             WHERE lane = s.lane AND outcome = o AND sequence = j.sequence AND week = j.week OFFSET 0) a
-         ORDER BY at DESC LIMIT 1) AS last_final,
+         ORDER BY o = 1 DESC, at DESC LIMIT 1) AS last_final,
         s.document::json #>> '{sink,kind}' = 'pull' AND j.sequence <= (SELECT cursor FROM lanes WHERE lane = s.lane)
             AS is_acknowledged
     FROM subscriptions s, LATERAL (

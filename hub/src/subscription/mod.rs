@@ -20,7 +20,7 @@ pub use delivery::{Delivery, MAX_TIMEOUT, Ordering};
 pub use filter::Filter;
 pub(crate) use input::keyword;
 pub use input::{InputError, from_json, too_deep};
-pub use patch::patch_warnings;
+pub use patch::{dropped_credentials, patch_warnings};
 pub use rules::{Rules, Standing, TenantStatus};
 pub use secrets::{Credentials, Secrets, ed25519_key, standard_key};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
@@ -42,7 +42,7 @@ pub struct LaneId(pub i64);
 keyword!(Status { Active = "active", Paused = "paused", Disabled = "disabled" });
 
 /// What the tenant wrote.
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = NewSubscription)]
 #[serde(deny_unknown_fields)]
 pub struct Document {

@@ -85,17 +85,23 @@ pub fn patch_warnings(patch: &[u8], shown: &Value, old: &Sink, new: &Sink) -> Ve
         format!("`{name}` is read-only, and was ignored{instead}")
     }));
 
-    let kept = new.clone().take_credentials();
-    let dropped = old.clone().take_credentials().into_keys().filter(|name| !kept.contains_key(name));
-    // A colon marks a credential that is no header. A URL that is no longer secret has not been dropped.
-    let dropped = dropped.filter(|name| name != ":url").map(|name| name.trim_start_matches(':').to_owned());
-    let dropped =
-        Vec::from_iter(dropped.filter(|name| !removes(&sink, name)).map(|name| format!("`{name}`")));
+    let dropped = Vec::from_iter(dropped_credentials(patch, old, new).iter().map(|name| format!("`{name}`")));
     if !dropped.is_empty() {
         let names = dropped.join(", ");
         warnings.push(format!("the sink has changed, so these headers or credentials were dropped: {names}; send them again to keep them"));
     }
     warnings
+}
+
+/// The names of the headers and credentials that a patch drops without saying so, because it moves the sink.
+pub fn dropped_credentials(patch: &[u8], old: &Sink, new: &Sink) -> Vec<String> {
+    let members: Members = from_json(patch).unwrap_or_default();
+    let sink = members.get("sink").and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
+    let kept = new.clone().take_credentials();
+    let dropped = old.clone().take_credentials().into_keys().filter(|name| !kept.contains_key(name));
+    // A colon marks a credential that is no header. A URL that is no longer secret has not been dropped.
+    let dropped = dropped.filter(|name| name != ":url").map(|name| name.trim_start_matches(':').to_owned());
+    dropped.filter(|name| !removes(&sink, name)).collect()
 }
 
 /// Whether the patch of a sink sets this header or credential to null.

@@ -1,9 +1,10 @@
-//! Logs on standard output; and logs, metrics and traces over OTLP.
+//! Logs on standard output; and logs, metrics and traces over OTLP; metrics for Prometheus.
 //!
 //! Each exporter has a thread and a bounded queue of its own, and drops what does not fit, so a dead
 //! collector slows nothing.
 
 mod conditions;
+mod scrape;
 mod trace;
 
 use std::time::Duration;
@@ -52,6 +53,8 @@ pub struct Telemetry {
     traces: Option<SdkTracerProvider>,
     metrics: Option<SdkMeterProvider>,
     logs: Option<SdkLoggerProvider>,
+    /// The routes of `METRICS_LISTEN_ADDR`.
+    pub scrape: axum::Router,
     /// Once this is cancelled, log lines are no longer exported. A stopped exporter would warn of each.
     stopped: CancellationToken,
 }
@@ -104,17 +107,26 @@ impl Telemetry {
                 KeyValue::new("deployment.environment.name", settings.deployment.clone()),
             ]);
         let resource = resource.build();
-        let mut telemetry =
-            Self { traces: None, metrics: None, logs: None, stopped: CancellationToken::new() };
+        let mut telemetry = Self {
+            traces: None,
+            metrics: None,
+            logs: None,
+            scrape: axum::Router::new(),
+            stopped: CancellationToken::new(),
+        };
         if let Some(export) = &settings.traces {
             let provider = SdkTracerProvider::builder().with_batch_exporter(exporter!(SpanExporter, export));
             telemetry.traces = Some(provider.with_resource(resource.clone()).build());
         }
+        let mut provider = SdkMeterProvider::builder().with_resource(resource.clone());
         if let Some(export) = &settings.metrics {
-            let provider =
-                SdkMeterProvider::builder().with_periodic_exporter(exporter!(MetricExporter, export));
-            telemetry.metrics = Some(provider.with_resource(resource.clone()).build());
+            provider = provider.with_periodic_exporter(exporter!(MetricExporter, export));
         }
+        if settings.prometheus.is_some() {
+            let (reader, routes) = scrape::reader_and_routes()?;
+            (provider, telemetry.scrape) = (provider.with_reader(reader), routes);
+        }
+        telemetry.metrics = settings.has_metrics().then(|| provider.build());
         if let Some(export) = &settings.logs {
             let provider = SdkLoggerProvider::builder().with_batch_exporter(exporter!(LogExporter, export));
             telemetry.logs = Some(provider.with_resource(resource).build());
@@ -153,7 +165,7 @@ impl Telemetry {
 
     /// Sends what is still queued.
     pub async fn stop(self, within: Duration) {
-        let Self { traces, metrics, logs, stopped } = self;
+        let Self { traces, metrics, logs, stopped, .. } = self;
         stopped.cancel();
         let _ = tokio::join!(
             tokio::task::spawn_blocking(move || traces.map(|traces| traces.shutdown_with_timeout(within))),

@@ -86,7 +86,6 @@ fn explain(ctx: &Ctx, error: &Error) -> String {
     match error {
         Error::Exception => describe(&ctx.catch()),
         Error::WouldBlock => "it waits for a promise that never settles".into(),
-        Error::InvalidString(_) => "it has a NUL character: save it as UTF-8".into(),
         error => error.to_string(),
     }
 }

@@ -1,4 +1,4 @@
--- Gives each lane that has no jobs yet 5,000 old ones, half of them in the last week, and a month of counts.
+-- Gives each lane that has no jobs yet 5,000 old ones, in batches of 100, half of them in the last week, and a month of counts.
 -- In a lane named `retrying` they all failed, and wait for a retry tomorrow. In the others they were delivered.
 WITH new AS (
     UPDATE lane_tails SET tail = 5000, week = week_of(now()) WHERE tail = 0
@@ -6,7 +6,8 @@ WITH new AS (
 old AS (
     SELECT lane, waits, sequence, at, week_of(at) AS week, gen_random_uuid() AS key
     FROM new, generate_series(1, 5000) sequence,
-         LATERAL (SELECT now() - CASE WHEN sequence <= 2500 THEN interval '7 days' ELSE '0' END AS at) t),
+         LATERAL (SELECT now() - CASE WHEN sequence <= 2500 THEN interval '7 days' ELSE '0' END
+                         - (5000 - sequence) / 100 * interval '1 microsecond' AS at) t),
 weeks AS (INSERT INTO lane_weeks SELECT lane, sequence, week FROM old WHERE sequence IN (1, 2501)),
 jobs AS (INSERT INTO delivery_jobs SELECT lane, sequence, at, key, week, 100 FROM old),
 attempts AS (INSERT INTO delivery_attempts SELECT lane, sequence, at, week, 1, (NOT waits)::int FROM old),

@@ -38,7 +38,7 @@ const HOT: [(&str, &str); 31] = [
     ("finding events by subject", "= subject_key($1, $7)"),
     ("finding an event's deliveries", "AS is_acknowledged"),
     ("listing deliveries by subject", "= subject_key($6, $7)"),
-    ("listing deliveries by time", "sequence + 0"),
+    ("listing deliveries by time", "sequence + 0 < $2"),
     ("erasing events", "SET data = NULL"),
 ];
 
@@ -192,7 +192,9 @@ fn costly_scans(step: &Value) -> Vec<String> {
             runs * sum(step, &["Actual Rows", "Rows Removed by Filter", "Rows Removed by Index Recheck"]);
         // A step's pages include its children's.
         let own_pages = pages(step) - children.iter().map(pages).sum::<f64>();
-        if rows > MAX_ROWS || own_pages > runs * (MAX_PAGES + sum(step, &["Actual Rows"])) {
+        // They also include those of a subquery that makes its array, whose own steps are checked elsewhere.
+        let makes_array = kind == "Bitmap Index Scan" && step["Index Cond"].to_string().contains("ANY (");
+        if rows > MAX_ROWS || (!makes_array && own_pages > runs * (MAX_PAGES + sum(step, &["Actual Rows"]))) {
             costly.push(format!("{kind} of {source} read {rows} rows and {own_pages} pages: {step}"));
         }
     }

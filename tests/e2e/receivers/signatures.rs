@@ -26,7 +26,7 @@ async fn receivers_of_other_senders_accept_our_webhooks_also_through_a_rotation(
     let mut subscriptions = Vec::new();
     for (verifier, sink, secret, next) in [
         ("stripe", custom(stripe), OLD, Some(NEW)),
-        ("github", custom(github), OLD, Some(NEW)),
+        ("github", json!({"signature": "custom", "signing": github, "format": "data"}), OLD, Some(NEW)),
         ("standard", json!({}), &standard, Some(&*next_standard)),
         ("ed25519", json!({"signature": "ed25519"}), &private_key, None),
     ] {
@@ -51,7 +51,9 @@ async fn receivers_of_other_senders_accept_our_webhooks_also_through_a_rotation(
             assert!(!shown.to_string().contains("whsk_"), "{shown}");
             keys.entry(*verifier).or_insert(Vec::new()).push(held(&shown));
         }
-        hub.publish([event(round)]).await;
+        let mut event = event(round);
+        event["datacontenttype"] = "application/json".into();
+        hub.publish([event]).await;
         until("each has the event", async || receiver.count() == 4 * (round + 1)).await;
         for got in receiver.requests().split_off(4 * round) {
             let (verifier, body) = (&got.uri.path()[1..], str::from_utf8(&got.body).unwrap());

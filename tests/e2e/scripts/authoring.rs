@@ -4,10 +4,6 @@ use std::{path::Path, process::Command};
 
 use hub_tests::{plugins::*, *};
 
-fn node_tool(name: &str) -> Command {
-    Command::new(repository().join("node_modules/.bin").join(name))
-}
-
 #[tokio::test]
 async fn each_scaffold_passes_its_test_on_node_and_runs_in_the_sandbox() {
     let outside = scratch();

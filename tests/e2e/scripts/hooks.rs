@@ -74,7 +74,8 @@ async fn text_binary_and_the_largest_data_pass_through() {
         return event;
     }"#;
     hub.put_script("/v1/plugins/any", script).await.expect(200);
-    hub.subscribe(&receiver.url, json!({"transform": [{"plugin": "any"}], "sink": {"format": "data"}})).await;
+    hub.subscribe(&receiver.url, json!({"transform": [{"plugin": "any"}], "sink": {"format": "binary"}}))
+        .await;
     let entry =
         r#"{"id":"0193a1b2-c3d4","amount":1234.50,"asset":"BRL","balance":{"available":1.10,"held":0}}"#;
     let entries = format!("\"entries\":[{}]}}", vec![entry; ((1 << 20) - 32) / (entry.len() + 1)].join(","));

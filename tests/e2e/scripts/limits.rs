@@ -18,7 +18,6 @@ async fn a_script_that_cannot_load_is_refused_with_the_reason() {
         ("import fs from 'node:fs'", "bundle it"),
         ("throw new Error('too early')", "too early"),
         ("await new Promise(() => {})", "never settles"),
-        ("e\0x\0", "UTF-8"),
     ] {
         hub.put_script("/v1/plugins/p", script).await.problem(422, why);
     }

@@ -144,7 +144,7 @@ async fn a_withheld_field_or_type_reaches_the_tenant_by_no_route() {
     until("the job waits", async || held().await["next_attempt_at"].is_string()).await;
     assert_eq!((&held().await["status"], &held().await["attempts"]), (&json!("pending"), &json!([])));
     assert_contains(&merchant.pull(&pull, "").await.expect(200)["blocked"]["error"], "operator's rules");
-    let found = merchant.get("/v1/stored-events").await.expect(200);
+    let found = merchant.get("/v1/stored-events?source=ledger").await.expect(200);
     assert_eq!((found["items"].as_array().unwrap().len(), &found["held"]), (1, &json!(1)));
 
     let (shown, browser) = (&found["items"][0]["ref"], Browser::signed_in(&merchant).await);
@@ -155,11 +155,13 @@ async fn a_withheld_field_or_type_reaches_the_tenant_by_no_route() {
     let mut pages = vec![
         "/console/subscriptions".to_owned(),
         "/console/catalog".into(),
+        "/console/events".into(),
         "/console/subscriptions/new".into(),
     ];
     for values in &all {
         let path = format!("/console/subscriptions/{}", values["id"]);
         pages.extend([format!("{path}/deliveries/{}", values["sequence"]), format!("{path}/edit"), path]);
+        pages.push(format!("/console/events/{}", values["ref"]));
     }
     for page in pages {
         assert_lacks(&browser.get(&page).await.text, MARKER, &page);

@@ -177,7 +177,7 @@ async fn jobs_that_wait_behind_a_retry_are_not_set_free_by_their_erasure() {
     }
     assert_eq!(platform.oldest_hub_allowed().await, "1");
     assert_eq!(platform.erase("acme", json!({"subject": SUBJECT})).await, 101);
-    assert_eq!(platform.oldest_hub_allowed().await, "11");
+    assert_eq!(platform.oldest_hub_allowed().await, "13");
     merchant.settled(&subscription, "expired", 101).await;
     assert_eq!(receiver.count(), 1);
 }

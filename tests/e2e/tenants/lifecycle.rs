@@ -18,6 +18,7 @@ async fn the_example_takes_a_merchant_through_its_whole_life() {
     for line in [
         r#"received payment-1 {"amount": "25.00"}"#,
         "support sees payment-1 delivered",
+        "/open?token=",
         "suspended backlog 1",
         "after the suspension payment-2",
         "erased 1",

@@ -47,7 +47,12 @@ async fn an_event_is_found_by_its_attributes_with_where_it_went() {
             "{query}"
         );
     }
-    assert_eq!(support.list("/v1/stored-events?limit=200").await.len(), 604);
+    let all = support.list("/v1/stored-events?limit=200").await;
+    // The hub may have added a notice by now.
+    assert_eq!(
+        all.iter().filter(|item| !item["event"]["type"].as_str().unwrap().starts_with("hub.")).count(),
+        604
+    );
     for query in ["since=noon", "type=a*b", "cursor=x", "subject=", "subjet=a"] {
         support.get(&format!("/v1/stored-events?{query}")).await.expect(422);
     }

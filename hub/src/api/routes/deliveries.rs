@@ -38,6 +38,25 @@ pub async fn get_delivery(app: App, Owned(caller, of): Owned, params: Params) ->
     app.deliveries.get(&caller, &of, params.path("sequence", "delivery")?).await.map(Json)
 }
 
+/// Get a delivery's event, and what the transforms make of it
+#[utoipa::path(
+    get, path = "/v1/subscriptions/{id}/deliveries/{sequence}/payload",
+    responses((status = 200, body = Payload)),
+)]
+pub async fn get_payload(app: App, Owned(caller, of): Owned, params: Params) -> Result<Response> {
+    app.deliveries.payload(&caller, &of, params.path("sequence", "delivery")?).await.map(body::respond)
+}
+
+/// Send all that it has missed
+///
+/// Resumes the subscription, makes its waiting retries due, and replays its outstanding failures. No event goes
+/// twice, however often this is called. Its health shows the progress.
+#[utoipa::path(post, path = "/v1/subscriptions/{id}/recover", responses((status = 202, body = HealthView)))]
+pub async fn recover(app: App, Owned(caller, of): Owned, NewId(id): NewId) -> Result<impl IntoResponse> {
+    let resumed = app.replays.recover(&caller, &of, id).await?;
+    Ok((StatusCode::ACCEPTED, Json(app.health.get(&caller, &resumed).await?)))
+}
+
 /// Retry a delivery now
 ///
 /// A settled one gets one more attempt, with the same `webhook-id`.

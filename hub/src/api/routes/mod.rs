@@ -1,6 +1,7 @@
 //! Every route, by scope. A handler's `#[utoipa::path]` gives both its route and its documentation,
 //! and its name, in camel case, is the operation's id. Generated clients depend on those ids.
 
+mod checks;
 mod deliveries;
 mod events;
 mod operator;
@@ -36,6 +37,7 @@ fn reader() -> Routes {
         .routes(routes!(subscriptions::get_subscription))
         .routes(routes!(deliveries::list_deliveries))
         .routes(routes!(deliveries::get_delivery))
+        .routes(routes!(deliveries::get_payload))
         .routes(routes!(deliveries::get_health))
         .routes(routes!(subscriptions::preview))
         .routes(routes!(search::list_stored_events))
@@ -54,7 +56,11 @@ fn tenant() -> Routes {
         .routes(routes!(subscriptions::rotate_secret))
         .routes(routes!(deliveries::retry_delivery))
         .routes(routes!(deliveries::replay, deliveries::cancel_replays))
+        .routes(routes!(deliveries::recover))
         .routes(routes!(deliveries::ping))
+        .routes(routes!(checks::check_subscription))
+        .routes(routes!(checks::check_patch))
+        .routes(routes!(checks::check_plugin))
         .routes(routes!(events::pull))
         .routes(routes!(events::acknowledge))
         .nest("/v1/plugins", plugin_changes())
@@ -77,6 +83,9 @@ fn admin() -> Routes {
     Routes::default()
         .routes(routes!(operator::list_rejected))
         .routes(routes!(operator::reingest))
+        .routes(routes!(operator::reingest_all))
+        .routes(routes!(operator::get_rejected_value))
+        .routes(routes!(operator::get_dead_letter_value))
         .routes(routes!(operator::list_dead_letters))
         .routes(routes!(operator::get_drift))
         .routes(routes!(producers::list_producers))
@@ -100,6 +109,7 @@ fn manage() -> Routes {
         .routes(routes!(tenants::get_erasure))
         .routes(routes!(tenants::create_key, tenants::list_keys))
         .routes(routes!(tenants::revoke_key))
+        .routes(routes!(tenants::create_portal))
 }
 
 fn plugin_reads() -> Routes {

@@ -5,10 +5,58 @@ use std::sync::Arc;
 use super::prelude::*;
 use crate::time::moment::Moment;
 
+/// A Kafka record's bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "it only describes a body")]
+pub struct RecordValue(Vec<u8>);
+
 /// List the records that the hub could not use, newest first
-#[utoipa::path(get, path = "/admin/rejected", params(Paging), responses((status = 200, body = Page<RejectedView>)))]
-pub async fn list_rejected(app: App, caller: Caller, params: Params) -> Reply<Page<RejectedView>> {
-    app.rejected.list(&caller, params.only_page()?).await.map(Json)
+#[utoipa::path(
+    get, path = "/admin/rejected",
+    params(Paging, ("reason" = Option<String>, Query, description = "Text that the reason contains, in any case.")),
+    responses((status = 200, body = Page<RejectedView>)),
+)]
+pub async fn list_rejected(app: App, caller: Caller, mut params: Params) -> Reply<Page<RejectedView>> {
+    let reason = params.take::<String>("reason")?.unwrap_or_default();
+    app.rejected.list(&caller, &reason, params.only_page()?).await.map(Json)
+}
+
+/// Download a rejected record's whole value
+#[utoipa::path(
+    get, path = "/admin/rejected/{id}/value",
+    responses((status = 200, body = RecordValue, content_type = "application/octet-stream")),
+)]
+pub async fn get_rejected_value(app: App, caller: Caller, params: Params) -> Result<Vec<u8>> {
+    params.finish()?;
+    app.rejected.value(&caller, params.path("id", "rejected record")?).await
+}
+
+/// Download a dead letter's whole value
+#[utoipa::path(
+    get, path = "/admin/dlq/{id}/value",
+    responses((status = 200, body = RecordValue, content_type = "application/octet-stream")),
+)]
+pub async fn get_dead_letter_value(app: App, caller: Caller, params: Params) -> Result<Vec<u8>> {
+    params.finish()?;
+    app.dead_letters.value(&caller, params.path("id", "dead letter")?).await
+}
+
+/// Take many rejected records in again
+///
+/// Oldest first, for 45 s at most. Those that are still of no use stay, with their new reasons.
+#[utoipa::path(
+    post, path = "/admin/rejected/reingest", request_body = Option<ReingestRequest>,
+    responses((status = 200, body = Reingested)),
+)]
+pub async fn reingest_all(
+    app: App,
+    caller: Caller,
+    params: Params,
+    Input(request): Input<ReingestRequest>,
+) -> Reply<Reingested> {
+    params.finish()?;
+    app.rejected.reingest_all(&caller, request).await.map(Json)
 }
 
 /// Take a rejected record in again

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-/// A WebAssembly component's bytes.
+/// The bytes of a WebAssembly component or of a script. Any content type will do.
 #[derive(ToSchema)]
 #[schema(as = Wasm, value_type = String, format = Binary)]
 #[expect(dead_code, reason = "it only describes a body")]
@@ -13,7 +13,7 @@ pub struct PluginFile(Vec<u8>);
 /// It is a WebAssembly component or an ES module. No subscription changes until it is saved again without the old `digest`.
 #[utoipa::path(
     put, path = "/{name}",
-    request_body(content((PluginFile = "application/wasm"), (String = "text/javascript"))),
+    request_body(content = PluginFile, content_type = "application/octet-stream"),
     responses((status = 200, body = PluginView)),
 )]
 pub async fn put_plugin(app: App, caller: Caller, params: Params, request: Request) -> Reply<PluginView> {

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::subscription::{Document, MAX_DOCUMENT_BYTES, patch_warnings};
 
-const DOCUMENT: BodyLimit = BodyLimit { what: "a subscription's document", bytes: MAX_DOCUMENT_BYTES };
+pub const DOCUMENT: BodyLimit = BodyLimit { what: "a subscription's document", bytes: MAX_DOCUMENT_BYTES };
 const USUAL_OVERLAP: Span = Span::seconds(24 * 3600);
 
 #[derive(Deserialize, ToSchema)]
@@ -58,7 +58,8 @@ pub async fn get_subscription(app: App, Owned(caller, subscription): Owned) -> S
 /// Change a subscription
 ///
 /// The body is a JSON merge patch, whose read-only fields are ignored. A change to `types`, `source` or
-/// `filters` affects new events. Any other also applies to waiting jobs, and makes their retries due.
+/// `filters` affects new events. Any other also applies to waiting jobs, and makes their retries due. A patch that
+/// changes nothing writes nothing.
 #[utoipa::path(
     patch, path = "/v1/subscriptions/{id}", request_body = Object,
     params(("If-Match" = Option<String>, Header, description = "The `ETag` that it must still have.")),

@@ -48,7 +48,7 @@ pub async fn get_tenant(app: App, caller: Caller, params: Params) -> Result<impl
 /// Every tenant that has a document, a live key or a subscription. With `sort=backlog`, those that are
 /// furthest behind come first, and then those with failing subscriptions.
 #[utoipa::path(
-    get, path = "/admin/tenants", params(Paging, ("sort" = Option<TenantOrder>, Query)),
+    get, path = "/admin/tenants", params(Paging, ("sort" = inline(Option<TenantOrder>), Query)),
     responses((status = 200, body = Page<TenantView>)),
 )]
 pub async fn list_tenants(app: App, caller: Caller, mut params: Params) -> Reply<Page<TenantView>> {
@@ -85,6 +85,22 @@ pub async fn delete_tenant(
     if_match: IfMatch,
 ) -> Result<impl IntoResponse> {
     Ok((StatusCode::ACCEPTED, Json(app.tenants.delete(&caller, &named(&params)?, &if_match).await?)))
+}
+
+/// Make a link to a tenant's portal
+///
+/// Show it in an `iframe`, or send the tenant to it. It opens that tenant's own pages, with no key.
+#[utoipa::path(
+    post, path = "/admin/tenants/{tenant}/portal", request_body = Option<PortalRequest>,
+    responses((status = 201, body = PortalLink)),
+)]
+pub async fn create_portal(
+    app: App,
+    caller: Caller,
+    params: Params,
+    Input(request): Input<PortalRequest>,
+) -> Result<impl IntoResponse> {
+    Ok((StatusCode::CREATED, Json(app.portals.create(&caller, &named(&params)?, request).await?)))
 }
 
 /// Erase a subject's events, or one event

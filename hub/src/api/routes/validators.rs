@@ -20,7 +20,7 @@ pub async fn list_validators(app: App, caller: Caller, params: Params) -> Reply<
 #[utoipa::path(
     put, path = "/v1/producers/{source}/validators/{name}",
     params(("config" = Option<String>, Query, description = "JSON that the validator is given. The default is `{}`.")),
-    request_body(content((PluginFile = "application/wasm"), (String = "text/javascript"))),
+    request_body(content = PluginFile, content_type = "application/octet-stream"),
     responses((status = 200, body = Validator)),
 )]
 pub async fn put_named_validator(
@@ -60,7 +60,7 @@ pub async fn delete_named_validator(app: App, caller: Caller, params: Params) ->
 #[utoipa::path(
     put, path = "/v1/producers/{source}/validator",
     params(("config" = Option<String>, Query, description = "JSON that the validator is given. The default is `{}`.")),
-    request_body(content((PluginFile = "application/wasm"), (String = "text/javascript"))),
+    request_body(content = PluginFile, content_type = "application/octet-stream"),
     responses((status = 200, body = Validator)),
 )]
 pub async fn put_validator(app: App, caller: Caller, params: Params, request: Request) -> Reply<Validator> {

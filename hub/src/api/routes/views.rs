@@ -65,21 +65,26 @@ pub struct SinkView {
     trust_policy: Option<serde_json::Value>,
 }
 
-/// Without the signing secret, and without the sink's credentials.
-pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> SubscriptionView {
-    let (selection, version) = (subscription.document.selection(), subscription.version());
-    let Document { name, r#match, transform, mut sink, delivery, .. } = subscription.document;
+/// Without its credentials.
+pub fn sink_view(app: &Services, caller: &Caller, mut sink: Sink) -> SinkView {
     let names = sink.take_credentials().into_keys().filter(|name| !name.starts_with(':')).collect();
     let header_names = matches!(sink, Sink::Webhook(_)).then_some(names);
     let trust = sink.role_arn().and_then(|_| app.subscriptions.aws_trust(caller).ok());
     let (external_id, trust_policy) = trust.map(|trust| (trust.external_id, trust.trust_policy)).unzip();
-    let public_key = subscription.secrets.public_key().filter(|_| sink.signature() == Signature::Ed25519);
     let origin = match &sink {
         Sink::Webhook(webhook) if webhook.secret_url => Some(webhook.url.origin().ascii_serialization()),
         _ => None,
     };
     let mut sink = serde_json::json!(sink);
     sink.as_object_mut().filter(|_| origin.is_some()).map(|members| members.remove("url"));
+    SinkView { sink, origin, header_names, external_id, trust_policy }
+}
+
+/// Without the signing secret, and without the sink's credentials.
+pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> SubscriptionView {
+    let (selection, version) = (subscription.document.selection(), subscription.version());
+    let Document { name, r#match, transform, sink, delivery, .. } = subscription.document;
+    let public_key = subscription.secrets.public_key().filter(|_| sink.signature() == Signature::Ed25519);
     SubscriptionView {
         id: subscription.id,
         name,
@@ -88,7 +93,7 @@ pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> Subs
         selection,
         r#match,
         transform,
-        sink: SinkView { sink, origin, header_names, external_id, trust_policy },
+        sink: sink_view(app, caller, sink),
         delivery,
         secret: None,
         public_key,

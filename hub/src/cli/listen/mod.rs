@@ -1,7 +1,7 @@
 //! `listen`: follows a hub through a temporary pull subscription.
 
+mod calls;
 mod forward;
-mod remote;
 mod show;
 
 use std::{
@@ -10,15 +10,16 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
+use calls::{Bookmark, Created, PullPage};
 use forward::Forwarder;
 use http::StatusCode;
 use parking_lot::Mutex;
-use remote::{Bookmark, CallError, Created, PullPage, Remote};
 use serde_json::{json, value::RawValue};
-use show::{one_line, printable, readable};
+use show::{one_line, readable};
 use url::Url;
 
+use super::remote::{CallError, Remote, address, printable, variable};
 use crate::{event::key_of, ops::drain::stop_signal, sink::message_id, time::Backoff};
 
 /// After a crash, the hub deletes the subscription once this has passed.
@@ -41,23 +42,11 @@ pub struct Options {
     forward: Option<Url>,
 }
 
-/// `localhost:3000` will do. Any other host needs its scheme, so that no key goes out unencrypted by accident.
-fn address(text: &str) -> Result<Url, String> {
-    let text = text.trim();
-    let is_local = ["localhost", "127.0.0.1", "[::1]"].iter().any(|host| {
-        text.strip_prefix(host).is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
-    });
-    crate::config::Setting::parse(&if is_local { format!("http://{text}") } else { text.into() })
-}
-
 pub async fn run(options: Options) -> Result<()> {
-    let variable =
-        |name| std::env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-    let key = variable("STREAMING_HUB_API_KEY")
-        .context("set STREAMING_HUB_API_KEY to a key with the `tenant` scope")?;
+    let remote = Remote::new(&options.hub)?;
     let secret = variable(forward::SECRET_VARIABLE);
     let forwarder = options.forward.map(|url| Forwarder::new(url, secret)).transpose()?;
-    let (stop, remote) = (stop_signal()?, Remote::new(&options.hub, key)?);
+    let stop = stop_signal()?;
 
     let types = Vec::from_iter(options.types.iter().flat_map(|types| types.split_whitespace()));
     let document = json!({

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use crate::event::indent;
+use crate::{cli::remote::printable, event::indent};
 
 /// In JSON a line break can only stand between tokens.
 pub fn one_line(event: &RawValue) -> String {
@@ -18,11 +18,6 @@ pub fn readable(event: &RawValue) -> String {
     let data = ["data", "data_base64"].into_iter().find_map(|name| indent(members.get(name)?.get()));
     let (time, kind) = (chrono::Local::now().format("%H:%M:%S"), text("type").unwrap_or_default());
     printable(&format!("{time}  {kind}{}\n{}\n", String::from_iter(about), data.unwrap_or_default()))
-}
-
-/// Replaces control characters, with which text from a producer could control the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
 }
 
 #[cfg(test)]

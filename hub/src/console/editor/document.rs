@@ -1,54 +1,38 @@
-//! Between the editor's controls and a subscription's document. A control is named for its field.
+//! Between the editor's form and a subscription's document.
+//!
+//! A form is saved as a patch of only the controls that differ from what it showed. So whatever a control
+//! cannot show exactly stays as it is until someone changes that control.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Serialize;
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::value::{RawValue, to_raw_value};
 
-use crate::{console::prelude::*, event::indent};
+use super::{
+    fields::{self, DELIVERY, Group, When},
+    values::list,
+};
+use crate::{console::prelude::*, event::indent, subscription::too_deep};
 
-/// A kind's label, its plain fields and its secret ones. Their controls are `KIND.FIELD`. No page shows what
-/// was typed into a secret one.
-pub fn sink_form(kind: Kind) -> (&'static str, &'static [&'static str], &'static [&'static str]) {
-    const AWS_KEYS: &[&str] = &["access_key_id", "secret_access_key"];
-    match kind {
-        Kind::Webhook => ("Webhook", &["url", "format", "signature"], &["headers"]),
-        Kind::Pull => ("Pull API", &["expires_after_idle"], &[]),
-        Kind::Sqs => ("SQS", &["queue_url", "region", "role_arn"], AWS_KEYS),
-        Kind::EventBridge => ("EventBridge", &["event_bus", "region", "role_arn"], AWS_KEYS),
-        Kind::RabbitMq => ("RabbitMQ", &["exchange", "routing_key"], &["url"]),
-        Kind::Kafka => ("Kafka", &["topic"], &[]),
-    }
+pub fn kind(form: &Form) -> Kind {
+    form.get("sink.kind").parse().unwrap_or_default()
 }
 
-/// Carries the secrets through a preview or a refusal, sealed in the control `kept`.
-pub fn carry_secrets(app: &Services, caller: &Caller, form: &mut Form) -> Result<()> {
-    let sealed = BASE64_URL_SAFE_NO_PAD.decode(form.get("kept")).unwrap_or_default();
-    let opened = app.subscriptions.open_unsaved(caller, &sealed);
-    let mut secrets: BTreeMap<String, String> =
-        opened.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-    if form.given("forget").is_some() {
-        secrets.clear();
-    }
-    let names = Kind::ALL
-        .iter()
-        .flat_map(|kind| sink_form(*kind).2.iter().map(move |field| format!("{kind}.{field}")));
-    secrets.extend(names.filter_map(|name| Some((name.clone(), form.given(&name)?.into()))));
-    secrets.iter().for_each(|(name, value)| form.set(name, value));
-    let sealed = app.subscriptions.seal_unsaved(caller, json!(secrets).to_string().as_bytes())?;
-    form.set("kept", if secrets.is_empty() { String::new() } else { BASE64_URL_SAFE_NO_PAD.encode(sealed) });
-    Ok(())
-}
-
-pub fn show(document: &Document) -> Form {
-    let mut form = Form::of(&[("name", document.name.as_deref()), ("source", document.source.as_deref())]);
+/// With no document, the form for a new subscription.
+pub fn show(document: Option<&Document>) -> Form {
+    let mut form = Form::default();
+    let delivery = document.map(|document| document.delivery.clone()).unwrap_or_default();
+    show_groups(&mut form, "delivery", DELIVERY, &json!(delivery));
+    form.add("sink.kind", document.map(|document| document.sink.kind()).unwrap_or_default());
+    let Some(document) = document else {
+        form.add("kafka.tls", "on");
+        return form;
+    };
+    form.add("name", document.name.as_deref().unwrap_or_default());
+    form.add("source", document.source.as_deref().unwrap_or_default());
     document.types.iter().for_each(|selector| form.add("type", selector));
     let mut filters = Vec::from_iter(document.filters.iter().map(|filter| json!(filter)));
-    // A one-line control would drop an expression's line breaks.
-    if let Some(sql) =
-        filters.first().and_then(|first| first["sql"].as_str()).filter(|sql| !sql.contains('\n'))
-    {
+    if let Some(sql) = filters.first().and_then(|first| first["sql"].as_str()) {
         form.add("sql", sql);
         filters.remove(0);
     }
@@ -64,43 +48,70 @@ pub fn show(document: &Document) -> Form {
         }
     }
     let kind = document.sink.kind();
-    form.add("sink.kind", kind);
-    let mut sink = json!(document.sink);
-    match &document.sink {
-        Sink::Webhook(webhook) if webhook.secret_url => sink["url"] = Value::Null,
-        Sink::Kafka(kafka) => {
-            form.add("kafka.brokers", kafka.broker_list());
-            form.add("kafka.tls", if kafka.tls.is_some() { "on" } else { "off" });
-        }
-        _ => {}
-    }
-    for field in sink_form(kind).1 {
-        sink[field].as_str().inspect(|text| form.add(&format!("{kind}.{field}"), text));
-    }
-    show_delivery(&mut form, &document.delivery);
+    show_groups(&mut form, kind.as_str(), fields::sink(kind).1, &without_secrets(&document.sink));
     form
 }
 
-pub fn show_delivery(form: &mut Form, delivery: &Delivery) {
-    form.add("delivery.ordering", delivery.ordering);
-    form.add("delivery.max_in_flight", delivery.max_in_flight);
-    form.add("delivery.rate_limit", delivery.rate_limit.map(|rate| rate.to_string()).unwrap_or_default());
-    form.add("delivery.timeout", delivery.timeout);
-    let delays = Vec::from_iter(delivery.retry_schedule.iter().map(ToString::to_string));
-    form.add("delivery.retry_schedule", delays.join(", "));
+fn without_secrets(sink: &Sink) -> Value {
+    let mut sink = sink.clone();
+    sink.take_credentials();
+    let mut json = json!(sink);
+    if json["secret_url"] == true {
+        json["url"] = Value::Null;
+    }
+    json
 }
 
-/// The control to mark for a problem's field.
-pub fn control(form: &Form, field: &str) -> String {
-    match field.split(['[', '.']).next().unwrap_or_default() {
-        "sink" => format!("{}.{}", form.get("sink.kind"), field.split('.').nth(1).unwrap_or_default()),
-        "filters" if field.starts_with("filters[0]") && form.given("sql").is_some() => "sql".into(),
-        "delivery" | "filters" | "types" => field.split('[').next().unwrap_or_default().into(),
-        _ => field.into(),
+fn object_of<'a>(group: &Group, whole: &'a Value) -> &'a Value {
+    if group.member.is_empty() { whole } else { &whole[group.member] }
+}
+
+fn show_groups(form: &mut Form, part: &str, groups: &[Group], whole: &Value) {
+    for group in groups.iter().filter(|group| object_of(group, whole).is_object()) {
+        form.add(&group.control(part), "on");
+        for (control, field) in group.controls(part) {
+            form.add(&control, field.input.show(&object_of(group, whole)[field.member]));
+        }
     }
 }
 
-/// Configs stay text, so that their numbers reach the plugin as they were typed.
+/// The ticked types and the typed ones.
+pub fn types(form: &Form) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    let all = form.all("type").map(String::from).chain(list(form.get("types")));
+    all.filter(|selector| seen.insert(selector.clone())).collect()
+}
+
+/// Members are kept as text, so that a config's numbers reach its plugin as they were typed.
+#[derive(Default, Serialize)]
+pub struct Patch(BTreeMap<&'static str, Box<RawValue>>);
+
+impl Patch {
+    fn set(&mut self, member: &'static str, value: impl Serialize) {
+        self.0.insert(member, to_raw_value(&value).expect("string keys always serialize"));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn without_sink(mut self) -> Self {
+        self.0.remove("sink");
+        self
+    }
+
+    pub fn text(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("string keys always serialize")
+    }
+}
+
+/// A submitted form, and the document that it showed, if any. An error's field is a control's name.
+pub struct Edit<'a> {
+    form: &'a Form,
+    saved: Option<&'a Document>,
+    shown: Form,
+}
+
 #[derive(Serialize)]
 struct FormLink<'a> {
     plugin: &'a str,
@@ -108,114 +119,117 @@ struct FormLink<'a> {
     config: Option<Box<RawValue>>,
 }
 
-#[derive(Serialize)]
-struct FormDocument<'a> {
-    name: Option<&'a str>,
-    types: Vec<&'a str>,
-    source: Option<&'a str>,
-    filters: Vec<Value>,
-    r#match: Vec<FormLink<'a>>,
-    transform: Vec<FormLink<'a>>,
-    #[serde(flatten)]
-    rest: Value,
-}
+impl<'a> Edit<'a> {
+    pub fn new(form: &'a Form, saved: Option<&'a Document>) -> Self {
+        Self { form, saved, shown: show(saved) }
+    }
 
-fn list(text: &str) -> impl Iterator<Item = &str> {
-    text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty())
-}
+    fn has_changed(&self, control: &str) -> bool {
+        self.form.exact(control) != self.shown.exact(control)
+    }
 
-pub fn types(form: &Form) -> Vec<&str> {
-    let mut seen = std::collections::HashSet::new();
-    form.all("type").chain(list(form.get("types"))).filter(|selector| seen.insert(*selector)).collect()
-}
-
-/// Without the sink, which a preview does not need.
-pub fn draft(form: &Form) -> Result<Vec<u8>> {
-    write(form, json!({}))
-}
-
-/// A whole document; or, with `saved`, the patch that turns the saved one into it.
-pub fn read(form: &Form, saved: Option<&Document>) -> Result<Vec<u8>> {
-    let number = |name| form.given(name).map(|text| text.parse::<u64>().map_or(json!(text), Value::from));
-    let mut delivery = json!({
-        "ordering": form.given("delivery.ordering"),
-        "max_in_flight": number("delivery.max_in_flight"),
-        "rate_limit": number("delivery.rate_limit"),
-        "timeout": form.given("delivery.timeout"),
-        "retry_schedule": Vec::from_iter(list(form.get("delivery.retry_schedule"))),
-    });
-    let mut sink = sink(form, saved.map(|saved| &saved.sink))?;
-    // In a patch, null restores the default. A new document leaves the field out instead.
-    if saved.is_none() {
-        for members in [&mut delivery, &mut sink].into_iter().filter_map(Value::as_object_mut) {
-            members.retain(|_, value| !value.is_null());
+    /// For a new subscription, this is its whole document.
+    pub fn patch(&self) -> Result<Patch> {
+        let (mut patch, kind) = (self.selection()?, kind(self.form));
+        let saved_sink = self.saved.map(|saved| &saved.sink).filter(|sink| sink.kind() == kind);
+        let saved_sink = saved_sink.map(without_secrets).unwrap_or_default();
+        let mut sink = self.groups(kind.as_str(), fields::sink(kind).1, &saved_sink)?;
+        if saved_sink.is_null() || sink != json!({}) {
+            sink["kind"] = json!(kind);
+            patch.set("sink", sink);
         }
+        let delivery = self.groups("delivery", DELIVERY, &json!(self.saved.map(|saved| &saved.delivery)))?;
+        if delivery != json!({}) {
+            patch.set("delivery", delivery);
+        }
+        if let Some(secret) = self.form.given("secret").filter(|_| kind == Kind::Webhook) {
+            patch.set("secret", secret);
+        }
+        Ok(patch)
     }
-    write(form, json!({"sink": sink, "delivery": delivery}))
-}
 
-fn sink(form: &Form, saved: Option<&Sink>) -> Result<Value> {
-    let kind: Kind = form.get("sink.kind").parse().unwrap_or_default();
-    let ((_, plain, secret), mut sink) = (sink_form(kind), json!({"kind": kind}));
-    let given = |field: &str| form.given(&format!("{kind}.{field}"));
-    // An empty secret stays as it is.
-    for field in plain.iter().chain(secret.iter().filter(|field| given(field).is_some())) {
-        sink[field] = json!(given(field));
-    }
-    // So does a secret URL, which the form does not show.
-    if matches!(saved, Some(Sink::Webhook(webhook)) if webhook.secret_url)
-        && kind == Kind::Webhook
-        && sink["url"].is_null()
-    {
-        sink.as_object_mut().map(|members| members.remove("url"));
-    }
-    if kind == Kind::Kafka {
-        sink["brokers"] = list(form.get("kafka.brokers")).collect();
-        sink["tls"] = if form.get("kafka.tls") == "off" { Value::Null } else { json!({}) };
-    }
-    if let Some(lines) = given("headers").filter(|_| kind == Kind::Webhook) {
-        let mut headers = Map::new();
-        for line in lines.lines().filter(|line| !line.trim().is_empty()) {
-            let malformed = || Error::invalid("sink.headers", "write each as `Name: value`");
-            let (name, value) = line.split_once(':').ok_or_else(malformed)?;
-            let is_removed = value.trim().is_empty() && saved.is_some();
-            headers.insert(name.into(), if is_removed { Value::Null } else { value.into() });
+    /// The name, the events and the plugins, which are all that a preview needs.
+    pub fn selection(&self) -> Result<Patch> {
+        let (form, mut patch, wanted) = (self.form, Patch::default(), types(self.form));
+        for control in ["name", "source"].into_iter().filter(|control| self.has_changed(control)) {
+            patch.set(control, form.given(control));
         }
-        sink["headers"] = headers.into();
+        if wanted.is_empty() {
+            return Err(Error::invalid("types", "needs at least one type, or `*` for all"));
+        } else if BTreeSet::from_iter(&wanted) != BTreeSet::from_iter(&types(&self.shown)) {
+            patch.set("types", wanted);
+        }
+        if self.has_changed("sql") || self.has_changed("filters") {
+            patch.set("filters", self.filters()?);
+        }
+        for hook in [Hook::Match, Hook::Transform] {
+            let controls = Vec::from_iter(
+                (0..MAX_CHAIN).map(|at| ["plugin", "config"].map(|part| format!("{hook}[{at}].{part}"))),
+            );
+            if controls.iter().flatten().any(|control| self.has_changed(control)) {
+                let links =
+                    controls.iter().filter_map(|[plugin, config]| self.link(plugin, config).transpose());
+                patch.set(hook.as_str(), links.collect::<Result<Vec<_>>>()?);
+            }
+        }
+        Ok(patch)
     }
-    Ok(sink)
-}
 
-fn write(form: &Form, rest: Value) -> Result<Vec<u8>> {
-    let chain = |hook: Hook| {
-        let mut links = Vec::new();
-        for at in 0..MAX_CHAIN {
-            let (plugin, config) = (format!("{hook}[{at}].plugin"), format!("{hook}[{at}].config"));
-            let Some(plugin) = form.given(&plugin) else { continue };
-            let (plugin, digest) =
-                plugin.split_once('@').map_or((plugin, None), |(plugin, digest)| (plugin, Some(digest)));
-            let raw =
-                form.given(&config).map(|text| RawValue::from_string(text.replace('\r', ""))).transpose();
-            let config = raw.map_err(|why| Error::invalid(&config, format!("is not JSON: {why}")))?;
-            links.push(FormLink { plugin, digest, config });
+    fn filters(&self) -> Result<Vec<Value>> {
+        let mut filters = Vec::from_iter(self.form.given("sql").map(|sql| json!({"sql": sql})));
+        match self.form.given("filters").map(serde_json::from_str).transpose() {
+            Ok(Some(Value::Array(more))) => filters.extend(more),
+            Ok(one) => filters.extend(one),
+            Err(why) => {
+                return Err(Error::invalid(
+                    "filters",
+                    too_deep(&why).map_or(format!("is not JSON: {why}"), Into::into),
+                ));
+            }
         }
-        Ok::<_, Error>(links)
-    };
-    let mut filters = Vec::from_iter(form.given("sql").map(|sql| json!({"sql": sql})));
-    match form.given("filters").map(serde_json::from_str).transpose() {
-        Ok(Some(Value::Array(more))) => filters.extend(more),
-        Ok(one) => filters.extend(one),
-        Err(why) => {
-            let problem =
-                crate::subscription::too_deep(&why).map_or(format!("is not JSON: {why}"), Into::into);
-            return Err(Error::invalid("filters", problem));
+        Ok(filters)
+    }
+
+    fn link(&self, plugin: &str, config: &str) -> Result<Option<FormLink<'a>>> {
+        let Some(chosen) = self.form.given(plugin) else { return Ok(None) };
+        let (plugin, digest) =
+            chosen.split_once('@').map_or((chosen, None), |(name, digest)| (name, Some(digest)));
+        let raw = self.form.given(config).map(|text| RawValue::from_string(text.into())).transpose();
+        let config = raw.map_err(|why| Error::invalid(config, format!("is not JSON: {why}")))?;
+        Ok(Some(FormLink { plugin, digest, config }))
+    }
+
+    /// The patch of the object `saved`, or with null all of a new one.
+    fn groups(&self, part: &str, groups: &[Group], saved: &Value) -> Result<Value> {
+        let mut patch = json!({});
+        for group in groups {
+            let (old, mut members) = (object_of(group, saved), serde_json::Map::new());
+            let is_wanted = match group.when {
+                When::Always => true,
+                When::Ticked(_) => self.form.given(&group.control(part)).is_some(),
+                When::Is(member, value) => self.form.get(&format!("{part}.{member}")) == value,
+            };
+            let controls = group
+                .controls(part)
+                .filter(|(control, _)| is_wanted && (old.is_null() || self.has_changed(control)));
+            for (control, field) in controls {
+                let value = field.input.read(self.form.exact(&control), &old[field.member]);
+                let mut value = value.map_err(|why| Error::invalid(&control, why))?;
+                if let (Value::Null, Value::Object(pairs)) = (old, &mut value) {
+                    pairs.retain(|_, value| !value.is_null());
+                }
+                // In a patch, null restores the default. A new object leaves the member out instead.
+                if !(old.is_null() && value.is_null()) {
+                    members.insert(field.member.into(), value);
+                }
+            }
+            match (group.member, is_wanted, old.is_null()) {
+                ("", ..) => members.into_iter().for_each(|(member, value)| patch[member] = value),
+                (member, false, false) => patch[member] = Value::Null,
+                (member, true, is_new) if is_new || !members.is_empty() => patch[member] = members.into(),
+                _ => {}
+            }
         }
+        Ok(patch)
     }
-    let (name, source, types) = (form.given("name"), form.given("source"), types(form));
-    if types.is_empty() {
-        return Err(Error::invalid("types", "tick at least one, or write `*` for every type"));
-    }
-    let (r#match, transform) = (chain(Hook::Match)?, chain(Hook::Transform)?);
-    let written = FormDocument { name, types, source, filters, r#match, transform, rest };
-    Ok(serde_json::to_vec(&written).expect("string keys always serialize"))
 }

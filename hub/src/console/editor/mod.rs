@@ -1,69 +1,83 @@
 //! The form that creates, changes and previews a subscription.
 
 mod document;
+mod faults;
+mod fields;
+mod values;
 mod view;
 
-use ring::digest::{SHA256, digest};
-use uuid::Uuid;
-use view::Editor;
+use document::Edit;
+pub use values::list;
 
-use super::{prelude::*, subscription::secret};
+use super::{change::Refusal, prelude::*, subscription_changes::show_secret};
+use crate::{subscription::dropped_credentials, tenant::vault::hash_parts};
 
 pub async fn new(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
-    let (nonce, selector) = (Uuid::new_v4().to_string(), params.take::<String>("type")?);
-    let mut form = Form::of(&[("nonce", Some(&nonce)), ("sink.kind", Some("webhook"))]);
-    selector.into_iter().for_each(|selector| form.add("type", selector));
-    document::show_delivery(&mut form, &Delivery::default());
-    Editor { app, caller, saved: None, form }.page(None, None).await
+    let mut form = document::show(None);
+    for control in ["type", "source"] {
+        params.take::<String>(control)?.into_iter().for_each(|value| form.add(control, value));
+    }
+    view::page(&app, &caller, None, form).await
 }
 
 pub async fn edit(app: App, Owned(caller, saved): Owned) -> Result<HtmlPage> {
-    Editor { app, caller, form: document::show(&saved.document), saved: Some(saved) }.page(None, None).await
+    let mut form = document::show(Some(&saved.document));
+    form.add("seen", seen(&saved.document));
+    view::page(&app, &caller, Some(&saved), form).await
 }
 
-pub async fn submit_new(app: App, caller: Caller, form: Form) -> Result<Response> {
-    submit(Editor { app, caller, saved: None, form }).await
+/// Names what the form shows of a document. Unlike the `ETag`, it stays through a pause or a new secret.
+fn seen(document: &Document) -> String {
+    let Form { fields } = document::show(Some(document));
+    hex::encode(hash_parts(fields.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()])))
 }
 
-pub async fn submit_edit(app: App, Owned(caller, saved): Owned, form: Form) -> Result<Response> {
-    submit(Editor { app, caller, saved: Some(saved), form }).await
+pub fn outdated(what: &str) -> Error {
+    Error::conflict(format!(
+        "someone has changed this {what} since you opened it, so nothing was saved. \
+         Open it in another tab to see how it is now, and make your change there"
+    ))
 }
 
-async fn submit(mut editor: Editor) -> Result<Response> {
-    document::carry_secrets(&editor.app, &editor.caller, &mut editor.form)?;
-    let Editor { app, caller, form, .. } = &editor;
-    let refusal = if form.get("action") == "save" {
-        match save(&editor).await {
-            Ok(response) => return Ok(response),
-            Err(refusal) => refusal,
-        }
-    } else {
-        let preview = async { app.previews.of_draft(caller, &document::draft(form)?).await };
-        match preview.await {
-            Ok((preview, _share)) => return Ok(editor.page(Some(&preview), None).await?.into_response()),
-            Err(refusal) => refusal,
-        }
-    };
-    editor.form.faulty = refusal.field.as_deref().map(|field| document::control(&editor.form, field));
-    Ok((refusal.status, editor.page(None, Some(&refusal)).await?).into_response())
+pub async fn preview(app: App, caller: Caller, form: Form) -> Result<Done, Refusal> {
+    let run = async { super::preview::run(&app, &caller, &Edit::new(&form, None).selection()?.text()).await };
+    run.await.map_err(|error| faults::refuse(&form, error))
 }
 
-async fn save(Editor { app, caller, saved, form }: &Editor) -> Result<Response> {
-    let text = document::read(form, saved.as_ref().map(|saved| &saved.document))?;
-    if let Some(saved) = saved {
-        app.subscriptions.change(caller, saved.id, Change::Patch(&text)).await?;
-        return Ok(Redirect::to(&path(saved)).into_response());
+pub async fn create(app: App, caller: Caller, NewId(id): NewId, form: Form) -> Result<Done, Refusal> {
+    faults::check(&form, None)?;
+    let text = Edit::new(&form, None).patch()?.text();
+    let created =
+        app.subscriptions.create(&caller, id, &text).await.map_err(|error| faults::refuse(&form, error))?;
+    Ok(match created.document.sink {
+        Sink::Webhook(_) => show_secret(&created, "The subscription is created"),
+        _ => Done::at(path(&created)),
+    })
+}
+
+pub async fn save(app: App, Owned(caller, saved): Owned, form: Form) -> Result<Done, Refusal> {
+    let old = &saved.document;
+    if form.get("seen") != seen(old) {
+        return Err(outdated("subscription").into());
     }
-    // The id comes from the form's nonce, so a form that is sent twice makes one subscription. It is
-    // hashed with the tenant, so that a forged nonce cannot choose the id of another subscription.
-    let nonce =
-        form.given("nonce").ok_or_else(|| Error::invalid("", "the form is incomplete: load it again"))?;
-    let hash = digest(&SHA256, format!("{}\n{nonce}", caller.require_tenant()?).as_bytes());
-    let id = uuid::Builder::from_custom_bytes(std::array::from_fn(|at| hash.as_ref()[at])).into_uuid();
-    let created = app.subscriptions.create(caller, id, &text).await?;
-    if !matches!(created.document.sink, Sink::Webhook(_)) || created.created_at != created.updated_at {
-        return Ok(Redirect::to(&path(&created)).into_response());
+    faults::check(&form, Some(old))?;
+    let patch = Edit::new(&form, Some(old)).patch()?;
+    if patch.is_empty() {
+        return Ok(Done::at(path(&saved)));
     }
-    let page = secret(&created, "The subscription is created");
-    Ok((StatusCode::CREATED, [(header::LOCATION, path(&created))], page).into_response())
+    let text = patch.text();
+    let dropped = dropped_credentials(&text, &old.sink, &old.patched(&text).map_err(Error::from)?.sink);
+    if !dropped.is_empty() && form.given("drop").is_none() {
+        let names = dropped.join("`, `");
+        let warning = format!(
+            "these saved headers or credentials do not follow it to another place: `{names}`. Type them again, or tick this"
+        );
+        return Err(Error::conflict(warning).at("drop").into());
+    }
+    let unchanged = IfMatch(Some(etag(saved.version())));
+    match app.subscriptions.change_if(&caller, saved.id, Change::Patch(&text), &unchanged).await {
+        Ok(_) => Ok(Done::at(path(&saved))),
+        Err(error) if error.status == StatusCode::PRECONDITION_FAILED => Err(outdated("subscription").into()),
+        Err(error) => Err(faults::refuse(&form, error)),
+    }
 }

@@ -1,228 +1,196 @@
-//! How the editor looks.
+//! How the editor looks. The script shows a part marked `data-when` only while that control has the value in
+//! `data-is`, or any value if there is none.
 
 use std::collections::BTreeMap;
 
-use super::document;
-use crate::{console::prelude::*, subscription::Signature};
+use super::{
+    document,
+    fields::{self, DELIVERY, Field, Group, Input, When},
+    values::show_list,
+};
+use crate::console::{change::target, prelude::*, preview};
 
 /// The most types and plugins that the form lists. Other types can still be typed in.
 const OFFERED: i64 = 200;
 
-pub struct Editor {
-    pub app: App,
-    pub caller: Caller,
-    /// `None` for a new subscription.
-    pub saved: Option<Subscription>,
-    pub form: Form,
-}
+/// `saved` is `None` for a new subscription.
+pub async fn page(
+    app: &Services,
+    caller: &Caller,
+    saved: Option<&Subscription>,
+    mut form: Form,
+) -> Result<HtmlPage> {
+    let entries = app.catalog.list(caller, None, Paging::first(OFFERED)).await?.items.into_iter();
+    let offered = BTreeMap::from_iter(
+        entries.map(|entry| (format!("{}@{}", entry.event_key, entry.major), entry.description)),
+    );
+    let chosen = document::types(&form);
+    form.set(
+        "types",
+        show_list(chosen.iter().filter(|selector| !offered.contains_key(*selector)).map(String::as_str)),
+    );
+    let plugins = app.plugins.list(caller, Paging::first(OFFERED)).await?.items;
 
-impl Editor {
-    pub async fn page(mut self, preview: Option<&Preview>, refusal: Option<&Error>) -> Result<HtmlPage> {
-        let entries =
-            self.app.catalog.list(&self.caller, None, Paging::first(OFFERED)).await?.items.into_iter();
-        let offered: BTreeMap<_, _> = entries
-            .map(|entry| (format!("{}@{}", entry.event_key, entry.major), entry.description))
-            .collect();
-        let chosen = Vec::from_iter(document::types(&self.form).into_iter().map(String::from));
-        let typed =
-            Vec::from_iter(chosen.iter().filter(|selector| !offered.contains_key(*selector)).cloned());
-        self.form.set("types", typed.join(", "));
-        let plugins = self.app.plugins.list(&self.caller, Paging::first(OFFERED)).await?.items;
-
-        let (form, title) = (&self.form, if self.saved.is_some() { "Edit" } else { "New subscription" });
-        let is_at_fault = |part| form.faulty.as_ref().is_some_and(|name| name.starts_with(part));
-        let body = html! {
-            @match &self.saved {
-                Some(saved) => (heading(saved, title)),
-                None => { nav.trail aria-label="Breadcrumb" { a href=(SUBSCRIPTIONS) { "Subscriptions" } } h1 { (title) } }
-            }
-            (problem(refusal))
-            form.pair.editor method="post" {
-                div {
-                    @for hidden in ["nonce", "kept"] { input type="hidden" name=(hidden) value=(form.get(hidden)); }
-                    (form.text("name", "Name", "Large transfers", ""))
-                    fieldset.card {
-                        legend { "Which events" }
-                        div.choices {
-                            @for (selector, description) in &offered {
-                                label {
-                                    input type="checkbox" name="type" value=(selector) checked[chosen.contains(selector)];
-                                    span { code { (selector) } small { (description.as_deref().unwrap_or_default()) } }
-                                }
+    let title = if saved.is_some() { "Edit" } else { "New subscription" };
+    let action = saved.map_or("subscriptions/new".into(), |saved| format!("{}/edit", path(saved)));
+    let editor = Editor {
+        form: &form,
+        sink: saved.map(|saved| &saved.document.sink),
+        trust: app.subscriptions.aws_trust(caller).ok(),
+    };
+    let body = html! {
+        @match saved {
+            Some(saved) => (heading(saved, title)),
+            None => { nav.trail aria-label="Breadcrumb" { a href=(SUBSCRIPTIONS) { "Subscriptions" } } h1 { (title) } }
+        }
+        div.pair.editor {
+            form data-change method="post" action=(target(caller, &action)) {
+                (form.hidden("seen"))
+                (form.text("name", "Name", "Large transfers", ""))
+                fieldset.card {
+                    legend { "Which events" }
+                    div.choices {
+                        @for (selector, description) in &offered {
+                            label {
+                                input type="checkbox" name="type" value=(selector) checked[chosen.contains(selector)];
+                                span { code { (selector) } small { (description.as_deref().unwrap_or_default()) } }
                             }
                         }
-                        (form.text("types", if offered.is_empty() { "Types" } else { "Other types" }, "", "Separated by commas. `balance.*` is all that begin so, and `*` is every type."))
-                        (form.text("sql", "Filter", "subject LIKE 'br-%'", "CloudEvents SQL, on the attributes. To look at the data, use a match plugin."))
-                        details open[form.given("source").or(form.given("filters")).is_some()] {
-                            summary { "Source and more filters" }
-                            (form.text("source", "Only from this source", "", ""))
-                            (form.lines("filters", "More filters", r#"[{"prefix": {"subject": "br-"}}]"#, "JSON, in any dialect. All must hold."))
-                        }
                     }
-                    fieldset.card {
-                        legend { "Plugins" }
-                        @if plugins.is_empty() {
-                            p.quiet { "There are none yet. " a href="/console/plugins" { "Upload one" } " to filter on the data or to change it." }
-                        } @else {
-                            (self.chain(Hook::Match, "Send only if", r#"{"pointer": "/amount", "gte": "1000.00"}"#, &plugins))
-                            (self.chain(Hook::Transform, "Then change it with", r#"{"remove": ["/description"]}"#, &plugins))
-                        }
-                    }
-                    (self.sink())
-                    details.card open[is_at_fault("delivery")] {
-                        summary { "Ordering, limits and retries" }
-                        div.row {
-                            (form.choice("delivery.ordering", "Ordering", &[("none", "None"), ("subject", "By subject"), ("all", "All in order")]))
-                            (form.text("delivery.timeout", "Timeout", "15s", ""))
-                            (form.text("delivery.max_in_flight", "Sends at once", "32", ""))
-                            (form.text("delivery.rate_limit", "Sends a second", "no limit", ""))
-                        }
-                        (form.text("delivery.retry_schedule", "Retry after", "", "One delay for each retry. After the last, the delivery has failed."))
-                    }
-                    div.actions {
-                        // First, so that Enter previews and never saves.
-                        button name="action" value="preview" { "Preview" }
-                        button.primary name="action" value="save" { @if self.saved.is_some() { "Save" } @else { "Create" } }
+                    (form.lines("types", if offered.is_empty() { "Types" } else { "Other types" }, "", "One on each line, or between commas. `balance.*` is all that begin so, and `*` is every type."))
+                    (form.text("source", "Only from this source", "", ""))
+                    (form.text("sql", "Filter", "subject LIKE 'br-%'", "CloudEvents SQL, on the attributes. To look at the data, use a match plugin."))
+                    details open[form.given("filters").is_some()] {
+                        summary { "More filters" }
+                        (form.lines("filters", "Filters in JSON", r#"[{"prefix": {"subject": "br-"}}]"#, "In any dialect. All must hold."))
                     }
                 }
-                aside.shown[preview.is_some()] { h2 { "Preview" } (trials(preview)) }
+                fieldset.card {
+                    legend { "Plugins" }
+                    @if plugins.is_empty() {
+                        p.quiet { "There are none yet. " a href="plugins" { "Add one" } " to filter on the data or to change it." }
+                    } @else {
+                        (editor.chain(Hook::Match, "Send only if", &plugins))
+                        (editor.chain(Hook::Transform, "Then change it with", &plugins))
+                    }
+                }
+                (editor.sinks())
+                details.card { summary { "Ordering, limits and retries" } div.row { (editor.groups("delivery", DELIVERY)) } }
+                div hidden data-on-fault { (form.tick("drop", "Save without them")) }
+                div.actions {
+                    // First, so that Enter previews and never saves.
+                    button formaction="subscriptions/preview" { "Preview" }
+                    button.primary { @if saved.is_some() { "Save" } @else { "Create" } }
+                }
             }
-        };
-        Ok(HtmlPage::new(title, body))
-    }
+            (preview::pane("Preview runs these types, filters and plugins on recent events. It sends nothing."))
+        }
+    };
+    Ok(HtmlPage::new(title, body))
+}
 
-    /// The controls of the chosen plugins, and of one more.
-    fn chain(&self, hook: Hook, label: &str, example: &str, plugins: &[PluginView]) -> Markup {
-        let (form, control) = (&self.form, |at, part| format!("{hook}[{at}].{part}"));
-        let used = (0..MAX_CHAIN)
-            .rfind(|at| form.given(&control(*at, "plugin")).is_some())
-            .map_or(0, |last| last + 1);
-        let able = plugins.iter().filter(|plugin| plugin.hooks.contains(&hook.to_string()));
-        let names = Vec::from_iter(able.map(|plugin| plugin.name.to_string()));
+struct Editor<'a> {
+    form: &'a Form,
+    /// As it is saved.
+    sink: Option<&'a Sink>,
+    trust: Option<AwsTrust>,
+}
+
+impl Editor<'_> {
+    fn chain(&self, hook: Hook, label: &str, plugins: &[PluginView]) -> Markup {
+        let (form, control) = (self.form, |at, part| format!("{hook}[{at}].{part}"));
+        let able = Vec::from_iter(plugins.iter().filter(|plugin| plugin.hooks.contains(&hook.to_string())));
         html! {
-            @for at in 0..MAX_CHAIN.min(used + 1) {
+            @for at in 0..MAX_CHAIN {
                 @let chosen = form.get(&control(at, "plugin"));
-                @let pinned = chosen.split_once('@').map(|(name, _)| format!("{name}, as saved"));
-                @let choices = [("", "No plugin")].into_iter().chain(pinned.as_deref().map(|label| (chosen, label)));
-                div.link {
-                    (form.choice(&control(at, "plugin"), if at == 0 { label } else { "And" }, &Vec::from_iter(choices.chain(names.iter().map(|name| (&**name, &**name))))))
-                    (form.lines(&control(at, "config"), "Its config, in JSON", example, ""))
+                @let (name, digest) = chosen.split_once('@').unwrap_or_default();
+                @let pinned = (!name.is_empty()).then(|| (chosen.to_owned(), format!("{name}, as saved")));
+                @let others = able.iter().filter(|plugin| plugin.name.to_string() != name || plugin.digest.to_string() != digest).map(|plugin| {
+                    let other = plugin.name.to_string();
+                    (other.clone(), if other == name { format!("{other}, the newer version") } else { other })
+                });
+                @let choices = Vec::from_iter([(String::new(), "No plugin".to_owned())].into_iter().chain(pinned).chain(others));
+                // A row shows once the one before it has a plugin.
+                div data-when=[(at > 0 && chosen.is_empty()).then(|| control(at - 1, "plugin"))] {
+                    (form.choice(&control(at, "plugin"), if at == 0 { label } else { "And" }, &Vec::from_iter(choices.iter().map(|(value, text)| (&**value, &**text)))))
+                    div data-when=(control(at, "plugin")) { (form.lines(&control(at, "config"), "Its config, in JSON", "{}", "")) }
                 }
             }
         }
     }
 
-    fn sink(&self) -> Markup {
-        let (form, saved) = (&self.form, self.saved.as_ref().map(|saved| &saved.document.sink));
-        let secret = |name: &str, label, example: &str, hint: &str| {
-            let was_typed = form.given(name).is_some();
-            let placeholder = if was_typed { "As you typed it before" } else { example };
-            let control = html! {
-                @if name.ends_with("headers") {
-                    textarea name=(name) rows="2" placeholder=(placeholder) aria-invalid=[form.invalid(name)] spellcheck="false" {}
-                } @else {
-                    input type="password" name=(name) placeholder=(placeholder) aria-invalid=[form.invalid(name)] autocomplete="new-password";
-                }
-            };
-            labelled(label, control, hint)
-        };
-        let stays = if saved.is_some() {
-            "Leave it empty to keep what is saved."
-        } else {
-            "Stored sealed, and never shown."
-        };
-        let headers = match saved {
-            Some(Sink::Webhook(webhook)) if !webhook.headers.is_empty() => {
-                let names = Vec::from_iter(webhook.headers.keys().cloned()).join(", ");
-                format!("Saved: {names}. `Name:` alone removes one.")
-            }
-            _ => "One on each line. Stored sealed, and never shown.".into(),
-        };
-        let has_secret_url = matches!(saved, Some(Sink::Webhook(webhook)) if webhook.secret_url);
-        // The form has no controls for `signing`, so it offers a custom signature only to keep one.
-        let is_custom = saved.is_some_and(|saved| saved.signature() == Signature::Custom);
-        let signatures = [
-            ("standard", "Standard Webhooks"),
-            ("lerian", "Lerian"),
-            ("ed25519", "Ed25519"),
-            ("custom", "Custom, as saved"),
-        ];
-        let broker = saved.filter(|sink| matches!(sink, Sink::RabbitMq(_))).map(destination);
-        let trust = self.app.subscriptions.aws_trust(&self.caller).ok();
-        let aws = |kind: &str| {
-            html! {
-                (form.text(&format!("{kind}.region"), "Region", "sa-east-1", ""))
-                @if let Some(trust) = &trust {
-                    (form.text(&format!("{kind}.role_arn"), "Role", "arn:aws:iam::123456789012:role/events", "Or give keys below."))
-                    details { summary { "The role's trust policy" } (payload(trust.trust_policy.to_string().as_bytes())) }
-                }
-                div.row {
-                    (secret(&format!("{kind}.access_key_id"), "Access key id", "", stays))
-                    (secret(&format!("{kind}.secret_access_key"), "Secret access key", "", ""))
-                }
-            }
-        };
+    fn sinks(&self) -> Markup {
+        let kinds = Vec::from_iter(
+            Kind::ALL
+                .iter()
+                .filter(|kind| self.sink.is_none_or(|saved| saved.is_pull() == (**kind == Kind::Pull))),
+        );
         html! {
-            fieldset.card.sink {
+            fieldset.card {
                 legend { "Where to" }
                 div.kinds {
-                    @for kind in Kind::ALL.iter().filter(|kind| saved.is_none_or(|saved| saved.is_pull() == (**kind == Kind::Pull))) {
-                        label { input type="radio" name="sink.kind" value=(kind) checked[form.get("sink.kind") == kind.as_str()]; (document::sink_form(*kind).0) }
+                    @for kind in &kinds {
+                        label { input type="radio" name="sink.kind" value=(kind) checked[document::kind(self.form) == **kind]; span { (fields::sink(**kind).0) } }
                     }
                 }
-                @for kind in Kind::ALL {
-                    div data-kind=(kind) { @match kind {
-                        Kind::Webhook => {
-                            (form.text("webhook.url", "URL", "https://example.com/hook", if has_secret_url { stays } else { "" }))
-                            (secret("webhook.headers", "Headers", "Authorization: Bearer …", &headers))
-                            div.row {
-                                (form.choice("webhook.format", "Format", &[("structured", "The whole CloudEvent"), ("binary", "The data, with ce- headers"), ("data", "The data alone"), ("batch", "A list of whole CloudEvents")]))
-                                (form.choice("webhook.signature", "Signature", &signatures[..if is_custom { 4 } else { 3 }]))
-                            }
+                @for kind in kinds {
+                    div data-when="sink.kind" data-is=(kind) {
+                        (self.groups(kind.as_str(), fields::sink(*kind).1))
+                        @if *kind == Kind::Webhook && self.sink.is_none() {
+                            (labelled("A signing secret of your own", password("secret", ""), "Leave it empty to have one made."))
                         }
-                        Kind::Pull => (form.text("pull.expires_after_idle", "Delete it once unread for", "never", "Your program reads it with `GET /v1/events`.")),
-                        Kind::Sqs => { (form.text("sqs.queue_url", "Queue", "https://sqs.sa-east-1.amazonaws.com/123456789012/events", "")) (aws("sqs")) }
-                        Kind::EventBridge => { (form.text("eventbridge.event_bus", "Event bus", "default", "")) (aws("eventbridge")) }
-                        Kind::Kafka => {
-                            (form.text("kafka.brokers", "Brokers", "kafka.example.com:9093", "Separated by commas. Set `sasl` and certificates through the API."))
-                            div.row {
-                                (form.text("kafka.topic", "Topic", "", ""))
-                                (form.choice("kafka.tls", "Connection", &[("on", "TLS"), ("off", "Plain text")]))
-                            }
+                        @if let (Kind::Sqs | Kind::EventBridge, Some(trust)) = (kind, &self.trust) {
+                            details { summary { "The role's trust policy" } (payload(trust.trust_policy.to_string().as_bytes())) }
                         }
-                        Kind::RabbitMq => {
-                            (secret("rabbitmq.url", "Broker", broker.as_deref().unwrap_or("amqps://user:password@host/vhost"), stays))
-                            div.row {
-                                (form.text("rabbitmq.exchange", "Exchange", "", ""))
-                                (form.text("rabbitmq.routing_key", "Routing key", "the event's type", ""))
-                            }
-                        }
-                    } }
-                }
-                @if form.given("kept").is_some() {
-                    label.tick { input type="checkbox" name="forget"; "Forget the secrets that I typed before" }
+                    }
                 }
             }
+        }
+    }
+
+    fn groups(&self, part: &str, groups: &[Group]) -> Markup {
+        html! {
+            @for group in groups {
+                @let controls = html! { @for (control, field) in group.controls(part) { (self.control(&control, field)) } };
+                @match group.when {
+                    When::Always => (controls),
+                    When::Is(member, value) => div.group data-when={ (part) "." (member) } data-is=(value) { (controls) },
+                    When::Ticked(label) => {
+                        (self.form.tick(&group.control(part), label))
+                        div.group data-when=(group.control(part)) { (controls) }
+                    }
+                }
+            }
+        }
+    }
+
+    fn control(&self, name: &str, Field { member, label, input, example, hint }: &Field) -> Markup {
+        let form = self.form;
+        let sink = self.sink.filter(|sink| name.starts_with(sink.kind().as_str()));
+        let credentials = sink.cloned().map(|mut sink| sink.take_credentials()).unwrap_or_default();
+        let is_saved = credentials.keys().any(|saved| saved.trim_start_matches(':') == *member);
+        let kept = if is_saved { "Saved. Leave it empty to keep it." } else { "" };
+        match input {
+            Input::Tick => form.tick(name, label),
+            Input::Choice(choices) => form.choice(name, label, choices),
+            Input::Lines | Input::List | Input::Pairs => form.lines(name, label, example, hint),
+            Input::Secret => labelled(label, password(name, kept), hint),
+            Input::SecretLines => form.lines(name, label, kept, hint),
+            Input::SecretPairs => {
+                let names = Vec::from_iter(credentials.keys().filter(|name| !name.starts_with(':')).cloned())
+                    .join(", ");
+                let saved = if names.is_empty() {
+                    "They are never shown.".into()
+                } else {
+                    format!("Saved: {names}. `Name:` alone removes one.")
+                };
+                form.lines(name, label, "Authorization: Bearer …", &format!("{hint} {saved}"))
+            }
+            _ => form.text(name, label, if is_saved { kept } else { example }, hint),
         }
     }
 }
 
-fn trials(preview: Option<&Preview>) -> Markup {
-    html! {
-        @match preview.map(|preview| &preview.items) {
-            None => (empty("Try it first", html! { "Preview runs these types, filters and plugins on recent events. It sends nothing." })),
-            Some(items) if items.is_empty() => (empty("No events are stored yet", html! { "Publish one, then preview again." })),
-            Some(items) => {
-                p role="status" { strong { (items.iter().filter(|trial| trial.matched).count()) } " of these " (items.len()) " recent events would be sent." }
-                @for trial in items {
-                    details.trial {
-                        summary { (badge(if trial.matched { "would be sent".into() } else { trial.outcome.to_string() })) " " (trial.event_type) small { (trial.event_id) } }
-                        @if let Some(error) = &trial.error { p { strong { (error) } } }
-                        @if let Some(event) = &trial.event { (payload(event.get().as_bytes())) } @else { p.quiet { "Nothing would be sent." } }
-                        @if !trial.log.is_empty() { h3 { "Plugin log" } (payload(trial.log.as_bytes())) }
-                    }
-                }
-            }
-        }
-    }
+fn password(name: &str, placeholder: &str) -> Markup {
+    html! { input type="password" name=(name) placeholder=(placeholder) autocomplete="new-password"; }
 }

@@ -167,7 +167,9 @@ impl Store {
         } else if status != wanted {
             let query = sqlx::query("UPDATE tenants SET status = $2 WHERE tenant = $1");
             query.bind(tenant.as_str()).bind(wanted.as_str()).execute(&mut *tx).await?;
-            if !is_suspended {
+            if is_suspended {
+                super::portals::end_portals_of(&mut tx, tenant).await?;
+            } else {
                 sqlx::query(PUT_OFF_EXPIRY).bind(tenant.as_str()).execute(&mut *tx).await?;
             }
             require_this_release(&mut tx).await?;
@@ -192,6 +194,7 @@ impl Store {
         let begin = sqlx::query(BEGIN_DELETION).bind(tenant.as_str()).bind(revision).bind(Uuid::now_v7());
         begin.execute(&mut *tx).await?;
         super::api_keys::delete_keys_of(&mut tx, tenant).await?;
+        super::portals::end_portals_of(&mut tx, tenant).await?;
         require_this_release(&mut tx).await?;
         reload_tenants(&mut tx, &[tenant.as_str()]).await?;
         Ok(Ok(tx.commit().await?))

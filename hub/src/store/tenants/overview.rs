@@ -41,7 +41,8 @@ pub struct Rank {
 /// Of the lane `l`: its tenant has been told that it fails, or its health's state is `failing`.
 macro_rules! is_failing {
     () => {
-        "(l.announced_at IS NOT NULL OR l.recent_attempts LIKE '%---' OR l.recent_attempts IN ('-', '--'))"
+        "(l.announced_at IS NOT NULL OR l.recent_attempts LIKE '%---' OR l.recent_attempts NOT LIKE '%+++'
+          AND 2 * length(replace(right(l.recent_attempts, 10), '+', '')) > least(length(l.recent_attempts), 10))"
     };
 }
 

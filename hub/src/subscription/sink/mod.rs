@@ -91,7 +91,7 @@ struct Tagged {
 /// No match here has a catch-all arm, so that a new kind cannot skip the guard or store a credential unsealed.
 impl Sink {
     /// The fields that only a response has.
-    pub(super) const READ_ONLY: &[&str] = &["header_names", "origin", "external_id", "trust_policy"];
+    pub const READ_ONLY: &[&str] = &["header_names", "origin", "external_id", "trust_policy"];
 
     pub fn destination(&self) -> Destination<'_> {
         let aws = |role_arn, foreign_queue| Destination::Aws { role_arn, foreign_queue };

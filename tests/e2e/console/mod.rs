@@ -1,60 +1,9 @@
-use axum::{http::StatusCode, response::IntoResponse};
-use hub_tests::{plugins::*, *};
+//! The console and the portal: their rules over plain HTTP here, and in Chromium in `walks`.
+
+mod walks;
+
+use hub_tests::*;
 use reqwest::Method;
-
-const MARKUP: &str = "<img src=x onerror=alert(1)><script>alert(2)</script>";
-
-#[tokio::test]
-async fn in_a_browser_a_tenant_subscribes_sees_why_a_delivery_failed_and_replays_it() {
-    let kafka = Kafka::start(&[
-        TOPIC,
-        "lerian.streaming.cards",
-        "lerian.streaming.ledger.dlq",
-        "lerian.streaming.cards.dlq",
-    ]);
-    let hub = Setup::new().await.with_kafka(&kafka).start().await;
-    let receiver = Receiver::that(|got| match got.uri.path() {
-        "/mended" => Answer::Status(204),
-        _ => Answer::Response((StatusCode::INTERNAL_SERVER_ERROR, MARKUP).into_response()),
-    })
-    .await;
-    let ledger = hub.producer("ledger").await;
-    ledger.put_wasm("/v1/producers/ledger/validator", &example("described-events")).await.expect(200);
-    ledger.put("/v1/producers/ledger/manifest", &sample_manifest("current")).await.expect(200);
-    kafka
-        .produce(
-            samples("dead-letters.jsonl")
-                .into_iter()
-                .chain([Record::ledger(MARKUP).with("ce-type", Value::Null)]),
-        )
-        .await;
-    hub.publish([("us-1", "9000.00"), ("br-small", "5.00"), ("br-large", "1250.75")].map(
-        |(subject, amount)| {
-            let mut event = about(subject);
-            event["data"] = json!({"amount": amount, "description": MARKUP});
-            event
-        },
-    ))
-    .await;
-    let (dir, mut command) = (scratch(), python_tool("python"));
-    let plugin = dir.path().join("json-filter.wasm");
-    std::fs::copy(bundled("json-filter"), &plugin).unwrap();
-    command
-        .arg(repository().join("tests/console/story.py"))
-        .args([&hub.url, &hub.key, &receiver.url])
-        .arg(plugin)
-        .arg(MARKUP);
-    run(command).await.unwrap_or_else(|report| panic!("{report}"));
-
-    let taken = receiver.events(2).await;
-    assert_eq!((taken.len(), taken[1].id(), taken[1].header("x-token")), (2, "br-large", "header-secret"));
-    assert!(
-        hub.process
-            .logged("audit")
-            .iter()
-            .any(|line| line["resource"].to_string().contains("/rotate-secret"))
-    );
-}
 
 pub struct Browser {
     url: String,
@@ -149,11 +98,11 @@ async fn the_console_has_the_keys_permissions_refuses_other_sites_and_ends_with_
     }
     assert_eq!(acme.get(&subscription.path).await.body["status"], "active");
     for _ in 0..2 {
-        browser
-            .post("/console/subscriptions/new", "action=save&nonce=1&types=*&sink.kind=pull")
-            .await
-            .expect(303);
+        browser.post("/console/subscriptions/new?once=1", "types=*&sink.kind=pull").await.expect(303);
     }
+    let changed = browser.post("/console/subscriptions/new?once=1", "types=other&sink.kind=pull").await;
+    assert_eq!(changed.status, 409);
+    assert_contains(changed.text, "has been sent before");
     assert_eq!(acme.list("/v1/subscriptions?").await.len(), 2);
 
     let nobody = Browser { url: hub.url.clone(), cookie: String::new() };
@@ -171,4 +120,40 @@ async fn the_console_has_the_keys_permissions_refuses_other_sites_and_ends_with_
     stranger.get("/console/subscriptions").await.expect(303);
     hub.setup.run(&["keys", "revoke", acme.key.split('_').nth(1).unwrap()]).await.unwrap();
     until("the sign-in ends", async || browser.get(&page).await.status == 303).await;
+}
+
+#[tokio::test]
+async fn a_portals_link_works_once_and_for_a_time_and_is_audited() {
+    let hub = Setup::new().await.multi_tenant().start().await;
+    let (acme, manage) =
+        (hub.tenant("acme").await, hub.with_key(&hub.setup.key(&["--scope", "manage"]).await));
+    let subscription = acme.subscribe(&refusing(), json!({})).await;
+    manage.post("/admin/tenants/acme/portal", json!({"expires": "13h"})).await.problem(422, "12h");
+    manage.post("/admin/tenants/acm/portal", json!({})).await.problem(404, "tenant");
+    let link = async || manage.post("/admin/tenants/acme/portal", json!({})).await.expect(201);
+    let (first, late, nobody) =
+        (link().await, link().await, Browser { url: hub.url.clone(), cookie: String::new() });
+    let (url, base) = (first["url"].as_str().unwrap(), format!("/portal/{}/", first["id"].as_str().unwrap()));
+
+    nobody.send(Method::HEAD, url, &[], "").await.expect(303);
+    let opened = nobody.get(url).await;
+    let (cookie, attributes) = opened.headers["set-cookie"].to_str().unwrap().split_once("; ").unwrap();
+    assert_eq!(attributes, format!("HttpOnly; SameSite=None; Partitioned; Secure; Path={base}"));
+    nobody.get(url).await.expect(401);
+    let merchant = Browser { url: hub.url.clone(), cookie: cookie.into() };
+    let pause = format!("{}/pause", subscription.path.replace("/v1/", &base));
+    merchant.send(Method::POST, &pause, &[("sec-fetch-site", "cross-site")], "").await.expect(403);
+    assert_eq!(merchant.post(&pause, "").await.headers["location"], pause.trim_end_matches("/pause"));
+    let policy = merchant.get(&format!("{base}events")).await.headers["content-security-policy"].clone();
+    assert!(policy.to_str().unwrap().ends_with("frame-ancestors 'none'"));
+    let actor = format!("portal:{}", first["id"].as_str().unwrap());
+    let is_audited =
+        |line: &Value| line["actor"] == actor && line["tenant"] == "acme" && line["resource"] == pause;
+    until("it is audited", async || hub.process.logged("audit").iter().any(is_audited)).await;
+    assert!(!hub.process.output().contains(url.split_once("token=").unwrap().1));
+
+    hub.setup.database.execute("UPDATE portals SET open_by = open_by - interval '10 minutes'").await;
+    nobody.get(late["url"].as_str().unwrap()).await.expect(401);
+    hub.setup.database.execute("UPDATE portals SET expires_at = expires_at - interval '1 hour'").await;
+    merchant.get(&format!("{base}events")).await.expect(401);
 }

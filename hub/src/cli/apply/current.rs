@@ -1,0 +1,147 @@
+//! What the hub has now.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, Result};
+use http::{HeaderMap, Method, header::ETAG};
+use reqwest::RequestBuilder;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use uuid::Uuid;
+use yaml_rust2::Yaml;
+
+use super::yaml::{self, member_mut};
+use crate::{
+    cli::remote::{CallError, Remote},
+    subscription::{Link, Sink},
+};
+
+/// Compiling a plugin can take this long.
+const TIMEOUT: Duration = Duration::from_secs(90);
+const TRIES: u32 = 4;
+
+const DOCUMENT: [&str; 8] = ["name", "types", "source", "filters", "match", "transform", "sink", "delivery"];
+
+pub struct Current {
+    /// What each plugin's name stands for.
+    pub plugins: BTreeMap<String, Plugin>,
+    /// Oldest first.
+    pub subscriptions: Vec<Existing>,
+}
+
+#[derive(Deserialize)]
+pub struct Plugin {
+    name: String,
+    pub digest: String,
+}
+
+#[derive(Deserialize)]
+pub struct Existing {
+    pub id: Uuid,
+    pub name: Option<String>,
+    pub r#match: Vec<Link>,
+    pub transform: Vec<Link>,
+    /// See [`document_of`].
+    #[serde(skip, default = "nothing")]
+    pub document: Yaml,
+}
+
+fn nothing() -> Yaml {
+    Yaml::Null
+}
+
+#[derive(Deserialize)]
+struct Page {
+    items: Vec<Box<RawValue>>,
+    next_cursor: Option<String>,
+}
+
+impl Existing {
+    fn read(json: &RawValue) -> Result<Self> {
+        Ok(Self { document: document_of(json)?, ..serde_json::from_str(json.get())? })
+    }
+
+    pub fn label(&self) -> String {
+        self.name.clone().unwrap_or(self.id.to_string())
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.document["sink"]["expires_after_idle"].as_str().is_some()
+    }
+
+    /// As it is now, with its `ETag`.
+    pub async fn again(&self, remote: &Remote) -> Result<(Self, String)> {
+        let request = remote.request(Method::GET, &format!("/subscriptions/{}", self.id));
+        let (headers, json): (_, Box<RawValue>) = call(remote, request).await?;
+        Ok((
+            Self::read(&json)?,
+            headers.get(ETAG).context("the hub is too old: it gives no ETag")?.to_str()?.into(),
+        ))
+    }
+}
+
+/// The members of a subscription that a file may have, and that say something.
+pub fn document_of(json: &RawValue) -> Result<Yaml> {
+    let (whole, mut document) = (yaml::from_json(json)?, Yaml::Hash(Default::default()));
+    for name in
+        DOCUMENT.into_iter().filter(|name| !whole[*name].is_null() && whole[*name] != Yaml::Array(Vec::new()))
+    {
+        yaml::set(&mut document, name, whole[name].clone());
+    }
+    if let Some(sink) = member_mut(&mut document, "sink") {
+        Sink::READ_ONLY.iter().for_each(|name| drop(yaml::remove(sink, name)));
+        if let Some(tls) = member_mut(sink, "tls") {
+            ["subject", "expires_at"].iter().for_each(|name| drop(yaml::remove(tls, name)));
+        }
+    }
+    Ok(document)
+}
+
+/// Tries again while the hub is away. Every request of these commands is safe to repeat.
+pub async fn call<T: DeserializeOwned>(
+    remote: &Remote,
+    request: RequestBuilder,
+) -> Result<(HeaderMap, T), CallError> {
+    let request = request.timeout(TIMEOUT);
+    for _ in 1..TRIES {
+        match remote.call_with_headers(request.try_clone().expect("no body is a stream")).await {
+            Err(CallError::Temporary(_)) => tokio::time::sleep(Duration::from_secs(1)).await,
+            answer => return answer,
+        }
+    }
+    remote.call_with_headers(request).await
+}
+
+async fn list(remote: &Remote, path: &str) -> Result<Vec<Box<RawValue>>> {
+    let (mut all, mut cursor) = (Vec::new(), Some(String::new()));
+    while let Some(after) = cursor {
+        let (_, page): (_, Page) =
+            call(remote, remote.request(Method::GET, &format!("{path}?limit=200&cursor={after}"))).await?;
+        all.extend(page.items);
+        cursor = page.next_cursor;
+    }
+    Ok(all)
+}
+
+impl Current {
+    pub async fn read(remote: &Remote) -> Result<Self> {
+        let mut plugins = BTreeMap::new();
+        for json in list(remote, "/plugins").await? {
+            let plugin: Plugin = serde_json::from_str(json.get())?;
+            plugins.insert(plugin.name.clone(), plugin);
+        }
+        let subscriptions = list(remote, "/subscriptions").await?;
+        Ok(Self {
+            plugins,
+            subscriptions: subscriptions
+                .iter()
+                .rev()
+                .map(|json| Existing::read(json))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Existing> {
+        self.subscriptions.iter().filter(move |existing| existing.name.as_deref() == Some(name))
+    }
+}

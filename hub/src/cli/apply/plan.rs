@@ -1,0 +1,198 @@
+//! Works out every change, and has the hub check each one, before any is made.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use http::{Method, header::CONTENT_TYPE};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+use uuid::Uuid;
+use yaml_rust2::Yaml;
+
+use super::{
+    current::{Current, Existing, call, document_of},
+    diff,
+    file::{Entry, Wanted},
+    yaml::{self, items, member_mut},
+};
+use crate::{cli::remote::Remote, subscription::Digest};
+
+const HOOKS: [&str; 2] = ["match", "transform"];
+
+pub struct Step {
+    /// Such as `~ subscription ledger`.
+    pub title: String,
+    /// What differs, with no secret.
+    pub details: Vec<String>,
+    pub action: Action,
+}
+
+pub enum Action {
+    Upload { name: String, file: Bytes },
+    Create { document: String, has_secret: bool },
+    Patch { id: Uuid, etag: String, patch: String },
+    Delete { id: Uuid, etag: String },
+}
+
+#[derive(Deserialize)]
+struct Checked {
+    credentials_differ: bool,
+    dropped: Vec<String>,
+}
+
+struct Planner<'a> {
+    remote: &'a Remote,
+    current: &'a Current,
+    /// The file's plugins that the hub does not have yet.
+    pending: BTreeMap<String, Bytes>,
+}
+
+/// An error lists every fault.
+pub async fn plan(remote: &Remote, wanted: Wanted, prune: bool) -> Result<Vec<Step>> {
+    ensure!(
+        !prune || wanted.subscriptions.is_some(),
+        "--prune needs `subscriptions` in the file; `[]` deletes them all"
+    );
+    let (current, mut pending) = (&Current::read(remote).await?, wanted.plugins);
+    pending.retain(|name, file| {
+        current.plugins.get(name).is_none_or(|known| known.digest != Digest::of(file).to_string())
+    });
+    let (planner, mut steps, mut faults) = (Planner { remote, current, pending }, Vec::new(), Vec::new());
+    for (name, file) in &planner.pending {
+        faults
+            .extend(planner.check_plugin(name, "").await.err().map(|why| format!("plugin {name}: {why:#}")));
+        let title = format!("{} plugin {name}", if current.plugins.contains_key(name) { '~' } else { '+' });
+        let action = Action::Upload { name: name.clone(), file: file.clone() };
+        steps.push(Step { title, details: vec![Digest::of(file).to_string()], action });
+    }
+    let (entries, mut kept) = (wanted.subscriptions.unwrap_or_default(), BTreeSet::new());
+    for entry in &entries {
+        let step = async {
+            let existing = planner.find(entry, &entries)?;
+            ensure!(existing.is_none_or(|existing| kept.insert(existing.id)), "it is in the file twice");
+            planner.step(entry, existing).await
+        };
+        match step.await {
+            Ok(step) => steps.extend(step),
+            Err(why) => faults.push(format!("subscription {}: {why:#}", entry.label)),
+        }
+    }
+    ensure!(faults.is_empty(), "nothing was changed:\n  {}", faults.join("\n  "));
+    for extra in
+        current.subscriptions.iter().filter(|one| prune && !kept.contains(&one.id) && !one.is_temporary())
+    {
+        let (extra, etag) = extra.again(remote).await?;
+        let title = format!("- subscription {}", extra.label());
+        steps.push(Step { title, details: Vec::new(), action: Action::Delete { id: extra.id, etag } });
+    }
+    Ok(steps)
+}
+
+impl Planner<'_> {
+    fn find(&self, entry: &Entry, all: &[Entry]) -> Result<Option<&Existing>> {
+        if let Some(id) = entry.id {
+            let found = self.current.subscriptions.iter().find(|existing| existing.id == id);
+            return found.map(Some).context("the hub has none with its `id`: leave that out to make one");
+        }
+        ensure!(
+            all.iter().filter(|other| other.name == entry.name).count() == 1,
+            "another in the file has this name"
+        );
+        match Vec::from_iter(self.current.named(&entry.label))[..] {
+            [] => Ok(None),
+            [only] => Ok(Some(only)),
+            [one, other, ..] => {
+                bail!("{} and {} on the hub share this name: give each its `id`", one.id, other.id)
+            }
+        }
+    }
+
+    /// `None` if nothing differs.
+    async fn step(&self, entry: &Entry, existing: Option<&Existing>) -> Result<Option<Step>> {
+        let (mut document, label) = (entry.document.clone(), &entry.label);
+        for required in ["types", "sink"] {
+            ensure!(!document[required].is_badvalue(), "{required}: is required");
+        }
+        let Some(existing) = existing else {
+            let (after, _) = self.check("/subscriptions/check", &document).await?;
+            let action = Action::Create {
+                document: yaml::to_json(&document)?,
+                has_secret: document["secret"].as_str().is_some(),
+            };
+            return Ok(Some(Step {
+                title: format!("+ subscription {label}"),
+                details: diff::lines(&Yaml::Null, &after),
+                action,
+            }));
+        };
+        let (existing, etag) = existing.again(self.remote).await?;
+        yaml::remove(&mut document, "secret");
+        let mut patch = diff::patch(&existing.document, document);
+        keep_spelling_of_configs(&mut patch, &existing)?;
+        let (after, checked) = self.check(&format!("/subscriptions/{}/check", existing.id), &patch).await?;
+        let mut details = diff::lines(&existing.document, &after);
+        details.extend(checked.credentials_differ.then(|| "its headers or credentials differ".into()));
+        details
+            .extend(checked.dropped.iter().map(|name| format!("`{name}` is dropped, since the sink moves")));
+        let action = Action::Patch { id: existing.id, etag, patch: yaml::to_json(&patch)? };
+        Ok((!details.is_empty()).then(|| Step { title: format!("~ subscription {label}"), details, action }))
+    }
+
+    /// Returns the document as it would be saved. The hub cannot look up a pending plugin, so its links are
+    /// checked against its file, and are put back afterwards.
+    async fn check(&self, path: &str, document: &Yaml) -> Result<(Yaml, Checked)> {
+        let (mut sent, mut held_back) = (document.clone(), Vec::new());
+        for hook in HOOKS {
+            for (at, link) in items(&document[hook]).iter().enumerate().rev() {
+                let name = link["plugin"].as_str().unwrap_or_default().trim().to_ascii_lowercase();
+                let Some(file) = self.pending.get(&name).filter(|_| link["digest"].as_str().is_none()) else {
+                    continue;
+                };
+                let mut pinned = serde_json::from_str::<crate::subscription::Link>(&yaml::to_json(link)?)
+                    .with_context(|| format!("{hook}[{at}]"))?;
+                let query = url::form_urlencoded::Serializer::new(String::new())
+                    .extend_pairs([("hook", hook), ("config", pinned.config())])
+                    .finish();
+                self.check_plugin(&name, &query).await.with_context(|| format!("{hook}[{at}]"))?;
+                pinned.digest = Some(Digest::of(file));
+                held_back.push((hook, at, yaml::from_json(&serde_json::value::to_raw_value(&pinned)?)?));
+                member_mut(&mut sent, hook).and_then(Yaml::as_mut_vec).map(|links| links.remove(at));
+            }
+            ensure!(
+                items(&document[hook]).len() <= crate::subscription::MAX_CHAIN,
+                "{hook}: has too many plugins"
+            );
+        }
+        let request = self.remote.request(Method::POST, path).header(CONTENT_TYPE, "application/json");
+        let (_, json): (_, Box<RawValue>) = call(self.remote, request.body(yaml::to_json(&sent)?)).await?;
+        let mut after = document_of(&json)?;
+        for (hook, at, link) in held_back.into_iter().rev() {
+            let mut links = items(&after[hook]).to_vec();
+            links.insert(at, link);
+            yaml::set(&mut after, hook, Yaml::Array(links));
+        }
+        Ok((after, serde_json::from_str(json.get())?))
+    }
+
+    async fn check_plugin(&self, name: &str, query: &str) -> Result<()> {
+        let request = self.remote.request(Method::POST, &format!("/plugins/{name}/check?{query}"));
+        call::<IgnoredAny>(self.remote, request.body(self.pending[name].clone())).await?;
+        Ok(())
+    }
+}
+
+/// The hub keeps a config's text. One that says the same is sent as it is stored, so that it is no change.
+fn keep_spelling_of_configs(patch: &mut Yaml, existing: &Existing) -> Result<()> {
+    for (hook, stored) in HOOKS.into_iter().zip([&existing.r#match, &existing.transform]) {
+        let links = member_mut(patch, hook).and_then(Yaml::as_mut_vec).into_iter().flatten();
+        for (link, config) in
+            links.zip(stored).filter_map(|(link, stored)| Some((link, stored.config.as_ref()?)))
+        {
+            if link["config"] == yaml::from_json(config)? {
+                yaml::set(link, "config", yaml::verbatim(config));
+            }
+        }
+    }
+    Ok(())
+}

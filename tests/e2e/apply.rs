@@ -1,0 +1,162 @@
+//! `export` and `apply`.
+
+use std::path::PathBuf;
+
+use hub_tests::*;
+use reqwest::Method;
+
+const CHAT: &str = "http://127.0.0.1:9/hush-path";
+
+struct Project {
+    hub: Hub,
+    dir: tempfile::TempDir,
+}
+
+impl Project {
+    /// With a copy of the example.
+    async fn new() -> (Self, String) {
+        let (hub, dir) = (Setup::new().await.with_javascript().start().await, scratch());
+        let example = repository().join("examples/apply");
+        std::fs::copy(example.join("large.js"), dir.path().join("large.js")).unwrap();
+        (Self { hub, dir }, std::fs::read_to_string(example.join("hub.yaml")).unwrap())
+    }
+
+    fn write(&self, text: &str) -> PathBuf {
+        let file = self.dir.path().join("hub.yaml");
+        std::fs::write(&file, text).unwrap();
+        file
+    }
+
+    /// Its exit status and all that it printed.
+    async fn run(&self, url: &str, token: &str, arguments: &[&str]) -> (i32, String) {
+        let mut command = tokio::process::Command::new(binary());
+        command.args(arguments).args(["--hub", url]).env_clear().env("STREAMING_HUB_API_KEY", &self.hub.key);
+        let output = command.env("LEDGER_TOKEN", token).env("CHAT_URL", CHAT).output().await.unwrap();
+        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
+    async fn apply(&self, text: &str, options: &[&str]) -> (i32, String) {
+        self.run(
+            &self.hub.url,
+            "hush-token",
+            &[&["apply", self.write(text).to_str().unwrap()], options].concat(),
+        )
+        .await
+    }
+
+    /// It moves with every write to a subscription.
+    async fn state(&self) -> String {
+        let sql = "SELECT concat((SELECT max(revision) FROM subscriptions), ' ', (SELECT max(uploaded_at) FROM plugins))";
+        self.hub.setup.database.text(sql).await
+    }
+}
+
+#[tokio::test]
+async fn applying_twice_or_applying_an_export_changes_nothing() {
+    let (project, example) = Project::new().await;
+    let (hub, nothing) = (&project.hub, (0, "Nothing differs.\n".to_owned()));
+    let (status, plan) = project.apply(&example, &["--dry-run"]).await;
+    assert!(status == 3 && !plan.contains("hush") && project.state().await == " ", "{plan}");
+    assert_contains(&plan, "+ plugin large\n");
+    assert_contains(&plan, "match[0].config: {\"least\":1000.10}");
+
+    let (status, done) = project.apply(&example, &[]).await;
+    assert_eq!((status, done.matches("secret: whsec_").count()), (0, 2), "{done}");
+    let odd = r#"{"name": "twin", "types": ["a,b", "no"], "source": "007", "sink": {"kind": "pull"},
+        "match": [{"plugin": "large", "config": { "z": [1e2, "\u00e9: #"], "least": 123456789012345678901234567890 }}]}"#;
+    for _ in 0..2 {
+        hub.send(Method::POST, "/v1/subscriptions", "application/json", odd).await.expect(201);
+    }
+    let signing = json!({"content": "{id}\n{body}", "headers": {"X-Sig": "{signature}"}});
+    hub.subscribe(
+        &refusing(),
+        json!({"sink": {"signature": "custom", "signing": signing, "headers": {"X-Key": "hush"}}}),
+    )
+    .await;
+    let temporary = hub.subscribe_pull(json!({"sink": {"kind": "pull", "expires_after_idle": "1h"}})).await;
+    let before = project.state().await;
+    assert_eq!(project.apply(&example, &[]).await, nothing);
+    assert_eq!(
+        project.apply(&format!("\u{feff}{}", example.replace('\n', "\r\n")), &["--dry-run"]).await,
+        nothing
+    );
+    assert_eq!(project.state().await, before);
+
+    // A newer upload leaves the subscriptions with the older one, and so does their export.
+    hub.put_script("/v1/plugins/large", "export const match = () => true").await.expect(200);
+    let (before, (_, export)) = (project.state().await, project.run(&hub.url, "", &["export"]).await);
+    assert!(!export.contains("hush") && !export.contains("whsec_"), "{export}");
+    assert_eq!(project.apply(&export, &["--prune"]).await, nothing, "{export}");
+    assert_eq!(project.state().await, before);
+
+    // What the file leaves out returns to its default, but for a credential. Nothing else is deleted.
+    let shorter = example
+        .replace("    delivery:\n      ordering: subject\n", "")
+        .replace("      url: ${CHAT_URL}\n", "");
+    let (_, done) = project.apply(&shorter, &[]).await;
+    assert_eq!(
+        done.lines().skip(2).collect::<Vec<_>>(),
+        ["~ subscription Large transfers", r#"    delivery.ordering: "subject" -> "none""#]
+    );
+    let rotated =
+        project.run(&hub.url, "hush-again", &["apply", project.write(&shorter).to_str().unwrap()]).await;
+    assert_eq!(
+        rotated,
+        (0, "~ subscription Large transfers\n    its headers or credentials differ\n".into())
+    );
+    assert_eq!(hub.list("/v1/subscriptions?").await.len(), 6);
+    assert_eq!(project.apply(&shorter, &["--prune"]).await.1.matches("- subscription").count(), 3);
+    assert_eq!(hub.list("/v1/subscriptions?").await.len(), 3);
+    hub.get(&temporary.path).await.expect(200);
+}
+
+#[tokio::test]
+async fn a_fault_anywhere_stops_every_change_and_a_change_made_meanwhile_stays() {
+    let (project, example) = Project::new().await;
+    let hub = &project.hub;
+    for _ in 0..2 {
+        hub.subscribe_pull(json!({"name": "twin"})).await;
+    }
+    let before = project.state().await;
+    for (from, to, why) in [
+        (
+            "secret_url: true",
+            "secret_url: true\n      formt: data",
+            "subscription Chat: the hub answered 422",
+        ),
+        ("least: 1000.10", "most: 1", "least is required"),
+        ("match:", "transform:", "no transform hook"),
+        ("name: Chat", "name: Large transfers", "another in the file has this name"),
+        ("name: Chat", "name: twin", "share this name"),
+        ("name: Chat", "source: chat", "needs a `name`"),
+        ("LEDGER_TOKEN}", "UNSET}", "the variable UNSET is not set"),
+        ("      secret_url: true\n", "", "add `secret_url: true`"),
+        ("large.js", "absent.js", "cannot read"),
+        ("subscriptions:", "subscription:", "`subscription` is unknown"),
+        ("[transaction.posted]", "[transaction.posted", "line"),
+    ] {
+        let (status, printed) = project.apply(&example.replace(from, to), &["--prune"]).await;
+        assert!(status == 1 && printed.contains(why) && !printed.contains("hush"), "{to}: {printed}");
+    }
+    assert_contains(project.apply("plugins:\n", &["--prune"]).await.1, "--prune needs");
+    assert_eq!(project.state().await, before);
+
+    // The plan is made, and its first step waits for the lock. Meanwhile someone else changes what it means to.
+    let chat = hub.subscribe(&refusing(), json!({"name": "Chat"})).await;
+    let lock = hub
+        .setup
+        .database
+        .lock("SELECT pg_advisory_xact_lock(hashtext('streaming-hub plugins'), hashtext('default'))")
+        .await;
+    let meanwhile = async {
+        hub.setup.database.is_held_up().await;
+        hub.patch(&chat.path, json!({"source": "theirs"})).await.expect(200);
+        drop(lock);
+    };
+    let ((status, printed), ()) = tokio::join!(project.apply(&example, &[]), meanwhile);
+    assert!(
+        status == 1 && printed.contains("changed it meanwhile") && printed.contains("secret: whsec_"),
+        "{printed}"
+    );
+    assert_eq!(hub.get(&chat.path).await.body["source"], "theirs");
+}
