@@ -81,7 +81,7 @@ function showFaults(form, faults) {
   for (const { control: name, message } of faults) {
     const control = form.querySelector(`label [name="${CSS.escape(name ?? "")}"]`);
     const label = control?.closest("label");
-    const sentence = message.replace(/^./, (first) => first.toUpperCase()).replace(/\.?$/, ".");
+    const sentence = message.replace(/^.(?=[a-z]* )/, (first) => first.toUpperCase()).replace(/\.?$/, ".");
     list.append(element("p", "", label ? `${label.querySelector("span")?.textContent}: ${message}` : sentence));
     if (!control || !label) continue;
     control.setAttribute("aria-invalid", "true");

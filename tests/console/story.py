@@ -28,7 +28,7 @@ def create(user):
     user.page.get_by_text("Ordering, limits and retries").press("Enter")
     user.fill("Retry after", "")
     user.press("Preview")
-    assert "at character 24" in user.faults()["Filter"]
+    assert "At character 24" in user.faults()["Filter"]
     user.inspect("editor-refused")
     user.fill("Filter", "subject LIKE 'br-%'")
     user.press("Preview")
@@ -115,7 +115,7 @@ def manage(user):
     user.fill("Every event of this subject", "customer")
     user.tick("I know that this cannot be undone")
     user.press("Erase")
-    user.sees("done")
+    user.reload_until("\tdone\t")
     user.inspect("tenant")
     user.press("Revoke")
     user.press("Revoke it")

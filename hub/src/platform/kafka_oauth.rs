@@ -19,7 +19,7 @@ use crate::config::{KafkaLogin, Pem};
 const ASSUMED_LIFE: Duration = Duration::from_secs(60);
 
 /// The errors of RFC 6749, section 5.2. Any other text in a refusal might repeat the secret.
-const REFUSALS: [&str; 6] = [
+pub const REFUSALS: [&str; 6] = [
     "invalid_request",
     "invalid_client",
     "invalid_grant",

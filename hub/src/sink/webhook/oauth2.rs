@@ -22,6 +22,7 @@ use super::{
     pool::Key,
 };
 use crate::{
+    platform::kafka_oauth::REFUSALS,
     sink::READ_BYTES,
     subscription::{ClientAuth, OAuth2},
     tenant::{TenantId, vault::hash_parts},
@@ -36,16 +37,6 @@ const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 /// A token is replaced this long before it expires, or after four fifths of a shorter life.
 const MARGIN: Duration = Duration::from_secs(60);
-
-/// The codes of RFC 6749. Any other text of the server's might quote the secret.
-const ERRORS: [&str; 6] = [
-    "invalid_request",
-    "invalid_client",
-    "invalid_grant",
-    "unauthorized_client",
-    "unsupported_grant_type",
-    "invalid_scope",
-];
 
 pub struct Token {
     pub authorization: HeaderValue,
@@ -129,7 +120,7 @@ impl Grant {
         if !status.is_success() {
             let code = answer["error"]
                 .as_str()
-                .filter(|code| ERRORS.contains(code))
+                .filter(|code| REFUSALS.contains(code))
                 .map(|code| format!(" ({code})"));
             return Err(format!("the token server answered {status}{}", code.unwrap_or_default()));
         }
