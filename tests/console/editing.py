@@ -139,6 +139,12 @@ def warns_and_keeps_the_typing(user):
     expect(user.field("Name")).to_have_value("mine")
     assert api("GET", f"/v1/{path}")["name"] == "theirs"
 
+    user.open(f"{path}/edit")
+    user.fill("Headers", "X-New: mine")
+    api("PATCH", f"/v1/{path}", {"sink": {"headers": {"X-New": "theirs"}}})
+    user.press("Save")
+    user.sees("Someone has changed this subscription")
+
     user.open("subscriptions/new")
     user.fill("Types", "other.*")
     user.press("Preview")

@@ -120,6 +120,22 @@ def sends_all_that_was_missed(user):
     assert "Send all" not in user.text()
     expect(user.page.get_by_role("link", name="Replayed as")).to_have_count(8)
 
+    # A failure that was replayed in vain, and then delivered by hand, is not sent again.
+    api("PATCH", f"/v1/{path}", {"delivery": {"retry_schedule": []}})
+    send(13, 500)
+    latest = lambda: api("GET", f"/v1/{path}/deliveries")["items"][0]
+    first = latest()["sequence"]
+    api("POST", f"/v1/{path}/recover")
+    until(lambda: (job := latest())["sequence"] != first and job["status"] == "failed")
+    receiver.status = 204
+    api("POST", f"/v1/{path}/deliveries/{first}/retry")
+    until(lambda: api("GET", f"/v1/{path}/deliveries/{first}")["status"] == "delivered")
+    assert api("GET", f"/v1/{path}/health")["outstanding"] == 0
+    api("POST", f"/v1/{path}/replay", {"since": "2020-01-01T00:00:00Z", "only": "failed"})
+    replay = lambda: api("GET", f"/v1/{path}/health")["replay"]
+    until(lambda: replay()["status"] == "done")
+    assert replay()["queued"] == 0
+
 
 with browse() as user:
     user.sign_in()

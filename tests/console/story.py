@@ -87,7 +87,9 @@ def search(user):
     user.press("Events")
     user.fill("Subject", " br-large ")
     user.fill("Type", "transaction.*")
-    user.fill("From (UTC)", "2020-01-01T00:00")
+    minute = api("GET", "/v1/stored-events?id=br-large")["items"][0]["received_at"][:16]
+    for end in ("From (UTC)", "Until (UTC)"):
+        user.fill(end, minute)
     user.press("Search")
     expect(user.page.locator("tbody tr")).to_have_count(1)
     user.inspect("events")

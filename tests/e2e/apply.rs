@@ -63,13 +63,13 @@ async fn applying_twice_or_applying_an_export_changes_nothing() {
     let (status, done) = project.apply(&example, &[]).await;
     assert_eq!((status, done.matches("secret: whsec_").count()), (0, 2), "{done}");
     let odd = r#"{"name": "twin", "types": ["a,b", "no"], "source": "007", "sink": {"kind": "pull"},
-        "match": [{"plugin": "large", "config": { "z": [1e2, "\u00e9: #"], "least": 123456789012345678901234567890 }}]}"#;
+        "match": [{"plugin": "large", "config": { "z": [1e2, 1e999, "\u00e9: #", "+.inf", "\u001b"], "0o17": "0o17", "least": 123456789012345678901234567890 }}]}"#;
     for _ in 0..2 {
         hub.send(Method::POST, "/v1/subscriptions", "application/json", odd).await.expect(201);
     }
     let signing = json!({"content": "{id}\n{body}", "headers": {"X-Sig": "{signature}"}});
     hub.subscribe(
-        &refusing(),
+        &format!("{}/?a=${{B}}&b=$${{C}}", refusing()),
         json!({"sink": {"signature": "custom", "signing": signing, "headers": {"X-Key": "hush"}}}),
     )
     .await;
@@ -125,6 +125,8 @@ async fn a_fault_anywhere_stops_every_change_and_a_change_made_meanwhile_stays()
             "subscription Chat: the hub answered 422",
         ),
         ("least: 1000.10", "most: 1", "least is required"),
+        ("least: 1000.10", "least: 0012", "a number is not as JSON writes one"),
+        ("least: 1000.10", "least: +5511", "a number is not as JSON writes one"),
         ("match:", "transform:", "no transform hook"),
         ("name: Chat", "name: Large transfers", "another in the file has this name"),
         ("name: Chat", "name: twin", "share this name"),
@@ -159,4 +161,40 @@ async fn a_fault_anywhere_stops_every_change_and_a_change_made_meanwhile_stays()
         "{printed}"
     );
     assert_eq!(hub.get(&chat.path).await.body["source"], "theirs");
+}
+
+#[tokio::test]
+async fn a_file_that_a_program_wrote_applies_to_a_fresh_hub_and_then_changes() {
+    let (project, _) = Project::new().await;
+    let script = std::fs::read(project.dir.path().join("large.js")).unwrap();
+    let digest = format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, &script)));
+    let config = json!({"least": 1, "ids": vec!["12345"; 6000]});
+    let oauth2 =
+        json!({"token_url": CHAT, "client_id": "a", "client_secret": "b", "params": {"Audience": "x"}});
+    let sink = json!({"kind": "webhook", "url": CHAT, "headers": {"X-Gone": null}, "oauth2": oauth2});
+    let link = json!({"plugin": "large", "digest": digest, "config": config});
+    let subscription = json!({"name": "SMILE", "types": ["*"], "match": [link], "sink": sink});
+    let file = json!({"plugins": {"large": "large.js"}, "subscriptions": [subscription]});
+    let file = file.to_string().replace("SMILE", r"\ud83d\ude00");
+    for file in [file.clone(), file.replace("Audience", "audience")] {
+        let (status, printed) = project.apply(&file, &[]).await;
+        assert!(status == 0 && printed.contains("subscription 😀"), "{printed}");
+    }
+    assert_eq!(
+        project.hub.list("/v1/subscriptions?").await[0]["sink"]["oauth2"]["params"],
+        json!({"audience": "x"})
+    );
+
+    // A config may be JSON that few programs can read.
+    let odd = r#"{"types": ["*"], "sink": {"kind": "pull"}, "match": [{"plugin": "large", "config": {"least": 1, "a": [1e999, "\ud83d"]}}]}"#;
+    let id = project.hub.list("/v1/subscriptions?").await[0]["id"].as_str().unwrap().to_owned();
+    for (method, path, body) in [
+        (Method::POST, "/v1/subscriptions".to_owned(), odd),
+        (Method::PATCH, format!("/v1/subscriptions/{id}"), &odd.replace(r#""sink": {"kind": "pull"},"#, "")),
+        (Method::PATCH, format!("/v1/subscriptions/{id}"), r#"{"source": "ledger"}"#),
+    ] {
+        let reply = project.hub.send(method, &path, "application/json", body.to_owned()).await;
+        assert!(reply.text.contains("1e999"), "{}", reply.text);
+    }
+    assert_eq!(project.apply(&file, &["--dry-run"]).await.0, 3);
 }

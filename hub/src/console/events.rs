@@ -26,7 +26,7 @@ pub async fn search(app: App, caller: Caller, mut params: Params) -> Result<(Sta
             .map(str::parse)
             .transpose()
             .map_err(|why: String| Error::invalid("type", why))?;
-        let (since, until) = (form.moment("since")?, form.moment("until")?);
+        let [since, until] = form.range()?;
         let filter = EventFilter {
             id: text("id"),
             subject: text("subject"),

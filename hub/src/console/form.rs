@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, Request};
-use chrono::{DateTime, NaiveDateTime, Utc};
+use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 use maud::{Markup, html};
 
 use super::widgets::prose;
@@ -80,9 +80,15 @@ impl Form {
         self.given(name).map(|text| duration(text).map_err(|why| Error::invalid(name, why))).transpose()
     }
 
-    pub fn moment(&self, name: &str) -> Result<Option<DateTime<Utc>>> {
+    /// A range takes in the whole of the minute that it ends with.
+    pub fn range(&self) -> Result<[Option<DateTime<Utc>>; 2]> {
+        Ok([self.moment("since", TimeDelta::zero())?, self.moment("until", TimeDelta::minutes(1))?])
+    }
+
+    fn moment(&self, name: &str, after_minute: TimeDelta) -> Result<Option<DateTime<Utc>>> {
         let parse = |text: &str| {
-            let local = NaiveDateTime::parse_from_str(text, MINUTE).map(|at| at.and_utc());
+            let local = NaiveDateTime::parse_from_str(text, MINUTE)
+                .map(|at| at.and_utc().checked_add_signed(after_minute).unwrap_or(at.and_utc()));
             local.or_else(|_| text.parse().map(|Moment(at)| at))
         };
         self.given(name).map(parse).transpose().map_err(|_| Error::invalid(name, "needs a date and a time"))

@@ -44,6 +44,9 @@ pub fn state(health: &HealthView) -> Markup {
     match health.status {
         Status::Active if health.waiting_until.is_some() => badge("waiting"),
         Status::Active => badge(health.state),
+        Status::Paused if health.failing_since.is_some() => {
+            html! { (badge(health.status)) " " (badge("failing")) }
+        }
         status => badge(status),
     }
 }

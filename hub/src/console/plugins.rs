@@ -2,7 +2,7 @@
 
 use axum::extract::{FromRequest, Multipart};
 
-use super::{change::target, prelude::*};
+use super::prelude::*;
 use crate::api::body::{self, BodyLimit};
 
 pub const PATH: &str = "plugins";
@@ -13,6 +13,8 @@ const ENVELOPE_BYTES: usize = 4096;
 pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
     let page = app.plugins.list(&caller, Paging { limit: ROWS, ..params.page()? }).await?;
     let may_change = caller.scope() == Scope::Tenant;
+    // An upload needs no `once`: a repeat stores the same, and its body differs by the form's boundary.
+    let upload = link(PATH, &[("for", caller.tenant().map(TenantId::as_str))]);
     let rows = page.items.iter().map(|plugin| {
         [
             html! { strong { (plugin.name) } small title=(plugin.digest) { (format!("{:.19}…", plugin.digest.to_string())) } },
@@ -38,7 +40,7 @@ pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
             (pager(PATH, &Form::default(), page.next_cursor.as_deref()))
         }
         @if may_change {
-            form.card data-change method="post" action=(target(&caller, PATH)) enctype="multipart/form-data" {
+            form.card data-change method="post" action=(upload) enctype="multipart/form-data" {
                 h2 { "Upload a plugin" }
                 div.row {
                     (labelled("File", html! { input type="file" name="file" accept=".wasm,.js,.mjs" required; }, "A script, or a WebAssembly component."))

@@ -12,7 +12,7 @@ pub const OPEN: &str = "/open";
 pub fn ended() -> Error {
     Error::new(
         StatusCode::UNAUTHORIZED,
-        "this link has been used or has run out: load the page that showed it again",
+        "this link has been used or has run out: copy anything that you have typed, then load the page that showed it again",
     )
 }
 

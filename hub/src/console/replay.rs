@@ -9,13 +9,14 @@ pub fn progress(replay: &ReplayView) -> Markup {
     html! {
         p { (badge(&replay.status)) " " @if replay.only.is_some() { "Failures" } @else { "Events" } " from " (time(replay.since)) " to " (time(replay.until)) }
         progress value=(replay.progress) aria-label="Progress of the replay" {}
-        p { strong { (replay.queued) " queued" } span.quiet { " of " (replay.examined) " events examined" } }
+        p { strong { (replay.queued) " queued" } span.quiet { " of " (replay.examined) " events examined. One that no longer matches is left out." } }
     }
 }
 
 /// The one action that mends a failing subscription, if it has missed anything.
 pub fn offer_recovery(caller: &Caller, of: &Subscription, health: &HealthView) -> Markup {
-    let is_held_up = health.backlog > 0 && (health.last_error.is_some() || health.status == Status::Disabled);
+    let is_held_up =
+        health.backlog > 0 && (health.failing_since.is_some() || health.status == Status::Disabled);
     html! {
         @if health.outstanding > 0 || (is_held_up && !of.document.sink.is_pull()) {
             div.notice.warn.offer {
@@ -70,8 +71,9 @@ fn follow(of: &Subscription) -> Done {
 }
 
 pub async fn start(app: App, Owned(caller, of): Owned, NewId(id): NewId, form: Form) -> Result<Done> {
-    let since = form.moment("since")?.ok_or_else(|| Error::invalid("since", "needs a date and a time"))?;
-    let (until, only) = (form.moment("until")?.map(Moment), form.given("only").map(|_| Only::Failed));
+    let [since, until] = form.range()?;
+    let since = since.ok_or_else(|| Error::invalid("since", "needs a date and a time"))?;
+    let (until, only) = (until.map(Moment), form.given("only").map(|_| Only::Failed));
     app.replays
         .start(&caller, &of, id, ReplayRequest { since: Moment(since), until, only, skip_owed: true })
         .await?;

@@ -116,7 +116,7 @@ impl Previews {
         let chain = Chain::with_drafts(standing.clone(), Some(&draft.document), draft.scripts);
         let events = match event {
             Some(event) => vec![Arc::new(event)],
-            None => self.latest_events(tenant, &standing.rules, &index).await?,
+            None => self.latest_events(tenant, &standing.rules, &draft.document, &index).await?,
         };
         let (payer, started) = (Payer { tenant: tenant.clone(), lane: None }, Instant::now());
         let (mut items, mut bytes) = (Vec::new(), 0);
@@ -150,24 +150,26 @@ impl Previews {
         Ok((Preview { items }, share))
     }
 
-    /// The latest events that `index` selects, and others if those are too few. Newest first.
+    /// The latest events that `index` selects, and if those are too few, others of its types before any. Newest first.
     async fn latest_events(
         &self,
         tenant: &TenantId,
         rules: &Rules,
+        document: &Document,
         index: &Index,
     ) -> Result<Vec<Arc<Event>>> {
+        let by_type = Index::with(tenant, only_types(document), rules);
         let (mut found, mut selected) = (Vec::new(), 0);
         let walk = self.store.walk_latest(tenant, SEARCHED, |stored, event| {
             let is_selected = !index.select(event).is_empty();
             if !event.is_system() && !event.is_erased() && rules.allows(event) {
-                found.push((!is_selected, found.len(), stored));
+                found.push(((!is_selected, by_type.select(event).is_empty()), found.len(), stored));
             }
             selected += usize::from(is_selected);
             if selected < SHOWN { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         walk.await?;
-        found.sort_by_key(|(is_left_out, ..)| *is_left_out);
+        found.sort_by_key(|(distance, ..)| *distance);
         found.truncate(SHOWN);
         let mut bytes = 0;
         found.retain(|(.., stored)| {
@@ -182,10 +184,14 @@ impl Previews {
     }
 }
 
+fn only_types(document: &Document) -> Selection {
+    Selection { types: document.types.clone(), source: None, filters: Vec::new() }
+}
+
 /// Says which part of the selection leaves the event out, by trying each part alone.
 fn why_not(document: &Document, rules: &Rules, event: &Event) -> String {
     let takes = |selection| !Index::with(event.tenant(), selection, rules).select(event).is_empty();
-    let types = Selection { types: document.types.clone(), source: None, filters: Vec::new() };
+    let types = only_types(document);
     if !takes(types.clone()) {
         return format!("no selector takes its type, `{}`", event.kind());
     } else if !takes(Selection { source: document.source.clone(), ..types.clone() }) {

@@ -66,7 +66,9 @@ const TO_STEP: &str = "
 /// The lane's jobs for the events of a range of time, earliest first.
 const EARLIER_JOBS: &str = "
     SELECT event_key, event_at, sequence,
-        (SELECT true FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = j.sequence) IS TRUE AS has_failed,
+        (SELECT at FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = j.sequence) AS failed_at,
+        CASE WHEN $4 THEN (SELECT max(at) FROM delivery_attempts
+                           WHERE lane = $1 AND outcome = 1 AND sequence = j.sequence AND week = j.week) END AS delivered_at,
         sequence > (SELECT cursor FROM lanes WHERE lane = $1)
             OR (SELECT true FROM delivery_retries WHERE lane = $1 AND sequence = j.sequence) IS TRUE AS is_open
     FROM delivery_jobs j WHERE lane = $1 AND event_at BETWEEN $2 AND $3 AND week >= week_of($2) ORDER BY sequence + 0";
@@ -76,7 +78,9 @@ struct EarlierJob {
     event_key: Uuid,
     event_at: DateTime<Utc>,
     sequence: i64,
-    has_failed: bool,
+    failed_at: Option<DateTime<Utc>>,
+    /// Read only for a replay of failures.
+    delivered_at: Option<DateTime<Utc>>,
     /// It is still to be sent, unless it has failed.
     is_open: bool,
 }
@@ -165,13 +169,17 @@ impl Store {
             ControlFlow::Continue(())
         })
         .await?;
-        let earlier = earlier_jobs(&mut tx, lane, &seen).await?;
+        let earlier = earlier_jobs(&mut tx, lane, &seen, replay.only_failed).await?;
         let jobs_of = |Stored { place, .. }: &Stored| {
             earlier.get(&(place.key, place.received_at)).into_iter().flatten()
         };
         for (stored, wanted) in &mut seen {
-            *wanted &= !replay.only_failed || jobs_of(stored).last().is_some_and(|job| job.has_failed);
-            *wanted &= !replay.skip_owed || !jobs_of(stored).any(|job| job.is_open && !job.has_failed);
+            // A retry by hand may have delivered an earlier job since the last one failed.
+            let failed_at = jobs_of(stored).last().and_then(|job| job.failed_at);
+            *wanted &= !replay.only_failed
+                || jobs_of(stored).all(|job| job.delivered_at < failed_at) && failed_at.is_some();
+            *wanted &=
+                !replay.skip_owed || !jobs_of(stored).any(|job| job.is_open && job.failed_at.is_none());
         }
         let first_left_out =
             seen.iter().enumerate().filter(|(_, (_, wanted))| *wanted).nth(chunk).map(|(at, _)| at);
@@ -186,7 +194,8 @@ impl Store {
         let advance = advance.bind(last.received_at).bind(last.ordinal).bind(last.key);
         advance.bind(places.len() as i64).bind(wanted.len() as i64).bind(is_done).execute(&mut *tx).await?;
         // Each of these events is queued again, has a later job already, or no longer matches.
-        let failed = seen.iter().flat_map(|(stored, _)| jobs_of(stored)).filter(|job| job.has_failed);
+        let failed =
+            seen.iter().flat_map(|(stored, _)| jobs_of(stored)).filter(|job| job.failed_at.is_some());
         let failed = Vec::from_iter(failed.map(|job| job.sequence));
         sqlx::query(CLEAR_FAILURES).bind(lane).bind(failed).execute(&mut *tx).await?;
         // This comes last, because it locks the tail, which ingest waits for.
@@ -201,11 +210,17 @@ async fn earlier_jobs(
     tx: &mut PgConnection,
     lane: LaneId,
     seen: &[(Stored, bool)],
+    only_failed: bool,
 ) -> Result<HashMap<(Uuid, DateTime<Utc>), Vec<EarlierJob>>> {
     let [first, last] =
         [seen.first(), seen.last()].map(|end| end.map(|(stored, _)| stored.place.received_at));
-    let jobs: Vec<EarlierJob> =
-        sqlx::query_as(EARLIER_JOBS).bind(lane).bind(first).bind(last).fetch_all(tx).await?;
+    let jobs: Vec<EarlierJob> = sqlx::query_as(EARLIER_JOBS)
+        .bind(lane)
+        .bind(first)
+        .bind(last)
+        .bind(only_failed)
+        .fetch_all(tx)
+        .await?;
     let mut by_event = HashMap::<_, Vec<_>>::new();
     jobs.into_iter().for_each(|job| by_event.entry((job.event_key, job.event_at)).or_default().push(job));
     Ok(by_event)

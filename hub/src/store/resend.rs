@@ -7,9 +7,14 @@ use crate::subscription::Subscription;
 
 /// A job that waits for a retry becomes due, and the extra attempt costs no step of its schedule. A settled
 /// job gets a new retry with its whole schedule spent, which allows one attempt. A job that is parked, or
-/// that was never attempted, is left as it is.
+/// that was never attempted, is left as it is. A failed job's retry answers for the event's other failures too.
 const MAKE_DUE: &str = "
-    WITH forgiven AS (DELETE FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = $2)
+    WITH forgiven AS (DELETE FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = $2 RETURNING 1),
+    superseded AS (
+        UPDATE delivery_failures SET is_outstanding = false
+        WHERE lane = $1 AND NOT expired AND EXISTS (TABLE forgiven) AND sequence = ANY (array(
+            SELECT sequence FROM delivery_jobs
+            WHERE lane = $1 AND event_at = $3 AND event_key = $4 AND week >= week_of($3) AND sequence <> $2)))
     INSERT INTO delivery_retries AS r (lane, sequence, event_at, event_key, week, size, subject, due, spent, tried)
     SELECT $1, $2, $3, $4, $5, $6, $7, now(), 1000000, true
     WHERE EXISTS (SELECT FROM unnest('{0,1,2,3}'::smallint[]) o, LATERAL (

@@ -94,7 +94,10 @@ fn explain(ctx: &Ctx, error: &Error) -> String {
 fn describe(thrown: &Value) -> String {
     let text =
         thrown.get::<Coerced<String>>().map_or("it threw something that has no text".into(), |text| text.0);
-    let Some(exception) = thrown.as_exception() else { return text };
+    let Some(exception) = thrown.as_exception() else {
+        let json = thrown.as_object().and_then(|_| thrown.ctx().json_stringify(thrown).ok()?);
+        return json.and_then(|json| json.to_string().ok()).unwrap_or(text);
+    };
     if text.starts_with("ReferenceError: could not load module") {
         return format!(
             "{text}: a script can import nothing, so bundle it, as `esbuild --bundle --format=esm` does"

@@ -51,6 +51,8 @@ fn what_json_cannot_hold_is_refused() {
     let deep = "[".repeat(200) + &"]".repeat(200);
     for (body, json, why) in [
         ("return {a: d.a * 2}", "{}", "NaN"),
+        ("return {a: new Set([1])}", "{}", "a Set"),
+        ("return {a: Promise.resolve(1)}", "{}", "a Promise"),
         ("d.a = d; return d", "{}", "contains itself"),
         ("return new Uint8Array(1)", "{}", "data_base64"),
         ("return 1", &deep, "deeper than 128"),

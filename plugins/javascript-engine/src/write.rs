@@ -6,7 +6,9 @@
 use std::{borrow::Cow, collections::HashMap};
 
 use json_walk::{Json, Key, Kind};
-use rquickjs::{Array, Coerced, Error, Exception, Function, Object, Result, Value, function::This};
+use rquickjs::{
+    Array, Coerced, Error, Exception, Function, Object, Result, Value, atom::PredefinedAtom, function::This,
+};
 
 use crate::read::{Reader, as_float, children, same_value};
 
@@ -124,6 +126,11 @@ impl<'r, 'js, 'a> Writer<'r, 'js, 'a> {
             if !value.is_undefined() && !value.is_function() && !value.is_symbol() {
                 members.push((places.get(&*name.to_string_lossy()?).copied(), name, value));
             }
+        }
+        if members.is_empty()
+            && let Some(class) = object.get::<_, Value>(PredefinedAtom::SymbolToStringTag)?.as_string()
+        {
+            return Err(self.refuse(&format!("a {}, which JSON does not have", class.to_string()?)));
         }
         members.sort_by_key(|(place, ..)| place.unwrap_or(usize::MAX));
 

@@ -79,14 +79,14 @@ async fn text_binary_and_the_largest_data_pass_through() {
     let entry =
         r#"{"id":"0193a1b2-c3d4","amount":1234.50,"asset":"BRL","balance":{"available":1.10,"held":0}}"#;
     let entries = format!("\"entries\":[{}]}}", vec![entry; ((1 << 20) - 32) / (entry.len() + 1)].join(","));
-    let (largest, redacted) = (format!("{{\"pin\":1,{entries}"), format!("{{{entries}"));
+    let (large, redacted) = (format!("{{\"pin\":1,{entries}"), format!("{{{entries}"));
     let cases: [(&str, &str, &[u8], &[u8]); 6] = [
         ("text", "text/plain", "pão".as_bytes(), "PÃO".as_bytes()),
         ("binary", "application/octet-stream", &[0, 255, 7], &[7, 255, 0]),
         ("spaces", "application/json", b" [1.0, 2]\n", b" [1.0, 2]\n"),
         ("broken", "application/json", b"{not JSON", b"{not JSON"),
         ("none", "application/json", b"", b""),
-        ("largest", "application/json", largest.as_bytes(), redacted.as_bytes()),
+        ("large", "application/json", large.as_bytes(), redacted.as_bytes()),
     ];
     for (at, (id, kind, data, expected)) in cases.into_iter().enumerate() {
         let request =
@@ -108,6 +108,7 @@ async fn text_binary_and_the_largest_data_pass_through() {
             "must return the event, and returned nothing",
         ),
         ("export const transform = event => ({...event, data: 1 / 0})", "NaN or Infinity"),
+        ("export function transform() { throw {code: 5} }", r#"{"code":5}"#),
     ] {
         assert_contains(&tried(&hub, "transform", script, event(1)).await["error"], why);
     }

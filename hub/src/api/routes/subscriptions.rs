@@ -76,7 +76,10 @@ pub async fn patch_subscription(
     let (before, saved) =
         app.subscriptions.change_if(&caller, id, Change::Patch(&patch.bytes), &if_match).await?;
     let (old_sink, secret) = (before.document.sink.clone(), before.secrets.to_show().map(Into::into));
-    let shown = serde_json::json!(SubscriptionView { secret, ..view(&app, &caller, before) });
+    // The chains are left out, since a config may be JSON that no `Value` can hold.
+    let (r#match, transform) = Default::default();
+    let shown =
+        serde_json::json!(SubscriptionView { secret, r#match, transform, ..view(&app, &caller, before) });
     let mut warnings = patch_warnings(&patch.bytes, &shown, &old_sink, &saved.document.sink);
     warnings.extend(app.catalog.warnings(&caller, &saved).await?);
     Ok(SubscriptionView { warnings, ..view(&app, &caller, saved) })

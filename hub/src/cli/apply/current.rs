@@ -58,7 +58,7 @@ struct Page {
 
 impl Existing {
     fn read(json: &RawValue) -> Result<Self> {
-        Ok(Self { document: document_of(json)?, ..serde_json::from_str(json.get())? })
+        Ok(Self { document: document_of(json), ..serde_json::from_str(json.get())? })
     }
 
     pub fn label(&self) -> String {
@@ -81,8 +81,8 @@ impl Existing {
 }
 
 /// The members of a subscription that a file may have, and that say something.
-pub fn document_of(json: &RawValue) -> Result<Yaml> {
-    let (whole, mut document) = (yaml::from_json(json)?, Yaml::Hash(Default::default()));
+pub fn document_of(json: &RawValue) -> Yaml {
+    let (whole, mut document) = (yaml::from_json(json), Yaml::Hash(Default::default()));
     for name in
         DOCUMENT.into_iter().filter(|name| !whole[*name].is_null() && whole[*name] != Yaml::Array(Vec::new()))
     {
@@ -94,7 +94,7 @@ pub fn document_of(json: &RawValue) -> Result<Yaml> {
             ["subject", "expires_at"].iter().for_each(|name| drop(yaml::remove(tls, name)));
         }
     }
-    Ok(document)
+    document
 }
 
 /// Tries again while the hub is away. Every request of these commands is safe to repeat.

@@ -6,12 +6,13 @@ use yaml_rust2::Yaml;
 use super::yaml::{self, member_mut, members};
 
 /// The merge patch that makes `wanted` of `current`. Credentials are never in `current`, so none is removed.
-pub fn patch(current: &Yaml, mut wanted: Yaml) -> Yaml {
+pub fn patch(field: &str, current: &Yaml, mut wanted: Yaml) -> Yaml {
     for (name, value) in members(current) {
         // The hub keeps the names of headers in lower case.
-        let is_given = members(&wanted).any(|(given, _)| given.trim().eq_ignore_ascii_case(name));
+        let is_given =
+            field == "headers" && members(&wanted).any(|(given, _)| given.trim().eq_ignore_ascii_case(name));
         match member_mut(&mut wanted, name) {
-            Some(member) => *member = patch(value, member.clone()),
+            Some(member) => *member = patch(name, value, member.clone()),
             None if !is_given => yaml::set(&mut wanted, name, Yaml::Null),
             None => {}
         }

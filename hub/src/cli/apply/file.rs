@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use regex::Regex;
 use uuid::Uuid;
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::Yaml;
 
 use super::yaml::{self, items, members};
 use crate::{
@@ -49,7 +49,7 @@ pub struct Entry {
 pub fn read(path: &Path) -> Result<Wanted> {
     let bytes = read_file(path)?;
     let text = str::from_utf8(without_bom(&bytes)).ok().filter(|text| !text.contains('\0'));
-    let documents = YamlLoader::load_from_str(text.context("it is not UTF-8 text")?)?;
+    let documents = yaml::load(text.context("it is not UTF-8 text")?)?;
     let [root @ Yaml::Hash(_)] = &documents[..] else {
         bail!("it must be one object, with `plugins` and `subscriptions`")
     };
@@ -95,7 +95,9 @@ fn entry(item: &Yaml) -> Result<Entry> {
     let is_webhook = sink["kind"].as_str().is_some_and(|kind| kind.trim().eq_ignore_ascii_case("webhook"));
     if is_webhook
         && sink["secret_url"] != Yaml::Boolean(true)
-        && sink["url"].as_str().is_some_and(|url| VARIABLE.is_match(url))
+        && sink["url"]
+            .as_str()
+            .is_some_and(|url| VARIABLE.find_iter(url).any(|found| !found.as_str().starts_with("$$")))
     {
         bail!("sink.url has a variable, and would be shown: add `secret_url: true`");
     }
@@ -103,6 +105,14 @@ fn entry(item: &Yaml) -> Result<Entry> {
         expand(&mut document, &Vec::from_iter(field.split('.'))).context(field)?;
     }
     Ok(Entry { label, id, name, document })
+}
+
+/// Writes an exported document so that none of it is taken for a variable.
+pub fn escape(document: &mut Yaml) {
+    let url = yaml::member_mut(document, "sink").and_then(|sink| yaml::member_mut(sink, "url"));
+    if let Some(Yaml::String(url)) = url {
+        *url = VARIABLE.replace_all(url, "$$$0").into_owned();
+    }
 }
 
 fn expand(value: &mut Yaml, path: &[&str]) -> Result<()> {

@@ -18,7 +18,7 @@ use plan::{Action, Step};
 use serde_json::Value;
 use url::Url;
 use uuid::Uuid;
-use yaml_rust2::{Yaml, YamlEmitter};
+use yaml_rust2::Yaml;
 
 use super::remote::{CallError, Remote, address, printable};
 
@@ -58,11 +58,11 @@ pub async fn export(hub: &Url) -> Result<()> {
                 }
             }
         }
+        file::escape(&mut entry);
         entries.push(entry);
     }
-    let (mut text, file) = (String::new(), [(yaml::text("subscriptions"), Yaml::Array(entries))]);
-    YamlEmitter::new(&mut text).dump(&Yaml::Hash(file.into_iter().collect()))?;
-    println!("{text}");
+    let file = [(yaml::text("subscriptions"), Yaml::Array(entries))];
+    println!("{}", yaml::dump(&Yaml::Hash(file.into_iter().collect()))?);
     Ok(())
 }
 

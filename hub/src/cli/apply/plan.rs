@@ -20,6 +20,9 @@ use crate::{cli::remote::Remote, subscription::Digest};
 
 const HOOKS: [&str; 2] = ["match", "transform"];
 
+/// A longer config does not fit in a URL, and is checked when its subscription is saved.
+const MAX_QUERY_BYTES: usize = 60_000;
+
 pub struct Step {
     /// Such as `~ subscription ledger`.
     pub title: String,
@@ -115,6 +118,10 @@ impl Planner<'_> {
             ensure!(!document[required].is_badvalue(), "{required}: is required");
         }
         let Some(existing) = existing else {
+            let headers = member_mut(&mut document, "sink").and_then(|sink| member_mut(sink, "headers"));
+            if let Some(Yaml::Hash(headers)) = headers {
+                headers.retain(|_, value| !value.is_null());
+            }
             let (after, _) = self.check("/subscriptions/check", &document).await?;
             let action = Action::Create {
                 document: yaml::to_json(&document)?,
@@ -128,8 +135,8 @@ impl Planner<'_> {
         };
         let (existing, etag) = existing.again(self.remote).await?;
         yaml::remove(&mut document, "secret");
-        let mut patch = diff::patch(&existing.document, document);
-        keep_spelling_of_configs(&mut patch, &existing)?;
+        let mut patch = diff::patch("", &existing.document, document);
+        keep_spelling_of_configs(&mut patch, &existing);
         let (after, checked) = self.check(&format!("/subscriptions/{}/check", existing.id), &patch).await?;
         let mut details = diff::lines(&existing.document, &after);
         details.extend(checked.credentials_differ.then(|| "its headers or credentials differ".into()));
@@ -146,7 +153,9 @@ impl Planner<'_> {
         for hook in HOOKS {
             for (at, link) in items(&document[hook]).iter().enumerate().rev() {
                 let name = link["plugin"].as_str().unwrap_or_default().trim().to_ascii_lowercase();
-                let Some(file) = self.pending.get(&name).filter(|_| link["digest"].as_str().is_none()) else {
+                let digest = link["digest"].as_str().map(|digest| digest.parse::<Digest>().ok());
+                let is_meant = |file: &&Bytes| digest.is_none_or(|digest| digest == Some(Digest::of(file)));
+                let Some(file) = self.pending.get(&name).filter(is_meant) else {
                     continue;
                 };
                 let mut pinned = serde_json::from_str::<crate::subscription::Link>(&yaml::to_json(link)?)
@@ -154,9 +163,11 @@ impl Planner<'_> {
                 let query = url::form_urlencoded::Serializer::new(String::new())
                     .extend_pairs([("hook", hook), ("config", pinned.config())])
                     .finish();
-                self.check_plugin(&name, &query).await.with_context(|| format!("{hook}[{at}]"))?;
+                if query.len() <= MAX_QUERY_BYTES {
+                    self.check_plugin(&name, &query).await.with_context(|| format!("{hook}[{at}]"))?;
+                }
                 pinned.digest = Some(Digest::of(file));
-                held_back.push((hook, at, yaml::from_json(&serde_json::value::to_raw_value(&pinned)?)?));
+                held_back.push((hook, at, yaml::from_json(&serde_json::value::to_raw_value(&pinned)?)));
                 member_mut(&mut sent, hook).and_then(Yaml::as_mut_vec).map(|links| links.remove(at));
             }
             ensure!(
@@ -166,7 +177,7 @@ impl Planner<'_> {
         }
         let request = self.remote.request(Method::POST, path).header(CONTENT_TYPE, "application/json");
         let (_, json): (_, Box<RawValue>) = call(self.remote, request.body(yaml::to_json(&sent)?)).await?;
-        let mut after = document_of(&json)?;
+        let mut after = document_of(&json);
         for (hook, at, link) in held_back.into_iter().rev() {
             let mut links = items(&after[hook]).to_vec();
             links.insert(at, link);
@@ -183,16 +194,15 @@ impl Planner<'_> {
 }
 
 /// The hub keeps a config's text. One that says the same is sent as it is stored, so that it is no change.
-fn keep_spelling_of_configs(patch: &mut Yaml, existing: &Existing) -> Result<()> {
+fn keep_spelling_of_configs(patch: &mut Yaml, existing: &Existing) {
     for (hook, stored) in HOOKS.into_iter().zip([&existing.r#match, &existing.transform]) {
         let links = member_mut(patch, hook).and_then(Yaml::as_mut_vec).into_iter().flatten();
         for (link, config) in
             links.zip(stored).filter_map(|(link, stored)| Some((link, stored.config.as_ref()?)))
         {
-            if link["config"] == yaml::from_json(config)? {
+            if link["config"] == yaml::from_json(config) {
                 yaml::set(link, "config", yaml::verbatim(config));
             }
         }
     }
-    Ok(())
 }

@@ -1,9 +1,15 @@
 //! Between YAML and JSON. A number keeps its text and an object its order, as a plugin's config needs.
 
-use anyhow::{Context, Result, bail};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
+use regex::{Captures, Regex};
 use serde_json::{json, value::RawValue};
-use yaml_rust2::Yaml;
+use yaml_rust2::{Event, Yaml, YamlEmitter, YamlLoader, parser::Parser, scanner::TScalarStyle};
+
+static JSON_STRING: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("a valid pattern"));
 
 pub fn text(text: impl ToString) -> Yaml {
     Yaml::String(text.to_string())
@@ -31,27 +37,67 @@ pub fn remove(object: &mut Yaml, name: &str) -> Option<Yaml> {
     object.as_mut_hash()?.remove(&text(name))
 }
 
-pub fn from_json(json: &RawValue) -> Result<Yaml> {
-    let json = json.get();
-    Ok(match json.as_bytes()[0] {
-        b'{' => {
-            let members: IndexMap<String, &RawValue> = serde_json::from_str(json)?;
-            Yaml::Hash(
-                members
-                    .into_iter()
-                    .map(|(name, value)| Ok((text(name), from_json(value)?)))
-                    .collect::<Result<_>>()?,
-            )
+/// Refuses what YAML would quietly read as another value, such as `0012`.
+pub fn load(source: &str) -> Result<Vec<Yaml>> {
+    // JSON is YAML, except that it may escape a character as two surrogates. Its strings are written again without that.
+    let source = match serde_json::from_str::<&RawValue>(source) {
+        Ok(_) => JSON_STRING.replace_all(source, |found: &Captures| {
+            serde_json::from_str::<String>(&found[0]).map_or(found[0].into(), |text| json!(text).to_string())
+        }),
+        Err(_) => source.into(),
+    };
+    let documents = YamlLoader::load_from_str(&source)?;
+    let mut parser = Parser::new_from_str(&source);
+    loop {
+        match parser.next_token()? {
+            (Event::StreamEnd, _) => return Ok(documents),
+            (Event::Scalar(plain, TScalarStyle::Plain, _, None), at) => {
+                let is_number = matches!(Yaml::from_str(&plain), Yaml::Integer(_) | Yaml::Real(_));
+                ensure!(
+                    !is_number || serde_json::from_str::<&RawValue>(&plain).is_ok(),
+                    "line {}: a number is not as JSON writes one: put it in quotes if it is text",
+                    at.line()
+                );
+                ensure!(plain != "<<", "line {}: `<<` is not supported: write the members out", at.line());
+            }
+            _ => {}
         }
-        b'[' => Yaml::Array(
-            serde_json::from_str::<Vec<&RawValue>>(json)?
-                .into_iter()
-                .map(from_json)
-                .collect::<Result<_>>()?,
-        ),
-        b'"' => Yaml::String(serde_json::from_str(json)?),
-        _ => Yaml::from_str(json),
-    })
+    }
+}
+
+pub fn dump(yaml: &Yaml) -> Result<String> {
+    let mut written = String::new();
+    YamlEmitter::new(&mut written).dump(&quoted(yaml))?;
+    Ok(written)
+}
+
+/// Quotes the text that the emitter would leave bare, though it would not be read back as it is.
+fn quoted(yaml: &Yaml) -> Yaml {
+    match yaml {
+        Yaml::String(text) if Yaml::from_str(text) != *yaml || text.contains(char::is_control) => {
+            Yaml::Real(json!(text).to_string())
+        }
+        Yaml::Array(items) => Yaml::Array(items.iter().map(quoted).collect()),
+        Yaml::Hash(members) => {
+            Yaml::Hash(members.iter().map(|(name, value)| (quoted(name), quoted(value))).collect())
+        }
+        other => other.clone(),
+    }
+}
+
+/// What has no form in YAML, such as half of a surrogate pair, stays [`verbatim`].
+pub fn from_json(raw: &RawValue) -> Yaml {
+    let json = raw.get();
+    let read = match json.as_bytes()[0] {
+        b'{' => serde_json::from_str(json).map(|members: IndexMap<String, &RawValue>| {
+            Yaml::Hash(members.into_iter().map(|(name, value)| (text(name), from_json(value))).collect())
+        }),
+        b'[' => serde_json::from_str(json)
+            .map(|items: Vec<&RawValue>| Yaml::Array(items.into_iter().map(from_json).collect())),
+        b'"' => serde_json::from_str(json).map(Yaml::String),
+        _ => Ok(Yaml::from_str(json)),
+    };
+    read.unwrap_or_else(|_| verbatim(raw))
 }
 
 /// JSON text that [`to_json`] writes as it is.

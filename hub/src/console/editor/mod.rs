@@ -23,6 +23,7 @@ pub async fn new(app: App, caller: Caller, mut params: Params) -> Result<HtmlPag
 pub async fn edit(app: App, Owned(caller, saved): Owned) -> Result<HtmlPage> {
     let mut form = document::show(Some(&saved.document));
     form.add("seen", seen(&saved.document));
+    form.add("version", saved.version());
     view::page(&app, &caller, Some(&saved), form).await
 }
 
@@ -66,7 +67,14 @@ pub async fn save(app: App, Owned(caller, saved): Owned, form: Form) -> Result<D
         return Ok(Done::at(path(&saved)));
     }
     let text = patch.text();
-    let dropped = dropped_credentials(&text, &old.sink, &old.patched(&text).map_err(Error::from)?.sink);
+    let sink = old.patched(&text).map_err(Error::from)?.sink;
+    // The form shows no credential, so any change since it was opened may have been to one.
+    if form.get("version") != saved.version().to_string()
+        && old.sink.clone().take_credentials() != sink.clone().take_credentials()
+    {
+        return Err(outdated("subscription").into());
+    }
+    let dropped = dropped_credentials(&text, &old.sink, &sink);
     if !dropped.is_empty() && form.given("drop").is_none() {
         let names = dropped.join("`, `");
         let warning = format!(

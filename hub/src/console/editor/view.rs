@@ -45,7 +45,7 @@ pub async fn page(
         }
         div.pair.editor {
             form data-change method="post" action=(target(caller, &action)) {
-                (form.hidden("seen"))
+                (form.hidden("seen")) (form.hidden("version"))
                 (form.text("name", "Name", "Large transfers", ""))
                 fieldset.card {
                     legend { "Which events" }
