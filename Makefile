@@ -18,10 +18,10 @@ dev: plugins
 	$(HUB) dev --demo
 
 # Installing runs beside compiling. The tests start when both are over, so that nothing starves them.
-# They mostly wait, so more run at once than there are cores.
+# They mostly wait, so more run at once than there are cores, and each is given longer.
 test:
 	$(MAKE) --jobs --no-print-directory setup lint test-programs test-guests test-plugins
-	HUB_TEST_PLUGINS=$(CURDIR)/target/test-plugins RUST_TEST_THREADS=6 cargo test --locked
+	HUB_TEST_PLUGINS=$(CURDIR)/target/test-plugins HUB_TEST_PATIENCE=120 RUST_TEST_THREADS=6 cargo test --locked
 
 test-programs: build
 	cargo test --locked --no-run

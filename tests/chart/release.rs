@@ -86,7 +86,10 @@ impl Release {
         let is_new = |job: &Value| job["status"]["succeeded"].is_null();
         let job = eventually("the Job exists", async || self.find(JOB).await.filter(is_new)).await;
         let pod = self.pod(&job).await;
-        for container in items(&pod["spec"]["initContainers"]) {
+        // One that keeps running is a sidecar, whose image is not here.
+        for container in
+            items(&pod["spec"]["initContainers"]).iter().filter(|one| one["restartPolicy"].is_null())
+        {
             // A container has no terminal, at which psql would ask for a password.
             let mut command = Command::new("setsid");
             command.arg("--wait").args(items(&container["command"]).iter().map(text)).env_clear();

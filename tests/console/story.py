@@ -117,7 +117,7 @@ def manage(user):
     user.fill("Every event of this subject", "customer")
     user.tick("I know that this cannot be undone")
     user.press("Erase")
-    user.reload_until("\tdone\t")
+    user.reload_until("\ndone\n")
     user.inspect("tenant")
     user.press("Revoke")
     user.press("Revoke it")

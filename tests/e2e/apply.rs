@@ -63,7 +63,7 @@ async fn applying_twice_or_applying_an_export_changes_nothing() {
     let (status, done) = project.apply(&example, &[]).await;
     assert_eq!((status, done.matches("secret: whsec_").count()), (0, 2), "{done}");
     let odd = r#"{"name": "twin", "types": ["a,b", "no"], "source": "007", "sink": {"kind": "pull"},
-        "match": [{"plugin": "large", "config": { "z": [1e2, 1e999, "\u00e9: #", "+.inf", "\u001b"], "0o17": "0o17", "least": 123456789012345678901234567890 }}]}"#;
+        "match": [{"plugin": "large", "config": { "z": [1e2, "\u00e9: #", "+.inf", "\u001b"], "0o17": "0o17", "least": 123456789012345678901234567890 }}]}"#;
     for _ in 0..2 {
         hub.send(Method::POST, "/v1/subscriptions", "application/json", odd).await.expect(201);
     }

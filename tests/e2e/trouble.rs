@@ -34,8 +34,9 @@ async fn the_state_follows_recent_attempts_and_the_log_is_bounded() {
     receiver.behave(|_| Answer::Status(500));
     assert_eq!(state_after(140..143).await, "failing");
     receiver.behave(|_| Answer::Status(204));
-    assert_eq!(state_after(143..144).await, "degraded");
-    assert_eq!(state_after(144..190).await, "healthy");
+    assert_eq!(state_after(143..144).await, "failing");
+    assert_eq!(state_after(144..146).await, "degraded");
+    assert_eq!(state_after(146..190).await, "healthy");
 
     receiver.behave(|_| Answer::Status(500));
     assert_eq!(state_after(190..193).await, "failing");

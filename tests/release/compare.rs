@@ -79,6 +79,8 @@ impl Offer {
                 self.add_schema(document, &at, &content["schema"], part == "request", &[]);
             }
         }
+        // Release 8485c9e described a body that may be left out as `null`, which it refused.
+        self.facts.remove(&format!("{route} request application/json  of type \"null\""));
         self.facts.insert(route);
     }
 

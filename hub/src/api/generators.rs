@@ -21,7 +21,7 @@ pub fn adapt(document: &mut Value) {
         .filter_map(|(_, operation)| operation.pointer_mut("/requestBody/content")?.as_object_mut());
     for (kind, content) in bodies.flatten() {
         let schema = &mut content["schema"];
-        // A body that may be left out need not be nullable too.
+        // A body that may be left out may still not be `null`.
         if schema["oneOf"][0]["type"] == "null" {
             *schema = schema["oneOf"][1].take();
         }

@@ -23,14 +23,20 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(meter: &Meter) -> Self {
+        // An instrument is not exported until it has a value.
+        let level = |name| {
+            let level = meter.i64_up_down_counter(name).build();
+            level.add(0, &[]);
+            level
+        };
         Self {
             attempts: meter.u64_counter("streaming_hub_delivery_attempts_total").build(),
             duration: seconds_histogram(meter, "streaming_hub_delivery_duration_seconds"),
             latency: seconds_histogram(meter, "streaming_hub_delivery_latency_seconds"),
             plugin_load_failures: meter.u64_counter("streaming_hub_plugin_load_failures_total").build(),
             lanes: meter.u64_gauge("streaming_hub_lanes").build(),
-            in_flight: meter.i64_up_down_counter("streaming_hub_deliveries_in_flight").build(),
-            open_breakers: meter.i64_up_down_counter("streaming_hub_open_breakers").build(),
+            in_flight: level("streaming_hub_deliveries_in_flight"),
+            open_breakers: level("streaming_hub_open_breakers"),
         }
     }
 

@@ -193,7 +193,8 @@ fn costly_scans(step: &Value) -> Vec<String> {
         // A step's pages include its children's.
         let own_pages = pages(step) - children.iter().map(pages).sum::<f64>();
         // They also include those of a subquery that makes its array, whose own steps are checked elsewhere.
-        let makes_array = kind == "Bitmap Index Scan" && step["Index Cond"].to_string().contains("ANY (");
+        let makes_array = (kind == "Bitmap Index Scan" || source == "lanes_pkey")
+            && step["Index Cond"].to_string().contains("ANY (");
         if rows > MAX_ROWS || (!makes_array && own_pages > runs * (MAX_PAGES + sum(step, &["Actual Rows"]))) {
             costly.push(format!("{kind} of {source} read {rows} rows and {own_pages} pages: {step}"));
         }

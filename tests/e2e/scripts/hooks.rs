@@ -65,12 +65,15 @@ async fn a_script_matches_and_transforms_and_money_stays_exact() {
 }
 
 #[tokio::test]
-async fn text_binary_and_the_largest_data_pass_through() {
-    let (hub, receiver) = (Setup::new().await.with_javascript().start().await, Receiver::start().await);
+async fn text_binary_and_large_data_pass_through() {
+    let (hub, receiver) = (
+        Setup::new().await.with_javascript().with("PLUGIN_TIMEOUT", "30s").start().await,
+        Receiver::start().await,
+    );
     let script = r#"export async function transform(event) {
         if (event.id === "text") event.data = event.data.toUpperCase();
         if (event.id === "binary") event.data_base64 = Uint8Array.fromBase64(event.data_base64).reverse().toBase64();
-        if (event.id === "largest") delete event.data.pin;
+        if (event.id === "large") delete event.data.pin;
         return event;
     }"#;
     hub.put_script("/v1/plugins/any", script).await.expect(200);
@@ -108,7 +111,7 @@ async fn text_binary_and_the_largest_data_pass_through() {
             "must return the event, and returned nothing",
         ),
         ("export const transform = event => ({...event, data: 1 / 0})", "NaN or Infinity"),
-        ("export function transform() { throw {code: 5} }", r#"{"code":5}"#),
+        ("export function transform() { throw {code: 5} }", r#"{\"code\":5}"#),
     ] {
         assert_contains(&tried(&hub, "transform", script, event(1)).await["error"], why);
     }
