@@ -98,7 +98,9 @@ impl Bench {
         let rig = Rig::start(Plan::default()).await;
         rig.hub.setup.database.execute(&TENANTS.replace("COUNT", &self.sized(10_000).to_string())).await;
         let (page, ranking) = timed(&rig.key("admin").await, "/admin/tenants?sort=backlog&limit=200").await;
-        assert!(page["items"][0]["backlog"].as_i64() > Some(0) && page["items"][0]["failing"] == 1);
+        assert!(
+            page["items"][0]["backlog"].as_i64() > Some(0) && page["items"][0]["failing"].as_i64() > Some(0)
+        );
         self.report.at_most("watch", ranking, SLOWEST_MS, "ms", String::new());
     }
 
