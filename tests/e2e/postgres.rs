@@ -184,3 +184,25 @@ async fn a_full_disk_is_down_until_there_is_room() {
     hub.publish_until_accepted([event(1)]).await;
     receiver.events(1).await;
 }
+
+/// A connection that has not stored events before has to plan the statement, which would hold up every producer.
+#[tokio::test]
+async fn events_that_come_one_after_another_are_stored_through_one_connection() {
+    const NOTE_WRITERS: &str = "
+        CREATE TABLE writers (pid int);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO writers VALUES (pg_backend_pid()); RETURN NULL; END';
+        CREATE TRIGGER note AFTER INSERT ON event_inbox FOR EACH ROW EXECUTE FUNCTION note()";
+    let hub = Setup::new().await.start().await;
+    let database = &hub.setup.database;
+    database.execute(NOTE_WRITERS).await;
+    // A pause between two events gives the connection back, so a busy machine may need several tries.
+    until("ten events in a row use one connection", async || {
+        database.execute("DELETE FROM writers").await;
+        for _ in 0..10 {
+            hub.publish([event(fastrand::u64(..))]).await;
+        }
+        database.count("(SELECT DISTINCT pid FROM writers) pids").await == 1
+    })
+    .await;
+}

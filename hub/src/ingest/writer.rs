@@ -79,7 +79,7 @@ impl Writer {
         let _ = self.loader.reload().await;
         let (mut reloading, loader) = (JoinSet::new(), self.loader.clone());
         reloading.spawn(async move { loader.keep_current().await });
-        while let Some(first) = self.next(&mut queue).await {
+        while let Some(first) = self.cached.idle_during(queue.recv()).await {
             let current = [Selected::AtRevision(self.loader.index.read().revision), Selected::AfterReload];
             let (batch, mut outdated): (Vec<_>, Vec<_>) =
                 gather(first, &mut queue).into_iter().partition(|one| current.contains(&one.selected));
@@ -88,21 +88,13 @@ impl Writer {
             self.write(trusted).await;
             outdated.extend(behind);
             if !outdated.is_empty() {
-                self.cached = CachedConnection::default();
-                let reloaded = self.loader.reload().await.map_err(|error| self.note_failure(error));
+                let reloaded = self.cached.idle_during(self.loader.reload()).await;
+                let reloaded = reloaded.map_err(|error| self.note_failure(error));
                 for one in outdated {
                     let _ = one.reply.sender.send(reloaded.clone().map(|()| Written::Reloaded));
                 }
             }
         }
-    }
-
-    /// Waits for a submission. An idle writer first gives its connection back to the pool.
-    async fn next(&mut self, queue: &mut mpsc::Receiver<Submission>) -> Option<Submission> {
-        if queue.is_empty() {
-            self.cached = CachedConnection::default();
-        }
-        queue.recv().await
     }
 
     /// Stores and answers the submissions. Returns those that it did not, because the index is behind.

@@ -2,27 +2,35 @@
 
 use std::{
     ops::{Deref, DerefMut},
+    pin::pin,
     time::{Duration, Instant},
 };
 
 use sqlx::{PgConnection, PgPool, Postgres, pool::PoolConnection};
+use tokio::time::timeout;
 
-/// A connection that was held for this long may have stopped answering, so it is not reused.
+/// A connection that one call has held for this long may have stopped answering, so it is not reused.
 const SUSPECT_AFTER: Duration = Duration::from_millis(1500);
 
-/// After this, a cached connection goes back, so that even a pool of one serves everybody.
-const CACHED_FOR: Duration = Duration::from_millis(100);
+/// Postgres may have restarted while a connection lay idle for longer than this, so the pool tries it first.
+pub(super) const FRESH_FOR: Duration = Duration::from_millis(250);
+
+/// After this, a cached connection goes back, so that the pool can end it when its lifetime is over.
+const CACHED_FOR: Duration = Duration::from_secs(10);
 
 pub(super) struct Connection {
     inner: Option<PoolConnection<Postgres>>,
     pool: PgPool,
     max_idle: usize,
-    since: Instant,
+    acquired: Instant,
+    /// When a call last began or ended with it.
+    used: Instant,
 }
 
 impl Connection {
     pub async fn acquire(pool: &PgPool, max_idle: usize) -> sqlx::Result<Self> {
-        Ok(Self { inner: Some(pool.acquire().await?), pool: pool.clone(), max_idle, since: Instant::now() })
+        let (inner, now) = (Some(pool.acquire().await?), Instant::now());
+        Ok(Self { inner, pool: pool.clone(), max_idle, acquired: now, used: now })
     }
 }
 
@@ -45,7 +53,7 @@ impl Drop for Connection {
         let Some(mut connection) = self.inner.take() else { return };
         // Otherwise each connection of the pool would keep room for the largest batch that it has seen.
         sqlx::Connection::shrink_buffers(&mut *connection);
-        if self.since.elapsed() > SUSPECT_AFTER {
+        if self.used.elapsed() > SUSPECT_AFTER {
             // Returning it would wait for an answer, and hold its place in the pool meanwhile.
             drop(connection.detach());
         } else if self.pool.num_idle() >= self.max_idle {
@@ -54,17 +62,33 @@ impl Drop for Connection {
     }
 }
 
-/// A connection that a busy caller keeps from one call to the next. That spares the pool's round trip, and
-/// keeps one server process warm. A call that fails or is cancelled never puts it back.
+/// A connection that a busy caller keeps from one call to the next. A call that fails or is cancelled never
+/// puts it back.
+///
+/// The pool hands out its connections in turn, and opens new ones in a burst of other work. Each would have to
+/// plan the caller's statement, which takes far longer than running it.
 #[derive(Default)]
 pub struct CachedConnection(Option<Connection>);
 
 impl CachedConnection {
     pub(super) fn take(&mut self) -> Option<Connection> {
-        self.0.take()
+        let mut connection = self.0.take()?;
+        connection.used = Instant::now();
+        Some(connection)
     }
 
-    pub(super) fn put(&mut self, connection: Connection) {
-        self.0 = Some(connection).filter(|connection| connection.since.elapsed() < CACHED_FOR);
+    pub(super) fn put(&mut self, mut connection: Connection) {
+        connection.used = Instant::now();
+        self.0 = Some(connection).filter(|connection| connection.acquired.elapsed() < CACHED_FOR);
+    }
+
+    /// Waits for `other`, and gives the connection back if that takes long.
+    pub async fn idle_during<T>(&mut self, other: impl Future<Output = T>) -> T {
+        let mut other = pin!(other);
+        if let Ok(done) = timeout(FRESH_FOR, &mut other).await {
+            return done;
+        }
+        self.0 = None;
+        other.await
     }
 }

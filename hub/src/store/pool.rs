@@ -1,9 +1,6 @@
 //! The [`Store`] itself: a pool of connections to one run of one server.
 
-use std::{
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::AtomicBool};
 
 use sqlx::{
     PgPool, Postgres,
@@ -14,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Error, Result,
-    connection::Connection,
+    connection::{Connection, FRESH_FOR},
     schema::{self, SchemaError},
     server::{Identity, Server},
 };
@@ -83,9 +80,8 @@ impl Store {
             .acquire_timeout(database.connect_timeout)
             .test_before_acquire(false)
             .before_acquire(|connection, meta| {
-                // Postgres may have restarted while it lay idle. One in steady use skips the round trip.
                 Box::pin(async move {
-                    if meta.idle_for > Duration::from_millis(250) {
+                    if meta.idle_for > FRESH_FOR {
                         sqlx::Connection::ping(connection).await?;
                     }
                     Ok(true)
