@@ -73,7 +73,7 @@ streamingHub:
   # Serves the metrics to Prometheus, on a port and a Service of their own. The two below need the Prometheus Operator.
   metrics:
     enabled: false
-    port: 9090
+    port: 9464
     # This turns the metrics on too.
     serviceMonitor: {enabled: false, interval: 30s, labels: {}}
     # The rules in files/alerts.yaml.

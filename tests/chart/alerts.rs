@@ -19,10 +19,16 @@ const CASES: &[(&str, &[Series])] = &[
     ("Degraded", &[(r#"readiness{check="topics"}"#, "0x80 1x9", "1x90")]),
     ("StuckDraining", &[(r#"readiness{check="shutdown"}"#, "_x86 3 3", "3x90")]),
     ("LagGrowing", &[(r#"consumer_lag_records{topic="a"}"#, "900000-1000x90", "20000x90")]),
-    ("RecordsRejected", &[(r#"ingest_events_total{outcome="rejected"}"#, "4x90", "_x85 1x5")]),
+    (
+        "RecordsRejected",
+        &[(r#"ingest_events_total{outcome="rejected"}"#, "4x73 stale stale stale 4x13", "_x85 1x5")],
+    ),
     ("RecordsRejected", &[(r#"ingest_events_total{outcome="rejected"}"#, "_x30 4x60", "4x85 5x4")]),
     ("PartitionStalled", &[(r#"consumer_stalled_partitions{topic="a"}"#, "0x87 1x2", "0x80 1x9")]),
-    ("RecordsLost", &[(r#"consumer_lost_records_total{topic="a"}"#, "7x90", "_x85 7x5")]),
+    (
+        "RecordsLost",
+        &[(r#"consumer_lost_records_total{topic="a"}"#, "7x28 stale stale stale 7x58", "_x85 7x5")],
+    ),
     ("RecordsLost", &[(r#"consumer_lost_records_total{topic="a"}"#, "_x10 7x80", "7x85 9x4")]),
     (
         "CommitsSlow",
@@ -55,7 +61,10 @@ const CASES: &[(&str, &[Series])] = &[
             (r#"delivery_attempts_total{outcome="delivered"}"#, "0+100x90", "0+100x90"),
         ],
     ),
-    ("JobsGivenUp", &[(r#"delivery_attempts_total{outcome="failed"}"#, "2x90", "_x85 1x5")]),
+    (
+        "JobsGivenUp",
+        &[(r#"delivery_attempts_total{outcome="failed"}"#, "2x73 stale stale stale 2x13", "_x85 1x5")],
+    ),
     ("RecordsDeletedUnread", &[(r#"drift_retention_breaches{status="passed"}"#, "0x90", "0x70 1 0x19")]),
     ("RetentionNearing", &[(r#"drift_retention_breaches{status="nearing"}"#, "0x90", "0x85 1x5")]),
     ("PluginsNotLoading", &[("plugin_load_failures_total", "0x80 3x9", "0+6x90")]),

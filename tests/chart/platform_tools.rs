@@ -3,7 +3,7 @@
 use hub_tests::*;
 
 use crate::{
-    items,
+    command, items,
     objects::selects,
     release::{JOB, Release, file},
     started_cleanly, text,
@@ -79,7 +79,13 @@ async fn monitoring_the_network_policy_and_a_proxy_reach_the_pods_and_the_job() 
     assert_eq!(monitor["spec"]["endpoints"][0]["port"], service["spec"]["ports"][0]["name"]);
     assert_eq!(monitor["metadata"]["labels"]["release"], "monitoring");
     let rules = release.get("prometheusrule/streaming-hub").await;
-    assert_eq!(text(&rules["spec"]["groups"][0]["rules"][0]["alert"]), "StreamingHubAbsent");
+    let job = text(&monitor["spec"]["endpoints"][0]["relabelings"][0]["replacement"]);
+    assert_eq!(job, format!("{}/streaming-hub", text(&monitor["metadata"]["namespace"])));
+    let absent = &rules["spec"]["groups"][0]["rules"][0]["expr"];
+    assert_eq!(text(absent), format!(r#"absent(streaming_hub_readiness{{job="{job}",}})"#));
+    let (rules, mut promtool) = (file(&rules["spec"]), command("promtool"));
+    promtool.args(["check", "rules"]).arg(rules.path());
+    run(promtool).await.unwrap();
     let policy = release.get("networkpolicy/streaming-hub").await["spec"].take();
     assert!(selects(&policy["podSelector"]["matchLabels"], &pod));
     assert_eq!(

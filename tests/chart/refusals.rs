@@ -165,3 +165,12 @@ async fn a_kafka_login_must_be_whole_and_keep_its_secrets_in_a_secret() {
     helm(&["template"], whole).await.unwrap();
     helm(&["template"], json!({"kafka": half})).await.unwrap();
 }
+
+#[tokio::test]
+async fn the_metrics_address_cannot_disagree_with_the_service_or_the_policy() {
+    for block in ["metrics", "networkPolicy"] {
+        let mut hub = setting("STREAMING_HUB_METRICS_LISTEN_ADDR", ":9100");
+        hub[block] = json!({"enabled": true});
+        assert_contains(refusal(hub).await, "follows from streamingHub.metrics");
+    }
+}

@@ -75,12 +75,13 @@ groups:
           summary: "{{ $value }} partitions of {{ $labels.topic }} have records to read and do not move."
           description: The progress check of /readyz gives each partition and its offset.
 
-      # A counter appears with its first increment, which `increase` does not see.
+      # A counter appears with its first increment, which `increase` does not see. It is new only if it was missing
+      # for ten minutes on end, since a scrape may fail.
       - alert: StreamingHubRecordsRejected
         expr: |
           increase(streaming_hub_ingest_events_total{outcome="rejected"}[15m]) > 0
           or (streaming_hub_ingest_events_total{outcome="rejected"}
-            unless streaming_hub_ingest_events_total{outcome="rejected"} offset 15m)
+            unless last_over_time(streaming_hub_ingest_events_total{outcome="rejected"}[10m] offset 15m))
         labels: {severity: warning}
         annotations:
           summary: Records were not usable as events.
@@ -89,7 +90,8 @@ groups:
       - alert: StreamingHubRecordsLost
         expr: |
           increase(streaming_hub_consumer_lost_records_total[1h]) > 0
-          or (streaming_hub_consumer_lost_records_total unless streaming_hub_consumer_lost_records_total offset 1h)
+          or (streaming_hub_consumer_lost_records_total
+            unless last_over_time(streaming_hub_consumer_lost_records_total[10m] offset 1h))
         labels: {severity: critical}
         annotations:
           summary: Kafka deleted about {{ $value | humanize }} records of {{ $labels.topic }} before the hub read them.
@@ -148,7 +150,7 @@ groups:
         expr: |
           increase(streaming_hub_delivery_attempts_total{outcome=~"failed|expired"}[15m]) > 0
           or (streaming_hub_delivery_attempts_total{outcome=~"failed|expired"}
-            unless streaming_hub_delivery_attempts_total{outcome=~"failed|expired"} offset 15m)
+            unless last_over_time(streaming_hub_delivery_attempts_total{outcome=~"failed|expired"}[10m] offset 15m))
         labels: {severity: warning}
         annotations:
           summary: Jobs ended as {{ $labels.outcome }}.

@@ -92,7 +92,7 @@ an existing Secret, which the chart cannot read, cannot make the hub disagree wi
 
 {{/* Empty while the metrics are off. */}}
 {{- define "hub.metricsPort" -}}
-{{- with .Values.streamingHub.metrics }}{{ if or .enabled .serviceMonitor.enabled }}{{ int .port }}{{ end }}{{ end }}
+{{- with .Values.streamingHub.metrics }}{{ if or .enabled (.serviceMonitor).enabled }}{{ int .port }}{{ end }}{{ end }}
 {{- end }}
 
 {{/* The `env` of a role's container. Takes `root` and `component`. No name appears twice. */}}

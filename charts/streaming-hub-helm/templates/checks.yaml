@@ -54,6 +54,9 @@
 {{- if eq (include "hub.metricsPort" .) (include "hub.port" .) }}
   {{- $problems = append $problems "streamingHub.metrics.port must differ from the API's port" }}
 {{- end }}
+{{- if and (include "hub.given" . | fromJson).STREAMING_HUB_METRICS_LISTEN_ADDR (or (include "hub.metricsPort" .) ($hub.networkPolicy).enabled) }}
+  {{- $problems = append $problems "STREAMING_HUB_METRICS_LISTEN_ADDR follows from streamingHub.metrics: set enabled and port there" }}
+{{- end }}
 {{- range $hub.initContainers }}
   {{- if and .restartPolicy (semverCompare "<1.29.0-0" $.Capabilities.KubeVersion.Version) }}
     {{- $problems = append $problems "an init container with restartPolicy needs Kubernetes 1.29" }}
