@@ -39,6 +39,9 @@ for (const sink of sinks) {
   subscription = data.id;
 }
 
+const change = { params: { path: { id: subscription } }, body: { name: "renamed" } };
+assert.equal((await client.PATCH("/v1/subscriptions/{id}", change)).data?.name, "renamed");
+
 const event = { specversion: "1.0", id: "typescript", source: "ledger", type: "typescript", data: { amount: "2" } };
 const headers = { "Content-Type": "application/cloudevents-batch+json" };
 assert.equal((await client.POST("/v1/events", { body: [event], headers })).data?.accepted, 1);

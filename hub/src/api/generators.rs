@@ -7,6 +7,7 @@ fn reference(name: &str) -> Value {
 }
 
 pub fn adapt(document: &mut Value) {
+    open_objects(document);
     let schemas = &mut document["components"]["schemas"];
     name_sinks(schemas);
     name_filters(schemas);
@@ -29,6 +30,20 @@ pub fn adapt(document: &mut Value) {
         if kind == crate::event::json::BATCH {
             *schema = json!({"allOf": [schema]});
         }
+    }
+}
+
+/// openapi-typescript takes an object that says nothing of its members for one that has none.
+fn open_objects(value: &mut Value) {
+    let is_object = value.pointer("/type/0").or(value.get("type")).is_some_and(|kind| kind == "object");
+    if is_object && ["properties", "additionalProperties", "oneOf"].iter().all(|key| value.get(key).is_none())
+    {
+        value["additionalProperties"] = true.into();
+    }
+    match value {
+        Value::Object(members) => members.values_mut().for_each(open_objects),
+        Value::Array(items) => items.iter_mut().for_each(open_objects),
+        _ => {}
     }
 }
 
