@@ -43,6 +43,9 @@ async fn every_change_and_every_admin_read_says_who_did_what_to_which() {
     let actor = format!("key:{}", hub.key.split('_').nth(1).unwrap());
     assert!(lines.iter().all(|line| line["actor"] == actor && line["target"] == "audit"), "{lines:?}");
     assert!(!hub.process.output().contains("whsec_"));
+
+    hub.delete("/admin/plugins/none?Config=hunter2&hook=match").await;
+    assert_eq!(self::lines(&hub.process, 8).await[7]["query"], "hook=match");
 }
 
 #[tokio::test]

@@ -227,3 +227,14 @@ async fn tls_needs_a_trusted_certificate() {
         "invalid peer certificate",
     );
 }
+
+#[tokio::test]
+async fn a_header_that_the_receiver_quotes_stays_out_of_the_history() {
+    let quote = |got: &Received| format!("bad key: {}", got.header("authorization")).into_response();
+    let (hub, receiver) = (Hub::start().await, Receiver::that(move |got| Answer::Response(quote(got))).await);
+    let headers = json!({"Authorization": "Bearer hunter2-and-more", "X-Part": "hunter2-"});
+    let subscription = hub.subscribe(&receiver.url, json!({"sink": {"headers": headers}})).await;
+    hub.publish([event(1)]).await;
+    let delivered = hub.settled(&subscription, "delivered", 1).await;
+    assert_eq!(delivered[0]["attempts"][0]["response"], "bad key: Bearer [secret]");
+}

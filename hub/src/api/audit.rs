@@ -2,6 +2,7 @@
 
 use axum::response::Response;
 use http::{Method, StatusCode, Uri, header::LOCATION};
+use url::form_urlencoded;
 
 use crate::{service::Caller, tenant::TenantId};
 
@@ -37,7 +38,7 @@ impl Drop for AuditLine {
             tenant = self.caller.tenant().map(TenantId::as_str),
             action = self.method.as_str(),
             resource = without_secret(self.created.as_deref().unwrap_or(self.uri.path())),
-            query = self.uri.query(),
+            query = self.uri.query().map(without_config),
             status = self.status,
             "audit",
         );
@@ -48,4 +49,11 @@ impl Drop for AuditLine {
 fn without_secret(path: &str) -> &str {
     let secret = path.strip_prefix("/admin/keys/").and_then(|key| key.match_indices('_').nth(1));
     secret.map_or(path, |(at, _)| &path[.."/admin/keys/".len() + at])
+}
+
+/// A plugin's config can be large, and may hold a secret.
+fn without_config(query: &str) -> String {
+    let pairs = form_urlencoded::parse(query.as_bytes());
+    let kept = pairs.filter(|(name, _)| !name.trim().eq_ignore_ascii_case("config"));
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).finish()
 }

@@ -270,7 +270,12 @@ mod tests {
 
     #[test]
     fn a_problem_never_shows_the_password() {
-        for dsn in ["postgres://u:hunter2@db:x/d", "password=hunter2 oops", "host=db sslpassword=hunter2"] {
+        for dsn in [
+            "postgres://u:hunter2@db:x/d",
+            "postgres://u:12?hunter2@db/d",
+            "password=hunter2 oops",
+            "host=db sslpassword=hunter2",
+        ] {
             assert!(!problem(dsn).contains("hunter2"));
         }
     }

@@ -35,7 +35,8 @@ fn from_url(dsn: &str) -> Option<Parameters> {
     }
     let query = url::form_urlencoded::parse(part(5).as_bytes());
     parameters.extend(query.map(|(key, value)| (key.to_ascii_lowercase(), value.into())));
-    Some(parameters)
+    // Such a name is the rest of a password with a bare `?`, which an error must not quote.
+    (!parameters.keys().any(|key| key.contains('@'))).then_some(parameters)
 }
 
 fn from_pairs(dsn: &str) -> Option<Parameters> {

@@ -176,8 +176,13 @@ impl Running {
     /// `outgoing` is what the transforms made of `event`.
     pub fn with_message(self, event: &Event, outgoing: Visible) -> Prepared {
         let key = (self.job.sequence > self.pipeline.short_ids_through).then_some(self.job.event_key);
-        let (id, trace) =
-            (message_id(self.pipeline.subscription.id, self.job.sequence, key), self.span.headers(event));
+        let id = message_id(self.pipeline.subscription.id, self.job.sequence, key);
+        let mut trace = self.span.headers(event);
+        if !self.pipeline.standing.rules.transform.is_empty() {
+            // What the operator's transform withholds must not leave in a header. A state needs its parent.
+            let is_changed = |(name, _): &(&str, String)| outgoing.get(name) != event.get(name);
+            trace.truncate(trace.iter().position(is_changed).unwrap_or(trace.len()));
+        }
         (self, Message { id, event: outgoing, trace })
     }
 

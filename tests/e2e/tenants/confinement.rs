@@ -253,3 +253,19 @@ async fn each_route_takes_only_its_scopes_and_a_read_key_changes_nothing() {
     }
     assert_eq!(database.count("api_keys").await, 7);
 }
+
+#[tokio::test]
+async fn a_trace_attribute_that_the_operator_withholds_is_in_no_header() {
+    const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+    let platform = Platform::on(Setup::new().await.with("PLUGIN_DIR", engine_dir().display())).await;
+    let script = "export function transform(event) { delete event[event.id]; return event; }";
+    platform.hub.put_script("/admin/plugins/drop", script).await.expect(200);
+    let merchant = platform.onboard("acme", json!({"transform": [{"plugin": "drop"}]})).await;
+    let receiver = Receiver::start().await;
+    merchant.subscribe(&receiver.url, json!({"delivery": {"ordering": "all"}})).await;
+    let traced = |id| with(event(id), json!({"traceparent": PARENT, "tracestate": "a=1"}));
+    merchant.publish(["nothing", "tracestate", "traceparent"].map(traced)).await;
+    let got = receiver.events(3).await;
+    let headers = |at: usize| ["traceparent", "tracestate"].map(|name| got[at].header(name));
+    assert_eq!([0, 1, 2].map(headers), [[PARENT, "a=1"], [PARENT, ""], ["", ""]]);
+}

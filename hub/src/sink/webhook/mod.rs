@@ -12,7 +12,7 @@ mod response;
 mod sessions;
 mod signing;
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, cmp::Reverse, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -42,7 +42,7 @@ const AGENT: &str = concat!("streaming-hub/", env!("CARGO_PKG_VERSION"));
 const MANY_HEADERS: usize = 64;
 const MANY_HEADER_BYTES: usize = 4096;
 
-/// A part of a secret URL that has this many letters and digits in a row is taken out of responses.
+/// A word of a secret URL or of a header's value is taken out of responses if it is this long.
 const SECRET_WORD_BYTES: usize = 8;
 
 pub struct Endpoint {
@@ -54,6 +54,8 @@ pub struct Endpoint {
     grant: Option<Arc<Grant>>,
     /// Finds the parts of a secret URL, which a receiver may quote in its response.
     secret_parts: Option<Regex>,
+    /// The long words in the values of the subscription's own headers, longest first.
+    header_words: Vec<String>,
     timeout: Span,
 }
 
@@ -82,6 +84,10 @@ impl Endpoint {
             sink.headers.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?))).collect();
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+        let words = sink.headers.iter().flat_map(|(_, value)| value.split(' '));
+        let mut header_words =
+            Vec::from_iter(words.filter(|word| word.len() >= SECRET_WORD_BYTES).map(String::from));
+        header_words.sort_by_key(|word| Reverse(word.len()));
         let target = |url| client.target(url, sink.tls_for(url, rules, client.own_tls.as_ref()));
         let grant =
             |settings| Grant::new(&client, &subscription.tenant, settings, target(&settings.token_url));
@@ -92,6 +98,7 @@ impl Endpoint {
             format: sink.format,
             signer: Signer::new(sink.signature, sink.signing.as_deref(), &subscription.secrets),
             secret_parts: sink.secret_url.then(|| secret_parts(&sink.url)).flatten(),
+            header_words,
             timeout: subscription.document.delivery.timeout,
             client,
         }
@@ -129,8 +136,11 @@ impl Endpoint {
             Ok(Err(result)) => return result,
             Err(_) => return SendResult::failed(format!("timed out: no response within {}", self.timeout)),
         };
-        let secrets =
-            response::Secrets { url_parts: self.secret_parts.as_ref(), token: token.map(Token::text) };
+        let secrets = response::Secrets {
+            url_parts: self.secret_parts.as_ref(),
+            header_words: &self.header_words,
+            token: token.map(Token::text),
+        };
         let (result, connection) = response::read(answer, deadline, self.timeout, secrets).await;
         let _ = timeout_at(deadline, self.client.release(&self.target, connection)).await;
         result

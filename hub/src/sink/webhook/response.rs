@@ -21,13 +21,18 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// What a receiver may quote in its response, and the history may not show.
 pub struct Secrets<'a> {
     pub url_parts: Option<&'a Regex>,
+    pub header_words: &'a [String],
     pub token: Option<&'a str>,
 }
 
 impl Secrets<'_> {
+    fn is_empty(&self) -> bool {
+        self.url_parts.is_none() && self.header_words.is_empty() && self.token.is_none()
+    }
+
     fn hide_in(&self, mut body: Vec<u8>) -> Vec<u8> {
-        if let Some(token) = self.token {
-            body = String::from_utf8_lossy(&body).replace(token, "[secret]").into();
+        for word in self.token.into_iter().chain(self.header_words.iter().map(String::as_str)) {
+            body = String::from_utf8_lossy(&body).replace(word, "[secret]").into();
         }
         if let Some(parts) = self.url_parts {
             body = parts.replace_all(&String::from_utf8_lossy(&body), "[secret]").into_owned().into();
@@ -46,7 +51,7 @@ pub async fn read(
     let (status, retry_after) = (response.status(), response.headers().get(RETRY_AFTER).cloned());
     let (mut body, mut kept, mut read) = (response.into_body(), Vec::new(), 0);
     // The cut comes after the secrets are hidden, or it could leave the first part of one.
-    let room = if secrets.url_parts.is_some() || secrets.token.is_some() { READ_BYTES } else { KEPT_BYTES };
+    let room = if secrets.is_empty() { KEPT_BYTES } else { READ_BYTES };
     let unfinished = loop {
         if body.is_end_stream() {
             break None;
