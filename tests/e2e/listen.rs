@@ -65,3 +65,17 @@ async fn a_mistake_is_named() {
         assert_contains(run(listen(&client, &["--types", types])).await.unwrap_err(), cause);
     }
 }
+
+#[tokio::test]
+async fn it_says_why_nothing_comes_and_goes_on_afterwards() {
+    let hub = Hub::start().await;
+    let listener = Process::start(listen(&hub, &["--types", "*"]));
+    listener.printed("Listening").await;
+    let own = hub.list("/v1/subscriptions?").await.remove(0);
+    let path = format!("/v1/subscriptions/{}", own["id"].as_str().unwrap());
+    hub.post(&format!("{path}/pause"), json!({})).await.expect(200);
+    hub.publish([event("held")]).await;
+    listener.printed("Waiting: the subscription is paused").await;
+    hub.post(&format!("{path}/resume"), json!({})).await.expect(200);
+    listener.printed(r#""held""#).await;
+}

@@ -21,8 +21,15 @@ pub struct Created {
 #[derive(Deserialize)]
 pub struct PullPage {
     pub items: Vec<Item>,
+    pub blocked: Option<Blocked>,
     #[serde(flatten)]
     pub end: Bookmark,
+}
+
+/// Why the page could go no further. The hub then answers without waiting.
+#[derive(Deserialize)]
+pub struct Blocked {
+    pub error: String,
 }
 
 /// Where a page ended. A hub of an earlier release gives no `check`.

@@ -93,7 +93,7 @@ async fn follow(
     let mut backoff = Backoff::default();
     loop {
         let from = position.lock().clone();
-        let PullPage { items, end } = match remote.pull(id, from.as_ref()).await {
+        let PullPage { items, blocked, end } = match remote.pull(id, from.as_ref()).await {
             Ok(page) => page,
             Err(CallError::Refused(StatusCode::CONFLICT, _)) if from.is_some() => {
                 eprintln!("The hub's database went back in time, so some events may come again.");
@@ -109,7 +109,6 @@ async fn follow(
             }
             Err(failure) => bail!(failure),
         };
-        backoff = Backoff::default();
         for item in items {
             let text =
                 if std::io::stdout().is_terminal() { readable(&item.event) } else { one_line(&item.event) };
@@ -122,6 +121,15 @@ async fn follow(
             }
         }
         *position.lock() = Some(end);
+        match blocked {
+            Some(blocked) => {
+                if backoff.is_worth_logging() {
+                    eprintln!("Waiting: {}", super::remote::printable(&blocked.error));
+                }
+                backoff.pause().await;
+            }
+            None => backoff = Backoff::default(),
+        }
     }
 }
 
