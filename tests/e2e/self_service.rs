@@ -150,3 +150,11 @@ async fn a_binary_events_headers_are_part_of_its_request() {
     }
     publish("2").await.problem(422, "another body");
 }
+
+#[tokio::test]
+async fn a_preview_without_a_sink_may_have_a_rate_limit() {
+    let subscription = json!({"types": ["*"], "delivery": {"rate_limit": 5}});
+    let request = json!({"subscription": subscription, "event": event(1)});
+    let preview = Hub::start().await.post("/v1/subscriptions/preview", request).await.expect(200);
+    assert_eq!(preview["items"][0]["outcome"], "sent");
+}

@@ -49,7 +49,7 @@ pub use scram::Account;
 pub use serde_json::{Value, json};
 pub use tls::Authority;
 pub use tools::{node_tool, python_tool};
-pub use wait::{eventually, long_patience, patience, patiently, patiently_until, until};
+pub use wait::{eventually, patience, patiently, patiently_until, until};
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()

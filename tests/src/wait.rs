@@ -15,7 +15,7 @@ pub fn patience() -> Duration {
 }
 
 /// For work that takes long even when all is well, such as starting a JVM on a loaded machine.
-pub fn long_patience() -> Duration {
+fn long_patience() -> Duration {
     patience().max(Duration::from_secs(240))
 }
 

@@ -91,6 +91,7 @@ async fn keyed(
     let app = gate.services.clone();
     // No route takes more, and each applies its own limit afterwards.
     let bytes = (16 << 20).max(2 * app.config.limits.data_bytes + 8 * MAX_ATTRIBUTE_BYTES);
+    let bytes = bytes.max(3 * app.config.plugins.file_bytes);
     let body = body::read(&app, &mut request, body::BodyLimit { what: "a request's body", bytes }).await?;
     let (route, fingerprint) = (request.uri().path(), fingerprint(&request, &body.bytes));
     let about = named_tenant(route, &body.bytes);

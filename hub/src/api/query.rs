@@ -59,6 +59,14 @@ impl Params {
         }
     }
 
+    /// For a filter whose empty value, as from a variable that is not set, must not select everything.
+    pub fn take_unless_empty<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>> {
+        match (self.has(name), self.take(name)?) {
+            (true, None) => Err(Error::invalid(name, "is empty")),
+            (_, value) => Ok(value),
+        }
+    }
+
     /// As [`Self::take`], for text that may have several lines.
     pub fn take_text(&mut self, name: &str) -> Option<String> {
         self.query.remove(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())

@@ -59,9 +59,7 @@ pub async fn run(command: Command) -> Result<()> {
             );
             ensure!(expires.is_none_or(|span| !span.0.is_zero()), "--expires must be longer than zero");
             // It would work for the next tenant of that name.
-            if let Some(tenant) = tenant
-                .as_ref()
-                .filter(|_| scope.iter().any(|scope| !matches!(scope, Scope::Admin | Scope::Manage)))
+            if let Some(tenant) = tenant.as_ref().filter(|_| scope.iter().any(|scope| !scope.is_operators()))
             {
                 let is_deleted = store.standing(tenant, false).await?.status.is_deleted();
                 ensure!(

@@ -39,7 +39,7 @@ impl Role {
 }
 
 settings!(Service {
-    /// `all`; `ingest` reads Kafka and sends nothing; `delivery` sends and opens no Kafka client.
+    /// `all`; `ingest` reads Kafka and sends nothing; `delivery` sends and reads no Kafka topic.
     /// Every role serves the whole API.
     role: Role = "STREAMING_HUB_ROLE" or "all",
     /// `local`, `staging` or `production`. Production refuses the settings marked "development only".
@@ -201,7 +201,7 @@ impl Sinks {
 }
 
 settings!(Plugins {
-    /// Every `NAME.wasm` and `NAME.js` here is stored at start as an operator's plugin. Scripts need `javascript-engine.wasm` here.
+    /// Every `NAME.wasm`, `NAME.js` and `NAME.mjs` here is stored at start as an operator's plugin. Scripts need `javascript-engine.wasm` here.
     dir: Option<PathBuf> = "STREAMING_HUB_PLUGIN_DIR" or "",
     /// Keeps up to 256 MiB of compiled plugins here, so that a restart need not compile them. The hub runs what it finds there, so nobody else may write to it.
     code_dir: Option<PathBuf> = "STREAMING_HUB_PLUGIN_CODE_DIR" or "",

@@ -1,7 +1,5 @@
 //! One subscription: its health, and what can be done to it.
 
-use std::time::Duration;
-
 use super::{deliveries, prelude::*, replay, subscription_changes::newer_plugins};
 
 pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Params) -> Result<HtmlPage> {
@@ -43,7 +41,7 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Para
         }
         dl.stats {
             (stat("Backlog", health.backlog))
-            (stat("Oldest waiting", health.oldest_age_ms.map_or("–".into(), |ms| roughly(Duration::from_millis(ms as u64)))))
+            (stat("Oldest waiting", age(health.oldest_age_ms)))
             (stat("Outstanding failures", health.outstanding))
             (stat(&format!("Delivered in {period}"), health.delivered))
             (stat(&format!("Good attempts in {period}"), percent(health.success_rate)))
@@ -99,9 +97,7 @@ fn settings(Subscription { id, document, secrets, .. }: &Subscription) -> Markup
             @if let Some(source) = source { dt { "Source" } dd { code { (source) } } }
             @if !filters.is_empty() {
                 dt { "Filters" }
-                dd { @for filter in filters.iter().map(|filter| json!(filter)) {
-                    code { (filter["sql"].as_str().map_or(filter.to_string(), String::from)) } " "
-                } }
+                dd { @for filter in filters { code { (filter) } " " } }
             }
             @for (hook, links) in document.chains().into_iter().filter(|(_, links)| !links.is_empty()) {
                 dt.word { (hook) } dd { @for link in links { code { (link.plugin) } " " } }

@@ -74,7 +74,7 @@ pub async fn ask_to_rotate(Owned(caller, subscription): Owned) -> HtmlPage {
     let controls = html! {
         div.card {
             (Form::of(&[("overlap", Some("24h"))]).text("overlap", "Overlap", "", "Both secrets sign for this long. `0s` ends the old one at once."))
-            (labelled("A secret of your own", html! { input type="password" name="secret" autocomplete="new-password"; }, "Leave it empty to have one made."))
+            (labelled("A secret of your own", password("secret", ""), "Leave it empty to have one made."))
             button.primary { "Make a new secret" }
         }
     };

@@ -1,7 +1,5 @@
 //! For operators: how the tenants are doing, and each one's rules, keys and erasures.
 
-use std::time::Duration;
-
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::prelude::*;
@@ -15,10 +13,6 @@ pub fn path_of(tenant: &str) -> String {
 
 pub fn named(params: &Params) -> Result<TenantId> {
     params.path("tenant", "tenant")
-}
-
-fn age(milliseconds: Option<i64>) -> String {
-    milliseconds.map_or("–".into(), |age| roughly(Duration::from_millis(age as u64)))
 }
 
 pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {

@@ -118,3 +118,11 @@ pub fn pager(path: &str, filters: &Form, next: Option<&str>) -> Markup {
         @if next.is_some() { p { a.button href=(link(path, &parameters)) rel="next" { "Next page" } } }
     }
 }
+
+pub fn age(milliseconds: Option<i64>) -> String {
+    milliseconds.map_or("–".into(), |age| roughly(Duration::from_millis(age as u64)))
+}
+
+pub fn password(name: &str, placeholder: &str) -> Markup {
+    html! { input type="password" name=(name) placeholder=(placeholder) autocomplete="new-password"; }
+}

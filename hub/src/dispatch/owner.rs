@@ -150,7 +150,7 @@ impl Owner {
                     self.elsewhere.insert(id);
                     loads.entry(owner).and_modify(|lanes| *lanes += usize::from(self.activity.is_active(id)));
                 }
-                // Retention has expired some of its jobs. An idle lane would not notice, so it is claimed afresh.
+                // Retention or an erasure has expired some jobs. An idle lane would not notice, so it is claimed afresh.
                 (Some(_), Some(lane)) if lane.epoch < epoch => lane.task.abort(),
                 (Some(_), Some(lane)) => {
                     lane.mailbox.post(watermark);

@@ -45,7 +45,10 @@ pub async fn token(login: &KafkaLogin) -> Result<OAuthToken, String> {
     let OAuthGrant { access_token, expires_in } = grant(login, url, [id.as_str(), secret.expose_secret()])
         .await
         .map_err(|why| format!("STREAMING_HUB_KAFKA_OAUTH_TOKEN_URL gave no token: {why}"))?;
-    let seconds = expires_in.as_u64().or_else(|| expires_in.as_str()?.trim().parse().ok());
+    let seconds = expires_in
+        .as_f64()
+        .map(|seconds| seconds as u64)
+        .or_else(|| expires_in.as_str()?.trim().parse().ok());
     let life = seconds.filter(|seconds| *seconds > 0).map_or(ASSUMED_LIFE, Duration::from_secs);
     let lifetime_ms = asked + life.min(LONGEST_LIFE).as_millis() as i64;
     Ok(OAuthToken { token: access_token, principal_name: id.clone(), lifetime_ms })

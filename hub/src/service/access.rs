@@ -54,8 +54,7 @@ impl Access {
 
     /// Returns a random token, which works for no longer than the key does.
     pub async fn sign_in(&self, key: &str) -> Result<(Arc<Principal>, String)> {
-        let unknown = || Error::new(StatusCode::UNAUTHORIZED, "that key is unknown, expired or revoked");
-        let principal = self.look_up(hash(key)).await?.ok_or_else(unknown)?;
+        let principal = self.key_holder(key).await?;
         if principal.scopes.iter().all(|scope| *scope == Scope::Producer) {
             return Err(Error::forbidden(
                 "the console needs a key with the `tenant`, `read`, `admin` or `manage` scope",

@@ -1,6 +1,6 @@
 //! A subscription's deliveries, their attempts and their events.
 
-use super::{CloudEvent, prelude::*};
+use super::{CloudEvent, access::admitted, prelude::*};
 use crate::store::ReadLimit;
 pub use crate::store::{
     Attempt,
@@ -23,13 +23,15 @@ pub struct Deliveries {
     store: Store,
     wakeups: Arc<Wakeups>,
     plugins: Arc<Host>,
+    tenants: Arc<Tenants>,
     limits: Arc<RequestLimits>,
     data_bytes: usize,
 }
 
 impl Deliveries {
-    pub fn new(Parts { config, store, wakeups, plugins, .. }: Parts, limits: Arc<RequestLimits>) -> Self {
-        Self { store, wakeups, plugins, limits, data_bytes: config.limits.data_bytes }
+    pub fn new(parts: Parts, limits: Arc<RequestLimits>) -> Self {
+        let Parts { config, store, wakeups, plugins, tenants, .. } = parts;
+        Self { store, wakeups, plugins, tenants, limits, data_bytes: config.limits.data_bytes }
     }
 
     /// Newest first.
@@ -62,17 +64,19 @@ impl Deliveries {
     ) -> Result<(Payload, Share)> {
         self.get(caller, of, sequence).await?;
         let share = self.limits.reserve(caller.tenant(), 2 * self.data_bytes).await?;
+        // The rules may have changed while it waited for memory.
+        let standing = admitted(&self.tenants, &of.tenant, caller.scope()).await?;
         let mut jobs =
             self.store.pull_jobs(of, sequence - 1, sequence, ReadLimit { jobs: 1, bytes: 0 }).await?;
         let (mut payload, payer) = (Payload::default(), Payer { tenant: of.tenant.clone(), lane: None });
         let Some(event) = jobs.pop().and_then(|job| job.event) else { return Ok((payload, share)) };
-        let rules = Chain::new(caller.standing().clone(), None);
+        let rules = Chain::new(standing.clone(), None);
         if let Decision::Send(visible) = self.plugins.process(&rules, &payer, event.clone()).await?.decision {
             payload.event = Some(visible.to_raw());
         }
         if payload.event.is_some() && !of.document.transform.is_empty() {
             let transforms = Document { r#match: Vec::new(), ..of.document.clone() };
-            let chain = Chain::new(caller.standing().clone(), Some(&transforms));
+            let chain = Chain::new(standing.clone(), Some(&transforms));
             match self.plugins.process(&chain, &payer, event).await.map(|processed| processed.decision) {
                 Ok(Decision::Send(sent)) => payload.transformed = Some(sent.to_raw()),
                 Ok(Decision::Fail(error)) => payload.error = Some(error),

@@ -1,17 +1,12 @@
 //! A subscription that is previewed without being saved. Its chains may hold scripts as text.
 
-use std::collections::BTreeMap;
-
 use serde_json::value::to_raw_value;
 
 use super::prelude::*;
 use crate::{
     plugin::Drafts,
-    subscription::{Digest, Hook, from_json},
+    subscription::{Digest, Hook, Members, from_json},
 };
-
-/// Members keep their text, so that a config's numbers reach its plugin unchanged.
-type Members = BTreeMap<String, Box<RawValue>>;
 
 pub struct Draft {
     pub document: Document,
@@ -23,6 +18,9 @@ impl Draft {
     pub async fn read(plugins: &Host, tenant: &TenantId, text: &[u8]) -> Result<Self> {
         let mut members: Members = from_json(text)?;
         let sources = take_scripts(&mut members)?;
+        // Nothing is sent to this sink. A pull sink would refuse a `rate_limit`.
+        let any_sink = || raw(&serde_json::json!({"kind": "webhook", "url": "https://example.com"}));
+        members.entry("sink".into()).or_insert_with(any_sink);
         let blank = Document::parse(br#"{"types": ["*"], "sink": {"kind": "pull"}}"#)?;
         let mut document = blank.patched(raw(&members).get().as_bytes())?;
         let (mut checked, mut scripts) = (blank, Drafts::new());

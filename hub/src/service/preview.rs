@@ -163,7 +163,8 @@ impl Previews {
         let walk = self.store.walk_latest(tenant, SEARCHED, |stored, event| {
             let is_selected = !index.select(event).is_empty();
             if !event.is_system() && !event.is_erased() && rules.allows(event) {
-                found.push(((!is_selected, by_type.select(event).is_empty()), found.len(), stored));
+                let has_other_type = !is_selected && by_type.select(event).is_empty();
+                found.push(((!is_selected, has_other_type), found.len(), stored));
             }
             selected += usize::from(is_selected);
             if selected < SHOWN { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
@@ -200,11 +201,7 @@ fn why_not(document: &Document, rules: &Rules, event: &Event) -> String {
     let mut filters = document.filters.iter().enumerate();
     match filters.find(|(_, filter)| !takes(Selection { filters: vec![(*filter).clone()], ..types.clone() }))
     {
-        Some((at, filter)) => {
-            let filter = serde_json::json!(filter);
-            let text = filter["sql"].as_str().map_or(filter.to_string(), String::from);
-            format!("filter {} does not hold: `{text:.200}`", at + 1)
-        }
+        Some((at, filter)) => format!("filter {} does not hold: `{filter:.200}`", at + 1),
         None => "the filters together take more work than one event may".into(),
     }
 }

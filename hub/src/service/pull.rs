@@ -128,12 +128,16 @@ impl PullReads {
             if position.revision != subscription.revision {
                 subscription = self.subscriptions.get(caller, id).await?;
             }
-            let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
             let Watermark { tail, generation, .. } = position.watermark;
             page.next = after.unwrap_or(position.acknowledged);
-            let mut share = self.limits.bodies.share(tenant);
-            if subscription.status == Status::Active && page.next < tail {
-                share = self.limits.reserve(Some(tenant), PAGE_BYTES).await?;
+            let has_jobs = subscription.status == Status::Active && page.next < tail;
+            let share = match has_jobs {
+                true => self.limits.reserve(Some(tenant), PAGE_BYTES).await?,
+                false => self.limits.bodies.share(tenant),
+            };
+            // The rules may have changed while it waited for memory.
+            let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
+            if has_jobs {
                 page.pass_expired(position.dropped);
                 self.fill(&subscription, standing, &mut page, tail, limit as usize).await?;
             }

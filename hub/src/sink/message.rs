@@ -22,7 +22,8 @@ pub trait Sink: Send + Sync {
         1
     }
 
-    /// Answers for every message, in their order, within the subscription's timeout.
+    /// Answers for every message, in their order, within the subscription's timeout. Kafka's may take longer, to
+    /// wait for a client and for the record to expire.
     fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>>;
 }
 

@@ -33,7 +33,7 @@ const TAKE: &str = "
     INSERT INTO idempotency_keys AS k (key, fingerprint, effect, holder, held_until, expires_at, tenant, shows_events)
     VALUES ($1, $2, $3, $3, now() + make_interval(secs => $4), hub_now() + make_interval(secs => $5), $6, $7)
     ON CONFLICT (key) DO UPDATE SET fingerprint = $2, holder = $3, held_until = excluded.held_until,
-        expires_at = excluded.expires_at, answer = NULL,
+        expires_at = excluded.expires_at, answer = NULL, tenant = $6, shows_events = $7,
         effect = CASE WHEN k.answer IS NULL AND k.fingerprint = $2 THEN k.effect ELSE $3 END
     WHERE CASE WHEN k.answer IS NULL THEN k.held_until < now() OR k.holder = $3 ELSE k.expires_at < hub_now() END
     RETURNING effect";

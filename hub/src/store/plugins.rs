@@ -137,8 +137,8 @@ pub(super) async fn pin(
     document: Option<&Document>,
 ) -> Result<bool> {
     sqlx::query("DELETE FROM plugin_pins WHERE lane = $1").bind(lane).execute(&mut *db).await?;
-    let chains = document.into_iter().flat_map(|document| [&document.r#match, &document.transform]);
-    let links: Vec<&Link> = chains.flatten().collect();
+    let chains = document.into_iter().flat_map(Document::chains);
+    let links: Vec<&Link> = chains.flat_map(|(_, links)| links).collect();
     if links.is_empty() {
         return Ok(true);
     }

@@ -197,7 +197,9 @@ impl Store {
         let failed =
             seen.iter().flat_map(|(stored, _)| jobs_of(stored)).filter(|job| job.failed_at.is_some());
         let failed = Vec::from_iter(failed.map(|job| job.sequence));
-        sqlx::query(CLEAR_FAILURES).bind(lane).bind(failed).execute(&mut *tx).await?;
+        if !failed.is_empty() {
+            sqlx::query(CLEAR_FAILURES).bind(lane).bind(failed).execute(&mut *tx).await?;
+        }
         // This comes last, because it locks the tail, which ingest waits for.
         let appended = append_stored(&mut tx, lane, &wanted).await?;
         tx.commit().await?;

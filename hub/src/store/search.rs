@@ -49,6 +49,7 @@ const ONE: &str = "
     SELECT attributes, data FROM event_inbox WHERE key = $2 AND week = week_of($3)
       AND (tenant = $1 AND received_at = $3 AND NOT is_erased(attributes)) IS TRUE";
 
+/// A plugin's config may hold an escape such as `\u0000`, which Postgres refuses anywhere in the JSON that it reads.
 const DELIVERIES: &str = r#"
     SELECT s.id AS subscription, j.sequence,
         (SELECT tried FROM delivery_retries WHERE lane = s.lane AND sequence = j.sequence) AS tried,
@@ -58,7 +59,7 @@ const DELIVERIES: &str = r#"
             SELECT at FROM delivery_attempts
             WHERE lane = s.lane AND outcome = o AND sequence = j.sequence AND week = j.week OFFSET 0) a
          ORDER BY o = 1 DESC, at DESC LIMIT 1) AS last_final,
-        s.document::json #>> '{sink,kind}' = 'pull' AND j.sequence <= (SELECT cursor FROM lanes WHERE lane = s.lane)
+        replace(s.document, '\u', '\n')::json #>> '{sink,kind}' = 'pull' AND j.sequence <= (SELECT cursor FROM lanes WHERE lane = s.lane)
             AS is_acknowledged
     FROM subscriptions s, LATERAL (
         SELECT sequence, week FROM delivery_jobs

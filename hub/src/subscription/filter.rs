@@ -41,6 +41,14 @@ pub enum Filter {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Texts(BTreeMap<String, String>);
 
+/// An expression as it was written, and any other filter as JSON.
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let json = serde_json::json!(self);
+        f.pad(&json["sql"].as_str().map_or(json.to_string(), String::from))
+    }
+}
+
 impl Filter {
     /// Whether an event passes a subscription's filters. They share one budget. If it runs out the
     /// answer is unknown, so the event does not match, even under a `not`.

@@ -20,7 +20,7 @@ pub use delivery::{Delivery, MAX_TIMEOUT, Ordering};
 pub use filter::Filter;
 pub(crate) use input::keyword;
 pub use input::{InputError, from_json, too_deep};
-pub use patch::{dropped_credentials, patch_warnings};
+pub use patch::{Members, dropped_credentials, patch_warnings};
 pub use rules::{Rules, Standing, TenantStatus};
 pub use secrets::{Credentials, Secrets, ed25519_key, standard_key};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};

@@ -23,7 +23,7 @@ const READ_ONLY: &[&str] = &[
 ];
 
 /// Members stay raw unless they are objects to merge, so their numbers never pass through a float.
-type Members = BTreeMap<String, Box<RawValue>>;
+pub type Members = BTreeMap<String, Box<RawValue>>;
 
 impl Document {
     pub fn patched(&self, patch: &[u8]) -> Result<Self, InputError> {

@@ -1,14 +1,11 @@
 //! What the operator has decided for one tenant: its status, and the rules that all its subscriptions obey.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use url::Url;
 use utoipa::ToSchema;
 
 use super::{
-    InputError, Link, MAX_CHAIN, Selector, Sink, clean_name, from_json, keyword,
+    InputError, Link, MAX_CHAIN, Members, Selector, Sink, clean_name, from_json, keyword,
     patterns::{HostPattern, UrlPrefix},
 };
 use crate::event::{Event, RESERVED_PREFIX};
@@ -75,7 +72,7 @@ impl Standing {
 
 impl Rules {
     pub fn parse(body: &[u8]) -> Result<Self, InputError> {
-        let mut members: BTreeMap<String, Box<RawValue>> = from_json(body)?;
+        let mut members: Members = from_json(body)?;
         members.retain(|name, value| !READ_ONLY.contains(&name.as_str()) && value.get() != "null");
         let mut rules: Self =
             from_json(&serde_json::to_vec(&members).expect("string keys always serialize"))?;

@@ -64,6 +64,9 @@ async fn one_list_says_who_is_behind_and_who_is_failing() {
         manage.list("/admin/tenants?limit=2").await.into_iter().map(|row| row["tenant"].clone()),
     );
     assert_eq!(names, ["behind", "default", "failing", "quiet", "well"]);
+    for list in ["/admin/keys", "/admin/subscriptions"] {
+        manage.get(&format!("{list}?tenant=")).await.problem(422, "is empty");
+    }
     manage.get("/admin/tenants/nobody").await.expect(404);
     manage.delete("/admin/tenants/nobody").await.expect(404);
     manage.post("/admin/tenants/Well/erasures", json!({"subject": "s"})).await.expect(404);
@@ -255,4 +258,20 @@ async fn a_temporary_subscription_does_not_expire_while_its_tenant_is_suspended(
     until("the other tenant's has expired", async || status(1).await == 404).await;
     platform.manage.post("/admin/tenants/acme/resume", json!({})).await.expect(200);
     assert_eq!(status(0).await, 200);
+}
+
+/// The list decides in SQL, and health in Rust.
+#[tokio::test]
+async fn the_list_and_a_subscriptions_health_agree_on_what_is_failing() {
+    let (Platform { hub, .. }, mut random) = (&Platform::start().await, fastrand::Rng::with_seed(1));
+    let subscription = hub.subscribe(&refusing(), json!({})).await;
+    let mut verdicts = std::collections::HashSet::new();
+    for _ in 0..60 {
+        let attempts = String::from_iter((0..random.usize(..14)).map(|_| ['+', '-'][random.usize(..2)]));
+        hub.setup.database.execute(&format!("UPDATE lanes SET recent_attempts = '{attempts}'")).await;
+        let is_failing = hub.health(&subscription).await["state"] == "failing";
+        assert_eq!(hub.list("/admin/tenants?").await[0]["failing"], u8::from(is_failing), "{attempts}");
+        verdicts.insert(is_failing);
+    }
+    assert_eq!(verdicts.len(), 2);
 }

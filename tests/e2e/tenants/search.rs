@@ -92,3 +92,14 @@ async fn an_event_is_found_by_its_attributes_with_where_it_went() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_escape_that_postgres_cannot_read_in_a_config_does_not_hide_where_an_event_went() {
+    let hub = Hub::start().await;
+    hub.upload("template", &plugins::bundled("template")).await;
+    hub.subscribe_pull(json!({"transform": [{"plugin": "template", "config": {"text": "\0 \\u"}}]})).await;
+    hub.publish([event(1)]).await;
+    let found = hub.list("/v1/stored-events?").await.remove(0);
+    let event = hub.get(&format!("/v1/stored-events/{}", found["ref"].as_str().unwrap())).await.expect(200);
+    assert_eq!(event["deliveries"][0]["status"], "pending");
+}

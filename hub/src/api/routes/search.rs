@@ -10,14 +10,9 @@ use super::prelude::*;
 )]
 pub async fn list_stored_events(app: App, caller: Caller, mut params: Params) -> Result<Response> {
     let page = params.page()?;
-    // An empty value, as from a variable that is not set, must not find every event.
-    let mut wanted = |name| match (params.has(name), params.take(name)?) {
-        (true, None) => Err(Error::invalid(name, "is empty")),
-        (_, value) => Ok(value),
-    };
     let filter = EventFilter {
-        id: wanted("id")?,
-        subject: wanted("subject")?,
+        id: params.take_unless_empty("id")?,
+        subject: params.take_unless_empty("subject")?,
         source: params.take("source")?,
         r#type: params.take("type")?,
         since: params.moment("since")?,

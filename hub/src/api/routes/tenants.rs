@@ -147,7 +147,8 @@ pub async fn list_all_subscriptions(
     caller: Caller,
     mut params: Params,
 ) -> Reply<Page<WatchedSubscription>> {
-    let (tenant, failing) = (params.take::<TenantId>("tenant")?, params.take::<String>("failing")?);
+    let (tenant, failing) =
+        (params.take_unless_empty::<TenantId>("tenant")?, params.take::<String>("failing")?);
     let failing = failing
         .map_or(Ok(false), |text| Setting::parse(&text))
         .map_err(|why| Error::invalid("failing", why))?;
@@ -177,7 +178,7 @@ pub async fn create_key(
     responses((status = 200, body = Page<ApiKey>)),
 )]
 pub async fn list_keys(app: App, caller: Caller, mut params: Params) -> Reply<Page<ApiKey>> {
-    let tenant = params.take::<TenantId>("tenant")?;
+    let tenant = params.take_unless_empty::<TenantId>("tenant")?;
     app.keys.list(&caller, tenant.as_ref(), params.only_page()?).await.map(Json)
 }
 

@@ -94,8 +94,10 @@ impl Drift {
     /// Logs the findings that have appeared or cleared since the `last` pass.
     pub(super) fn log_changes(&self, last: Option<&Self>) {
         let (now, before) = (self.findings(), last.map(Self::findings).unwrap_or_default());
-        // Dead subscriptions sort early and can be many, so they go last.
-        for (kind, subject) in (&now - &before).into_iter().rev().take(MAX_LOGGED) {
+        let mut appeared = Vec::from_iter(&now - &before);
+        // Dead subscriptions can be many, so they go last.
+        appeared.sort_by_key(|(kind, _)| *kind == "dead_subscription");
+        for (kind, subject) in appeared.into_iter().take(MAX_LOGGED) {
             match kind {
                 "retention_unknown" => tracing::info!(kind, subject, "drift appeared; see /admin/drift"),
                 _ => tracing::warn!(kind, subject, "drift appeared; see /admin/drift"),

@@ -190,7 +190,3 @@ impl Editor<'_> {
         }
     }
 }
-
-fn password(name: &str, placeholder: &str) -> Markup {
-    html! { input type="password" name=(name) placeholder=(placeholder) autocomplete="new-password"; }
-}

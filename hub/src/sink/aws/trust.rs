@@ -16,7 +16,7 @@ use crate::{
 /// What lets the hub assume a role for one tenant, and for no other.
 #[derive(Serialize, ToSchema)]
 pub struct AwsTrust {
-    /// The hub chose it for this tenant, and it never changes.
+    /// The hub chose it for this tenant, and it changes only if the tenant is deleted and made again.
     #[schema(read_only)]
     pub external_id: String,
     /// To paste as the role's trust policy.

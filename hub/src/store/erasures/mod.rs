@@ -62,18 +62,13 @@ const ADVANCE: &str = "
         reloaded_at = CASE WHEN $6 THEN now() ELSE reloaded_at END
     WHERE number = $1";
 
-/// Also drops the latest errors, since a plugin's message may quote an erased event.
+/// Also drops the message of the operator's transform, which may quote an erased event.
 const FINISH: &str = "
     WITH finished AS (
         UPDATE erasures SET subject = NULL, event_key = NULL, finished_at = hub_now()
         WHERE number = $1 AND coalesce(reloaded_at < now() - interval '1 second', true) RETURNING tenant),
-    lanes_of AS (SELECT lane FROM subscriptions WHERE tenant = (TABLE finished) AND status <> 'deleted'),
     operators AS (
-        UPDATE tenants SET transform_error = without_plugin_message(transform_error) WHERE tenant = (TABLE finished)),
-    scrubbed AS (
-        UPDATE lanes SET last_error = without_plugin_message(last_error) WHERE lane = ANY (array(
-            SELECT lane FROM lanes WHERE lane = ANY (array(TABLE lanes_of))
-              AND last_error <> without_plugin_message(last_error) ORDER BY lane FOR UPDATE)))
+        UPDATE tenants SET transform_error = without_plugin_message(transform_error) WHERE tenant = (TABLE finished))
     SELECT FROM finished";
 
 macro_rules! select {
@@ -170,6 +165,9 @@ impl Store {
         } else {
             // A change to the tenant's rules locks the same rows, in this order.
             has_moved = sqlx::query(FINISH).bind(number).execute(&mut *tx).await?.rows_affected() > 0;
+            if has_moved {
+                sqlx::query(super::tenants::FORGET_ERRORS).bind(tenant.as_str()).execute(&mut *tx).await?;
+            }
             super::idempotency::forget_events(&mut tx, &tenant).await?;
         }
         tx.commit().await?;

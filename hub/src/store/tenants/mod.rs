@@ -1,6 +1,6 @@
 //! Tenants' documents and status. `overview.rs` lists them with their backlogs.
 //!
-//! To avoid deadlocks, a write locks the tenant's row, the subscriptions' counter, the lanes and then their tails.
+//! To avoid deadlocks, a write locks the tenant's row, the subscriptions' counter, the tails and then their lanes.
 
 pub mod overview;
 
@@ -57,8 +57,8 @@ const BEGIN_DELETION: &str = "
         deletions = deletions + 1
     WHERE tenant = $1";
 
-/// A plugin's message may quote what the new rules withhold.
-const FORGET_ERRORS: &str = "
+/// A plugin's message may quote what new rules withhold, or an erased event.
+pub(super) const FORGET_ERRORS: &str = "
     UPDATE lanes SET last_error = without_plugin_message(last_error) WHERE lane = ANY (array(
         SELECT lane FROM lanes WHERE lane = ANY (array(SELECT lane FROM subscriptions WHERE tenant = $1 AND status <> 'deleted'))
           AND last_error <> without_plugin_message(last_error) ORDER BY lane FOR UPDATE))";
@@ -167,13 +167,13 @@ impl Store {
         } else if status != wanted {
             let query = sqlx::query("UPDATE tenants SET status = $2 WHERE tenant = $1");
             query.bind(tenant.as_str()).bind(wanted.as_str()).execute(&mut *tx).await?;
+            require_this_release(&mut tx).await?;
+            reload_tenants(&mut tx, &[tenant.as_str()]).await?;
             if is_suspended {
                 super::portals::end_portals_of(&mut tx, tenant).await?;
             } else {
                 sqlx::query(PUT_OFF_EXPIRY).bind(tenant.as_str()).execute(&mut *tx).await?;
             }
-            require_this_release(&mut tx).await?;
-            reload_tenants(&mut tx, &[tenant.as_str()]).await?;
             tx.commit().await?;
         }
         Ok(Ok(()))
