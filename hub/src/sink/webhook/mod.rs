@@ -12,8 +12,9 @@ mod response;
 mod sessions;
 mod signing;
 
-use std::{borrow::Cow, cmp::Reverse, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{
@@ -54,8 +55,8 @@ pub struct Endpoint {
     grant: Option<Arc<Grant>>,
     /// Finds the parts of a secret URL, which a receiver may quote in its response.
     secret_parts: Option<Regex>,
-    /// The long words in the values of the subscription's own headers, longest first.
-    header_words: Vec<String>,
+    /// Finds the long words in the values of the subscription's own headers.
+    header_words: Option<AhoCorasick>,
     timeout: Span,
 }
 
@@ -84,10 +85,6 @@ impl Endpoint {
             sink.headers.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?))).collect();
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-        let words = sink.headers.iter().flat_map(|(_, value)| value.split(' '));
-        let mut header_words =
-            Vec::from_iter(words.filter(|word| word.len() >= SECRET_WORD_BYTES).map(String::from));
-        header_words.sort_by_key(|word| Reverse(word.len()));
         let target = |url| client.target(url, sink.tls_for(url, rules, client.own_tls.as_ref()));
         let grant =
             |settings| Grant::new(&client, &subscription.tenant, settings, target(&settings.token_url));
@@ -98,7 +95,7 @@ impl Endpoint {
             format: sink.format,
             signer: Signer::new(sink.signature, sink.signing.as_deref(), &subscription.secrets),
             secret_parts: sink.secret_url.then(|| secret_parts(&sink.url)).flatten(),
-            header_words,
+            header_words: header_words(sink),
             timeout: subscription.document.delivery.timeout,
             client,
         }
@@ -138,7 +135,7 @@ impl Endpoint {
         };
         let secrets = response::Secrets {
             url_parts: self.secret_parts.as_ref(),
-            header_words: &self.header_words,
+            header_words: self.header_words.as_ref(),
             token: token.map(Token::text),
         };
         let (result, connection) = response::read(answer, deadline, self.timeout, secrets).await;
@@ -272,4 +269,16 @@ fn secret_parts(url: &Url) -> Option<Regex> {
     let parts =
         Vec::from_iter(whole.chain(words.filter(|word| word.len() >= SECRET_WORD_BYTES)).map(regex::escape));
     Regex::new(&parts.join("|")).ok().filter(|_| !parts.is_empty())
+}
+
+/// The kind of matcher is the smallest, since there may be one for each of thousands of subscriptions.
+fn header_words(sink: &subscription::Webhook) -> Option<AhoCorasick> {
+    let words = sink.headers.iter().flat_map(|(_, value)| value.split(' '));
+    let words = Vec::from_iter(words.filter(|word| word.len() >= SECRET_WORD_BYTES));
+    let mut matcher = AhoCorasick::builder();
+    matcher
+        .kind(Some(AhoCorasickKind::ContiguousNFA))
+        .prefilter(false)
+        .match_kind(MatchKind::LeftmostLongest);
+    (!words.is_empty()).then(|| matcher.build(words).expect("headers are too small to exceed its limits"))
 }

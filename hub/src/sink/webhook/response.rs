@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use aho_corasick::AhoCorasick;
 use http::{HeaderValue, StatusCode, header::RETRY_AFTER};
 use http_body_util::BodyExt;
 use hyper::body::Body;
@@ -21,18 +22,21 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// What a receiver may quote in its response, and the history may not show.
 pub struct Secrets<'a> {
     pub url_parts: Option<&'a Regex>,
-    pub header_words: &'a [String],
+    pub header_words: Option<&'a AhoCorasick>,
     pub token: Option<&'a str>,
 }
 
 impl Secrets<'_> {
     fn is_empty(&self) -> bool {
-        self.url_parts.is_none() && self.header_words.is_empty() && self.token.is_none()
+        self.url_parts.is_none() && self.header_words.is_none() && self.token.is_none()
     }
 
     fn hide_in(&self, mut body: Vec<u8>) -> Vec<u8> {
-        for word in self.token.into_iter().chain(self.header_words.iter().map(String::as_str)) {
-            body = String::from_utf8_lossy(&body).replace(word, "[secret]").into();
+        if let Some(token) = self.token {
+            body = String::from_utf8_lossy(&body).replace(token, "[secret]").into();
+        }
+        if let Some(words) = self.header_words {
+            body = words.replace_all_bytes(&body, &vec!["[secret]"; words.patterns_len()]);
         }
         if let Some(parts) = self.url_parts {
             body = parts.replace_all(&String::from_utf8_lossy(&body), "[secret]").into_owned().into();
