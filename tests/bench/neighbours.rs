@@ -42,6 +42,8 @@ impl Bench {
         }
         until("requests hang", async || rig.receiver.tally.lock().hanging >= endpoints).await;
 
+        // The warm-up falls in the burst in which the other tenant's jobs are claimed, so it is reported too.
+        let warm_up = rig.run(&Load { events: self.sized(500), ..load.clone() }).await;
         let beside = rig.run(&load).await;
         let hanging = rig.receiver.tally.lock().hanging;
         assert!(hanging >= endpoints, "the requests stopped hanging");
@@ -52,7 +54,7 @@ impl Bench {
         until("a spin is cut off", async || !other.deliveries(&spinning, "status=retrying").await.is_empty())
             .await;
         self.report.latency("neighbour", &beside, ("alone", &alone), 2.0 * alone.p99 + 10.0);
-        self.report.note(format!("{hanging} requests hang"));
+        self.report.note(format!("{hanging} requests hang; p99 {:.1} ms in the warm-up", warm_up.p99));
     }
 
     /// With a topic, the healthy tenant has its first partition and the costly tenant its second.
