@@ -273,7 +273,7 @@ fn secret_parts(url: &Url) -> Option<Regex> {
 
 /// The kind of matcher is the smallest, since there may be one for each of thousands of subscriptions.
 fn header_words(sink: &subscription::Webhook) -> Option<AhoCorasick> {
-    let words = sink.headers.iter().flat_map(|(_, value)| value.split(' '));
+    let words = sink.headers.values().flat_map(|value| value.split(' '));
     let words = Vec::from_iter(words.filter(|word| word.len() >= SECRET_WORD_BYTES));
     let mut matcher = AhoCorasick::builder();
     matcher
