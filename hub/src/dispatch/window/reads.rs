@@ -12,6 +12,10 @@ use crate::{
 
 const READ_BYTES: usize = 4 << 20;
 
+/// A read of the log looks at no more jobs than its bytes should hold, or this many if that is more: some
+/// may be settled already, or smaller than the last.
+const FEWEST_JOBS: usize = 16;
+
 /// What is known of the lane's rows in `delivery_retries`.
 #[derive(Clone, Copy, PartialEq)]
 enum RetryRows {
@@ -155,7 +159,9 @@ impl Reads {
             StoreCall::ReadRetries { buffered: buffer.with_rows().collect(), limit }
         } else {
             let unread = (self.tail - self.position) as usize;
-            StoreCall::ReadLog { after: self.position, limit: limit(places.min(unread)) }
+            let ReadLimit { jobs, bytes } = limit(places.min(unread));
+            let jobs = jobs.min((bytes / size.max(1)).max(FEWEST_JOBS));
+            StoreCall::ReadLog { after: self.position, limit: ReadLimit { jobs, bytes } }
         }
     }
 
@@ -199,5 +205,30 @@ fn capacity(gate: &SendGate) -> usize {
     } else {
         let batch = gate.policy().batch.map_or(1, |batch| batch.max_events);
         READ_AHEAD.max(2 * batch.max(gate.policy().delivery.max_in_flight) as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Policy, *};
+
+    #[test]
+    fn a_read_with_little_room_looks_at_few_jobs() {
+        let saved = Checkpoint {
+            cursor: 0,
+            retry_requests_done: 0,
+            breaker: None,
+            wait_seconds: None,
+            wait_resets: None,
+        };
+        let now = Instant::now();
+        let mut gate = SendGate::new(&saved, now);
+        gate.set_policy(Policy { active: true, ..Policy::default() });
+        let mut reads = Reads { retry_rows: RetryRows::Absent, job_size: 1000, ..Reads::new(&saved, 10_000) };
+        let jobs = |room| match reads.start(&gate, &Buffer::default(), room, now) {
+            StoreCall::ReadLog { limit, .. } => limit.jobs,
+            _ => panic!("the lane has only its log to read"),
+        };
+        assert_eq!([1, 100_000, usize::MAX].map(jobs), [FEWEST_JOBS, 100, capacity(&gate)]);
     }
 }
