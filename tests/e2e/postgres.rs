@@ -206,3 +206,20 @@ async fn events_that_come_one_after_another_are_stored_through_one_connection() 
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_connections_that_a_burst_opened_are_closed_afterwards() {
+    let hub = Setup::new().await.with("POSTGRES_MAX_IDLE_CONNS", 2).start().await;
+    let database = &hub.setup.database;
+    let sessions =
+        "pg_stat_activity WHERE datname = current_database() AND application_name = 'streaming-hub'";
+    let lock = database.lock("LOCK subscriptions").await;
+    let burst = futures_util::future::join_all((0..16).map(|_| hub.get("/v1/subscriptions")));
+    let (replies, ()) = tokio::join!(burst, async {
+        until("the pool has grown", async || database.count(sessions).await >= 12).await;
+        drop(lock);
+    });
+    replies.into_iter().for_each(|reply| drop(reply.expect(200)));
+    // The listener has one too, and the workers may each be using one.
+    until("the pool has shrunk", async || database.count(sessions).await <= 5).await;
+}

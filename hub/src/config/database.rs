@@ -31,7 +31,7 @@ settings!(DatabaseSettings {
     ca: Option<Pem> = "STREAMING_HUB_POSTGRES_CA_CERT" or "",
     /// The connections of one replica's pool. While the pool does not answer, readiness opens one more.
     max_open: u32 = "STREAMING_HUB_POSTGRES_MAX_OPEN_CONNS" or "25" if between(4, 1000),
-    /// Unused connections that it keeps.
+    /// Unused connections that it keeps. After a burst of work it closes the rest within seconds.
     max_idle: usize = "STREAMING_HUB_POSTGRES_MAX_IDLE_CONNS" or "12" if at_least(1),
     /// A connection is replaced at this age. `0` means never.
     max_lifetime: Duration = "STREAMING_HUB_POSTGRES_CONN_MAX_LIFETIME" or "30m",

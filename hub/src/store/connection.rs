@@ -3,9 +3,11 @@
 use std::{
     ops::{Deref, DerefMut},
     pin::pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use sqlx::{PgConnection, PgPool, Postgres, pool::PoolConnection};
 use tokio::time::timeout;
 
@@ -18,19 +20,44 @@ pub(super) const FRESH_FOR: Duration = Duration::from_millis(250);
 /// After this, a cached connection goes back, so that the pool can end it when its lifetime is over.
 const CACHED_FOR: Duration = Duration::from_secs(10);
 
+/// How long the pool may have more idle connections than its limit.
+const SURPLUS_FOR: Duration = Duration::from_secs(1);
+
+/// Decides when the pool has too many idle connections. Work comes in bursts, and a new connection costs
+/// Postgres a process and a plan for each statement, so only a surplus that lasts is closed.
+pub(super) struct IdleLimit {
+    most: usize,
+    last_had_room: Mutex<Instant>,
+}
+
+impl IdleLimit {
+    pub fn new(most: usize) -> Arc<Self> {
+        Arc::new(Self { most, last_had_room: Instant::now().into() })
+    }
+
+    /// Whether a connection that comes back to `idle` others may stay open.
+    fn keeps_another(&self, idle: usize, now: Instant) -> bool {
+        let mut last_had_room = self.last_had_room.lock();
+        if idle < self.most {
+            *last_had_room = now;
+        }
+        now < *last_had_room + SURPLUS_FOR
+    }
+}
+
 pub(super) struct Connection {
     inner: Option<PoolConnection<Postgres>>,
     pool: PgPool,
-    max_idle: usize,
+    idle_limit: Arc<IdleLimit>,
     acquired: Instant,
     /// When a call last began or ended with it.
     used: Instant,
 }
 
 impl Connection {
-    pub async fn acquire(pool: &PgPool, max_idle: usize) -> sqlx::Result<Self> {
+    pub async fn acquire(pool: &PgPool, idle_limit: Arc<IdleLimit>) -> sqlx::Result<Self> {
         let (inner, now) = (Some(pool.acquire().await?), Instant::now());
-        Ok(Self { inner, pool: pool.clone(), max_idle, acquired: now, used: now })
+        Ok(Self { inner, pool: pool.clone(), idle_limit, acquired: now, used: now })
     }
 }
 
@@ -56,7 +83,7 @@ impl Drop for Connection {
         if self.used.elapsed() > SUSPECT_AFTER {
             // Returning it would wait for an answer, and hold its place in the pool meanwhile.
             drop(connection.detach());
-        } else if self.pool.num_idle() >= self.max_idle {
+        } else if !self.idle_limit.keeps_another(self.pool.num_idle(), Instant::now()) {
             connection.close_on_drop();
         }
     }
@@ -90,5 +117,19 @@ impl CachedConnection {
         }
         self.0 = None;
         other.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_surplus_that_lasts_is_closed() {
+        let (limit, start) = (IdleLimit::new(4), Instant::now());
+        let keeps = |(ms, idle)| limit.keeps_another(idle, start + Duration::from_millis(ms));
+        let bursts = [(5000, 0), (5100, 9), (5900, 3), (6800, 9)];
+        assert_eq!(bursts.map(keeps), [true; 4]);
+        assert_eq!([(7000, 9), (7001, 4), (7002, 3)].map(keeps), [false, false, true]);
     }
 }

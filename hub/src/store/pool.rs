@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Error, Result,
-    connection::{Connection, FRESH_FOR},
+    connection::{Connection, FRESH_FOR, IdleLimit},
     schema::{self, SchemaError},
     server::{Identity, Server},
 };
@@ -36,7 +36,7 @@ const SETTINGS: &str = "
 #[derive(Clone)]
 pub struct Store {
     pub(super) pool: PgPool,
-    max_idle: usize,
+    idle_limit: Arc<IdleLimit>,
     pub(super) session: Arc<Session>,
 }
 
@@ -100,7 +100,7 @@ impl Store {
                 })
             })
             .connect_lazy_with(options);
-        Ok(Self { pool, max_idle: settings.max_idle, session })
+        Ok(Self { pool, idle_limit: IdleLimit::new(settings.max_idle), session })
     }
 
     /// Fires when the database is found to be another than the one that was opened.
@@ -114,7 +114,7 @@ impl Store {
 
     pub(super) async fn connect(&self) -> Result<Connection> {
         // This future is tens of kilobytes. Unboxed, it would be part of every future that may use the store.
-        let connection = Box::pin(Connection::acquire(&self.pool, self.max_idle));
+        let connection = Box::pin(Connection::acquire(&self.pool, self.idle_limit.clone()));
         Ok(self.replaced().run_until_cancelled(connection).await.ok_or(Error::Replaced)??)
     }
 
