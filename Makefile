@@ -4,7 +4,7 @@ TEST_PLUGINS := $(PLUGINS) $(wildcard examples/plugins/*) tests/plugins/misbehav
 GUESTS := --locked --manifest-path plugins/Cargo.toml --target-dir target/guest
 
 # The last release, and a build of it. `make upgrade RELEASE_HUB=PATH` takes one that is built already.
-RELEASE := 8485c9e
+RELEASE := 982e868
 RELEASE_HUB := target/releases/$(RELEASE)/streaming-hub
 
 # Where the set-up script puts Rust when the machine has none.

@@ -82,7 +82,7 @@ impl Scene {
         key(&self.hub.setup, &self.program, options).await
     }
 
-    /// A tenant with rules and an erasure.
+    /// A tenant with rules and an erasure, and a portal.
     async fn tenant_rules(&mut self) {
         let manage = self.hub.with_key(&self.key("manage").await);
         let rules =
@@ -91,6 +91,7 @@ impl Scene {
         manage.post("/admin/tenants/west/erasures", json!({"subject": "nobody"})).await.expect(202);
         let erasures = "/admin/tenants/west/erasures?";
         until("the erasure is done", async || manage.list(erasures).await[0]["status"] == "done").await;
+        manage.post("/admin/tenants/north/portal", json!({})).await.expect(201);
         self.ask("tenant", &manage.key, "/admin/tenants/west");
         self.ask("erasures", &manage.key, erasures);
     }
@@ -179,7 +180,8 @@ impl Scene {
         let types = ["hub.subscription.failing", "hub.subscription.disabled"];
         let notices = self.paused("notices", json!({"types": types})).await;
 
-        let sink = json!({"format": "binary", "signature": "lerian"});
+        let url = format!("{}/ordered?token=model-made", self.receiver.url);
+        let sink = json!({"url": url, "format": "binary", "signature": "lerian"});
         let delivery = json!({"ordering": "subject", "retry_schedule": ["24h"]});
         let ordered = self.subscribe("ordered", json!({"sink": sink, "delivery": delivery})).await;
         let stuck = ["bad-first", "parked-second", "parked-third"].map(|id| {
@@ -261,11 +263,15 @@ impl Scene {
             .await;
     }
 
-    /// A pushed manifest with its validator, a polled one, a rejected record and dead letters.
+    /// A pushed manifest with its validators, a polled one, a rejected record and dead letters.
     async fn producer(&mut self, plugins: &Path, kafka: &Kafka) {
         let ledger = self.hub.with_key(&self.key("producer --tenant north --source ledger").await);
         let (validator, manifest) = ("/v1/producers/ledger/validator", "/v1/producers/ledger/manifest");
         ledger.put_wasm(validator, &plugins.join("compatibility.wasm")).await.expect(200);
+        let validators = "/v1/producers/ledger/validators";
+        let second = format!("{validators}/second");
+        ledger.put_wasm(&second, &plugins.join("compatibility.wasm")).await.expect(200);
+        self.ask("validators", &ledger.key, validators);
         let mut document = sample_manifest("current");
         ledger.put(manifest, &document).await.expect(200);
         self.ask("validator", &ledger.key, validator);
