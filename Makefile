@@ -10,18 +10,36 @@ RELEASE_HUB := target/releases/$(RELEASE)/streaming-hub
 # Where the set-up script puts Rust when the machine has none.
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: dev test test-programs test-guests test-plugins lint lint-text lint-js lint-hub lint-guests build plugins \
-	setup setup-build setup-lint setup-wasm setup-node bench chaos upgrade record-release sdks dist check-install
+.PHONY: dev test check suite-unit suite-e2e suite-chart suite-chaos test-programs test-guests test-plugins \
+	lint lint-text lint-js lint-hub lint-guests build plugins setup setup-servers setup-build setup-lint setup-wasm \
+	setup-node bench chaos upgrade record-release sdks dist check-install
 
 # Runs the hub with its demo.
 dev: plugins
 	$(HUB) dev --demo
 
-# Installing runs beside compiling. The tests start when both are over, so that nothing starves them.
-# They mostly wait, so more run at once than there are cores, and each is given longer.
+# Installing runs beside compiling. The suites start when both are over, and then run side by side.
 test:
-	$(MAKE) --jobs --no-print-directory setup lint test-programs test-guests test-plugins
-	HUB_TEST_PLUGINS=$(CURDIR)/target/test-plugins HUB_TEST_PATIENCE=120 RUST_TEST_THREADS=6 cargo test --locked
+	+$(SIDE_BY_SIDE) setup lint test-programs test-guests test-plugins
+	+$(SIDE_BY_SIDE) suite-unit suite-e2e suite-chart suite-chaos
+
+# All of `make test` that needs no Kubernetes, Chromium, generated clients or chaos.
+check:
+	+$(SIDE_BY_SIDE) setup-servers lint test-programs test-guests test-plugins
+	+$(SIDE_BY_SIDE) suite-unit suite-e2e E2E_OPTIONS="--skip console::walks --skip openapi::generated --skip openapi::schemathesis"
+
+# Tests wait much of the time, so more run at once than there are cores, and each is given longer.
+CARGO_TEST := HUB_TEST_PLUGINS=$(CURDIR)/target/test-plugins HUB_TEST_PATIENCE=120 cargo test --locked
+SIDE_BY_SIDE = $(MAKE) --jobs --no-print-directory
+
+suite-unit:
+	$(CARGO_TEST) --bin streaming-hub --test version -- --test-threads 2
+
+suite-e2e:
+	$(CARGO_TEST) --test e2e -- --test-threads 7 $(E2E_OPTIONS)
+
+suite-chart suite-chaos: suite-%:
+	$(CARGO_TEST) --test $* -- --test-threads 2
 
 test-programs: build
 	cargo test --locked --no-run
@@ -84,11 +102,13 @@ check-install: dist
 	scripts/check-install
 
 # Installs all that `make test` needs. The steps that may run apt form one chain, since apt runs alone.
-setup: setup-node
+setup: setup-servers
 	scripts/setup-kubernetes
+	scripts/setup browser
+
+setup-servers: setup-node
 	scripts/setup-queues
 	scripts/setup-kafka
-	scripts/setup browser
 	scripts/setup pgbouncer
 	scripts/setup nginx
 
@@ -106,7 +126,7 @@ setup-node: setup-lint
 	scripts/setup node
 
 # `make bench CASES="one plugins"` runs only those. BASELINE is a revision, or the path of a built hub,
-# that `one` and `ten` are compared with.
+# that every case is compared with.
 BASELINE_HUB = $(or $(wildcard $(BASELINE)),target/releases/$(BASELINE)/optimized/streaming-hub)
 bench: plugins
 	cargo build --locked --release

@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use hub_tests::{Value, binary, code_dir, json, plugins, repository, run, scratch};
+use hub_tests::{Value, code_dir, json, plugins, repository, run, scratch};
 
 use crate::{
     Bench,
     event::{DATA_BYTES, Sample},
     report::median,
-    rig::{Plan, Rig},
+    rig::{PROGRAM, Plan, Rig},
     scripts::{MATCH, least},
 };
 
@@ -41,7 +41,7 @@ impl Bench {
             ("a script", script, least(), None),
         ] {
             let plugin = async |arguments: &[&str]| -> Value {
-                let mut command = Command::new(binary());
+                let mut command = Command::new(PROGRAM.get());
                 command.env_clear().arg("plugin").args(arguments).arg(&file).arg("--event").arg(&event);
                 command.env("STREAMING_HUB_PLUGIN_DIR", plugins::engine_dir());
                 command

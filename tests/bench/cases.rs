@@ -34,6 +34,8 @@ impl Bench {
         let [floors, runs, others] = self.take_turns(round).await;
         self.report.share(case, &runs, ("floor", &floors), least);
         self.report.cpu(case, &runs, ("the other build", &others), 0.8);
+        let [ours, theirs] = [&runs, &others].map(|runs| median(runs, Run::rate));
+        self.report.note(format!("{:.2} times its rate", ours / theirs));
         self.report.costs_alone("  beside the other build", &others);
     }
 

@@ -118,7 +118,7 @@ enum Case {
 }
 
 /// Measures the hub that was built beside this program, on a Postgres of its own.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 struct Options {
     /// [default: all but vacuum]
     cases: Vec<Case>,
@@ -131,7 +131,7 @@ struct Options {
     /// The load generator's connections, each with one request at a time
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     connections: u16,
-    /// Another build of the hub, which takes turns with this one in `one` and `ten`
+    /// Another build of the hub, on which each case runs too. In `one` and `ten` the two take turns
     #[arg(long, value_name = "PROGRAM")]
     baseline: Option<PathBuf>,
     /// Draws the rates and the costs in this SVG file
@@ -141,17 +141,26 @@ struct Options {
 
 pub struct Bench {
     options: Options,
+    /// The build that it measures.
+    program: PathBuf,
     report: Report,
     /// By their size, in thousands.
     populations: HashMap<usize, Rc<Population>>,
 }
 
 impl Bench {
+    fn new(options: Options, program: PathBuf) -> Self {
+        let mut report = Report::default();
+        report.is_trial = options.size != 100 || cfg!(debug_assertions);
+        Self { options, program, report, populations: HashMap::new() }
+    }
+
     /// A case that breaks off is reported, and the next one still runs.
     async fn attempt(&mut self, case: Case, name: &str) {
         let Options { size, runs, .. } = self.options;
         let limit = LONGEST_CASE * u32::from(size.div_ceil(100)) * u32::from(runs.div_ceil(3));
-        match tokio::time::timeout(limit, AssertUnwindSafe(self.measure(case)).catch_unwind()).await {
+        let measured = rig::PROGRAM.scope(self.program.clone(), self.measure(case));
+        match tokio::time::timeout(limit, AssertUnwindSafe(measured).catch_unwind()).await {
             Ok(Ok(())) => {}
             Ok(Err(panic)) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -219,17 +228,22 @@ async fn main() -> ExitCode {
         "{}; {build} build; median of {runs} runs; size {size}%; {connections} connections",
         usage::machine()
     );
-    let mut report = Report::default();
-    report.is_trial = size != 100 || cfg!(debug_assertions);
-    if report.is_trial {
+    let mut other = options.baseline.clone().map(|program| Bench::new(options.clone(), program));
+    let mut bench = Bench::new(options, hub_tests::binary());
+    if bench.report.is_trial {
         println!("A TRIAL: only a release build at full size is judged against the targets");
     }
-    let (mut bench, started) = (Bench { options, report, populations: HashMap::new() }, Instant::now());
+    let started = Instant::now();
     let all = async {
         for case in cases {
             let name = case.to_possible_value().unwrap();
             eprintln!("{:4} s: {}", started.elapsed().as_secs(), name.get_name());
             bench.attempt(case, name.get_name()).await;
+            // These two have run the other build already, in turns with this one.
+            if let Some(other) = other.as_mut().filter(|_| ![Case::One, Case::Ten].contains(&case)) {
+                eprintln!("{:4} s: {} on the baseline", started.elapsed().as_secs(), name.get_name());
+                other.attempt(case, name.get_name()).await;
+            }
         }
     };
     // Dropping a case stops its servers and removes their files.
@@ -240,6 +254,9 @@ async fn main() -> ExitCode {
         _ = terminate.recv() => false,
     };
     bench.report.print();
+    if let Some(other) = &other {
+        bench.report.print_beside(&other.report);
+    }
     if let Some(path) = &bench.options.chart {
         std::fs::write(path, chart::svg(&bench.report.bars)).expect("the chart can be written");
     }

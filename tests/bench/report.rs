@@ -1,4 +1,4 @@
-//! The two tables that are printed: figures against their targets, and what a delivery cost.
+//! The tables that are printed: figures against their targets, what a delivery cost, and both beside a baseline.
 
 use crate::{chart::Bar, run::Run, table::table};
 
@@ -187,6 +187,25 @@ impl Report {
         ];
         table(columns, &self.costs);
     }
+
+    /// Prints each figure that another build's report has too, beside that one.
+    pub fn print_beside(&self, baseline: &Self) {
+        let mut rows = Vec::new();
+        for ours in &self.targets {
+            let theirs = baseline.targets.iter().find(|theirs| theirs.case == ours.case);
+            rows.extend(theirs.map(|theirs| compared(&ours.case, &ours.measured, &theirs.measured)));
+        }
+        // An indented row is what a case compares itself with, and several cases share its name.
+        for ours in self.costs.iter().filter(|row| !row[0].starts_with(' ')) {
+            let Some(theirs) = baseline.costs.iter().find(|theirs| theirs[0] == ours[0]) else { continue };
+            for (column, name) in [(2, "deliveries/s"), (5, "p99 ms"), (6, "hub µs"), (7, "Postgres µs")] {
+                rows.push(compared(&format!("{}: {name}", ours[0]), &ours[column], &theirs[column]));
+            }
+        }
+        if !rows.is_empty() {
+            table(["beside the baseline", "this build", "baseline", "ratio"], &rows);
+        }
+    }
 }
 
 impl Row {
@@ -199,6 +218,14 @@ impl Row {
         };
         [self.case.clone(), self.measured.clone(), self.beside.clone(), self.target.clone(), result.into()]
     }
+}
+
+/// A row with two figures, and the ratio of the numbers with which they begin.
+fn compared(name: &str, ours: &str, theirs: &str) -> [String; 4] {
+    let number = |text: &str| text.split([' ', '/']).next()?.parse::<f64>().ok();
+    let ratio = number(ours).zip(number(theirs).filter(|theirs| *theirs > 0.0));
+    let ratio = ratio.map(|(ours, theirs)| format!("{:.2}", ours / theirs));
+    [name.into(), ours.into(), theirs.into(), ratio.unwrap_or_default()]
 }
 
 fn peak_memory(runs: &[Run]) -> Option<f64> {

@@ -3,11 +3,16 @@
 use std::{cell::Cell, path::PathBuf, rc::Rc, sync::Arc, time::Instant};
 
 use futures_util::{StreamExt, stream};
-use hub_tests::{Client, Cluster, Hub, Setup, Subscription, Value, binary, json, run};
+use hub_tests::{Client, Cluster, Hub, Setup, Subscription, Value, json, run};
 use sqlx::PgConnection;
 use tokio::sync::Mutex;
 
 use crate::{kafka::Topic, load::Load, receiver::Receiver, tally::Endpoint};
+
+tokio::task_local! {
+    /// The build of the hub that the case under way measures.
+    pub static PROGRAM: PathBuf;
+}
 
 /// How a rig differs from the usual one.
 #[derive(Default)]
@@ -36,7 +41,7 @@ pub struct Rig {
 impl Rig {
     /// Postgres and the hub have their default settings.
     pub async fn start(Plan { program, topic, receiver, settings }: Plan) -> Self {
-        let (cluster, program) = (Cluster::start(&[]), program.unwrap_or_else(binary));
+        let (cluster, program) = (Cluster::start(&[]), program.unwrap_or_else(|| PROGRAM.get()));
         let database = cluster.database().await;
         for setting in ["fsync", "synchronous_commit", "full_page_writes"] {
             assert_eq!(database.text(&format!("current_setting('{setting}')")).await, "on", "{setting}");
@@ -68,12 +73,12 @@ impl Rig {
         let database = cluster.existing(&self.hub.setup.database.name);
         let setup = Setup { database, ..self.hub.setup.clone() };
         let dsn = setup.database.dsn.clone();
-        let hub = setup.with("POSTGRES_DSN", dsn).start_program(&binary(), &self.hub.key).await;
+        let hub = setup.with("POSTGRES_DSN", dsn).start_program(&PROGRAM.get(), &self.hub.key).await;
         Self::around(hub, cluster, self.receiver.clone(), None).await
     }
 
     async fn replica(&self, role: &str) -> Hub {
-        self.hub.setup.clone().with("ROLE", role).start_program(&binary(), &self.hub.key).await
+        self.hub.setup.clone().with("ROLE", role).start_program(&PROGRAM.get(), &self.hub.key).await
     }
 
     /// Replaces the hub with one of this role, and returns when that was started.
@@ -107,7 +112,14 @@ impl Rig {
         data: &Value,
     ) -> Vec<Subscription> {
         let (first, data) = (self.receiver.tally.lock().endpoints.len(), Arc::new(data.clone()));
-        let create = async |index| tenant.subscribe(&self.receiver.endpoint_url(index), more(index)).await;
+        let create = async |index| {
+            let mut document = more(index);
+            // Builds differ in their default, so a case that names no ordering gets none.
+            if document["delivery"]["ordering"].is_null() {
+                document["delivery"]["ordering"] = "none".into();
+            }
+            tenant.subscribe(&self.receiver.endpoint_url(index), document).await
+        };
         let created: Vec<_> = stream::iter(first..first + count).map(create).buffered(4).collect().await;
         let endpoints =
             created.iter().map(|new| Endpoint { secret: Some(new.secret.clone()), data: data.clone() });

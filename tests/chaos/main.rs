@@ -34,8 +34,9 @@ async fn wait_for_the_end(
     }
     for (key, subscription) in subscriptions {
         let client = hub.with_key(key);
-        patiently_until("the backlog is gone", async || client.health(subscription).await["backlog"] == 0)
-            .await;
+        // A replica answers 503 while it starts afresh after the last fault.
+        let health = format!("{}/health", subscription.path);
+        patiently_until("the backlog is gone", async || client.get(&health).await.body["backlog"] == 0).await;
     }
 }
 

@@ -219,10 +219,13 @@ async fn max_in_flight_and_the_rate_limit_count_requests() {
 #[tokio::test]
 async fn a_pause_stops_the_halves_that_have_not_been_sent() {
     let answer = |got: &Received| if ids(got).len() == 4 { Answer::Status(413) } else { Answer::Hold };
-    let (hub, receiver) = (Hub::start().await, Receiver::that(answer).await);
+    let hub = Setup::new().await.with("LOG_LEVEL", "debug").start().await;
+    let receiver = Receiver::that(answer).await;
     let subscription = send(&hub, &receiver, json!({}), (0..4).map(event)).await;
     until("the first half is under way", async || receiver.count() == 2).await;
+    let reloads = hub.reloads();
     hub.act(&subscription, "pause").await;
+    until("the lane has heard of the pause", async || hub.reloads() > reloads).await;
     receiver.release();
     hub.lane_rests(&subscription).await;
     assert_eq!(accepted(&receiver), [0, 1]);

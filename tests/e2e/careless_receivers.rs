@@ -117,7 +117,7 @@ async fn a_receiver_that_never_reads_is_cut_off_at_the_timeout_with_or_without_a
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let subscription =
-            hub.subscribe(&url, json!({"delivery": {"retry_schedule": [], "timeout": "3s"}})).await;
+            hub.subscribe(&url, json!({"delivery": {"retry_schedule": [], "timeout": "10s"}})).await;
         large["id"] = status.into();
         hub.publish([large.clone()]).await;
         let (mut socket, from) = listener.accept().await.unwrap();
@@ -125,7 +125,7 @@ async fn a_receiver_that_never_reads_is_cut_off_at_the_timeout_with_or_without_a
         socket.write_all(answer.as_bytes()).await.unwrap();
         // The attempt lasts for as long as the hub holds the body.
         let job = hub.settled(&subscription, status, 1).await.remove(0);
-        assert!(job["attempts"][0]["duration_ms"].as_u64() >= Some(3000), "{job}");
+        assert!(job["attempts"][0]["duration_ms"].as_u64() >= Some(10_000), "{job}");
         until("the hub has closed its end", async || !is_open(from)).await;
         hub.delete(&subscription.path).await.expect(204);
     }

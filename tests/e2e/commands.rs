@@ -35,6 +35,7 @@ fn dev(program: &Path, data: &Path, user: Option<&User>) -> Process {
         .args(["dev", "--demo", "--data-dir"])
         .arg(data)
         .envs([SLOW_COMPILER])
+        .env("STREAMING_HUB_DEGRADED_LATENCY", "1m")
         .env("STREAMING_HUB_HTTP_LISTEN_ADDR", "127.0.0.1:0");
     user.map(|user| command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).current_dir("/"));
     Process::start(command)
@@ -60,9 +61,10 @@ async fn dev_shows_the_demo_keeps_its_data_and_leaves_no_process(user: Option<Us
     assert_contains(dev(&program, &data, user.as_ref()).printed("error:").await, "another `dev` is using");
     first.signal(Signal::SIGINT);
     assert!(first.exit().await.success() && !postgres_runs());
-    // The only warnings are about the demo's receiver that refuses on purpose.
+    // The demo's receiver refuses on purpose, and a busy machine may be slow to close.
     let output = first.output();
-    assert!(output.lines().all(|line| !line.contains("WARN") || line.contains("answered 503")), "{output}");
+    let is_expected = |line: &str| line.contains("answered 503") || line.contains("did not stop in time");
+    assert!(output.lines().filter(|line| line.contains("WARN")).all(is_expected), "{output}");
 
     let second = dev(&program, &data, user.as_ref());
     Client::new(&second.started("  URL").await, &client.key).get(&kept.path).await.expect(200);

@@ -32,7 +32,7 @@ async fn assert_logs_in(rig: &Rig) -> Hub {
     rig.produce(0..1).await;
     rig.receiver.events(1).await;
     rig.has_committed(1).await;
-    assert_eq!(hub.get("/admin/drift").await.expect(200)["retention_breaches"], json!([]));
+    assert_eq!(hub.retention_breaches().await, json!([]));
     let output = hub.process.output();
     assert!(!["hush", "PRIVATE KEY", "eyJ"].iter().any(|secret| output.contains(secret)), "{output}");
     hub

@@ -141,7 +141,7 @@ async fn only_the_partition_with_an_event_that_cannot_be_matched_waits() {
     check_says(&hub, "progress", "Degraded", "unmatched [0] at offset 2").await;
     rig.produce_in(1, 10..15).await;
     rig.has_stored((0..2).chain(10..15)).await;
-    assert_eq!(rig.kafka.committed(&rig.name, &rig.name), Some(2));
+    rig.has_committed(2).await;
     hub.get("/admin/drift").await.expect(200);
 
     rename("of_a_later_release", "exact").await;

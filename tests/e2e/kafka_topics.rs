@@ -94,7 +94,7 @@ async fn aborted_records_never_arrive_and_markers_are_neither_lag_nor_loss() {
     let hub = rig.setup.start().await;
     rig.has_committed(18).await;
     rig.has_stored([0, 1, 2, 6, 7, 8, 12]).await;
-    assert_eq!(hub.get("/admin/drift").await.expect(200)["retention_breaches"], json!([]));
+    assert_eq!(hub.retention_breaches().await, json!([]));
 }
 
 async fn delete_before(rig: &Rig, offset: i64) {
@@ -109,8 +109,7 @@ async fn records_that_were_deleted_unread_are_counted_in_the_log_a_metric_and_dr
     let exporting =
         rig.setup.with_plain("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.address));
     rig.setup = exporting.with_plain("OTEL_METRIC_EXPORT_INTERVAL", 300);
-    let lost =
-        async |hub: &Hub| hub.get("/admin/drift").await.expect(200)["retention_breaches"][0]["lost"].clone();
+    let lost = async |hub: &Hub| hub.retention_breaches().await[0]["lost"].clone();
     // What went before the group began is no loss.
     rig.produce(0..10).await;
     delete_before(&rig, 5).await;
@@ -203,7 +202,7 @@ async fn the_gaps_of_a_compacted_topic_are_no_loss() {
     let hub = rig.setup.start().await;
     rig.has_committed(7).await;
     rig.has_stored([2, 4, 5, 6]).await;
-    assert_eq!(hub.get("/admin/drift").await.expect(200)["retention_breaches"], json!([]));
+    assert_eq!(hub.retention_breaches().await, json!([]));
 }
 
 #[tokio::test]

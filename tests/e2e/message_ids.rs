@@ -46,6 +46,11 @@ async fn after_a_restore_every_new_event_arrives_under_an_id_of_its_own() {
     hub.subscribe_sink(with_keys(json!({"kind": "sqs", "queue_url": fifo})), json!({})).await;
     let listener = Process::start(listen(&hub, &["--types", "*", "--forward", &forwarded.url]));
     listener.printed("Listening").await;
+    // The backup keeps the time at which its subscription expires, and the restore may come long after.
+    let all = hub.list("/v1/subscriptions?").await;
+    let listeners = all.iter().find(|one| one["sink"]["kind"] == "pull").unwrap();
+    let path = format!("/v1/subscriptions/{}", listeners["id"].as_str().unwrap());
+    hub.patch(&path, json!({"sink": {"expires_after_idle": "1h"}})).await.expect(200);
     let messages = || [of_webhook(&webhook), of_sqs(&queue), of_webhook(&forwarded)];
     let pass = async |ids: std::ops::Range<usize>| {
         hub.publish_until_accepted(ids.clone().map(event)).await;

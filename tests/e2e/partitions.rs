@@ -85,6 +85,7 @@ async fn retention_drops_whole_weeks_and_what_was_still_owed_is_expired() {
     }
     assert_eq!(hub.deliveries(&done, "").await.len(), 1);
     collector.reads("delivery_attempts_total", &[("outcome", "expired")], 3).await;
+    hub.process.printed("past the retention horizon").await;
     assert_eq!(hub.process.logged("past the retention horizon")[0]["expired_jobs"], 3);
 
     // What waited behind the expired job goes out.

@@ -131,8 +131,8 @@ async fn plugins_run_as_it_is_read_and_a_failure_blocks_the_page() {
 async fn a_temporary_subscription_lives_while_it_is_read_and_a_drain_ends_long_polls() {
     let mut hub = Hub::start().await;
     let lasting = hub.subscribe_pull(json!({})).await;
-    let temporary = hub.subscribe_pull(json!({"sink": {"expires_after_idle": "3s"}})).await;
-    hub.pull(&temporary, "wait=6s").await.expect(200);
+    let temporary = hub.subscribe_pull(json!({"sink": {"expires_after_idle": "9s"}})).await;
+    hub.pull(&temporary, "wait=12s").await.expect(200);
     until("it is deleted", async || hub.get(&temporary.path).await.status == 404).await;
     hub.get(&lasting.path).await.expect(200);
 

@@ -17,8 +17,7 @@ fn peak_memory(hub: &Hub) -> u64 {
 #[tokio::test]
 async fn a_misbehaving_plugin_sends_nothing_and_its_owner_reads_why() {
     // With time to spare, so that each case meets its own limit on a loaded machine too.
-    let setup =
-        Setup::new().await.multi_tenant().with("PLUGIN_TIMEOUT", "30s").with("PLUGIN_FUEL", 200_000_000);
+    let setup = Setup::new().await.multi_tenant().with("PLUGIN_FUEL", 200_000_000);
     let (hub, receiver) = (setup.start().await, Receiver::start().await);
     hub.upload("bad", &misbehaving()).await;
     let mut document = both_hooks();
@@ -71,6 +70,7 @@ async fn a_misbehaving_plugin_sends_nothing_and_its_owner_reads_why() {
 #[tokio::test]
 async fn another_tenants_plugins_run_while_one_spins_on_every_lane() {
     let setup = Setup::new().await.multi_tenant().with("PLUGIN_FUEL", 1u64 << 60).with("PLUGIN_THREADS", 2);
+    let setup = setup.with("PLUGIN_TIMEOUT", "1s");
     let (hub, receiver) = (setup.start().await, Receiver::start().await);
     let (spinner, neighbour) = (hub.tenant("spinner").await, hub.tenant("neighbour").await);
     let mut spinning = Vec::new();
@@ -96,7 +96,7 @@ async fn another_tenants_plugins_run_while_one_spins_on_every_lane() {
 
 #[tokio::test]
 async fn nothing_in_memory_survives_a_call() {
-    let hub = Setup::new().await.with("PLUGIN_THREADS", 2).with("PLUGIN_TIMEOUT", "30s").start().await;
+    let hub = Setup::new().await.with("PLUGIN_THREADS", 2).start().await;
     hub.upload("bad", &misbehaving()).await;
     let subscription = hub.subscribe(&Receiver::start().await.url, both_hooks()).await;
     hub.publish((0..20).map(|id| json!({"specversion": "1.0", "id": id.to_string(), "source": "s", "type": "t", "subject": "remember"})))

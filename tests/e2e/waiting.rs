@@ -113,7 +113,8 @@ async fn an_attempt_that_is_brought_forward_spends_no_retry() {
 
 #[tokio::test]
 async fn attempts_that_wait_for_a_plugin_thread_obey_a_pause_and_a_new_url() {
-    let (hub, old, new) = (Hub::start().await, Receiver::start().await, Receiver::start().await);
+    let hub = Setup::new().await.with("PLUGIN_TIMEOUT", "1s").start().await;
+    let (old, new) = (Receiver::start().await, Receiver::start().await);
     hub.upload("slow", &misbehaving()).await;
     let document = json!({"match": [{"plugin": "slow"}], "delivery": {"retry_schedule": ["24h"]}});
     let subscription = hub.subscribe(&old.url, document).await;

@@ -45,16 +45,16 @@ async fn each_way_of_failing_is_recorded_usefully_and_delays_nobody_else() {
         (never.url.clone(), "failed", Value::Null, "no response within 1s"),
         (Receiver::that(redirect).await.url, "failed", json!(307), "redirects are not followed"),
         (Receiver::that(binary).await.url, "failed", json!(502), "answered 502 Bad Gateway"),
-        (Receiver::that(|_| Answer::Stall(500)).await.url, "failed", json!(500), "did not end within 1s"),
-        (Receiver::that(|_| Answer::Stall(200)).await.url, "delivered", json!(200), "did not end within 1s"),
+        (Receiver::that(|_| Answer::Stall(500)).await.url, "failed", json!(500), "did not end within 3s"),
+        (Receiver::that(|_| Answer::Stall(200)).await.url, "delivered", json!(200), "did not end within 3s"),
         (Receiver::that(|_| Answer::Flood(500)).await.url, "failed", json!(500), "cut off after 65536 bytes"),
     ];
     let mut subscriptions = Vec::new();
-    for (url, ..) in &cases {
-        subscriptions.push(
-            hub.subscribe(url, json!({"delivery": {"timeout": "1s", "retry_schedule": ["10ms", "10ms"]}}))
-                .await,
-        );
+    for (url, .., error) in &cases {
+        // Only a case that is meant to time out gets a short timeout.
+        let timeout = error.split_once(" within ").map_or("50s", |(_, timeout)| timeout);
+        let delivery = json!({"timeout": timeout, "retry_schedule": ["10ms", "10ms"]});
+        subscriptions.push(hub.subscribe(url, json!({ "delivery": delivery })).await);
     }
     let hanging = hub.subscribe(&never.url, json!({"delivery": {"timeout": "50s"}})).await;
     hub.subscribe(&good.url, json!({})).await;
@@ -96,12 +96,12 @@ async fn a_retry_comes_no_sooner_than_retry_after() {
 #[tokio::test]
 async fn a_retry_is_made_after_its_lane_was_let_go() {
     let hub = Setup::new().await.with("DISPATCH_KEEP_IDLE", "0").start().await;
-    let receiver = Receiver::that(|_| Answer::Status(503)).await;
+    let mut first = Some(503);
+    let receiver = Receiver::that(move |_| Answer::Status(first.take().unwrap_or(200))).await;
     let subscription = hub.subscribe(&receiver.url, json!({"delivery": {"retry_schedule": ["3s"]}})).await;
     hub.publish([event(1)]).await;
-    hub.settled(&subscription, "retrying", 1).await;
-    receiver.behave(|_| Answer::Status(200));
-    hub.settled(&subscription, "delivered", 1).await;
+    let delivered = hub.settled(&subscription, "delivered", 1).await;
+    assert_eq!(delivered[0]["attempts"].as_array().unwrap().len(), 2);
     let at_rest = "lanes JOIN lane_tails USING (lane) WHERE owner IS NULL AND wake_at IS NULL AND NOT ready AND cursor = tail";
     until("the lane rests", async || hub.setup.database.count(at_rest).await == 1).await;
     hub.publish([event(2)]).await;
@@ -148,6 +148,7 @@ async fn max_in_flight_holds_and_one_slow_request_does_not_stall_the_rest() {
         hub.subscribe(&receiver.url, json!({"delivery": {"max_in_flight": 3, "timeout": "50s"}})).await;
     let witness = hub.subscribe(&Receiver::start().await.url, json!({})).await;
     hub.publish((1..=1000).map(event)).await;
+    receiver.events(3).await;
     hub.settled(&witness, "delivered", 1000).await;
     assert_eq!(receiver.count(), 3);
 

@@ -65,6 +65,7 @@ pub async fn observe(fixture: &Fixture, program: &Path) -> Observation {
     drop(reader);
 
     let hub = setup.start_program(program, "").await;
+    patiently_until("the notice is published", async || setup.database.count("notices").await == 0).await;
     for (_, key) in members(&scene["tenants"]) {
         deliver_all(&hub.with_key(text(key))).await;
     }

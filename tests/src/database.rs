@@ -1,4 +1,6 @@
 use std::{
+    cell::RefCell,
+    collections::HashMap,
     os::unix::{fs::MetadataExt, process::CommandExt},
     process::{Child, Command, Stdio},
     sync::{
@@ -105,10 +107,19 @@ impl Cluster {
 
     /// A database that exists already, such as a standby's copy.
     pub fn existing(&self, name: &str) -> Database {
-        Database { dsn: self.server.as_ref().unwrap().dsn(name), name: name.to_owned(), port: self.port }
+        Database {
+            dsn: self.server.as_ref().unwrap().dsn(name),
+            name: name.to_owned(),
+            port: self.port,
+            default_key: None,
+        }
     }
 
     pub async fn database(&self) -> Database {
+        self.copy_of("template1").await
+    }
+
+    async fn copy_of(&self, template: &str) -> Database {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let name = format!("test{}", COUNT.fetch_add(1, SeqCst));
         if cfg!(debug_assertions) && !self.has_quick_login.swap(true, SeqCst) {
@@ -116,7 +127,7 @@ impl Cluster {
                 .execute(&format!("ALTER ROLE CURRENT_USER PASSWORD '{}'", quick_verifier()))
                 .await;
         }
-        self.existing("postgres").execute(&format!("CREATE DATABASE {name}")).await;
+        self.existing("postgres").execute(&format!("CREATE DATABASE {name} TEMPLATE {template}")).await;
         self.existing(&name)
     }
 }
@@ -142,23 +153,42 @@ fn quick_verifier() -> String {
 /// One server for all the tests that do not stop it. A static is never dropped, so a shell waits for
 /// this process to end and then removes the folder.
 static SHARED: LazyLock<(Cluster, Child)> = LazyLock::new(|| {
-    let cluster = Cluster::start(&["fsync=off", "max_connections=400"]);
+    let cluster =
+        Cluster::start(&["fsync=off", "full_page_writes=off", "max_wal_size=4GB", "max_connections=400"]);
     let script = r#"read -r _; while [ -f "$0/data/postmaster.pid" ] && [ $((n += 1)) -lt 30 ]; do sleep 1; done; rm -rf "$0""#;
     let mut janitor = Command::new("sh");
     janitor.args(["-c", script]).arg(cluster.dir.path()).stdout(Stdio::null()).stderr(Stdio::null());
     (cluster, janitor.stdin(Stdio::piped()).spawn().unwrap())
 });
 
+thread_local! {
+    /// One test's connections, by their DSN. Tests repeat a query while they wait, and a new connection costs
+    /// Postgres far more than the query does.
+    static KEPT: RefCell<HashMap<String, PgConnection>> = RefCell::default();
+}
+
 #[derive(Clone)]
 pub struct Database {
     pub dsn: String,
     pub name: String,
     pub port: u16,
+    /// A key of the tenant `default`, if the database came with one.
+    pub default_key: Option<String>,
 }
 
 impl Database {
     pub async fn new() -> Self {
         SHARED.0.database().await
+    }
+
+    /// A copy of a migrated database of the shared server, to which nobody may be connected. It gets ids of its own.
+    pub async fn copy(&self) -> Self {
+        let copy = SHARED.0.copy_of(&self.name).await;
+        copy.execute(
+            "UPDATE database_id SET id = gen_random_uuid(); UPDATE aws_seed SET seed = gen_random_uuid()",
+        )
+        .await;
+        Self { default_key: self.default_key.clone(), ..copy }
     }
 
     pub async fn connect(&self) -> PgConnection {
@@ -171,8 +201,21 @@ impl Database {
 
     /// The first column of the first row, as text.
     pub async fn text(&self, sql: &str) -> String {
+        let mut connection = self.kept_connection().await;
         let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT coalesce(({sql})::text, '')")));
-        query.fetch_one(&mut self.connect().await).await.unwrap()
+        let text = query.persistent(false).fetch_one(&mut connection).await.unwrap();
+        KEPT.with_borrow_mut(|kept| kept.insert(self.dsn.clone(), connection));
+        text
+    }
+
+    /// The connection of the last query, unless the test has restarted the server or ended its sessions since.
+    async fn kept_connection(&self) -> PgConnection {
+        if let Some(mut kept) = KEPT.with_borrow_mut(|kept| kept.remove(&self.dsn))
+            && kept.ping().await.is_ok()
+        {
+            return kept;
+        }
+        self.connect().await
     }
 
     /// Of `rows`: a table, and perhaps a WHERE clause.

@@ -6,6 +6,7 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
+use tokio::sync::OnceCell;
 
 use crate::{
     Client, Database, KafkaClient, Process, Subscription, eventually, patiently, plugins, repository, run,
@@ -36,9 +37,21 @@ pub struct Setup {
     pub env: BTreeMap<String, String>,
 }
 
+const USUAL_SCOPES: [&str; 2] = ["--scope", "tenant,producer,admin"];
+
 impl Setup {
+    /// On a copy of a database that is migrated and given a key once for all tests.
     pub async fn new() -> Self {
-        Self::on(Database::new().await).with("PLUGIN_CODE_DIR", code_dir().display()).migrated().await
+        static TEMPLATE: OnceCell<Database> = OnceCell::const_new();
+        let make_template = async || {
+            let setup = Self::on(Database::new().await).migrated().await;
+            let default_key = Some(setup.key(&USUAL_SCOPES).await);
+            Database { default_key, ..setup.database }
+        };
+        let template = TEMPLATE.get_or_init(make_template).await;
+        let setup = Self::on(template.copy().await).with("PLUGIN_CODE_DIR", code_dir().display());
+        // On a busy machine, a good call can wait a second for a core.
+        setup.with("PLUGIN_TIMEOUT", "30s")
     }
 
     /// A production hub whose sinks may use loopback.
@@ -108,7 +121,11 @@ impl Setup {
 
     /// Starts a replica. Its client has a key with every scope.
     pub async fn start(&self) -> Hub {
-        self.start_program(&binary(), &self.key(&["--scope", "tenant,producer,admin"]).await).await
+        let key = match &self.database.default_key {
+            Some(key) if !self.env.contains_key("STREAMING_HUB_TENANT_ID") => key.clone(),
+            _ => self.key(&USUAL_SCOPES).await,
+        };
+        self.start_program(&binary(), &key).await
     }
 
     /// Starts a replica of this build. Its client has this key.
@@ -161,6 +178,20 @@ impl Hub {
              WHERE id = '{id}' AND owner IS NULL AND NOT ready"
         );
         until("the lane rests", async || self.setup.database.count(&resting).await == 1).await;
+    }
+
+    /// How often a running lane has loaded a changed subscription. It needs `LOG_LEVEL=debug`.
+    pub fn reloads(&self) -> usize {
+        self.process.logged("a lane has loaded its changed subscription").len()
+    }
+
+    /// From the first drift check that the broker answers in time.
+    pub async fn retention_breaches(&self) -> crate::Value {
+        eventually("the broker answers the drift check", async || {
+            let breaches = self.get("/admin/drift").await.expect(200)["retention_breaches"].take();
+            breaches.as_array()?.iter().all(|breach| breach["status"] != "unknown").then_some(breaches)
+        })
+        .await
     }
 
     /// Waits until `/readyz` gives this check this status, and returns the answer.

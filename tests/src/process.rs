@@ -105,7 +105,9 @@ impl Process {
 
     pub async fn exit(&mut self) -> ExitStatus {
         self.state.lock().may_end = true;
-        eventually("the process exits", async || self.child.try_wait().unwrap()).await
+        let status = eventually("the process exits", async || self.child.try_wait().unwrap()).await;
+        crate::until("its output has been read", async || self.state.lock().has_ended()).await;
+        status
     }
 
     pub fn output(&self) -> String {

@@ -5,6 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
+const LONGEST_PAUSE: Duration = Duration::from_millis(150);
+
 /// How long a test waits for a fact: 30 seconds, or as many as `HUB_TEST_PATIENCE` says.
 pub fn patience() -> Duration {
     static SECONDS: LazyLock<u64> = LazyLock::new(|| match std::env::var("HUB_TEST_PATIENCE") {
@@ -45,6 +48,7 @@ async fn within<T>(limit: Duration, fact: &str, mut check: impl AsyncFnMut() -> 
         }
         assert!(!crate::process::a_watched_one_died(), "a hub died while the test waited until {fact}");
         assert!(started.elapsed() < limit, "gave up after {limit:?} of waiting until {fact}");
-        tokio::time::sleep(Duration::from_millis(25)).await;
+        // Asking costs CPU, which the hubs need more, so a long wait asks less often.
+        tokio::time::sleep((started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
     }
 }

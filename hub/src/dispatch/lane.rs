@@ -308,6 +308,8 @@ impl Lane {
                 self.latest_generation = self.latest_generation.max(watermark.generation);
                 self.window.raise_tail(watermark.tail);
                 self.apply_policy();
+                let subscription = self.pipeline.subscription.id;
+                tracing::debug!(%subscription, "a lane has loaded its changed subscription");
             }
             // These jobs may have come after a change, so they must not go out under the old settings.
             Reply::Done(StoreResult::Log(page)) if page.generation > self.generation => {

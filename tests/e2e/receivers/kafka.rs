@@ -83,7 +83,8 @@ async fn events_arrive_over_tls_and_scram_in_order_through_a_restart_of_the_brok
 
     let keyed = with(about("foobar"), json!({"id": "300", "partitionkey": "abc"}));
     hub.publish([keyed, with(event("large"), json!({"data": "x".repeat(200_000)}))]).await;
-    assert_contains(&hub.settled(&subscription, "failed", 1).await[0]["attempts"][0]["error"], "too large");
+    let failed = hub.settled(&subscription, "failed", 1).await.remove(0);
+    assert_contains(&failed["attempts"].as_array().unwrap().last().unwrap()["error"], "too large");
     let read = records(&kafka, "payments", 301).await;
     for (at, (key, hash)) in KEYS.into_iter().enumerate() {
         let own = Vec::from_iter(read.iter().filter(|(record, _)| record.key() == Some(key.as_bytes())));

@@ -66,10 +66,7 @@ async fn a_script_matches_and_transforms_and_money_stays_exact() {
 
 #[tokio::test]
 async fn text_binary_and_large_data_pass_through() {
-    let (hub, receiver) = (
-        Setup::new().await.with_javascript().with("PLUGIN_TIMEOUT", "30s").start().await,
-        Receiver::start().await,
-    );
+    let (hub, receiver) = (Setup::new().await.with_javascript().start().await, Receiver::start().await);
     let script = r#"export async function transform(event) {
         if (event.id === "text") event.data = event.data.toUpperCase();
         if (event.id === "binary") event.data_base64 = Uint8Array.fromBase64(event.data_base64).reverse().toBase64();

@@ -31,7 +31,7 @@ async fn a_script_that_cannot_load_is_refused_with_the_reason() {
 #[tokio::test]
 async fn each_runaway_ends_with_its_cause() {
     // Fuel ends these, however busy the machine is.
-    let setup = Setup::new().await.with("PLUGIN_TIMEOUT", "30s").with("PLUGIN_FUEL", 200_000_000);
+    let setup = Setup::new().await.with("PLUGIN_FUEL", 200_000_000);
     let hub = setup.with_javascript().start().await;
     for (body, why) in [
         ("for (;;) try { for (;;); } catch {}", "units of fuel"),
@@ -53,8 +53,7 @@ async fn each_runaway_ends_with_its_cause() {
 
 #[tokio::test]
 async fn nothing_passes_between_calls_and_a_spinning_script_delays_only_its_tenant() {
-    let hub =
-        Setup::new().await.multi_tenant().with("PLUGIN_TIMEOUT", "30s").with("PLUGIN_FUEL", 1_u64 << 60);
+    let hub = Setup::new().await.multi_tenant().with("PLUGIN_FUEL", 1_u64 << 60);
     let (hub, receiver) = (hub.with_javascript().start().await, Receiver::start().await);
     let (a, b) = (hub.tenant("a").await, hub.tenant("b").await);
     let script = r#"let calls = 0;

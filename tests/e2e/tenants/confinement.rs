@@ -144,7 +144,12 @@ async fn a_withheld_field_or_type_reaches_the_tenant_by_no_route() {
     until("the job waits", async || held().await["next_attempt_at"].is_string()).await;
     assert_eq!((&held().await["status"], &held().await["attempts"]), (&json!("pending"), &json!([])));
     assert_contains(&merchant.pull(&pull, "").await.expect(200)["blocked"]["error"], "operator's rules");
-    let found = merchant.get("/v1/stored-events?source=ledger").await.expect(200);
+    // A page ends early if its plugins take long, as they may on a busy machine.
+    let found = eventually("one page has both events", async || {
+        let page = merchant.get("/v1/stored-events?source=ledger").await.expect(200);
+        page["next_cursor"].is_null().then_some(page)
+    })
+    .await;
     assert_eq!((found["items"].as_array().unwrap().len(), &found["held"]), (1, &json!(1)));
 
     let (shown, browser) = (&found["items"][0]["ref"], Browser::signed_in(&merchant).await);
@@ -246,12 +251,13 @@ async fn each_route_takes_only_its_scopes_and_a_read_key_changes_nothing() {
     assert_eq!(state().await, before);
 
     // Whatever the other scopes may do, it makes no key.
+    let keys_before = database.count("api_keys").await;
     for (scope, key) in keys.iter().filter(|(scope, _)| **scope != "manage") {
         for call in calls.iter().filter(|call| call.scopes.contains(&scope.to_string())) {
             assert_lacks(&call.by(key).await.text, "shk_", &call.path);
         }
     }
-    assert_eq!(database.count("api_keys").await, 7);
+    assert_eq!(database.count("api_keys").await, keys_before);
 }
 
 #[tokio::test]
