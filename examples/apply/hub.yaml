@@ -14,7 +14,8 @@ subscriptions:
       headers:
         Authorization: Bearer ${LEDGER_TOKEN}
     delivery:
-      ordering: subject
+      ordering: all
+      max_in_flight: 8
 
   - name: Chat
     types: ["hub.subscription.*"]

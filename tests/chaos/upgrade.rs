@@ -1,4 +1,5 @@
-//! Replaces the last release with this build under load, as the operator's guide says to. `make upgrade` runs it.
+//! Replaces the last release with this build under load, as the operator's guide says to, across a migration that
+//! the old replicas cannot run on. `make upgrade` runs it.
 
 use std::path::{Path, PathBuf};
 
@@ -26,14 +27,8 @@ impl Fleet<'_> {
         let new = self.setup.clone().with("ROLE", ROLES[index]).start_program(program, "").await;
         let mut old = std::mem::replace(&mut self.replicas[index], new);
         self.publish_urls();
-        // Meanwhile some jobs fail, so that one version has to retry what the other began.
-        self.receivers.feel(Mood::Refusing);
-        let database = &self.setup.database;
-        patiently_until("jobs wait for a retry", async || database.count("delivery_retries").await > 0).await;
         old.stop().await;
-        self.receivers.feel(Mood::Well);
         println!("replica {index} ({}) is now {}", ROLES[index], program.display());
-        self.deliveries_go_on().await;
     }
 
     fn publish_urls(&self) {
@@ -52,10 +47,11 @@ impl Fleet<'_> {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "`make upgrade` runs it"]
-async fn an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing() {
+async fn an_upgrade_that_stops_the_old_replicas_loses_nothing() {
     let (old, new) = (PathBuf::from(std::env::var_os("RELEASE_HUB").expect("RELEASE_HUB")), binary());
     let kafka = ApacheKafka::start(&TENANTS.map(topic).each_ref().map(String::as_str)).await;
     let setup = Setup::on(Database::new().await).multi_tenant().with_kafka(&kafka);
+    let setup = setup.with("SHUTDOWN_TIMEOUT", "5s");
     let old_command = async |arguments: &[&str]| run(setup.command_of(&old, arguments)).await.unwrap();
     old_command(&["migrate"]).await;
 
@@ -80,14 +76,28 @@ async fn an_upgrade_a_rollback_and_a_second_upgrade_lose_nothing() {
     let load = Load { kafka: &kafka, notices: &notices, seed: 1 };
     let roll = async {
         fleet.deliveries_go_on().await;
-        for program in [&new, &old, &new] {
-            // Helm runs it on a rollback too.
-            run(setup.command_of(program, &["migrate"])).await.unwrap();
-            fleet.deliveries_go_on().await;
-            for index in 0..ROLES.len() {
-                fleet.replace(index, program).await;
-            }
+        // Some jobs fail first, so that the new version has to retry what the old one began.
+        receivers.feel(Mood::Refusing);
+        let database = &setup.database;
+        patiently_until("jobs wait for a retry", async || database.count("delivery_retries").await > 0).await;
+        receivers.feel(Mood::Well);
+        run(setup.command_of(&new, &["migrate"])).await.unwrap();
+
+        // The old replicas acknowledge nothing more, and record nothing more.
+        let stored =
+            async || [database.count("event_inbox").await, database.count("delivery_attempts").await];
+        let at_migration = stored().await;
+        let old_ingest = fleet.replicas[0].with_key(&tenants[0].1);
+        Reply::to(old_ingest.batch([event("after the migration")])).await.expect(503);
+        let leases = "replicas WHERE lease_ends_at > now()";
+        patiently_until("their leases have lapsed", async || database.count(leases).await == 0).await;
+        assert_eq!(stored().await, at_migration);
+        assert_contains(run(setup.command_of(&old, &["serve"])).await.unwrap_err(), "upgrade it");
+
+        for index in 0..ROLES.len() {
+            fleet.replace(index, &new).await;
         }
+        fleet.deliveries_go_on().await;
         notices.is_over.set(true);
     };
     let (streams, ()) = tokio::join!(load.run(&tenants), roll);

@@ -85,18 +85,22 @@ async fn applying_twice_or_applying_an_export_changes_nothing() {
     // A newer upload leaves the subscriptions with the older one, and so does their export.
     hub.put_script("/v1/plugins/large", "export const match = () => true").await.expect(200);
     let (before, (_, export)) = (project.state().await, project.run(&hub.url, "", &["export"]).await);
+    let (export, warnings) = export.split_once("Warning: ").unwrap();
+    assert_contains(warnings, "these headers are not exported: authorization");
     assert!(!export.contains("hush") && !export.contains("whsec_"), "{export}");
-    assert_eq!(project.apply(&export, &["--prune"]).await, nothing, "{export}");
+    let (status, printed) = project.apply(export, &["--prune"]).await;
+    assert!(status == 0 && printed.starts_with(&nothing.1), "{printed}");
+    assert_contains(printed, "the header authorization is not in the file, and stays");
     assert_eq!(project.state().await, before);
 
-    // What the file leaves out returns to its default, but for a credential. Nothing else is deleted.
+    // What the file leaves out returns to its default, but for a credential and the ordering. Nothing else is deleted.
     let shorter = example
-        .replace("    delivery:\n      ordering: subject\n", "")
+        .replace("    delivery:\n      ordering: all\n      max_in_flight: 8\n", "")
         .replace("      url: ${CHAT_URL}\n", "");
     let (_, done) = project.apply(&shorter, &[]).await;
     assert_eq!(
         done.lines().skip(2).collect::<Vec<_>>(),
-        ["~ subscription Large transfers", r#"    delivery.ordering: "subject" -> "none""#]
+        ["~ subscription Large transfers", "    delivery.max_in_flight: 8 -> 32"]
     );
     let rotated =
         project.run(&hub.url, "hush-again", &["apply", project.write(&shorter).to_str().unwrap()]).await;
@@ -197,4 +201,42 @@ async fn a_file_that_a_program_wrote_applies_to_a_fresh_hub_and_then_changes() {
         assert!(reply.text.contains("1e999"), "{}", reply.text);
     }
     assert_eq!(project.apply(&file, &["--dry-run"]).await.0, 3);
+}
+
+#[tokio::test]
+async fn every_string_is_filled_in_and_a_secret_that_differs_is_an_error() {
+    let (project, _) = Project::new().await;
+    let secret = |byte: &str| format!("whsec_{}", byte.repeat(32));
+    let file = |more: &str| {
+        format!(
+            r#"
+plugins: {{large: large.js}}
+subscriptions:
+  - name: for ${{LEDGER_TOKEN}}
+    types: ["*"]
+    transform: [{{plugin: keep, config: {{remove: ["/${{LEDGER_TOKEN}}", "$${{kept}}"]}}}}]
+    sink: {{kind: webhook, url: "http://localhost:3000/hook"}}
+    {more}"#
+        )
+    };
+    project.hub.put_script("/v1/plugins/keep", "export const transform = (event) => event").await.expect(200);
+    let first = file(&format!("secret: {}", secret("A")));
+    assert_eq!(project.apply(&first, &[]).await.0, 0);
+    let saved = project.hub.list("/v1/subscriptions?").await.remove(0);
+    assert_eq!(saved["name"], "for hush-token");
+    assert_eq!(saved["transform"][0]["config"], json!({"remove": ["/hush-token", "${kept}"]}));
+
+    let nothing = (0, "Nothing differs.\n".to_owned());
+    assert_eq!(project.apply(&first, &[]).await, nothing);
+    let (_, export) = project.run(&project.hub.url, "", &["export"]).await;
+    assert_eq!(project.apply(&export, &[]).await, nothing, "{export}");
+
+    for (more, why) in [
+        (format!("secret: {}", secret("B")), "rotate-secret"),
+        ("source: ${UNSET}".into(), "source: the variable UNSET is not set"),
+        ("source: ${LEDGER_TOKEN".into(), "never closed"),
+    ] {
+        let (status, printed) = project.apply(&file(&more), &[]).await;
+        assert!(status == 1 && printed.contains(why) && !printed.contains("whsec_"), "{printed}");
+    }
 }

@@ -42,6 +42,33 @@ fn service() -> impl FnMut(&Received) -> Answer + Send {
 }
 
 #[tokio::test]
+async fn jobs_wait_until_their_bus_is_verified() {
+    let is_describe = |request: &Received| request.header("x-amz-target").ends_with("DescribeEventBus");
+    let aws = Receiver::that(move |request| match is_describe(request) {
+        true => {
+            let denied = json!({"__type": "AccessDeniedException", "message": "not authorized"});
+            Answer::Response((StatusCode::BAD_REQUEST, Json(denied)).into_response())
+        }
+        false => service()(request),
+    })
+    .await;
+    let hub = Setup::new().await.with_aws(&aws.url).start().await;
+    let sink = with_keys(json!({"kind": "eventbridge", "event_bus": "mistyped"}));
+    let subscription = hub.subscribe_sink(sink, json!({"delivery": {"retry_schedule": []}})).await;
+    hub.publish((0..3).map(event)).await;
+    until("it is failing", async || hub.health(&subscription).await["state"] == "failing").await;
+    assert_contains(&hub.health(&subscription).await["waiting_reason"], "events:DescribeEventBus");
+    assert_contains(&hub.act(&subscription, "ping").await["error"], "not verified");
+    hub.settled(&subscription, "pending", 3).await;
+    assert!(aws.requests().iter().all(is_describe));
+
+    aws.behave(service());
+    hub.act(&subscription, "ping").await;
+    hub.settled(&subscription, "delivered", 3).await;
+    assert_eq!(hub.health(&subscription).await["state"], "healthy");
+}
+
+#[tokio::test]
 async fn batches_keep_both_limits_and_only_the_failed_entries_are_sent_again() {
     for sink in
         [json!({"kind": "sqs", "queue_url": QUEUE}), json!({"kind": "eventbridge", "event_bus": "default"})]

@@ -27,6 +27,7 @@ async fn serve_needs_a_schema_that_is_neither_behind_nor_incompatible() {
     setup.start().await.subscribe(&refusing(), json!({})).await;
     setup.database.execute("UPDATE schema_version SET compatible_from = version").await;
     assert_contains(setup.run(&["serve"]).await.unwrap_err(), "upgrade it");
+    assert_contains(bare.run(&["migrate"]).await.unwrap_err(), "upgrade it");
 }
 
 fn dev(program: &Path, data: &Path, user: Option<&User>) -> Process {

@@ -1,4 +1,4 @@
-//! A known `source` and `id` that come with another type or other data.
+//! A known `source` and `id` that come with another type, subject, version or data.
 
 use hub_tests::*;
 
@@ -9,7 +9,7 @@ fn changed(id: &str, member: &str, value: Value) -> Value {
 }
 
 #[tokio::test]
-async fn the_receipt_counts_duplicates_that_differ_and_the_first_event_stands() {
+async fn a_duplicate_that_differs_is_refused_and_kept_and_the_first_event_stands() {
     let hub = Setup::new().await.multi_tenant().start().await;
     let subscription = hub.subscribe_pull(json!({})).await;
     hub.setup.database.set_clock("2021-03-07").await;
@@ -23,10 +23,28 @@ async fn the_receipt_counts_duplicates_that_differ_and_the_first_event_stands() 
         (vec![changed("a", "data", json!({"amount": "2.00"}))], [0, 1, 1]),
         (vec![changed("a", "type", json!("transaction.voided")), event("a"), without_data], [0, 3, 2]),
         (vec![event("b"), changed("b", "data", json!(1)), event("b")], [1, 2, 1]),
+        (vec![changed("a", "subject", json!("another"))], [0, 1, 1]),
+        (vec![changed("a", "schemaversion", json!("2.0.0"))], [0, 1, 1]),
+        (vec![changed("a", "subject", json!("another"))], [0, 1, 1]),
     ] {
-        let expected = json!({"accepted": accepted, "duplicates": duplicates, "conflicts": conflicts});
-        assert_eq!(hub.publish(events.clone()).await, expected, "{events:?}");
+        let reply = Reply::to(hub.batch(events.clone())).await;
+        let receipt = if conflicts == 0 { reply.expect(202) } else { reply.problem(409, "conflict") };
+        let counts = ["accepted", "duplicates", "conflicts"].map(|name| receipt[name].as_u64().unwrap());
+        assert_eq!(counts, [accepted, duplicates, conflicts], "{events:?}");
+        let named = vec![json!({"source": "ledger", "id": events[0]["id"]}); conflicts as usize];
+        assert_eq!(receipt["conflicting"].as_array().cloned().unwrap_or_default(), named);
     }
+    // Each is kept once, however often it is sent.
+    let kept = hub.list("/admin/rejected?reason=conflict").await;
+    assert_eq!(kept.len(), 6);
+    let mut first = changed("a", "data", json!({"amount": "2.00"}));
+    first["tenantid"] = "default".into();
+    assert_eq!(kept[5]["value"].as_str().unwrap().parse::<Value>().unwrap(), first);
+    hub.post(&format!("/admin/rejected/{}/reingest", kept[5]["id"]), json!({}))
+        .await
+        .problem(422, "conflict");
+    assert_eq!(hub.list("/admin/rejected?").await.len(), 6);
+
     let theirs = hub.tenant("other").await.publish([changed("a", "data", json!(2))]).await;
     assert_eq!(theirs, json!({"accepted": 1, "duplicates": 0, "conflicts": 0}));
 

@@ -77,7 +77,7 @@ async fn lag_that_nears_and_passes_the_retention_is_reported_until_the_hub_catch
     caught_up(10).await;
     assert_eq!(drift(&hub).await["retention_breaches"], json!([]));
 
-    let lock = setup.database.lock("LOCK event_inbox").await;
+    let lock = setup.database.lock("LOCK event_inbox IN EXCLUSIVE MODE").await;
     produce(10..58).await;
     let breach = drift(&hub).await["retention_breaches"][0].take();
     assert_eq!((&breach["status"], &breach["lag"]), (&json!("nearing"), &json!(48)), "{breach}");

@@ -148,3 +148,22 @@ async fn listen_and_the_example_consumer_miss_nothing_that_follows_a_restore() {
         assert_contains(reader.output(), "new-1");
     }
 }
+
+#[tokio::test]
+async fn a_reader_without_a_check_is_refused_past_what_this_database_has_answered() {
+    let mut cluster = Cluster::start(&["fsync=off"]);
+    let hub = hub_on(&cluster).await;
+    let subscription = hub.subscribe_pull(json!({})).await;
+    hub.publish((1..=5).map(event)).await;
+    assert_eq!(hub.pull(&subscription, "").await.expect(200)["next"], 5);
+    let backup = cluster.backup();
+    hub.publish((6..=10).map(event)).await;
+    assert_eq!(hub.pull(&subscription, "after=5").await.expect(200)["next"], 10);
+
+    cluster.restore(backup);
+    hub.process.printed("started afresh").await;
+    hub.publish_until_accepted((11..=18).map(event)).await;
+    hub.pull(&subscription, "after=10").await.problem(409, "read again without `after`");
+    hub.post(&format!("{}/ack", subscription.path), json!({"sequence": 10})).await.expect(409);
+    assert_eq!(hub.pull(&subscription, "").await.expect(200)["items"].as_array().unwrap().len(), 13);
+}

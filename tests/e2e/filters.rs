@@ -70,3 +70,70 @@ async fn a_bad_filter_is_refused_with_its_place() {
     let refused = hub.send(reqwest::Method::POST, "/v1/subscriptions", "application/json", deep).await;
     refused.problem(422, "32 levels");
 }
+
+#[tokio::test]
+async fn amounts_compare_by_their_value_and_any_error_but_a_missing_attribute_shows_in_health() {
+    let hub = Hub::start().await;
+    let with = |id: &str, amount: Value| {
+        let mut event = event(id);
+        event["amount"] = amount;
+        event
+    };
+    let mut subscriptions = Vec::new();
+    for (sql, expected) in [
+        ("amount > 1000", &["text", "fraction", "large"][..]),
+        ("amount = 5000", &["text"]),
+        ("5000 = amount", &["text"]),
+        ("amount IN (1000, 1000.50)", &["thousand", "fraction"]),
+        ("amount >= 3000000000", &["large"]),
+    ] {
+        subscriptions.push((hub.subscribe_pull(json!({"filters": [{"sql": sql}]})).await, sql, expected));
+    }
+    let usual = [
+        ("text", json!("5000.00")),
+        ("thousand", json!(1000)),
+        ("fraction", json!(1000.5)),
+        ("large", json!(3_000_000_000_u64)),
+    ];
+    hub.publish(usual.map(|(id, amount)| with(id, amount)).into_iter().chain([event("none")])).await;
+    for (subscription, sql, expected) in &subscriptions {
+        let page = hub.pull(subscription, "").await.expect(200);
+        let ids = page["items"].as_array().unwrap().iter().map(|item| item["event"]["id"].as_str().unwrap());
+        assert_eq!(Vec::from_iter(ids), *expected, "{sql}");
+        assert_eq!(hub.health(subscription).await["filter_errors"], 0, "{sql}");
+    }
+
+    // A duplicate is not counted again.
+    let unusable = [with("comma", json!("1.000,00")), with("words", json!("plenty"))];
+    hub.publish(unusable.clone()).await;
+    hub.publish(unusable).await;
+    let (subscription, health) = (&subscriptions[0].0, hub.health(&subscriptions[0].0).await);
+    assert_eq!((&health["filter_errors"], &health["state"]), (&json!(2), &json!("degraded")));
+    assert_contains(
+        &health["last_filter_error"],
+        "the event `words` from `ledger`: the filter `amount > 1000` failed",
+    );
+    assert!(!health.to_string().contains("plenty"), "{health}");
+    hub.patch(&subscription.path, json!({"filters": []})).await.expect(200);
+    assert_eq!(hub.health(subscription).await["state"], "idle");
+}
+
+#[tokio::test]
+async fn a_new_expression_that_mixes_and_with_or_is_refused_and_a_stored_one_stays() {
+    let hub = Hub::start().await;
+    let mixed = "subject = 'a' OR subject = 'x' AND amount = '5'";
+    let refusal = hub.try_subscribe(&refusing(), json!({"filters": [{"sql": mixed}]})).await;
+    let refusal = refusal.problem(422, "`(subject = 'a' OR subject = 'x') AND amount = '5'`");
+    assert_contains(&refusal["detail"], "`subject = 'a' OR (subject = 'x' AND amount = '5')`");
+    let nested = json!({"filters": [{"not": {"sql": "id = '1' AND (TRUE XOR FALSE OR TRUE AND FALSE)"}}]});
+    hub.try_subscribe(&refusing(), nested).await.problem(422, "`((TRUE XOR FALSE) OR TRUE) AND FALSE`");
+
+    let stored =
+        hub.subscribe_pull(json!({"filters": [{"sql": "id = 'old' OR id = 'older' OR FALSE"}]})).await;
+    hub.setup
+        .database
+        .execute("UPDATE subscriptions SET document = replace(document, 'OR FALSE', 'AND TRUE')")
+        .await;
+    hub.patch(&stored.path, json!({"name": "kept"})).await.expect(200);
+    hub.patch(&stored.path, json!({"filters": [{"sql": mixed}]})).await.problem(422, "mixes");
+}

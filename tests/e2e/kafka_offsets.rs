@@ -105,18 +105,53 @@ async fn a_commit_without_our_mark_is_obeyed_and_marked_at_once() {
 }
 
 #[tokio::test]
-async fn another_databases_mark_causes_no_rewind() {
-    let rig = Rig::new("another-database").await;
-    let mut hub = rig.setup.start().await;
-    rig.produce(0..10).await;
-    rig.has_committed(10).await;
-    hub.stop().await;
+async fn a_second_hub_in_the_group_is_reported_and_takes_nothing_from_the_first() {
+    let rig = Rig::with_topic("two-databases", 2, &[]).await;
+    let first = rig.start().await;
+    rig.produce(0..5).await;
+    rig.has_stored(0..5).await;
+    check_says(&first, "group", "Ready", "").await;
 
-    let cluster = Cluster::start(&["fsync=off"]);
-    let rig = rig.on(&cluster).await;
-    let _hub = rig.setup.start().await;
+    let other = Database::new().await;
+    let second = Setup { database: other.clone(), ..rig.setup.clone() }.with("POSTGRES_DSN", &other.dsn);
+    let mut second = second.migrated().await.start().await;
+    check_says(&first, "group", "Degraded", "two-databases [").await;
+    rig.produce_in(0, 5..55).await;
+    rig.produce_in(1, 55..105).await;
+    until("the second has read its share", async || other.count("event_inbox").await >= 50).await;
+    second.stop().await;
+
+    rig.has_stored(0..105).await;
+    rig.receiver.events(105).await;
+    check_says(&first, "group", "Ready", "").await;
+}
+
+#[tokio::test]
+async fn with_no_commit_it_goes_on_from_postgres_unless_the_topic_was_made_again() {
+    let rig = Rig::new("forgotten-group").await;
+    let read_and_stop = async |ids: std::ops::Range<i64>, committed| {
+        let mut hub = rig.setup.start().await;
+        rig.has_committed(committed).await;
+        rig.has_stored(ids).await;
+        hub.stop().await;
+        // If a record were read again, its event would be back.
+        rig.setup.database.execute("DELETE FROM event_inbox").await;
+    };
+    rig.produce(0..10).await;
+    read_and_stop(0..10, 10).await;
+
+    until("the group is deleted", async || {
+        let deleted = rig.kafka.admin().delete_groups(&[&rig.name], &Default::default()).await;
+        deleted.is_ok_and(|groups| groups[0].is_ok())
+    })
+    .await;
     rig.produce(10..15).await;
-    rig.has_stored(10..15).await;
+    read_and_stop(10..15, 15).await;
+
+    rig.kafka.delete_topic(&rig.name).await;
+    rig.kafka.create_topic(&rig.name, 1, &[]).await;
+    rig.produce(100..120).await;
+    read_and_stop(100..120, 20).await;
 }
 
 #[tokio::test]

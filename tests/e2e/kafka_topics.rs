@@ -29,7 +29,7 @@ async fn a_broker_that_is_killed_and_started_again_loses_nothing() {
     kafka.produce((0..20).map(Record::ledger)).await;
     hubs[0].2.events(1).await;
     kafka.kill();
-    hubs[0].1.check_is("consumer", "Down").await;
+    hubs[0].1.check_is("consumer", "Degraded").await.expect(200);
     kafka.restart().await;
     kafka.produce((20..40).map(Record::ledger)).await;
     for (group, hub, receiver) in hubs {

@@ -59,6 +59,7 @@ mod scripts;
 #[path = "../sdks/mod.rs"]
 mod sdks;
 mod self_service;
+mod silence;
 mod subscriptions;
 mod telemetry;
 mod tenants;

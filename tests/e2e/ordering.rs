@@ -112,3 +112,16 @@ async fn a_replica_that_was_frozen_past_its_lease_sends_and_records_nothing_more
     assert!(deliveries.iter().all(|delivery| delivery["attempts"].as_array().unwrap().len() == 1));
     assert_eq!(receiver.count(), 53, "only the two that were in flight may be repeated");
 }
+
+#[tokio::test]
+async fn by_default_a_subjects_events_go_in_order_from_apache_kafka_to_a_signed_webhook() {
+    let rig = crate::kafka_rig::Rig::new("main-job").await;
+    let hub = rig.setup.start().await;
+    let subscription = hub.subscribe(&rig.receiver.url, json!({})).await;
+    rig.kafka.produce((0..500).map(|id| rig.record(id).with("ce-subject", "one-account"))).await;
+    let got = rig.receiver.events(500).await;
+    assert_eq!(rig.receiver.ids(), Vec::from_iter((0..500).map(|id| id.to_string())));
+    assert!(got.iter().all(|request| request.is_signed_by(&subscription.secret)));
+    hub.settled(&subscription, "delivered", 500).await;
+    assert_eq!(hub.health(&subscription).await["state"], "healthy");
+}

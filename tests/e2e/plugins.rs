@@ -69,7 +69,8 @@ async fn a_pinned_module_outlives_new_uploads_and_restarts_and_a_fix_loses_nothi
     let setup = Setup::new().await;
     let (api, receiver) = (setup.clone().with("ROLE", "ingest").start().await, Receiver::start().await);
     let first = api.upload("mine", &misbehaving()).await;
-    let document = json!({"match": [{"plugin": "mine"}], "delivery": {"retry_schedule": ["24h"]}});
+    let document =
+        json!({"match": [{"plugin": "mine"}], "delivery": {"ordering": "none", "retry_schedule": ["24h"]}});
     let subscription = api.subscribe(&receiver.url, document).await;
     let second = api.upload("mine", &example("large-transfers")).await;
     assert_ne!(first, second);

@@ -108,7 +108,38 @@ async fn the_hub_can_log_in_with_a_certificate() {
     let known = format!("{anonymous}&sslcert={}&sslkey={}", certificate.display(), key.display());
     let migrate = async |dsn| Setup::on(database.clone()).with("POSTGRES_DSN", dsn).run(&["migrate"]).await;
     assert_contains(migrate(anonymous).await.unwrap_err(), "client certificate");
-    migrate(known).await.unwrap();
+    migrate(known.clone()).await.unwrap();
+
+    // The certificate is renewed on disk, and the server stops taking the old one.
+    let hub = Setup::on(database.clone()).with("POSTGRES_DSN", &known).start().await;
+    hub.publish([event(1)]).await;
+    let renewed = KeyPair::generate().unwrap();
+    fs::write(&certificate, subject.self_signed(&renewed).unwrap().pem()).unwrap();
+    fs::write(&key, renewed.serialize_pem()).unwrap();
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(cluster.pid()), nix::sys::signal::SIGHUP).unwrap();
+    let cut = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'streaming-hub'";
+    until("the server takes the new certificate", async || {
+        let mut psql = postgres_tool("psql");
+        psql.args(["--dbname", &known, "--command", cut]);
+        run(psql).await.is_ok()
+    })
+    .await;
+    hub.publish_until_accepted([event(2)]).await;
+    assert_eq!(hub.process.logged("starting afresh"), [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn when_the_first_of_two_proxies_dies_the_hub_goes_on_through_the_second() {
+    let (setup, receiver) = (Setup::new().await, Receiver::start().await);
+    let direct = format!("127.0.0.1:{}", setup.database.port);
+    let (first, second) = (Relay::to(&direct).await, Relay::to(&direct).await);
+    let dsn = setup.database.dsn.replace(&direct, &format!("{},{}", first.address, second.address));
+    let hub = setup.with("POSTGRES_DSN", dsn).start().await;
+    hub.subscribe(&receiver.url, json!({})).await;
+    first.set(Link::Cut);
+    hub.publish_until_accepted([event(1)]).await;
+    receiver.events(1).await;
+    hub.check_is("postgres", "Ready").await;
 }
 
 #[tokio::test]

@@ -47,10 +47,10 @@ async fn an_ack_sets_where_reading_starts_and_never_moves_back() {
         json!({"items": [], "next": 0, "check": "0000000000000000"})
     );
     hub.publish((1..=5).map(event)).await;
-    assert_eq!(sequences(&hub.pull(&subscription, "limit=2").await.expect(200)), [1, 2]);
+    assert_eq!(sequences(&hub.pull(&subscription, "limit=3").await.expect(200)), [1, 2, 3]);
+    ack(4).await.problem(409, "no sequence past 3");
     assert_eq!(ack(3).await.expect(200)["sequence"], 3);
     assert_eq!(ack(1).await.expect(200)["sequence"], 3);
-    ack(6).await.problem(422, "last sequence, 5");
     assert_eq!(sequences(&hub.pull(&subscription, "").await.expect(200)), [4, 5]);
     assert_eq!(sequences(&hub.pull(&subscription, "after=1&limit=1").await.expect(200)), [2]);
     hub.settled(&subscription, "delivered", 3).await;
@@ -64,7 +64,6 @@ async fn an_ack_sets_where_reading_starts_and_never_moves_back() {
     assert_eq!(sequences(&page.expect(200)), [4, 5]);
 
     for (query, why) in [
-        ("after=6", "after"),
         ("after=-1", "after"),
         ("after=x", "after"),
         ("wait=61s", "60s"),
@@ -73,6 +72,7 @@ async fn an_ack_sets_where_reading_starts_and_never_moves_back() {
     ] {
         hub.pull(&subscription, query).await.problem(422, why);
     }
+    hub.pull(&subscription, "after=6").await.problem(409, "no sequence past 5");
     hub.get("/v1/events").await.problem(422, "subscription: is required");
     let push = hub.subscribe(&refusing(), json!({})).await;
     hub.pull(&push, "").await.problem(409, "pushes its events");
@@ -96,7 +96,7 @@ async fn pages_are_bounded_in_bytes_and_requests_by_each_tenants_rate() {
     assert_eq!((sequences(&page), &page["next"]), (vec![1, 2], &json!(2)));
 
     let refused = eventually("the limit is met", async || {
-        Some(hub.pull(&subscription, "after=5").await).filter(|reply| reply.status != 200)
+        Some(hub.pull(&subscription, "after=2&limit=1").await).filter(|reply| reply.status != 200)
     })
     .await;
     assert_eq!(refused.headers["retry-after"], "1");
@@ -119,11 +119,25 @@ async fn plugins_run_as_it_is_read_and_a_failure_blocks_the_page() {
     );
     assert_eq!(page["items"][0]["event"]["touched"], "yes");
     assert_contains(&page["blocked"]["error"], "the vault is on fire");
+    let health = hub.health(&subscription).await;
+    assert_eq!(health["state"], "failing");
+    assert_eq!(health["waiting_reason"], "the event `panic` from `ledger`: match plugin `bad` failed");
+
+    // The event that the reader goes past is not counted as delivered.
     assert_eq!(sequences(&hub.pull(&subscription, "after=3").await.expect(200)), [4]);
-    hub.settled(&subscription, "skipped", 1).await;
+    hub.post(&format!("{}/ack", subscription.path), json!({"sequence": 4})).await.expect(200);
+    assert_contains(
+        &hub.settled(&subscription, "skipped", 2).await[0]["attempts"][0]["error"],
+        "went past it",
+    );
+    let health = hub.health(&subscription).await;
+    assert_eq!(
+        ["state", "delivered", "skipped"].map(|name| &health[name]),
+        [&json!("healthy"), &json!(2), &json!(2)]
+    );
 
     hub.patch(&subscription.path, json!({"match": null})).await.expect(200);
-    assert_eq!(sequences(&hub.pull(&subscription, "").await.expect(200)), [1, 2, 3, 4]);
+    assert_eq!(sequences(&hub.pull(&subscription, "after=0").await.expect(200)), [1, 2, 3, 4]);
     hub.settled(&subscription, "skipped", 0).await;
 }
 

@@ -68,12 +68,15 @@ async fn probes_are_answered_when_every_connection_is_taken() {
 }
 
 #[tokio::test]
-async fn a_consumer_without_a_broker_is_down() {
+async fn a_consumer_that_loses_its_broker_is_degraded_and_one_that_never_had_one_is_down() {
     let kafka = Kafka::start(&[TOPIC]);
     let hub = Setup::new().await.with_kafka(&kafka).start().await;
     becomes(&hub, "Ready", "consumer", "connected").await;
     kafka.cluster.broker_down(1).unwrap();
-    becomes(&hub, "Down", "consumer", &kafka.brokers).await;
+    becomes(&hub, "Degraded", "consumer", &kafka.brokers).await;
+    // By the time another replica has failed to connect, the first has missed the broker many times over.
+    becomes(&hub.setup.start().await, "Down", "consumer", &kafka.brokers).await;
+    assert_eq!(hub.get("/readyz").await.expect(200)["status"], "Degraded");
     hub.publish([event("HTTP ingest goes on")]).await;
     kafka.cluster.broker_up(1).unwrap();
     becomes(&hub, "Ready", "consumer", "connected").await;

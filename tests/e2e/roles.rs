@@ -29,7 +29,8 @@ async fn an_ingest_and_a_delivery_replica_work_together() {
     assert!(
         ["consumer", "partitions", "postgres", "topics"].iter().all(|name| own.contains(&name.to_string()))
     );
-    assert_eq!(checks(&delivery).await, ["postgres"]);
+    delivery.check_is("plugins", "Ready").await;
+    assert_eq!(checks(&delivery).await, ["plugins", "postgres"]);
     assert_eq!(delivery.get("/runtime").await.expect(200)["role"], "delivery");
     delivery.stop().await;
     assert_eq!(broker.connections(), 0);

@@ -16,7 +16,7 @@ async fn a_subscription_is_created_read_listed_changed_and_deleted() {
     let schedule = ["5s", "5m", "30m", "2h", "5h", "10h", "14h", "20h", "24h"];
     assert_eq!(
         created["delivery"],
-        json!({"ordering": "none", "max_in_flight": 32, "rate_limit": null, "timeout": "15s", "retry_schedule": schedule})
+        json!({"ordering": "subject", "max_in_flight": 32, "rate_limit": null, "timeout": "15s", "retry_schedule": schedule})
     );
     assert_eq!(hub.get(&path).await.expect(200), created);
     let stored =

@@ -36,14 +36,22 @@ async fn the_state_follows_recent_attempts_and_the_log_is_bounded() {
     receiver.behave(|_| Answer::Status(204));
     assert_eq!(state_after(143..144).await, "failing");
     assert_eq!(state_after(144..146).await, "degraded");
-    assert_eq!(state_after(146..190).await, "healthy");
+    // Successes do not make up for the jobs that gave up, until those have been sent too.
+    assert_eq!(state_after(146..190).await, "degraded");
+    assert_contains(&hub.health(&subscription).await["state_reason"], "gave up");
+    hub.post(&format!("{}/recover", subscription.path), json!({})).await.expect(202);
+    until("all is sent", async || hub.health(&subscription).await["outstanding"] == 0).await;
+    assert_eq!(state_after(0..0).await, "healthy");
 
     receiver.behave(|_| Answer::Status(500));
     assert_eq!(state_after(190..193).await, "failing");
     hub.patch(&subscription.path, json!({"sink": {"url": format!("{}/new", receiver.url)}}))
         .await
         .expect(200);
-    assert_eq!(state_after(0..0).await, "idle");
+    assert_eq!(
+        hub.health(&subscription).await["state_reason"],
+        "jobs that gave up have not been sent since: 3"
+    );
 
     // There were 26 failures and 21 recoveries. The bound is by the minute, and the test may span two.
     hub.stop().await;

@@ -8,7 +8,7 @@ async fn rewrite(database: &Database, name: &str, old: &str, new: &str) {
         "WITH next AS (UPDATE subscription_counter SET value = value + 1 RETURNING value),
          saved AS (UPDATE subscriptions SET document = replace(document, '{old}', '{new}'), revision = (TABLE next)
                    WHERE document LIKE '%\"{name}\"%' RETURNING lane)
-         UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = (TABLE saved)"
+         UPDATE lane_tails SET generation = generation + 1, ready = true WHERE lane = (TABLE saved)"
     );
     database.execute(&sql).await;
 }

@@ -116,7 +116,8 @@ async fn attempts_that_wait_for_a_plugin_thread_obey_a_pause_and_a_new_url() {
     let hub = Setup::new().await.with("PLUGIN_TIMEOUT", "1s").start().await;
     let (old, new) = (Receiver::start().await, Receiver::start().await);
     hub.upload("slow", &misbehaving()).await;
-    let document = json!({"match": [{"plugin": "slow"}], "delivery": {"retry_schedule": ["24h"]}});
+    let document =
+        json!({"match": [{"plugin": "slow"}], "delivery": {"retry_schedule": ["24h"], "ordering": "none"}});
     let subscription = hub.subscribe(&old.url, document).await;
     // A subscription's calls run one after another, and each of these loops until it is stopped.
     let looping = (0..20).map(|id| {
@@ -154,9 +155,11 @@ async fn jobs_wait_while_the_hub_cannot_compile_their_plugin() {
 
     let reason = async || api.health(&subscription).await["waiting_reason"].as_str().map(String::from);
     assert_contains(eventually("the lane waits", reason).await, "cannot load the match plugin `mine`");
-    let is_degraded = async || api.health(&subscription).await["state"] == "degraded";
-    until("its health says so", is_degraded).await;
     hasty.pull(&pull, "").await.problem(503, "could not be loaded");
+    for held in [&subscription, &pull] {
+        until("its health says so", async || api.health(held).await["state"] == "failing").await;
+    }
+    hasty.check_is("plugins", "Degraded").await;
     hasty.stop().await;
     assert_eq!(hasty.process.logged("a plugin cannot be loaded").len(), 1);
     assert_eq!(api.settled(&subscription, "pending", 3).await.iter().map(attempts).sum::<usize>(), 0);

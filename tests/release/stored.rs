@@ -8,13 +8,18 @@ use super::{
     observe::{Observation, observe},
 };
 
+/// The answers in which a release was wrong. `CHANGELOG.md` tells users of each.
+const CORRECTED: [&str; 1] = [r#"/pull/health/body/state was "healthy", and is "degraded""#];
+
 #[tokio::test]
 async fn its_database_is_migrated_read_whole_and_delivered_with_the_same_bytes_and_ids() {
     for fixture in Fixture::all() {
         let Observation { answers, deliveries, hub, receiver } = observe(&fixture, &binary()).await;
         // Through text, as the recorded ones came, since that can change a float's last digit.
         let answers = answers.to_string().parse().unwrap();
-        fixture.assert_none("the answers", &differences("", &fixture.json("answers.json"), &answers));
+        let mut changed = differences("", &fixture.json("answers.json"), &answers);
+        changed.retain(|difference| !CORRECTED.contains(&difference.as_str()));
+        fixture.assert_none("the answers", &changed);
         let owed = fixture.json("deliveries.json");
         fixture.assert_none("the deliveries", &differences("", &owed, &deliveries));
         assert_eq!(members(&deliveries).count(), members(&owed).count(), "more was sent: {deliveries:#}");

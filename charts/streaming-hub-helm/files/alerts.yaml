@@ -25,8 +25,16 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: A replica reaches no Kafka broker.
+          summary: A replica's Kafka consumer has died, or has never reached a broker.
           description: /readyz gives the cause. Events wait in Kafka for as long as their topic keeps them.
+
+      - alert: StreamingHubBrokerUnreachable
+        expr: streaming_hub_readiness{check="consumer"} == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica has lost its Kafka brokers.
+          description: /readyz gives the cause. Events wait in Kafka, and HTTP and the deliveries go on.
 
       - alert: StreamingHubPartitionsRunningOut
         expr: max by (job) (streaming_hub_readiness{check="partitions"}) == 1
@@ -37,7 +45,7 @@ groups:
           description: The log says why the partition job fails. `streaming-hub migrate` also creates them.
 
       - alert: StreamingHubDegraded
-        expr: streaming_hub_readiness{check!="partitions"} == 1
+        expr: streaming_hub_readiness{check!~"partitions|consumer"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -87,6 +95,36 @@ groups:
           summary: Records were not usable as events.
           description: GET /admin/rejected has each one, with the reason.
 
+      - alert: StreamingHubEventsConflict
+        expr: |
+          increase(streaming_hub_ingest_events_total{outcome="conflict"}[15m]) > 0
+          or (streaming_hub_ingest_events_total{outcome="conflict"}
+            unless last_over_time(streaming_hub_ingest_events_total{outcome="conflict"}[10m] offset 15m))
+        labels: {severity: warning}
+        annotations:
+          summary: Producers reused the source and id of stored events for other content.
+          description: Those events were not delivered. GET /admin/rejected?reason=conflict has each one.
+
+      - alert: StreamingHubDeadLetters
+        expr: |
+          increase(streaming_hub_dead_letters_total[15m]) > 0
+          or (streaming_hub_dead_letters_total
+            unless last_over_time(streaming_hub_dead_letters_total[10m] offset 15m))
+        labels: {severity: warning}
+        annotations:
+          summary: Producers gave up on events, and wrote them to their dead-letter topics.
+          description: The hub never delivers those. GET /admin/dlq has each one, with the cause.
+
+      - alert: StreamingHubTopicReplaced
+        expr: |
+          increase(streaming_hub_consumer_restarts_total[1h]) > 0
+          or (streaming_hub_consumer_restarts_total
+            unless last_over_time(streaming_hub_consumer_restarts_total[10m] offset 1h))
+        labels: {severity: warning}
+        annotations:
+          summary: The topic {{ $labels.topic }} was deleted, or its log has shrunk.
+          description: Whatever the hub had not read of it is gone. Look at its lag just before, and ask the producer.
+
       - alert: StreamingHubRecordsLost
         expr: |
           increase(streaming_hub_consumer_lost_records_total[1h]) > 0
@@ -117,7 +155,7 @@ groups:
 
   - name: streaming-hub-delivery
     rules:
-      # Every replica that delivers reports the whole hub's backlog, so this takes the maximum.
+      # Every replica reports the whole hub's backlog, so this takes the maximum.
       - alert: StreamingHubBacklogGrowing
         expr: |
           max by (job) (streaming_hub_backlog_jobs) > 100000
@@ -164,6 +202,22 @@ groups:
           summary: The endpoints of {{ $value }} subscriptions keep failing.
           description: Their jobs wait and spend no retries.
 
+      - alert: StreamingHubJobsHeld
+        expr: max by (job) (streaming_hub_stopped_subscriptions{cause="held"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} subscriptions have jobs that the hub cannot even try."
+          description: GET /admin/subscriptions?failing=true gives each one's reason, and names the event.
+
+      - alert: StreamingHubSubscriptionsDisabled
+        expr: max by (job) (streaming_hub_stopped_subscriptions{cause="disabled"}) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} subscriptions are disabled."
+          description: Their jobs wait until their tenants resume them.
+
       - alert: StreamingHubPluginsFailing
         expr: |
           sum by (job, hook) (rate(streaming_hub_plugin_calls_total{outcome="error"}[10m]))
@@ -198,3 +252,18 @@ groups:
         annotations:
           summary: Unread records have used most of their topic's retention.
           description: /admin/drift names the topic. Raise its retention, and then mend the lag.
+
+      - alert: StreamingHubTenantsUnserved
+        expr: max by (job) (streaming_hub_drift_unserved_tenants) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Events were stored for {{ $value }} tenants that nobody can read them for.
+          description: /admin/drift names them. Look for a producer that misspells a tenant, and at TENANT_ID.
+
+      - alert: StreamingHubTopicsUnread
+        expr: max by (job) (streaming_hub_drift_unread_topics) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Manifests name {{ $value }} topics that the hub does not read.
+          description: /admin/drift names them. Check KAFKA_TOPICS and the ACLs.

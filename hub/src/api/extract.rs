@@ -13,7 +13,7 @@ use crate::{
     subscription::Subscription,
 };
 
-const SMALL: body::BodyLimit = body::BodyLimit { what: "this request's body", bytes: 4096 };
+pub(super) const SMALL: body::BodyLimit = body::BodyLimit { what: "this request's body", bytes: 4096 };
 
 /// The caller, and its own subscription that the path names.
 pub struct Owned(pub Caller, pub Subscription);

@@ -2,6 +2,7 @@
 
 mod audit;
 pub mod body;
+mod declared;
 mod extract;
 pub mod gate;
 mod generators;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 
 use axum::extract::{FromRequestParts, RawPathParams};
 use chrono::{DateTime, Utc};
-use http::request::Parts;
+use http::{Uri, request::Parts};
 
 use crate::{
     service::{Error, Paging, Result},
@@ -14,7 +14,7 @@ use crate::{
 const DEFAULT_LIMIT: i64 = 20;
 const MAX_LIMIT: i64 = 200;
 
-/// A request's parameters. A handler takes those it knows, and [`Params::finish`] refuses the rest.
+/// A request's parameters. Those that its route does not have were refused by `declared::check`.
 pub struct Params {
     path: BTreeMap<String, String>,
     query: BTreeMap<String, String>,
@@ -26,11 +26,22 @@ impl<S: Send + Sync> FromRequestParts<S> for Params {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let path =
             RawPathParams::from_request_parts(parts, state).await.map_err(|_| Error::not_found("route"))?;
-        let query = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let path = path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let query = query.map(|(name, value)| (name.trim().to_ascii_lowercase(), value.into_owned()));
-        Ok(Self { path, query: query.collect() })
+        Ok(Self { path, query: query_of(&parts.uri)? })
     }
+}
+
+/// Each parameter's value, by its name in lower case.
+pub(super) fn query_of(uri: &Uri) -> Result<BTreeMap<String, String>> {
+    let mut query = BTreeMap::new();
+    for (name, value) in url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+        let name = name.trim().to_ascii_lowercase();
+        if query.get(&name).is_some_and(|earlier| *earlier != value) {
+            return Err(Error::invalid(&name, "is given twice, and takes one value"));
+        }
+        query.insert(name, value.into_owned());
+    }
+    Ok(query)
 }
 
 impl Params {
@@ -67,6 +78,18 @@ impl Params {
         }
     }
 
+    /// As [`Self::take`], for an event's attribute, in which spaces count.
+    pub fn take_exact(&mut self, name: &str) -> Result<Option<String>> {
+        let exact = self.query.get(name).cloned();
+        Ok(self.take::<String>(name)?.and(exact))
+    }
+
+    /// As [`Self::take_exact`], but an empty value is refused, as by [`Self::take_unless_empty`].
+    pub fn take_exact_unless_empty(&mut self, name: &str) -> Result<Option<String>> {
+        let exact = self.query.get(name).cloned();
+        Ok(self.take_unless_empty::<String>(name)?.and(exact))
+    }
+
     /// As [`Self::take`], for text that may have several lines.
     pub fn take_text(&mut self, name: &str) -> Option<String> {
         self.query.remove(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
@@ -86,20 +109,9 @@ impl Params {
         Ok(Paging { cursor, limit: self.limit()? })
     }
 
-    /// For a list that has no other parameter.
-    pub fn only_page<C: FromStr<Err: Display>>(mut self) -> Result<Paging<C>> {
-        let page = self.page()?;
-        self.finish().map(|()| page)
-    }
-
     pub fn limit(&mut self) -> Result<i64> {
         let limit = self.take("limit").ok().map(|limit| limit.unwrap_or(DEFAULT_LIMIT));
         let limit = limit.filter(|limit| (1..=MAX_LIMIT).contains(limit));
         limit.ok_or_else(|| Error::invalid("limit", format!("must be from 1 to {MAX_LIMIT}")))
-    }
-
-    pub fn finish(&self) -> Result<()> {
-        let unknown = self.query.keys().next();
-        unknown.map_or(Ok(()), |name| Err(Error::invalid(name, "is not a parameter of this route")))
     }
 }

@@ -36,7 +36,7 @@ use crate::{
     plugin::Host,
     store::{self, Store, bounded, catalog::LiveEntry},
     subscription::{Selection, Standing},
-    time::every,
+    telemetry::Conditions,
 };
 
 /// How often a replica asks whether a manifest has changed.
@@ -103,20 +103,22 @@ impl Catalog {
         self: &Arc<Self>,
         jobs: &mut tokio::task::JoinSet<()>,
         tokens: Arc<Tokens>,
+        conditions: &Conditions,
     ) -> reqwest::Result<()> {
-        let catalog = self.clone();
-        jobs.spawn(async move { every("catalog", SYNC_EVERY, || catalog.sync()).await });
+        let (catalog, runner) = (self.clone(), conditions.clone());
+        jobs.spawn(async move { runner.every("catalog", SYNC_EVERY, || catalog.sync()).await });
         if self.config.service.role.ingests() && !self.polls.is_empty() {
             let fetcher = fetch::Fetcher::new(self.config.producers.timeout, tokens)?;
             for poll in self.polls.clone() {
-                jobs.spawn(self.clone().keep_fresh(fetcher.clone(), poll));
+                jobs.spawn(self.clone().keep_fresh(fetcher.clone(), poll, conditions.clone()));
             }
         }
         if self.config.producers.reconciles {
             let (catalog, period) = (self.clone(), self.config.producers.reconcile_every);
+            let runner = conditions.clone();
             jobs.spawn(async move {
                 tokio::time::sleep(period.min(FIRST_PASS_AFTER)).await;
-                every("reconciler", period, || async { catalog.drift().await.map(drop) }).await
+                runner.every("reconciler", period, || async { catalog.drift().await.map(drop) }).await
             });
         }
         Ok(())

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     manifest::{Finding, Outcome, Verdict},
     store::{bounded, polls::Due},
-    time::every,
+    telemetry::Conditions,
 };
 
 /// How long a dead replica keeps others from polling. A live one renews it.
@@ -30,7 +30,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 impl Catalog {
     /// Runs for ever. A replica that starts polls at once, unless another holds the lease.
-    pub(super) async fn keep_fresh(self: Arc<Self>, fetcher: Fetcher, poll: Poll) {
+    pub(super) async fn keep_fresh(self: Arc<Self>, fetcher: Fetcher, poll: Poll, conditions: Conditions) {
         let (interval, is_first) = (self.config.producers.refresh, AtomicBool::new(true));
         let run_once = || async {
             let after = if is_first.load(Relaxed) { Duration::ZERO } else { interval };
@@ -39,7 +39,7 @@ impl Catalog {
             is_first.store(false, Relaxed);
             Result::<()>::Ok(())
         };
-        every("manifests", LOOK_EVERY.min(interval / 2), run_once).await
+        conditions.every("manifests", LOOK_EVERY.min(interval / 2), run_once).await
     }
 
     /// After an error no attempt is recorded, so the poll is made again once the lease has expired.

@@ -32,6 +32,8 @@ pub struct Producer {
     /// What tenants can subscribe to.
     offers: Vec<Offer>,
     topics: BTreeSet<String>,
+    /// The topics that its entries name outright, each with its form for the entry's major version.
+    named_topics: BTreeSet<[String; 2]>,
     /// By event key.
     checkers: HashMap<String, Vec<(u32, Checker)>>,
 }
@@ -65,10 +67,12 @@ impl Producer {
             self.offer(Offer { names: names_of(entry), major, deprecated: entry.deprecated });
         }
         let version = if major > 1 { format!(".v{major}") } else { String::new() };
-        self.topics.extend(match &entry.topic {
+        let topics = match &entry.topic {
             Some(topic) => [topic.clone(), format!("{topic}{version}")],
             None => [format!("{TOPIC_PREFIX}{source}"), format!("{TOPIC_PREFIX}{key}{version}")],
-        });
+        };
+        self.named_topics.extend(entry.topic.is_some().then(|| topics.clone()));
+        self.topics.extend(topics);
         if let Some(checker) = checker {
             self.checkers.entry(key.clone()).or_default().push((major, checker));
         }
@@ -115,6 +119,18 @@ impl Snapshot {
 
     pub fn has_topic(&self, topic: &str) -> bool {
         self.producers.values().any(|producer| producer.topics.contains(topic))
+    }
+
+    /// Each source with a topic that its manifest names and that is not read. A manifest that names none may be
+    /// that of a producer which uses HTTP.
+    pub fn unread_topics(&self, is_read: impl Fn(&str) -> bool) -> impl Iterator<Item = (String, String)> {
+        let mut unread = BTreeSet::new();
+        for (source, producer) in &self.producers {
+            let missed =
+                producer.named_topics.iter().filter(|forms| !forms.iter().any(|topic| is_read(topic)));
+            unread.extend(missed.map(|[topic, _]| (source.clone(), topic.clone())));
+        }
+        unread.into_iter()
     }
 
     /// The producer of this source, or all of them.

@@ -77,13 +77,15 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
     if with_demo && hub.parts.store.manifest(ledger::SOURCE).await?.is_none() {
         hub.parts.catalog.push(ledger::SOURCE, ledger::manifest().to_string().into(), false).await?;
     }
+    let mut demo_outcome = Ok(());
     let until = async {
         tokio::select! {
             () = stop => {}
-            Err(error) = demo.run(&brokers, &tenant), if with_demo => eprintln!("The demo stopped: {error:#}"),
+            Err(error) = demo.run(&brokers, &tenant), if with_demo => demo_outcome = Err(error.context("the demo stopped")),
         }
     };
-    hub.run_until(until).await
+    hub.run_until(until).await?;
+    demo_outcome
 }
 
 /// The same key on every start, for as long as it is good.

@@ -26,6 +26,8 @@ pub fn run(expression: &str, event: &Path) -> Result<()> {
         Err(error) => Evaluation { result: Some(Value::Boolean(false)), error: Some(error.kind) },
     };
     println!("{}", serde_json::to_string(&report)?);
-    expression?;
+    if let Some(advice) = expression?.ambiguity() {
+        eprintln!("Warning: a subscription would refuse this expression. It {advice}");
+    }
     Ok(())
 }

@@ -68,7 +68,8 @@ impl Hub {
         let listener = listener.with_context(|| {
             format!("cannot listen on {} (STREAMING_HUB_HTTP_LISTEN_ADDR)", service.listen)
         })?;
-        let (address, readiness) = (listener.local_addr()?, Readiness::new(parts.config.clone()));
+        let (address, readiness) =
+            (listener.local_addr()?, Readiness::new(parts.config.clone(), parts.conditions.clone()));
         let mut workers = Workers::start(&parts, &readiness).await?;
         workers.watch_postgres().await;
 

@@ -1,6 +1,6 @@
 //! Makes the parts of a running hub, and starts its workers.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
@@ -21,10 +21,10 @@ use crate::{
     sink::{Outbound, Trust},
     store::{Store, bounded, wakeups::Wakeups},
     telemetry::Telemetry,
-    time::every,
 };
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
+const CHECK_PLUGINS_EVERY: Duration = Duration::from_secs(5);
 const MEASURE_EVERY: Duration = Duration::from_secs(15);
 
 /// `earlier` are the parts from before a failover. Only what never came from the database is reused.
@@ -65,6 +65,7 @@ pub async fn make_parts(
         wakeups: Wakeups::new(config.service.role.delivers()),
         outbound: Arc::new(outbound.map_err(anyhow::Error::from_boxed).context("cannot set up the sinks")?),
         last_lease: earlier.map(|earlier| earlier.last_lease.clone()).unwrap_or_default(),
+        conditions: earlier.map(|earlier| earlier.conditions.clone()).unwrap_or_default(),
         meter: telemetry.meter(),
         tracer: telemetry.tracer(),
         config,
@@ -76,28 +77,22 @@ pub async fn make_parts(
 pub async fn start_jobs(parts: &Parts, ingest: &Ingest) -> JoinSet<()> {
     let (config, mut jobs) = (&parts.config, JoinSet::new());
     if config.service.role.ingests() {
-        let Parts { config, store, meter, .. } = parts.clone();
         // Should this fail, the job tries again and says why.
-        let _ = bounded(store.create_weeks(config.partitions.future_weeks)).await;
-        jobs.spawn(async move {
-            let settings = &config.partitions;
-            every("partitions", settings.interval, || upkeep::partitions(&store, settings, &meter)).await
-        });
-        jobs.spawn(dead_letters::keep_pruned(parts.clone()));
+        let _ = bounded(parts.store.create_weeks(config.partitions.future_weeks)).await;
+        jobs.spawn(every(parts, "partitions", config.partitions.interval, upkeep::partitions));
+        jobs.spawn(every(parts, "dead letters", config.dead_letters.prune_every, dead_letters::prune));
     }
     if config.service.role.delivers() {
         jobs.spawn(dispatch::replay::run(parts.clone()));
-        let (store, period) = (parts.store.clone(), config.requests.reap_interval);
-        jobs.spawn(async move { every("idempotency", period, || reap_idempotency_keys(&store)).await });
-        let own = parts.clone();
-        jobs.spawn(async move { every("erasure", WATCH_EVERY, || erasure::run_once(&own)).await });
-        let (parts, ingest) = (parts.clone(), ingest.clone());
-        jobs.spawn(async move { every("watch", WATCH_EVERY, || watch::run_once(&parts, &ingest)).await });
+        jobs.spawn(every(parts, "idempotency", config.requests.reap_interval, upkeep::reap_idempotency_keys));
+        jobs.spawn(every(parts, "erasure", WATCH_EVERY, erasure::run_once));
+        let ingest = ingest.clone();
+        jobs.spawn(every(parts, "watch", WATCH_EVERY, move |parts| watch::run_once(parts, ingest.clone())));
     }
-    if config.service.role.delivers() && config.telemetry.has_metrics() {
-        let Parts { store, meter, .. } = parts.clone();
-        jobs.spawn(async move { every("backlog", MEASURE_EVERY, || upkeep::measure(&store, &meter)).await });
+    if config.telemetry.has_metrics() {
+        jobs.spawn(every(parts, "backlog", MEASURE_EVERY, upkeep::measure));
     }
+    jobs.spawn(every(parts, "plugins", CHECK_PLUGINS_EVERY, upkeep::check_plugins));
     let Parts { wakeups, store, .. } = parts.clone();
     jobs.spawn(async move { wakeups.publish(&store).await });
     let Parts { wakeups, store, .. } = parts.clone();
@@ -105,20 +100,20 @@ pub async fn start_jobs(parts: &Parts, ingest: &Ingest) -> JoinSet<()> {
     jobs
 }
 
-async fn reap_idempotency_keys(store: &Store) -> Result<()> {
-    while bounded(store.reap_keys()).await? {}
-    Ok(())
+fn every<E: Display, F: Future<Output = Result<(), E>>, R: Fn(Parts) -> F>(
+    parts: &Parts,
+    job: &'static str,
+    period: Duration,
+    run_once: R,
+) -> impl Future<Output = ()> + use<E, F, R> {
+    let parts = parts.clone();
+    async move { parts.conditions.every(job, period, || run_once(parts.clone())).await }
 }
 
-pub async fn follow_tenant_manager(
-    jobs: &mut JoinSet<()>,
-    parts: &Parts,
-    readiness: &Arc<Readiness>,
-) -> Result<()> {
-    let Parts { config, tenants, tokens, .. } = parts.clone();
+pub async fn follow_tenant_manager(jobs: &mut JoinSet<()>, parts: &Parts) -> Result<()> {
+    let Parts { config, tenants, tokens, conditions, .. } = parts.clone();
     if let Some(manager) = &config.platform.manager {
-        let follower =
-            Follower::new(manager, &config.platform.env_name, tenants, tokens, readiness.conditions.clone())?;
+        let follower = Follower::new(manager, &config.platform.env_name, tenants, tokens, conditions)?;
         // Before the first request, which would otherwise find no tenant known.
         follower.reload().await;
         jobs.spawn(follower.run());

@@ -38,14 +38,14 @@ pub struct Workers {
 
 impl Workers {
     pub async fn start(parts: &Parts, readiness: &Arc<Readiness>) -> Result<Self> {
-        let (ingest, writer) = Ingest::new(parts, readiness.conditions.clone());
+        let (ingest, writer) = Ingest::new(parts);
         let mut jobs = start_jobs(parts, &ingest).await;
         jobs.spawn(writer);
-        let catalog = parts.catalog.start(&mut jobs, parts.tokens.clone());
+        let catalog = parts.catalog.start(&mut jobs, parts.tokens.clone(), &parts.conditions);
         catalog.context("cannot set up the polling of manifests")?;
-        follow_tenant_manager(&mut jobs, parts, readiness).await?;
+        follow_tenant_manager(&mut jobs, parts).await?;
         let gate = Gate::new(Services::new(parts, &ingest, readiness))?;
-        let (limits, conditions) = (gate.services.limits.clone(), readiness.conditions.clone());
+        let (limits, conditions) = (gate.services.limits.clone(), parts.conditions.clone());
         jobs.spawn(async move { limits.stay_connected(&conditions).await });
         let consumers = start_consumers(parts, &ingest, readiness)?;
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());

@@ -78,7 +78,8 @@ impl Env {
         given.unwrap_or_else(|| T::parse(default).expect("every default is valid"))
     }
 
-    /// Warns of each variable that has the prefix and is no setting. Every group must have been read.
+    /// Warns of each variable that has the prefix and is no setting, or is a setting without its prefix.
+    /// Every group must have been read.
     pub(super) fn unknown_variables(&self) -> Vec<String> {
         let keks = ["STREAMING_HUB_KEK_REF", "STREAMING_HUB_KEK_PREVIOUS_REF"].map(|name| self.get(name));
         // What Kubernetes injects for a Service whose name begins with streaming-hub.
@@ -86,6 +87,15 @@ impl Env {
         let service_link = service_link.expect("a valid pattern");
         let is_link =
             |name| service_link.is_match(name) || self.get(name).is_some_and(|url| url.starts_with("tcp://"));
+
+        // Other programs read variables with names as short as `ENV`, `ROLE` and `LOG_LEVEL`.
+        let unset = self.settings.iter().filter(|name| self.get(name).is_none());
+        let bare = unset.filter_map(|name| name.strip_prefix(PREFIX)).filter(|bare| {
+            bare.contains('_') && *bare != "LOG_LEVEL" && self.get(bare).is_some() && !self.is_setting(bare)
+        });
+        let bare = bare.filter(|bare| !keks.contains(&Some(bare)));
+        let bare = bare
+            .map(|bare| format!("{bare} is not a setting and has no effect; did you mean {PREFIX}{bare}?"));
 
         self.names()
             .filter(|name| name.to_ascii_uppercase().starts_with(PREFIX))
@@ -97,6 +107,7 @@ impl Env {
                     None => format!("{name} is not a setting and has no effect"),
                 }
             })
+            .chain(bare)
             .collect()
     }
 

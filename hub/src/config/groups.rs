@@ -250,7 +250,7 @@ settings!(Requests {
 settings!(Health {
     /// The time that a subscription's success rate, latency and counts cover, rounded up to whole hours.
     window: Duration = "STREAMING_HUB_HEALTH_WINDOW" or "720h",
-    /// A subscription whose attempts have all failed for this long is announced as failing.
+    /// A subscription whose attempts have all failed, or whose jobs have been held, for this long is announced as failing.
     failing_after: Duration = "STREAMING_HUB_FAILING_AFTER" or "5m",
     /// Disable a subscription that only fails. Its jobs keep queueing.
     auto_disable: bool = "STREAMING_HUB_AUTODISABLE_ENABLED" or "true",

@@ -4,7 +4,7 @@ use super::prelude::*;
 use crate::subscription::Format;
 
 pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &mut Params) -> Result<Markup> {
-    let (status, event_id) = (params.take::<DeliveryStatus>("status")?, params.take::<String>("event_id")?);
+    let (status, event_id) = (params.take::<DeliveryStatus>("status")?, params.take_exact("event_id")?);
     let filter = DeliveryFilter { status, event_id: event_id.as_deref(), ..DeliveryFilter::default() };
     let page = app.deliveries.list(caller, of, &filter, paging(params)?).await?;
 

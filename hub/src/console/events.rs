@@ -20,7 +20,6 @@ fn head(stored: &StoredEvent) -> Head {
 pub async fn search(app: App, caller: Caller, mut params: Params) -> Result<(StatusCode, HtmlPage)> {
     let form = Form::of_query(&mut params, &["subject", "id", "type", "since", "until"])?;
     let find = async {
-        let text = |name| form.given(name).map(String::from);
         let kind = form
             .given("type")
             .map(str::parse)
@@ -28,8 +27,8 @@ pub async fn search(app: App, caller: Caller, mut params: Params) -> Result<(Sta
             .map_err(|why: String| Error::invalid("type", why))?;
         let [since, until] = form.range()?;
         let filter = EventFilter {
-            id: text("id"),
-            subject: text("subject"),
+            id: form.given_exactly("id"),
+            subject: form.given_exactly("subject"),
             source: None,
             r#type: kind,
             since,

@@ -55,7 +55,7 @@ impl Form {
 
     /// The filters of a list, from the query.
     pub fn of_query(params: &mut Params, names: &[&str]) -> Result<Self> {
-        let value = |name: &&str| Ok((name.to_string(), params.take(name)?.unwrap_or_default()));
+        let value = |name: &&str| Ok((name.to_string(), params.take_exact(name)?.unwrap_or_default()));
         Ok(Self { fields: names.iter().map(value).collect::<Result<_>>()? })
     }
 
@@ -70,6 +70,11 @@ impl Form {
 
     pub fn given(&self, name: &str) -> Option<&str> {
         Some(self.get(name)).filter(|value| !value.is_empty())
+    }
+
+    /// With its spaces, as an event's attribute needs.
+    pub fn given_exactly(&self, name: &str) -> Option<String> {
+        self.given(name).map(|_| self.exact(name).to_owned())
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {

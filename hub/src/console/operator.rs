@@ -96,6 +96,14 @@ pub async fn drift(app: App, caller: Caller) -> Result<HtmlPage> {
         "Retention",
         "The broker may delete these records before the hub reads them. Raise the retention, or add ingest replicas.",
     ];
+    let unserved = [
+        "Unserved tenants",
+        "Their events are stored, and nobody can read them. Look for a producer that misspells a tenant.",
+    ];
+    let unread = [
+        "Unread topics",
+        "A manifest names them, and the hub does not read them. Check its topics and ACLs.",
+    ];
     let body = html! {
         h1 { "Drift" }
         @if let Some(reason) = &drift.reason { p.notice.warn { (reason) } }
@@ -110,6 +118,14 @@ pub async fn drift(app: App, caller: Caller) -> Result<HtmlPage> {
             badge(word(&breach.status)),
             html! { (breach.lag) },
             html! { (breach.detail) },
+        ]))
+        (findings(unserved, &drift.unserved_tenants, ["Tenant", "Events in the last week"], |one| [
+            html! { code { (one.tenant) } },
+            html! { (one.events) },
+        ]))
+        (findings(unread, &drift.unread_topics, ["Topic", "Source"], |one| [
+            html! { code { (one.topic) } },
+            html! { (one.source) },
         ]))
     };
     Ok(HtmlPage::new("Drift", body))

@@ -76,8 +76,11 @@ fn trouble(health: &HealthView) -> Markup {
                 "Failing since " (time(since)) ": " strong { (error) }
                 @if health.breaker == Breaker::Open { ". The hub now tries one event at a time, and a good ping lets the rest go." }
             }
-        } @else if let (HealthState::Degraded | HealthState::Failing, Some(error)) = (health.state, &health.last_error) {
-            p.notice.warn { "Recent attempts have failed. The last error: " strong { (error) } }
+        } @else if let (Some(reason), None) = (&health.state_reason, &health.waiting_reason) {
+            p.notice.warn {
+                "Needs attention: " (prose(reason)) "."
+                @if let Some(error) = &health.last_error { " The last error: " strong { (error) } }
+            }
         }
         @if let (Some(until), Some(reason)) = (health.waiting_until, &health.waiting_reason) {
             p.notice.warn { "Waiting until " (time(until)) ": " (prose(reason)) ". A good ping ends the wait." }

@@ -100,7 +100,7 @@ pub async fn erase(
 ) -> Result<Done> {
     form.given("confirmed").ok_or_else(|| Error::invalid("confirmed", "must be ticked"))?;
     let (tenant, [subject, source, id]) =
-        (named(&params)?, ["subject", "source", "id"].map(|name| form.given(name).map(String::from)));
+        (named(&params)?, ["subject", "source", "id"].map(|name| form.given_exactly(name)));
     app.erasures.start(&caller, &tenant, erasure, ErasureRequest { subject, source, id }).await?;
     Ok(back_to(&tenant))
 }

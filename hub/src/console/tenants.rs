@@ -52,7 +52,7 @@ pub async fn show(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
             html! { (one.name.as_deref().unwrap_or_default()) small { (one.id) } },
             html! { (one.hosts.join(", ")) },
             html! { (one.health.backlog) },
-            html! { (one.health.last_error.as_deref().unwrap_or_default()) },
+            html! { (one.health.waiting_reason.as_deref().or(one.health.last_error.as_deref()).unwrap_or_default()) },
         ]
     }));
     let (form, may_manage) = (rules_form(&view), caller.scope() == Scope::Manage);

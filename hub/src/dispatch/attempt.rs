@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     event::Event,
-    plugin::{Chain, Decision, LoadError, Payer, Processed, Visible},
+    plugin::{Chain, Decision, HELD, LoadError, Payer, Processed, Visible},
     sink::{self, Message, SendResult, Sink, message_id},
     store::{Attempt, JobRow},
     subscription::{Standing, Subscription},
@@ -72,8 +72,7 @@ impl Pipeline {
 
     /// Whether the operator lets it send. If not, its jobs wait.
     pub fn is_allowed(&self) -> bool {
-        self.standing.is_active()
-            && self.standing.rules.check_hosts(&self.subscription.document.sink, None).is_ok()
+        self.standing.hold_on(&self.subscription.document.sink).is_none()
     }
 }
 
@@ -163,6 +162,7 @@ impl Running {
             Decision::Send(outgoing) => Ok(outgoing),
             Decision::Skip => Err(Verdict::Skipped),
             Decision::Hold => {
+                self.attempt.error = Some(format!("{}: {HELD}", event.label()));
                 let age = (Utc::now() - self.job.event_at).to_std().unwrap_or_default();
                 Err(Verdict::Held((age / 10).clamp(SHORTEST_HOLD, LONGEST_HOLD)))
             }
@@ -192,8 +192,9 @@ impl Running {
     }
 
     pub fn answered(mut self, result: SendResult) -> Ended {
+        let is_postponed = result.is_postponed;
         let status = result.note_in(&mut self.attempt);
-        self.end(Verdict::Sink(status))
+        self.end(if is_postponed { Verdict::Postponed } else { Verdict::Sink(status) })
     }
 
     pub fn end(self, verdict: Verdict) -> Ended {

@@ -75,7 +75,7 @@ struct Lane {
 }
 
 pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: Arc<Mailbox>) -> Exit {
-    let store = LaneStore::new(shared.clone(), claim.fence);
+    let store = LaneStore::new(shared.clone(), &claim);
     let loaded = match store.load().await {
         Reply::Loaded(loaded) => loaded,
         Reply::Unreadable(unreadable) => {

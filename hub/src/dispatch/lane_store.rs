@@ -1,6 +1,9 @@
 //! A lane's calls to Postgres. Each waits out an outage.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
@@ -14,7 +17,7 @@ use super::{
     window::{StoreCall, StoreResult},
 };
 use crate::{
-    store::{Fence, Idle, LogRead, Watermark, Write},
+    store::{Claim, Fence, Idle, LogRead, Watermark, Write},
     subscription::{Standing, Subscription},
     tenant::TenantId,
 };
@@ -38,29 +41,37 @@ pub struct LaneStore {
     fence: Fence,
     /// Numbers the calls, so that Postgres can tell a repeated write from a new one.
     serial: i64,
+    /// Whether Postgres has a hold on the whole lane.
+    is_held: Arc<AtomicBool>,
 }
 
 impl LaneStore {
-    pub fn new(shared: Arc<Shared>, fence: Fence) -> Self {
-        Self { shared, fence, serial: 0 }
+    pub fn new(shared: Arc<Shared>, claim: &Claim) -> Self {
+        Self { shared, fence: claim.fence, serial: 0, is_held: Arc::new(claim.is_held.into()) }
     }
 
+    /// Also notes in Postgres whether the operator lets the lane send.
     pub fn load(&self) -> BoxFuture<'static, Reply> {
-        let (shared, lane) = (self.shared.clone(), self.fence.lane);
+        let (shared, fence, is_held) = (self.shared.clone(), self.fence, self.is_held.clone());
         Box::pin(async move {
             let Shared { queries, parts, .. } = &*shared;
-            let load = || parts.store.subscription_of(&parts.vault, lane);
+            let load = || parts.store.subscription_of(&parts.vault, fence.lane);
             let (subscription, watermark) = match queries.read("load a subscription", load).await {
                 Ok(Some(loaded)) => loaded,
                 Ok(None) => return Reply::Lost,
                 Err(unreadable) => return Reply::Unreadable(unreadable),
             };
             // A change of the tenant's state raises the generation. Reading the state second cannot miss one.
-            match queries.read("look up a tenant", || parts.tenants.standing_now(&subscription.tenant)).await
-            {
-                Ok(standing) => Reply::Loaded(Box::new(Loaded { subscription, standing, watermark })),
-                Err(unreadable) => Reply::Unreadable(unreadable),
+            let look_up = || parts.tenants.standing_now(&subscription.tenant);
+            let standing = match queries.read("look up a tenant", look_up).await {
+                Ok(standing) => standing,
+                Err(unreadable) => return Reply::Unreadable(unreadable),
+            };
+            let hold = standing.hold_on(&subscription.document.sink);
+            if is_held.swap(hold.is_some(), Relaxed) || hold.is_some() {
+                queries.hold_lane(fence, hold.as_deref()).await;
             }
+            Reply::Loaded(Box::new(Loaded { subscription, standing, watermark }))
         })
     }
 
@@ -126,6 +137,8 @@ impl LaneStore {
         if limit.allows(&nobody, self.fence.lane, Line::Unreadable, Instant::now()) {
             tracing::warn!(what, "this replica cannot read a lane's data, and leaves the lane to the others");
         }
+        let reason = format!("the replica that last had it cannot read {what}");
+        self.shared.queries.hold_lane(self.fence, Some(&reason)).await;
         self.hand_over(None).await;
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use crate::store::{self, Store, bounded, until_ok};
+use crate::store::{self, Fence, Store, bounded, until_ok};
 
 /// Names stored data that this replica cannot read. A later release may have written it.
 pub struct Unreadable(pub String);
@@ -40,6 +40,11 @@ impl Queries {
         F: Future<Output = store::Result<T>>,
     {
         until_ok(purpose, || self.try_once(&call)).await
+    }
+
+    /// See [`Store::hold_lane`].
+    pub async fn hold_lane(&self, fence: Fence, reason: Option<&str>) {
+        self.retry("note a hold", || self.store.hold_lane(fence, reason)).await
     }
 
     pub async fn try_once<T, F>(&self, call: impl Fn() -> F) -> store::Result<T>

@@ -24,6 +24,7 @@ pub async fn run(parts: Parts) {
             tracing::warn!(%error, "could not go on with replays; trying again");
         }
         is_failing = round.is_err();
+        parts.conditions.note_run("replays", round.as_ref().err().map(ToString::to_string));
         if round.unwrap_or(false) {
             rest = SHORTEST_REST;
         } else {

@@ -17,7 +17,7 @@ pub enum Verdict {
     Expired,
     /// The lane called it off before it was sent. It does not count as an attempt.
     Withdrawn,
-    /// The hub could not load a plugin. It does not count as an attempt, and the lane waits a while.
+    /// The hub could not load a plugin, or make sure of the sink. It does not count as an attempt, and the lane waits a while.
     Postponed,
     /// The operator's transform failed. It does not count as an attempt, and the job waits for this long.
     Held(Duration),

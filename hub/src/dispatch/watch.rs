@@ -23,13 +23,14 @@ const SLOW_SUBMIT: Duration = Duration::from_millis(100);
 const LONGEST_SUBMIT: Duration = Duration::from_secs(2);
 
 /// Any number of replicas may run it at once.
-pub async fn run_once(parts: &Parts, ingest: &Ingest) -> Result<()> {
-    let Parts { config, store, wakeups, .. } = parts;
+pub async fn run_once(parts: Parts, ingest: Ingest) -> Result<()> {
+    let Parts { config, store, wakeups, .. } = &parts;
+    bounded(store.forget_ended_holds()).await?;
     bounded(store.note_changes(config.health.failing_after)).await?;
     if config.health.auto_disable {
-        disable_failing(parts).await?;
+        disable_failing(&parts).await?;
     }
-    publish_notices(store, ingest).await?;
+    publish_notices(store, &ingest).await?;
     for (tenant, id) in bounded(store.idle_subscriptions(BATCH)).await? {
         if let Some(watermark) = bounded(store.delete_subscription(&tenant, id, None)).await? {
             wakeups.announce(watermark);

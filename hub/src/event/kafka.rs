@@ -45,6 +45,18 @@ impl Claims {
 }
 
 impl Record {
+    /// Stands for an event that came over HTTP, among the rejected records. No topic can have its topic's name.
+    pub fn of_published(event: &Event) -> Self {
+        Self {
+            topic: "POST /v1/events".into(),
+            partition: -1,
+            offset: -1,
+            key: None,
+            headers: vec![("content-type".into(), Some(json::STRUCTURED.into()))],
+            value: Some(event.to_structured().into()),
+        }
+    }
+
     pub fn claims(&self) -> Claims {
         let is_structured = self.attribute_headers().next().is_none()
             || self

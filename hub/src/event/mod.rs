@@ -167,6 +167,11 @@ impl Event {
         self.get("type").unwrap_or_default()
     }
 
+    /// Names it in a message, by what an erasure takes and keeps.
+    pub fn label(&self) -> String {
+        format!("the event `{:.200}` from `{:.200}`", self.id(), self.source())
+    }
+
     pub fn data(&self) -> Option<&Bytes> {
         self.data.as_ref()
     }

@@ -1,19 +1,19 @@
 //! Stores the records of the dead-letter topics, even those that are no usable event. They are never delivered.
 
+use super::{Ingest, Transport};
 use crate::{
     event::kafka::Record,
     parts::Parts,
     store::{self, bounded, dead_letters::Labels, until_ok},
     tenant::TenantId,
-    time::every,
 };
 
 const LONGEST_TEXT: usize = 4096;
 
-/// A header as text that Postgres will take, unless it is absent or blank.
+/// A header as text, unless it is absent or blank.
 fn header(record: &Record, name: &str) -> Option<String> {
     let value = record.header(name)?;
-    let text = String::from_utf8_lossy(&value[..value.len().min(LONGEST_TEXT)]).replace('\0', "\u{fffd}");
+    let text = String::from_utf8_lossy(&value[..value.len().min(LONGEST_TEXT)]);
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
@@ -38,18 +38,19 @@ fn labels(record: &Record) -> Labels {
 }
 
 /// Returns once the records are committed. An outage only makes it wait.
-pub async fn store(parts: &Parts, records: &[Record]) {
+pub async fn store(parts: &Parts, ingest: &Ingest, records: &[Record]) {
     let mut letters = Vec::from_iter(records.iter().map(|record| (record, labels(record))));
     super::records::drop_of_deleted(parts, &mut letters).await;
+    ingest.count(Transport::Kafka, "dropped", records.len() - letters.len());
     let new = until_ok("store dead letters", || bounded(parts.store.add_dead_letters(&letters))).await;
-    parts.meter.u64_counter("streaming_hub_dead_letters_total").build().add(new, &[]);
+    if new > 0 {
+        parts.meter.u64_counter("streaming_hub_dead_letters_total").build().add(new, &[]);
+        tracing::warn!(count = new, topic = records[0].topic, "dead letters arrived; see /admin/dlq");
+    }
 }
 
-/// Runs for ever. Any number of replicas may do so at once.
-pub async fn keep_pruned(Parts { store, config, .. }: Parts) {
-    let prune = || async {
-        while bounded(store.prune_dead_letters(config.dead_letters.retention)).await? {}
-        store::Result::Ok(())
-    };
-    every("dead letters", config.dead_letters.prune_every, prune).await
+/// Any number of replicas may run it at once.
+pub async fn prune(Parts { store, config, .. }: Parts) -> store::Result<()> {
+    while bounded(store.prune_dead_letters(config.dead_letters.retention)).await? {}
+    Ok(())
 }

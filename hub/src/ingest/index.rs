@@ -15,7 +15,7 @@ use crate::{
     event::{Event, RESERVED_PREFIX},
     store::selections::{Indexed, Selects},
     subscription::{
-        LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector,
+        FilterError, LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector,
         cesql::{Cost, FilterInput},
     },
     tenant::TenantId,
@@ -136,7 +136,7 @@ impl Index {
 
     /// The lanes that get a job for this event. Each is listed once, however many of its selectors match.
     pub fn select(&self, event: &Event) -> Vec<LaneId> {
-        self.candidates(event).select(event)
+        self.candidates(event).select(event).lanes
     }
 
     /// The subscriptions that have the event's type, and require no attribute that it lacks.
@@ -189,6 +189,21 @@ impl Index {
     }
 }
 
+/// What the filters made of one event.
+#[derive(Default)]
+pub struct Matches {
+    pub lanes: Vec<LaneId>,
+    pub filter_errors: Vec<(LaneId, FilterError)>,
+}
+
+impl Matches {
+    pub fn try_lane(&mut self, lane: LaneId, selection: &Selection, input: &FilterInput) {
+        let (is_admitted, error) = selection.admits(input);
+        self.lanes.extend(is_admitted.then_some(lane));
+        self.filter_errors.extend(error.map(|error| (lane, error)));
+    }
+}
+
 /// The subscriptions whose filters must run on one event.
 pub struct Candidates<'a>(Vec<(LaneId, &'a Arc<Selection>, Cost)>);
 
@@ -201,9 +216,10 @@ impl Candidates<'_> {
         Duration::from_nanos((fixed + per_byte * longest as f64) as u64)
     }
 
-    pub fn select(&self, event: &Event) -> Vec<LaneId> {
-        let input = FilterInput::new(event);
-        self.0.iter().filter(|(_, selection, _)| selection.admits(&input)).map(|(lane, ..)| *lane).collect()
+    pub fn select(&self, event: &Event) -> Matches {
+        let (input, mut matches) = (FilterInput::new(event), Matches::default());
+        self.0.iter().for_each(|(lane, selection, _)| matches.try_lane(*lane, selection, &input));
+        matches
     }
 
     /// A copy that does not borrow the index.
@@ -294,7 +310,7 @@ mod tests {
             let event =
                 event(&["subject", "source", "region"].map(|name| (name, ["s", "x"][random.usize(..2)])));
             let admits = |lane: &LaneId| {
-                index.lanes.get(lane).is_some_and(|its| its.admits(&FilterInput::new(&event)))
+                index.lanes.get(lane).is_some_and(|its| its.admits(&FilterInput::new(&event)).0)
             };
             let expected = Vec::from_iter((0..20).map(LaneId).filter(admits));
             assert_eq!(index.select(&event), expected, "at revision {revision}");

@@ -12,13 +12,13 @@ use parking_lot::RwLock;
 
 use super::{
     error::{IngestError, MAX_JOBS},
-    index::Index,
+    index::{Index, Matches},
 };
 use crate::{
     event::Event,
     plugin::{Host, Payer},
     store::inbox::Incoming,
-    subscription::{LaneId, cesql::FilterInput},
+    subscription::cesql::FilterInput,
 };
 
 /// Filters that may take longer for one event are costly. Storing an event takes about half of this.
@@ -52,17 +52,23 @@ impl Matcher {
     ) -> Result<Vec<Incoming>, IngestError> {
         let (mut selected, mut jobs, mut since) = (Vec::with_capacity(events.len()), 0, Instant::now());
         for (place, event) in events.iter().enumerate() {
-            let lanes = match self.select_cheaply(event)? {
-                Some(lanes) => lanes,
+            let Matches { lanes, filter_errors } = match self.select_cheaply(event)? {
+                Some(matches) => matches,
                 None if if_costly == IfCostly::Wait => Box::pin(self.select_in_turn(event.clone())).await?,
                 None => return Err(IngestError::Costly(place)),
             };
-            jobs += lanes.len();
+            jobs += lanes.len() + filter_errors.len();
             if jobs > MAX_JOBS && events.len() > 1 {
                 return Err(IngestError::TooManyJobs);
             }
             let is_dropped = self.index.read().is_deleted(event.tenant());
-            selected.push(Incoming { key: event.key(), event: event.clone(), lanes, is_dropped });
+            selected.push(Incoming {
+                key: event.key(),
+                event: event.clone(),
+                lanes,
+                filter_errors,
+                is_dropped,
+            });
             if place + 1 < events.len() && since.elapsed() > SLICE {
                 tokio::task::yield_now().await;
                 since = Instant::now();
@@ -72,7 +78,7 @@ impl Matcher {
     }
 
     /// `None` if the filters are costly.
-    fn select_cheaply(&self, event: &Event) -> Result<Option<Vec<LaneId>>, IngestError> {
+    fn select_cheaply(&self, event: &Event) -> Result<Option<Matches>, IngestError> {
         let index = self.index.read();
         require_readable(&index, event)?;
         let cheap = index.candidates_within(event, SEARCH_STEPS).filter(|found| found.cost(event) <= COSTLY);
@@ -80,9 +86,9 @@ impl Matcher {
     }
 
     /// The candidates are copied only when the event's turn comes, so an event that waits holds none.
-    async fn select_in_turn(&self, event: Arc<Event>) -> Result<Vec<LaneId>, IngestError> {
+    async fn select_in_turn(&self, event: Arc<Event>) -> Result<Matches, IngestError> {
         let (index, payer) = (self.index.clone(), Payer::for_filters(event.tenant()));
-        let (mut untried, mut lanes) = (None, Vec::new());
+        let (mut untried, mut matches) = (None, Matches::default());
         // A step whose publisher has hung up stays in the queue, and must not keep the event in memory.
         let event_if_wanted = Arc::downgrade(&event);
         let step = move || {
@@ -98,9 +104,9 @@ impl Matcher {
             let (input, started) = (FilterInput::new(&event), Instant::now());
             while started.elapsed() < SLICE {
                 let Some((lane, selection)) = untried.next() else {
-                    return Some(Ok(std::mem::take(&mut lanes)));
+                    return Some(Ok(std::mem::take(&mut matches)));
                 };
-                lanes.extend(selection.admits(&input).then_some(lane));
+                matches.try_lane(lane, &selection, &input);
             }
             None
         };

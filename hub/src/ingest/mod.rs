@@ -28,10 +28,10 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use writer::{Reply, Selected, Submission, Writer, Written};
 
 use crate::{
-    event::Event,
+    event::{Event, kafka::Record},
     parts::Parts,
     store::{self, Store, bounded, inbox::Incoming},
-    telemetry::{Conditions, Tracer},
+    telemetry::Tracer,
     tenant::share::Share,
 };
 
@@ -41,15 +41,25 @@ const QUEUE: usize = 4096;
 /// Queries that compare duplicates at once. Without a bound, a burst of resent events would take the whole pool.
 const COMPARISONS: usize = 2;
 
-#[derive(Clone, Copy, Debug, serde::Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, serde::Serialize, utoipa::ToSchema)]
 pub struct Receipt {
     pub accepted: usize,
     pub duplicates: usize,
-    /// How many of the `duplicates` differ in type or data from the stored event. They were not stored.
+    /// How many of the `duplicates` differ from the stored event in type, `subject`, `schemaversion` or data.
+    /// They are not delivered, and the operator has them among the rejected records.
     pub conflicts: usize,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub conflicting: Vec<EventName>,
     /// Events of a deleted tenant, if there were any. They were not stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped: Option<usize>,
+}
+
+#[derive(Clone, Debug, serde::Serialize, utoipa::ToSchema)]
+pub struct EventName {
+    pub source: String,
+    pub id: String,
 }
 
 /// What became of one submitted event.
@@ -63,8 +73,7 @@ pub enum EventOutcome {
     Dropped,
 }
 
-pub const CONFLICT: &str =
-    "conflict: an event with this `source` and `id` is stored, with another type or other data";
+pub const CONFLICT: &str = "conflict: an event with this `source` and `id` is stored, with another type, `subject`, `schemaversion` or data";
 
 impl Receipt {
     fn of(outcomes: &[EventOutcome]) -> Self {
@@ -74,6 +83,7 @@ impl Receipt {
             accepted: count(EventOutcome::Accepted),
             duplicates: count(EventOutcome::Duplicate) + conflicts,
             conflicts,
+            conflicting: Vec::new(),
             dropped: Some(count(EventOutcome::Dropped)).filter(|dropped| *dropped > 0),
         }
     }
@@ -100,14 +110,20 @@ pub struct Ingest {
 
 impl Ingest {
     /// Also returns the task that does the writing.
-    pub fn new(parts: &Parts, conditions: Conditions) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(parts: &Parts) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, submissions) = mpsc::channel(QUEUE);
         let events = parts.meter.u64_counter("streaming_hub_ingest_events_total").build();
         let comparisons = Arc::new(Semaphore::new(COMPARISONS));
         let matcher = Matcher { index: Arc::default(), plugins: parts.plugins.clone() };
         let (store, tracer) = (parts.store.clone(), parts.tracer.clone());
-        let writer =
-            Writer::new(parts, Loader { store: store.clone(), index: matcher.index.clone(), conditions });
+        let writer = Writer::new(
+            parts,
+            Loader {
+                store: store.clone(),
+                index: matcher.index.clone(),
+                conditions: parts.conditions.clone(),
+            },
+        );
         (Self { queue, matcher, comparisons, store, events, tracer }, writer.run(submissions))
     }
 
@@ -119,24 +135,44 @@ impl Ingest {
         transport: Transport,
         memory: Option<Share>,
     ) -> Result<Receipt, IngestError> {
-        let outcomes = self.submit_with_outcomes(events, transport, memory, IfCostly::Wait).await?;
-        Ok(Receipt::of(&outcomes))
+        let memory = memory.map(|share| Arc::new(Mutex::new(share)));
+        let outcomes = self.submit_with_outcomes(&events, transport, &memory, IfCostly::Wait).await?;
+        let conflicts =
+            events.iter().zip(&outcomes).filter(|(_, outcome)| **outcome == EventOutcome::Conflict);
+        let conflicts = Vec::from_iter(conflicts.map(|(event, _)| &**event));
+        // A Kafka record is kept as it came, by whoever has it.
+        if transport == Transport::Http && !conflicts.is_empty() {
+            Box::pin(self.keep_conflicts(&conflicts)).await?;
+        }
+        let name = |event: &&Event| EventName { source: event.source().into(), id: event.id().into() };
+        Ok(Receipt { conflicting: conflicts.iter().map(name).collect(), ..Receipt::of(&outcomes) })
+    }
+
+    async fn keep_conflicts(&self, conflicts: &[&Event]) -> Result<(), IngestError> {
+        let records = Vec::from_iter(conflicts.iter().map(|event| Record::of_published(event)));
+        let rejected = Vec::from_iter(records.iter().map(|record| (record, CONFLICT.to_owned())));
+        if let Err(error) = bounded(self.store.reject(&rejected)).await {
+            tracing::warn!(%error, "conflicting events could not be kept");
+            return Err(IngestError::Unavailable);
+        }
+        let (count, tenant) = (conflicts.len(), conflicts[0].tenant());
+        tracing::warn!(count, %tenant, "published events conflict with stored ones; see /admin/rejected");
+        Ok(())
     }
 
     /// As [`Self::submit`], with the outcome of each event.
     async fn submit_with_outcomes(
         &self,
-        events: Vec<Arc<Event>>,
+        events: &[Arc<Event>],
         transport: Transport,
-        memory: Option<Share>,
+        memory: &Option<Arc<Mutex<Share>>>,
         if_costly: IfCostly,
     ) -> Result<Vec<EventOutcome>, IngestError> {
         let traced = events.iter().filter(|event| self.tracer.is_on() && event.get("traceparent").is_some());
         let spans: Vec<_> =
             traced.map(|event| self.tracer.span("ingest", SpanKind::Consumer, event, || [])).collect();
 
-        let memory = memory.map(|share| Arc::new(Mutex::new(share)));
-        let outcomes = self.store_events(&events, &memory, if_costly).await;
+        let outcomes = self.store_events(events, memory, if_costly).await;
         let error = outcomes.as_ref().err().map(ToString::to_string);
         spans.into_iter().for_each(|span| span.end(error.as_deref()));
         let mut outcomes = outcomes?;
@@ -145,7 +181,7 @@ impl Ingest {
         self.count(transport, "dropped", dropped.unwrap_or(0));
         if duplicates > 0 && transport != Transport::Hub {
             // Few submissions come here, so this future is kept out of the others.
-            Box::pin(bounded(self.find_conflicts(&events, &mut outcomes))).await.map_err(|error| {
+            Box::pin(bounded(self.find_conflicts(events, &mut outcomes))).await.map_err(|error| {
                 tracing::warn!(%error, "duplicates could not be compared");
                 IngestError::Unavailable
             })?;
@@ -181,7 +217,9 @@ impl Ingest {
     ) -> Result<Vec<EventOutcome>, IngestError> {
         let write = async |selected, incoming: Vec<Incoming>| {
             if let Some(memory) = memory {
-                let lanes = incoming.iter().map(|one| size_of_val(&one.lanes[..]));
+                let lanes = incoming
+                    .iter()
+                    .map(|one| size_of_val(&one.lanes[..]) + size_of_val(&one.filter_errors[..]));
                 memory.lock().raise_to(events.iter().map(|event| event.size()).chain(lanes).sum());
             }
             let (sender, answer) = oneshot::channel();

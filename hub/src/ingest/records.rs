@@ -73,8 +73,8 @@ pub(super) async fn store(
         if part.is_empty() {
             continue;
         }
-        let events = part.iter().map(|(_, event)| event.clone()).collect();
-        match ingest.submit_with_outcomes(events, Transport::Kafka, None, if_costly).await {
+        let events = Vec::from_iter(part.iter().map(|(_, event)| event.clone()));
+        match ingest.submit_with_outcomes(&events, Transport::Kafka, &None, if_costly).await {
             Ok(outcomes) => {
                 let conflicts =
                     part.iter().zip(outcomes).filter(|(_, outcome)| *outcome == EventOutcome::Conflict);

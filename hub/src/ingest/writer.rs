@@ -168,7 +168,8 @@ fn gather(first: Submission, queue: &mut mpsc::Receiver<Submission>) -> Vec<Subm
     let (mut batch, mut next, mut bytes, mut jobs) = (Vec::new(), Some(first), 0, 0);
     while let Some(one) = next {
         for incoming in &one.events {
-            (bytes, jobs) = (bytes + incoming.event.size(), jobs + incoming.lanes.len());
+            (bytes, jobs) =
+                (bytes + incoming.event.size(), jobs + incoming.lanes.len() + incoming.filter_errors.len());
         }
         batch.push(one);
         next = (bytes < BATCH_BYTES && jobs < BATCH_JOBS).then(|| queue.try_recv().ok()).flatten();

@@ -15,7 +15,7 @@ const SHORTEST_REST: Duration = Duration::from_millis(5);
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// Gives each tenant's oldest erasure a step in turn, until none can go on. Any number of replicas may run it.
-pub async fn run_once(Parts { config, store, .. }: &Parts) -> Result<()> {
+pub async fn run_once(Parts { config, store, .. }: Parts) -> Result<()> {
     loop {
         let (mut has_moved, mut failure) = (false, None);
         for number in bounded(store.erasures_to_step()).await? {

@@ -1,10 +1,6 @@
 //! The checks of `/readyz` that are about Kafka, and their gauges.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use opentelemetry::{KeyValue, metrics::Meter};
 use parking_lot::Mutex;
@@ -12,10 +8,7 @@ use parking_lot::Mutex;
 use super::check::{Check, Health, check, degraded_if};
 use crate::{config::Config, ingest::consumer::Status, time::duration::Span};
 
-/// A consumer is `Down` once the broker has not answered for this many discovery intervals.
-const MISSED_INTERVALS: u32 = 6;
-
-/// How many stalled partitions a detail names.
+/// How many partitions a detail names.
 const MAX_NAMED: usize = 20;
 
 /// What the two consumers report. Dead letters can make the hub `Degraded`, but never `Down`.
@@ -28,10 +21,11 @@ pub struct Consumers {
 impl Consumers {
     pub fn checks(&self, config: &Config) -> Vec<(&'static str, Check)> {
         let (events, dead_letters) = (self.events.lock().clone(), self.dead_letters.lock().clone());
-        let grace = config.kafka.discovery * MISSED_INTERVALS;
-        let mut checks = vec![("consumer", consumer(&events, grace, Instant::now()))];
-        let acls = acls([(&events, config.events_group()), (&dead_letters, config.dead_letters_group())]);
-        if events.contact.is_some() {
+        let mut checks = vec![("consumer", consumer(&events, &dead_letters))];
+        let with_groups = [(&events, config.events_group()), (&dead_letters, config.dead_letters_group())];
+        let acls = acls(&with_groups);
+        if events.has_connected {
+            checks.push(("group", group(&with_groups)));
             checks.push(("topics", followed(&events)));
             let lag: u64 = events.lag.values().sum();
             checks.push((
@@ -40,7 +34,7 @@ impl Consumers {
             ));
             checks.push(("progress", progress([&events, &dead_letters], config.kafka.stall_timeout)));
         }
-        if events.contact.is_some() || acls.status != Health::Ready {
+        if events.has_connected || acls.status != Health::Ready {
             checks.push(("acls", acls));
         }
         checks
@@ -73,15 +67,35 @@ impl Consumers {
     }
 }
 
-fn consumer(status: &Status, grace: Duration, now: Instant) -> Check {
-    let cause =
-        [&status.error, &status.client_error].into_iter().flatten().cloned().collect::<Vec<_>>().join("; ");
-    match (status.contact, &status.error) {
-        (None, None) if cause.is_empty() => check(Health::Down, "has not reached a broker yet"),
-        (Some(_), None) => check(Health::Ready, "connected"),
-        (Some(contact), Some(_)) if now - contact <= grace => check(Health::Degraded, cause),
-        _ => check(Health::Down, cause),
+/// A broker that goes away leaves the hub `Degraded`, since HTTP and the deliveries do not need it.
+fn consumer(events: &Status, dead_letters: &Status) -> Check {
+    let cause = |status: &Status| {
+        Vec::from_iter([&status.error, &status.client_error].into_iter().flatten().cloned()).join("; ")
+    };
+    if !events.has_connected {
+        let cause = Some(cause(events)).filter(|cause| !cause.is_empty());
+        check(Health::Down, cause.unwrap_or("has not reached a broker yet".into()))
+    } else if events.error.is_some() {
+        check(Health::Degraded, cause(events))
+    } else if dead_letters.error.is_some() {
+        check(Health::Degraded, format!("for dead letters: {}", cause(dead_letters)))
+    } else {
+        check(Health::Ready, "connected")
     }
+}
+
+/// Takes each consumer with its group.
+fn group(consumers: &[(&Status, String); 2]) -> Check {
+    let Some((status, group)) = consumers.iter().find(|(status, _)| !status.read_by_others.is_empty()) else {
+        return check(Health::Ready, "no other hub reads in it");
+    };
+    let named =
+        Vec::from_iter(status.read_by_others.iter().take(MAX_NAMED).map(ToString::to_string)).join(", ");
+    let detail = format!(
+        "a hub with another database, or another program, reads {named} in the group {group}, so those records wait: \
+         stop it, or give it a group of its own"
+    );
+    check(Health::Degraded, detail)
 }
 
 fn followed(status: &Status) -> Check {
@@ -113,9 +127,9 @@ fn progress(consumers: [&Status; 2], timeout: Duration) -> Check {
 }
 
 /// Takes each consumer with its group. The first one reads the events.
-fn acls(consumers: [(&Status, String); 2]) -> Check {
+fn acls(consumers: &[(&Status, String); 2]) -> Check {
     let mut missing = Vec::new();
-    for (Status { denied, followed, .. }, group) in &consumers {
+    for (Status { denied, followed, .. }, group) in consumers {
         // A consumer that has no topic to follow does not join its group.
         if denied.group && !followed.is_empty() {
             missing.push(format!("Read on group {group}"));
@@ -138,17 +152,20 @@ mod tests {
     use super::{Health::*, *};
 
     #[test]
-    fn a_consumer_that_loses_its_broker_is_degraded_before_it_is_down() {
-        let (then, grace) = (Instant::now(), Duration::from_secs(30));
-        for (contact, failed, seconds, expected) in [
-            (None, false, 0, Down),
-            (None, true, 0, Down),
-            (Some(then), false, 0, Ready),
-            (Some(then), true, 30, Degraded),
-            (Some(then), true, 31, Down),
+    fn only_a_consumer_that_has_died_or_never_connected_is_down() {
+        let status = |has_connected, failed: bool| Status {
+            has_connected,
+            error: failed.then(String::new),
+            ..Default::default()
+        };
+        for (events, dead_letters, expected) in [
+            (status(false, false), status(true, false), Down),
+            (status(false, true), status(true, false), Down),
+            (status(true, false), status(true, false), Ready),
+            (status(true, true), status(true, false), Degraded),
+            (status(true, false), status(false, true), Degraded),
         ] {
-            let status = Status { contact, error: failed.then(String::new), ..Default::default() };
-            assert_eq!(consumer(&status, grace, then + Duration::from_secs(seconds)).status, expected);
+            assert_eq!(consumer(&events, &dead_letters).status, expected);
         }
     }
 }

@@ -44,19 +44,19 @@ pub struct Readiness {
     pub kafka: Consumers,
     draining: AtomicBool,
     /// What the workers report about things that the hub can do without for a while.
-    pub conditions: Conditions,
+    conditions: Conditions,
     /// The checks that were not `Ready` when a change was last logged.
     logged: Mutex<Option<Vec<(&'static str, Health)>>>,
 }
 
 impl Readiness {
-    pub fn new(config: Arc<Config>) -> Arc<Self> {
+    pub fn new(config: Arc<Config>, conditions: Conditions) -> Arc<Self> {
         Arc::new(Self {
             config,
             postgres: Mutex::new(Err("not probed yet".into())),
             kafka: Consumers::default(),
             draining: false.into(),
-            conditions: Conditions::default(),
+            conditions,
             logged: Mutex::default(),
         })
     }
@@ -79,10 +79,11 @@ impl Readiness {
     }
 
     /// Opens a connection outside the pool. That tells a busy pool from a lost server, gives the real
-    /// error, and finds a failover to another host.
+    /// error, and finds another host, which the pool then uses too.
     async fn probe_directly(&self, store: &Store) -> Result<u32, String> {
-        let (_server, mut db) =
+        let (server, mut db) =
             Server::find(&self.config.database).await.map_err(|error| error.to_string())?;
+        store.reroute(server);
         match timeout(DIRECT_TIMEOUT, store.probe_on(&mut db)).await {
             Ok(weeks) => weeks.map_err(|error| error.to_string()),
             Err(_) => Err(format!("no answer in {DIRECT_TIMEOUT:?}")),

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use crate::{
     config::Partitions,
+    parts::Parts,
     store::{Result, Store, bounded},
 };
 
@@ -15,9 +16,10 @@ use crate::{
 const DROP_TRIES: usize = 5;
 const DROP_PAUSE: Duration = Duration::from_secs(1);
 
-pub async fn partitions(store: &Store, settings: &Partitions, meter: &Meter) -> Result<()> {
+pub async fn partitions(Parts { config, store, meter, .. }: Parts) -> Result<()> {
+    let settings = &config.partitions;
     bounded(store.create_weeks(settings.future_weeks)).await?;
-    let retained = if settings.retention { drop_old_weeks(store, settings, meter).await } else { Ok(()) };
+    let retained = if settings.retention { drop_old_weeks(&store, settings, &meter).await } else { Ok(()) };
     while bounded(store.prune_deleted()).await? {}
     retained
 }
@@ -56,10 +58,25 @@ async fn drop_week(store: &Store, week: NaiveDate) -> Result<()> {
     bounded(store.drop_week(week)).await
 }
 
+pub async fn reap_idempotency_keys(Parts { store, .. }: Parts) -> Result<()> {
+    while bounded(store.reap_keys()).await? {}
+    Ok(())
+}
+
+pub async fn check_plugins(Parts { plugins, conditions, .. }: Parts) -> Result<()> {
+    let fault = plugins.fault().await?;
+    conditions.note("plugins", fault.map_or_else(|| Ok("none has failed to load".into()), Err));
+    Ok(())
+}
+
 /// Measures what only the database knows.
-pub async fn measure(store: &Store, meter: &Meter) -> Result<()> {
+pub async fn measure(Parts { store, meter, .. }: Parts) -> Result<()> {
     let backlog = bounded(store.backlog()).await?;
     meter.i64_gauge("streaming_hub_backlog_jobs").build().record(backlog, &[]);
+    let (disabled, held) = bounded(store.disabled_and_held()).await?;
+    let stopped = meter.i64_gauge("streaming_hub_stopped_subscriptions").build();
+    stopped.record(disabled, &[KeyValue::new("cause", "disabled")]);
+    stopped.record(held, &[KeyValue::new("cause", "held")]);
     Ok(())
 }
 

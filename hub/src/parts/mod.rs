@@ -14,7 +14,7 @@ use crate::{
     sink::Outbound,
     store::{Store, wakeups::Wakeups},
     subscription::PluginName,
-    telemetry::Tracer,
+    telemetry::{Conditions, Tracer},
     tenant::vault::Vault,
 };
 
@@ -33,6 +33,8 @@ pub struct Parts {
     pub catalog: Arc<Catalog>,
     /// The id under which this process last took a lease. It outlives a failover.
     pub last_lease: Arc<Mutex<Option<Uuid>>>,
+    /// These outlive a failover too.
+    pub conditions: Conditions,
     pub meter: Meter,
     pub tracer: Tracer,
 }

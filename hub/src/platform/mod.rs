@@ -8,6 +8,7 @@ pub mod offsets;
 pub mod shared_limit;
 pub mod tenants;
 pub mod tokens;
+pub mod topic_ids;
 
 use std::time::Duration;
 

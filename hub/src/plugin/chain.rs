@@ -11,10 +11,7 @@ use crate::{
     event::{Event, RESERVED_PREFIX},
     store::bounded,
     subscription::{Digest, Document, Hook, Link, Standing},
-    tenant::{
-        TenantId,
-        share::{Share, Turn},
-    },
+    tenant::share::{Share, Turn},
 };
 
 /// All that a tenant is told when the operator's transform fails.
@@ -59,6 +56,10 @@ impl Chain {
     /// Whether some jobs may be skipped.
     pub fn may_skip(&self) -> bool {
         self.standing.rules.types.is_some() || self.links.iter().any(|(hook, _)| *hook == Hook::Match)
+    }
+
+    pub fn has_plugins(&self) -> bool {
+        !self.links.is_empty()
     }
 
     /// The event as it is, if the tenant may see it and no plugin has to run.
@@ -175,7 +176,7 @@ impl Host {
                 Ok(module) => modules.push(module),
                 Err(error @ LoadError::Store(_)) => return Err(error),
                 Err(error) if chain.is_operators(at) => {
-                    return decided(self.hold(&payer.tenant, named(error)).await);
+                    return decided(self.hold(&event, named(error)).await);
                 }
                 Err(error) => return Err(LoadError::Internal(named(error))),
             }
@@ -195,8 +196,10 @@ impl Host {
         loop {
             let mut running = Some(run);
             run = match self.threads.run(payer.clone(), move || running.take_if(Run::step)).await {
-                Some(Run { decision: Some(Decision::Fail(error)), next, .. }) if chain.is_operators(next) => {
-                    return decided(self.hold(&payer.tenant, error).await);
+                Some(Run { decision: Some(Decision::Fail(error)), next, event, .. })
+                    if chain.is_operators(next) =>
+                {
+                    return decided(self.hold(&event, error).await);
                 }
                 Some(Run { decision: Some(decision), log, growth, next, .. }) => {
                     let declined_by = matches!(decision, Decision::Skip)
@@ -212,9 +215,12 @@ impl Host {
     }
 
     /// Tells the operator of its transform's failure, unless it has just been told of one.
-    async fn hold(&self, tenant: &TenantId, error: String) -> Decision {
+    async fn hold(&self, event: &Event, error: String) -> Decision {
+        let tenant = event.tenant();
         let report = async {
-            tracing::warn!(%tenant, "the operator's transform failed, so events wait; see /admin/tenants");
+            let (source, id) = (event.source(), event.id());
+            tracing::warn!(%tenant, source, id, "the operator's transform failed, so events wait; see /admin/tenants");
+            let error = format!("{}: {error}", event.label());
             let _ = bounded(self.store.note_transform_error(tenant, &error)).await;
         };
         Box::pin(self.reported.get_with_by_ref(tenant, report)).await;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    store::{Store, bounded},
+    store::{self, Store, bounded},
     subscription::{Digest, Hook, is_script},
     tenant::{TenantId, share::Budget},
 };
@@ -151,6 +151,17 @@ impl Host {
             self.sandbox.load_engine().await.map(Arc::new)
         };
         self.javascript.get_or_try_init(load).await.cloned()
+    }
+
+    /// Why this replica cannot run some plugin that is in use.
+    pub async fn fault(&self) -> store::Result<Option<String>> {
+        if !self.javascript.initialized()
+            && bounded(self.store.are_scripts_in_use()).await?
+            && let Err(error) = self.javascript().await
+        {
+            return Ok(Some(format!("scripts are in use, and cannot run: {error}")));
+        }
+        Ok(self.broken.iter().next().map(|(digest, error)| format!("{digest} cannot be loaded: {error}")))
     }
 
     /// A script is compiled on the plugin threads, so it does not wait for the compiler.

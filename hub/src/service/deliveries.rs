@@ -1,6 +1,6 @@
 //! A subscription's deliveries, their attempts and their events.
 
-use super::{CloudEvent, access::admitted, prelude::*};
+use super::{CloudEvent, access::admitted, meant::Meant, prelude::*};
 use crate::store::ReadLimit;
 pub use crate::store::{
     Attempt,
@@ -44,8 +44,11 @@ impl Deliveries {
     ) -> Result<Page<DeliveryView>> {
         caller.require_viewer(of)?;
         let before = page.cursor.map_or(i64::MAX, |before| before.max(0));
-        let (items, next) =
-            self.store.deliveries((of, &caller.standing().rules), filter, before, page.limit).await?;
+        let rules = &caller.standing().rules;
+        let meant = Meant { store: &self.store, tenant: &of.tenant, rules };
+        let (event_id, subject) = (meant.id(filter.event_id).await?, meant.subject(filter.subject).await?);
+        let filter = DeliveryFilter { event_id, subject, ..*filter };
+        let (items, next) = self.store.deliveries((of, rules), &filter, before, page.limit).await?;
         Ok(Page { items, next_cursor: next.map(|sequence| sequence.to_string()) })
     }
 

@@ -1,9 +1,10 @@
 //! Erasing a subject's events, or one event. `ops::erasure` carries out what is started here.
 
-use super::prelude::*;
+use super::{meant::Meant, prelude::*};
 use crate::{
     event::key_of,
     store::erasures::{Erasure, MAX_ERASURES, Target},
+    subscription::Rules,
 };
 
 keyword!(ErasureStatus { Running = "running", Done = "done" });
@@ -55,25 +56,27 @@ impl Erasures {
     ) -> Result<ErasureView> {
         caller.require(Scope::Manage)?;
         let given = [("subject", &request.subject), ("source", &request.source), ("id", &request.id)];
-        let trimmed = given.map(|(_, text)| text.as_deref().map(str::trim_ascii));
-        let is_unusable = |text: &str| text.is_empty() || text.contains(char::is_control);
-        if let Some(at) = trimmed.iter().position(|text| text.is_some_and(is_unusable)) {
-            return Err(Error::invalid(given[at].0, "may not be empty, or have a control character"));
+        let is_unusable = |text: &String| text.trim().is_empty() || text.contains(char::is_control);
+        if let Some((field, _)) = given.iter().find(|(_, text)| text.as_ref().is_some_and(is_unusable)) {
+            return Err(Error::invalid(field, "may not be empty, or have a control character"));
         }
-        let target = match trimmed {
-            [Some(subject), None, None] => Target::Subject(subject.to_owned()),
-            [None, Some(source), Some(id)] => {
-                // Spaces around them are a slip, unless an event really has them.
-                let given = [&request.source, &request.id].map(|text| text.as_deref().unwrap_or_default());
-                let exact = key_of(tenant.as_str(), given[0], given[1]);
-                Target::Event(if self.store.has_event(exact).await? {
-                    exact
-                } else {
-                    key_of(tenant.as_str(), source, id)
-                })
+        let (target, is_found) = match (&request.subject, &request.source, &request.id) {
+            (Some(subject), None, None) => {
+                let meant = Meant { store: &self.store, tenant, rules: &Rules::default() };
+                (Target::Subject(subject.clone()), meant.subject(Some(subject)).await? == Some(subject))
+            }
+            (None, Some(source), Some(id)) => {
+                let key = key_of(tenant.as_str(), source, id);
+                (Target::Event(key), self.store.has_event(key).await?)
             }
             _ => return Err(Error::invalid("", "give either `subject`, or `source` and `id`")),
         };
+        // An erasure cannot be undone, so it never guesses that spaces are a slip.
+        let has_spaces = |text: &String| text != text.trim();
+        let spaced = given.iter().find(|(_, text)| text.as_ref().is_some_and(has_spaces));
+        if let Some((field, _)) = spaced.filter(|_| !is_found) {
+            return Err(Error::invalid(field, "has spaces around it, and no event has it with those"));
+        }
         super::tenants::require_known(&self.store, tenant).await?;
         if self.tenants.standing_now(tenant).await?.status.is_deleted() {
             return Err(super::tenants::deleted());

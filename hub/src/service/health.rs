@@ -1,43 +1,26 @@
 //! How a subscription is doing.
 
-use super::{ReplayView, prelude::*};
+use super::{HealthState, ReplayView, health_state::Signs, prelude::*};
 pub use crate::store::health::Bucket;
 use crate::{
     store::{health::Counts, without_plugin_message},
     subscription::{Kind, Sink},
 };
 
-keyword!(HealthState { Idle = "idle", Healthy = "healthy", Degraded = "degraded", Failing = "failing" });
 keyword!(Breaker { Closed = "closed", Open = "open" });
-
-impl HealthState {
-    /// `attempts` is oldest first, with `+` for a success and `-` for a failure.
-    fn of(attempts: &str, failed_within_a_day: bool) -> Self {
-        let failures = attempts.matches('-').count();
-        let latest = &attempts[attempts.len().saturating_sub(10)..];
-        let mostly_fails = latest.matches('-').count() * 2 > latest.len() && !latest.ends_with("+++");
-        if attempts.is_empty() {
-            Self::Idle
-        } else if attempts.ends_with("---") || mostly_fails {
-            Self::Failing
-        } else if attempts.ends_with('-') || (failed_within_a_day && failures * 10 > attempts.len()) {
-            Self::Degraded
-        } else {
-            Self::Healthy
-        }
-    }
-}
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Health)]
 pub struct HealthView {
     pub status: Status,
     pub disabled_reason: Option<String>,
-    /// How the last 50 attempts at this sink went, whatever the status.
+    /// Whether its events get through, whatever the status.
     pub state: HealthState,
+    /// Why it is `degraded` or `failing`.
+    pub state_reason: Option<String>,
     /// Nothing is sent before then, for instance because the receiver asked so with `Retry-After`.
     pub waiting_until: Option<DateTime<Utc>>,
-    /// Also with no `waiting_until`, if the operator does not allow the sink's host.
+    /// Also with no `waiting_until`, if jobs are held, or the operator does not allow the sink's host.
     pub waiting_reason: Option<String>,
     /// From `hub.subscription.failing` or `.disabled` until `.recovered`.
     pub failing: bool,
@@ -47,7 +30,7 @@ pub struct HealthView {
     pub oldest_age_ms: Option<i64>,
     /// Failed jobs that no replay has dealt with. `recover` sends their events again.
     pub outstanding: i64,
-    /// The time that the next six fields cover.
+    /// The time that the next seven fields cover.
     pub window: Span,
     /// From 0 to 1: the attempts that succeeded. Null with no attempts.
     pub success_rate: Option<f64>,
@@ -59,6 +42,9 @@ pub struct HealthView {
     pub failed: i64,
     /// Attempts that did not succeed.
     pub errors: i64,
+    /// Events on which a filter failed, other than for a missing attribute.
+    pub filter_errors: i64,
+    pub last_filter_error: Option<String>,
     pub breaker: Breaker,
     /// Replicas kept dying while they had this subscription, so it sends one job at a time.
     pub poisoned: bool,
@@ -170,24 +156,36 @@ impl HealthReports {
         let is_open =
             health.breaker.is_some_and(|breaker| breaker.open && breaker.resets == subscription.resets);
         let waiting_until = health.wait_until.filter(|_| health.wait_resets == Some(subscription.resets));
-        // A pull subscription has no attempts, only acknowledgements.
-        let state = match subscription.document.sink.is_pull() && health.last_success_at.is_some() {
-            true => HealthState::Healthy,
-            false => HealthState::of(&health.recent_attempts, health.failed_within_a_day),
+        let forbidden = standing.hold_on(&subscription.document.sink);
+        let hold = forbidden.clone().filter(|_| health.backlog > 0).or(health.hold);
+        let wait = forbidden.or(waiting_until.and(health.wait_reason));
+        let oldest_age_ms = health.oldest_age_ms.map(|age| age.max(0));
+        let is_replaying = replay.as_ref().is_some_and(|replay| replay.status == "running");
+        let should_keep_up = subscription.status == Status::Active && !is_replaying;
+        // An error from before the last save may have been mended by it.
+        let filters_still_fail = health.recent_filter_error_at.is_some_and(|at| at > subscription.updated_at);
+        let signs = Signs {
+            attempts: &health.recent_attempts,
+            failed_within_a_day: health.failed_within_a_day,
+            is_acknowledged: subscription.document.sink.is_pull() && health.last_success_at.is_some(),
+            hold: hold.as_deref(),
+            wait: wait.as_deref(),
+            filter_error: health.last_filter_error.as_deref().filter(|_| filters_still_fail),
+            outstanding: health.outstanding,
+            oldest_age: Duration::from_millis(oldest_age_ms.filter(|_| should_keep_up).unwrap_or(0) as u64),
         };
-        let unlisted =
-            standing.rules.check_hosts(&subscription.document.sink, None).err().map(|why| why.to_string());
-        let is_waiting = (waiting_until.is_some() || unlisted.is_some()) && state != HealthState::Failing;
+        let (state, state_reason) = signs.state();
         Ok(HealthView {
             status: subscription.status,
             disabled_reason: subscription.disabled_reason.clone(),
-            state: if is_waiting { HealthState::Degraded } else { state },
+            state,
+            state_reason,
             waiting_until,
-            waiting_reason: unlisted.or(waiting_until.and(health.wait_reason)),
+            waiting_reason: hold.or(wait),
             failing: health.is_announced,
             backlog: health.backlog,
             outstanding: health.outstanding,
-            oldest_age_ms: health.oldest_age_ms.map(|age| age.max(0)),
+            oldest_age_ms,
             window: Span(config.health.window),
             success_rate: ratio(delivered, delivered + errors),
             latency_ms: ratio(duration_ms, delivered).filter(|_| !subscription.document.sink.is_pull()),
@@ -195,6 +193,8 @@ impl HealthReports {
             skipped,
             failed,
             errors,
+            filter_errors: health.filter_errors,
+            last_filter_error: health.last_filter_error,
             breaker: if is_open { Breaker::Open } else { Breaker::Closed },
             poisoned: health.lapses as u32 >= config.dispatch.poison_threshold,
             last_success_at: health.last_success_at,
@@ -217,29 +217,5 @@ impl HealthReports {
             .and_then(|tls| tls.warning(Utc::now()))
             .map(|warning| format!("{warning}; it is the operator's"));
         sink.warnings(Utc::now()).into_iter().chain(operators).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{HealthState::*, *};
-
-    #[test]
-    fn the_state_follows_the_recent_attempts() {
-        for (attempts, failed_within_a_day, expected) in [
-            ("", false, Idle),
-            ("+", false, Healthy),
-            ("-", true, Failing),
-            ("+++++++++---", false, Failing),
-            ("++++++++++++++++++++-", false, Degraded),
-            ("---------+---------+", true, Failing),
-            ("------------+++", true, Degraded),
-            ("-+-+-+", true, Degraded),
-            ("-+-+-+", false, Healthy),
-            ("-++++++++", true, Degraded),
-            ("-+++++++++", true, Healthy),
-        ] {
-            assert_eq!(HealthState::of(attempts, failed_within_a_day), expected, "{attempts}");
-        }
     }
 }

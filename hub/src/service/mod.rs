@@ -12,10 +12,12 @@ mod drafts;
 mod erasures;
 mod error;
 mod health;
+mod health_state;
 mod idempotency;
 mod if_match;
 mod keys;
 mod limits;
+mod meant;
 mod page;
 mod ping;
 mod plugins;
@@ -36,9 +38,9 @@ use std::sync::Arc;
 
 pub use self::{
     access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, erasures::*, error::*, health::*,
-    idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*, portals::*, preview::*,
-    producers::*, publishing::*, pull::*, rejected::*, replays::*, replica::*, search::*, subscriptions::*,
-    tenants::*,
+    health_state::HealthState, idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*,
+    portals::*, preview::*, producers::*, publishing::*, pull::*, rejected::*, replays::*, replica::*,
+    search::*, subscriptions::*, tenants::*,
 };
 use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
 

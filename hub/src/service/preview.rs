@@ -7,7 +7,7 @@ use crate::{
     event::json,
     ingest::Index,
     plugin::HELD,
-    subscription::{Rules, Selection, from_json},
+    subscription::{Filter, Rules, Selection, cesql::FilterInput, from_json},
 };
 
 /// A preview looks at the latest `SEARCHED` events, and shows `SHOWN`. It prefers those that are selected.
@@ -193,10 +193,15 @@ fn only_types(document: &Document) -> Selection {
 fn why_not(document: &Document, rules: &Rules, event: &Event) -> String {
     let takes = |selection| !Index::with(event.tenant(), selection, rules).select(event).is_empty();
     let types = only_types(document);
-    if !takes(types.clone()) {
+    if event.is_system() {
+        return "it is a system event, which is stored and never delivered".into();
+    } else if !takes(types.clone()) {
         return format!("no selector takes its type, `{}`", event.kind());
     } else if !takes(Selection { source: document.source.clone(), ..types.clone() }) {
         return format!("it is from another source, `{}`", event.source());
+    }
+    if let (_, Some(error)) = Filter::all_hold(&document.filters, &FilterInput::new(event)) {
+        return error.to_string();
     }
     let mut filters = document.filters.iter().enumerate();
     match filters.find(|(_, filter)| !takes(Selection { filters: vec![(*filter).clone()], ..types.clone() }))

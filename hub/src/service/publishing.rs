@@ -1,7 +1,7 @@
 //! Publishing events over HTTP.
 
 use super::prelude::*;
-pub use crate::ingest::Receipt;
+pub use crate::ingest::{CONFLICT, Receipt};
 use crate::{
     event::{Draft, EventError},
     ingest::Transport,

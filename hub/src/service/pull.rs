@@ -4,8 +4,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{CloudEvent, Subscriptions, access::admitted, prelude::*};
 use crate::{
-    plugin::HELD,
-    store::{ReadLimit, Watermark, pull::Position},
+    plugin::{HELD, LoadError},
+    store::{
+        ReadLimit, Watermark,
+        pull::{Answer, Position},
+        without_plugin_message,
+    },
 };
 
 const LONGEST_WAIT: Span = Span::seconds(60);
@@ -56,13 +60,26 @@ pub struct Pulled {
     event: Box<RawValue>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Blocked {
     sequence: i64,
     error: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schema(required = false)]
     log: String,
+    /// The error as health shows it, with the event's name. A pause has none.
+    #[serde(skip)]
+    hold: Option<String>,
+    /// The hub could not load a plugin. A reader must not take that for a fault of the event, and skip it.
+    #[serde(skip)]
+    not_loaded: Option<LoadError>,
+}
+
+impl Blocked {
+    fn by_plugin(sequence: i64, event: &Event, error: String, log: String) -> Self {
+        let hold = format!("{}: {}", event.label(), without_plugin_message(error.clone()));
+        Self { sequence, error, log, hold: Some(hold), not_loaded: None }
+    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -113,7 +130,7 @@ impl PullReads {
     pub async fn read(&self, caller: &Caller, query: Result<PullQuery>) -> Result<(PullPage, Share)> {
         let tenant = caller.require_tenant()?;
         self.limits.count_pull(tenant).await?;
-        let PullQuery { subscription, mut after, mut check, limit, wait: Span(wait) } = query?;
+        let PullQuery { subscription, after, check, limit, wait: Span(wait) } = query?;
         if Span(wait) > LONGEST_WAIT {
             return Err(Error::invalid("wait", "may be 60s at most"));
         }
@@ -121,15 +138,15 @@ impl PullReads {
         let (mut subscription, deadline) = (self.subscriptions.get(caller, id).await?, Instant::now() + wait);
         let _waiting = (!wait.is_zero()).then(|| self.limits.start_long_poll(tenant)).transpose()?;
         let mut updates = (!wait.is_zero()).then(|| self.wakeups.readers.watch(subscription.lane));
-        let mut page = PullPage::default();
+        let bookmark = Bookmark { field: "after", sequence: after, check: check.as_deref() };
+        let mut position = self.position_at(&subscription, bookmark).await?;
+        let after = after.unwrap_or(position.acknowledged);
+        let mut page = PullPage { next: after, ..PullPage::default() };
         loop {
-            let bookmark = Bookmark { field: "after", sequence: after, check: check.as_deref() };
-            let position = self.position(&subscription, bookmark).await?;
             if position.revision != subscription.revision {
                 subscription = self.subscriptions.get(caller, id).await?;
             }
             let Watermark { tail, generation, .. } = position.watermark;
-            page.next = after.unwrap_or(position.acknowledged);
             let has_jobs = subscription.status == Status::Active && page.next < tail;
             let share = match has_jobs {
                 true => self.limits.reserve(Some(tenant), PAGE_BYTES).await?,
@@ -147,13 +164,28 @@ impl PullReads {
             let Some(updates) = updates.as_mut().filter(|_| may_wait) else {
                 if subscription.status != Status::Active {
                     let error = format!("the subscription is {}: resume it", subscription.status);
-                    page.blocked = Some(Blocked { sequence: page.next + 1, error, log: String::new() });
+                    page.blocked = Some(Blocked { sequence: page.next + 1, error, ..Blocked::default() });
+                }
+                let blocked = page.blocked.as_ref().filter(|blocked| blocked.sequence <= tail);
+                let answer = Answer {
+                    after,
+                    next: page.next,
+                    blocked_at: blocked.map(|blocked| blocked.sequence),
+                    hold: blocked.and_then(|blocked| blocked.hold.clone()),
+                };
+                if !answer.is_known_to(&position) {
+                    self.store.note_answer(subscription.lane, &answer).await?;
+                }
+                // The events before it are still handed out.
+                let not_loaded = page.blocked.take_if(|blocked| blocked.not_loaded.is_some());
+                if let Some(error) = not_loaded.and_then(|it| it.not_loaded).filter(|_| page.items.is_empty())
+                {
+                    return Err(error.into());
                 }
                 page.check = self.check_of(&subscription, page.next).await?;
                 return Ok((page, share));
             };
             drop(share);
-            (after, check) = (Some(page.next), None);
             let known = if subscription.status == Status::Active { page.next } else { i64::MAX };
             // Waiting counts as reading, so a temporary subscription is renewed along the way.
             let idle = subscription.document.sink.as_pull().and_then(|pull| pull.expires_after_idle);
@@ -161,6 +193,7 @@ impl PullReads {
             let changed =
                 async { drop(updates.wait_for(|new| new.tail > known || new.generation > generation).await) };
             let _ = timeout_at(until, self.limits.closing.run_until_cancelled(changed)).await;
+            position = self.position(&subscription, Some(page.next)).await?;
         }
     }
 
@@ -169,7 +202,7 @@ impl PullReads {
         caller.require_owner(of)?;
         let bookmark =
             Bookmark { field: "sequence", sequence: Some(ack.sequence), check: ack.check.as_deref() };
-        self.position(of, bookmark).await?;
+        self.position_at(of, bookmark).await?;
         let acknowledged = self.store.acknowledge(of.lane, ack.sequence).await?;
         Ok(Ack { sequence: acknowledged.ok_or_else(|| Error::not_found("subscription"))?, check: None })
     }
@@ -182,28 +215,43 @@ impl PullReads {
         Ok(format!("{:016x}", check.unwrap_or(0)))
     }
 
-    /// Reads the lane's position. Refuses a push subscription, a sequence past the tail, and a wrong check.
-    async fn position(&self, subscription: &Subscription, bookmark: Bookmark<'_>) -> Result<Position> {
+    async fn position(&self, subscription: &Subscription, reader: Option<i64>) -> Result<Position> {
+        let position = self.store.pull_position(subscription, reader).await?;
+        position.ok_or_else(|| Error::not_found("subscription"))
+    }
+
+    /// Reads the lane's position for a reader. Refuses a push subscription, and a sequence before which the
+    /// reader may not have had every event.
+    async fn position_at(&self, subscription: &Subscription, bookmark: Bookmark<'_>) -> Result<Position> {
         let Bookmark { field, sequence, check } = bookmark;
         if !subscription.document.sink.is_pull() {
             let detail = r#"this subscription pushes its events: create one whose sink is {"kind": "pull"}"#;
             return Err(Error::conflict(detail));
+        } else if sequence.is_some_and(|sequence| sequence < 0) {
+            return Err(Error::invalid(field, "must be a sequence, from 0"));
         }
-        let position = self.store.pull_position(subscription, sequence).await?;
-        let position = position.ok_or_else(|| Error::not_found("subscription"))?;
-        let (tail, check) = (position.watermark.tail, check.map(str::trim).filter(|check| !check.is_empty()));
+        let position = self.position(subscription, sequence).await?;
         // What retention has dropped cannot be compared, and there is nothing left of it to miss.
-        if let (Some(sequence), Some(check)) = (sequence, check)
-            && sequence > position.dropped
-            && (sequence > tail || !check.eq_ignore_ascii_case(&self.check_of(subscription, sequence).await?))
-        {
-            let detail = "that sequence now holds another event or none, as after a failover of the database: \
-                          read again without `after`";
-            return Err(Error::conflict(detail).at("check"));
+        let Some(sequence) = sequence.filter(|sequence| *sequence > position.dropped) else {
+            return Ok(position);
+        };
+        if let Some(check) = check.map(str::trim).filter(|check| !check.is_empty()) {
+            let is_there = sequence <= position.watermark.tail;
+            if !is_there || !check.eq_ignore_ascii_case(&self.check_of(subscription, sequence).await?) {
+                let detail = "that sequence now holds another event or none, as after a failover of the database: \
+                              read again without `after`";
+                return Err(Error::conflict(detail).at("check"));
+            }
+        } else if sequence > position.answered_through {
+            let detail = format!(
+                "this database has answered with no sequence past {}, so events would be missed, as after a failover: \
+                 read again without `after`",
+                position.answered_through
+            );
+            return Err(Error::conflict(detail).at(field));
         }
-        if sequence.is_some_and(|sequence| !(0..=tail).contains(&sequence)) {
-            let range = format!("must be from 0 to the subscription's last sequence, {tail}");
-            return Err(Error::invalid(field, range));
+        if position.blocked_at.is_some_and(|blocked| blocked <= sequence) {
+            self.store.skip_blocked(subscription.lane, sequence).await?;
         }
         Ok(position)
     }
@@ -236,14 +284,29 @@ impl PullReads {
                     continue;
                 };
                 page.pass_expired(sequence - 1);
-                let Processed { decision, log, .. } = self.plugins.process(&chain, &payer, event).await?;
+                let processed = self.plugins.process(&chain, &payer, event.clone()).await;
+                let (decision, log) = match processed {
+                    Ok(Processed { decision, log, .. }) => (decision, log),
+                    Err(error @ LoadError::Store(_)) => return Err(error.into()),
+                    Err(error) => {
+                        let hold = Some(format!("the hub cannot load the {error}"));
+                        page.blocked =
+                            Some(Blocked { sequence, hold, not_loaded: Some(error), ..Blocked::default() });
+                        is_over = true;
+                        break;
+                    }
+                };
                 match decision {
                     Decision::Skip => {
                         skipped.push((job.row, log));
                         page.next = sequence;
                     }
-                    Decision::Fail(error) => page.blocked = Some(Blocked { sequence, error, log }),
-                    Decision::Hold => page.blocked = Some(Blocked { sequence, error: HELD.into(), log }),
+                    Decision::Fail(error) => {
+                        page.blocked = Some(Blocked::by_plugin(sequence, &event, error, log))
+                    }
+                    Decision::Hold => {
+                        page.blocked = Some(Blocked::by_plugin(sequence, &event, HELD.into(), log))
+                    }
                     Decision::Send(event) => {
                         let event = event.to_raw();
                         bytes += event.get().len();
@@ -259,8 +322,8 @@ impl PullReads {
                     break;
                 }
             }
-            // Without either, no job was ever skipped.
-            if chain.may_skip() || has_changed {
+            // A job can have been noted as skipped only under a plugin or a rule, now or before a change.
+            if chain.may_skip() || chain.has_plugins() || has_changed {
                 store.note_skips(subscription.lane, &skipped, &handed_out).await?;
             }
         }

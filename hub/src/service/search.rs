@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 
-use super::{CloudEvent, access::admitted, prelude::*};
+use super::{CloudEvent, access::admitted, meant::Meant, prelude::*};
 pub use crate::store::search::EventDelivery;
 use crate::{
     plugin::HELD,
@@ -23,7 +23,7 @@ const PAGE_TIME: Duration = Duration::from_millis(300);
 const CHUNK: usize = 250;
 
 /// An event must fit all that are given.
-#[derive(Default, utoipa::IntoParams)]
+#[derive(Clone, Default, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct EventFilter {
     pub id: Option<String>,
@@ -69,11 +69,11 @@ impl EventFilter {
     }
 
     fn admits(&self, event: &Event) -> bool {
-        let attributes = [("id", &self.id), ("source", &self.source), ("subject", &self.subject)];
-        let fits = |(name, wanted): (_, &Option<String>)| {
-            wanted.as_deref().is_none_or(|wanted| event.get(name).map(str::trim) == Some(wanted))
-        };
+        let attributes = [("id", &self.id), ("subject", &self.subject)];
+        let fits =
+            |(name, wanted): (_, &Option<String>)| wanted.is_none() || event.get(name) == wanted.as_deref();
         attributes.into_iter().all(fits)
+            && self.source.as_deref().is_none_or(|source| [source, source.trim()].contains(&event.source()))
             && self.r#type.as_ref().is_none_or(|selector| selector.selects(event))
     }
 }
@@ -110,7 +110,13 @@ impl Search {
         let tenant = caller.require_reader()?;
         let share = self.limits.reserve(Some(tenant), PAGE_BYTES).await?;
         let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
-        let (stored, mut next) = self.choose(tenant, &standing.rules, filter, page).await?;
+        let meant = Meant { store: &self.store, tenant, rules: &standing.rules };
+        let filter = EventFilter {
+            id: meant.id(filter.id.as_deref()).await?.map(Into::into),
+            subject: meant.subject(filter.subject.as_deref()).await?.map(Into::into),
+            ..filter.clone()
+        };
+        let (stored, mut next) = self.choose(tenant, &standing.rules, &filter, page).await?;
         let (chain, payer) = (Chain::new(standing, None), Payer { tenant: tenant.clone(), lane: None });
         let (mut items, mut held, mut bytes) = (Vec::new(), None, 0);
         let (jobs, started) = (self.store.load_events(tenant, &stored).await?, Instant::now());

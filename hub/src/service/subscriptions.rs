@@ -5,7 +5,7 @@ pub use crate::sink::AwsTrust;
 use crate::{
     sink::{self, Outbound},
     store::subscriptions::Refusal,
-    subscription::Secrets,
+    subscription::{Filter, Secrets},
 };
 
 /// How often a change is tried when concurrent changes keep saving a newer revision first.
@@ -153,8 +153,9 @@ impl Subscriptions {
             .map_err(Error::conflict)
     }
 
-    /// Checks the sink's address and pins the plugins to their digests. `old` is what the document replaces.
+    /// Checks the filters and the sink's address, and pins the plugins to their digests. `old` is what the document replaces.
     async fn check(&self, caller: &Caller, document: &mut Document, old: Option<&Document>) -> Result<()> {
+        Filter::check_new(&document.filters, old.map_or(&[], |old| &old.filters))?;
         caller.standing().rules.check_hosts(&document.sink, old.map(|old| &old.sink))?;
         sink::check(&self.outbound, &document.sink, old.map(|old| &old.sink)).await?;
         Ok(self.plugins.pin(caller.require_tenant()?, document, old).await?)

@@ -28,7 +28,7 @@ pub trait Sink: Send + Sync {
 }
 
 /// Names a job to its receiver. Sequences are given out again after a restore, so the name has the event's
-/// key too. Only a job that an earlier release may have sent without the key goes on without it.
+/// key too. A stored job that was first named without the key keeps that name.
 pub fn message_id(subscription: Uuid, sequence: i64, event_key: Option<Uuid>) -> String {
     match event_key {
         Some(key) => format!("msg_{}_{sequence}_{}", subscription.simple(), key.simple()),
@@ -65,6 +65,8 @@ pub struct SendResult {
     /// For the subscription's owner. An accepted message can have one too.
     pub error: Option<String>,
     pub response: Vec<u8>,
+    /// Nothing was sent, because the sink might have taken the message and dropped it. That is no attempt.
+    pub is_postponed: bool,
 }
 
 impl SendResult {
@@ -77,7 +79,13 @@ impl SendResult {
     }
 
     pub(super) fn accepted() -> Self {
-        Self { status: SendStatus::Accepted, status_code: None, error: None, response: Vec::new() }
+        Self {
+            status: SendStatus::Accepted,
+            status_code: None,
+            error: None,
+            response: Vec::new(),
+            is_postponed: false,
+        }
     }
 
     pub(super) fn unfit(why: impl std::fmt::Display) -> Self {

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use ring::digest::{SHA256, digest};
 use sqlx::PgConnection;
 
-use super::{Result, Store, schema::require_this_release};
+use super::{Result, Store};
 use crate::tenant::{TenantId, vault::random};
 
 /// A key is `shk_<id>_<secret>`. The id is public: it names the key in lists and in the audit log.
@@ -81,10 +81,6 @@ impl Store {
         let id = hex::encode(random::<6>());
         let (key, mut db) =
             (format!("{KEY_PREFIX}{id}_{}", hex::encode(random::<24>())), self.connect().await?);
-        // An earlier release would let this key change its source's manifest.
-        if new.from_api && new.source.is_some() {
-            require_this_release(&mut db).await?;
-        }
         let query = sqlx::query_as(concat!(
             "INSERT INTO api_keys (id, hash, tenant, scopes, source, name, from_api, expires_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7, now() + make_interval(secs => $8)) RETURNING ",

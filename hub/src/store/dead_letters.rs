@@ -43,10 +43,11 @@ pub struct Filter {
 impl Store {
     /// Returns how many were new.
     pub async fn add_dead_letters(&self, letters: &[(&Record, Labels)]) -> Result<u64> {
-        let mut insert = insert_records(letters)
-            .column("tenant", |(_, labels)| labels.tenant.as_deref())
-            .column("source_topic", |(_, labels)| labels.source_topic.as_deref())
-            .column("error_class", |(_, labels)| labels.error_class.as_deref())
+        let fit = |label: &Option<String>| label.as_deref().map(|text| self.charset.fit(text).into_owned());
+        let mut insert = insert_records(self.charset, letters)
+            .column("tenant", |(_, labels)| fit(&labels.tenant))
+            .column("source_topic", |(_, labels)| fit(&labels.source_topic))
+            .column("error_class", |(_, labels)| fit(&labels.error_class))
             .insert_into("dead_letters");
         self.execute(insert.push(" ON CONFLICT DO NOTHING").build()).await
     }

@@ -43,7 +43,7 @@ pub struct DeliveryView {
     pub attempts: Vec<Attempt>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct DeliveryFilter<'a> {
     pub status: Option<DeliveryStatus>,
     pub event_id: Option<&'a str>,
@@ -57,7 +57,7 @@ impl DeliveryFilter<'_> {
     /// `event` is `None` if the tenant may not know of it, or it is gone.
     fn admits(&self, status: DeliveryStatus, at: Option<DateTime<Utc>>, event: Option<&Event>) -> bool {
         let has = |name, wanted: Option<&str>| {
-            wanted.is_none() || event.and_then(|event| event.get(name)).map(str::trim) == wanted
+            wanted.is_none() || event.and_then(|event| event.get(name)) == wanted
         };
         self.status.is_none_or(|wanted| wanted == status)
             && has("id", self.event_id)
@@ -149,7 +149,7 @@ const OF_SUBJECT: &str = by_time!(
     "SELECT sequence FROM event_inbox e, LATERAL (
          SELECT sequence FROM delivery_jobs
          WHERE lane = $1 AND event_at = e.received_at AND event_key = e.key AND week >= e.week OFFSET 0) j
-     WHERE subject_key(e.tenant, subject_of(attributes)) = subject_key($6, $7)
+     WHERE subject_key(e.tenant, subject_of(attributes)) = subject_key($6, btrim($7)) AND (attributes::json ->> 'subject' = $7) IS TRUE
        AND received_at BETWEEN $4 AND least($5, (TABLE last))
        AND (received_at < (TABLE last) OR received_at = (TABLE last) AND sequence < $2) ORDER BY received_at"
 );

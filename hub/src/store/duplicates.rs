@@ -6,6 +6,9 @@ use ring::digest::{SHA256, digest};
 use super::{Result, Store, column, jobs::stored_event};
 use crate::event::Event;
 
+/// The attributes that say what an event means. Others, such as `time`, may change when it is sent again.
+const COMPARED: [&str; 3] = ["type", "subject", "schemaversion"];
+
 /// The window for duplicates is two weeks. A third covers a week's end since the batch was stored.
 const ORIGINALS: &str = "
     SELECT n, e.attributes, sha256(coalesce(e.data, '')) FROM unnest($1::uuid[]) WITH ORDINALITY d (key, n),
@@ -14,7 +17,7 @@ const ORIGINALS: &str = "
              ORDER BY week DESC LIMIT 1) e";
 
 impl Store {
-    /// For each duplicate, whether its type or its data differs from the stored event's.
+    /// For each duplicate, whether its data or one of the [`COMPARED`] attributes differs from the stored event's.
     pub async fn conflicts(&self, duplicates: &[&Event]) -> Result<Vec<bool>> {
         let (query, mut db) = (sqlx::query_as::<_, (i64, String, Vec<u8>)>(ORIGINALS), self.connect().await?);
         // The originals may be far larger than their duplicates, so they are read one at a time.
@@ -24,8 +27,9 @@ impl Store {
             let (at, event) = (place as usize - 1, duplicates[place as usize - 1]);
             let data = event.data().map_or(&[][..], |data| data);
             let stored = stored_event(event.tenant(), attributes, None)?;
-            differs[at] = !stored.is_erased()
-                && (stored.kind() != event.kind() || digest(&SHA256, data).as_ref() != data_hash);
+            let is_same = COMPARED.iter().all(|name| stored.get(name) == event.get(name))
+                && digest(&SHA256, data).as_ref() == data_hash;
+            differs[at] = !is_same && !stored.is_erased();
         }
         Ok(differs)
     }

@@ -46,6 +46,11 @@ impl Error {
         })
     }
 
+    /// Postgres refused one of the rows: by a refusal, a constraint or a trigger. Other rows may well be taken.
+    pub fn blames_a_row(&self) -> bool {
+        self.is_refusal() || self.state().is_some_and(|(code, _)| ["23", "P0"].contains(&&code[..2]))
+    }
+
     pub fn is_lock_timeout(&self) -> bool {
         self.state().is_some_and(|(code, _)| code == "55P03")
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use sqlx::types::Json;
 
-use super::{BreakerState, Result, Store};
+use super::{BreakerState, Result, Store, holds::hold};
 use crate::subscription::LaneId;
 
 #[derive(sqlx::FromRow)]
@@ -28,6 +28,12 @@ pub struct Health {
     pub wait_until: Option<DateTime<Utc>>,
     pub wait_resets: Option<i64>,
     pub wait_reason: Option<String>,
+    /// Why jobs are held.
+    pub hold: Option<String>,
+    pub filter_errors: i64,
+    pub last_filter_error: Option<String>,
+    /// If that was within a day.
+    pub recent_filter_error_at: Option<DateTime<Utc>>,
     #[sqlx(flatten)]
     pub counts: Counts,
 }
@@ -57,8 +63,9 @@ const BUCKETS: &str = "
     ORDER BY start";
 
 /// The backlog is the jobs with a row in `delivery_retries`, plus those past the cursor that have no outcome.
-const HEALTH: &str = "
-    WITH lane AS MATERIALIZED (SELECT * FROM lanes, tail_of($1) WHERE lane = $1),
+const HEALTH: &str = concat!("
+    WITH lane AS MATERIALIZED (SELECT *, ", hold!(), " AS any_hold FROM lanes l, tail_of($1) WHERE lane = $1),
+    since AS (SELECT date_trunc('hour', hub_now() - make_interval(secs => $2))),
     dealt_with AS MATERIALIZED (
         SELECT sequence FROM unnest('{1,2,3,4}'::smallint[]) o, LATERAL (SELECT sequence FROM delivery_attempts
             WHERE lane = $1 AND outcome = o AND sequence > (SELECT cursor FROM lane) OFFSET 0) a
@@ -76,13 +83,16 @@ const HEALTH: &str = "
         breaker, CASE WHEN owner IS NULL THEN lapses ELSE claimed_lapses END AS lapses,
         last_success_at, failing_since, last_error_at, last_error, announced_at IS NOT NULL AS is_announced,
         recent_attempts, (last_error_at > hub_now() - interval '1 day') IS TRUE AS failed_within_a_day,
-        CASE WHEN wait_until > now() THEN wait_until END AS wait_until, wait_resets, wait_reason, counts.*
-    FROM lane, (
+        CASE WHEN wait_until > now() THEN wait_until END AS wait_until, wait_resets, wait_reason, any_hold AS hold, counts.*,
+        (SELECT coalesce(sum(count), 0)::bigint FROM filter_errors WHERE lane = $1 AND hour >= (TABLE since)) AS filter_errors,
+        f.last_filter_error, CASE WHEN f.last_at > now() - interval '1 day' THEN f.last_at END AS recent_filter_error_at
+    FROM lane LEFT JOIN (
+        SELECT last_error AS last_filter_error, last_at FROM filter_errors WHERE lane = $1 ORDER BY hour DESC LIMIT 1) f ON true, (
         SELECT coalesce(sum(delivered), 0)::bigint AS delivered, coalesce(sum(skipped), 0)::bigint AS skipped,
                coalesce(sum(failed), 0)::bigint AS failed, coalesce(sum(errors), 0)::bigint AS errors,
                coalesce(sum(duration_ms), 0)::bigint AS duration_ms
         FROM delivery_counts
-        WHERE lane = $1 AND hour >= date_trunc('hour', hub_now() - make_interval(secs => $2))) counts";
+        WHERE lane = $1 AND hour >= (TABLE since)) counts");
 
 impl Store {
     /// Whether the lane waits, or its breaker has counted failures.

@@ -1,19 +1,26 @@
 //! Appending events and their jobs: one statement, and so one round trip, for a whole batch.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use chrono::{DateTime, NaiveDate, Utc};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::{CachedConnection, Job, JobRow, Result, Store, Watermark, column, stored::Stored};
-use crate::{event::Event, subscription::LaneId};
+use crate::{
+    event::Event,
+    subscription::{FilterError, LaneId},
+};
 
 /// An event and the lanes that it matched.
 pub struct Incoming {
     pub event: Arc<Event>,
     pub key: Uuid,
     pub lanes: Vec<LaneId>,
+    pub filter_errors: Vec<(LaneId, FilterError)>,
     /// Its tenant has been deleted, so it is not stored.
     pub is_dropped: bool,
 }
@@ -58,28 +65,48 @@ macro_rules! append_jobs {
 ///
 /// Batches cannot deadlock, because each inserts its events in key order and then locks its tails in lane
 /// order. `IS TRUE` keeps the subquery from becoming a join, so every insert is done before a tail is locked.
-const APPEND_EVENTS: &str = concat!(
-    "WITH counter AS MATERIALIZED (SELECT value FROM subscription_counter),
-     stored AS (
-         INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes, data)
-         SELECT key, (SELECT hub_now()), (SELECT week_of(hub_now())), ordinal, tenant, attributes, data
-         FROM unnest($3::uuid[], $4::int[], $5::text[], $6::text[], $7::bytea[]) e (key, ordinal, tenant, attributes, data)
-         WHERE (SELECT value = coalesce($10, value) FROM counter)
-           AND (SELECT true FROM event_inbox WHERE week = week_of(hub_now()) - 7 AND key = e.key) IS NULL
-         ON CONFLICT DO NOTHING RETURNING ordinal),
-     matched AS (
-         SELECT lane, array_agg(ordinal + 1 ORDER BY ordinal) AS places
-         FROM unnest($8::bigint[], $9::int[]) m (lane, ordinal)
-         WHERE (ordinal IN (TABLE stored)) IS TRUE GROUP BY lane ORDER BY lane), ",
-    append_jobs!("(SELECT hub_now())"),
-    " SELECT hub_now(), value, array(TABLE stored), array(SELECT (lane, tail, signal, wanted, week) FROM moved)
-      FROM counter"
+macro_rules! append_events {
+    ($more:literal) => {
+        concat!(
+            "WITH counter AS MATERIALIZED (SELECT value FROM subscription_counter),
+             stored AS (
+                 INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes, data)
+                 SELECT key, (SELECT hub_now()), (SELECT week_of(hub_now())), ordinal, tenant, attributes, data
+                 FROM unnest($3::uuid[], $4::int[], $5::text[], $6::text[], $7::bytea[]) e (key, ordinal, tenant, attributes, data)
+                 WHERE (SELECT value = coalesce($10, value) FROM counter)
+                   AND (SELECT true FROM event_inbox WHERE week = week_of(hub_now()) - 7 AND key = e.key) IS NULL
+                 ON CONFLICT DO NOTHING RETURNING ordinal),
+             matched AS (
+                 SELECT lane, array_agg(ordinal + 1 ORDER BY ordinal) AS places
+                 FROM unnest($8::bigint[], $9::int[]) m (lane, ordinal)
+                 WHERE (ordinal IN (TABLE stored)) IS TRUE GROUP BY lane ORDER BY lane), ",
+            append_jobs!("(SELECT hub_now())"),
+            $more,
+            " SELECT hub_now(), value, array(TABLE stored), array(SELECT (lane, tail, generation, wanted, week) FROM moved)
+              FROM counter"
+        )
+    };
+}
+
+const APPEND_EVENTS: &str = append_events!("");
+
+/// `$11` and `$12` pair each lane with an event on which its filters failed, and `$13` has the text of each lane's
+/// last error. A duplicate is not counted again. Nothing reads this part, so it runs last, after the tails are locked.
+const APPEND_AND_COUNT_ERRORS: &str = append_events!(
+    ", errors AS (
+         INSERT INTO filter_errors AS f (lane, hour, count, last_error, last_at)
+         SELECT lane, date_trunc('hour', hub_now()), count(*) FILTER (WHERE is_new), max(error), now()
+         FROM (SELECT *, ordinal IN (TABLE stored) AS is_new
+               FROM unnest($11::bigint[], $12::int[], $13::text[]) e (lane, ordinal, error)) e
+         GROUP BY lane HAVING bool_or(is_new) ORDER BY lane
+         ON CONFLICT (lane, hour) DO UPDATE
+         SET count = f.count + excluded.count, last_error = excluded.last_error, last_at = excluded.last_at)"
 );
 
 const APPEND_STORED: &str = concat!(
     "WITH matched AS (SELECT $4::bigint AS lane, array(SELECT generate_subscripts($1::uuid[], 1)) AS places), ",
     append_jobs!("($3::timestamptz[])[place]"),
-    " SELECT lane, tail, signal, wanted, week FROM moved"
+    " SELECT lane, tail, generation, wanted, week FROM moved"
 );
 
 /// A row of `moved`: the lane, its new tail, its generation, `wanted`, and the week of its new jobs.
@@ -120,21 +147,27 @@ impl Store {
         let matches = (0..).zip(batch).flat_map(|(at, row)| row.lanes.iter().map(move |lane| (*lane, at)));
         let (lanes, ordinals): (Vec<LaneId>, Vec<i32>) = matches.unzip();
 
+        let errors = self.filter_errors(batch);
+
         let mut db = if let Some(db) = cached.take() { db } else { self.connect().await? };
+        let mut query =
+            sqlx::query_as(if errors.is_empty() { APPEND_EVENTS } else { APPEND_AND_COUNT_ERRORS })
+                .bind(column(batch, |row| row.key))
+                .bind(column(batch, |row| row.event.size() as i32))
+                .bind(column(&rows, |(_, row)| row.key))
+                .bind(column(&rows, |(ordinal, _)| *ordinal))
+                .bind(column(&rows, |(_, row)| row.event.tenant().as_str()))
+                .bind(column(&rows, |(_, row)| row.event.attributes_json()))
+                .bind(column(&rows, |(_, row)| row.event.data().map(|data| &data[..])))
+                .bind(lanes)
+                .bind(ordinals)
+                .bind(revision);
+        if !errors.is_empty() {
+            query = query.bind(column(&errors, |(lane, ..)| *lane)).bind(column(&errors, |(_, at, _)| *at));
+            query = query.bind(column(&errors, |(.., text)| text.as_deref()));
+        }
         // Postgres sends the row before it commits. Unlike `fetch_one`, `fetch_all` waits for the commit.
-        let mut answer: Vec<AppendRow> = sqlx::query_as(APPEND_EVENTS)
-            .bind(column(batch, |row| row.key))
-            .bind(column(batch, |row| row.event.size() as i32))
-            .bind(column(&rows, |(_, row)| row.key))
-            .bind(column(&rows, |(ordinal, _)| *ordinal))
-            .bind(column(&rows, |(_, row)| row.event.tenant().as_str()))
-            .bind(column(&rows, |(_, row)| row.event.attributes_json()))
-            .bind(column(&rows, |(_, row)| row.event.data().map(|data| &data[..])))
-            .bind(lanes)
-            .bind(ordinals)
-            .bind(revision)
-            .fetch_all(&mut *db)
-            .await?;
+        let mut answer: Vec<AppendRow> = query.fetch_all(&mut *db).await?;
         cached.put(db);
         let (now, counter, stored, tails) = answer.pop().ok_or(sqlx::Error::RowNotFound)?;
         if revision.is_some_and(|revision| revision != counter) {
@@ -158,6 +191,18 @@ impl Store {
             Appended { watermark: Watermark { lane, tail, generation }, needs_dispatch: wanted, jobs }
         };
         Ok(Some(Committed { lanes: tails.into_iter().map(appended).collect(), is_new }))
+    }
+
+    /// Each error's lane and its event's ordinal, last first. Only a lane's last error has its text.
+    fn filter_errors(&self, batch: &[&Incoming]) -> Vec<(LaneId, i32, Option<String>)> {
+        let (mut errors, mut described) = (Vec::new(), HashSet::new());
+        for (ordinal, Incoming { event, filter_errors, .. }) in batch.iter().enumerate().rev() {
+            for (lane, error) in filter_errors {
+                let text = || self.charset.fit(&format!("{}: {error}", event.label())).into_owned();
+                errors.push((*lane, ordinal as i32, described.insert(*lane).then(text)));
+            }
+        }
+        errors
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Claim {
     pub is_failing: bool,
     /// Whether the latest attempt succeeded. A lane that has had none has neither.
     pub is_healthy: bool,
+    /// Whether its last owner left a hold on the whole lane.
+    pub is_held: bool,
 }
 
 /// Where the lane's last owner left off.
@@ -29,7 +31,6 @@ pub struct Claim {
 pub struct Checkpoint {
     pub cursor: i64,
     /// The subscription's `retry_requests` when the lane last made its retries due.
-    #[sqlx(rename = "woken")]
     pub retry_requests_done: i64,
     #[sqlx(json(nullable))]
     pub breaker: Option<BreakerState>,
@@ -76,7 +77,7 @@ pub struct Replica {
 macro_rules! busy {
     ($lanes:literal) => {
         concat!(
-            "SELECT w.lane, t.tail, t.signal, l.cursor, l.epoch, (SELECT id FROM replicas WHERE id = l.owner) AS owner FROM (",
+            "SELECT w.lane, t.tail, t.generation, l.cursor, l.epoch, (SELECT id FROM replicas WHERE id = l.owner) AS owner FROM (",
             $lanes,
             ") w, tail_of(w.lane) t, LATERAL (SELECT cursor, epoch, owner FROM lanes WHERE lane = w.lane OFFSET 0) l"
         )
@@ -104,24 +105,25 @@ const CLAIM: &str = "
     locked AS MATERIALIZED (
         SELECT f.* FROM free f,
         LATERAL (SELECT FROM lanes WHERE lane = f.lane AND epoch = f.epoch FOR UPDATE SKIP LOCKED) l)
-    UPDATE lanes l SET owner = $1, epoch = l.epoch + 1, serial = 0, wake_at = now(), lapses = lapses + lapsed::int,
+    UPDATE lanes l SET owner = $1, epoch = l.epoch + 1, last_serial = 0, wake_at = now(), lapses = lapses + lapsed::int,
         claimed_lapses = lapses + lapsed::int
     FROM locked WHERE l.lane = locked.lane
-    RETURNING l.lane, l.epoch, l.cursor, l.woken, l.lapses, l.breaker, l.short_ids_through,
-        l.recent_attempts LIKE '%-' AS is_failing, l.recent_attempts LIKE '%+' AS is_healthy,
+    RETURNING l.lane, l.epoch, l.cursor, l.retry_requests_done, l.lapses, l.breaker, l.short_ids_through,
+        l.recent_attempts LIKE '%-' AS is_failing, l.recent_attempts LIKE '%+' AS is_healthy, l.hold IS NOT NULL AS is_held,
         extract(epoch FROM l.wait_until - now())::float8 AS wait_seconds, l.wait_resets";
 
 /// `ready` keeps a lane in the full sweep. It stays set if a job came, or the generation rose, in the meantime.
 const RELEASE: &str = "
-    WITH cleared AS (
-        UPDATE lane_tails SET ready = false WHERE lane = $1 AND signal = $4 AND (tail = $3 OR NOT wanted) RETURNING 1)
-    UPDATE lanes SET owner = NULL, lapses = 0, wake_at = now() + make_interval(secs => $5)
-    WHERE lane = $1 AND epoch = $2 AND (SELECT count(*) FROM cleared) >= 0";
+    WITH released AS (
+        UPDATE lanes SET owner = NULL, lapses = 0, wake_at = now() + make_interval(secs => $5)
+        WHERE lane = $1 AND epoch = $2 RETURNING 1)
+    UPDATE lane_tails SET ready = false
+    WHERE lane = $1 AND generation = $4 AND (tail = $3 OR NOT wanted) AND (SELECT count(*) FROM released) > 0";
 
 impl Store {
     pub async fn register_replica(&self, id: Uuid, lease: Duration) -> Result<()> {
         let query = sqlx::query(
-            "INSERT INTO replicas (id, expires_at) VALUES ($1, now() + make_interval(secs => $2))",
+            "INSERT INTO replicas (id, lease_ends_at) VALUES ($1, now() + make_interval(secs => $2))",
         );
         self.execute(query.bind(id).bind(lease.as_secs_f64())).await.map(drop)
     }
@@ -129,7 +131,7 @@ impl Store {
     /// Returns false if the replica was given up for dead. If not, nobody has taken its lanes.
     pub async fn renew_replica(&self, id: Uuid, lease: Duration, draining: bool) -> Result<bool> {
         let query = sqlx::query(
-            "UPDATE replicas SET expires_at = now() + make_interval(secs => $2), draining = $3 WHERE id = $1",
+            "UPDATE replicas SET lease_ends_at = now() + make_interval(secs => $2), draining = $3 WHERE id = $1",
         );
         Ok(self.execute(query.bind(id).bind(lease.as_secs_f64()).bind(draining)).await? > 0)
     }
@@ -142,8 +144,8 @@ impl Store {
     pub async fn live_replicas(&self, me: Uuid) -> Result<Vec<Replica>> {
         let query = sqlx::query_as(
             "WITH lapsed AS (DELETE FROM replicas WHERE id = ANY (array(
-                 SELECT id FROM replicas WHERE expires_at < now() AND id <> $1 FOR UPDATE SKIP LOCKED)) RETURNING id)
-             SELECT id, draining OR expires_at < now() AS draining FROM replicas WHERE id NOT IN (TABLE lapsed) ORDER BY id",
+                 SELECT id FROM replicas WHERE lease_ends_at < now() AND id <> $1 FOR UPDATE SKIP LOCKED)) RETURNING id)
+             SELECT id, draining OR lease_ends_at < now() AS draining FROM replicas WHERE id NOT IN (TABLE lapsed) ORDER BY id",
         );
         Ok(query.bind(me).fetch_all(&mut *self.connect().await?).await?)
     }

@@ -46,7 +46,7 @@ pub struct LogPage {
 /// For each lane that still exists: its place in the arrays, its tail and generation, the jobs in the range
 /// that are settled or owed, and all the jobs in the range.
 const LOGS: &str = "
-    SELECT place, tail, signal, array(
+    SELECT place, tail, generation, array(
         SELECT sequence FROM unnest('{1,2,3,4}'::smallint[]) o, LATERAL (
             SELECT sequence FROM delivery_attempts WHERE lane = r.lane AND outcome = o
             AND sequence > r.after AND sequence <= r.last AND week >= r.first_week OFFSET 0) a

@@ -5,13 +5,13 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::{Result, Store, column};
+use super::{Result, Store, column, holds::hold};
 use crate::{subscription::LaneId, tenant::TenantId};
 
 #[derive(sqlx::FromRow)]
 pub struct Notice {
     id: i64,
-    token: Option<Uuid>,
+    token: String,
     pub at: DateTime<Utc>,
     pub state: String,
     pub reason: Option<String>,
@@ -23,10 +23,7 @@ pub struct Notice {
 impl Notice {
     /// The id of its event. Its number alone would be given out again after a restore.
     pub fn event_id(&self) -> String {
-        match self.token {
-            Some(token) => format!("{}.{}", self.subscription, token.simple()),
-            None => format!("{}.{}", self.subscription, self.id),
-        }
+        format!("{}.{}", self.subscription, self.token)
     }
 
     /// The subscription's name, unless it has none or has been deleted since.
@@ -44,25 +41,51 @@ impl Notice {
 }
 
 /// Writes a `failing` notice if, since the last success, the breaker has opened, a job has given up, or
-/// failures have gone on for `$1` seconds. Writes a `recovered` notice after the next success. A notice
-/// becomes an event that no erasure would find, so it leaves out what a plugin said.
-const NOTE_CHANGES: &str = "
-    WITH changed AS MATERIALIZED (
-        SELECT lane FROM lanes l
-        WHERE (failing_since IS NOT NULL OR announced_at IS NOT NULL) AND CASE
-            WHEN announced_at IS NOT NULL THEN failing_since IS NULL AND last_success_at >= announced_at
-            ELSE (breaker -> 'open')::bool OR last_error_at >= failing_since + make_interval(secs => $1)
-                 OR (SELECT at FROM delivery_failures WHERE lane = l.lane AND NOT expired
-                     ORDER BY sequence DESC LIMIT 1) >= failing_since END
-          AND (SELECT status FROM subscriptions WHERE lane = l.lane) <> 'disabled'
-        LIMIT 1000 FOR UPDATE SKIP LOCKED),
-    announced AS (
-        UPDATE lanes l SET announced_at = CASE WHEN announced_at IS NULL THEN failing_since END
-        FROM changed WHERE l.lane = changed.lane RETURNING l.lane, announced_at IS NOT NULL AS failing, last_error)
+/// failures have gone on for `$1` seconds, or if jobs have been held for as long. Writes a `recovered` notice after
+/// the next success. A notice becomes an event that no erasure would find, so it leaves out what a plugin said.
+const NOTE_CHANGES: &str = concat!(
+    "WITH changed AS MATERIALIZED (
+         SELECT lane, h.hold FROM lanes l, LATERAL (SELECT CASE WHEN held_since IS NOT NULL THEN ",
+    hold!(),
+    " END AS hold OFFSET 0) h
+         WHERE l.lane = ANY (array(SELECT lane FROM lanes WHERE failing_since IS NOT NULL OR announced_at IS NOT NULL
+                                   UNION SELECT lane FROM lanes WHERE held_since IS NOT NULL)) AND CASE
+             WHEN announced_at IS NOT NULL THEN failing_since IS NULL AND h.hold IS NULL AND last_success_at >= announced_at
+             ELSE h.hold IS NOT NULL AND held_since <= hub_now() - make_interval(secs => $1)
+                  OR failing_since IS NOT NULL AND (
+                      (breaker -> 'open')::bool OR last_error_at >= failing_since + make_interval(secs => $1)
+                      OR (SELECT at FROM delivery_failures WHERE lane = l.lane AND NOT expired
+                          ORDER BY sequence DESC LIMIT 1) >= failing_since) END
+           AND (SELECT status FROM subscriptions WHERE lane = l.lane) <> 'disabled'
+         LIMIT 1000 FOR UPDATE OF l SKIP LOCKED),
+     announced AS (
+         UPDATE lanes l SET announced_at = CASE WHEN announced_at IS NULL THEN coalesce(failing_since, hub_now()) END,
+             untold_failures = 0
+         FROM changed WHERE l.lane = changed.lane
+         RETURNING l.lane, announced_at IS NOT NULL AS failing, coalesce(changed.hold, last_error) AS reason)
+     INSERT INTO notices (lane, state, reason)
+     SELECT lane, CASE WHEN failing THEN 'failing' ELSE 'recovered' END,
+            CASE WHEN failing THEN without_plugin_message(reason) END
+     FROM announced"
+);
+
+/// Tells of the jobs that have expired, and of those that gave up while the others were being delivered, which
+/// no `failing` notice covers. A lane is told once an hour at most.
+const NOTE_LOSSES: &str = "
+    WITH due AS MATERIALIZED (
+        SELECT lane, untold_expiries AS expired, t.gave_up FROM lanes,
+        LATERAL (SELECT CASE WHEN failing_since IS NULL AND announced_at IS NULL THEN untold_failures ELSE 0 END AS gave_up) t
+        WHERE untold_failures + untold_expiries > 0 AND t.gave_up + untold_expiries > 0
+          AND (losses_told_at > hub_now() - interval '1 hour') IS NOT TRUE
+        LIMIT 1000 FOR UPDATE OF lanes SKIP LOCKED),
+    told AS (
+        UPDATE lanes l SET untold_failures = untold_failures - due.gave_up, untold_expiries = 0, losses_told_at = hub_now()
+        FROM due WHERE l.lane = due.lane)
     INSERT INTO notices (lane, state, reason)
-    SELECT lane, CASE WHEN failing THEN 'failing' ELSE 'recovered' END,
-           CASE WHEN failing THEN without_plugin_message(last_error) END
-    FROM announced";
+    SELECT lane, state, reason || ': ' || jobs FROM due, LATERAL (VALUES
+        ('gave_up', gave_up, 'jobs that ran out of retries, or that the sink can never take'),
+        ('expired', expired, 'jobs whose events were dropped before they were delivered')) n (state, jobs, reason)
+    WHERE jobs > 0";
 
 const TO_DISABLE: &str = "
     SELECT lane, revision, coalesce(without_plugin_message(last_error), '') FROM lanes l,
@@ -74,7 +97,8 @@ const TO_DISABLE: &str = "
 
 impl Store {
     pub async fn note_changes(&self, failing_after: Duration) -> Result<()> {
-        self.execute(sqlx::query(NOTE_CHANGES).bind(failing_after.as_secs_f64())).await.map(drop)
+        self.execute(sqlx::query(NOTE_CHANGES).bind(failing_after.as_secs_f64())).await?;
+        self.execute(sqlx::query(NOTE_LOSSES)).await.map(drop)
     }
 
     /// Lanes with no success for `window` and failures `spread` apart: each with its revision and last error.

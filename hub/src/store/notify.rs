@@ -16,7 +16,6 @@ pub struct Watermark {
     pub lane: LaneId,
     pub tail: i64,
     /// Goes up whenever the lane must reload its subscription and its retries.
-    #[sqlx(rename = "signal")]
     pub generation: i64,
 }
 
@@ -36,8 +35,8 @@ async fn notify(db: &mut PgConnection, marks: &[Watermark]) -> Result<()> {
 pub(super) async fn reload_lanes(db: &mut PgConnection, lanes: &[LaneId]) -> Result<()> {
     let query = sqlx::query_as(
         "WITH locked AS MATERIALIZED (SELECT lane FROM lane_tails WHERE lane = ANY ($1) ORDER BY lane FOR UPDATE)
-         UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = ANY (array(TABLE locked))
-         RETURNING lane, tail, signal",
+         UPDATE lane_tails SET generation = generation + 1, ready = true WHERE lane = ANY (array(TABLE locked))
+         RETURNING lane, tail, generation",
     );
     let marks = query.bind(lanes).fetch_all(&mut *db).await?;
     notify(db, &marks).await

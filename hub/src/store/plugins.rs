@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use sqlx::{Connection, PgConnection};
 
-use super::{Result, Store, column, schema::require_this_release};
+use super::{Result, Store, column};
 use crate::{
     subscription::{Digest, Document, Hook, LaneId, Link, PluginName, is_script},
     tenant::TenantId,
@@ -74,8 +74,6 @@ impl Store {
         let (names, uploads): (i64, i64) = counts.bind(key(owner)).fetch_one(&mut *tx).await?;
         if names as u64 > limit || uploads as u64 > limit.saturating_mul(UPLOADS_PER_PLUGIN) {
             return Ok(None);
-        } else if upload.is_script {
-            require_this_release(&mut tx).await?;
         }
         tx.commit().await?;
         Ok(Some(upload))
@@ -115,6 +113,17 @@ impl Store {
     pub async fn plugin_file(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
         let query = sqlx::query_scalar("SELECT wasm FROM plugins WHERE digest = $1 LIMIT 1");
         Ok(query.bind(digest).fetch_optional(&mut *self.connect().await?).await?)
+    }
+
+    /// By a subscription, a tenant's rules or a producer. A validator that is no WebAssembly is a script.
+    pub async fn are_scripts_in_use(&self) -> Result<bool> {
+        let query = sqlx::query_scalar(
+            r"SELECT EXISTS (SELECT FROM plugins p WHERE is_script AND EXISTS (
+                  SELECT FROM plugin_pins WHERE (owner, name, digest) = (p.owner, p.name, p.digest)
+                  UNION ALL SELECT FROM tenant_pins WHERE (owner, name, digest) = (p.owner, p.name, p.digest)))
+              OR EXISTS (SELECT FROM producer_validators WHERE substr(wasm, 1, 4) <> '\x0061736d')",
+        );
+        Ok(query.fetch_one(&mut *self.connect().await?).await?)
     }
 
     pub async fn delete_plugin(&self, owner: Option<&TenantId>, name: &PluginName) -> Result<Removal> {

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, atomic::AtomicBool};
 
+use parking_lot::Mutex;
 use sqlx::{
     PgPool, Postgres,
     postgres::{PgArguments, PgPoolOptions},
@@ -14,6 +15,7 @@ use super::{
     connection::{Connection, FRESH_FOR, IdleLimit},
     schema::{self, SchemaError},
     server::{Identity, Server},
+    text::Charset,
 };
 use crate::config::Database;
 
@@ -38,11 +40,14 @@ pub struct Store {
     pub(super) pool: PgPool,
     idle_limit: Arc<IdleLimit>,
     pub(super) session: Arc<Session>,
+    pub(super) charset: Charset,
 }
 
 /// What all the connections of one store share.
 pub(super) struct Session {
-    server: Server,
+    identity: Identity,
+    /// The host through which new connections are made.
+    route: Mutex<Server>,
     replaced: CancellationToken,
     /// A write has failed for a fault of the disk, and no trial has succeeded since.
     pub cannot_write: AtomicBool,
@@ -51,7 +56,7 @@ pub(super) struct Session {
 impl Session {
     /// Ends the session if `found` is not the server that it began with.
     pub fn recognises(&self, found: &Identity) -> bool {
-        if *found != self.server.identity {
+        if *found != self.identity {
             self.replaced.cancel();
         }
         !self.replaced.is_cancelled()
@@ -71,8 +76,13 @@ impl Store {
         let (server, db) = Server::find(database).await?;
         schema::check(db).await?;
         let (settings, options) = (&database.settings, server.options.clone());
-        let session =
-            Arc::new(Session { server, replaced: CancellationToken::new(), cannot_write: false.into() });
+        let charset = Charset::of(&server.identity.encoding);
+        let session = Arc::new(Session {
+            identity: server.identity.clone(),
+            route: server.into(),
+            replaced: CancellationToken::new(),
+            cannot_write: false.into(),
+        });
         let checked = session.clone();
         let pool = PgPoolOptions::new()
             .max_connections(settings.max_open)
@@ -100,7 +110,16 @@ impl Store {
                 })
             })
             .connect_lazy_with(options);
-        Ok(Self { pool, idle_limit: IdleLimit::new(settings.max_idle), session })
+        Ok(Self { pool, idle_limit: IdleLimit::new(settings.max_idle), session, charset })
+    }
+
+    /// Makes new connections through this host from now on, if it leads to the same server. Two hosts may, as
+    /// when each is a proxy.
+    pub fn reroute(&self, server: Server) {
+        if self.session.recognises(&server.identity) {
+            self.pool.set_connect_options(server.options.clone());
+            *self.session.route.lock() = server;
+        }
     }
 
     /// Fires when the database is found to be another than the one that was opened.
@@ -109,7 +128,7 @@ impl Store {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.session.server.identity.is_read_only
+        self.session.identity.is_read_only
     }
 
     pub(super) async fn connect(&self) -> Result<Connection> {

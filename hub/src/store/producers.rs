@@ -27,7 +27,7 @@ pub struct ProducerRow {
 const PRODUCERS: &str = r#"
     SELECT position, source, poll, url, accepted_at, attempted_at, outcome, findings,
            (SELECT count(*) FROM catalog_entries e WHERE e.source = s.source AND accepted_at IS NOT NULL) AS events,
-           (SELECT digest FROM ONLY producer_validators v WHERE v.source = s.source) AS validator,
+           (SELECT digest FROM producer_validators v WHERE v.source = s.source AND name = 'default') AS validator,
            ARRAY(SELECT name FROM producer_validators v WHERE v.source = s.source ORDER BY name) AS validators
     FROM (SELECT coalesce(m.source, nullif(a.pushed, '')) AS source, coalesce(m.poll, nullif(a.poll, '')) AS poll,
                  a.url, m.accepted_at, a.at AS attempted_at, a.outcome, a.findings

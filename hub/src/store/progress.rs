@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::{Connection, PgConnection, types::Json};
 
-use super::{Bulk, JobRow, Result, Store, column};
+use super::{Bulk, JobRow, Result, Store, column, text::Charset};
 use crate::subscription::{LaneId, Ordering};
 
 /// The right to write for a lane, until someone else claims it.
@@ -74,6 +74,8 @@ pub struct Retry {
     pub delay: Option<Duration>,
     pub spent: u32,
     pub tried: bool,
+    /// Why it could not even be tried.
+    pub hold: Option<String>,
 }
 
 /// A job's subject, and its new row or `None` to delete it.
@@ -121,8 +123,8 @@ pub struct Write {
 }
 
 const LOCK: &str = "
-    SELECT n, l.epoch, l.serial FROM unnest($1::bigint[]) n,
-    LATERAL (SELECT epoch, serial FROM lanes WHERE lane = n FOR UPDATE) l";
+    SELECT n, l.epoch, l.last_serial FROM unnest($1::bigint[]) n,
+    LATERAL (SELECT epoch, last_serial FROM lanes WHERE lane = n FOR UPDATE) l";
 
 /// Ends a statement that [`Bulk`] begins with the row sets `writes` and `attempts`.
 const RECORD: &str = ",
@@ -140,13 +142,15 @@ const RECORD: &str = ",
         ON CONFLICT (lane, hour) DO UPDATE SET delivered = c.delivered + excluded.delivered,
             skipped = c.skipped + excluded.skipped, failed = c.failed + excluded.failed,
             errors = c.errors + excluded.errors, duration_ms = c.duration_ms + excluded.duration_ms)
-    UPDATE lanes l SET serial = w.serial, cursor = greatest(l.cursor, w.cursor), breaker = w.breaker,
+    UPDATE lanes l SET last_serial = w.serial, cursor = greatest(l.cursor, w.cursor), breaker = w.breaker,
         lapses = CASE WHEN w.delivered + w.skipped + w.errors > 0 THEN 0 ELSE l.lapses END,
         last_success_at = CASE WHEN w.delivered > 0 THEN hub_now() ELSE l.last_success_at END,
         failing_since = CASE WHEN w.delivered > 0 THEN NULL
                              WHEN w.errors > 0 THEN coalesce(l.failing_since, hub_now()) ELSE l.failing_since END,
         last_error_at = CASE WHEN w.errors > 0 THEN hub_now() ELSE l.last_error_at END,
         last_error = coalesce(w.last_error, l.last_error),
+        held_since = coalesce(l.held_since, CASE WHEN w.has_hold THEN hub_now() END),
+        untold_failures = l.untold_failures + w.failed - w.expired, untold_expiries = l.untold_expiries + w.expired,
         recent_attempts = right(l.recent_attempts || w.marks, 50)
     FROM writes w WHERE l.lane = w.lane";
 
@@ -158,7 +162,10 @@ const UNDO_FAILURES: &str = "
             LATERAL (SELECT FROM delivery_attempts WHERE lane = j.lane AND outcome = 1 AND sequence = j.sequence
                      AND week = (SELECT lane_week(j.lane, j.sequence)) LIMIT 1) a,
             LATERAL (SELECT ctid FROM delivery_failures WHERE lane = j.lane AND NOT expired AND sequence = j.sequence OFFSET 0) f))
-        RETURNING lane)
+        RETURNING lane),
+    untold AS (
+        UPDATE lanes l SET untold_failures = untold_failures - (SELECT count(*) FROM undone WHERE lane = l.lane)
+        WHERE lane = ANY (array(TABLE undone)))
     UPDATE delivery_counts c SET failed = failed - (SELECT count(*) FROM undone WHERE lane = c.lane)
     WHERE lane = ANY (array(TABLE undone)) AND hour = date_trunc('hour', hub_now())";
 
@@ -169,10 +176,11 @@ const BEGIN_WAITS: &str = "
 /// Ends a statement that [`Bulk`] begins with the row sets `settled` and `owed`.
 const CHANGE_RETRIES: &str = ",
     deleted AS (DELETE FROM delivery_retries r USING settled s WHERE r.lane = s.lane AND r.sequence = s.sequence)
-    INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, subject, spent, tried, due)
-    SELECT lane, sequence, event_at, event_key, week, size, subject, spent, tried, now() + make_interval(secs => delay)
+    INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold, due)
+    SELECT lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold, now() + make_interval(secs => delay)
     FROM owed
-    ON CONFLICT (lane, sequence) DO UPDATE SET due = excluded.due, spent = excluded.spent, tried = excluded.tried";
+    ON CONFLICT (lane, sequence) DO UPDATE SET due = excluded.due, spent = excluded.spent, tried = excluded.tried,
+        hold = excluded.hold";
 
 /// Restores the invariant that a subject's first owed job is never parked.
 const RELEASE_PARKED: &str = "
@@ -194,7 +202,7 @@ const MAKE_DUE: &str = "
             WHEN $4 AND (SELECT min(sequence) FROM delivery_retries WHERE lane = $1 AND subject = r.subject) < r.sequence
             THEN NULL ELSE least(r.due, now()) END
         WHERE lane = $1 AND sequence > $3 AND sequence <= (SELECT max(sequence) FROM chunk)),
-    finished AS (UPDATE lanes SET woken = $5 WHERE lane = $1 AND epoch = $2 AND NOT EXISTS (TABLE chunk))
+    finished AS (UPDATE lanes SET retry_requests_done = $5 WHERE lane = $1 AND epoch = $2 AND NOT EXISTS (TABLE chunk))
     SELECT max(sequence) FROM chunk";
 
 impl Store {
@@ -228,10 +236,10 @@ impl Store {
             serial.map(|serial| *serial = write.serial).is_some()
         };
         let new: Vec<&Write> = writes.iter().copied().filter(is_new).collect();
-        record_attempts(&mut tx, &new).await?;
+        record_attempts(&mut tx, self.charset, &new).await?;
         undo_failures(&mut tx, &new).await?;
-        change_retries(&mut tx, &new).await?;
-        begin_waits(&mut tx, &new).await?;
+        change_retries(&mut tx, self.charset, &new).await?;
+        begin_waits(&mut tx, self.charset, &new).await?;
         tx.commit().await?;
         Ok(serials.into_keys().collect())
     }
@@ -250,7 +258,7 @@ impl Store {
     }
 }
 
-async fn record_attempts(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
+async fn record_attempts(tx: &mut PgConnection, charset: Charset, writes: &[&Write]) -> Result<()> {
     fn with<'a>(write: &'a Write, outcomes: &'a [Outcome]) -> impl Iterator<Item = &'a Attempt> {
         let attempts = write.progress.attempts.iter();
         attempts.filter(|(_, outcome, _)| outcomes.contains(outcome)).map(|(.., attempt)| attempt)
@@ -268,11 +276,18 @@ async fn record_attempts(tx: &mut PgConnection, writes: &[&Write]) -> Result<()>
         .column("delivered", |write| count(write, &[Outcome::Delivered]))
         .column("skipped", |write| count(write, &[Outcome::Skipped]))
         .column("failed", |write| count(write, &[Outcome::Failed, Outcome::Expired]))
+        .column("expired", |write| count(write, &[Outcome::Expired]))
         .column("errors", |write| count(write, ERRORS))
         .column("duration_ms", |write| {
             with(write, &[Outcome::Delivered]).map(|a| i64::from(a.duration_ms)).sum::<i64>()
         })
-        .column("last_error", |write| with(write, ERRORS).last().and_then(|attempt| attempt.error.as_deref()))
+        .column("last_error", |write| {
+            with(write, ERRORS).last()?.error.as_deref().map(|text| charset.fit(text))
+        })
+        .column("has_hold", |write| {
+            let mut rows = write.progress.retries.values().filter_map(|(_, row)| row.as_ref());
+            rows.any(|row| row.hold.is_some())
+        })
         .column("marks", |write| marks(&write.progress))
         .and("attempts", &attempts)
         .column("lane", |(lane, _)| *lane)
@@ -282,7 +297,7 @@ async fn record_attempts(tx: &mut PgConnection, writes: &[&Write]) -> Result<()>
         .column("at", |(_, (.., attempt))| attempt.at)
         .column("duration_ms", |(_, (.., attempt))| attempt.duration_ms)
         .column("status_code", |(_, (.., attempt))| attempt.status_code)
-        .column("error", |(_, (.., attempt))| attempt.error.as_deref())
+        .column("error", |(_, (.., attempt))| attempt.error.as_deref().map(|text| charset.fit(text)))
         .column("response", |(_, (.., attempt))| attempt.response.as_deref())
         .column("log", |(_, (.., attempt))| attempt.log.as_deref())
         .execute(RECORD, tx)
@@ -311,7 +326,7 @@ fn marks(progress: &Progress) -> String {
     progress.attempts.iter().filter_map(|(_, outcome, _)| mark(*outcome)).collect()
 }
 
-async fn begin_waits(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
+async fn begin_waits(tx: &mut PgConnection, charset: Charset, writes: &[&Write]) -> Result<()> {
     let waits = writes.iter().filter_map(|write| Some((write.fence.lane, write.progress.wait.as_ref()?)));
     let waits: Vec<(LaneId, &Wait)> = waits.collect();
     if waits.is_empty() {
@@ -321,12 +336,12 @@ async fn begin_waits(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
         .column("lane", |(lane, _)| *lane)
         .column("seconds", |(_, wait)| wait.length.as_secs_f64())
         .column("resets", |(_, wait)| wait.resets)
-        .column("reason", |(_, wait)| wait.reason.as_deref())
+        .column("reason", |(_, wait)| wait.reason.as_deref().map(|text| charset.fit(text)))
         .execute(BEGIN_WAITS, tx)
         .await
 }
 
-async fn change_retries(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> {
+async fn change_retries(tx: &mut PgConnection, charset: Charset, writes: &[&Write]) -> Result<()> {
     let (mut settled, mut owed, mut subjects) = (Vec::new(), Vec::new(), BTreeSet::new());
     for write in writes {
         let lane = write.fence.lane;
@@ -354,6 +369,7 @@ async fn change_retries(tx: &mut PgConnection, writes: &[&Write]) -> Result<()> 
         .column("subject", |(_, subject, _)| *subject)
         .column("spent", |(.., retry)| retry.spent as i32)
         .column("tried", |(.., retry)| retry.tried)
+        .column("hold", |(.., retry)| retry.hold.as_deref().map(|text| charset.fit(text)))
         .column("delay", |(.., retry)| retry.delay.map(|delay| delay.as_secs_f64()))
         .execute(CHANGE_RETRIES, tx)
         .await?;

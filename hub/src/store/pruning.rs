@@ -6,8 +6,8 @@ use super::{CHUNK, Result, Store, delete_chunk};
 use crate::subscription::LaneId;
 
 /// The tables with rows by lane, beside the two logs and those that the deletion itself clears.
-const TABLES: [&str; 5] =
-    ["delivery_retries", "delivery_failures", "delivery_counts", "lane_weeks", "replays"];
+const TABLES: [&str; 6] =
+    ["delivery_retries", "delivery_failures", "delivery_counts", "filter_errors", "lane_weeks", "replays"];
 
 const NOT_PRUNED: &str = "
     SELECT lane FROM subscriptions WHERE revision > $1 AND status = 'deleted' ORDER BY revision LIMIT 500";

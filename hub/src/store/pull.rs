@@ -17,6 +17,36 @@ pub struct Position {
     /// Retention has dropped every job through this one.
     pub dropped: i64,
     pub revision: i64,
+    /// No reader has been told of a later sequence by this database.
+    pub answered_through: i64,
+    /// The first job at which a page was blocked, and that no reader has got or gone past since.
+    pub blocked_at: Option<i64>,
+    pub blocked_by: Option<String>,
+}
+
+/// What a reader is about to be told.
+pub struct Answer {
+    /// The page examined the jobs after `after` and through `next`.
+    pub after: i64,
+    pub next: i64,
+    pub blocked_at: Option<i64>,
+    /// Why that job is held. A pause is no hold.
+    pub hold: Option<String>,
+}
+
+impl Answer {
+    fn reach(&self) -> i64 {
+        self.blocked_at.unwrap_or(self.next)
+    }
+
+    /// Whether Postgres knows all of it already.
+    pub fn is_known_to(&self, position: &Position) -> bool {
+        let ends_block = position.blocked_at.is_some_and(|at| at <= self.next);
+        let is_same_block = (self.blocked_at, &self.hold) == (position.blocked_at, &position.blocked_by);
+        self.reach() <= position.answered_through
+            && !ends_block
+            && (self.blocked_at.is_none() || is_same_block)
+    }
 }
 
 /// Also keeps a temporary subscription alive, and tells a replay how far the reader has come.
@@ -26,9 +56,34 @@ const POSITION: &str = "
         UPDATE replays SET reader = $2 WHERE number IN (
             SELECT number FROM replays WHERE lane = $1 AND status = 'running' AND reader < $2
               AND $2 <= (SELECT tail FROM tail_of($1)) FOR UPDATE SKIP LOCKED))
-    SELECT lane, tail, signal, cursor AS acknowledged, revision,
-           coalesce((SELECT min(first_sequence) - 1 FROM lane_weeks WHERE lane = $1), tail) AS dropped
-    FROM tail_of($1), lanes JOIN subscriptions USING (lane) WHERE lane = $1";
+    SELECT lane, tail, generation, cursor AS acknowledged, revision,
+           coalesce((SELECT min(first_sequence) - 1 FROM lane_weeks WHERE lane = $1), tail) AS dropped,
+           greatest(answered_through, cursor) AS answered_through, b.sequence AS blocked_at, b.hold AS blocked_by
+    FROM tail_of($1), lanes JOIN subscriptions USING (lane)
+    LEFT JOIN (SELECT sequence, hold FROM delivery_retries WHERE lane = $1 ORDER BY sequence LIMIT 1) b ON true
+    WHERE lane = $1";
+
+/// Raises `answered_through` to `$2`, ends the blocks among the jobs after `$3` and through `$4`, and notes that
+/// the job `$5` blocks, with the hold `$6`.
+const NOTE_ANSWER: &str = "
+    WITH raised AS (
+        UPDATE lanes SET answered_through = greatest(answered_through, $2),
+            held_since = coalesce(held_since, CASE WHEN $6::text IS NOT NULL THEN hub_now() END)
+        WHERE lane = $1 RETURNING cursor),
+    ended AS (DELETE FROM delivery_retries WHERE lane = $1 AND sequence > $3 AND sequence <= $4 AND EXISTS (TABLE raised))
+    INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, spent, tried, hold)
+    SELECT lane, sequence, event_at, event_key, week, size, 0, false, $6 FROM delivery_jobs
+    WHERE lane = $1 AND sequence = $5 AND week = (SELECT lane_week($1, $5)) AND $5 > (SELECT cursor FROM raised)
+    ON CONFLICT (lane, sequence) DO UPDATE SET hold = excluded.hold";
+
+/// Nobody has got these jobs, so an acknowledgement must not count them as delivered.
+const SKIP_BLOCKED: &str = "
+    WITH locked AS (SELECT FROM lanes WHERE lane = $1 FOR UPDATE),
+    passed AS (
+        DELETE FROM delivery_retries WHERE lane = $1 AND sequence <= $2 AND EXISTS (TABLE locked)
+        RETURNING sequence, week, hold)
+    INSERT INTO delivery_attempts (lane, sequence, week, at, duration_ms, outcome, error)
+    SELECT $1, sequence, week, now(), 0, 2, concat_ws(': ', 'the reader went past it while it was blocked', hold) FROM passed";
 
 /// Plugins run on every read, so a job that was skipped once may be handed out later.
 const NOTE_SKIPS: &str = "
@@ -110,6 +165,19 @@ impl Store {
         self.execute(query.bind(logs)).await.map(drop)
     }
 
+    /// Call it before the reader has the answer.
+    pub async fn note_answer(&self, lane: LaneId, answer: &Answer) -> Result<()> {
+        let query =
+            sqlx::query(NOTE_ANSWER).bind(lane).bind(answer.reach()).bind(answer.after).bind(answer.next);
+        let hold = answer.hold.as_deref().map(|text| self.charset.fit(text));
+        self.execute(query.bind(answer.blocked_at).bind(hold)).await.map(drop)
+    }
+
+    /// Notes as skipped the jobs through this sequence that blocked a page.
+    pub async fn skip_blocked(&self, lane: LaneId, through: i64) -> Result<()> {
+        self.execute(sqlx::query(SKIP_BLOCKED).bind(lane).bind(through)).await.map(drop)
+    }
+
     /// Returns the last acknowledged sequence, which never moves back.
     pub async fn acknowledge(&self, lane: LaneId, sequence: i64) -> Result<Option<i64>> {
         let mut db = self.connect().await?;
@@ -126,7 +194,7 @@ impl Store {
     /// A deleted lane is given the highest generation, which wakes its readers.
     pub async fn tails(&self, lanes: &[LaneId]) -> Result<Vec<Watermark>> {
         let query = sqlx::query_as(
-            "SELECT n AS lane, coalesce(tail, 0) AS tail, coalesce(signal, 9223372036854775807) AS signal
+            "SELECT n AS lane, coalesce(tail, 0) AS tail, coalesce(generation, 9223372036854775807) AS generation
              FROM unnest($1::bigint[]) n LEFT JOIN tail_of(n) ON true",
         );
         Ok(query.bind(lanes).fetch_all(&mut *self.connect().await?).await?)

@@ -1,10 +1,10 @@
-//! Kafka records that the hub could not use, kept whole.
+//! Kafka records that the hub could not use, and events that conflict with stored ones, kept whole.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, Utc};
 use ring::digest;
 
-use super::{Bulk, Error, Result, Store, column};
+use super::{Bulk, Error, Result, Store, column, text::Charset};
 use crate::event::kafka::Record;
 
 /// How much of a value a list shows.
@@ -42,14 +42,17 @@ impl TryFrom<RecordRow> for Record {
 }
 
 /// Starts an insert with the columns that rejected records and dead letters share.
-pub(super) fn insert_records<'a, T>(rows: &'a [(&'a Record, T)]) -> Bulk<'a, (&'a Record, T)> {
+pub(super) fn insert_records<'a, T>(
+    charset: Charset,
+    rows: &'a [(&'a Record, T)],
+) -> Bulk<'a, (&'a Record, T)> {
     Bulk::with("given", rows)
         .column("fingerprint", |(record, _)| fingerprint(record))
         .column("topic", |(record, _)| record.topic.as_str())
         .column("partition", |(record, _)| record.partition)
         .column("offset", |(record, _)| record.offset)
         .column("key", |(record, _)| record.key.as_deref())
-        .column("headers", |(record, _)| encode_headers(record))
+        .column("headers", |(record, _)| charset.fit(&encode_headers(record)).into_owned())
         .column("value", |(record, _)| record.value.as_deref())
 }
 
@@ -78,7 +81,8 @@ fn fingerprint(record: &Record) -> Vec<u8> {
 
 impl Store {
     pub async fn reject(&self, records: &[(&Record, String)]) -> Result<()> {
-        let insert = insert_records(records).column("reason", |(_, reason)| reason.replace('\0', "\\0"));
+        let insert =
+            insert_records(self.charset, records).column("reason", |(_, reason)| self.charset.fit(reason));
         let mut insert = insert.insert_into("rejected_records");
         self.execute(insert.push(" ON CONFLICT DO NOTHING").build()).await.map(drop)
     }
@@ -112,7 +116,7 @@ impl Store {
 
     pub async fn restate_rejection(&self, id: i64, reason: &str) -> Result<()> {
         let query = sqlx::query("UPDATE rejected_records SET reason = $2 WHERE id = $1");
-        self.execute(query.bind(id).bind(reason.replace('\0', "\\0"))).await.map(drop)
+        self.execute(query.bind(id).bind(self.charset.fit(reason))).await.map(drop)
     }
 
     pub async fn forget_rejected(&self, id: i64) -> Result<()> {

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::{
     Result, Store, column,
     inbox::{Appended, append_stored},
+    locks::lock_lanes,
     stored::{Place, Stored, walk},
 };
 use crate::{
@@ -198,6 +199,7 @@ impl Store {
             seen.iter().flat_map(|(stored, _)| jobs_of(stored)).filter(|job| job.failed_at.is_some());
         let failed = Vec::from_iter(failed.map(|job| job.sequence));
         if !failed.is_empty() {
+            lock_lanes(&mut tx, &[lane]).await?;
             sqlx::query(CLEAR_FAILURES).bind(lane).bind(failed).execute(&mut *tx).await?;
         }
         // This comes last, because it locks the tail, which ingest waits for.

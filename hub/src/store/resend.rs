@@ -2,7 +2,7 @@
 
 use sqlx::Connection;
 
-use super::{Result, Store, Watermark, jobs::with_events};
+use super::{Result, Store, Watermark, jobs::with_events, locks::lock_lanes};
 use crate::subscription::Subscription;
 
 /// A job that waits for a retry becomes due, and the extra attempt costs no step of its schedule. A settled
@@ -21,6 +21,9 @@ const MAKE_DUE: &str = "
         SELECT FROM delivery_attempts WHERE lane = $1 AND outcome = o AND sequence = $2 AND week = $5 OFFSET 0) a)
     ON CONFLICT (lane, sequence) DO UPDATE SET due = now(), spent = greatest(r.spent - 1, 0) WHERE r.due > now()";
 
+const RELOAD: &str = "
+    UPDATE lane_tails SET generation = generation + 1, ready = true WHERE lane = $1 RETURNING lane, tail, generation";
+
 impl Store {
     /// Returns the watermark to announce, or `None` if the job or its event is gone.
     pub async fn resend(&self, subscription: &Subscription, sequence: i64) -> Result<Option<Watermark>> {
@@ -30,12 +33,11 @@ impl Store {
         let Some(job) = job.filter(|job| job.event.is_some()) else { return Ok(None) };
 
         let mut tx = db.begin().await?;
-        let reload = "UPDATE lane_tails SET signal = signal + 1, ready = true WHERE lane = $1 RETURNING lane, tail, signal";
-        let watermark = sqlx::query_as(reload).bind(lane).fetch_optional(&mut *tx).await?;
         // The lane's owner takes this lock to record outcomes, so the two cannot interleave.
-        sqlx::query("SELECT FROM lanes WHERE lane = $1 FOR UPDATE").bind(lane).execute(&mut *tx).await?;
+        lock_lanes(&mut tx, &[lane]).await?;
         let query = sqlx::query(MAKE_DUE).bind(lane).bind(sequence).bind(row.event_at).bind(row.event_key);
         query.bind(row.week).bind(row.size).bind(job.subject()).execute(&mut *tx).await?;
+        let watermark = sqlx::query_as(RELOAD).bind(lane).fetch_optional(&mut *tx).await?;
         tx.commit().await?;
         Ok(watermark)
     }

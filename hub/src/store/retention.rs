@@ -5,11 +5,11 @@ use std::time::Duration;
 use chrono::{DateTime, Days, NaiveDate, Utc};
 use sqlx::Connection;
 
-use super::{CHUNK, Result, Store, delete_chunk, notify::reload_lanes};
+use super::{CHUNK, Result, Store, delete_chunk, locks::lock_lanes, notify::reload_lanes};
 use crate::subscription::LaneId;
 
 /// Records a chunk of the lane's unsettled jobs through `$2` as expired, and moves the cursor past them.
-/// Raising the epoch drops the writes of an owner that has them in memory. Resetting `woken` makes the next
+/// Raising the epoch drops the writes of an owner that has them in memory. Resetting `retry_requests_done` makes the next
 /// owner release the jobs that were parked behind them.
 const EXPIRE: &str = "
     WITH span AS (SELECT cursor, greatest(cursor, least($2, cursor + $3)) AS upto FROM lanes WHERE lane = $1),
@@ -30,7 +30,8 @@ const EXPIRE: &str = "
         INSERT INTO delivery_counts AS c
         SELECT $1, date_trunc('hour', hub_now()), 0, 0, count(*), 0, 0 FROM expired HAVING count(*) > 0
         ON CONFLICT (lane, hour) DO UPDATE SET failed = c.failed + excluded.failed)
-    UPDATE lanes SET cursor = span.upto, epoch = epoch + 1, woken = -1, wake_at = now() FROM span
+    UPDATE lanes SET cursor = span.upto, epoch = epoch + 1, retry_requests_done = -1, wake_at = now(),
+        untold_expiries = untold_expiries + (SELECT count(*) FROM expired) FROM span
     WHERE lane = $1 AND (span.upto > span.cursor OR EXISTS (TABLE owed))
     RETURNING (SELECT count(*) FROM expired)";
 
@@ -68,7 +69,7 @@ impl Store {
     pub async fn expire_jobs(&self, lane: LaneId, through: i64) -> Result<Option<u64>> {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        sqlx::query("SELECT FROM lanes WHERE lane = $1 FOR UPDATE").bind(lane).execute(&mut *tx).await?;
+        lock_lanes(&mut tx, &[lane]).await?;
         let query = sqlx::query_scalar(EXPIRE).bind(lane).bind(through).bind(CHUNK);
         let expired: Option<i64> = query.fetch_optional(&mut *tx).await?;
         tx.commit().await?;
@@ -86,9 +87,12 @@ impl Store {
     /// Deletes a chunk of the history beside the logs. Returns whether there may be more.
     pub async fn prune_history(&self, cutoff: DateTime<Utc>) -> Result<bool> {
         let mut deleted = 0;
-        for (table, time) in
-            [("rejected_records", "received_at"), ("delivery_failures", "at"), ("delivery_counts", "hour")]
-        {
+        for (table, time) in [
+            ("rejected_records", "received_at"),
+            ("delivery_failures", "at"),
+            ("delivery_counts", "hour"),
+            ("filter_errors", "hour"),
+        ] {
             let query = sqlx::query(delete_chunk(table, &format!("{time} < $1"))).bind(cutoff);
             deleted += self.execute(query).await?;
         }

@@ -36,6 +36,10 @@ pub enum SchemaError {
         "this role may not use the hub's tables: as their owner, run `streaming-hub migrate --grant ROLE`"
     )]
     NotGranted,
+    #[error(
+        "the database's encoding is {0}, which cannot hold every event: create one with `createdb --encoding=UTF8 --template=template0`"
+    )]
+    Encoding(String),
     #[error("another `migrate` has been running for ten minutes")]
     Busy,
     #[error("a migration failed: {0}")]
@@ -52,7 +56,7 @@ impl From<sqlx::Error> for SchemaError {
 
 fn migrator() -> Migrator {
     let mut migrator = sqlx::migrate!("./migrations");
-    // After a rollback, this binary's `migrate` finds migrations newer than its own.
+    // A later release's migrations may leave this one working. `migrate` checks whether they do.
     migrator.set_ignore_missing(true);
     migrator
 }
@@ -61,14 +65,9 @@ pub fn known_version() -> i64 {
     migrator().iter().map(|migration| migration.version).max().unwrap_or_default()
 }
 
-/// Stops earlier releases from starting. Call it before storing something that they would ignore or not read.
-pub(super) async fn require_this_release(db: &mut PgConnection) -> super::Result<()> {
-    sqlx::query("SELECT require_version(13)").execute(db).await?;
-    Ok(())
-}
-
-pub(super) async fn check(mut db: PgConnection) -> Result<(), SchemaError> {
-    let versions = sqlx::query_as("SELECT version, compatible_from FROM schema_version").fetch_one(&mut db);
+/// The schema's version, which is 0 in a new database. It is an error if only later hubs can use it.
+async fn version(db: &mut PgConnection) -> Result<i64, SchemaError> {
+    let versions = sqlx::query_as("SELECT version, compatible_from FROM schema_version").fetch_one(db);
     let (found, needed) = match super::bounded(async { Ok(versions.await?) }).await {
         Ok(versions) => versions,
         Err(error) => match error.state().as_ref().map(|(code, _)| code.as_str()) {
@@ -77,23 +76,31 @@ pub(super) async fn check(mut db: PgConnection) -> Result<(), SchemaError> {
             _ => return Err(SchemaError::Store(error)),
         },
     };
-    db.close().await?;
     match known_version() {
-        known if found < known => Err(SchemaError::Behind { found, needed: known }),
         known if known < needed => Err(SchemaError::Ahead { needed, known }),
-        _ => Ok(()),
+        _ => Ok(found),
     }
+}
+
+pub(super) async fn check(mut db: PgConnection) -> Result<(), SchemaError> {
+    let found = version(&mut db).await?;
+    db.close().await?;
+    let needed = known_version();
+    if found < needed { Err(SchemaError::Behind { found, needed }) } else { Ok(()) }
 }
 
 pub async fn migrate(database: &Database, future_weeks: u32, grant: Option<&str>) -> Result<(), SchemaError> {
     // A connection of its own, since the pool's sessions have timeouts.
-    let (_server, mut db) = Server::find(database).await?;
-    let server = sqlx::query_scalar("SELECT current_setting('server_version_num')::int");
-    if OLDEST_SERVER > server.fetch_one(&mut db).await? {
+    let (server, mut db) = Server::find(database).await?;
+    let server_version = sqlx::query_scalar("SELECT current_setting('server_version_num')::int");
+    if OLDEST_SERVER > server_version.fetch_one(&mut db).await? {
         return Err(SchemaError::OldServer);
     }
     sqlx::raw_sql("SET lock_timeout = '10min'").execute(&mut db).await?;
     lock(&mut db).await?;
+    if version(&mut db).await? == 0 && server.identity.encoding != "UTF8" {
+        return Err(SchemaError::Encoding(server.identity.encoding));
+    }
     migrator().run(&mut db).await.map_err(SchemaError::Migration)?;
     sqlx::query(CREATE_WEEKS).bind(future_weeks as i32).execute(&mut db).await?;
     // The grants come first, since hubs may start as soon as the version has risen.
@@ -128,7 +135,7 @@ const GRANTED_ROLES: &str = "
 /// changed. A pull that hands out a job takes back an earlier note that it was skipped.
 const GRANTS: &str = "
     SELECT format('GRANT USAGE ON SCHEMA %1$I TO %2$I;
-                   GRANT EXECUTE ON FUNCTION create_week, drop_week, prune_logs, require_version,
+                   GRANT EXECUTE ON FUNCTION create_week, drop_week, prune_logs,
                        erase_events, erase_attempts, delete_events TO %2$I;', current_schema(), $1::text)
         || string_agg(format('GRANT %s ON %I TO %I;',
                CASE WHEN relname IN ('schema_version', '_sqlx_migrations') THEN 'SELECT'

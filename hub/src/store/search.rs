@@ -40,9 +40,10 @@ macro_rules! newest_first {
 const ALL: &str = newest_first!("tenant = $1 AND received_at BETWEEN $6 AND $3");
 const WITH_ID: &str =
     newest_first!("key BETWEEN $7 AND $8 AND (tenant = $1 AND received_at BETWEEN $6 AND $3) IS TRUE");
+/// The index takes no account of spaces around a subject.
 const WITH_SUBJECT: &str = newest_first!(
-    "subject_key(tenant, subject_of(attributes)) = subject_key($1, $7) AND received_at BETWEEN $6 AND $3
-     AND (tenant = $1) IS TRUE"
+    "subject_key(tenant, subject_of(attributes)) = subject_key($1, btrim($7)) AND received_at BETWEEN $6 AND $3
+     AND (tenant = $1 AND attributes::json ->> 'subject' = $7) IS TRUE"
 );
 
 const ONE: &str = "

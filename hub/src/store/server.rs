@@ -20,12 +20,14 @@ pub struct Identity {
     /// `None` before the first migration.
     lanes_oid: Option<i64>,
     pub is_read_only: bool,
+    /// Postgres' name for the database's encoding.
+    pub encoding: String,
 }
 
 const IDENTITY: &str = "
     SELECT pg_postmaster_start_time() AS started_at, oid::bigint AS database_oid,
            to_regclass('lanes')::oid::bigint AS lanes_oid,
-           current_setting('transaction_read_only')::bool AS is_read_only
+           current_setting('transaction_read_only')::bool AS is_read_only, current_setting('server_encoding') AS encoding
     FROM pg_database WHERE datname = current_database()";
 
 impl Identity {

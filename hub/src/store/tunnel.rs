@@ -3,9 +3,9 @@
 //! sqlx adds a given CA to the system's, and takes no TLS configuration or socket from its caller. So it
 //! connects to a Unix socket of this process, and the tunnel makes the TLS connection.
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
@@ -38,7 +38,8 @@ pub struct Tunnel {
 struct Upstream {
     address: (String, u16),
     name: ServerName<'static>,
-    tls: TlsConnector,
+    ca: PrivateCa,
+    checks_name: bool,
     timeout: Duration,
 }
 
@@ -49,7 +50,8 @@ impl Tunnel {
         let upstream = Arc::new(Upstream {
             address: (host.address.map_or_else(|| name.to_owned(), |ip| ip.to_string()), port),
             name: ServerName::try_from(name.to_owned())?,
-            tls: Arc::new(client_config(ca, checks_name).await?).into(),
+            ca: ca.clone(),
+            checks_name,
             timeout,
         });
 
@@ -83,7 +85,7 @@ impl Upstream {
             Ok(server) => server,
             Err(error) => {
                 // The client shows an ErrorResponse as the reason why it could not connect.
-                let fields = format!("SFATAL\0VFATAL\0C08001\0M{error}\0\0");
+                let fields = format!("SFATAL\0VFATAL\0C08001\0M{error:#}\0\0");
                 let length = (fields.len() as u32 + 4).to_be_bytes();
                 client.write_all(&[b"E", &length[..], fields.as_bytes()].concat()).await?;
                 // Closing with its greeting unread would reset the connection.
@@ -99,13 +101,15 @@ impl Upstream {
         Ok(())
     }
 
-    async fn connect(&self) -> io::Result<TlsStream<TcpStream>> {
+    /// The certificates are read for each connection, since they may be renewed on disk.
+    async fn connect(&self) -> Result<TlsStream<TcpStream>> {
+        let tls = TlsConnector::from(Arc::new(client_config(&self.ca, self.checks_name).await?));
         let mut stream = TcpStream::connect(&self.address).await?;
         stream.set_nodelay(true)?;
         stream.write_all(&TLS_REQUEST).await?;
         match stream.read_u8().await? {
-            b'S' => self.tls.connect(self.name.clone(), stream).await,
-            _ => Err(io::Error::other("the server does not support TLS")),
+            b'S' => Ok(tls.connect(self.name.clone(), stream).await?),
+            _ => bail!("the server does not support TLS"),
         }
     }
 }

@@ -4,8 +4,8 @@ use chrono::{DateTime, Utc};
 use serde_json::value::RawValue;
 use sqlx::{Connection, types::Json};
 
-use super::{Result, Store, column, schema::require_this_release};
-use crate::subscription::{Digest, Hook, PluginName, is_script};
+use super::{Result, Store, column};
+use crate::subscription::{Digest, Hook, PluginName};
 
 pub const MAX_VALIDATORS: i64 = 8;
 
@@ -33,17 +33,12 @@ pub struct NewValidator<'a> {
     pub config: &'a str,
 }
 
-macro_rules! upsert {
-    ($table:literal, $key:literal) => {
-        concat!(
-            "INSERT INTO ", $table, " (source, name, digest, hooks, wasm, config, uploaded_at)
-             VALUES ($1, $2, $3, $4, $5, $6, now()) ON CONFLICT (", $key, ") DO UPDATE
-             SET digest = excluded.digest, hooks = excluded.hooks, wasm = excluded.wasm, config = excluded.config,
-                 uploaded_at = excluded.uploaded_at
-             RETURNING source, name, digest, hooks, config::json, uploaded_at"
-        )
-    };
-}
+const UPSERT: &str = "
+    INSERT INTO producer_validators (source, name, digest, hooks, wasm, config, uploaded_at)
+    VALUES ($1, $2, $3, $4, $5, $6, now()) ON CONFLICT (source, name) DO UPDATE
+    SET digest = excluded.digest, hooks = excluded.hooks, wasm = excluded.wasm, config = excluded.config,
+        uploaded_at = excluded.uploaded_at
+    RETURNING source, name, digest, hooks, config::json, uploaded_at";
 
 impl Store {
     /// `None` if the source would have too many.
@@ -53,19 +48,16 @@ impl Store {
         let lock =
             sqlx::query("SELECT pg_advisory_xact_lock(hashtext('streaming-hub validators'), hashtext($1))");
         lock.bind(source).execute(&mut *tx).await?;
-        let is_default = name.to_string() == DEFAULT_NAME;
-        let query = sqlx::query_as(match is_default {
-            true => upsert!("producer_validators", "source"),
-            false => upsert!("named_validators", "source, name"),
-        });
-        let query = query.bind(source).bind(name).bind(Digest::of(file)).bind(column(hooks, Hook::to_string));
+        let query = sqlx::query_as(UPSERT)
+            .bind(source)
+            .bind(name)
+            .bind(Digest::of(file))
+            .bind(column(hooks, Hook::to_string));
         let validator = query.bind(file).bind(config).fetch_one(&mut *tx).await?;
         let count =
             sqlx::query_scalar::<_, i64>("SELECT count(*) FROM producer_validators WHERE source = $1");
         if count.bind(source).fetch_one(&mut *tx).await? > MAX_VALIDATORS {
             return Ok(None);
-        } else if !is_default || config != "{}" || is_script(file) {
-            require_this_release(&mut tx).await?;
         }
         tx.commit().await?;
         Ok(Some(validator))

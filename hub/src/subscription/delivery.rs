@@ -36,7 +36,7 @@ impl Default for Delivery {
     fn default() -> Self {
         let schedule = [5, 300, 1_800, 7_200, 18_000, 36_000, 50_400, 72_000, 86_400];
         Self {
-            ordering: Ordering::None,
+            ordering: Ordering::Subject,
             max_in_flight: 32,
             rate_limit: None,
             timeout: Span::seconds(15),

@@ -8,7 +8,10 @@ use serde::{
 };
 use utoipa::ToSchema;
 
-use super::cesql::{Cost, Expression, FilterInput, MAX_NESTING, Value, WorkBudget};
+use super::{
+    InputError,
+    cesql::{Cost, ErrorKind, Expression, FilterInput, MAX_NESTING, Value, WorkBudget},
+};
 
 const DIALECTS: &str = "exact, prefix, suffix, all, any, not or sql";
 
@@ -41,6 +44,14 @@ pub enum Filter {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Texts(BTreeMap<String, String>);
 
+/// An expression could not be evaluated on an event, and so counted as false.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the filter `{:.200}` failed: {}", expression.source(), kind.describe())]
+pub struct FilterError {
+    expression: Expression,
+    kind: ErrorKind,
+}
+
 /// An expression as it was written, and any other filter as JSON.
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -50,11 +61,35 @@ impl fmt::Display for Filter {
 }
 
 impl Filter {
-    /// Whether an event passes a subscription's filters. They share one budget. If it runs out the
-    /// answer is unknown, so the event does not match, even under a `not`.
-    pub fn all_hold(filters: &[Self], input: &FilterInput) -> bool {
-        let mut budget = WorkBudget::default();
-        filters.iter().all(|filter| filter.holds(input, &mut budget)) && !budget.is_overdrawn()
+    /// Whether an event passes a subscription's filters, and the first error on the way. They share one budget.
+    /// If it runs out the answer is unknown, so the event does not match, even under a `not`.
+    pub fn all_hold(filters: &[Self], input: &FilterInput) -> (bool, Option<FilterError>) {
+        let (mut budget, mut error) = (WorkBudget::default(), None);
+        let holds = filters.iter().all(|filter| filter.holds(input, &mut budget, &mut error));
+        (holds && !budget.is_overdrawn(), error)
+    }
+
+    /// Refuses an expression whose meaning depends on the order in which `AND`, `OR` and `XOR` are read. One that
+    /// is among the `stored` filters is let be.
+    pub fn check_new(filters: &[Self], stored: &[Self]) -> Result<(), InputError> {
+        let stored = Vec::from_iter(stored.iter().flat_map(Self::expressions));
+        for (at, filter) in filters.iter().enumerate() {
+            let mut new = filter.expressions().into_iter().filter(|expression| !stored.contains(expression));
+            if let Some(advice) = new.find_map(Expression::ambiguity) {
+                let member = if matches!(filter, Self::Sql(_)) { ".sql" } else { "" };
+                return Err(InputError::invalid(format!("filters[{at}]{member}"), advice));
+            }
+        }
+        Ok(())
+    }
+
+    fn expressions(&self) -> Vec<&Expression> {
+        match self {
+            Self::Exact(_) | Self::Prefix(_) | Self::Suffix(_) => Vec::new(),
+            Self::All(filters) | Self::Any(filters) => filters.iter().flat_map(Self::expressions).collect(),
+            Self::Not(filter) => filter.expressions(),
+            Self::Sql(expression) => vec![expression],
+        }
     }
 
     /// The attributes, each with its text, that every event which passes these filters has.
@@ -78,7 +113,7 @@ impl Filter {
         }
     }
 
-    fn holds(&self, input: &FilterInput, budget: &mut WorkBudget) -> bool {
+    fn holds(&self, input: &FilterInput, budget: &mut WorkBudget, error: &mut Option<FilterError>) -> bool {
         let each = |Texts(texts): &Texts, fits: fn(&str, &str) -> bool| {
             texts.iter().all(|(name, text)| input.event.get(name).is_some_and(|value| fits(value, text)))
         };
@@ -86,10 +121,21 @@ impl Filter {
             Self::Exact(texts) => each(texts, |value, text| value == text),
             Self::Prefix(texts) => each(texts, |value, text| value.starts_with(text)),
             Self::Suffix(texts) => each(texts, |value, text| value.ends_with(text)),
-            Self::All(filters) => filters.iter().all(|filter| filter.holds(input, budget)),
-            Self::Any(filters) => filters.iter().any(|filter| filter.holds(input, budget)),
-            Self::Not(filter) => !filter.holds(input, budget),
-            Self::Sql(expression) => matches!(expression.evaluate(input, budget), Ok(Value::Boolean(true))),
+            Self::All(filters) => filters.iter().all(|filter| filter.holds(input, budget, error)),
+            Self::Any(filters) => filters.iter().any(|filter| filter.holds(input, budget, error)),
+            Self::Not(filter) => !filter.holds(input, budget, error),
+            Self::Sql(expression) => match expression.evaluate(input, budget) {
+                Ok(value) => value == Value::Boolean(true),
+                // Events of several shapes pass one filter, so an attribute that is missing is no fault.
+                Err(failure) if failure.kind == ErrorKind::MissingAttribute => false,
+                Err(failure) => {
+                    error.get_or_insert_with(|| FilterError {
+                        expression: expression.clone(),
+                        kind: failure.kind,
+                    });
+                    false
+                }
+            },
         }
     }
 }
@@ -223,7 +269,7 @@ mod tests {
             (json!([{"not": {"all": vec![&costly; 18]}}]), false),
         ] {
             let parsed: Vec<Filter> = serde_json::from_value(filters.clone()).unwrap();
-            assert_eq!(Filter::all_hold(&parsed, &FilterInput::new(&event)), expected, "{filters}");
+            assert_eq!(Filter::all_hold(&parsed, &FilterInput::new(&event)).0, expected, "{filters}");
             assert_eq!(serde_json::from_value::<Vec<Filter>>(json!(parsed)).unwrap(), parsed);
         }
     }

@@ -1,6 +1,9 @@
 //! Reading JSON that people wrote, with errors that name the field.
 
-use serde::de::DeserializeOwned;
+use std::collections::HashSet;
+
+use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
 
 /// [`nested`] puts this around a field's path in an error's message, where [`from_json`] finds it.
 const WITHIN: char = '\u{1f}';
@@ -22,10 +25,13 @@ impl InputError {
 pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
     // Syntax first, so that a broken document is never blamed on one of its fields.
     let body = crate::event::json::without_bom(body);
-    let raw: &serde_json::value::RawValue =
+    let raw: &RawValue =
         serde_json::from_slice(body).map_err(|error| InputError::Malformed(error.to_string()))?;
     if !raw.get().starts_with('{') {
         return Err(InputError::invalid("", "the body must be a JSON object"));
+    }
+    if let Some(name) = repeated_member(raw) {
+        return Err(InputError::invalid(name, "is given twice"));
     }
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(raw.get())).map_err(|error| {
         let message = error.inner().to_string();
@@ -54,6 +60,28 @@ pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
             None => InputError::invalid(field, problem),
         }
     })
+}
+
+/// A map would keep only the last of two members with one name, and the first may hold a redaction.
+fn repeated_member(object: &RawValue) -> Option<String> {
+    struct Names;
+
+    impl<'de> Visitor<'de> for Names {
+        type Value = Option<String>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Option<String>, A::Error> {
+            let (mut seen, mut repeated) = (HashSet::<String>::new(), None);
+            while let Some((name, IgnoredAny)) = members.next_entry()? {
+                repeated = repeated.or(seen.replace(name));
+            }
+            Ok(repeated)
+        }
+    }
+    object.deserialize_map(Names).ok().flatten()
 }
 
 /// Names serde_json's limit, if that is the error. Its own message gives no number.

@@ -17,7 +17,7 @@ mod tests;
 pub use chain::{Digest, Hook, Link, MAX_CHAIN, PluginName, is_script};
 use chrono::{DateTime, Utc};
 pub use delivery::{Delivery, MAX_TIMEOUT, Ordering};
-pub use filter::Filter;
+pub use filter::{Filter, FilterError};
 pub(crate) use input::keyword;
 pub use input::{InputError, from_json, too_deep};
 pub use patch::{Members, dropped_credentials, patch_warnings};
@@ -98,10 +98,13 @@ impl Selection {
         self.filters.iter().map(Filter::cost).chain([cesql::Cost::fixed(10.0)]).sum()
     }
 
-    /// Whether an event has the right source and passes the filters. The index has matched its type.
-    pub fn admits(&self, input: &cesql::FilterInput) -> bool {
-        self.source.as_ref().is_none_or(|source| source == input.event.source())
-            && Filter::all_hold(&self.filters, input)
+    /// Whether an event has the right source and passes the filters, and any error of theirs. The index has
+    /// matched its type.
+    pub fn admits(&self, input: &cesql::FilterInput) -> (bool, Option<FilterError>) {
+        match &self.source {
+            Some(source) if source != input.event.source() => (false, None),
+            _ => Filter::all_hold(&self.filters, input),
+        }
     }
 }
 

@@ -68,6 +68,17 @@ impl Standing {
     pub fn is_active(&self) -> bool {
         self.status == TenantStatus::Active && !self.is_unlisted
     }
+
+    /// Why the operator lets nothing be sent to this sink of the tenant's.
+    pub fn hold_on(&self, sink: &Sink) -> Option<String> {
+        if self.status != TenantStatus::Active {
+            Some(format!("the tenant is {}", self.status))
+        } else if self.is_unlisted {
+            Some("Tenant Manager does not list the tenant as active".into())
+        } else {
+            self.rules.check_hosts(sink, None).err().map(|refusal| refusal.to_string())
+        }
+    }
 }
 
 impl Rules {

@@ -106,16 +106,14 @@ impl Secrets {
         retiring.chain([(&self.current, DateTime::<Utc>::MAX_UTC)])
     }
 
-    pub fn fit(&self, scheme: Signature, now: DateTime<Utc>) -> bool {
-        self.live(now).all(|(secret, _)| scheme.takes(secret.expose_secret()))
+    /// It compares hashes, so that the time which it takes says nothing of the secret.
+    pub fn is_current(&self, given: &str) -> bool {
+        let hash = |text: &str| ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+        hash(given.trim()).as_ref() == hash(self.current.expose_secret()).as_ref()
     }
 
-    /// Whether release 8485c9e can sign with all of them.
-    pub fn are_usual(&self) -> bool {
-        let is_usual = |text: &str| {
-            text.strip_prefix(SECRET_PREFIX).is_some_and(|key| BASE64_STANDARD.decode(key).is_ok())
-        };
-        self.live(DateTime::<Utc>::MIN_UTC).all(|(secret, _)| is_usual(secret.expose_secret()))
+    pub fn fit(&self, scheme: Signature, now: DateTime<Utc>) -> bool {
+        self.live(now).all(|(secret, _)| scheme.takes(secret.expose_secret()))
     }
 
     /// The current secret, for its one showing. A private key is never shown.

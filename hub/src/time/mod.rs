@@ -4,4 +4,4 @@ pub mod duration;
 pub mod moment;
 mod retry;
 
-pub use retry::{Backoff, every};
+pub use retry::Backoff;

@@ -1,6 +1,6 @@
-//! Doing something again: after a failure, or on a schedule.
+//! Pausing before something that failed is tried again.
 
-use std::{fmt::Display, time::Duration};
+use std::time::Duration;
 
 /// Pauses that double from 50 ms to 2 s, with jitter.
 #[derive(Default)]
@@ -18,23 +18,5 @@ impl Backoff {
         let millis = (50 << self.failures.min(6)).min(2000);
         self.failures = self.failures.wrapping_add(1);
         tokio::time::sleep(Duration::from_millis(fastrand::u64(millis / 2..=millis))).await;
-    }
-}
-
-/// Runs a job now and then every `period`, for ever. After a failure it tries again within 30 s.
-pub async fn every<E: Display, F: Future<Output = Result<(), E>>>(
-    name: &str,
-    period: Duration,
-    run_once: impl Fn() -> F,
-) {
-    loop {
-        let pause = match run_once().await {
-            Ok(()) => period,
-            Err(error) => {
-                tracing::warn!(job = name, %error, "a periodic job failed, and will run again");
-                period.min(Duration::from_secs(30))
-            }
-        };
-        tokio::time::sleep(pause).await;
     }
 }

@@ -62,7 +62,7 @@ async fn a_subscription_shows_its_state_and_its_wait() {
     let (page, browser) = (subscription.path.replace("/v1", "/console"), Browser::signed_in(&hub).await);
     for (id, badge, notice) in [
         ("refused", "failing", "Failing since"),
-        ("taken", "degraded", "Recent attempts have failed"),
+        ("taken", "degraded", "some of the latest attempts failed"),
         ("throttled", "waiting", "Waiting until"),
     ] {
         hub.publish([event(id)]).await;

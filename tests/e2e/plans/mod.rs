@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hub_tests::*;
 
 /// The hot statements, each with a piece of its text. The test fails unless the hub sends them all.
-const HOT: [(&str, &str); 31] = [
+const HOT: [(&str, &str); 32] = [
     ("looking up a key", "FROM api_keys WHERE hash"),
     ("storing events", "INSERT INTO event_inbox"),
     ("advancing the tails", "SET tail = t.tail +"),
@@ -17,27 +17,28 @@ const HOT: [(&str, &str); 31] = [
     ("checking a tenant's limits", "FROM subscription_totals"),
     ("claiming lanes", "SET owner = $1"),
     ("releasing a lane", "SET owner = NULL"),
-    ("reading lanes' logs", "SELECT place, tail, signal, array("),
+    ("reading lanes' logs", "SELECT place, tail, generation, array("),
     ("reading jobs for a pull", "size FROM delivery_jobs"),
     ("reading their events", "e.attributes, e.data FROM"),
     ("finding a subject's first retry", "AND subject = s ORDER BY"),
     ("reading the retries that are due", "ORDER BY due, sequence"),
     ("reading parked jobs for a batch", "AS is_parked"),
     ("reading the first retry", "LIMIT least($3, 1)"),
-    ("recording attempts", "SET serial ="),
+    ("recording attempts", "SET last_serial ="),
     ("recording retries", "INSERT INTO delivery_retries"),
     ("releasing parked jobs", "head.due IS NULL"),
     ("finding a reader's position", "AS acknowledged"),
     ("waiting for a pull", LONG_POLL),
+    ("noting a pull's answer", "SET answered_through ="),
     ("acknowledging", "SET cursor = $3"),
     ("health", "AS oldest_age_ms"),
     ("listing deliveries", "SELECT generate_series(least(tail"),
     ("describing deliveries", "j.event_at, e.attributes"),
     ("looking up a tenant", "LEFT JOIN tenants"),
     ("finding events by id", "AND key BETWEEN $7"),
-    ("finding events by subject", "= subject_key($1, $7)"),
+    ("finding events by subject", "= subject_key($1, btrim($7))"),
     ("finding an event's deliveries", "AS is_acknowledged"),
-    ("listing deliveries by subject", "= subject_key($6, $7)"),
+    ("listing deliveries by subject", "= subject_key($6, btrim($7))"),
     ("listing deliveries by time", "sequence + 0 < $2"),
     ("erasing events", "SET data = NULL"),
 ];

@@ -19,9 +19,6 @@ export function transform(event) {
 async fn a_script_matches_and_transforms_and_money_stays_exact() {
     let setup = Setup::new().await.with_javascript();
     let (api, receiver) = (setup.clone().with("ROLE", "ingest").start().await, Receiver::start().await);
-    let compatible_from =
-        async || setup.database.text("SELECT compatible_from::text FROM schema_version").await;
-    let before = compatible_from().await;
     let uploaded = api.put_script("/v1/plugins/large", LARGE).await.expect(200);
     assert_eq!(
         (&uploaded["hooks"], &uploaded["language"]),
@@ -30,7 +27,6 @@ async fn a_script_matches_and_transforms_and_money_stays_exact() {
     let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, LARGE.as_bytes()));
     assert_eq!(uploaded["digest"], format!("sha256:{digest}"));
     assert_eq!(api.get("/v1/plugins/large/source").await.text, LARGE);
-    assert_ne!(compatible_from().await, before);
 
     api.try_subscribe(&receiver.url, json!({"match": [{"plugin": "large"}]}))
         .await

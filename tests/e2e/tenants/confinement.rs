@@ -238,6 +238,9 @@ async fn each_route_takes_only_its_scopes_and_a_read_key_changes_nothing() {
         for (scope, key) in keys.iter().filter(|(scope, _)| !call.scopes.contains(&scope.to_string())) {
             assert_eq!(call.by(key).await.status, 403, "{scope}: {} {}", call.method, call.path);
         }
+        let stray = format!("{}{}dry=1", call.path, if call.path.contains('?') { '&' } else { '?' });
+        let stray = keys[&*call.scopes[0]].request(call.method.clone(), &stray);
+        Reply::to(stray).await.problem(422, "dry: is not a parameter");
         let is_read = call.scopes.contains(&"read".into());
         let is_pull = call.path.starts_with("/v1/events");
         let reads = (call.method == Method::GET && !is_pull) || call.path.ends_with("/preview");

@@ -27,7 +27,6 @@ async fn a_platform_makes_lists_and_revokes_only_its_tenants_keys() {
     till.publish([event(1)]).await;
     till.put("/v1/producers/ledger/manifest", &sample_manifest("current")).await.problem(403, "keys create");
     till.delete("/v1/producers/ledger/validator").await.expect(403);
-    assert_eq!(platform.oldest_hub_allowed().await, "13", "an earlier release would let it");
 
     hub.setup.key(&["--scope", "read", "--tenant", "other", "--name", "support desk"]).await;
     assert_contains(hub.setup.run(&["keys", "list"]).await.unwrap(), "support desk");
@@ -84,7 +83,6 @@ async fn a_stale_etag_changes_nothing_and_a_patch_says_what_it_ignored() {
         change(tag, "second").await.problem(412, "ETag");
         assert_eq!(client.get(path).await.body["name"], "first");
     }
-    assert_eq!(platform.oldest_hub_allowed().await, "1", "a name is no rule");
 
     let warnings =
         async |patch| merchant.patch(&subscription.path, patch).await.expect(200)["warnings"].to_string();
@@ -104,7 +102,4 @@ async fn a_stale_etag_changes_nothing_and_a_patch_says_what_it_ignored() {
         |tag| Reply::to(merchant.request(Method::DELETE, &subscription.path).header("if-match", tag));
     delete("\"1\"".parse().unwrap()).await.expect(412);
     delete(merchant.get(&subscription.path).await.headers["etag"].clone()).await.expect(204);
-
-    merchant.subscribe(&refusing(), json!({"sink": {"format": "batch"}})).await;
-    assert_eq!(platform.oldest_hub_allowed().await, "13", "an earlier release cannot read a batch's limits");
 }

@@ -58,10 +58,6 @@ impl Platform {
         })
         .await
     }
-
-    pub async fn oldest_hub_allowed(&self) -> String {
-        self.hub.setup.database.text("SELECT compatible_from FROM schema_version").await
-    }
 }
 
 pub fn with(mut event: Value, members: Value) -> Value {

@@ -59,6 +59,7 @@ async fn an_event_is_found_by_its_attributes_with_where_it_went() {
 
     merchant.settled(&push, "delivered", 3).await;
     merchant.settled(&failing, "failed", 1).await;
+    merchant.pull(&pull, "limit=1").await.expect(200);
     merchant.post(&format!("{}/ack", pull.path), json!({"sequence": 1})).await.expect(200);
     merchant
         .post(&format!("{}/replay", push.path), json!({"since": "2021-03-01", "until": "2021-03-02"}))

@@ -20,8 +20,15 @@ pub struct CheckedSubscription {
     delivery: Delivery,
     /// Whether a patch would change a header's value or another credential.
     credentials_differ: bool,
+    /// Whether a patch has a `secret` other than the one that signs now. Only a rotation changes that.
+    secret_differs: bool,
     /// The headers and credentials that a patch would drop, because it moves the sink.
     dropped: Vec<String>,
+}
+
+#[derive(serde::Deserialize)]
+struct GivenSecret {
+    secret: Option<String>,
 }
 
 fn checked(app: &Services, caller: &Caller, document: Document) -> CheckedSubscription {
@@ -36,6 +43,7 @@ fn checked(app: &Services, caller: &Caller, document: Document) -> CheckedSubscr
         sink,
         delivery,
         credentials_differ: false,
+        secret_differs: false,
         dropped: Vec::new(),
     }
 }
@@ -66,7 +74,14 @@ pub async fn check_patch(app: App, Owned(caller, of): Owned, request: Request) -
         (&of.document, app.subscriptions.check_patch(&caller, &of, &patch.bytes).await?.document);
     let credentials_differ = old.sink.clone().take_credentials() != new.sink.clone().take_credentials();
     let dropped = dropped_credentials(&patch.bytes, &old.sink, &new.sink);
-    Ok(Json(CheckedSubscription { credentials_differ, dropped, ..checked(&app, &caller, new) }))
+    let secret_differs =
+        patch.object::<GivenSecret>()?.secret.is_some_and(|given| !of.secrets.is_current(&given));
+    Ok(Json(CheckedSubscription {
+        credentials_differ,
+        secret_differs,
+        dropped,
+        ..checked(&app, &caller, new)
+    }))
 }
 
 /// Check a plugin's file
@@ -88,7 +103,6 @@ pub async fn check_plugin(
     request: Request,
 ) -> Result<StatusCode> {
     let (hook, config) = (params.take("hook")?, params.take_text("config").unwrap_or("{}".into()));
-    params.finish()?;
     let (name, file) = (params.path::<String>("name", "plugin")?, body::read_plugin(&app, request).await?);
     app.plugins.check(&caller, &name, &file.bytes, hook.map(|hook| (hook, &*config))).await?;
     Ok(StatusCode::NO_CONTENT)

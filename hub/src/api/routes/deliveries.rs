@@ -19,10 +19,9 @@ pub async fn list_deliveries(
     mut params: Params,
 ) -> Reply<Page<DeliveryView>> {
     let Paging { cursor, limit } = params.page::<u64>()?;
-    let (status, event_id) = (params.take("status")?, params.take::<String>("event_id")?);
+    let (status, event_id) = (params.take("status")?, params.take_exact_unless_empty("event_id")?);
     let (subject, since, until) =
-        (params.take::<String>("subject")?, params.moment("since")?, params.moment("until")?);
-    params.finish()?;
+        (params.take_exact_unless_empty("subject")?, params.moment("since")?, params.moment("until")?);
     let filter =
         DeliveryFilter { status, event_id: event_id.as_deref(), subject: subject.as_deref(), since, until };
     let cursor = cursor.and_then(|cursor| cursor.try_into().ok());
@@ -104,10 +103,7 @@ pub async fn cancel_replays(app: App, Owned(caller, of): Owned) -> Result<Status
 pub async fn ping(app: App, Owned(caller, subscription): Owned, mut request: Request) -> Reply<Attempt> {
     let limit = BodyLimit { what: "a ping", bytes: 2 * app.config.limits.data_bytes };
     let body = body::read(&app, &mut request, limit).await?;
-    // Programs written for release 8485c9e may send any body, which it ignored.
-    let names_data = String::from_utf8_lossy(&body.bytes).contains(r#""data"#);
-    let ping = if names_data { body.object()? } else { PingRequest::default() };
-    app.pings.send(&caller, &subscription, ping).await.map(Json)
+    app.pings.send(&caller, &subscription, body.object()?).await.map(Json)
 }
 
 /// Get a subscription's health

@@ -1,24 +1,36 @@
 //! `/v1/events`: publishing by the CloudEvents HTTP binding, its webhook handshake, and pulling.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 
 use super::prelude::*;
-use crate::event::{self, Draft, EventError, json};
+use crate::{
+    api::problem::Problem,
+    event::{self, Draft, EventError, json},
+};
 
 const BATCH: BodyLimit = BodyLimit { what: "a batch", bytes: 16 << 20 };
 const BATCH_EVENTS: usize = 1000;
 
+/// Some events have the `source` and `id` of stored ones, and differ from them.
+#[derive(Serialize, ToSchema)]
+struct Conflicts {
+    #[serde(flatten)]
+    problem: Problem,
+    #[serde(flatten)]
+    receipt: Receipt,
+}
+
 /// Publish events
 ///
 /// The CloudEvents HTTP binding: structured, batch, or binary with `ce-` headers. The answer comes after
-/// the commit, and a batch is all or nothing.
+/// the commit, and a batch is all or nothing. But a 409 stores every event except those that it names.
 #[utoipa::path(
     post, path = "/v1/events",
     request_body(content((CloudEvent = "application/cloudevents+json"), ([CloudEvent] = "application/cloudevents-batch+json"))),
-    responses((status = 202, body = Receipt)),
+    responses((status = 202, body = Receipt), (status = 409, body = Conflicts, content_type = "application/problem+json")),
 )]
-pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<(StatusCode, Json<Receipt>)> {
+pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<Response> {
     let kind = body::content_type(request.headers()).unwrap_or_default();
     let data_bytes = app.config.limits.data_bytes;
     let limit = match kind.as_str() {
@@ -33,7 +45,12 @@ pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<(
     // The events take the place of the bytes in the share of memory.
     let parsed = parse(&kind, request.headers(), bytes)?;
     let receipt = app.publishing.publish(&caller, parsed, kind == json::BATCH, share).await?;
-    Ok((StatusCode::ACCEPTED, Json(receipt)))
+    if receipt.conflicts == 0 {
+        return Ok((StatusCode::ACCEPTED, Json(receipt)).into_response());
+    }
+    let detail = format!("{CONFLICT}. Those in `conflicting` are not delivered, and the others were stored");
+    let conflicts = Conflicts { problem: Error::conflict(detail).into(), receipt };
+    Ok((StatusCode::CONFLICT, [(CONTENT_TYPE, "application/problem+json")], Json(conflicts)).into_response())
 }
 
 fn parse(kind: &str, headers: &HeaderMap, body: Bytes) -> Result<Vec<Result<Draft, EventError>>> {
@@ -90,14 +107,13 @@ pub async fn pull(app: App, caller: Caller, params: Params) -> Result<Response> 
 fn pull_query(mut params: Params) -> Result<PullQuery> {
     let required = || Error::invalid("subscription", "is required: the id of one whose sink is `pull`");
     let no_sequence = |_| Error::invalid("after", "must be a sequence, such as a page's `next`");
-    let query = PullQuery {
+    Ok(PullQuery {
         subscription: params.take("subscription")?.ok_or_else(required)?,
         after: params.take("after").map_err(no_sequence)?,
         limit: params.limit()?,
         wait: params.take("wait")?.unwrap_or(Span::seconds(0)),
         check: params.take("check")?,
-    };
-    params.finish().map(|()| query)
+    })
 }
 
 /// Acknowledge pulled events

@@ -22,7 +22,7 @@ use bytes::Bytes;
 use http::{StatusCode, header};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{gate, gate::Gate, idempotency, openapi, reference};
+use super::{declared, declared::Declared, gate, gate::Gate, idempotency, openapi, reference};
 use crate::{
     service::{Error, Services},
     tenant::access::Scope,
@@ -144,19 +144,27 @@ pub fn router(gate: &Arc<Gate>) -> Router {
         (&[Scope::Admin, Scope::Manage], overview()),
         (&[Scope::Manage], manage()),
     ];
+    let mut groups = Vec::new();
     for (scopes, routes) in scoped {
         let (routes, document) = routes.split_for_parts();
-        let guard = middleware::from_fn_with_state((gate.clone(), scopes), gate::guard);
-        let once = middleware::from_fn_with_state(gate.clone(), idempotency::once);
-        // The guard is the outer layer, so a response is repeated only to a caller with the scope.
-        router = router.merge(routes.route_layer((guard, once)));
+        groups.push((scopes, routes));
         documents.push((scopes, document));
     }
     let (probes, document) = public().split_for_parts();
     documents.push((&[], document));
+    let document = openapi::document(documents);
+
+    let declared = (gate.services.clone(), Arc::new(Declared::in_document(&document)));
+    for (scopes, routes) in groups {
+        let guard = middleware::from_fn_with_state((gate.clone(), scopes), gate::guard);
+        let declared = middleware::from_fn_with_state(declared.clone(), declared::check);
+        let once = middleware::from_fn_with_state(gate.clone(), idempotency::once);
+        // The guard is the outer layer, so a response is repeated only to a caller with the scope.
+        router = router.merge(routes.route_layer((guard, declared, once)));
+    }
     router
         .merge(probes)
-        .merge(documentation(&gate.services, &openapi::document(documents)))
+        .merge(documentation(&gate.services, &document))
         .fallback(async || Error::not_found("route"))
         .method_not_allowed_fallback(async || {
             Error::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header")
@@ -171,9 +179,5 @@ fn documentation(app: &Services, document: &serde_json::Value) -> Router<Arc<Ser
         return router;
     }
     let page = response::Html(Bytes::from(reference::page(document).into_string()));
-    let usual_place = get(response::Redirect::permanent("/docs"));
-    router
-        .route("/docs", get(([(header::CONTENT_SECURITY_POLICY, reference::POLICY)], page)))
-        .route("/swagger", usual_place.clone())
-        .route("/swagger/index.html", usual_place)
+    router.route("/docs", get(([(header::CONTENT_SECURITY_POLICY, reference::POLICY)], page)))
 }

@@ -19,7 +19,7 @@ pub struct RecordValue(Vec<u8>);
 )]
 pub async fn list_rejected(app: App, caller: Caller, mut params: Params) -> Reply<Page<RejectedView>> {
     let reason = params.take::<String>("reason")?.unwrap_or_default();
-    app.rejected.list(&caller, &reason, params.only_page()?).await.map(Json)
+    app.rejected.list(&caller, &reason, params.page()?).await.map(Json)
 }
 
 /// Download a rejected record's whole value
@@ -28,7 +28,6 @@ pub async fn list_rejected(app: App, caller: Caller, mut params: Params) -> Repl
     responses((status = 200, body = RecordValue, content_type = "application/octet-stream")),
 )]
 pub async fn get_rejected_value(app: App, caller: Caller, params: Params) -> Result<Vec<u8>> {
-    params.finish()?;
     app.rejected.value(&caller, params.path("id", "rejected record")?).await
 }
 
@@ -38,7 +37,6 @@ pub async fn get_rejected_value(app: App, caller: Caller, params: Params) -> Res
     responses((status = 200, body = RecordValue, content_type = "application/octet-stream")),
 )]
 pub async fn get_dead_letter_value(app: App, caller: Caller, params: Params) -> Result<Vec<u8>> {
-    params.finish()?;
     app.dead_letters.value(&caller, params.path("id", "dead letter")?).await
 }
 
@@ -52,10 +50,8 @@ pub async fn get_dead_letter_value(app: App, caller: Caller, params: Params) -> 
 pub async fn reingest_all(
     app: App,
     caller: Caller,
-    params: Params,
     Input(request): Input<ReingestRequest>,
 ) -> Reply<Reingested> {
-    params.finish()?;
     app.rejected.reingest_all(&caller, request).await.map(Json)
 }
 
@@ -64,7 +60,6 @@ pub async fn reingest_all(
 /// It leaves the list once it is stored. If it is still of no use, the answer is 422 and it stays.
 #[utoipa::path(post, path = "/admin/rejected/{id}/reingest", responses((status = 202, body = Receipt)))]
 pub async fn reingest(app: App, caller: Caller, params: Params) -> Result<(StatusCode, Json<Receipt>)> {
-    params.finish()?;
     let receipt = app.rejected.reingest(&caller, params.path("id", "rejected record")?).await?;
     Ok((StatusCode::ACCEPTED, Json(receipt)))
 }
@@ -87,13 +82,11 @@ pub async fn list_dead_letters(app: App, caller: Caller, mut params: Params) -> 
         since: params.moment("since")?,
         until: params.moment("until")?,
     };
-    params.finish()?;
     app.dead_letters.list(&caller, &filter, page).await.map(Json)
 }
 
 /// Compare the broker, the catalog and the subscriptions now
 #[utoipa::path(get, path = "/admin/drift", responses((status = 200, body = Drift)))]
-pub async fn get_drift(app: App, caller: Caller, params: Params) -> Reply<Arc<Drift>> {
-    params.finish()?;
+pub async fn get_drift(app: App, caller: Caller) -> Reply<Arc<Drift>> {
     app.catalog.drift(&caller).await.map(Json)
 }

@@ -35,14 +35,13 @@ pub async fn get_plugin(app: App, caller: Caller, params: Params) -> Reply<Plugi
 )]
 pub async fn get_plugin_source(app: App, caller: Caller, mut params: Params) -> Result<String> {
     let digest = params.take("digest")?;
-    params.finish()?;
     app.plugins.source(&caller, &params.path("name", "plugin")?, digest.as_ref()).await
 }
 
 /// List plugins
 #[utoipa::path(get, path = "/", params(Paging), responses((status = 200, body = Page<PluginView>)))]
-pub async fn list_plugins(app: App, caller: Caller, params: Params) -> Reply<Page<PluginView>> {
-    app.plugins.list(&caller, params.only_page()?).await.map(Json)
+pub async fn list_plugins(app: App, caller: Caller, mut params: Params) -> Reply<Page<PluginView>> {
+    app.plugins.list(&caller, params.page()?).await.map(Json)
 }
 
 /// Delete a plugin that no subscription uses

@@ -70,7 +70,6 @@ pub async fn push_manifest(
         false => Ok(false),
     };
     let dry_run = dry_run.map_err(|why| Error::invalid("dry_run", why))?;
-    params.finish()?;
     let manifest = body::read_json(&app, request, MANIFEST).await?;
     let verdict = app.producers.push_manifest(&caller, &source, manifest.bytes.clone(), dry_run).await?;
     let problem = verdict.reason().map(|Finding { pointer, message, .. }| {
@@ -82,20 +81,18 @@ pub async fn push_manifest(
 /// Get the last accepted manifest
 #[utoipa::path(get, path = "/v1/producers/{source}/manifest", responses((status = 200, body = ManifestView)))]
 pub async fn get_manifest(app: App, caller: Caller, params: Params) -> Reply<ManifestView> {
-    params.finish()?;
     app.producers.manifest(&caller, &source_in(&params)?).await.map(Json)
 }
 
 /// List producers, with each manifest's last refresh and findings
 #[utoipa::path(get, path = "/admin/producers", params(Paging), responses((status = 200, body = Page<ProducerView>)))]
-pub async fn list_producers(app: App, caller: Caller, params: Params) -> Reply<Page<ProducerView>> {
-    app.producers.list(&caller, params.only_page()?).await.map(Json)
+pub async fn list_producers(app: App, caller: Caller, mut params: Params) -> Reply<Page<ProducerView>> {
+    app.producers.list(&caller, params.page()?).await.map(Json)
 }
 
 /// Take a source out of the catalog
 #[utoipa::path(delete, path = "/admin/producers/{source}", responses((status = 204)))]
 pub async fn retire_producer(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
-    params.finish()?;
     app.producers.retire(&caller, &source_in(&params)?).await.map(|()| StatusCode::NO_CONTENT)
 }
 
@@ -106,6 +103,5 @@ pub async fn retire_producer(app: App, caller: Caller, params: Params) -> Result
 )]
 pub async fn list_catalog(app: App, caller: Caller, mut params: Params) -> Reply<Page<CatalogEntry>> {
     let (page, source) = (params.page()?, params.take::<String>("source")?);
-    params.finish()?;
     app.catalog.list(&caller, source.as_deref(), page).await.map(Json)
 }

@@ -11,20 +11,18 @@ use super::prelude::*;
 pub async fn list_stored_events(app: App, caller: Caller, mut params: Params) -> Result<Response> {
     let page = params.page()?;
     let filter = EventFilter {
-        id: params.take_unless_empty("id")?,
-        subject: params.take_unless_empty("subject")?,
-        source: params.take("source")?,
+        id: params.take_exact_unless_empty("id")?,
+        subject: params.take_exact_unless_empty("subject")?,
+        source: params.take_exact("source")?,
         r#type: params.take("type")?,
         since: params.moment("since")?,
         until: params.moment("until")?,
     };
-    params.finish()?;
     app.search.find(&caller, &filter, page).await.map(body::respond)
 }
 
 /// Get a stored event, with its deliveries
 #[utoipa::path(get, path = "/v1/stored-events/{ref}", responses((status = 200, body = StoredEvent)))]
 pub async fn get_stored_event(app: App, caller: Caller, params: Params) -> Result<Response> {
-    params.finish()?;
     app.search.get(&caller, &params.path::<String>("ref", "event")?).await.map(body::respond)
 }

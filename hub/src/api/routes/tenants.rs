@@ -10,7 +10,6 @@ use crate::{
 const DOCUMENT: BodyLimit = BodyLimit { what: "a tenant's document", bytes: MAX_DOCUMENT_BYTES };
 
 fn named(params: &Params) -> Result<TenantId> {
-    params.finish()?;
     params.path::<String>("tenant", "tenant")?.parse().map_err(|why| Error::invalid("tenant", why))
 }
 
@@ -53,7 +52,7 @@ pub async fn get_tenant(app: App, caller: Caller, params: Params) -> Result<impl
 )]
 pub async fn list_tenants(app: App, caller: Caller, mut params: Params) -> Reply<Page<TenantView>> {
     let order = params.take("sort")?.unwrap_or_default();
-    app.tenants.list(&caller, order, params.only_page()?).await.map(Json)
+    app.tenants.list(&caller, order, params.page()?).await.map(Json)
 }
 
 /// Suspend a tenant
@@ -152,7 +151,7 @@ pub async fn list_all_subscriptions(
     let failing = failing
         .map_or(Ok(false), |text| Setting::parse(&text))
         .map_err(|why| Error::invalid("failing", why))?;
-    app.health.of_all(&caller, tenant.as_ref(), failing, params.only_page()?).await.map(Json)
+    app.health.of_all(&caller, tenant.as_ref(), failing, params.page()?).await.map(Json)
 }
 
 /// Make a key for a tenant
@@ -179,7 +178,7 @@ pub async fn create_key(
 )]
 pub async fn list_keys(app: App, caller: Caller, mut params: Params) -> Reply<Page<ApiKey>> {
     let tenant = params.take_unless_empty::<TenantId>("tenant")?;
-    app.keys.list(&caller, tenant.as_ref(), params.only_page()?).await.map(Json)
+    app.keys.list(&caller, tenant.as_ref(), params.page()?).await.map(Json)
 }
 
 /// Revoke a tenant's key
@@ -187,6 +186,5 @@ pub async fn list_keys(app: App, caller: Caller, mut params: Params) -> Reply<Pa
 /// Every replica refuses it within 5 s. The tenant's deliveries go on: suspend or delete the tenant to end them.
 #[utoipa::path(delete, path = "/admin/keys/{id}", responses((status = 204)))]
 pub async fn revoke_key(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
-    params.finish()?;
     app.keys.revoke(&caller, &params.path::<String>("id", "key")?).await.map(|()| StatusCode::NO_CONTENT)
 }

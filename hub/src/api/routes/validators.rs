@@ -8,9 +8,9 @@ use crate::subscription::PluginName;
     get, path = "/v1/producers/{source}/validators", params(Paging),
     responses((status = 200, description = "All of them, on one page.", body = Page<Validator>)),
 )]
-pub async fn list_validators(app: App, caller: Caller, params: Params) -> Reply<Page<Validator>> {
+pub async fn list_validators(app: App, caller: Caller, mut params: Params) -> Reply<Page<Validator>> {
     let source = own_source(&caller, &params)?;
-    params.only_page::<String>()?;
+    params.page::<String>()?;
     app.producers.validators(&caller, &source).await.map(Json)
 }
 
@@ -31,7 +31,6 @@ pub async fn put_named_validator(
 ) -> Reply<Validator> {
     let (source, name) = (own_source(&caller, &params)?, name_in(&params)?);
     let config = params.take_text("config").unwrap_or("{}".into());
-    params.finish()?;
     let file = body::read_plugin(&app, request).await?;
     let new = NewValidator { source: &source, name: &name, file: &file.bytes, config: &config };
     app.producers.put_validator(&caller, new).await.map(Json)
@@ -41,7 +40,6 @@ pub async fn put_named_validator(
 #[utoipa::path(get, path = "/v1/producers/{source}/validators/{name}", responses((status = 200, body = Validator)))]
 pub async fn get_named_validator(app: App, caller: Caller, params: Params) -> Reply<Validator> {
     let source = own_source(&caller, &params)?;
-    params.finish()?;
     app.producers.validator(&caller, &source, &name_in(&params)?).await.map(Json)
 }
 
@@ -49,7 +47,6 @@ pub async fn get_named_validator(app: App, caller: Caller, params: Params) -> Re
 #[utoipa::path(delete, path = "/v1/producers/{source}/validators/{name}", responses((status = 204)))]
 pub async fn delete_named_validator(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
     let source = own_source(&caller, &params)?;
-    params.finish()?;
     app.producers
         .delete_validator(&caller, &source, &name_in(&params)?)
         .await

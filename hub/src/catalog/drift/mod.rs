@@ -1,4 +1,4 @@
-//! The reconciler compares the broker's topics, the catalog and the subscriptions. It only reads.
+//! The reconciler compares the broker's topics, the catalog, the subscriptions and the tenants. It only reads.
 
 mod broker;
 mod report;
@@ -8,20 +8,24 @@ use std::{sync::Arc, time::Instant};
 
 use chrono::Utc;
 pub use report::Drift;
-use report::{DeadSubscription, GhostTopic};
+use report::{DeadSubscription, GhostTopic, UnreadTopic, UnservedTenant};
 use retention::{Topic, UnknownRetention};
 use tokio::runtime::Handle;
 
 use super::{Catalog, Snapshot};
-use crate::store::{
-    Result, bounded,
-    selections::{SubscribedTypes, TypesAndSource},
+use crate::{
+    config::Config,
+    store::{
+        Result, bounded,
+        selections::{SubscribedTypes, TypesAndSource},
+    },
 };
 
 const PAGE: i64 = 200;
 
 /// Beyond these, dead subscriptions are only counted.
 const MAX_DEAD: usize = 1000;
+const MAX_UNSERVED: usize = 1000;
 const MAX_TYPES: usize = 20;
 
 impl Catalog {
@@ -44,6 +48,7 @@ impl Catalog {
             checked_at: Some(Utc::now()),
             dead_subscriptions: Some(dead),
             dead_subscription_count: Some(count),
+            unserved_tenants: Some(self.unserved_tenants().await?),
             is_catalog_empty: snapshot.is_empty(),
             ..Drift::default()
         };
@@ -57,6 +62,9 @@ impl Catalog {
                 let undescribed =
                     topics.iter().filter(|topic| matches!(topic.retention, Err(UnknownRetention::Refused)));
                 *self.undescribed.write() = undescribed.map(|topic| topic.name.clone()).collect();
+                let unread = snapshot.unread_topics(|name| topics.iter().any(|topic| topic.name == name));
+                drift.unread_topics =
+                    Some(unread.map(|(source, topic)| UnreadTopic { source, topic }).collect());
                 let ghosts = topics.into_iter().filter(|topic| !snapshot.has_topic(&topic.name));
                 drift.ghost_topics = Some(ghosts.map(|topic| GhostTopic { topic: topic.name }).collect());
             }
@@ -83,6 +91,30 @@ impl Catalog {
             Ok(topics) => topics.map_err(|error| format!("the broker could not be asked: {error}")),
             Err(_) => Err("the broker's answer could not be read".into()),
         }
+    }
+
+    async fn unserved_tenants(&self) -> Result<Vec<UnservedTenant>> {
+        let Config { tenancy, platform, .. } = &*self.config;
+        let only_tenant = (!tenancy.multi_tenant).then_some(&tenancy.tenant);
+        // System events that name no tenant are stored under the empty name, which this leaves out.
+        let (mut unserved, mut after) = (Vec::new(), String::new());
+        while unserved.len() < MAX_UNSERVED {
+            let page = bounded(self.store.tenants_with_events(
+                &after,
+                PAGE,
+                only_tenant,
+                platform.manager.is_some(),
+            ))
+            .await?;
+            let Some((last, _)) = page.last() else { break };
+            after.clone_from(last);
+            for (tenant, _) in page.into_iter().filter(|(_, is_served)| !is_served) {
+                let events = bounded(self.store.events_of_last_week(&tenant)).await?;
+                unserved.extend((events > 0).then_some(UnservedTenant { tenant, events }));
+            }
+        }
+        unserved.truncate(MAX_UNSERVED);
+        Ok(unserved)
     }
 
     async fn dead_subscriptions(&self, snapshot: &Snapshot) -> Result<(Vec<DeadSubscription>, usize)> {

@@ -30,6 +30,22 @@ pub struct DeadSubscription {
     pub types: Vec<String>,
 }
 
+// A topic that a manifest names, and that the hub does not read.
+#[derive(Serialize, ToSchema)]
+pub struct UnreadTopic {
+    pub source: String,
+    pub topic: String,
+}
+
+// A tenant whose events of the last week were stored, but that the hub does not serve, or that has no document,
+// key or subscription.
+#[derive(Serialize, ToSchema)]
+pub struct UnservedTenant {
+    pub tenant: String,
+    /// Counted up to 100,000.
+    pub events: i64,
+}
+
 /// A list that could not be made is null, and `reason` says why.
 #[derive(Default, Serialize, ToSchema)]
 pub struct Drift {
@@ -39,6 +55,9 @@ pub struct Drift {
     pub dead_subscriptions: Option<Vec<DeadSubscription>>,
     pub dead_subscription_count: Option<usize>,
     pub retention_breaches: Option<Vec<RetentionBreach>>,
+    pub unread_topics: Option<Vec<UnreadTopic>>,
+    /// The first 1,000.
+    pub unserved_tenants: Option<Vec<UnservedTenant>>,
     pub reason: Option<String>,
     #[serde(skip)]
     pub(super) is_catalog_empty: bool,
@@ -54,6 +73,8 @@ impl Drift {
         };
         record("streaming_hub_drift_ghost_topics", self.ghost_topics.as_ref().map(Vec::len), &[]);
         record("streaming_hub_drift_dead_subscriptions", self.dead_subscription_count, &[]);
+        record("streaming_hub_drift_unread_topics", self.unread_topics.as_ref().map(Vec::len), &[]);
+        record("streaming_hub_drift_unserved_tenants", self.unserved_tenants.as_ref().map(Vec::len), &[]);
         use BreachStatus::{Nearing, Passed, Unknown};
         for (status, label) in [(Passed, "passed"), (Nearing, "nearing"), (Unknown, "unknown")] {
             let breaches = self.retention_breaches.as_ref();
@@ -78,6 +99,9 @@ impl Drift {
             };
             (kind, breach.topic.clone())
         });
+        let unread = self.unread_topics.iter().flatten().map(|unread| ("unread_topic", unread.topic.clone()));
+        let unserved =
+            self.unserved_tenants.iter().flatten().map(|it| ("unserved_tenant", it.tenant.clone()));
         let failure = self.reason.iter().filter(|reason| reason.starts_with("the broker"));
         let mut undeclared = Vec::from_iter(ghosts.chain(dead));
         // With no manifest every topic and subscription is undeclared, so one finding stands for them all.
@@ -87,6 +111,8 @@ impl Drift {
         undeclared
             .into_iter()
             .chain(breaches)
+            .chain(unread)
+            .chain(unserved)
             .chain(failure.map(|why| ("broker_unreachable", why.clone())))
             .collect()
     }
@@ -108,6 +134,7 @@ impl Drift {
             "dead_subscription" => !self.is_catalog_empty,
             "ghost_topic" => !self.is_catalog_empty && self.reason.is_none(),
             "empty_catalog" => !self.is_catalog_empty || self.reason.is_none(),
+            "unserved_tenant" => true,
             _ => self.reason.is_none(),
         };
         for (kind, subject) in before.difference(&now).filter(|(kind, _)| was_seen(kind)).take(MAX_LOGGED) {

@@ -13,7 +13,7 @@ use yaml_rust2::Yaml;
 use super::yaml::{self, member_mut};
 use crate::{
     cli::remote::{CallError, Remote},
-    subscription::{Link, Sink},
+    subscription::{Link, Sink, Status},
 };
 
 /// Compiling a plugin can take this long.
@@ -39,11 +39,19 @@ pub struct Plugin {
 pub struct Existing {
     pub id: Uuid,
     pub name: Option<String>,
+    pub status: Status,
+    pub sink: ShownSink,
     pub r#match: Vec<Link>,
     pub transform: Vec<Link>,
     /// See [`document_of`].
     #[serde(skip, default = "nothing")]
     pub document: Yaml,
+}
+
+#[derive(Deserialize)]
+pub struct ShownSink {
+    #[serde(default)]
+    pub header_names: Vec<String>,
 }
 
 fn nothing() -> Yaml {
@@ -75,7 +83,11 @@ impl Existing {
         let (headers, json): (_, Box<RawValue>) = call(remote, request).await?;
         Ok((
             Self::read(&json)?,
-            headers.get(ETAG).context("the hub is too old: it gives no ETag")?.to_str()?.into(),
+            headers
+                .get(ETAG)
+                .context("the answer has no ETag: a proxy may have removed it")?
+                .to_str()?
+                .into(),
         ))
     }
 }

@@ -15,20 +15,9 @@ use crate::{
     subscription::PluginName,
 };
 
-/// Where `${NAME}` comes from the environment. A `*` is every member.
-const SECRET_FIELDS: [&str; 8] = [
-    "secret",
-    "sink.url",
-    "sink.headers.*",
-    "sink.access_key_id",
-    "sink.secret_access_key",
-    "sink.oauth2.client_secret",
-    "sink.tls.client_key",
-    "sink.sasl.password",
-];
-
+/// An escaped opening, a variable, or an opening that is never closed.
 static VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$?\$\{([^}]*)\}").expect("a valid pattern"));
+    LazyLock::new(|| Regex::new(r"\$\$\{|\$\{(?:([^}]*)\})?").expect("a valid pattern"));
 
 pub struct Wanted {
     /// Each one's file, by its name.
@@ -60,10 +49,12 @@ pub fn read(path: &Path) -> Result<Wanted> {
             ("plugins" | "subscriptions", Yaml::Null) => {}
             ("plugins", Yaml::Hash(_)) => {
                 for (name, file) in members(value) {
+                    let name = expand_text(name).context("plugins")?;
                     let plugin: PluginName =
                         name.parse().map_err(|why| anyhow!("plugins: the name `{name}` {why}"))?;
                     let file =
                         file.as_str().with_context(|| format!("plugins: `{name}` must be a file's path"))?;
+                    let file = expand_text(file).with_context(|| format!("plugins: `{name}`"))?;
                     let file = read_file(&path.parent().unwrap_or(path).join(file.trim()))?;
                     ensure!(
                         wanted.plugins.insert(plugin.to_string(), file.into()).is_none(),
@@ -85,54 +76,68 @@ pub fn read(path: &Path) -> Result<Wanted> {
 }
 
 fn entry(item: &Yaml) -> Result<Entry> {
-    let mut document = item.clone();
+    let mut document =
+        map_texts(item, "", &|field, text| expand_text(text).with_context(|| field.to_owned()))?;
     let id = yaml::remove(&mut document, "id").map(|id| id.as_str().and_then(|id| id.trim().parse().ok()));
     let id: Option<Uuid> = id.map(|id| id.context("`id` must be a subscription's id")).transpose()?;
-    let name = item["name"].as_str().map(str::trim).filter(|name| !name.is_empty()).map(String::from);
+    let name = document["name"].as_str().map(str::trim).filter(|name| !name.is_empty()).map(String::from);
     let label =
         name.clone().or(id.map(|id| id.to_string())).context("it needs a `name` in text, or an `id`")?;
-    let sink = &item["sink"];
+    let sink = &document["sink"];
     let is_webhook = sink["kind"].as_str().is_some_and(|kind| kind.trim().eq_ignore_ascii_case("webhook"));
     if is_webhook
         && sink["secret_url"] != Yaml::Boolean(true)
-        && sink["url"]
+        && item["sink"]["url"]
             .as_str()
             .is_some_and(|url| VARIABLE.find_iter(url).any(|found| !found.as_str().starts_with("$$")))
     {
         bail!("sink.url has a variable, and would be shown: add `secret_url: true`");
     }
-    for field in SECRET_FIELDS {
-        expand(&mut document, &Vec::from_iter(field.split('.'))).context(field)?;
-    }
     Ok(Entry { label, id, name, document })
 }
 
 /// Writes an exported document so that none of it is taken for a variable.
-pub fn escape(document: &mut Yaml) {
-    let url = yaml::member_mut(document, "sink").and_then(|sink| yaml::member_mut(sink, "url"));
-    if let Some(Yaml::String(url)) = url {
-        *url = VARIABLE.replace_all(url, "$$$0").into_owned();
-    }
+pub fn escape(document: &Yaml) -> Result<Yaml> {
+    map_texts(document, "", &|_, text| Ok(text.replace("${", "$${")))
 }
 
-fn expand(value: &mut Yaml, path: &[&str]) -> Result<()> {
-    match (value, path) {
-        (Yaml::Hash(members), [first, rest @ ..]) => {
-            let mut named =
-                members.iter_mut().filter(|(name, _)| *first == "*" || name.as_str() == Some(first));
-            named.try_for_each(|(_, member)| expand(member, rest))
+/// Changes every string, the names of members included. `change` also gets the string's field.
+fn map_texts(value: &Yaml, field: &str, change: &impl Fn(&str, &str) -> Result<String>) -> Result<Yaml> {
+    Ok(match value {
+        Yaml::String(text) => Yaml::String(change(field, text)?),
+        Yaml::Array(items) => {
+            let item = |(at, item)| map_texts(item, &format!("{field}[{at}]"), change);
+            Yaml::Array(items.iter().enumerate().map(item).collect::<Result<_>>()?)
         }
-        (Yaml::String(text), []) => {
-            let mut missing = None;
-            let expanded =
-                VARIABLE.replace_all(text, |found: &regex::Captures| match found[0].strip_prefix("$$") {
-                    Some(escaped) => format!("${escaped}"),
-                    None => variable(found[1].trim())
-                        .unwrap_or_else(|| missing.insert(found[1].to_owned()).clone()),
-                });
-            *text = expanded.into_owned();
-            missing.map_or(Ok(()), |name| bail!("the variable {name} is not set, or is empty"))
+        Yaml::Hash(_) => {
+            let mut object = Yaml::Hash(Default::default());
+            for (name, member) in members(value) {
+                let field = format!("{field}.{name}");
+                let field = field.trim_start_matches('.');
+                let name = change(field, name)?;
+                ensure!(object[&*name].is_badvalue(), "{field}: is there twice");
+                yaml::set(&mut object, &name, map_texts(member, field, change)?);
+            }
+            object
         }
-        _ => Ok(()),
+        other => other.clone(),
+    })
+}
+
+fn expand_text(text: &str) -> Result<String> {
+    let (mut expanded, mut done) = (String::new(), 0);
+    for found in VARIABLE.captures_iter(text) {
+        let whole = found.get_match();
+        expanded.push_str(&text[done..whole.start()]);
+        done = whole.end();
+        match found.get(1).map(|name| name.as_str().trim()) {
+            Some(name) => {
+                expanded +=
+                    &variable(name).with_context(|| format!("the variable {name} is not set, or is empty"))?
+            }
+            None if whole.as_str() == "$${" => expanded.push_str("${"),
+            None => bail!("a `${{` is never closed: write `$${{` if it is plain text"),
+        }
     }
+    Ok(expanded + &text[done..])
 }

@@ -58,8 +58,14 @@ pub async fn export(hub: &Url) -> Result<()> {
                 }
             }
         }
-        file::escape(&mut entry);
-        entries.push(entry);
+        entries.push(file::escape(&entry)?);
+        if !existing.sink.header_names.is_empty() {
+            let (label, names) = (existing.label(), existing.sink.header_names.join(", "));
+            eprintln!(
+                "Warning: {}",
+                printable(&format!("subscription {label}: these headers are not exported: {names}"))
+            );
+        }
     }
     let file = [(yaml::text("subscriptions"), Yaml::Array(entries))];
     println!("{}", yaml::dump(&Yaml::Hash(file.into_iter().collect()))?);

@@ -16,7 +16,10 @@ use super::{
     file::{Entry, Wanted},
     yaml::{self, items, member_mut},
 };
-use crate::{cli::remote::Remote, subscription::Digest};
+use crate::{
+    cli::remote::{Remote, printable},
+    subscription::{Digest, Status},
+};
 
 const HOOKS: [&str; 2] = ["match", "transform"];
 
@@ -41,6 +44,7 @@ pub enum Action {
 #[derive(Deserialize)]
 struct Checked {
     credentials_differ: bool,
+    secret_differs: bool,
     dropped: Vec<String>,
 }
 
@@ -134,10 +138,25 @@ impl Planner<'_> {
             }));
         };
         let (existing, etag) = existing.again(self.remote).await?;
-        yaml::remove(&mut document, "secret");
+        // A file that does not name an ordering must not change the order of events when the default changes.
+        if document["delivery"]["ordering"].is_badvalue() {
+            if document["delivery"].is_badvalue() || document["delivery"].is_null() {
+                yaml::set(&mut document, "delivery", Yaml::Hash(Default::default()));
+            }
+            if let Some(delivery) = member_mut(&mut document, "delivery") {
+                yaml::set(delivery, "ordering", existing.document["delivery"]["ordering"].clone());
+            }
+        }
         let mut patch = diff::patch("", &existing.document, document);
         keep_spelling_of_configs(&mut patch, &existing);
         let (after, checked) = self.check(&format!("/subscriptions/{}/check", existing.id), &patch).await?;
+        ensure!(
+            !checked.secret_differs,
+            "secret: is not the one that signs now. To change it, use POST /v1/subscriptions/{}/rotate-secret",
+            existing.id
+        );
+        yaml::remove(&mut patch, "secret");
+        warn_of_what_stays(&existing, &patch, &checked.dropped);
         let mut details = diff::lines(&existing.document, &after);
         details.extend(checked.credentials_differ.then(|| "its headers or credentials differ".into()));
         details
@@ -190,6 +209,23 @@ impl Planner<'_> {
         let request = self.remote.request(Method::POST, &format!("/plugins/{name}/check?{query}"));
         call::<IgnoredAny>(self.remote, request.body(self.pending[name].clone())).await?;
         Ok(())
+    }
+}
+
+/// Says what the file would seem to change, and does not.
+fn warn_of_what_stays(existing: &Existing, patch: &Yaml, dropped: &[String]) {
+    let warn = |what: String| {
+        eprintln!("Warning: subscription {}: {}", printable(&existing.label()), printable(&what))
+    };
+    if existing.status != Status::Active {
+        warn(format!("it is {}, and sends nothing until it is resumed", existing.status));
+    }
+    let headers = &patch["sink"]["headers"];
+    for name in existing.sink.header_names.iter().filter(|name| !headers.is_null() && !dropped.contains(name))
+    {
+        if !yaml::members(headers).any(|(given, _)| given.trim().eq_ignore_ascii_case(name)) {
+            warn(format!("the header {name} is not in the file, and stays; `null` removes it"));
+        }
     }
 }
 

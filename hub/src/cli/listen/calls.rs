@@ -32,11 +32,11 @@ pub struct Blocked {
     pub error: String,
 }
 
-/// Where a page ended. A hub of an earlier release gives no `check`.
-#[derive(Clone, Deserialize)]
+/// Where a page ended.
+#[derive(Clone, Default, Deserialize)]
 pub struct Bookmark {
     next: i64,
-    check: Option<String>,
+    check: String,
 }
 
 #[derive(Deserialize)]
@@ -53,17 +53,14 @@ impl Remote {
     pub async fn pull(&self, id: Uuid, from: Option<&Bookmark>) -> Result<PullPage, CallError> {
         let mut path = format!("/events?subscription={id}&limit=200&wait={}s", WAIT.as_secs());
         if let Some(Bookmark { next, check }) = from {
-            path += &format!("&after={next}");
-            path.extend(check.iter().map(|check| format!("&check={check}")));
+            path += &format!("&after={next}&check={check}");
         }
         self.call(self.request(Method::GET, &path).timeout(WAIT + TIMEOUT)).await
     }
 
     pub async fn acknowledge(&self, id: Uuid, through: Option<Bookmark>) -> Result<Value, CallError> {
-        let body = match through {
-            Some(Bookmark { next, check: Some(check) }) => json!({"sequence": next, "check": check}),
-            other => json!({"sequence": other.map_or(0, |bookmark| bookmark.next)}),
-        };
+        let Bookmark { next, check } = through.unwrap_or_default();
+        let body = json!({"sequence": next, "check": check});
         self.call(self.request(Method::POST, &format!("/subscriptions/{id}/ack")).json(&body)).await
     }
 

@@ -112,8 +112,11 @@ async fn follow(
         for item in items {
             let text =
                 if std::io::stdout().is_terminal() { readable(&item.event) } else { one_line(&item.event) };
-            if tokio::task::block_in_place(|| writeln!(std::io::stdout(), "{text}")).is_err() {
-                return Ok(());
+            match tokio::task::block_in_place(|| writeln!(std::io::stdout(), "{text}")) {
+                // Whoever read the output, such as `head`, has had enough.
+                Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => return Ok(()),
+                Err(error) => bail!("cannot write an event to standard output: {error}"),
+                Ok(()) => {}
             }
             if let Some(forwarder) = &forwarder {
                 let message = message_id(id, item.sequence, event_key(&item.event));

@@ -86,7 +86,7 @@ macro_rules! group {
 }
 
 pub const DELIVERY: &[Group] = &[group!("", Always;
-    "ordering", "Ordering", Choice(&[("none", "None"), ("subject", "By subject"), ("all", "All in order")]), "none", "";
+    "ordering", "Ordering", Choice(&[("none", "None"), ("subject", "By subject"), ("all", "All in order")]), "subject", "";
     "timeout", "Timeout", Duration, "15s", "";
     "max_in_flight", "Sends at once", Number, "32", "";
     "rate_limit", "Sends a second", Number, "", "Empty means no limit.";

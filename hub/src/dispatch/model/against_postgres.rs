@@ -64,7 +64,13 @@ impl Lane<'_> {
             let subject = ["", "hot", "hot", "a", "b"][self.random.usize(..5)];
             let id = format!("{} {}", self.fence.lane.0, self.tables.jobs.len() + id);
             let event = Arc::new(event(&[("id", &id), ("subject", subject)]));
-            Incoming { key: event.key(), event, lanes: vec![self.fence.lane], is_dropped: false }
+            Incoming {
+                key: event.key(),
+                event,
+                lanes: vec![self.fence.lane],
+                filter_errors: Vec::new(),
+                is_dropped: false,
+            }
         };
         let batch = Vec::from_iter((0..6).map(incoming));
         let committed =
@@ -77,7 +83,7 @@ impl Lane<'_> {
         let (random, tables, mut progress) = (&mut self.random, &self.tables, Progress::default());
         for job in tables.jobs.iter().filter(|job| !tables.settled.contains_key(&job.row.sequence)) {
             let (spent, tried, delay) = (random.u32(..3), random.bool(), HOUR * random.u32(..3));
-            let retry = |delay| Some(Retry { job: job.row, delay, spent, tried });
+            let retry = |delay| Some(Retry { job: job.row, delay, spent, tried, hold: None });
             let ends = [Outcome::Delivered, Outcome::Skipped, Outcome::Failed, Outcome::Expired];
             let (outcome, retry) = match random.u8(..12) {
                 0 => (random.choice(ends), None),

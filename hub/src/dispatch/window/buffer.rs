@@ -100,6 +100,11 @@ impl Buffer {
         self.entries.get_mut(&sequence).map(|entry| &mut entry.job)
     }
 
+    /// Whether later jobs may have to wait for this one.
+    pub fn is_queued(&self, sequence: i64) -> bool {
+        self.entries.get(&sequence).is_some_and(|entry| entry.queue.is_some())
+    }
+
     pub fn with_rows(&self) -> impl Iterator<Item = i64> {
         self.entries.iter().filter(|(_, entry)| entry.has_row).map(|(sequence, _)| *sequence)
     }
@@ -237,7 +242,7 @@ impl Buffer {
     /// The job's entry for `Progress::retries`, or `None` if it neither has a retry row nor needs one.
     pub fn row_change(&mut self, sequence: i64, disposition: Disposition) -> Option<RetryChange> {
         let Entry { job, has_row, .. } = self.entries.get_mut(&sequence)?;
-        let row = |delay| Some(Retry { job: job.row, delay, spent: job.spent, tried: job.tried });
+        let row = |delay| Some(Retry { job: job.row, delay, spent: job.spent, tried: job.tried, hold: None });
         let row = match disposition {
             Disposition::Settled if !*has_row => return None,
             Disposition::Settled => None,

@@ -12,8 +12,8 @@ use crate::{
     subscription::{BatchLimits, Delivery},
 };
 
-/// How long a lane waits when the hub cannot load one of its plugins. It is released meanwhile, so the next
-/// try may be another replica's.
+/// How long a lane waits after a job was postponed. It is released meanwhile, so the next try may be another
+/// replica's.
 const POSTPONE_FOR: Duration = Duration::from_secs(10);
 
 /// What a window needs of its subscription. `retry_requests` rises to make every retry due now, and `resets`

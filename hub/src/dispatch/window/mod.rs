@@ -148,6 +148,7 @@ impl Window {
         }
         if let Some(delay) = verdict.uncounted() {
             self.conclude(ticket.sequence, Disposition::RetryIn(delay), now);
+            self.writes.add_hold(ticket.sequence, attempt.error);
             return None;
         }
 
@@ -175,7 +176,7 @@ impl Window {
         if is_owed_in_order && self.buffer.is_batched_behind_owed(sequence) {
             disposition = Disposition::Parked;
         }
-        let is_urgent = delivery.ordering != Ordering::None || delivery.max_in_flight == 1;
+        let is_urgent = self.buffer.is_queued(sequence) || delivery.max_in_flight == 1;
         self.writes.change_row(&mut self.buffer, sequence, disposition);
         self.buffer.conclude(sequence, disposition);
         self.writes.add_job(sequence, is_urgent, now);

@@ -81,6 +81,14 @@ impl Writes {
         self.next.retries.extend(buffer.row_change(sequence, disposition).map(|row| (sequence, row)));
     }
 
+    /// Says in the job's retry row, which the next write must have, why the job could not be tried.
+    pub fn add_hold(&mut self, sequence: i64, reason: Option<String>) {
+        if let Some((_, Some(row))) = self.next.retries.get_mut(&sequence) {
+            self.next_bytes += reason.as_ref().map_or(0, String::len);
+            row.hold = reason;
+        }
+    }
+
     /// Adds a job that the lane is done with. If other jobs wait for its commit, it `is_urgent`.
     pub fn add_job(&mut self, sequence: i64, is_urgent: bool, now: Instant) {
         self.next_jobs.push(sequence);

@@ -1,22 +1,24 @@
 //! The partitions that a consumer owns: taking them, pausing them and giving them up.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::{Duration, Instant},
 };
 
+use opentelemetry::KeyValue;
 use rdkafka::{Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult};
 use uuid::Uuid;
 
 use super::{
     context::{CALL_TIMEOUT, Client, Rebalance},
     deferred::Deferred,
-    position::{Commit, Position},
+    position::{Commit, Mark, Position},
 };
 use crate::{
     event::kafka::{Partition, Record},
     ingest::records::Stop,
-    platform::offsets,
+    platform::{offsets, topic_ids::topic_ids},
+    store::offsets::StoredOffset,
 };
 
 /// How long a partition waits at an event that cannot be matched, and at a damaged batch.
@@ -61,16 +63,47 @@ impl<'a> Assignment<'a> {
         Ok(commits.collect())
     }
 
+    pub fn topic_ids(&self, of: &[Partition], timeout: Duration) -> KafkaResult<HashMap<String, Uuid>> {
+        topic_ids(self.client, BTreeSet::from_iter(of.iter().map(|partition| &*partition.topic)), timeout)
+    }
+
     /// Starts reading these partitions. `rows` are the offsets that Postgres has for them.
-    pub fn assign(&mut self, list: TopicPartitionList, rows: &HashMap<Partition, i64>) -> KafkaResult<()> {
+    pub fn assign(
+        &mut self,
+        list: TopicPartitionList,
+        rows: &HashMap<Partition, StoredOffset>,
+    ) -> KafkaResult<()> {
+        // The ids are read first. If a topic is made again meanwhile, its row then does not count later.
+        let partitions = Vec::from_iter(list.elements().iter().map(offsets::partition));
+        let ids = self.topic_ids(&partitions, CALL_TIMEOUT)?;
         let mut starts = TopicPartitionList::new();
         for (partition, commit) in self.commits(list, CALL_TIMEOUT)? {
             let (Partition { topic, number }, commit) = (&partition, commit?);
-            let position = Position::assigned(commit, rows.get(&partition).copied());
-            if let (Some(Commit { offset: from, .. }), Some(to)) = (commit, position.next())
-                && to < from
-            {
-                tracing::warn!(topic, partition = number, from, to, "rewinding to what Postgres holds");
+            let row = rows.get(&partition).copied();
+            let position = Position::assigned(commit, row, ids.get(topic).copied());
+            match (commit, row, position.next()) {
+                (Some(Commit { offset: from, mark: Mark::Theirs }), _, to) => {
+                    tracing::warn!(
+                        topic,
+                        partition = number,
+                        from,
+                        to,
+                        "another database's hub has read in this group"
+                    );
+                }
+                (Some(Commit { offset: from, .. }), _, Some(to)) if to < from => {
+                    tracing::warn!(topic, partition = number, from, to, "rewinding to what Postgres holds");
+                }
+                (_, Some(StoredOffset { next: from, .. }), Some(to)) if from < to => {
+                    tracing::warn!(
+                        topic,
+                        partition = number,
+                        from,
+                        to,
+                        "skipping ahead, since the group was moved"
+                    );
+                }
+                _ => {}
             }
             starts.add_partition_offset(topic, *number, start(&position))?;
             self.positions.insert(partition, position);
@@ -152,9 +185,13 @@ impl<'a> Assignment<'a> {
         list
     }
 
-    /// Fetches a partition again, after its position has been set back to the start of its log.
+    /// Fetches a partition again, after its position has been set back to the start of its log. What was unread in
+    /// the old log is gone, and cannot be counted.
     pub fn restart(&mut self, partition: &Partition, why: &str) {
         tracing::warn!(topic = partition.topic, partition = partition.number, "{why}");
+        let restarts =
+            self.client.context().shared.parts.meter.u64_counter("streaming_hub_consumer_restarts_total");
+        restarts.build().add(1, &[KeyValue::new("topic", partition.topic.clone())]);
         self.pause(partition.clone(), Duration::ZERO);
     }
 

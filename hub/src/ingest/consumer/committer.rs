@@ -87,26 +87,31 @@ impl<'a> Committer<'a> {
             assignment.positions.entry(partition).and_modify(|position| position.note_out_of_range(offset));
         }
         let unchecked = assignment.positions.iter().filter(|(_, position)| position.needs_log_check());
-        let unchecked = offsets::list(unchecked.map(|(partition, _)| partition));
-        if unchecked.count() == 0 || Instant::now() < self.next_log_check {
+        let unchecked = Vec::from_iter(unchecked.map(|(partition, _)| partition.clone()));
+        if unchecked.is_empty() || Instant::now() < self.next_log_check {
             return;
         }
-        let Ok(logs) = offsets::logs(self.client, &unchecked, CALL_TIMEOUT) else {
+        let answers = assignment.topic_ids(&unchecked, CALL_TIMEOUT).and_then(|ids| {
+            offsets::logs(self.client, &offsets::list(&unchecked), CALL_TIMEOUT).map(|logs| (ids, logs))
+        });
+        let Ok((ids, logs)) = answers else {
             self.next_log_check = Instant::now() + ASK_AGAIN_AFTER;
             return;
         };
         for (partition, log) in logs {
             let Partition { topic, number } = &partition;
-            match assignment.positions.get_mut(&partition).map(|position| position.check_log(log)) {
-                Some(LogCheck::Lost(offsets)) => {
+            let Some(position) = assignment.positions.get_mut(&partition) else { continue };
+            position.note_topic_id(ids.get(topic).copied());
+            match position.check_log(log) {
+                LogCheck::Lost(offsets) => {
                     let (count, from) = (offsets.end - offsets.start, offsets.start);
                     tracing::error!(topic, partition = number, count, from, "records were deleted unread");
                     self.lost.add(count as u64, &[KeyValue::new("topic", topic.clone())]);
                 }
-                Some(LogCheck::Shrunk) => {
+                LogCheck::Shrunk => {
                     assignment.restart(&partition, "the partition has shrunk; reading it from its start");
                 }
-                Some(LogCheck::Intact) | None => {}
+                LogCheck::Intact => {}
             }
         }
     }
@@ -137,7 +142,7 @@ impl<'a> Committer<'a> {
     /// Writes the positions that have moved to Postgres.
     fn save_rows(&mut self, assignment: &mut Assignment<'_>) {
         let rows = Vec::from_iter(assignment.positions.iter().filter_map(|(partition, position)| {
-            position.unsaved().map(|(next, lost)| OffsetRow { partition: partition.clone(), next, lost })
+            position.unsaved().map(|(offset, lost)| OffsetRow { partition: partition.clone(), offset, lost })
         }));
         if rows.is_empty() {
             return;

@@ -1,16 +1,13 @@
 //! What is known of one consumer, for readiness and metrics.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Instant,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::event::kafka::Partition;
 
 #[derive(Clone, Default)]
 pub struct Status {
-    /// When a broker last answered.
-    pub contact: Option<Instant>,
+    /// A broker has answered since the consumer started, or last died.
+    pub has_connected: bool,
     /// Why the last request for metadata failed, or why the consumer stopped.
     pub error: Option<String>,
     /// The last error that librdkafka reported, which usually has the cause.
@@ -23,6 +20,8 @@ pub struct Status {
     /// The partitions that have records to read and have not moved for `KAFKA_STALL_TIMEOUT`, with the
     /// offset at which each stands.
     pub stalled: BTreeMap<Partition, i64>,
+    /// The partitions that some consumer other than this database's hub reads in our group.
+    pub read_by_others: BTreeSet<Partition>,
 }
 
 /// What the broker's ACLs refuse. An entry stays until the broker has allowed the same thing.

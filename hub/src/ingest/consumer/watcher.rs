@@ -8,13 +8,15 @@ use std::{
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{CommitMode, Consumer},
-    error::{KafkaResult, RDKafkaErrorCode},
+    error::RDKafkaErrorCode,
     metadata::MetadataTopic,
 };
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::{
     context::{CALL_TIMEOUT, Client},
+    position::{Commit, Mark},
     shared::{ConsumerKind, ConsumerShared},
 };
 use crate::{config::Start, event::kafka::Partition, platform::offsets, store::bounded};
@@ -25,16 +27,20 @@ const ASKED_BY_NAME: usize = 8;
 pub struct Watcher<'a> {
     shared: &'a ConsumerShared,
     client: &'a Client,
+    database: Uuid,
     subscribed: Option<BTreeSet<String>>,
     /// The unlisted topics that are still to be asked for in this round.
     to_ask: VecDeque<String>,
     /// For each partition with records to read, its committed offset and when that last moved.
     last_moved: BTreeMap<Partition, (i64, Instant)>,
+    /// The commits that had no mark at the last look.
+    unmarked: BTreeMap<Partition, i64>,
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(shared: &'a ConsumerShared, client: &'a Client) -> Self {
-        Self { shared, client, subscribed: None, to_ask: VecDeque::new(), last_moved: BTreeMap::new() }
+    pub fn new(shared: &'a ConsumerShared, client: &'a Client, database: Uuid) -> Self {
+        let (subscribed, to_ask, last_moved, unmarked) = Default::default();
+        Self { shared, client, database, subscribed, to_ask, last_moved, unmarked }
     }
 
     pub fn run(&mut self, until: &CancellationToken) {
@@ -69,7 +75,7 @@ impl<'a> Watcher<'a> {
         let describe_configs = shared.parts.catalog.undescribed_topics();
         {
             let mut status = shared.status.lock();
-            (status.contact, status.missing) = (Some(Instant::now()), missing.collect());
+            (status.has_connected, status.missing) = (true, missing.collect());
             status.followed = topics.iter().cloned().collect();
             (status.denied.describe, status.denied.describe_configs) = (refused, describe_configs);
         }
@@ -89,7 +95,7 @@ impl<'a> Watcher<'a> {
             }
             self.subscribed = Some(topics);
         }
-        Ok(self.measure(&partitions)?)
+        self.measure(&partitions)
     }
 
     /// The broker leaves a topic out of its list if we may not describe it, and says so only when asked
@@ -136,12 +142,21 @@ impl<'a> Watcher<'a> {
     }
 
     /// Finds the lag and the stalled partitions of the whole group, so that one with no owner shows too.
-    fn measure(&mut self, partitions: &TopicPartitionList) -> KafkaResult<()> {
+    fn measure(&mut self, partitions: &TopicPartitionList) -> anyhow::Result<()> {
+        let mut foreign = BTreeSet::new();
         let (mut lag, mut last_moved, now) = (BTreeMap::new(), BTreeMap::new(), Instant::now());
         if partitions.count() > 0 {
             let logs = offsets::logs(self.client, partitions, CALL_TIMEOUT)?;
-            let committed =
-                offsets::numbers(&self.client.committed_offsets(partitions.clone(), CALL_TIMEOUT)?);
+            let commits = self.client.committed_offsets(partitions.clone(), CALL_TIMEOUT)?;
+            let mut committed = offsets::numbers(&commits);
+            foreign = self.read_by_others(&commits);
+            if !foreign.is_empty() {
+                // What another consumer has read, this database still lacks.
+                let ConsumerShared { parts, group, runtime, .. } = self.shared;
+                let rows = runtime.block_on(bounded(parts.store.offsets(group)))?;
+                let own = |partition| rows.get(partition).map_or(0, |row| row.next);
+                committed.extend(foreign.iter().map(|partition| (partition.clone(), own(partition))));
+            }
             for (partition, log) in logs {
                 let next = committed.get(&partition).copied().unwrap_or(log.start);
                 let unread = (log.end - next.max(log.start)).max(0) as u64;
@@ -157,8 +172,28 @@ impl<'a> Watcher<'a> {
         let stalled = self.last_moved.iter().filter(|(_, (_, since))| now - *since >= timeout);
         let mut status = self.shared.status.lock();
         status.stalled = stalled.map(|(partition, (offset, _))| (partition.clone(), *offset)).collect();
-        status.lag = lag;
+        (status.lag, status.read_by_others) = (lag, foreign);
         Ok(())
+    }
+
+    /// The partitions whose commit is another database's, or has no mark and moves. An operator's reset moves once.
+    fn read_by_others(&mut self, commits: &TopicPartitionList) -> BTreeSet<Partition> {
+        let (before, mut found) = (std::mem::take(&mut self.unmarked), BTreeSet::new());
+        for element in commits.elements() {
+            let (partition, Some(offset)) = (offsets::partition(&element), offsets::number(&element)) else {
+                continue;
+            };
+            let is_foreign = match Commit::read(offset, element.metadata(), self.database).mark {
+                Mark::Ours { .. } => false,
+                Mark::Theirs => true,
+                Mark::None => {
+                    self.unmarked.insert(partition.clone(), offset);
+                    before.get(&partition).is_some_and(|earlier| *earlier != offset)
+                }
+            };
+            found.extend(is_foreign.then_some(partition));
+        }
+        found
     }
 }
 

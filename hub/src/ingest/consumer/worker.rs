@@ -14,6 +14,7 @@ use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
     message::{BorrowedMessage, Headers},
 };
+use uuid::Uuid;
 
 use super::{
     assignment::Assignment,
@@ -47,6 +48,13 @@ const TUNING: &[(&str, &str)] = &[
     ("check.crcs", "true"),
 ];
 
+/// Why a client is of no more use.
+enum Failure {
+    Died(String),
+    /// The broker did not answer a call that a rebalance needs, or refused it.
+    Unanswered(String),
+}
+
 pub fn connect(shared: &Arc<ConsumerShared>) -> KafkaResult<Client> {
     let mut config = shared.parts.config.kafka_client(TUNING);
     config.set("group.id", &shared.group).set("auto.offset.reset", "earliest");
@@ -60,16 +68,18 @@ pub fn connect(shared: &Arc<ConsumerShared>) -> KafkaResult<Client> {
 pub fn run(shared: &Arc<ConsumerShared>, first: Client) -> Option<Client> {
     let mut connected = Ok(first);
     loop {
-        let reason = match connected {
+        let failure = match connected {
             Ok(client) => match consume(shared, &client) {
                 Ok(()) => return Some(client),
-                Err(reason) => reason,
+                Err(failure) => failure,
             },
-            Err(error) => KafkaError::to_string(&error),
+            Err(error) => Failure::Died(KafkaError::to_string(&error)),
         };
+        let (Failure::Died(reason) | Failure::Unanswered(reason)) = &failure;
         tracing::error!(reason, "the Kafka consumer failed, and will start again");
         let mut status = shared.status.lock();
-        (status.contact, status.error) = (None, Some(reason));
+        status.has_connected &= matches!(failure, Failure::Unanswered(_));
+        status.error = Some(reason.clone());
         drop(status);
         shared.sleep(&shared.stop, RESTART_AFTER);
         if shared.stop.is_cancelled() {
@@ -80,20 +90,20 @@ pub fn run(shared: &Arc<ConsumerShared>, first: Client) -> Option<Client> {
 }
 
 /// Reads on this thread and watches the topics on another, until the stop or a failure. Then leaves the group.
-fn consume(shared: &ConsumerShared, client: &Client) -> Result<(), String> {
+fn consume(shared: &ConsumerShared, client: &Client) -> Result<(), Failure> {
+    let Some(database) = shared.retry(|| shared.parts.store.database_id()) else { return Ok(()) };
     let ended = shared.stop.child_token();
     let outcome = std::thread::scope(|threads| {
-        threads.spawn(|| Watcher::new(shared, client).run(&ended));
+        threads.spawn(|| Watcher::new(shared, client, database).run(&ended));
         let _end_watching = ended.clone().drop_guard();
-        catch_unwind(AssertUnwindSafe(|| read(shared, client)))
+        catch_unwind(AssertUnwindSafe(|| read(shared, client, database)))
     });
     leave_group(client);
-    outcome.unwrap_or_else(|_| Err("it panicked".into()))
+    outcome.unwrap_or_else(|_| Err(Failure::Died("it panicked".into())))
 }
 
 /// A position moves only after its records are stored, so the committer never commits an unstored one.
-fn read(shared: &ConsumerShared, client: &Client) -> Result<(), String> {
-    let Some(database) = shared.retry(|| shared.parts.store.database_id()) else { return Ok(()) };
+fn read(shared: &ConsumerShared, client: &Client, database: Uuid) -> Result<(), Failure> {
     let (mut assignment, mut committer) = (Assignment::new(client, database), Committer::new(shared, client));
     while !shared.stop.is_cancelled() {
         assignment.resume_due();
@@ -103,10 +113,12 @@ fn read(shared: &ConsumerShared, client: &Client) -> Result<(), String> {
             assignment.advance(&records, &stops);
         }
         if let Some(error) = error {
-            handle_error(client, &mut assignment, &mut committer, &error)?;
+            handle_error(client, &mut assignment, &mut committer, &error).map_err(Failure::Died)?;
         }
         let rebalanced = rebalance(client, &mut assignment, &mut committer);
-        rebalanced.inspect_err(|error| shared.note_denial(error)).map_err(|error| error.to_string())?;
+        rebalanced
+            .inspect_err(|error| shared.note_denial(error))
+            .map_err(|error| Failure::Unanswered(error.to_string()))?;
         committer.commit_if_due(&mut assignment);
     }
     if !shared.parts.store.replaced().is_cancelled() {
@@ -120,7 +132,7 @@ async fn store(shared: &ConsumerShared, batch: &[Record]) -> Vec<Stop> {
     match shared.kind {
         ConsumerKind::Events => records::store(&shared.parts, &shared.ingest, batch, IfCostly::Refuse).await,
         ConsumerKind::DeadLetters => {
-            dead_letters::store(&shared.parts, batch).await;
+            dead_letters::store(&shared.parts, &shared.ingest, batch).await;
             Vec::new()
         }
     }

@@ -14,12 +14,19 @@ pub struct Failure {
     pub code: String,
     text: String,
     is_events_fault: bool,
+    is_unverified: bool,
     pub status: Option<u16>,
 }
 
 impl Failure {
     pub fn other(text: impl Into<String>) -> Self {
-        Self { code: String::new(), text: text.into(), is_events_fault: false, status: None }
+        Self {
+            code: String::new(),
+            text: text.into(),
+            is_events_fault: false,
+            is_unverified: false,
+            status: None,
+        }
     }
 
     pub fn answered(service: &str, code: &str, message: Option<&str>) -> Self {
@@ -27,7 +34,7 @@ impl Failure {
         let message = message.and_then(|message| message.lines().next()).unwrap_or("no reason was given");
         let code = one_line(code.trim_start_matches("AWS.SimpleQueueService."));
         let text = format!("{service} answered {code}: {}", one_line(message));
-        Self { text, is_events_fault: is_events_fault(&code, message), code, status: None }
+        Self { is_events_fault: is_events_fault(&code, message), code, ..Self::other(text) }
     }
 
     pub fn of_call<E: ProvideErrorMetadata + Error + 'static>(
@@ -43,6 +50,11 @@ impl Failure {
             (None, None) => Self::other(format!("could not reach {service}: {}", root_cause(error))),
         };
         Self { status, ..failure }
+    }
+
+    /// This failure kept the hub from making sure of the destination, so `what` says why the jobs wait.
+    pub fn unverified(self, what: &str) -> Self {
+        Self { text: format!("{what}: {}", self.text), is_events_fault: false, is_unverified: true, ..self }
     }
 
     /// Whether sending the same event to the same sink again can never succeed.
@@ -82,7 +94,7 @@ fn is_events_fault(code: &str, message: &str) -> bool {
 impl From<Failure> for SendResult {
     fn from(failure: Failure) -> Self {
         let sent = if failure.blames_event() { Self::unfit(&failure) } else { Self::failed(failure.text) };
-        Self { status_code: failure.status, ..sent }
+        Self { status_code: failure.status, is_postponed: failure.is_unverified, ..sent }
     }
 }
 

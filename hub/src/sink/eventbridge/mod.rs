@@ -47,13 +47,10 @@ impl Service for Bus {
 }
 
 impl Bus {
-    /// `PutEvents` reports success for a bus that does not exist, and drops the events. A caller that
-    /// may not ask gets the benefit of the doubt.
+    /// `PutEvents` reports success for a bus that does not exist, and drops the events.
     async fn check(&self, session: &Session) -> Result<(), Failure> {
         let described = session.eventbridge().describe_event_bus().name(&self.0.event_bus).send().await;
-        match described.map_err(|error| Failure::of_call(Self::NAME, &error)) {
-            Err(failure) if !failure.code.starts_with("AccessDenied") => Err(failure),
-            _ => Ok(()),
-        }
+        let what = "the bus is not verified, which takes `events:DescribeEventBus`";
+        described.map(drop).map_err(|error| Failure::of_call(Self::NAME, &error).unverified(what))
     }
 }

@@ -99,7 +99,7 @@ pub fn result_of(status: StatusCode, header: Option<HeaderValue>, flaw: Option<S
     };
     let refusal = refusal.map(|note| format!("the receiver answered {status}{note}"));
     let error = [refusal, flaw].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
-    SendResult { status: meaning, status_code: Some(status.as_u16()), error, response: Vec::new() }
+    SendResult { status: meaning, status_code: Some(status.as_u16()), error, ..SendResult::accepted() }
 }
 
 fn retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {

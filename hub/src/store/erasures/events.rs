@@ -18,8 +18,8 @@ const MOST_EVENTS: usize = 25;
 /// for a retry lets those behind it be sent.
 const OF_SUBJECT: &str = "
     SELECT key, received_at FROM event_inbox
-    WHERE subject_key(tenant, subject_of(attributes)) = subject_key($1, $2) AND received_at <= $3
-      AND (tenant = $1 AND subject_of(attributes) = $2) IS TRUE
+    WHERE subject_key(tenant, subject_of(attributes)) = subject_key($1, btrim($2)) AND received_at <= $3
+      AND (tenant = $1 AND attributes::json ->> 'subject' = $2) IS TRUE
     ORDER BY received_at DESC LIMIT $4";
 
 /// A producer may use an id again once it no longer counts as a duplicate, so a key can name several events.

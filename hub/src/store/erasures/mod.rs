@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
-use super::{Result, Store, notify::reload_lanes, schema::require_this_release};
+use super::{Result, Store, notify::reload_lanes};
 use crate::{subscription::LaneId, tenant::TenantId};
 
 /// Erasures that one tenant may have running.
@@ -108,11 +108,8 @@ impl Store {
             Target::Subject(subject) => (Some(subject), None),
             Target::Event(key) => (None, Some(key)),
         };
-        let mut db = self.connect().await?;
-        require_this_release(&mut db).await?;
         let start = sqlx::query(START).bind(id).bind(tenant.as_str()).bind(subject).bind(key);
-        start.bind(MAX_ERASURES).execute(&mut *db).await?;
-        drop(db);
+        self.execute(start.bind(MAX_ERASURES)).await?;
         self.erasure(tenant, id).await
     }
 
@@ -163,7 +160,6 @@ impl Store {
         } else if erasure.is_of_whole_tenant() {
             tenant::finish(&mut tx, &tenant).await?;
         } else {
-            // A change to the tenant's rules locks the same rows, in this order.
             has_moved = sqlx::query(FINISH).bind(number).execute(&mut *tx).await?.rows_affected() > 0;
             if has_moved {
                 sqlx::query(super::tenants::FORGET_ERRORS).bind(tenant.as_str()).execute(&mut *tx).await?;

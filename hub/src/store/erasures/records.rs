@@ -57,8 +57,7 @@ async fn erase_after(
         let claims = record.claims();
         if claims.tenant(fallback).is_some_and(|tenant| tenant.as_str() == erasure.tenant) {
             let key = claims.source.zip(claims.id).map(|(source, id)| key_of(&erasure.tenant, &source, &id));
-            let subject = claims.subject.as_deref().map(|subject| subject.trim_matches(' '));
-            let has_subject = subject.is_some() && subject == erasure.subject.as_deref();
+            let has_subject = claims.subject.is_some() && claims.subject == erasure.subject;
             is_named.push(
                 erasure.is_of_whole_tenant() || has_subject || (key.is_some() && key == erasure.event_key),
             );

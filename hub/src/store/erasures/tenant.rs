@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::Running;
 use crate::{
-    store::{Result, api_keys, bulk, pruning::prune_lanes, subscriptions::delete_subscription},
+    store::{Result, api_keys, bulk, pruning::prune_lanes, subscriptions::delete_subscriptions},
     tenant::TenantId,
 };
 
@@ -25,13 +25,12 @@ const FINISH: &str = "
 /// if none of those are left.
 pub(super) async fn delete_chunk(tx: &mut PgConnection, erasure: &mut Running) -> Result<bool> {
     let tenant = TenantId::stored(&erasure.tenant);
-    let live =
-        sqlx::query_scalar("SELECT id FROM subscriptions WHERE tenant = $1 AND status <> 'deleted' LIMIT $2");
-    let ids: Vec<Uuid> = live.bind(tenant.as_str()).bind(SUBSCRIPTIONS_PER_STEP).fetch_all(&mut *tx).await?;
-    for id in &ids {
-        delete_subscription(tx, &tenant, *id, None).await?;
-    }
-    if !ids.is_empty() {
+    let live = sqlx::query_as(
+        "SELECT id, lane FROM subscriptions WHERE tenant = $1 AND status <> 'deleted' LIMIT $2",
+    );
+    let live = live.bind(tenant.as_str()).bind(SUBSCRIPTIONS_PER_STEP).fetch_all(&mut *tx).await?;
+    if !live.is_empty() {
+        delete_subscriptions(tx, &tenant, &live).await?;
         return Ok(true);
     }
 

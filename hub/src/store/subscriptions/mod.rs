@@ -5,7 +5,7 @@ mod write;
 
 use uuid::Uuid;
 pub use write::Refusal;
-pub(super) use write::{delete_subscription, next_revision};
+pub(super) use write::{delete_subscriptions, next_revision};
 
 use self::row::{Row, select};
 use super::{Error, Result, Store, Watermark};
@@ -55,7 +55,7 @@ impl Store {
         lane: LaneId,
     ) -> Result<Option<(Subscription, Watermark)>> {
         let mut db = self.connect().await?;
-        let watermark = sqlx::query_as("SELECT $1 AS lane, tail, signal FROM tail_of($1)");
+        let watermark = sqlx::query_as("SELECT $1 AS lane, tail, generation FROM tail_of($1)");
         let watermark: Option<Watermark> = watermark.bind(lane).fetch_optional(&mut *db).await?;
         let row = sqlx::query_as(select!("subscriptions WHERE lane = $1 AND status <> 'deleted'"));
         let row: Option<Row> = row.bind(lane).fetch_optional(&mut *db).await?;

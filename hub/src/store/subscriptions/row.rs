@@ -27,7 +27,6 @@ pub struct Row {
     disabled_reason: Option<String>,
     document: String,
     secrets: Vec<u8>,
-    #[sqlx(rename = "wakes")]
     retry_requests: i64,
     resets: i64,
     created_at: DateTime<Utc>,
@@ -38,7 +37,7 @@ pub struct Row {
 macro_rules! select {
     ($from:literal) => {
         concat!(
-            "SELECT lane, id, tenant, revision, status, disabled_reason, document, secrets, wakes, resets,
+            "SELECT lane, id, tenant, revision, status, disabled_reason, document, secrets, retry_requests, resets,
                     created_at, updated_at FROM ",
             $from
         )
@@ -80,7 +79,6 @@ pub struct Columns {
     /// In Postgres' hexadecimal form of `bytea`.
     pub secrets: String,
     pub selector_bytes: i32,
-    #[serde(rename = "wakes")]
     pub retry_requests: i64,
     pub resets: i64,
 }

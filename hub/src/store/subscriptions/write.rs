@@ -1,4 +1,4 @@
-//! Writing subscriptions. To avoid deadlocks, every write locks the counter, the subscription and then its tail.
+//! Writing subscriptions. Every write begins by locking the counter.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,12 @@ use uuid::Uuid;
 use super::row::{Columns, Row, select};
 use crate::{
     config::Limits,
-    store::{Result, Store, Watermark, plugins::pin, pull::idle_seconds, schema::require_this_release},
+    store::{
+        Result, Store, Watermark, column,
+        locks::{lock_lanes, lock_tails},
+        plugins::pin,
+        pull::idle_seconds,
+    },
     subscription::{Document, LaneId, Secrets, Status, Subscription},
     tenant::{TenantId, vault::Vault},
 };
@@ -33,17 +38,17 @@ const CREATE: &str = concat!(
     select!("created")
 );
 
-/// Changes nothing unless the revision is still `$2`. Raising `signal` makes the lane reload.
+/// Changes nothing unless the revision is still `$2`. Raising `generation` makes the lane reload.
 const SAVE: &str = "
     WITH saved AS (
         UPDATE subscriptions s SET revision = $3, updated_at = now(),
-            (status, disabled_reason, document, secrets, selector_bytes, wakes, resets) =
-            (SELECT status, disabled_reason, document, secrets, selector_bytes, wakes, resets FROM jsonb_populate_record(s, $4))
+            (status, disabled_reason, document, secrets, selector_bytes, retry_requests, resets) =
+            (SELECT status, disabled_reason, document, secrets, selector_bytes, retry_requests, resets FROM jsonb_populate_record(s, $4))
         WHERE lane = $1 AND revision = $2 RETURNING lane, status)
-    UPDATE lane_tails t SET signal = signal + 1, ready = true, wanted = (status = 'active' AND $5)
-    FROM saved WHERE t.lane = saved.lane RETURNING tail, signal, now()";
+    UPDATE lane_tails t SET generation = generation + 1, ready = true, wanted = (status = 'active' AND $5)
+    FROM saved WHERE t.lane = saved.lane RETURNING tail, generation, now()";
 
-/// Updates the lane's health after a save. `$2` forgets its failures, `$3` tells the tenant that it was just
+/// Updates the lane's health with a save. `$2` forgets its failures, `$3` tells the tenant that it was just
 /// disabled, and `$6` forgets the recent attempts, which went to another sink.
 const UPDATE_HEALTH: &str = "
     WITH notice AS (INSERT INTO notices (lane, state, reason) SELECT $1, 'disabled', $4 WHERE $3)
@@ -111,9 +116,6 @@ impl Store {
         if !pin(&mut tx, row.lane, tenant, Some(document)).await? {
             return Ok(Err(Refusal::Outdated));
         }
-        if document.sink.is_new() || !secrets.are_usual() {
-            require_this_release(&mut tx).await?;
-        }
         tx.commit().await?;
         row.open(vault).map(Ok)
     }
@@ -139,25 +141,23 @@ impl Store {
         {
             return Ok(Err(refusal));
         }
-        let old = sqlx::query_as("SELECT status, resets, document FROM subscriptions WHERE lane = $1");
+        let old =
+            sqlx::query_as("SELECT status, resets, document FROM subscriptions WHERE lane = $1 FOR UPDATE");
         let (old_status, old_resets, old_document): (String, i64, String) =
             old.bind(lane).fetch_one(&mut *tx).await?;
         let has_new_sink = sink_of(&old_document) != sink_of(&columns.document);
         let is_newly_disabled = status == Status::Disabled && old_status != "disabled";
 
-        let save = sqlx::query_as(SAVE).bind(lane).bind(changed.revision).bind(revision).bind(Json(columns));
-        let saved: Option<(i64, i64, DateTime<Utc>)> =
-            save.bind(!document.sink.is_pull()).fetch_optional(&mut *tx).await?;
-        let Some((tail, generation, now)) = saved else { return Ok(Err(Refusal::Outdated)) };
         let health = sqlx::query(UPDATE_HEALTH).bind(lane).bind(resets != old_resets).bind(is_newly_disabled);
         let health = health.bind(disabled_reason).bind(idle_seconds(document)).bind(has_new_sink);
         health.execute(&mut *tx).await?;
         if !pin(&mut tx, lane, tenant, Some(document)).await? {
             return Ok(Err(Refusal::Outdated));
         }
-        if document.sink.is_new() || !secrets.are_usual() {
-            require_this_release(&mut tx).await?;
-        }
+        let save = sqlx::query_as(SAVE).bind(lane).bind(changed.revision).bind(revision).bind(Json(columns));
+        let saved: Option<(i64, i64, DateTime<Utc>)> =
+            save.bind(!document.sink.is_pull()).fetch_optional(&mut *tx).await?;
+        let Some((tail, generation, now)) = saved else { return Ok(Err(Refusal::Outdated)) };
         tx.commit().await?;
         (changed.revision, changed.updated_at) = (revision, now);
         Ok(Ok(Watermark { lane, tail, generation }))
@@ -179,7 +179,7 @@ impl Store {
     }
 }
 
-pub(in crate::store) async fn delete_subscription(
+async fn delete_subscription(
     tx: &mut PgConnection,
     tenant: &TenantId,
     id: Uuid,
@@ -191,8 +191,8 @@ pub(in crate::store) async fn delete_subscription(
              UPDATE subscriptions SET revision = $3, status = 'deleted', document = '', secrets = '',
                     disabled_reason = NULL, updated_at = now()
              WHERE tenant = $1 AND id = $2 AND status <> 'deleted' AND revision = coalesce($4, revision) RETURNING lane),
-         tail AS (DELETE FROM lane_tails t USING emptied WHERE t.lane = emptied.lane RETURNING t.*)
-         DELETE FROM lanes l USING tail WHERE l.lane = tail.lane RETURNING l.lane, tail.tail, signal + 1 AS signal",
+         cursor AS (DELETE FROM lanes l USING emptied WHERE l.lane = emptied.lane RETURNING l.lane)
+         DELETE FROM lane_tails t USING cursor WHERE t.lane = cursor.lane RETURNING t.lane, tail, generation + 1 AS generation",
     );
     let watermark: Option<Watermark> =
         query.bind(tenant.as_str()).bind(id).bind(revision).bind(expected).fetch_optional(&mut *tx).await?;
@@ -202,4 +202,20 @@ pub(in crate::store) async fn delete_subscription(
         None => _ = sqlx::query("UPDATE subscription_counter SET value = value - 1").execute(tx).await?,
     }
     Ok(watermark)
+}
+
+/// The lanes and their tails are locked first, since one subscription after another would take them out of order.
+pub(in crate::store) async fn delete_subscriptions(
+    tx: &mut PgConnection,
+    tenant: &TenantId,
+    subscriptions: &[(Uuid, LaneId)],
+) -> Result<()> {
+    let lanes = column(subscriptions, |(_, lane)| *lane);
+    sqlx::query("SELECT FROM subscription_counter FOR UPDATE").execute(&mut *tx).await?;
+    lock_lanes(tx, &lanes).await?;
+    lock_tails(tx, &lanes).await?;
+    for (id, _) in subscriptions {
+        delete_subscription(tx, tenant, *id, None).await?;
+    }
+    Ok(())
 }

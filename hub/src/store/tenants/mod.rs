@@ -1,16 +1,12 @@
 //! Tenants' documents and status. `overview.rs` lists them with their backlogs.
-//!
-//! To avoid deadlocks, a write locks the tenant's row, the subscriptions' counter, the tails and then their lanes.
 
 pub mod overview;
+mod unserved;
 
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
-use super::{
-    Error, Result, Store, column, notify::reload_lanes, schema::require_this_release,
-    subscriptions::next_revision,
-};
+use super::{Error, Result, Store, column, notify::reload_lanes, subscriptions::next_revision};
 use crate::{
     subscription::{LaneId, Rules, Standing, TenantStatus},
     tenant::TenantId,
@@ -119,6 +115,7 @@ impl Store {
     pub async fn deleted_among(&self, tenants: &[&str]) -> Result<Vec<String>> {
         let query =
             "SELECT tenant FROM tenants WHERE tenant = ANY ($1) AND status IN ('deleting', 'deleted')";
+        let tenants = column(tenants, |tenant| self.charset.fit(tenant));
         Ok(sqlx::query_scalar(query).bind(tenants).fetch_all(&mut *self.connect().await?).await?)
     }
 
@@ -146,7 +143,6 @@ impl Store {
             sqlx::query(SAVE).bind(tenant.as_str()).bind(document).bind(revision).execute(&mut *tx).await?;
         }
         if is_changed {
-            require_this_release(&mut tx).await?;
             super::idempotency::forget_events(&mut tx, tenant).await?;
             reload_tenants(&mut tx, &[tenant.as_str()]).await?;
         }
@@ -167,13 +163,12 @@ impl Store {
         } else if status != wanted {
             let query = sqlx::query("UPDATE tenants SET status = $2 WHERE tenant = $1");
             query.bind(tenant.as_str()).bind(wanted.as_str()).execute(&mut *tx).await?;
-            require_this_release(&mut tx).await?;
-            reload_tenants(&mut tx, &[tenant.as_str()]).await?;
             if is_suspended {
                 super::portals::end_portals_of(&mut tx, tenant).await?;
             } else {
                 sqlx::query(PUT_OFF_EXPIRY).bind(tenant.as_str()).execute(&mut *tx).await?;
             }
+            reload_tenants(&mut tx, &[tenant.as_str()]).await?;
             tx.commit().await?;
         }
         Ok(Ok(()))
@@ -195,7 +190,6 @@ impl Store {
         begin.execute(&mut *tx).await?;
         super::api_keys::delete_keys_of(&mut tx, tenant).await?;
         super::portals::end_portals_of(&mut tx, tenant).await?;
-        require_this_release(&mut tx).await?;
         reload_tenants(&mut tx, &[tenant.as_str()]).await?;
         Ok(Ok(tx.commit().await?))
     }
@@ -204,7 +198,7 @@ impl Store {
         let query = sqlx::query(
             "UPDATE tenants SET transform_error = $2, transform_error_at = now() WHERE tenant = $1",
         );
-        self.execute(query.bind(tenant.as_str()).bind(error)).await.map(drop)
+        self.execute(query.bind(tenant.as_str()).bind(self.charset.fit(error))).await.map(drop)
     }
 
     /// Whether it has a document, subscriptions, events, plugins or keys, even revoked ones.

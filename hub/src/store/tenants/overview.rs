@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::Connection;
 
 use crate::{
-    store::{Result, Store},
+    store::{Result, Store, holds::hold},
     subscription::{LaneId, Rules, TenantStatus},
     tenant::TenantId,
 };
@@ -41,8 +41,12 @@ pub struct Rank {
 /// Of the lane `l`: its tenant has been told that it fails, or its health's state is `failing`.
 macro_rules! is_failing {
     () => {
-        "(l.announced_at IS NOT NULL OR l.recent_attempts LIKE '%---' OR l.recent_attempts NOT LIKE '%+++'
-          AND 2 * length(replace(right(l.recent_attempts, 10), '+', '')) > least(length(l.recent_attempts), 10))"
+        concat!(
+            "(l.announced_at IS NOT NULL OR l.recent_attempts LIKE '%---' OR l.recent_attempts NOT LIKE '%+++'
+              AND 2 * length(replace(right(l.recent_attempts, 10), '+', '')) > least(length(l.recent_attempts), 10) OR ",
+            hold!(),
+            " IS NOT NULL)"
+        )
     };
 }
 
@@ -110,7 +114,21 @@ macro_rules! subscriptions {
     };
 }
 
+const TROUBLED: &str = concat!(
+    "SELECT count(*) FILTER (WHERE s.status = 'disabled'), count(*) FILTER (WHERE t.status IS DISTINCT FROM 'suspended' AND ",
+    hold!(),
+    " IS NOT NULL)
+     FROM lanes l JOIN subscriptions s USING (lane) LEFT JOIN tenants t USING (tenant)
+     WHERE l.lane = ANY (array(SELECT lane FROM lanes WHERE failing_since IS NOT NULL OR announced_at IS NOT NULL
+                               UNION SELECT lane FROM lanes WHERE held_since IS NOT NULL))"
+);
+
 impl Store {
+    /// How many subscriptions are disabled, and how many have held jobs. A suspended tenant's are held on purpose.
+    pub async fn disabled_and_held(&self) -> Result<(i64, i64)> {
+        Ok(sqlx::query_as(TROUBLED).fetch_one(&mut *self.connect().await?).await?)
+    }
+
     /// The tenants after this one, by name or with the largest backlog first.
     pub async fn rank_tenants(&self, by_backlog: bool, after: Option<Rank>, limit: i64) -> Result<Vec<Rank>> {
         let after = after.unwrap_or(Rank { backlog: i64::MAX, failing: 0, tenant: String::new() });

@@ -25,7 +25,8 @@ impl Cost {
         let (mut reading, mut growth) = (0.0, 1.0_f64);
         for step in &program.steps {
             match *step {
-                Step::Attribute(_) => cost.per_byte += 1.0,
+                // Its text may be read as a number, which takes a few passes.
+                Step::Attribute(_) => cost.per_byte += 2.0,
                 Step::Like { pattern, .. } => {
                     reading += program.patterns[usize::from(pattern)].cost_per_byte()
                 }

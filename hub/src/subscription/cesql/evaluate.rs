@@ -22,12 +22,14 @@ impl<'a> FilterInput<'a> {
         Self { event, json: OnceCell::new() }
     }
 
-    /// A header is always a String. So is a JSON number that is not a 32-bit integer.
+    /// A header is always a String.
     fn attribute(&self, name: &str) -> Option<Value<'a>> {
         let text = self.event.get(name)?;
         let typed = match text {
             "true" | "false" => Some(Value::Boolean(text == "true")),
-            _ if text.len() <= "-2147483648".len() => text.parse().ok().map(Value::Integer),
+            _ if text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte)) => {
+                Some(text.parse().map_or(Value::Number(text), Value::Integer))
+            }
             _ => None,
         };
         let is_unquoted = |_: &Value| {
@@ -81,6 +83,7 @@ impl<'a> Machine<'a, '_, '_> {
         Ok(match step {
             Step::Boolean(value) => Value::Boolean(value),
             Step::Integer(value) => Value::Integer(value),
+            Step::Number(text) => Value::Number(program.text(text)),
             Step::Text(text) => Value::Text(program.text(text).into()),
             Step::Attribute(name) => {
                 self.input.attribute(program.text(name)).ok_or(ErrorKind::MissingAttribute)?
@@ -142,10 +145,10 @@ fn binary(
         // The right side decides the type.
         Operator::Equal => right.equals(left, budget)?,
         Operator::NotEqual => !right.equals(left, budget)?,
-        Operator::Less => left.integer(budget)? < right.integer(budget)?,
-        Operator::LessOrEqual => left.integer(budget)? <= right.integer(budget)?,
-        Operator::Greater => left.integer(budget)? > right.integer(budget)?,
-        Operator::GreaterOrEqual => left.integer(budget)? >= right.integer(budget)?,
+        Operator::Less => left.compare(right, budget)?.is_lt(),
+        Operator::LessOrEqual => left.compare(right, budget)?.is_le(),
+        Operator::Greater => left.compare(right, budget)?.is_gt(),
+        Operator::GreaterOrEqual => left.compare(right, budget)?.is_ge(),
         Operator::Add => return math(i32::checked_add),
         Operator::Subtract => return math(i32::checked_sub),
         Operator::Multiply => return math(i32::checked_mul),

@@ -52,7 +52,7 @@ impl<'a> Token<'a> {
             TokenKind::End => "the end".into(),
             TokenKind::Text(_) => "a string".into(),
             _ if self.is("'") || self.is("\"") => "a string with no closing quote".into(),
-            _ if self.is(".") => "`.` (numbers are whole, and the event's data cannot be read)".into(),
+            _ if self.is(".") => "`.` (the event's data cannot be read)".into(),
             _ => format!("`{}`", self.text.chars().take(40).flat_map(char::escape_debug).collect::<String>()),
         }
     }

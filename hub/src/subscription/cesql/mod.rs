@@ -8,6 +8,8 @@ mod evaluate;
 mod functions;
 mod lexer;
 mod like;
+mod mixing;
+mod number;
 mod parser;
 mod program;
 #[cfg(test)]
@@ -31,6 +33,15 @@ pub struct Expression(Arc<(String, Program)>);
 impl Expression {
     pub fn cost(&self) -> Cost {
         Cost::of(&self.0.1)
+    }
+
+    pub fn source(&self) -> &str {
+        &self.0.0
+    }
+
+    /// Says how to write it, if it mixes `AND`, `OR` and `XOR` without parentheses.
+    pub fn ambiguity(&self) -> Option<String> {
+        parser::ambiguity(self.source())
     }
 
     pub fn evaluate<'a>(

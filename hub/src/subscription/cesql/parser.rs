@@ -5,6 +5,7 @@ use super::{
     functions::Function,
     lexer::{Token, TokenKind},
     like::LikePattern,
+    mixing::Chain,
     program::{MAX_EXPRESSION_BYTES, Operator, Program, Step},
 };
 
@@ -52,36 +53,65 @@ impl SyntaxError {
 struct Parser<'a> {
     source: &'a str,
     next: Token<'a>,
+    /// Where the token before `next` ended.
+    last_end: usize,
     depth: usize,
     program: Program,
     /// The first call that fits no function. A fault in the syntax is reported before it.
     bad_call: Option<SyntaxError>,
+    /// See [`ambiguity`].
+    ambiguity: Option<String>,
 }
 
 pub fn parse(source: &str) -> Result<Program> {
+    let Parser { mut program, bad_call, .. } = read(source)?;
+    program.steps.shrink_to_fit();
+    bad_call.map_or(Ok(program), Err)
+}
+
+/// Advice on the first chain that mixes logical operators.
+pub fn ambiguity(source: &str) -> Option<String> {
+    read(source).ok()?.ambiguity
+}
+
+fn read(source: &str) -> Result<Parser<'_>> {
     if source.len() > MAX_EXPRESSION_BYTES {
         let limit = format!("a CESQL expression may be {MAX_EXPRESSION_BYTES} bytes at most");
         return Err(SyntaxError::new(source, MAX_EXPRESSION_BYTES, limit));
     }
     let next = Token::at(source, 0);
-    let mut parser = Parser { source, next, depth: 0, program: Program::default(), bad_call: None };
+    let mut parser = Parser {
+        source,
+        next,
+        last_end: 0,
+        depth: 0,
+        program: Program::default(),
+        bad_call: None,
+        ambiguity: None,
+    };
     parser.expression(0)?;
     if parser.next.kind != TokenKind::End {
         return Err(parser.expected("an operator or the end"));
     }
-    parser.program.steps.shrink_to_fit();
-    parser.bad_call.map_or(Ok(parser.program), Err)
+    Ok(parser)
 }
 
 impl<'a> Parser<'a> {
     /// Operands, joined by operators of at least this precedence.
     fn expression(&mut self, precedence: u8) -> Result {
+        let (mut chain, mut operand_start) = (Chain::default(), self.next.offset);
         self.operand()?;
         while let Some(&(_, operator)) = OPERATORS
             .iter()
             .find(|(text, operator)| self.next.is(text) && operator.precedence() >= precedence)
         {
+            let operand_end = self.last_end;
             self.advance();
+            if operator.precedence() == Operator::And.precedence() {
+                chain.operands.push(operand_start..operand_end);
+                chain.operators.push(operator);
+                operand_start = self.next.offset;
+            }
             let shortcut = matches!(operator, Operator::And | Operator::Or).then(|| {
                 self.program.steps.push(Step::Shortcut { when: false, to: 0 });
                 self.program.steps.len() - 1
@@ -92,6 +122,10 @@ impl<'a> Parser<'a> {
                 let to = self.program.steps.len() as u16;
                 self.program.steps[at] = Step::Shortcut { when: operator == Operator::Or, to };
             }
+        }
+        if chain.operators.len() > 1 && self.ambiguity.is_none() {
+            chain.operands.push(operand_start..self.last_end);
+            self.ambiguity = chain.advice(self.source);
         }
         Ok(())
     }
@@ -134,7 +168,7 @@ impl<'a> Parser<'a> {
             self.advance();
             Step::Text(span)
         } else if self.next.is_digits() || self.is_at_signed_integer() {
-            Step::Integer(self.integer()?)
+            self.number()
         } else if self.next.is("TRUE") || self.next.is("FALSE") {
             Step::Boolean(self.advance().is("TRUE"))
         } else if self.accept("EXISTS") {
@@ -149,13 +183,18 @@ impl<'a> Parser<'a> {
         Ok(Some(step))
     }
 
-    fn integer(&mut self) -> Result<i32> {
-        let first = self.advance();
-        let end = if first.is_digits() { first.end() } else { self.advance().end() };
-        self.source[first.offset..end].parse().map_err(|_| {
-            let problem = format!("expected an integer from {} to {}", i32::MIN, i32::MAX);
-            SyntaxError::new(self.source, first.offset, problem)
-        })
+    /// An integer, or beyond the specification a larger one or one with a fraction.
+    fn number(&mut self) -> Step {
+        let start = self.next.offset;
+        if !self.advance().is_digits() {
+            self.advance();
+        }
+        if self.next.is(".") && self.next.offset == self.last_end && self.touches_digits() {
+            self.advance();
+            self.advance();
+        }
+        let text = &self.source[start..self.last_end];
+        text.parse().map_or_else(|_| Step::Number(self.program.keep(text)), Step::Integer)
     }
 
     fn attribute(&mut self, expected: &str) -> Result<String> {
@@ -217,15 +256,18 @@ impl<'a> Parser<'a> {
 
     /// A sign that touches its digits is part of the number. Otherwise -2147483648 would overflow.
     fn is_at_signed_integer(&self) -> bool {
-        (self.next.is("-") || self.next.is("+")) && {
-            let after = Token::at(self.source, self.next.end());
-            after.is_digits() && after.offset == self.next.end()
-        }
+        (self.next.is("-") || self.next.is("+")) && self.touches_digits()
+    }
+
+    /// Whether digits follow the next token with no space between.
+    fn touches_digits(&self) -> bool {
+        let after = Token::at(self.source, self.next.end());
+        after.is_digits() && after.offset == self.next.end()
     }
 
     fn advance(&mut self) -> Token<'a> {
-        let after = Token::at(self.source, self.next.end());
-        std::mem::replace(&mut self.next, after)
+        self.last_end = self.next.end();
+        std::mem::replace(&mut self.next, Token::at(self.source, self.last_end))
     }
 
     fn accept(&mut self, text: &str) -> bool {

@@ -25,6 +25,8 @@ pub struct TextRange(u16, u16);
 pub enum Step {
     Boolean(bool),
     Integer(i32),
+    /// One that is no 32-bit integer.
+    Number(TextRange),
     Text(TextRange),
     Attribute(TextRange),
     Exists(TextRange),

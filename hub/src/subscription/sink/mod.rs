@@ -119,15 +119,6 @@ impl Sink {
         }
     }
 
-    /// Whether release 8485c9e would fail to read it.
-    pub fn is_new(&self) -> bool {
-        match self {
-            Self::Webhook(webhook) => webhook.is_new(),
-            Self::Kafka(_) => true,
-            Self::Pull(_) | Self::Sqs(_) | Self::EventBridge(_) | Self::RabbitMq(_) => false,
-        }
-    }
-
     /// The scheme that its secrets must fit. A sink that signs nothing may become a webhook.
     pub fn signature(&self) -> Signature {
         if let Self::Webhook(webhook) = self { webhook.signature } else { Signature::default() }

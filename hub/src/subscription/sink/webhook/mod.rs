@@ -90,15 +90,6 @@ impl Webhook {
         self.tls.as_deref().or(operators.filter(|_| rules.presents_certificate_to(url)))
     }
 
-    /// Whether it uses anything that release 8485c9e lacks.
-    pub(super) fn is_new(&self) -> bool {
-        matches!(self.format, Format::Batch | Format::Data)
-            || matches!(self.signature, Signature::Ed25519 | Signature::Custom)
-            || self.tls.is_some()
-            || self.oauth2.is_some()
-            || self.secret_url
-    }
-
     /// A secret URL leaves its origin behind.
     pub(super) fn take_credentials(&mut self) -> Credentials {
         let mut credentials = std::mem::take(&mut self.headers);

@@ -1,0 +1,107 @@
+-- Earlier releases cannot run on this schema. They never read `compatible_from` again once they have started,
+-- so the renamed columns below are what stops their ingest, leases, reading and recording.
+UPDATE schema_version SET version = 14, compatible_from = 14;
+
+-- Running hubs lock these tables in several orders. So this takes all of them or none, and gives way before
+-- Postgres would call the wait a deadlock. The first, weaker lock only makes autovacuum stop.
+DO $$
+DECLARE
+    tables text := 'subscriptions, replicas, lanes, delivery_retries, lane_tails, notices, kafka_offsets, producer_validators';
+    patience text := current_setting('lock_timeout');
+BEGIN
+    EXECUTE 'LOCK TABLE ' || tables || ' IN SHARE UPDATE EXCLUSIVE MODE';
+    PERFORM set_config('lock_timeout', '200ms', true);
+    FOR try IN 1 .. 2000 LOOP
+        BEGIN
+            EXECUTE 'LOCK TABLE ' || tables;
+            PERFORM set_config('lock_timeout', patience, true);
+            RETURN;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            PERFORM pg_sleep(0.1);
+        END;
+    END LOOP;
+    RAISE EXCEPTION 'the hub''s tables stayed in use for ten minutes: end any dump or long transaction';
+END $$;
+
+ALTER TABLE lane_tails RENAME signal TO generation;
+ALTER TABLE lanes RENAME serial TO last_serial;
+ALTER TABLE lanes RENAME woken TO retry_requests_done;
+ALTER TABLE subscriptions RENAME wakes TO retry_requests;
+ALTER TABLE replicas RENAME expires_at TO lease_ends_at;
+
+DROP FUNCTION tail_of, advance_tails, require_version;
+
+-- While vacuum is held back, a busy tail leaves hundreds of dead versions a second, and `lane = $1` visits
+-- them all. A range is read backwards, and so meets the newest first, unless the index has merged its entries.
+CREATE FUNCTION tail_of(of_lane bigint) RETURNS TABLE (tail bigint, generation bigint) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT tail, generation FROM lane_tails WHERE lane BETWEEN of_lane AND of_lane ORDER BY lane DESC LIMIT 1;
+END;
+
+-- Locks the tails in the order given, finding them as tail_of does, and moves each past its new jobs.
+-- It takes two statements, because a version that was waited for is too new for the first one's snapshot.
+CREATE FUNCTION advance_tails(owed lane_jobs[])
+RETURNS TABLE (lane bigint, tail bigint, generation bigint, wanted boolean, week date, old_week date, places integer[])
+LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+DECLARE
+    locked tid[] := array(
+        SELECT (SELECT ctid FROM lane_tails WHERE lane BETWEEN o.lane AND o.lane ORDER BY lane DESC LIMIT 1 FOR UPDATE)
+        FROM unnest(owed) o);
+BEGIN
+    RETURN QUERY
+    UPDATE lane_tails t SET tail = t.tail + cardinality(o.places),
+        week = greatest(t.week, week_of(hub_now())), ready = t.ready OR t.wanted
+    FROM unnest(locked, owed) o (version, lane, places) WHERE t.ctid = o.version
+    RETURNING t.lane, t.tail, t.generation, t.wanted, t.week, (SELECT week FROM lane_tails WHERE ctid = o.version), o.places;
+END $$;
+
+-- All of a source's validators are in one table.
+ALTER TABLE named_validators NO INHERIT producer_validators;
+ALTER TABLE producer_validators DROP CONSTRAINT producer_validators_pkey, ADD PRIMARY KEY (source, name);
+INSERT INTO producer_validators (source, name, digest, hooks, uploaded_at, wasm, config)
+SELECT source, name, digest, hooks, uploaded_at, wasm, config FROM named_validators;
+DROP TABLE named_validators;
+
+-- A notice that has no token keeps the id that its event would have had.
+ALTER TABLE notices
+    ALTER token DROP DEFAULT,
+    ALTER token TYPE text USING coalesce(replace(token::text, '-', ''), id::text),
+    ALTER token SET DEFAULT replace(gen_random_uuid()::text, '-', ''),
+    ALTER token SET NOT NULL,
+    DROP CONSTRAINT notices_state_check,
+    ADD CHECK (state IN ('failing', 'recovered', 'disabled', 'gave_up', 'expired'));
+
+-- Why the job could not even be tried, the last time that its turn came. A pull subscription has a row here for
+-- each job at which a page was blocked.
+ALTER TABLE delivery_retries ADD hold text;
+CREATE INDEX ON delivery_retries (lane, sequence) WHERE hold IS NOT NULL;
+
+ALTER TABLE lanes
+    ADD hold             text, -- why none of its jobs can be tried
+    ADD held_since       timestamptz, -- since when it, or one of its jobs, has had a hold
+    ADD untold_failures  bigint NOT NULL DEFAULT 0, -- jobs that gave up, and that no notice has told of
+    ADD untold_expiries  bigint NOT NULL DEFAULT 0, -- the same for jobs that expired
+    ADD losses_told_at   timestamptz,
+    ADD answered_through bigint NOT NULL DEFAULT 0; -- the highest sequence that a pull has been answered with
+CREATE INDEX ON lanes (lane) WHERE held_since IS NOT NULL;
+CREATE INDEX ON lanes (lane) WHERE untold_failures + untold_expiries > 0;
+
+-- A lane with a backlog is looked at once, so that it notes any hold that it has.
+UPDATE lanes l SET answered_through = t.tail, wake_at = CASE WHEN t.tail > l.cursor THEN now() ELSE l.wake_at END
+FROM lane_tails t WHERE t.lane = l.lane AND t.tail > 0;
+
+-- The events on which a subscription's filters failed, by hour. Only ingest writes it.
+CREATE TABLE filter_errors (
+    lane       bigint NOT NULL,
+    hour       timestamptz NOT NULL,
+    count      bigint NOT NULL,
+    last_error text NOT NULL,
+    last_at    timestamptz NOT NULL,
+    PRIMARY KEY (lane, hour)
+) WITH (fillfactor = 50);
+CREATE INDEX ON filter_errors (hour);
+
+ALTER TABLE kafka_offsets
+    ADD topic_id uuid, -- tells a topic from an earlier one of its name; NULL if the broker gave none
+    ADD began    bigint; -- the offset at which this database began reading the partition
