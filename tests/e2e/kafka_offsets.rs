@@ -127,6 +127,36 @@ async fn a_second_hub_in_the_group_is_reported_and_takes_nothing_from_the_first(
 }
 
 #[tokio::test]
+async fn what_another_program_reads_in_the_group_is_read_again() {
+    use rdkafka::consumer::{CommitMode, Consumer, StreamConsumer};
+    let rig = Rig::with_topic("a-stranger", 2, &[]).await;
+    let hub = rig.start().await;
+    rig.produce(0..5).await;
+    rig.has_stored(0..5).await;
+
+    let mut config = rig.kafka.config();
+    config.set("group.id", &rig.name).set("session.timeout.ms", "6000");
+    let stranger: StreamConsumer = config.set("auto.offset.reset", "earliest").create().unwrap();
+    stranger.subscribe(&[&rig.name]).unwrap();
+    until("it has a partition", async || {
+        let _ = tokio::time::timeout(std::time::Duration::from_millis(100), stranger.recv()).await;
+        stranger.assignment().unwrap().count() == 1
+    })
+    .await;
+    rig.produce_in(0, 5..55).await;
+    rig.produce_in(1, 55..105).await;
+    for _ in 0..10 {
+        let record = stranger.recv().await.unwrap();
+        stranger.commit_message(&record, CommitMode::Sync).unwrap();
+    }
+    check_says(&hub, "group", "Degraded", "a-stranger [").await;
+    drop(stranger);
+
+    rig.has_stored(0..105).await;
+    check_says(&hub, "group", "Ready", "").await;
+}
+
+#[tokio::test]
 async fn with_no_commit_it_goes_on_from_postgres_unless_the_topic_was_made_again() {
     let rig = Rig::new("forgotten-group").await;
     let read_and_stop = async |ids: std::ops::Range<i64>, committed| {

@@ -94,8 +94,9 @@ async fn a_user_is_asked_about_by_name_and_confined_to_the_tenant_claim() {
 }
 
 #[tokio::test]
-async fn a_machine_has_the_admin_or_producer_scope_only_if_its_client_is_listed() {
+async fn a_machine_has_a_scope_only_if_its_client_is_listed() {
     let (service, setup) = Service::start().await;
+    let setup = setup.with("AUTH_TENANT_CLIENTS", "ops");
     let hub =
         setup.with("AUTH_PRODUCER_CLIENTS", "ledger, cards").with("AUTH_ADMIN_CLIENTS", "ops").start().await;
     let [cards, ops] = ["cards", "ops"].map(|client| service.allow(&hub, machine(client)));
@@ -106,6 +107,7 @@ async fn a_machine_has_the_admin_or_producer_scope_only_if_its_client_is_listed(
     Reply::to(ops.batch([event(2)])).await.problem(403, "listed its client");
     ops.get("/admin/rejected").await.expect(200);
     ops.get("/v1/subscriptions").await.expect(200);
+    cards.get("/v1/stored-events").await.problem(403, "AUTH_TENANT_CLIENTS");
     service.allow(&hub, user("ana", "acme")).get("/v1/subscriptions").await.problem(403, "one tenant");
 }
 
@@ -164,6 +166,7 @@ async fn the_m2m_settings_choose_a_machines_subject_and_product() {
         (true, true, "admin/app", json!("streaming-hub")),
     ] {
         let setup = setup.clone().with_plain("AUTH_M2M_INVERSION_ENABLED", inversion);
+        let setup = setup.with("AUTH_TENANT_CLIENTS", if inversion { "" } else { "*" });
         let hub = setup.with_plain("AUTH_M2M_PRODUCT_FORWARD_ENABLED", forward).start().await;
         let cards = service.allow(&hub, machine("cards"));
         cards.get("/v1/subscriptions").await.expect(200);

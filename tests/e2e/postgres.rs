@@ -92,6 +92,22 @@ async fn a_given_ca_replaces_the_systems() {
 }
 
 #[tokio::test]
+async fn in_production_another_host_is_verified_unless_the_dsn_says_otherwise() {
+    let (mut cluster, authority) = (Cluster::start(&["fsync=off"]), Authority::generate());
+    let database = cluster.database().await;
+    turn_tls_on(&mut cluster, &database, &authority).await;
+    // The hub does not take this address for loopback, and the kernel does.
+    let dsn = database.dsn.replace("127.0.0.1", "0.0.0.0");
+    let migrate = async |environment, dsn: String| {
+        let setup = Setup { database: database.clone(), env: Default::default() };
+        setup.with("ENV", environment).with("POSTGRES_DSN", dsn).run(&["migrate"]).await
+    };
+    assert_contains(migrate("production", dsn.clone()).await.unwrap_err(), "STREAMING_HUB_POSTGRES_CA_CERT");
+    migrate("production", format!("{dsn}?sslmode=require")).await.unwrap();
+    migrate("staging", dsn).await.unwrap();
+}
+
+#[tokio::test]
 async fn the_hub_can_log_in_with_a_certificate() {
     let (mut cluster, authority) = (Cluster::start(&["fsync=off"]), Authority::generate());
     let database = cluster.database().await;

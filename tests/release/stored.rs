@@ -9,7 +9,11 @@ use super::{
 };
 
 /// The answers in which a release was wrong. `CHANGELOG.md` tells users of each.
-const CORRECTED: [&str; 1] = [r#"/pull/health/body/state was "healthy", and is "degraded""#];
+const CORRECTED: [&str; 3] = [
+    r#"/pull/health/body/state was "healthy", and is "degraded""#,
+    "/tenant/body/client_cert_urls is gone",
+    "/tenant/body/sink_hosts is gone",
+];
 
 #[tokio::test]
 async fn its_database_is_migrated_read_whole_and_delivered_with_the_same_bytes_and_ids() {
@@ -30,6 +34,17 @@ async fn its_database_is_migrated_read_whole_and_delivered_with_the_same_bytes_a
         let wasm = database.text("SELECT encode(wasm, 'hex') FROM plugins WHERE name = 'redact'").await;
         let wasm = hex::decode(wasm).unwrap();
         south.send(reqwest::Method::PUT, "/v1/plugins/mine", "application/wasm", wasm).await.expect(200);
+
+        // What it stored in the clear, or without a label, is brought up to date.
+        until("its rows are converted", async || {
+            database.count("subscriptions WHERE document LIKE '%model-made%'").await == 0
+                && database.count("rejected_records WHERE NOT is_labelled").await == 0
+        })
+        .await;
+        let forgotten =
+            "event_inbox WHERE is_erased(attributes) AND key NOT IN (SELECT key FROM erased_keys)";
+        assert_eq!(database.count(forgotten).await, 0);
+        assert_eq!(database.count("tenants WHERE document LIKE '%[]%'").await, 0);
 
         // Its weeks have the index on subjects too.
         assert_eq!(

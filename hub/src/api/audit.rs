@@ -38,7 +38,7 @@ impl Drop for AuditLine {
             tenant = self.caller.tenant().map(TenantId::as_str),
             action = self.method.as_str(),
             resource = without_secret(self.created.as_deref().unwrap_or(self.uri.path())),
-            query = self.uri.query().map(without_config),
+            query = self.uri.query().map(without_confidential),
             status = self.status,
             "audit",
         );
@@ -51,9 +51,9 @@ fn without_secret(path: &str) -> &str {
     secret.map_or(path, |(at, _)| &path[.."/admin/keys/".len() + at])
 }
 
-/// A plugin's config can be large, and may hold a secret.
-fn without_config(query: &str) -> String {
+/// A plugin's config can be large, and may hold a secret. A subject may name a person who is to be erased.
+fn without_confidential(query: &str) -> String {
     let pairs = form_urlencoded::parse(query.as_bytes());
-    let kept = pairs.filter(|(name, _)| !name.trim().eq_ignore_ascii_case("config"));
+    let kept = pairs.filter(|(name, _)| !["config", "subject"].contains(&&*name.trim().to_ascii_lowercase()));
     form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).finish()
 }

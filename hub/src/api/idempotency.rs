@@ -40,7 +40,9 @@ impl IntoResponse for StoredResponse {
 
 pub async fn once(gate: State<Arc<Gate>>, caller: Caller, request: Request, next: Next) -> Result<Response> {
     let key = if request.method() == Method::POST { key(request.headers())? } else { None };
-    match key {
+    // These change nothing, so they are safe to repeat, and their answers are not worth storing.
+    let only_tries = ["/preview", "/check"].iter().any(|end| request.uri().path().ends_with(end));
+    match key.filter(|_| !only_tries) {
         Some(key) => Box::pin(keyed(&gate, caller, key, request, next)).await,
         None => Ok(next.run(request).await),
     }
@@ -118,7 +120,10 @@ async fn keyed(
             location: location.map(str::to_owned),
             body: String::from_utf8_lossy(&body).into_owned(),
         });
-        app.idempotency.finish(&hold, stored).await;
+        match head.status.is_client_error() {
+            true => app.idempotency.abandon(&hold).await,
+            false => app.idempotency.finish(&hold, stored).await,
+        }
         Some(Response::from_parts(head, body.into()))
     });
     carry_out.await.ok().flatten().ok_or_else(|| Error::unavailable("the request failed"))

@@ -66,6 +66,9 @@ pub async fn run(command: Command) -> Result<()> {
                     !is_deleted,
                     "the tenant {tenant} is deleted: PUT /admin/tenants/{tenant} makes it again"
                 );
+                if let Some(other) = store.lookalike_of(tenant).await? {
+                    bail!("--tenant {}", tenant.differs_in_case_from(&other));
+                }
             }
             let scopes = scope.iter().map(Scope::to_string).collect();
             let (name, lifetime) = (name.as_deref(), expires.map(|span| span.0));

@@ -38,7 +38,7 @@ pub async fn make_parts(
         !store.is_read_only(),
         "Postgres is read-only: it is a standby, or default_transaction_read_only is on"
     );
-    let vault = Arc::new(store.open_vault(&config.keks).await?);
+    let store = store.unlock(&config.keks).await?;
     let plugins = Arc::new(match earlier {
         Some(earlier) => earlier.plugins.with_store(store.clone()),
         None => Host::new(&config, store.clone(), &telemetry.meter())
@@ -59,7 +59,7 @@ pub async fn make_parts(
         tenants: Arc::new(Tenants::new(&config, store.clone())),
         tokens: Arc::new(Tokens::new(config.clone(), store.clone(), aws)),
         catalog,
-        vault,
+        vault: store.vault().clone(),
         plugins,
         installed_plugins: installed.into(),
         wakeups: Wakeups::new(config.service.role.delivers()),
@@ -85,6 +85,7 @@ pub async fn start_jobs(parts: &Parts, ingest: &Ingest) -> JoinSet<()> {
     if config.service.role.delivers() {
         jobs.spawn(dispatch::replay::run(parts.clone()));
         jobs.spawn(every(parts, "idempotency", config.requests.reap_interval, upkeep::reap_idempotency_keys));
+        jobs.spawn(every(parts, "older rows", config.partitions.interval, upkeep::convert_older_rows));
         jobs.spawn(every(parts, "erasure", WATCH_EVERY, erasure::run_once));
         let ingest = ingest.clone();
         jobs.spawn(every(parts, "watch", WATCH_EVERY, move |parts| watch::run_once(parts, ingest.clone())));

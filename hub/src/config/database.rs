@@ -24,7 +24,7 @@ const DSN: &str = "STREAMING_HUB_POSTGRES_DSN";
 
 settings!(DatabaseSettings {
     /// Required. A `postgres://` URL or libpq's `key=value` form, with one host or several. The connection
-    /// uses TLS unless it goes to loopback or a Unix socket.
+    /// uses TLS unless it goes to loopback or a Unix socket. In production, `sslmode` then defaults to `verify-full`.
     dsn: Option<SecretString> = "STREAMING_HUB_POSTGRES_DSN" or "",
     /// A private CA for Postgres, as PEM or PEM in base64. No other CA is then trusted, and `sslmode`
     /// defaults to `verify-full`.
@@ -165,10 +165,13 @@ impl DatabaseHost {
         let setting = settings.ca.as_ref().map(|Pem(pem)| pem.as_str());
         let (has_ca, roots) =
             (setting.or(get("sslrootcert")).is_some(), setting.or(or_variable("sslrootcert")));
+        let verifies_by_default =
+            !plain_is_fine && or_variable("sslmode").is_none() && super::is_production(env);
         let mode = match options.get_ssl_mode() {
             PgSslMode::Prefer | PgSslMode::VerifyFull if roots == Some("system") => PgSslMode::VerifyFull,
             _ if roots == Some("system") => return Err("sslrootcert=system needs sslmode=verify-full".into()),
             PgSslMode::Prefer if has_ca => PgSslMode::VerifyFull,
+            PgSslMode::Prefer if verifies_by_default => PgSslMode::VerifyFull,
             PgSslMode::Require if roots.is_some() => PgSslMode::VerifyCa,
             PgSslMode::Prefer if !plain_is_fine => PgSslMode::Require,
             PgSslMode::Disable | PgSslMode::Allow if !plain_is_fine => {
@@ -224,7 +227,7 @@ mod tests {
             let options = hosts(dsn).unwrap().remove(0).options;
             assert_eq!((options.get_host(), options.get_port()), ("db.internal", 6432));
             assert_eq!((options.get_username(), options.get_database()), ("o'hub", Some("events")));
-            assert!(matches!(options.get_ssl_mode(), PgSslMode::Require));
+            assert!(matches!(options.get_ssl_mode(), PgSslMode::VerifyFull));
         }
     }
 

@@ -104,7 +104,10 @@ settings!(Auth {
     admin_resource: String = "STREAMING_HUB_AUTH_ADMIN_RESOURCE" or "admin",
     /// The resource that stands for the `manage` scope. Unset, no token has that scope.
     manage_resource: Option<String> = "STREAMING_HUB_AUTH_MANAGE_RESOURCE" or "",
-    /// Comma-separated client ids (the `azp` claim) whose machine tokens may have the `producer` scope.
+    /// Comma-separated client ids (the `azp` claim) whose machine tokens may have the `tenant` scope, or `*` for all.
+    /// With `AUTH_M2M_INVERSION_ENABLED` the service decides alone, since it is asked about each client.
+    tenant_clients: Vec<String> = "STREAMING_HUB_AUTH_TENANT_CLIENTS" or "",
+    /// Comma-separated client ids whose machine tokens may have the `producer` scope.
     producer_clients: Vec<String> = "STREAMING_HUB_AUTH_PRODUCER_CLIENTS" or "",
     /// Comma-separated client ids whose machine tokens may have the `admin` scope.
     admin_clients: Vec<String> = "STREAMING_HUB_AUTH_ADMIN_CLIENTS" or "",

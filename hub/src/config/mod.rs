@@ -177,13 +177,21 @@ pub fn read_with_database<T>(
     mut env: Env,
     more: impl FnOnce(&mut Env) -> Option<T>,
 ) -> Result<(Database, T), Problems> {
+    env.read("STREAMING_HUB_ENV", "production", |_: &Environment| Ok(()));
     refuse_development_switches(&mut env);
     let settings = Database::read(&mut env).zip(more(&mut env));
     env.finish(settings)
 }
 
+/// A value that is no environment's name counts as production. Reading the service's settings reports it.
+fn is_production(env: &Env) -> bool {
+    env.get("STREAMING_HUB_ENV")
+        .and_then(|text| Environment::parse(text).ok())
+        .is_none_or(|it| it == Environment::Production)
+}
+
 fn refuse_development_switches(env: &mut Env) {
-    if env.read("STREAMING_HUB_ENV", "production", |_: &Environment| Ok(())) != Environment::Production {
+    if !is_production(env) {
         return;
     }
     for switch in ["ALLOW_INSECURE_DB_TLS", "ALLOW_INSECURE_KAFKA", "ALLOW_PRIVATE_SINKS", "DEV_KEK"] {

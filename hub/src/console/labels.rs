@@ -26,10 +26,11 @@ pub fn heading(subscription: &Subscription, title: &str) -> Markup {
     }
 }
 
-/// Without credentials.
+/// Without credentials, and without the values of a query.
 pub fn destination(sink: &Sink) -> String {
     let mut sink = sink.clone();
     sink.take_credentials();
+    sink.take_query_values();
     match sink {
         Sink::Webhook(webhook) => webhook.url.into(),
         Sink::Pull(_) => "Pull API".into(),

@@ -66,7 +66,8 @@ pub async fn dead_letters(app: App, caller: Caller, mut params: Params) -> Resul
 
 pub async fn rejected(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
     let form = Form::of_query(&mut params, &["reason"])?;
-    let page = app.rejected.list(&caller, form.get("reason"), paging(&mut params)?).await?;
+    let filter = RejectedFilter { reason: form.get("reason"), subject: None };
+    let page = app.rejected.list(&caller, filter, paging(&mut params)?).await?;
     let all =
         if form.given("reason").is_some() { "Take in all with this reason" } else { "Take them all in" };
     let body = html! {

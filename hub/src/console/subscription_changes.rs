@@ -28,9 +28,9 @@ pub async fn ping(app: App, Owned(caller, subscription): Owned) -> Result<Done> 
 /// The document's plugins that have been uploaded again since it was saved.
 pub async fn newer_plugins(app: &Services, caller: &Caller, document: &Document) -> Result<BTreeSet<String>> {
     let mut newer = BTreeSet::new();
-    for Link { plugin, digest, .. } in document.r#match.iter().chain(&document.transform) {
-        if Some(app.plugins.get(caller, plugin).await?.digest) != *digest {
-            newer.insert(plugin.to_string());
+    for link in document.r#match.iter().chain(&document.transform) {
+        if app.plugins.has_newer_version(caller, link).await? {
+            newer.insert(link.plugin.to_string());
         }
     }
     Ok(newer)

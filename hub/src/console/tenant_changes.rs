@@ -15,7 +15,7 @@ pub async fn create(app: App, caller: Caller, form: Form) -> Result<Done> {
     let tenant: TenantId = form.get("tenant").parse().map_err(|why| Error::invalid("tenant", why))?;
     match app.tenants.get(&caller, &tenant).await {
         Err(error) if error.status == StatusCode::NOT_FOUND => {
-            app.tenants.put(&caller, &tenant, b"{}", &IfMatch(Some(etag(0)))).await?
+            app.tenants.revise(&caller, &tenant, Revision::Put(b"{}"), &IfMatch(Some(etag(0)))).await?
         }
         found => found?,
     };
@@ -29,7 +29,7 @@ pub async fn save_rules(app: App, caller: Caller, params: Params, form: Form) ->
         return Ok(back_to(&tenant));
     }
     let seen = IfMatch(Some(form.get("seen").into()));
-    match app.tenants.put(&caller, &tenant, form.get("rules").as_bytes(), &seen).await {
+    match app.tenants.revise(&caller, &tenant, Revision::Put(form.get("rules").as_bytes()), &seen).await {
         Err(error) if error.status == StatusCode::PRECONDITION_FAILED => Err(outdated("tenant")),
         saved => saved.map(|_| back_to(&tenant)).map_err(|error| error.at("rules")),
     }
@@ -49,7 +49,8 @@ pub async fn ask_to_delete(caller: Caller, params: Params) -> Result<HtmlPage> {
     let tenant = named(&params)?;
     let (here, effect) = (
         path_of(tenant.as_str()),
-        "Its keys and deliveries end at once, and all its events and subscriptions are erased for good.",
+        "Its keys and deliveries end at once, and all its events and subscriptions are erased for good. \
+         Its rules go too: if you make it again, it has only the defaults.",
     );
     let form = change(&caller, &format!("{here}/delete"), confirmation(effect, "Delete it", &here));
     Ok(HtmlPage::new("Delete", html! { h1 { "Delete the tenant " (tenant) "?" } (form) }))

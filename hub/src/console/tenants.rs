@@ -3,7 +3,10 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::prelude::*;
-use crate::{event::indent, subscription::TenantStatus};
+use crate::{
+    event::indent,
+    subscription::{Rules, TenantStatus},
+};
 
 pub const PATH: &str = "tenants";
 
@@ -19,7 +22,7 @@ pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
     let page = app.tenants.list(&caller, TenantOrder::Backlog, paging(&mut params)?).await?;
     let rows = page.items.iter().map(|view| {
         [
-            html! { a.name href=(path_of(&view.tenant)) { (view.tenant) } small { (view.document.name.as_deref().unwrap_or_default()) } },
+            html! { a.name href=(path_of(&view.tenant)) { (view.tenant) } small { (view.name.as_deref().unwrap_or_default()) } },
             html! { (badge(view.status)) @if view.transform_error.is_some() { small { "Its transform has failed" } } },
             html! { (view.subscriptions) },
             html! { @if view.failing > 0 { span.badge.bad { (view.failing) } } @else { "0" } },
@@ -39,7 +42,9 @@ pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
 
 /// The rules as the form shows them.
 pub fn rules_form(view: &TenantView) -> Form {
-    let rules = serde_json::to_string(&view.document).ok().and_then(|rules| indent(&rules));
+    let rules = serde_json::to_string(&Rules { name: view.name.clone(), ..view.document.clone() })
+        .ok()
+        .and_then(|rules| indent(&rules));
     Form::of(&[("rules", rules.as_deref()), ("seen", Some(&etag(view.version)))])
 }
 
@@ -59,7 +64,7 @@ pub async fn show(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
     let (at, is_live) = (|tail| format!("{here}/{tail}"), !view.status.is_deleted());
     let rules = html! {
         (form.hidden("seen"))
-        (form.lines("rules", "Its document, in JSON", "", "For `types` and `sink_hosts`, `null` allows all and `[]` none. A change takes effect within 5 s."))
+        (form.lines("rules", "Its document, in JSON", "", "A rule that it does not state comes from the defaults, and `null` removes one. A change takes effect within 5 s."))
         button.primary { @if is_live { "Save the rules" } @else { "Make it again" } }
     };
     let body = html! {
@@ -126,7 +131,10 @@ async fn keys(app: &Services, caller: &Caller, tenant: &TenantId, params: &mut P
 async fn erasures(app: &Services, caller: &Caller, tenant: &TenantId) -> Result<Markup> {
     let (latest, form) =
         (app.erasures.list(caller, tenant, Paging::first(PAGE_ROWS)).await?.items, Form::default());
-    let rows = latest.iter().map(|one| [time(one.requested_at), badge(one.status), html! { (one.erased) }]);
+    let rows = latest.iter().map(|one| [time(one.requested_at), badge(one.status), html! {
+        (one.erased)
+        @if one.unowned_records > 0 { small { (one.unowned_records) " records that name no tenant fit it too, and were kept: " (one.unowned.join(", ")) } }
+    }]);
     let list = html! { @if !latest.is_empty() { (table(["Asked for", "Status", "Events erased"], rows)) } };
     let controls = html! {
         div.row {

@@ -178,11 +178,12 @@ impl Running {
         let key = (self.job.sequence > self.pipeline.short_ids_through).then_some(self.job.event_key);
         let id = message_id(self.pipeline.subscription.id, self.job.sequence, key);
         let mut trace = self.span.headers(event);
-        if !self.pipeline.standing.rules.transform.is_empty() {
-            // What the operator's transform withholds must not leave in a header. A state needs its parent.
-            let is_changed = |(name, _): &(&str, String)| outgoing.get(name) != event.get(name);
-            trace.truncate(trace.iter().position(is_changed).unwrap_or(trace.len()));
-        }
+        // A withheld attribute must not leave in a header. `traceparent` is first, and `tracestate` means nothing
+        // without it.
+        let withheld = self.pipeline.standing.rules.withheld();
+        let is_withheld =
+            |(name, _): &(&str, String)| withheld.iter().any(|withheld| withheld.as_ref() == *name);
+        trace.truncate(trace.iter().position(is_withheld).unwrap_or(trace.len()));
         (self, Message { id, event: outgoing, trace })
     }
 

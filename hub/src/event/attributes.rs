@@ -14,6 +14,11 @@ pub const MAX_ATTRIBUTE_BYTES: usize = 64 * 1024;
 const CONTEXT: [&str; 8] =
     ["specversion", "id", "source", "type", "subject", "time", "datacontenttype", "dataschema"];
 
+/// Whether an event is whole without the attribute of this name.
+pub fn is_extension(name: &str) -> bool {
+    name != "tenantid" && !CONTEXT.contains(&name)
+}
+
 /// A value keeps its JSON type, so an extension that came as `5` or `true` leaves that way.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
@@ -115,7 +120,7 @@ impl Attributes {
             return Err(EventError::invalid(&name, "contains a control character"));
         }
         self.remove(&name);
-        if value.text().is_empty() && (name == "tenantid" || CONTEXT.contains(&name.as_str())) {
+        if value.text().is_empty() && !is_extension(&name) {
             return Ok(());
         }
         let bytes = self.bytes + name.len() + value.text().len();

@@ -115,6 +115,20 @@ impl Event {
         })
     }
 
+    /// The data, unless it is absent, empty, or a JSON object or list. A JSON string is given as its text.
+    pub fn unstructured_data(&self) -> Option<Cow<'_, [u8]>> {
+        let data = self.data.as_deref().filter(|data| !data.is_empty())?;
+        if self.data_form() != DataForm::Json {
+            return Some(data.into());
+        }
+        match data.trim_ascii() {
+            [b'{' | b'[', ..] => None,
+            json => Some(
+                serde_json::from_slice(json).map_or(json.into(), |text: String| text.into_bytes().into()),
+            ),
+        }
+    }
+
     /// The structured event, to embed in other JSON.
     pub fn to_raw(&self) -> Box<RawValue> {
         serde_json::from_slice(&self.to_structured()).expect("a structured event is JSON")

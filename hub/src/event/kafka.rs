@@ -36,6 +36,11 @@ pub struct Claims {
 }
 
 impl Claims {
+    /// Empty if it names no tenant, and `None` if what it names cannot be one.
+    pub fn owner(&self) -> Option<TenantId> {
+        self.tenant(Some(&TenantId::nobody()))
+    }
+
     pub fn tenant(&self, fallback: Option<&TenantId>) -> Option<TenantId> {
         match self.tenant.as_deref().filter(|text| !text.is_empty()) {
             Some(text) => text.parse().ok(),

@@ -16,7 +16,7 @@ mod tests;
 
 use std::{borrow::Cow, sync::OnceLock};
 
-pub use attributes::{Attributes, MAX_ATTRIBUTE_BYTES};
+pub use attributes::{Attributes, MAX_ATTRIBUTE_BYTES, is_extension};
 use bytes::Bytes;
 use content_type::DataForm;
 pub use error::EventError;
@@ -102,7 +102,7 @@ fn is_system(attributes: &Attributes) -> bool {
 }
 
 /// A usable event. Its data is never parsed into values, so it leaves as it came.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Event {
     tenant: TenantId,
     attributes: Attributes,
@@ -132,6 +132,23 @@ impl Event {
 
     pub fn attributes(&self) -> &Attributes {
         &self.attributes
+    }
+
+    /// The same event, without these attributes.
+    pub fn without(&self, names: &[impl AsRef<str>]) -> Cow<'_, Self> {
+        if names.iter().all(|name| self.get(name.as_ref()).is_none()) {
+            return Cow::Borrowed(self);
+        }
+        let mut attributes = self.attributes.clone();
+        names.iter().for_each(|name| attributes.remove(name.as_ref()));
+        Cow::Owned(Self {
+            tenant: self.tenant.clone(),
+            head: attributes.to_json(),
+            attributes,
+            data: self.data.clone(),
+            form: self.form.clone(),
+            conforms: OnceLock::new(),
+        })
     }
 
     /// The attributes as receivers get them.

@@ -1,6 +1,7 @@
 //! Finds an event's subscriptions in memory. Those with another type or required attribute cost nothing.
 
 use std::{
+    borrow::Cow,
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
@@ -13,7 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     event::{Event, RESERVED_PREFIX},
-    store::selections::{Indexed, Selects},
+    store::selections::{Indexed, Selects, Visibility},
     subscription::{
         FilterError, LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector,
         cesql::{Cost, FilterInput},
@@ -37,9 +38,9 @@ struct Selectors {
     prefixes: HashMap<String, Subscribers>,
     /// How many of the tenant's subscriptions are in `Index::unreadable`.
     unreadable: usize,
-    /// The operator's `types` for the tenant.
-    allowed: Option<Vec<Selector>>,
+    visibility: Visibility,
     is_deleted: bool,
+    last_deleted_lane: Option<LaneId>,
 }
 
 #[derive(Default)]
@@ -47,6 +48,8 @@ pub struct Index {
     /// Each write to a subscription takes the next revision. The index has all of them up to this one.
     pub revision: i64,
     tenants: HashMap<TenantId, Selectors>,
+    /// For the tenants that state no rule of their own.
+    defaults: Visibility,
     lanes: HashMap<LaneId, Arc<Selection>>,
     /// The subscriptions that this replica cannot parse, as when a later release wrote them.
     unreadable: BTreeMap<LaneId, Uuid>,
@@ -54,9 +57,15 @@ pub struct Index {
 
 impl Selectors {
     /// Whether the event may make a job at all.
-    fn takes(&self, event: &Event) -> bool {
+    fn takes(&self, event: &Event, defaults: &Visibility) -> bool {
+        let allowed = self.visibility.types.as_ref().or(defaults.types.as_ref());
         !(self.is_deleted || event.is_system() || event.is_erased())
-            && self.allowed.as_ref().is_none_or(|types| Selector::any_allows(types, event))
+            && allowed.is_none_or(|types| Selector::any_allows(types, event))
+    }
+
+    fn lanes(&self) -> BTreeSet<LaneId> {
+        let subscribers = self.exact.values().chain(self.prefixes.values());
+        subscribers.flat_map(|filed| filed.keys().map(|(_, lane, _)| *lane)).collect()
     }
 
     fn by_name(&mut self, wildcard: bool) -> &mut HashMap<String, Subscribers> {
@@ -76,21 +85,35 @@ impl Index {
     /// Holds just one subscription, so that a replay or a preview selects exactly as ingest does.
     pub fn with(tenant: &TenantId, selection: Selection, rules: &Rules) -> Self {
         let mut index = Self::default();
-        for selects in
-            [Selects::These(selection), Selects::Rules { types: rules.types.clone(), is_deleted: false }]
-        {
-            index.apply(Indexed { lane: LaneId(0), tenant: tenant.clone(), revision: 0, selects });
-        }
+        let visibility =
+            Visibility { types: rules.types.clone(), withheld_attributes: rules.withheld_attributes.clone() };
+        index.tenants.insert(tenant.clone(), Selectors { visibility, ..Selectors::default() });
+        index.file(tenant.clone(), LaneId(0), Selects::These(selection));
         index
     }
 
     pub fn apply(&mut self, Indexed { lane, tenant, revision, selects }: Indexed) {
         self.revision = revision;
-        let selectors = self.tenants.entry(tenant).or_default();
-        if let Selects::Rules { types, is_deleted } = selects {
-            (selectors.allowed, selectors.is_deleted) = (types, is_deleted);
-            return;
+        match selects {
+            Selects::Tenant { visibility, .. } if tenant == TenantId::nobody() => self.defaults = visibility,
+            Selects::Tenant { visibility, is_deleted, last_deleted_lane } => {
+                let selectors = self.tenants.entry(tenant.clone()).or_default();
+                selectors.visibility = visibility;
+                selectors.is_deleted = is_deleted;
+                // A replica that was away during the deletion finds no row of these subscriptions any more.
+                if selectors.last_deleted_lane.replace(last_deleted_lane) != Some(last_deleted_lane) {
+                    for lane in selectors.lanes().range(..=last_deleted_lane) {
+                        self.file(tenant.clone(), *lane, Selects::Nothing);
+                    }
+                }
+            }
+            selects => self.file(tenant, lane, selects),
         }
+    }
+
+    /// Replaces what one subscription selects.
+    fn file(&mut self, tenant: TenantId, lane: LaneId, selects: Selects) {
+        let selectors = self.tenants.entry(tenant).or_default();
         if let Some(old) = self.lanes.remove(&lane) {
             let required = old.required_attribute().map(hash);
             for selector in &old.types {
@@ -104,7 +127,7 @@ impl Index {
         selectors.unreadable -= usize::from(self.unreadable.remove(&lane).is_some());
         let selection = match selects {
             Selects::These(selection) => Arc::new(selection),
-            Selects::Nothing | Selects::Rules { .. } => return,
+            Selects::Nothing | Selects::Tenant { .. } => return,
             Selects::Unknown(id) => {
                 selectors.unreadable += 1;
                 self.unreadable.insert(lane, id);
@@ -136,20 +159,24 @@ impl Index {
 
     /// The lanes that get a job for this event. Each is listed once, however many of its selectors match.
     pub fn select(&self, event: &Event) -> Vec<LaneId> {
-        self.candidates(event).select(event).lanes
+        self.candidates(event).select().lanes
     }
 
     /// The subscriptions that have the event's type, and require no attribute that it lacks.
-    pub fn candidates(&self, event: &Event) -> Candidates<'_> {
-        self.candidates_within(event, usize::MAX).unwrap_or(Candidates(Vec::new()))
+    pub fn candidates<'a>(&'a self, event: &'a Event) -> Candidates<'a> {
+        self.candidates_within(event, usize::MAX).expect("no search takes that many steps")
     }
 
     /// `None` if finding them takes more than this many steps.
-    pub fn candidates_within(&self, event: &Event, mut steps: usize) -> Option<Candidates<'_>> {
-        let Some(selectors) = self.tenants.get(event.tenant()).filter(|selectors| selectors.takes(event))
-        else {
-            return Some(Candidates(Vec::new()));
+    pub fn candidates_within<'a>(&'a self, event: &'a Event, mut steps: usize) -> Option<Candidates<'a>> {
+        let selectors = self.tenants.get(event.tenant());
+        let Some(selectors) = selectors.filter(|selectors| selectors.takes(event, &self.defaults)) else {
+            return Some(Candidates { event: Cow::Borrowed(event), found: Vec::new() });
         };
+        let withheld =
+            selectors.visibility.withheld_attributes.as_ref().or(self.defaults.withheld_attributes.as_ref());
+        let event = event.without(withheld.map_or(&[][..], Vec::as_slice));
+
         // The hub's own events must be asked for by name, and are never matched by an event key.
         let everything = selectors.prefixes.get("").filter(|_| !event.kind().starts_with(RESERVED_PREFIX));
         let key = event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX));
@@ -185,7 +212,7 @@ impl Index {
         }
         found.sort_by_key(|(lane, ..)| *lane);
         found.dedup_by_key(|(lane, ..)| *lane);
-        Some(Candidates(found))
+        Some(Candidates { event, found })
     }
 }
 
@@ -205,26 +232,34 @@ impl Matches {
 }
 
 /// The subscriptions whose filters must run on one event.
-pub struct Candidates<'a>(Vec<(LaneId, &'a Arc<Selection>, Cost)>);
+pub struct Candidates<'a> {
+    /// Without the attributes that are withheld from its tenant.
+    event: Cow<'a, Event>,
+    found: Vec<(LaneId, &'a Arc<Selection>, Cost)>,
+}
 
 impl Candidates<'_> {
     /// Roughly the longest that [`Self::select`] can take.
-    pub fn cost(&self, event: &Event) -> Duration {
-        let Cost { fixed, per_byte } = self.0.iter().map(|(.., cost)| *cost).sum();
-        let lengths = event.attributes().iter().map(|(_, value)| value.len());
+    pub fn cost(&self) -> Duration {
+        let Cost { fixed, per_byte } = self.found.iter().map(|(.., cost)| *cost).sum();
+        let lengths = self.event.attributes().iter().map(|(_, value)| value.len());
         let longest = if per_byte > 0.0 { lengths.max().unwrap_or(0) } else { 0 };
         Duration::from_nanos((fixed + per_byte * longest as f64) as u64)
     }
 
-    pub fn select(&self, event: &Event) -> Matches {
-        let (input, mut matches) = (FilterInput::new(event), Matches::default());
-        self.0.iter().for_each(|(lane, selection, _)| matches.try_lane(*lane, selection, &input));
+    pub fn select(&self) -> Matches {
+        let (input, mut matches) = (FilterInput::new(&self.event), Matches::default());
+        self.found.iter().for_each(|(lane, selection, _)| matches.try_lane(*lane, selection, &input));
         matches
     }
 
-    /// A copy that does not borrow the index.
-    pub fn to_vec(&self) -> Vec<(LaneId, Arc<Selection>)> {
-        self.0.iter().map(|(lane, selection, _)| (*lane, Arc::clone(selection))).collect()
+    /// A copy that does not borrow the index, with the event that the filters must see if that is another.
+    pub fn into_owned(self) -> (Option<Event>, Vec<(LaneId, Arc<Selection>)>) {
+        let found = self.found.iter().map(|(lane, selection, _)| (*lane, Arc::clone(selection))).collect();
+        match self.event {
+            Cow::Owned(event) => (Some(event), found),
+            Cow::Borrowed(_) => (None, found),
+        }
     }
 }
 
@@ -282,7 +317,7 @@ mod tests {
             index.apply(Indexed { lane: LaneId(lane), tenant: TenantId::stored("a"), revision: 1, selects });
         }
         let event = event(&[("subject", "7")]);
-        assert_eq!((index.candidates(&event).0.len(), index.select(&event)), (1, vec![LaneId(7)]));
+        assert_eq!((index.candidates(&event).found.len(), index.select(&event)), (1, vec![LaneId(7)]));
     }
 
     #[test]
@@ -324,7 +359,26 @@ mod tests {
         let (mut index, event) = (Index::default(), event(&[]));
         write(&mut index, "a", json!({"types": Vec::from_iter((2..1000).map(|major| format!("t@{major}")))}));
         assert!(index.candidates_within(&event, 900).is_none());
-        assert!(index.candidates_within(&event, 1000).is_some_and(|found| found.0.is_empty()));
+        assert!(index.candidates_within(&event, 1000).is_some_and(|found| found.found.is_empty()));
+    }
+
+    #[test]
+    fn a_deletion_that_was_missed_still_ends_the_earlier_lanes() {
+        let (mut index, tenant) = (Index::default(), TenantId::stored("a"));
+        for lane in [1, 2] {
+            index.file(
+                tenant.clone(),
+                LaneId(lane),
+                Selects::These(from_value(json!({"types": ["t"]})).unwrap()),
+            );
+        }
+        let made_again = Selects::Tenant {
+            visibility: Visibility::default(),
+            is_deleted: false,
+            last_deleted_lane: LaneId(1),
+        };
+        index.apply(Indexed { lane: LaneId(1), tenant, revision: 9, selects: made_again });
+        assert_eq!(index.select(&event(&[])), [LaneId(2)]);
     }
 
     #[test]

@@ -81,8 +81,8 @@ impl Matcher {
     fn select_cheaply(&self, event: &Event) -> Result<Option<Matches>, IngestError> {
         let index = self.index.read();
         require_readable(&index, event)?;
-        let cheap = index.candidates_within(event, SEARCH_STEPS).filter(|found| found.cost(event) <= COSTLY);
-        Ok(cheap.map(|candidates| candidates.select(event)))
+        let cheap = index.candidates_within(event, SEARCH_STEPS).filter(|found| found.cost() <= COSTLY);
+        Ok(cheap.map(|candidates| candidates.select()))
     }
 
     /// The candidates are copied only when the event's turn comes, so an event that waits holds none.
@@ -95,13 +95,17 @@ impl Matcher {
             let Some(event) = event_if_wanted.upgrade() else { return Some(Err(IngestError::Unavailable)) };
             let untried = untried.get_or_insert_with(|| {
                 let index = index.read();
-                require_readable(&index, &event).map(|()| index.candidates(&event).to_vec().into_iter())
+                require_readable(&index, &event).map(|()| {
+                    let (without_withheld, found) = index.candidates(&event).into_owned();
+                    (without_withheld, found.into_iter())
+                })
             });
-            let untried = match untried {
+            let (without_withheld, untried) = match untried {
                 Ok(untried) => untried,
                 Err(error) => return Some(Err(error.clone())),
             };
-            let (input, started) = (FilterInput::new(&event), Instant::now());
+            let (input, started) =
+                (FilterInput::new(without_withheld.as_ref().unwrap_or(&event)), Instant::now());
             while started.elapsed() < SLICE {
                 let Some((lane, selection)) = untried.next() else {
                     return Some(Ok(std::mem::take(&mut matches)));
@@ -139,8 +143,7 @@ mod tests {
         ] {
             let event = event(&[("subject", subject)]);
             let selection = from_value(json!({"types": ["*"], "filters": [{"not": {"sql": sql}}]})).unwrap();
-            let cost =
-                Index::with(event.tenant(), selection, &Default::default()).candidates(&event).cost(&event);
+            let cost = Index::with(event.tenant(), selection, &Default::default()).candidates(&event).cost();
             assert_eq!(cost > COSTLY, is_costly, "{cost:?} for {sql:.60}");
         }
     }

@@ -63,6 +63,13 @@ pub async fn reap_idempotency_keys(Parts { store, .. }: Parts) -> Result<()> {
     Ok(())
 }
 
+/// Does for the rows of earlier releases what their migration could not, since it has no key.
+pub async fn convert_older_rows(Parts { store, .. }: Parts) -> Result<()> {
+    while bounded(store.seal_older_subscriptions()).await? {}
+    while bounded(store.label_older_records()).await? {}
+    Ok(())
+}
+
 pub async fn check_plugins(Parts { plugins, conditions, .. }: Parts) -> Result<()> {
     let fault = plugins.fault().await?;
     conditions.note("plugins", fault.map_or_else(|| Ok("none has failed to load".into()), Err));

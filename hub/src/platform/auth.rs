@@ -22,7 +22,9 @@ pub enum Denial {
     Forbidden,
     #[error("the authorization service refused this token, its holder or the caller's address with {0}")]
     Refused(StatusCode),
-    #[error("a machine token has this scope only if the operator has listed its client")]
+    #[error(
+        "a machine token has this scope only if the operator has listed its client, as in STREAMING_HUB_AUTH_TENANT_CLIENTS"
+    )]
     UnlistedClient,
     #[error("no token has the `manage` scope until the operator sets STREAMING_HUB_AUTH_MANAGE_RESOURCE")]
     NoResource,
@@ -108,9 +110,14 @@ impl Authorizer {
         if claims.exp.is_some_and(|expiry| expiry <= chrono::Utc::now().timestamp() as f64) {
             return Err(Denial::Invalid);
         }
-        let Auth { product, producer_clients, admin_clients, manage_clients, .. } = &self.settings;
+        let Auth { product, tenant_clients, producer_clients, admin_clients, manage_clients, .. } =
+            &self.settings;
         let (resource, clients) = match scope {
-            Scope::Tenant => (&self.settings.tenant_resource, None),
+            Scope::Tenant => {
+                let takes_any =
+                    self.settings.machine_subjects || tenant_clients.iter().any(|client| client == "*");
+                (&self.settings.tenant_resource, (!takes_any).then_some(tenant_clients))
+            }
             Scope::Producer => (&self.settings.producer_resource, Some(producer_clients)),
             Scope::Admin => (&self.settings.admin_resource, Some(admin_clients)),
             Scope::Manage => {

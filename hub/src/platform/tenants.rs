@@ -44,11 +44,15 @@ impl Tenants {
         self.known.invalidate(tenant).await;
     }
 
+    pub fn forget_all(&self) {
+        self.known.invalidate_all();
+    }
+
     pub(super) async fn revise(&self, change: &TenantChange) -> store::Result<()> {
         for (tenant, active) in bounded(self.store.revise_tenants(change)).await? {
             tracing::info!(tenant, active, "a tenant's state changed");
         }
-        self.known.invalidate_all();
+        self.forget_all();
         Ok(())
     }
 }

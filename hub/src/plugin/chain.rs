@@ -1,11 +1,12 @@
 //! The one way by which an event reaches a tenant: through the operator's rules, and then the tenant's plugins.
 
-use std::{collections::HashMap, ops::Deref, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, ops::Deref, sync::Arc};
 
 use super::{
     Host, LoadError, Location, Payer,
     limits::LOG_BYTES,
     sandbox::{Call, Module, Sandbox},
+    withholding::{self, RESERVED},
 };
 use crate::{
     event::{Event, RESERVED_PREFIX},
@@ -34,6 +35,8 @@ pub struct Chain {
     standing: Arc<Standing>,
     links: Vec<(Hook, Link)>,
     drafts: Drafts,
+    /// Its events are of the tenant's own making, so the operator's transforms do not run.
+    is_for_own_events: bool,
 }
 
 /// Scripts that a preview tries, and that are not stored.
@@ -42,15 +45,20 @@ pub type Drafts = HashMap<Digest, Arc<Module>>;
 impl Chain {
     /// Without a `document`, it has the operator's rules alone.
     pub fn new(standing: Arc<Standing>, document: Option<&Document>) -> Arc<Self> {
-        Self::with_drafts(standing, document, Drafts::new())
+        Self::for_preview(standing, document, Drafts::new(), false)
     }
 
-    pub fn with_drafts(standing: Arc<Standing>, document: Option<&Document>, drafts: Drafts) -> Arc<Self> {
-        let operators = [(Hook::Transform, &standing.rules.transform[..])];
+    pub fn for_preview(
+        standing: Arc<Standing>,
+        document: Option<&Document>,
+        drafts: Drafts,
+        is_for_own_events: bool,
+    ) -> Arc<Self> {
+        let operators = [(Hook::Transform, standing.rules.transforms())];
         let chains = operators.into_iter().chain(document.into_iter().flat_map(Document::chains));
         let links =
             chains.flat_map(|(hook, links)| links.iter().map(move |link| (hook, link.clone()))).collect();
-        Arc::new(Self { standing, links, drafts })
+        Arc::new(Self { standing, links, drafts, is_for_own_events })
     }
 
     /// Whether some jobs may be skipped.
@@ -65,16 +73,28 @@ impl Chain {
     /// The event as it is, if the tenant may see it and no plugin has to run.
     pub fn untouched(&self, event: &Arc<Event>) -> Option<Visible> {
         let is_untouched = self.first_link(event) == self.links.len() && self.standing.rules.allows(event);
-        is_untouched.then(|| Visible(event.clone()))
+        is_untouched.then(|| Visible(self.input_of(self.links.len(), event.clone())))
     }
 
-    /// The operator's transforms leave the hub's own events alone.
+    /// The operator's transforms leave alone the hub's own events, and those that the tenant supplies.
     fn first_link(&self, event: &Event) -> usize {
-        if event.kind().starts_with(RESERVED_PREFIX) { self.standing.rules.transform.len() } else { 0 }
+        let skips_operators = self.is_for_own_events || event.kind().starts_with(RESERVED_PREFIX);
+        if skips_operators { self.standing.rules.transforms().len() } else { 0 }
     }
 
     fn is_operators(&self, link: usize) -> bool {
-        link < self.standing.rules.transform.len()
+        link < self.standing.rules.transforms().len()
+    }
+
+    /// The event as this link gets it. The withheld attributes go where the operator's links end.
+    fn input_of(&self, link: usize, event: Arc<Event>) -> Arc<Event> {
+        let rules = &self.standing.rules;
+        if link == rules.transforms().len()
+            && let Cow::Owned(without) = rules.without_withheld(&event)
+        {
+            return Arc::new(without);
+        }
+        event
     }
 }
 
@@ -123,12 +143,17 @@ impl Run {
         }
         let (event, config) = (&self.event, link.config());
         let module = self.modules.next().expect("each link has a module");
-        let Call { result, log, .. } = self.sandbox.call(&module, Some(*hook), |guest| match hook {
+        let Call { mut result, log, .. } = self.sandbox.call(&module, Some(*hook), |guest| match hook {
             Hook::Match => Ok(guest.matches(event, config)?.then(|| event.clone())),
             Hook::Transform => Ok(Some(guest.transform(event, config)?.into())),
             Hook::Validate => wasmtime::bail!("this hook does not take an event"),
         });
-        if !self.chain.is_operators(self.next) {
+        if self.chain.is_operators(self.next) {
+            if let Ok(Some(output)) = &result {
+                let rules = &self.chain.standing.rules;
+                result = withholding::check_output(rules, link, &module, event, output).and(result);
+            }
+        } else {
             // The failing plugin's log is the one that matters.
             if result.is_err() && self.log.len() + log.len() > LOG_BYTES {
                 self.log.clear();
@@ -138,7 +163,8 @@ impl Run {
         self.decision = match result {
             Ok(Some(event)) => {
                 self.growth.set(event.size().saturating_sub(self.original_size));
-                (self.event, self.next) = (event, self.next + 1);
+                self.next += 1;
+                self.event = self.chain.input_of(self.next, event);
                 (self.next == self.chain.links.len()).then(|| Decision::Send(Visible(self.event.clone())))
             }
             Ok(None) => Some(Decision::Skip),
@@ -165,7 +191,10 @@ impl Host {
             return decided(Decision::Skip);
         }
         let (next, mut modules) = (chain.first_link(&event), Vec::with_capacity(chain.links.len()));
-        for (at, (hook, Link { plugin, digest, .. })) in chain.links.iter().enumerate().skip(next) {
+        for (at, (hook, link @ Link { plugin, digest, .. })) in chain.links.iter().enumerate().skip(next) {
+            if !chain.is_operators(at) && withholding::is_reserved(&chain.standing.rules, link) {
+                return decided(Decision::Fail(format!("{hook} plugin `{plugin}`: {RESERVED}")));
+            }
             let module = match digest {
                 Some(digest) if chain.drafts.contains_key(digest) => Ok(chain.drafts[digest].clone()),
                 Some(digest) => self.module(&payer.tenant, digest, Location::Plugins).await,
@@ -187,7 +216,7 @@ impl Host {
             modules: modules.into_iter(),
             next,
             original_size: event.size(),
-            event,
+            event: chain.input_of(next, event),
             log: String::new(),
             decision: None,
             growth: self.growth.share(&payer.tenant),
@@ -203,7 +232,7 @@ impl Host {
                 }
                 Some(Run { decision: Some(decision), log, growth, next, .. }) => {
                     let declined_by = matches!(decision, Decision::Skip)
-                        .then(|| next - chain.standing.rules.transform.len());
+                        .then(|| next - chain.standing.rules.transforms().len());
                     return Ok(Processed { decision, log, declined_by, _growth: Some(growth) });
                 }
                 Some(run) => run,

@@ -23,6 +23,7 @@ mod script;
 mod snapshot;
 mod threads;
 mod wit;
+mod withholding;
 
 pub use chain::{Chain, Decision, Drafts, HELD, Processed, Visible};
 pub use compile::LoadError;

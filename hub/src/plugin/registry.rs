@@ -4,9 +4,9 @@ use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::{ENGINE_FILE, Host, LoadError, Location, Module};
+use super::{ENGINE_FILE, Host, LoadError, Location, Module, withholding::RESERVED};
 use crate::{
-    store::plugins::Upload,
+    store::{self, plugins::Upload},
     subscription::{Digest, Document, Hook, InputError, Link, PluginName, Rules},
     tenant::TenantId,
 };
@@ -14,6 +14,18 @@ use crate::{
 pub enum PinError {
     Input(InputError),
     Load(LoadError),
+}
+
+impl PinError {
+    fn at(place: &str, field: &str, problem: impl Into<String>) -> Self {
+        Self::Input(InputError::invalid(format!("{place}.{field}"), problem))
+    }
+}
+
+impl From<store::Error> for PinError {
+    fn from(error: store::Error) -> Self {
+        Self::Load(error.into())
+    }
 }
 
 impl Host {
@@ -57,19 +69,43 @@ impl Host {
     /// Gives each new or changed link its digest, and has its plugin check its config.
     pub async fn pin(
         &self,
-        tenant: &TenantId,
+        (tenant, rules): (&TenantId, &Rules),
         document: &mut Document,
         old: Option<&Document>,
     ) -> Result<(), PinError> {
         let kept = old.map(Document::chains).unwrap_or_default();
+        let all_old = Vec::from_iter(kept.iter().flat_map(|(_, links)| *links));
         let chains = [(Hook::Match, &mut document.r#match), (Hook::Transform, &mut document.transform)];
         for ((hook, links), (_, kept)) in chains.into_iter().zip(kept) {
             for (index, link) in links.iter_mut().enumerate().filter(|(_, link)| !kept.contains(link)) {
-                link.digest =
-                    Some(self.check_link(Some(tenant), hook, link, &format!("{hook}[{index}]")).await?);
+                let place = format!("{hook}[{index}]");
+                let mut earlier = kept.get(index).into_iter().chain(all_old.iter().copied());
+                let earlier = earlier.find(|old| old.plugin == link.plugin).filter(|_| link.digest.is_none());
+                let upload = match earlier {
+                    Some(earlier) => self.newest_version(tenant, earlier).await?,
+                    None => None,
+                };
+                let upload = match upload {
+                    Some(upload) => upload,
+                    None => self.find(Some(tenant), link, &place).await?,
+                };
+                let is_applied = rules.transforms().iter().any(|rule| rule.plugin == link.plugin);
+                if upload.owner.is_empty() && is_applied && !link.plugin.is_bundled() {
+                    return Err(PinError::at(&place, "plugin", RESERVED));
+                }
+                link.digest = Some(self.check_use(tenant, hook, link, upload, &place).await?);
             }
         }
         Ok(())
+    }
+
+    /// The latest upload of a pinned link's plugin, by the same owner. A tenant's plugin may have the name of one of
+    /// the operator's, and is no newer version of it.
+    pub async fn newest_version(&self, tenant: &TenantId, link: &Link) -> store::Result<Option<Upload>> {
+        let pinned = self.store.find_plugin(Some(tenant), &link.plugin, link.digest.as_ref()).await?;
+        let Some(pinned) = pinned else { return Ok(None) };
+        let owner = Some(tenant).filter(|_| !pinned.owner.is_empty());
+        self.store.find_plugin(owner, &link.plugin, None).await
     }
 
     /// Compiles a script that is tried without being stored. `place` is its link's field, for errors.
@@ -80,8 +116,7 @@ impl Host {
         (script, link): (&str, &Link),
         place: &str,
     ) -> Result<Arc<Module>, PinError> {
-        let invalid =
-            |field, problem| PinError::Input(InputError::invalid(format!("{place}.{field}"), problem));
+        let invalid = |field, problem: String| PinError::at(place, field, problem);
         let module = match self.compile_script(tenant, script.into()).await {
             Ok(module) if module.hooks().contains(&hook) => module,
             Ok(_) => return Err(invalid("script", format!("exports no `{hook}`"))),
@@ -93,44 +128,49 @@ impl Host {
     }
 
     /// As [`Self::pin`], among the operator's plugins alone.
-    pub async fn pin_rules(&self, rules: &mut Rules) -> Result<(), PinError> {
-        for (index, link) in rules.transform.iter_mut().enumerate() {
+    pub async fn pin_rules(&self, rules: &mut Rules, old: &Rules) -> Result<(), PinError> {
+        let links = rules.transform.iter_mut().flatten().enumerate();
+        for (index, link) in links.filter(|(_, link)| !old.transforms().contains(link)) {
+            let place = format!("transform[{index}]");
+            let upload = self.find(None, link, &place).await?;
             link.digest =
-                Some(self.check_link(None, Hook::Transform, link, &format!("transform[{index}]")).await?);
+                Some(self.check_use(&TenantId::nobody(), Hook::Transform, link, upload, &place).await?);
         }
         Ok(())
     }
 
-    /// Returns the digest of the upload that the link names, for a tenant or else for the operator. `place` is
-    /// the link's field, for errors.
-    async fn check_link(
-        &self,
-        tenant: Option<&TenantId>,
-        hook: Hook,
-        link: &Link,
-        place: &str,
-    ) -> Result<Digest, PinError> {
-        let invalid =
-            |field, problem| PinError::Input(InputError::invalid(format!("{place}.{field}"), problem));
+    /// The upload that a link names, for a tenant or else for the operator. `place` is the link's field, for errors.
+    async fn find(&self, tenant: Option<&TenantId>, link: &Link, place: &str) -> Result<Upload, PinError> {
         let Link { plugin, digest, .. } = link;
-        let found = self.store.find_plugin(tenant, plugin, digest.as_ref()).await;
         let list = if tenant.is_some() { "/v1/plugins" } else { "/admin/plugins" };
-        let upload = found.map_err(|error| PinError::Load(error.into()))?.ok_or_else(|| match digest {
-            Some(_) => invalid(
+        self.store.find_plugin(tenant, plugin, digest.as_ref()).await?.ok_or_else(|| match digest {
+            Some(_) => PinError::at(
+                place,
                 "digest",
                 format!("`{plugin}` has no such upload; leave this field out to take the latest"),
             ),
-            None => invalid("plugin", format!("there is no plugin `{plugin}`; GET {list} lists them")),
-        })?;
+            None => {
+                PinError::at(place, "plugin", format!("there is no plugin `{plugin}`; GET {list} lists them"))
+            }
+        })
+    }
+
+    /// Returns the upload's digest, if it has the hook and takes the link's config.
+    async fn check_use(
+        &self,
+        payer: &TenantId,
+        hook: Hook,
+        link: &Link,
+        upload: Upload,
+        place: &str,
+    ) -> Result<Digest, PinError> {
         if !upload.hooks.contains(&hook.to_string()) {
-            return Err(invalid(
-                "plugin",
-                format!("`{plugin}` has no {hook} hook, only: {}", upload.hooks.join(", ")),
-            ));
+            let problem = format!("`{}` has no {hook} hook, only: {}", link.plugin, upload.hooks.join(", "));
+            return Err(PinError::at(place, "plugin", problem));
         }
-        let tenant = &tenant.cloned().unwrap_or_else(TenantId::nobody);
-        let module = self.module(tenant, &upload.digest, Location::Plugins).await.map_err(PinError::Load)?;
-        self.check_config(tenant, module, hook, link.config()).await.map_err(|why| invalid("config", why))?;
+        let module = self.module(payer, &upload.digest, Location::Plugins).await.map_err(PinError::Load)?;
+        let checked = self.check_config(payer, module, hook, link.config()).await;
+        checked.map_err(|why| PinError::at(place, "config", why))?;
         Ok(upload.digest)
     }
 }

@@ -45,6 +45,10 @@ impl Module {
         self.exports.hooks()
     }
 
+    pub fn is_script(&self) -> bool {
+        matches!(self.exports, Exports::Script(_))
+    }
+
     pub fn code_bytes(&self) -> usize {
         if let Exports::Script(script) = &self.exports {
             return SCRIPT_BYTES + script.bytecode.len();

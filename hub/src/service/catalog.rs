@@ -14,7 +14,7 @@ pub struct CatalogEntry {
     /// Its producer means to remove it.
     pub deprecated: bool,
     pub data_content_type: Option<String>,
-    /// The JSON Schema of its data.
+    /// The JSON Schema of its data. Null if the operator transforms this tenant's events.
     #[schema(value_type = Option<Value>)]
     pub schema: Option<Box<RawValue>>,
 }
@@ -62,6 +62,10 @@ impl CatalogReads {
             let Some(last) = read.last() else { break };
             after = cursor(last);
             rows.extend(read.into_iter().filter(|entry| is_offered(entry, &caller.standing().rules)));
+        }
+        // A schema describes the data as it came, with the fields that the operator's transform withholds.
+        if !caller.standing().rules.transforms().is_empty() {
+            rows.iter_mut().for_each(|entry| entry.schema = None);
         }
         Ok(Page::of(rows, page.limit, cursor, CatalogEntry::from))
     }

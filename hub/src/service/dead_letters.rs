@@ -4,7 +4,10 @@ use super::{RecordView, prelude::*};
 pub use crate::store::dead_letters::Filter as DeadLetterFilter;
 use crate::{
     ingest::dead_letters::{attribute, detail},
-    store::dead_letters::{DeadLetter, Labels},
+    store::{
+        dead_letters::{DeadLetter, Labels},
+        records::Table,
+    },
 };
 
 /// Whatever the record lacks, or has in a form that cannot be read, is null. `headers` has it as it came.
@@ -72,6 +75,12 @@ impl DeadLetters {
     pub async fn value(&self, caller: &Caller, id: i64) -> Result<Vec<u8>> {
         caller.require(Scope::Admin)?;
         self.store.dead_letter_value(id).await?.ok_or_else(|| Error::not_found("dead letter with a value"))
+    }
+
+    pub async fn delete(&self, caller: &Caller, id: i64) -> Result<()> {
+        caller.require(Scope::Manage)?;
+        let was_there = self.store.erase_record(Table::DeadLetters, id).await?;
+        was_there.then_some(()).ok_or_else(|| Error::not_found("dead letter"))
     }
 
     /// Of every tenant, newest first.

@@ -15,7 +15,8 @@ pub struct Draft {
 
 impl Draft {
     /// Takes a document, with or without a sink, and pins its plugins as saving it would.
-    pub async fn read(plugins: &Host, tenant: &TenantId, text: &[u8]) -> Result<Self> {
+    pub async fn read(plugins: &Host, caller: &Caller, text: &[u8]) -> Result<Self> {
+        let tenant = caller.require_reader()?;
         let mut members: Members = from_json(text)?;
         let sources = take_scripts(&mut members)?;
         // Nothing is sent to this sink. A pull sink would refuse a `rate_limit`.
@@ -34,7 +35,7 @@ impl Draft {
             scripts.insert(Digest::of(source.as_bytes()), module);
             checked.push(links[index].clone());
         }
-        plugins.pin(tenant, &mut document, Some(&checked)).await?;
+        plugins.pin((tenant, &caller.standing().rules), &mut document, Some(&checked)).await?;
         Ok(Self { document, scripts })
     }
 }

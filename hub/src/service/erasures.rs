@@ -28,12 +28,20 @@ pub struct ErasureView {
     /// It covers the events that the hub had received by then.
     pub requested_at: DateTime<Utc>,
     pub finished_at: Option<DateTime<Utc>>,
+    /// Once it is done: the rejected records and dead letters that fit it, and that it kept because they name no tenant.
+    pub unowned_records: i64,
+    /// The paths of those, up to 100 of each kind. DELETE each one that is this tenant's.
+    pub unowned: Vec<String>,
 }
 
 impl From<Erasure> for ErasureView {
-    fn from(Erasure { id, erased, requested_at, finished_at, .. }: Erasure) -> Self {
+    fn from(erasure: Erasure) -> Self {
+        let Erasure { id, erased, requested_at, finished_at, unowned_records, .. } = erasure;
         let status = if finished_at.is_some() { ErasureStatus::Done } else { ErasureStatus::Running };
-        Self { id, status, erased, requested_at, finished_at }
+        let rejected = erasure.unowned_rejected.iter().map(|id| format!("/admin/rejected/{id}"));
+        let dead_letters = erasure.unowned_dead_letters.iter().map(|id| format!("/admin/dlq/{id}"));
+        let unowned = rejected.chain(dead_letters).collect();
+        Self { id, status, erased, requested_at, finished_at, unowned_records, unowned }
     }
 }
 
@@ -67,7 +75,7 @@ impl Erasures {
             }
             (None, Some(source), Some(id)) => {
                 let key = key_of(tenant.as_str(), source, id);
-                (Target::Event(key), self.store.has_event(key).await?)
+                (Target::Event { source: source.clone(), id: id.clone() }, self.store.has_event(key).await?)
             }
             _ => return Err(Error::invalid("", "give either `subject`, or `source` and `id`")),
         };

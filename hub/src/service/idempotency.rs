@@ -53,7 +53,7 @@ impl Idempotency {
         }
         let owner = caller.tenant().map_or(["", &caller.principal().actor], |tenant| [tenant.as_str(), ""]);
         let key = hash_parts([owner[0].as_bytes(), owner[1].as_bytes(), route.as_bytes(), key]).to_vec();
-        let shows_events = route.ends_with("/preview") || route.ends_with("/retry");
+        let shows_events = route.ends_with("/retry");
         let hold = Hold {
             key,
             fingerprint,
@@ -100,6 +100,12 @@ impl Idempotency {
         if let Err(error) = bounded(self.store.release_key(hold, sealed.as_deref())).await {
             tracing::warn!(%error, "an idempotent answer was not stored");
         }
+    }
+
+    /// Leaves no trace of a request that was refused.
+    pub async fn abandon(&self, hold: &Hold) {
+        // If this fails, the hold lapses by itself.
+        let _ = bounded(self.store.forget_key(hold)).await;
     }
 
     async fn hold(&self, hold: &Hold) -> Result<KeyState> {

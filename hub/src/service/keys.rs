@@ -1,6 +1,10 @@
 //! The keys that a platform makes for its tenants. The operator's own keys are out of its reach.
 
-use super::{Access, prelude::*, tenants::require_served};
+use super::{
+    Access,
+    prelude::*,
+    tenants::{require_served, require_unambiguous},
+};
 pub use crate::store::api_keys::ApiKey;
 use crate::{
     store::api_keys::{NewKey, id_of},
@@ -62,6 +66,7 @@ impl Keys {
         if self.tenants.standing_now(&tenant).await?.status.is_deleted() {
             return Err(super::tenants::deleted());
         }
+        require_unambiguous(&self.store, &tenant).await?;
         let new = NewKey {
             tenant: Some(&tenant),
             scopes: scopes.iter().map(Scope::to_string).collect(),

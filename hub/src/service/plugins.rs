@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::{
     store::plugins::{Removal, UPLOADS_PER_PLUGIN, Upload},
-    subscription::{Digest, Hook, PluginName},
+    subscription::{Digest, Hook, Link, PluginName},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -49,6 +49,12 @@ impl PluginUploads {
     pub async fn get(&self, caller: &Caller, name: &PluginName) -> Result<PluginView> {
         let found = self.store.find_plugin(owner(caller)?, name, None).await?;
         found.map(PluginView::from).ok_or_else(|| Error::not_found("plugin"))
+    }
+
+    /// Whether the owner of a subscription's plugin has uploaded it again since it was pinned.
+    pub async fn has_newer_version(&self, caller: &Caller, link: &Link) -> Result<bool> {
+        let newest = self.host.newest_version(caller.require_reader()?, link).await?;
+        Ok(newest.is_some_and(|newest| Some(newest.digest) != link.digest))
     }
 
     /// A tenant may use the operator's scripts, but not read them.

@@ -2,7 +2,7 @@
 
 use super::{
     prelude::*,
-    tenants::{deleted, require_known, require_served},
+    tenants::{deleted, require_known, require_served, require_unambiguous},
 };
 use crate::{
     store::api_keys::hash,
@@ -57,6 +57,7 @@ impl Portals {
         }
         require_served(&self.config, tenant)?;
         require_known(&self.store, tenant).await?;
+        require_unambiguous(&self.store, tenant).await?;
         match self.tenants.standing_now(tenant).await? {
             standing if standing.status.is_deleted() => return Err(deleted()),
             standing if !standing.is_active() => return Err(Error::conflict("this tenant is suspended")),

@@ -4,7 +4,7 @@ use std::{ops::ControlFlow, time::Instant};
 
 use super::{CloudEvent, Subscriptions, drafts::Draft, prelude::*};
 use crate::{
-    event::json,
+    event::{is_extension, json},
     ingest::Index,
     plugin::HELD,
     subscription::{Filter, Rules, Selection, cesql::FilterInput, from_json},
@@ -27,7 +27,8 @@ pub struct PreviewRequest {
     /// `match` or `transform` may have a `script` in place of `plugin`.
     #[schema(value_type = Value)]
     subscription: Box<RawValue>,
-    /// A structured CloudEvent. Without it, the latest stored events are tried.
+    /// A structured CloudEvent. The operator's transforms do not run on it. Without it, the latest stored
+    /// events are tried.
     #[schema(value_type = Option<CloudEvent>)]
     event: Option<Box<RawValue>>,
 }
@@ -73,13 +74,13 @@ impl Previews {
 
     /// Previews an unsaved document on the latest events.
     pub async fn of_draft(&self, caller: &Caller, text: &[u8]) -> Result<(Preview, Share)> {
-        self.run(caller, self.draft(caller.require_reader()?, text).await?, None).await
+        self.run(caller, self.draft(caller, text).await?, None).await
     }
 
     /// Compiling a draft's scripts counts as a preview under way.
-    async fn draft(&self, tenant: &TenantId, text: &[u8]) -> Result<Draft> {
-        let _under_way = self.limits.start_trial(tenant)?;
-        Draft::read(&self.plugins, tenant, text).await
+    async fn draft(&self, caller: &Caller, text: &[u8]) -> Result<Draft> {
+        let _under_way = self.limits.start_trial(caller.require_reader()?)?;
+        Draft::read(&self.plugins, caller, text).await
     }
 
     /// Previews what a [`PreviewRequest`] in JSON asks for.
@@ -94,7 +95,7 @@ impl Previews {
                     scripts: Default::default(),
                 }
             }
-            Err(_) => self.draft(tenant, text.as_bytes()).await.map_err(|why| why.within("subscription"))?,
+            Err(_) => self.draft(caller, text.as_bytes()).await.map_err(|why| why.within("subscription"))?,
         };
         let parse =
             |event: &RawValue| json::parse(event.get().as_bytes())?.finish(Some(tenant), self.data_bytes);
@@ -113,17 +114,34 @@ impl Previews {
         let standing = super::access::admitted(&self.tenants, tenant, caller.scope()).await?;
         let _under_way = self.limits.start_trial(tenant)?;
         let index = Index::with(tenant, draft.document.selection(), &standing.rules);
-        let chain = Chain::with_drafts(standing.clone(), Some(&draft.document), draft.scripts);
+        let chain =
+            Chain::for_preview(standing.clone(), Some(&draft.document), draft.scripts, event.is_some());
+        // The operator's transform fails on an event if it removes an extension that is not listed as withheld. What
+        // a preview shows of such an event, or whether it shows it, must not depend on that extension.
+        let could_guess = event.is_none()
+            && !standing.rules.transforms().is_empty()
+            && draft.document.filters.iter().flat_map(Filter::attributes).any(is_extension);
         let events = match event {
             Some(event) => vec![Arc::new(event)],
+            None if could_guess => {
+                let unfiltered = Selection { filters: Vec::new(), ..draft.document.selection() };
+                let unfiltered = Index::with(tenant, unfiltered, &standing.rules);
+                self.latest_events(tenant, &standing.rules, &draft.document, &unfiltered).await?
+            }
             None => self.latest_events(tenant, &standing.rules, &draft.document, &index).await?,
         };
+        let operators_rules = Chain::new(standing.clone(), None);
         let (payer, started) = (Payer { tenant: tenant.clone(), lane: None }, Instant::now());
         let (mut items, mut bytes) = (Vec::new(), 0);
         for event in events {
             let (event_id, event_type) = (event.id().to_owned(), event.kind().to_owned());
             let mut trial = Trial { event_id, event_type, outcome: Outcome::NotSelected, ..Trial::default() };
-            if index.select(&event).is_empty() {
+            if could_guess
+                && let Decision::Hold =
+                    self.plugins.process(&operators_rules, &payer, event.clone()).await?.decision
+            {
+                (trial.outcome, trial.error) = (Outcome::Failed, Some(HELD.into()));
+            } else if index.select(&event).is_empty() {
                 trial.reason = Some(why_not(&draft.document, &standing.rules, &event));
             } else {
                 let processed = self.plugins.process(&chain, &payer, event).await?;
@@ -200,7 +218,9 @@ fn why_not(document: &Document, rules: &Rules, event: &Event) -> String {
     } else if !takes(Selection { source: document.source.clone(), ..types.clone() }) {
         return format!("it is from another source, `{}`", event.source());
     }
-    if let (_, Some(error)) = Filter::all_hold(&document.filters, &FilterInput::new(event)) {
+    if let (_, Some(error)) =
+        Filter::all_hold(&document.filters, &FilterInput::new(&rules.without_withheld(event)))
+    {
         return error.to_string();
     }
     let mut filters = document.filters.iter().enumerate();

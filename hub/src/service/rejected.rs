@@ -5,10 +5,14 @@ use std::{collections::BTreeMap, time::Instant};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::prelude::*;
+pub use crate::store::rejected::RejectedFilter;
 use crate::{
     event::kafka::Record,
     ingest::{CONFLICT, IngestError, Receipt, Transport, records},
-    store::rejected::{PREVIEW_BYTES, Rejected},
+    store::{
+        records::{PREVIEW_BYTES, Table},
+        rejected::Rejected,
+    },
 };
 
 /// One request takes records in for this long.
@@ -97,9 +101,14 @@ impl RejectedRecords {
     }
 
     /// Newest first.
-    pub async fn list(&self, caller: &Caller, reason: &str, page: Paging<i64>) -> Result<Page<RejectedView>> {
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        filter: RejectedFilter<'_>,
+        page: Paging<i64>,
+    ) -> Result<Page<RejectedView>> {
         caller.require(Scope::Admin)?;
-        let rows = self.store.rejected(reason, page.cursor.unwrap_or(i64::MAX), page.limit + 1).await?;
+        let rows = self.store.rejected(filter, page.cursor.unwrap_or(i64::MAX), page.limit + 1).await?;
         let view = |Rejected { id, received_at, reason, record, value_bytes }| RejectedView {
             id,
             received_at,
@@ -113,6 +122,12 @@ impl RejectedRecords {
         caller.require(Scope::Admin)?;
         let value = self.store.rejected_record(id).await?.and_then(|record| record.value);
         value.map(Vec::from).ok_or_else(|| Error::not_found("rejected record with a value"))
+    }
+
+    pub async fn delete(&self, caller: &Caller, id: i64) -> Result<()> {
+        caller.require(Scope::Manage)?;
+        let was_there = self.store.erase_record(Table::Rejected, id).await?;
+        was_there.then_some(()).ok_or_else(|| Error::not_found("rejected record"))
     }
 
     /// Oldest first, so that their events keep their order.

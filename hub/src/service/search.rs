@@ -172,7 +172,11 @@ impl Search {
         loop {
             let examined = self.store.find_events(tenant, filter.lookup(), (since, before), CHUNK).await?;
             for (stored, event) in &examined {
-                if !event.is_system() && !event.is_erased() && rules.allows(event) && filter.admits(event) {
+                if !event.is_system()
+                    && !event.is_erased()
+                    && rules.allows(event)
+                    && filter.admits(&rules.without_withheld(event))
+                {
                     if chosen.len() as i64 == limit || bytes > PAGE_BYTES {
                         return Ok((chosen, Some(before)));
                     }

@@ -158,7 +158,7 @@ impl Subscriptions {
         Filter::check_new(&document.filters, old.map_or(&[], |old| &old.filters))?;
         caller.standing().rules.check_hosts(&document.sink, old.map(|old| &old.sink))?;
         sink::check(&self.outbound, &document.sink, old.map(|old| &old.sink)).await?;
-        Ok(self.plugins.pin(caller.require_tenant()?, document, old).await?)
+        Ok(self.plugins.pin((caller.require_tenant()?, &caller.standing().rules), document, old).await?)
     }
 
     fn refuse(&self, refusal: Refusal) -> Error {

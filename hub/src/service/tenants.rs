@@ -17,8 +17,12 @@ pub type TenantCursor = Opaque<Rank>;
 #[schema(as = Tenant)]
 pub struct TenantView {
     pub tenant: String,
+    pub name: Option<String>,
+    /// Without its name.
     #[serde(flatten)]
     pub document: Rules,
+    /// The rules that hold for it: its own, and the defaults where it states none.
+    pub effective: Rules,
     /// Tenant Manager, if it is in use, must allow the tenant too.
     pub status: TenantStatus,
     pub subscriptions: i64,
@@ -31,15 +35,22 @@ pub struct TenantView {
     /// The last failure of `transform` since it was changed.
     pub transform_error: Option<String>,
     pub transform_error_at: Option<DateTime<Utc>>,
+    /// Only when it is deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub warnings: Vec<String>,
     #[serde(skip)]
     pub version: i64,
 }
 
 impl From<Overview> for TenantView {
-    fn from(Overview { status, rules, row }: Overview) -> Self {
+    fn from(Overview { status, rules, defaults, row }: Overview) -> Self {
         Self {
             tenant: row.tenant,
-            document: rules,
+            effective: rules.clone().over(defaults),
+            name: rules.name.clone(),
+            document: Rules { name: None, ..rules },
+            warnings: Vec::new(),
             status,
             subscriptions: row.subscriptions,
             failing: row.failing,
@@ -52,8 +63,21 @@ impl From<Overview> for TenantView {
     }
 }
 
+/// How a request changes a document.
+#[derive(Clone, Copy)]
+pub enum Revision<'a> {
+    Put(&'a [u8]),
+    Patch(&'a [u8]),
+}
+
+/// How often a change is tried when other changes keep saving a newer version first.
+const SAVE_ATTEMPTS: usize = 20;
+
+pub const RULES_GO_TOO: &str =
+    "its rules go too: a tenant that is made again under this name has only those of /admin/tenant-defaults";
+
 #[derive(Deserialize)]
-struct Stated {
+struct GivenStatus {
     status: Option<TenantStatus>,
 }
 
@@ -80,6 +104,14 @@ pub(super) fn deleted() -> Error {
 /// A mistyped name must not pass for an erasure, a suspension or a deletion.
 pub(super) async fn require_known(store: &Store, tenant: &TenantId) -> Result<()> {
     store.knows_tenant(tenant).await?.then_some(()).ok_or_else(|| Error::not_found("tenant"))
+}
+
+/// A credential for `gamma` would get the events that producers address so, without the rules that are on `Gamma`.
+pub(super) async fn require_unambiguous(store: &Store, tenant: &TenantId) -> Result<()> {
+    match store.lookalike_of(tenant).await? {
+        Some(other) => Err(Error::invalid("tenant", tenant.differs_in_case_from(&other))),
+        None => Ok(()),
+    }
 }
 
 impl From<TenantRefusal> for Error {
@@ -118,27 +150,73 @@ impl TenantAccounts {
         Ok(Page { items: overviews.into_iter().map(TenantView::from).collect(), next_cursor })
     }
 
-    pub async fn put(
+    pub async fn revise(
         &self,
         caller: &Caller,
         tenant: &TenantId,
-        body: &[u8],
+        revision: Revision<'_>,
         if_match: &IfMatch,
     ) -> Result<TenantView> {
         caller.require(Scope::Manage)?;
         if tenant.as_str() == "*" {
-            return Err(Error::invalid("tenant", "`*` stands for every tenant, and cannot name one"));
+            let problem =
+                "`*` stands for every tenant, and cannot name one: /admin/tenant-defaults has rules for all";
+            return Err(Error::invalid("tenant", problem));
         }
         require_served(&self.config, tenant)?;
-        let mut rules = Rules::parse(body)?;
-        // An answer to a GET may be sent back, but a PUT that was meant to suspend must not clear the rules instead.
-        let Stated { status } = from_json(body)?;
-        if status.is_some() && status != Some(self.tenants.standing_now(tenant).await?.status) {
-            return Err(Error::invalid("status", "changes only through `suspend`, `resume` and DELETE"));
+        if let Revision::Patch(_) = revision {
+            require_known(&self.store, tenant).await?;
         }
-        self.plugins.pin_rules(&mut rules).await?;
-        self.store.put_tenant(tenant, &rules, |version| if_match.accepts(version)).await??;
+        self.save(tenant, revision, if_match).await?;
         self.changed(caller, tenant).await
+    }
+
+    /// The rules of every tenant that does not state its own, and their version.
+    pub async fn defaults(&self, caller: &Caller) -> Result<(Rules, i64)> {
+        caller.require(Scope::Manage)?;
+        let defaults = self.store.stated(&TenantId::nobody()).await?;
+        Ok((defaults.rules, defaults.version))
+    }
+
+    pub async fn revise_defaults(
+        &self,
+        caller: &Caller,
+        revision: Revision<'_>,
+        if_match: &IfMatch,
+    ) -> Result<(Rules, i64)> {
+        caller.require(Scope::Manage)?;
+        self.save(&TenantId::nobody(), revision, if_match).await?;
+        self.tenants.forget_all();
+        self.defaults(caller).await
+    }
+
+    /// Reads, changes and saves, and starts again if the version has moved. It takes no lock meanwhile, because
+    /// checking a plugin can be slow.
+    async fn save(&self, tenant: &TenantId, revision: Revision<'_>, if_match: &IfMatch) -> Result<()> {
+        let (Revision::Put(body) | Revision::Patch(body)) = revision;
+        let GivenStatus { status } = from_json(body)?;
+        for _ in 0..SAVE_ATTEMPTS {
+            let old = self.store.stated(tenant).await?;
+            if_match.require(old.version)?;
+            // An answer to a GET may be sent back, but a request that was meant to suspend must not seem to.
+            if status.is_some_and(|status| status != old.status) {
+                return Err(Error::invalid("status", "changes only through `suspend`, `resume` and DELETE"));
+            }
+            let mut rules = match revision {
+                Revision::Put(document) => old.rules.replaced(document)?,
+                Revision::Patch(_) if old.status.is_deleted() => return Err(deleted()),
+                Revision::Patch(patch) => old.rules.patched(patch)?,
+            };
+            if *tenant == TenantId::nobody() && rules.name.is_some() {
+                return Err(Error::invalid("name", "is no rule, and so has no default"));
+            }
+            self.plugins.pin_rules(&mut rules, &old.rules).await?;
+            match self.store.put_tenant(tenant, &rules, old.version).await? {
+                Err(TenantRefusal::Outdated) => {}
+                saved => return Ok(saved?),
+            }
+        }
+        Err(Error::conflict("it keeps being changed by others: try again"))
     }
 
     pub async fn suspend(
@@ -158,7 +236,7 @@ impl TenantAccounts {
         require_known(&self.store, tenant).await?;
         self.store.delete_tenant(tenant, |version| if_match.accepts(version)).await??;
         self.access.forget_keys();
-        self.changed(caller, tenant).await
+        Ok(TenantView { warnings: vec![RULES_GO_TOO.into()], ..self.changed(caller, tenant).await? })
     }
 
     async fn changed(&self, caller: &Caller, tenant: &TenantId) -> Result<TenantView> {

@@ -54,7 +54,8 @@ impl<'a, R> Bulk<'a, R> {
 
     /// Ends with an `INSERT` of the rows into the columns of the same names.
     pub fn insert_into(self, table: &'static str) -> QueryBuilder<Postgres> {
-        let insert = format!(" INSERT INTO {table} ({}) TABLE {}", self.columns.join(", "), self.name);
+        let insert =
+            format!(" INSERT INTO {table} ({}) SELECT * FROM {}", self.columns.join(", "), self.name);
         self.close(&insert)
     }
 

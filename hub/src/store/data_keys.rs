@@ -1,11 +1,13 @@
 //! The data keys, wrapped under the KEK.
 
+use std::sync::Arc;
+
 use sqlx::Connection;
 
 use super::{Error, Store};
 use crate::{
     config::Keks,
-    tenant::vault::{Key, Vault, random},
+    tenant::vault::{Vault, random},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -35,17 +37,22 @@ fn unwrap(keks: &Keks, id: i32, wrapped: &[u8]) -> Result<Vec<u8>, KekError> {
 }
 
 impl Store {
-    /// Unwraps the data keys. The first hub to start makes one.
-    pub async fn open_vault(&self, keks: &Keks) -> Result<Vault, KekError> {
+    /// Unwraps the data keys, so that the store can seal and open what it keeps. The first hub to start makes one.
+    pub async fn unlock(mut self, keks: &Keks) -> Result<Self, KekError> {
         let mut db = self.connect().await?;
         let first = sqlx::query("INSERT INTO data_keys (id, wrapped) VALUES (1, $1) ON CONFLICT DO NOTHING");
         first.bind(keks.current.seal(&context(1), &random::<32>())).execute(&mut *db).await?;
         let rows: Vec<(i32, Vec<u8>)> =
             sqlx::query_as("SELECT id, wrapped FROM data_keys").fetch_all(&mut *db).await?;
-        let keys = rows
-            .iter()
-            .map(|(id, wrapped)| Ok((*id, Key::new(&unwrap(keks, *id, wrapped)?).ok_or(KekError::Wrong)?)));
-        Ok(Vault::new(keys.collect::<Result<_, KekError>>()?))
+        let keys = rows.iter().map(|(id, wrapped)| Ok((*id, unwrap(keks, *id, wrapped)?)));
+        let vault = Vault::new(&keys.collect::<Result<_, KekError>>()?).ok_or(KekError::Wrong)?;
+        self.vault = Some(Arc::new(vault));
+        Ok(self)
+    }
+
+    /// The commands that have no KEK read and write nothing that is sealed.
+    pub fn vault(&self) -> &Arc<Vault> {
+        self.vault.as_ref().expect("a hub unlocks its store before it uses it")
     }
 
     /// Wraps every data key under the current KEK, and returns how many there are.

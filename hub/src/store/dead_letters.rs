@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 
 use super::{
     Result, Store, delete_chunk,
-    rejected::{PREVIEW_BYTES, RecordRow, insert_records},
+    records::{PREVIEW_BYTES, RecordRow, Table},
 };
 use crate::{event::kafka::Record, tenant::TenantId};
 
@@ -36,6 +36,7 @@ pub struct Filter {
     /// The topic that it is on, or the one that it was meant for.
     pub topic: Option<String>,
     pub error_class: Option<String>,
+    pub subject: Option<String>,
     pub since: Option<DateTime<Utc>>,
     pub until: Option<DateTime<Utc>>,
 }
@@ -44,12 +45,13 @@ impl Store {
     /// Returns how many were new.
     pub async fn add_dead_letters(&self, letters: &[(&Record, Labels)]) -> Result<u64> {
         let fit = |label: &Option<String>| label.as_deref().map(|text| self.charset.fit(text).into_owned());
-        let mut insert = insert_records(self.charset, letters)
-            .column("tenant", |(_, labels)| fit(&labels.tenant))
-            .column("source_topic", |(_, labels)| fit(&labels.source_topic))
-            .column("error_class", |(_, labels)| fit(&labels.error_class))
-            .insert_into("dead_letters");
-        self.execute(insert.push(" ON CONFLICT DO NOTHING").build()).await
+        let rows = self.new_records(letters);
+        let insert = self
+            .record_columns(&rows)
+            .column("tenant", |row| fit(&row.more.tenant))
+            .column("source_topic", |row| fit(&row.more.source_topic))
+            .column("error_class", |row| fit(&row.more.error_class));
+        self.execute(insert.insert_unless_erased(Table::DeadLetters).build()).await
     }
 
     /// Newest first.
@@ -61,12 +63,14 @@ impl Store {
                WHERE id < $1 AND ($4::text IS NULL OR tenant = $4) AND ($5::text IS NULL OR $5 IN (topic, source_topic))
                  AND ($6::text IS NULL OR lower(error_class) = lower($6))
                  AND ($7::timestamptz IS NULL OR received_at >= $7) AND ($8::timestamptz IS NULL OR received_at < $8)
+                 AND ($9::bigint IS NULL OR subject_hash = $9)
                ORDER BY id DESC LIMIT $2"#,
         );
-        let Filter { tenant, topic, error_class, since, until } = filter;
+        let Filter { tenant, topic, error_class, subject, since, until } = filter;
+        let subject_hash = subject.as_deref().map(|subject| self.record_subject_hash(subject));
         let query = query.bind(before).bind(limit).bind(PREVIEW_BYTES);
         let query = query.bind(tenant.as_ref().map(TenantId::as_str)).bind(topic).bind(error_class);
-        Ok(query.bind(since).bind(until).fetch_all(&mut *self.connect().await?).await?)
+        Ok(query.bind(since).bind(until).bind(subject_hash).fetch_all(&mut *self.connect().await?).await?)
     }
 
     pub async fn dead_letter_value(&self, id: i64) -> Result<Option<Vec<u8>>> {

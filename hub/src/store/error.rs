@@ -19,6 +19,10 @@ pub enum Error {
     Corrupt(String),
     #[error("this tenant has been deleted")]
     TenantDeleted,
+    #[error(
+        "the database has been migrated to a schema that this hub cannot use: replace it with the new release"
+    )]
+    Outdated,
 }
 
 impl From<sqlx::Error> for Error {

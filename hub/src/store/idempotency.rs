@@ -38,9 +38,13 @@ const TAKE: &str = "
     WHERE CASE WHEN k.answer IS NULL THEN k.held_until < now() OR k.holder = $3 ELSE k.expires_at < hub_now() END
     RETURNING effect";
 
-/// Drops the tenant's stored answers that may hold an event's data. A repeat is then carried out again.
+/// Drops the stored answers that may hold an event's data: a tenant's, or with [`TenantId::nobody`] everyone's. A
+/// repeat is then carried out again.
 pub(super) async fn forget_events(tx: &mut PgConnection, tenant: &TenantId) -> Result<()> {
-    let query = sqlx::query("DELETE FROM idempotency_keys WHERE tenant = $1 AND shows_events");
+    let query = sqlx::query(match *tenant == TenantId::nobody() {
+        true => "DELETE FROM idempotency_keys WHERE tenant > $1 AND shows_events",
+        false => "DELETE FROM idempotency_keys WHERE tenant = $1 AND shows_events",
+    });
     query.bind(tenant.as_str()).execute(tx).await?;
     Ok(())
 }
@@ -69,6 +73,12 @@ impl Store {
             "UPDATE idempotency_keys SET answer = $3, held_until = '-infinity' WHERE key = $1 AND holder = $2",
         );
         self.execute(query.bind(&hold.key).bind(hold.holder).bind(answer)).await.map(drop)
+    }
+
+    /// For a request that was refused, and so changed nothing.
+    pub async fn forget_key(&self, hold: &Hold) -> Result<()> {
+        let query = sqlx::query("DELETE FROM idempotency_keys WHERE key = $1 AND holder = $2");
+        self.execute(query.bind(&hold.key).bind(hold.holder)).await.map(drop)
     }
 
     /// Deletes a chunk of expired keys. Returns whether there may be more.

@@ -61,7 +61,7 @@ macro_rules! append_jobs {
 }
 
 /// `$3` to `$7` are the distinct events, `$8` and `$9` pair each lane with an event that it matched, and `$10`
-/// is the revision of the index that matched them. An event that is stored already gets no jobs.
+/// is the revision of the index that matched them. An event that is stored already, or was erased, gets no jobs.
 ///
 /// Batches cannot deadlock, because each inserts its events in key order and then locks its tails in lane
 /// order. `IS TRUE` keeps the subquery from becoming a join, so every insert is done before a tail is locked.
@@ -75,6 +75,7 @@ macro_rules! append_events {
                  FROM unnest($3::uuid[], $4::int[], $5::text[], $6::text[], $7::bytea[]) e (key, ordinal, tenant, attributes, data)
                  WHERE (SELECT value = coalesce($10, value) FROM counter)
                    AND (SELECT true FROM event_inbox WHERE week = week_of(hub_now()) - 7 AND key = e.key) IS NULL
+                   AND (SELECT true FROM erased_keys WHERE key = e.key) IS NULL
                  ON CONFLICT DO NOTHING RETURNING ordinal),
              matched AS (
                  SELECT lane, array_agg(ordinal + 1 ORDER BY ordinal) AS places

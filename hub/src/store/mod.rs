@@ -36,6 +36,7 @@ mod progress;
 mod pruning;
 pub mod pull;
 pub mod readers;
+pub mod records;
 pub mod rejected;
 pub mod replays;
 pub mod resend;

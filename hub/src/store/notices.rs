@@ -56,7 +56,8 @@ const NOTE_CHANGES: &str = concat!(
                       (breaker -> 'open')::bool OR last_error_at >= failing_since + make_interval(secs => $1)
                       OR (SELECT at FROM delivery_failures WHERE lane = l.lane AND NOT expired
                           ORDER BY sequence DESC LIMIT 1) >= failing_since) END
-           AND (SELECT status FROM subscriptions WHERE lane = l.lane) <> 'disabled'
+           AND (SELECT s.status <> 'disabled' AND t.status IS DISTINCT FROM 'suspended'
+                FROM subscriptions s LEFT JOIN tenants t USING (tenant) WHERE lane = l.lane)
          LIMIT 1000 FOR UPDATE OF l SKIP LOCKED),
      announced AS (
          UPDATE lanes l SET announced_at = CASE WHEN announced_at IS NULL THEN coalesce(failing_since, hub_now()) END,

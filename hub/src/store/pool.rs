@@ -41,6 +41,7 @@ pub struct Store {
     idle_limit: Arc<IdleLimit>,
     pub(super) session: Arc<Session>,
     pub(super) charset: Charset,
+    pub(super) vault: Option<Arc<crate::tenant::vault::Vault>>,
 }
 
 /// What all the connections of one store share.
@@ -110,7 +111,7 @@ impl Store {
                 })
             })
             .connect_lazy_with(options);
-        Ok(Self { pool, idle_limit: IdleLimit::new(settings.max_idle), session, charset })
+        Ok(Self { pool, idle_limit: IdleLimit::new(settings.max_idle), session, charset, vault: None })
     }
 
     /// Makes new connections through this host from now on, if it leads to the same server. Two hosts may, as

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use sqlx::{Connection, PgConnection};
 
-use super::{Error, Result, Store, partitions::weeks_ready, server::Identity};
+use super::{Error, Result, Store, partitions::weeks_ready, schema::known_version, server::Identity};
 
 /// Rows that each need a page of their own. A smaller write would still fit on a full disk.
 const TRIAL_WRITE: &str = "
@@ -32,6 +32,11 @@ impl Store {
                 Err(error) if error.is_storage_fault() => return Err(error),
                 _ => self.session.cannot_write.store(false, Relaxed),
             }
+        }
+        let needed: i64 =
+            sqlx::query_scalar("SELECT compatible_from FROM schema_version").fetch_one(&mut *db).await?;
+        if needed > known_version() {
+            return Err(Error::Outdated);
         }
         weeks_ready(db).await
     }

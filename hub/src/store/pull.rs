@@ -64,7 +64,7 @@ const POSITION: &str = "
     WHERE lane = $1";
 
 /// Raises `answered_through` to `$2`, ends the blocks among the jobs after `$3` and through `$4`, and notes that
-/// the job `$5` blocks, with the hold `$6`.
+/// the job `$5` blocks, with the hold `$6`. A pause does not block a job that a reader has had already.
 const NOTE_ANSWER: &str = "
     WITH raised AS (
         UPDATE lanes SET answered_through = greatest(answered_through, $2),
@@ -74,6 +74,7 @@ const NOTE_ANSWER: &str = "
     INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, spent, tried, hold)
     SELECT lane, sequence, event_at, event_key, week, size, 0, false, $6 FROM delivery_jobs
     WHERE lane = $1 AND sequence = $5 AND week = (SELECT lane_week($1, $5)) AND $5 > (SELECT cursor FROM raised)
+      AND ($6 IS NOT NULL OR $5 > (SELECT answered_through FROM lanes WHERE lane = $1))
     ON CONFLICT (lane, sequence) DO UPDATE SET hold = excluded.hold";
 
 /// Nobody has got these jobs, so an acknowledgement must not count them as delivered.
@@ -81,9 +82,9 @@ const SKIP_BLOCKED: &str = "
     WITH locked AS (SELECT FROM lanes WHERE lane = $1 FOR UPDATE),
     passed AS (
         DELETE FROM delivery_retries WHERE lane = $1 AND sequence <= $2 AND EXISTS (TABLE locked)
-        RETURNING sequence, week, hold)
+        RETURNING sequence, week)
     INSERT INTO delivery_attempts (lane, sequence, week, at, duration_ms, outcome, error)
-    SELECT $1, sequence, week, now(), 0, 2, concat_ws(': ', 'the reader went past it while it was blocked', hold) FROM passed";
+    SELECT $1, sequence, week, now(), 0, 2, 'the reader went past it while it was blocked' FROM passed";
 
 /// Plugins run on every read, so a job that was skipped once may be handed out later.
 const NOTE_SKIPS: &str = "

@@ -96,6 +96,8 @@ impl Store {
             let query = sqlx::query(delete_chunk(table, &format!("{time} < $1"))).bind(cutoff);
             deleted += self.execute(query).await?;
         }
+        deleted +=
+            self.execute(sqlx::query(delete_chunk("erased_keys", "week < week_of($1)")).bind(cutoff)).await?;
         Ok(deleted > 0)
     }
 

@@ -1,6 +1,9 @@
 //! Migrations, and whether this binary may use the schema that it finds.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, migrate::Migrator};
 
@@ -62,7 +65,9 @@ fn migrator() -> Migrator {
 }
 
 pub fn known_version() -> i64 {
-    migrator().iter().map(|migration| migration.version).max().unwrap_or_default()
+    static KNOWN: LazyLock<i64> =
+        LazyLock::new(|| migrator().iter().map(|it| it.version).max().unwrap_or_default());
+    *KNOWN
 }
 
 /// The schema's version, which is 0 in a new database. It is an error if only later hubs can use it.

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::{Result, Store};
 use crate::{
-    subscription::{LaneId, Selection, Selector, TenantStatus},
+    subscription::{ExtensionName, LaneId, Selection, Selector, TenantStatus},
     tenant::TenantId,
 };
 
@@ -24,11 +24,20 @@ pub enum Selects {
     /// This replica cannot read the selectors or filters of the subscription with this id. A later
     /// release may have written them.
     Unknown(Uuid),
-    /// The write was to the tenant's own document, and to no subscription.
-    Rules {
-        types: Option<Vec<Selector>>,
+    /// The write was to a tenant's own document or to the defaults, and to no subscription.
+    Tenant {
+        visibility: Visibility,
         is_deleted: bool,
+        /// The tenant's lanes up to this one went with an earlier deletion.
+        last_deleted_lane: LaneId,
     },
+}
+
+/// The rules that ingest applies, as one document states them.
+#[derive(Default, Deserialize)]
+pub struct Visibility {
+    pub types: Option<Vec<Selector>>,
+    pub withheld_attributes: Option<Vec<ExtensionName>>,
 }
 
 /// A subscription as the drift report needs it.
@@ -40,15 +49,11 @@ pub struct SubscribedTypes {
     pub selects: Option<TypesAndSource>,
 }
 
-#[derive(Default, Deserialize)]
-struct AllowedTypes {
-    types: Option<Vec<Selector>>,
-}
-
 /// A tenant's row has no id.
 const WRITTEN_SINCE: &str = "
     (SELECT lane, id, tenant, revision, document, status FROM subscriptions WHERE revision > $1 ORDER BY revision LIMIT $2)
-    UNION ALL (SELECT 0, NULL, tenant, revision, document, status FROM tenants WHERE revision > $1 ORDER BY revision LIMIT $2)
+    UNION ALL (SELECT last_deleted_lane, NULL, tenant, revision, document, status FROM tenants
+               WHERE revision > $1 ORDER BY revision LIMIT $2)
     ORDER BY revision LIMIT $2";
 
 /// The part of a subscription's document that the catalog bears on.
@@ -69,9 +74,10 @@ impl Store {
             let selects = match id {
                 Some(_) if document.is_empty() => Selects::Nothing,
                 Some(id) => serde_json::from_str(&document).map_or(Selects::Unknown(id), Selects::These),
-                // If the types cannot be read, every event gets its jobs, and delivery applies the rules.
-                None => Selects::Rules {
-                    types: serde_json::from_str::<AllowedTypes>(&document).unwrap_or_default().types,
+                // If the rules cannot be read, every event gets its jobs, and delivery applies the rules.
+                None => Selects::Tenant {
+                    visibility: serde_json::from_str(&document).unwrap_or_default(),
+                    last_deleted_lane: lane,
                     is_deleted: status.parse().is_ok_and(TenantStatus::is_deleted),
                 },
             };

@@ -30,6 +30,9 @@ const IDENTITY: &str = "
            current_setting('transaction_read_only')::bool AS is_read_only, current_setting('server_encoding') AS encoding
     FROM pg_database WHERE datname = current_database()";
 
+const UNVERIFIED: &str = "Name the host as its certificate does, and give a private CA in \
+    STREAMING_HUB_POSTGRES_CA_CERT. With no CA, sslmode=require encrypts without verifying the server";
+
 impl Identity {
     pub async fn of(db: &mut PgConnection) -> sqlx::Result<Self> {
         sqlx::query_as(IDENTITY).fetch_one(db).await
@@ -65,7 +68,10 @@ impl Server {
                     read_only.get_or_insert(found);
                     continue;
                 }
-                Ok(Err(error)) => format!("{error:#}"),
+                Ok(Err(error)) => match format!("{error:#}") {
+                    cause if cause.contains("invalid peer certificate") => format!("{cause}. {UNVERIFIED}"),
+                    cause => cause,
+                },
                 Err(_) => format!("no answer in {:?}", database.connect_timeout),
             };
             failures.push(format!("{}:{}: {cause}", host.options.get_host(), host.options.get_port()));

@@ -26,6 +26,9 @@ pub struct Link {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Value>)]
     pub config: Option<Box<RawValue>>,
+    /// Only in a tenant's rules: lets a script leave data that is no JSON object or list as it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pass_other_data: bool,
 }
 
 impl Link {
@@ -36,7 +39,8 @@ impl Link {
 
 impl PartialEq for Link {
     fn eq(&self, other: &Self) -> bool {
-        (&self.plugin, &self.digest, self.config()) == (&other.plugin, &other.digest, other.config())
+        (&self.plugin, &self.digest, self.config(), self.pass_other_data)
+            == (&other.plugin, &other.digest, other.config(), other.pass_other_data)
     }
 }
 
@@ -80,6 +84,13 @@ impl FromStr for PluginName {
             return Ok(Self(name));
         }
         Err("must be 1 to 64 letters, digits, `-`, `_` or `.`, beginning with a letter or digit".into())
+    }
+}
+
+impl PluginName {
+    /// Whether it is the name of a transform that comes with the hub. Anyone can read those, so they hold no secret.
+    pub fn is_bundled(&self) -> bool {
+        ["redact", "template"].contains(&self.0.as_str())
     }
 }
 

@@ -46,10 +46,10 @@ pub struct Texts(BTreeMap<String, String>);
 
 /// An expression could not be evaluated on an event, and so counted as false.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the filter `{:.200}` failed: {}", expression.source(), kind.describe())]
+#[error("the filter `{:.200}` failed: {cause}", expression.source())]
 pub struct FilterError {
     expression: Expression,
-    kind: ErrorKind,
+    cause: &'static str,
 }
 
 /// An expression as it was written, and any other filter as JSON.
@@ -81,6 +81,18 @@ impl Filter {
             }
         }
         Ok(())
+    }
+
+    /// The attributes that it looks at.
+    pub fn attributes(&self) -> Vec<&str> {
+        match self {
+            Self::Exact(Texts(texts)) | Self::Prefix(Texts(texts)) | Self::Suffix(Texts(texts)) => {
+                texts.keys().map(String::as_str).collect()
+            }
+            Self::All(filters) | Self::Any(filters) => filters.iter().flat_map(Self::attributes).collect(),
+            Self::Not(filter) => filter.attributes(),
+            Self::Sql(expression) => expression.attributes().collect(),
+        }
     }
 
     fn expressions(&self) -> Vec<&Expression> {
@@ -124,18 +136,19 @@ impl Filter {
             Self::All(filters) => filters.iter().all(|filter| filter.holds(input, budget, error)),
             Self::Any(filters) => filters.iter().any(|filter| filter.holds(input, budget, error)),
             Self::Not(filter) => !filter.holds(input, budget, error),
-            Self::Sql(expression) => match expression.evaluate(input, budget) {
-                Ok(value) => value == Value::Boolean(true),
-                // Events of several shapes pass one filter, so an attribute that is missing is no fault.
-                Err(failure) if failure.kind == ErrorKind::MissingAttribute => false,
-                Err(failure) => {
-                    error.get_or_insert_with(|| FilterError {
-                        expression: expression.clone(),
-                        kind: failure.kind,
-                    });
-                    false
-                }
-            },
+            Self::Sql(expression) => {
+                let cause = match expression.evaluate(input, budget) {
+                    Ok(Value::Boolean(holds)) => return holds,
+                    Ok(_) => {
+                        "it gives a text or a number, and not true or false: compare that with something"
+                    }
+                    // Events of several shapes pass one filter, so an attribute that is missing is no fault.
+                    Err(failure) if failure.kind == ErrorKind::MissingAttribute => return false,
+                    Err(failure) => failure.kind.describe(),
+                };
+                error.get_or_insert_with(|| FilterError { expression: expression.clone(), cause });
+                false
+            }
         }
     }
 }

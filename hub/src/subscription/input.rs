@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 
-use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// [`nested`] puts this around a field's path in an error's message, where [`from_json`] finds it.
 const WITHIN: char = '\u{1f}';
+
+/// How deep a body is searched for repeated members. No document may be deeper than this.
+const CHECKED_LEVELS: usize = 72;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -30,8 +33,8 @@ pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
     if !raw.get().starts_with('{') {
         return Err(InputError::invalid("", "the body must be a JSON object"));
     }
-    if let Some(name) = repeated_member(raw) {
-        return Err(InputError::invalid(name, "is given twice"));
+    if let Some(path) = repeated_member(raw, CHECKED_LEVELS) {
+        return Err(InputError::invalid(&path[1..], "is given twice"));
     }
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(raw.get())).map_err(|error| {
         let message = error.inner().to_string();
@@ -62,26 +65,36 @@ pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, InputError> {
     })
 }
 
-/// A map would keep only the last of two members with one name, and the first may hold a redaction.
-fn repeated_member(object: &RawValue) -> Option<String> {
-    struct Names;
+/// The path of a member that is given twice. A map would keep only the last, and the first may hold a redaction.
+/// What is in an event or in a config is not the hub's to judge.
+fn repeated_member(value: &RawValue, depth: usize) -> Option<String> {
+    struct Members;
 
-    impl<'de> Visitor<'de> for Names {
-        type Value = Option<String>;
+    impl<'de> Visitor<'de> for Members {
+        type Value = Vec<(String, &'de RawValue)>;
 
         fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
             f.write_str("an object")
         }
 
-        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Option<String>, A::Error> {
-            let (mut seen, mut repeated) = (HashSet::<String>::new(), None);
-            while let Some((name, IgnoredAny)) = members.next_entry()? {
-                repeated = repeated.or(seen.replace(name));
-            }
-            Ok(repeated)
+        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| members.next_entry().transpose()).collect()
         }
     }
-    object.deserialize_map(Names).ok().flatten()
+
+    let depth = depth.checked_sub(1)?;
+    if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(value.get()) {
+        let mut items = items.into_iter().enumerate();
+        return items.find_map(|(at, item)| Some(format!("[{at}]{}", repeated_member(item, depth)?)));
+    }
+    let mut seen = HashSet::new();
+    value.deserialize_map(Members).ok()?.into_iter().find_map(|(name, member)| {
+        if !seen.insert(name.clone()) {
+            return Some(format!(".{name}"));
+        }
+        let is_opaque = ["config", "data", "event"].contains(&name.as_str());
+        Some(format!(".{name}{}", repeated_member(Some(member).filter(|_| !is_opaque)?, depth)?))
+    })
 }
 
 /// Names serde_json's limit, if that is the error. Its own message gives no number.

@@ -21,6 +21,7 @@ pub use filter::{Filter, FilterError};
 pub(crate) use input::keyword;
 pub use input::{InputError, from_json, too_deep};
 pub use patch::{Members, dropped_credentials, patch_warnings};
+pub use patterns::ExtensionName;
 pub use rules::{Rules, Standing, TenantStatus};
 pub use secrets::{Credentials, Secrets, ed25519_key, standard_key};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
@@ -155,6 +156,12 @@ impl Document {
         if let Some((hook, _)) = document.chains().iter().find(|(_, links)| links.len() > MAX_CHAIN) {
             let problem = format!("a chain may have {MAX_CHAIN} plugins at most");
             return Err(InputError::invalid(hook.as_str(), problem));
+        }
+        for (hook, links) in document.chains() {
+            if let Some(at) = links.iter().position(|link| link.pass_other_data) {
+                let problem = "is only for the operator's own `transform`";
+                return Err(InputError::invalid(format!("{hook}[{at}].pass_other_data"), problem));
+            }
         }
         document.sink.clean()?;
         document.delivery.check()?;

@@ -1,4 +1,4 @@
-//! The hosts and URLs that a tenant's rules name.
+//! The hosts, URLs and attributes that a tenant's rules name.
 
 use std::{fmt, str::FromStr};
 
@@ -7,8 +7,39 @@ use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
 use super::parse_url;
+use crate::event::is_extension;
 
-/// A host, or every host below a domain.
+/// The name of an attribute that an event can do without.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ExtensionName(String);
+
+impl TryFrom<String> for ExtensionName {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let name = text.trim().to_ascii_lowercase();
+        if name.is_empty() || name == "data" || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            Err(
+                "must be an attribute's name, in letters and digits; a `transform` withholds a field of the data",
+            )
+        } else if !is_extension(&name) {
+            Err(
+                "must be an extension: `tenantid` and the attributes that CloudEvents defines cannot be withheld",
+            )
+        } else {
+            Ok(Self(name))
+        }
+    }
+}
+
+impl AsRef<str> for ExtensionName {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// A host, every host below a domain, or with `*` alone every host.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostPattern {
@@ -19,6 +50,9 @@ pub struct HostPattern {
 impl HostPattern {
     /// `host` is spelled as a parsed URL has it.
     pub fn matches(&self, host: &str) -> bool {
+        if self.host == "*" {
+            return true;
+        }
         let before = host.trim_end_matches('.').strip_suffix(&self.host);
         before.is_some_and(|before| if self.wildcard { before.ends_with('.') } else { before.is_empty() })
     }
@@ -28,6 +62,9 @@ impl FromStr for HostPattern {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.trim() == "*" {
+            return Ok(Self { host: "*".into(), wildcard: false });
+        }
         let text = text.trim().trim_end_matches(['/', '.']);
         let (name, wildcard) = text.strip_prefix("*.").map_or((text, false), |domain| (domain, true));
         let host = name.parse().map(Host::Ipv6).or_else(|_| Host::parse(name)).ok();
@@ -123,6 +160,7 @@ mod tests {
             ("*.acme.example", "https://a.acme.example.evil.example", false),
             ("bücher.example", "https://xn--bcher-kva.example", true),
             ("127.0.0.1", "http://127.1", true),
+            (" * ", "https://any.example", true),
             ("::1", "http://[0::1]", true),
         ] {
             let url = Url::parse(url).unwrap();
@@ -130,7 +168,7 @@ mod tests {
             assert_eq!(pattern.matches(url.host_str().unwrap()), expected, "{pattern} {url}");
             assert!(pattern.to_string().parse() == Ok(pattern));
         }
-        for bad in ["", "*", "*.", "a.*.b", "https://a.example", "a.example:443", "a.example/x", "*.0.0.1"] {
+        for bad in ["", "*.", "a.*.b", "https://a.example", "a.example:443", "a.example/x", "*.0.0.1"] {
             assert!(bad.parse::<HostPattern>().is_err(), "{bad}");
         }
     }

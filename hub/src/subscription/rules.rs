@@ -1,27 +1,31 @@
 //! What the operator has decided for one tenant: its status, and the rules that all its subscriptions obey.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
 use super::{
     InputError, Link, MAX_CHAIN, Members, Selector, Sink, clean_name, from_json, keyword,
-    patterns::{HostPattern, UrlPrefix},
+    patterns::{ExtensionName, HostPattern, UrlPrefix},
 };
 use crate::event::{Event, RESERVED_PREFIX};
 
 const MAX_ENTRIES: usize = 1000;
 
 /// The fields that only a response has. A document may hold them, so that a response can be edited and sent back.
-const READ_ONLY: [&str; 8] = [
+const READ_ONLY: [&str; 10] = [
     "tenant",
     "status",
+    "effective",
     "subscriptions",
     "failing",
     "backlog",
     "oldest_age_ms",
     "transform_error",
     "transform_error_at",
+    "warnings",
 ];
 
 keyword!(TenantStatus { Active = "active", Suspended = "suspended", Deleting = "deleting", Deleted = "deleted" });
@@ -32,23 +36,32 @@ impl TenantStatus {
     }
 }
 
-/// A tenant's document. Every member is optional.
+/// A tenant's document. A rule that it does not state comes from `/admin/tenant-defaults`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = TenantDocument)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// The tenant gets and sees only these events, and the hub's own. Absent, all.
+    /// The tenant gets and sees only these events, and the hub's own. `["*"]` allows all.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<String>>, example = json!(["transaction.*"]))]
     pub types: Option<Vec<Selector>>,
     /// The operator's plugins, which change every event before the tenant can see it.
-    pub transform: Vec<Link>,
-    /// The hosts that its sinks may name: each a host, or `*.` and a domain. Absent, all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transform: Option<Vec<Link>>,
+    /// Extensions that the tenant never meets: not in its filters, its search, its plugins or its deliveries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<String>>, example = json!(["cpf"]))]
+    pub withheld_attributes: Option<Vec<ExtensionName>>,
+    /// The hosts that its sinks may name: each a host, or `*.` and a domain. `["*"]` allows all.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<String>>, example = json!(["*.example.com"]))]
     pub sink_hosts: Option<Vec<HostPattern>>,
     /// A webhook with no `tls` presents the operator's client certificate to these URLs, and to those below them.
-    #[schema(value_type = Vec<String>, example = json!(["https://hooks.example.com/pix/"]))]
-    pub client_cert_urls: Vec<UrlPrefix>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<String>>, example = json!(["https://hooks.example.com/pix/"]))]
+    pub client_cert_urls: Option<Vec<UrlPrefix>>,
 }
 
 /// A tenant as the hub must treat it now.
@@ -57,8 +70,9 @@ pub struct Standing {
     pub status: TenantStatus,
     /// Tenant Manager is in use, and does not call it active.
     pub is_unlisted: bool,
+    /// Its own, and the defaults where it states none.
     pub rules: Rules,
-    /// Goes up when its rules change.
+    /// Goes up when its rules or the defaults change.
     pub revision: i64,
     /// How often a tenant of this name has been deleted.
     pub deletions: i32,
@@ -82,23 +96,73 @@ impl Standing {
 }
 
 impl Rules {
-    pub fn parse(body: &[u8]) -> Result<Self, InputError> {
-        let mut members: Members = from_json(body)?;
-        members.retain(|name, value| !READ_ONLY.contains(&name.as_str()) && value.get() != "null");
-        let mut rules: Self =
-            from_json(&serde_json::to_vec(&members).expect("string keys always serialize"))?;
+    /// The document that a PUT makes of this one. Leaving a rule out by mistake would show the tenant what the rule
+    /// withholds, so only `null` removes one.
+    pub fn replaced(&self, body: &[u8]) -> Result<Self, InputError> {
+        let given: Members = from_json(body)?;
+        match self.members().into_keys().find(|name| name != "name" && !given.contains_key(name)) {
+            Some(rule) => Err(InputError::invalid(
+                rule,
+                "is a rule now, and this document leaves it out: repeat it, remove it with null, or use PATCH",
+            )),
+            None => Self::from_members(given),
+        }
+    }
+
+    /// The document that a merge patch makes of this one.
+    pub fn patched(&self, patch: &[u8]) -> Result<Self, InputError> {
+        let mut members = self.members();
+        members.extend(from_json::<Members>(patch)?);
+        Self::from_members(members)
+    }
+
+    fn members(&self) -> Members {
+        let json = serde_json::to_string(self).expect("string keys always serialize");
+        serde_json::from_str(&json).expect("a document is an object")
+    }
+
+    fn from_members(mut members: Members) -> Result<Self, InputError> {
+        members.retain(|name, _| !READ_ONLY.contains(&name.as_str()));
+        let json = serde_json::to_vec(&members).expect("string keys always serialize");
+        let mut rules: Self = from_json(&json)?;
         clean_name("name", &mut rules.name)?;
         for (field, count, most) in [
-            ("types", rules.types.as_ref().map_or(0, Vec::len), MAX_ENTRIES),
-            ("sink_hosts", rules.sink_hosts.as_ref().map_or(0, Vec::len), MAX_ENTRIES),
-            ("client_cert_urls", rules.client_cert_urls.len(), MAX_ENTRIES),
-            ("transform", rules.transform.len(), MAX_CHAIN),
+            ("types", rules.types.iter().flatten().count(), MAX_ENTRIES),
+            ("withheld_attributes", rules.withheld_attributes.iter().flatten().count(), MAX_ENTRIES),
+            ("sink_hosts", rules.sink_hosts.iter().flatten().count(), MAX_ENTRIES),
+            ("client_cert_urls", rules.client_cert_urls.iter().flatten().count(), MAX_ENTRIES),
+            ("transform", rules.transforms().len(), MAX_CHAIN),
         ] {
             if count > most {
                 return Err(InputError::invalid(field, format!("may have {most} entries at most")));
             }
         }
         Ok(rules)
+    }
+
+    /// The rules that hold for a tenant with this document.
+    pub fn over(self, defaults: Self) -> Self {
+        Self {
+            name: None,
+            types: self.types.or(defaults.types),
+            transform: self.transform.or(defaults.transform),
+            withheld_attributes: self.withheld_attributes.or(defaults.withheld_attributes),
+            sink_hosts: self.sink_hosts.or(defaults.sink_hosts),
+            client_cert_urls: self.client_cert_urls.or(defaults.client_cert_urls),
+        }
+    }
+
+    pub fn transforms(&self) -> &[Link] {
+        self.transform.as_deref().unwrap_or_default()
+    }
+
+    pub fn withheld(&self) -> &[ExtensionName] {
+        self.withheld_attributes.as_deref().unwrap_or_default()
+    }
+
+    /// The event without the attributes that are withheld.
+    pub fn without_withheld<'e>(&self, event: &'e Event) -> Cow<'e, Event> {
+        event.without(self.withheld())
     }
 
     /// Whether the two treat a tenant alike. The name is no rule.
@@ -118,7 +182,7 @@ impl Rules {
     }
 
     pub fn presents_certificate_to(&self, url: &Url) -> bool {
-        self.client_cert_urls.iter().any(|prefix| prefix.covers(url))
+        self.client_cert_urls.iter().flatten().any(|prefix| prefix.covers(url))
     }
 
     /// Refuses a sink that names a host which is not in `sink_hosts`. A host that `old` names too is let be.

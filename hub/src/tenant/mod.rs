@@ -18,13 +18,21 @@ impl TenantId {
         Self(text.into())
     }
 
-    /// The owner of system events that name no tenant. No credential can have it.
+    /// The owner of the default rules, and of system events that name no tenant. No credential can have it.
     pub fn nobody() -> Self {
         Self::stored("")
     }
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Says why it gets no credential, when `other` exists.
+    pub fn differs_in_case_from(&self, other: &str) -> String {
+        format!(
+            "`{self}` does not exist, and differs only in case from `{other}`, whose rules it would not have. \
+             If it is another tenant, first make it with PUT /admin/tenants"
+        )
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ring::{
     aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
-    digest,
+    digest, hmac,
     rand::{SecureRandom, SystemRandom},
 };
 
@@ -55,11 +55,23 @@ impl Key {
 /// The unwrapped data keys. Sealed bytes begin with their key's id, and the newest key seals.
 pub struct Vault {
     keys: BTreeMap<i32, Key>,
+    /// Comes from the first data key, so that a hash stays the same for as long as the database lives.
+    hash_key: hmac::Key,
 }
 
 impl Vault {
-    pub fn new(keys: BTreeMap<i32, Key>) -> Self {
-        Self { keys }
+    /// `None` if there is no key, or one has the wrong length.
+    pub fn new(data_keys: &BTreeMap<i32, Vec<u8>>) -> Option<Self> {
+        let first = hmac::Key::new(hmac::HMAC_SHA256, data_keys.first_key_value()?.1);
+        let hash_key = hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&first, b"hashes").as_ref());
+        let keys = data_keys.iter().map(|(id, bytes)| Some((*id, Key::new(bytes)?)));
+        Some(Self { keys: keys.collect::<Option<_>>()?, hash_key })
+    }
+
+    /// Stands for these parts in an index. Without the data key, nobody can try guesses against it.
+    pub fn hash(&self, parts: &[&str]) -> i64 {
+        let tag = hmac::sign(&self.hash_key, parts.join("\0").as_bytes());
+        i64::from_be_bytes(*tag.as_ref().first_chunk().expect("SHA-256 has 32 bytes"))
     }
 
     /// `owner` names whose secret it is, so sealed bytes copied to another row do not open.
@@ -80,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_secret_opens_only_for_its_owner_and_key() {
-        let vault = |byte| Vault::new([(1, Key::new(&[byte; 32]).unwrap())].into());
+        let vault = |byte| Vault::new(&[(1, vec![byte; 32])].into()).unwrap();
         let sealed = vault(1).seal(&["acme", "s1"], b"secret");
         assert_eq!(vault(1).open(&["acme", "s1"], &sealed).unwrap(), b"secret");
         assert_eq!(vault(1).open(&["other", "s1"], &sealed), None);

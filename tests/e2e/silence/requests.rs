@@ -48,6 +48,12 @@ async fn a_parameter_or_a_member_that_would_have_no_effect_is_refused() {
             r#"{"transform": [{"plugin": "redact"}], "transform": []}"#,
             "transform: is given twice",
         ),
+        (
+            Method::PATCH,
+            "",
+            r#"{"filters": [{"exact": {"a": "1", "a": "2"}}]}"#,
+            "filters[0].exact.a: is given twice",
+        ),
         (Method::GET, "/deliveries?status=failed&status=retrying", "", "status: is given twice"),
         (Method::GET, "/deliveries?event_id=", "", "event_id: is empty"),
     ] {
@@ -55,4 +61,32 @@ async fn a_parameter_or_a_member_that_would_have_no_effect_is_refused() {
     }
     assert_eq!(receiver.count(), 0);
     hub.send(Method::POST, &format!("{path}/pause"), "application/json", "{}").await.expect(200);
+}
+
+#[tokio::test]
+async fn a_pause_does_not_make_a_job_skipped_that_its_reader_has_had() {
+    let hub = Hub::start().await;
+    let pull = hub.subscribe_pull(json!({})).await;
+    hub.publish([event(1), event(2)]).await;
+    hub.pull(&pull, "").await.expect(200);
+    hub.act(&pull, "pause").await;
+    assert_eq!(hub.pull(&pull, "").await.expect(200)["blocked"]["sequence"], 1);
+    hub.act(&pull, "resume").await;
+    hub.post(&format!("{}/ack", pull.path), json!({"sequence": 2})).await.expect(200);
+    hub.settled(&pull, "delivered", 2).await;
+}
+
+#[tokio::test]
+async fn a_filter_that_gives_neither_true_nor_false_is_an_error() {
+    let hub = Hub::start().await;
+    let pull = hub.subscribe_pull(json!({"filters": [{"sql": "subject"}]})).await;
+    hub.publish([about("true")]).await;
+    assert_contains(&hub.health(&pull).await["last_filter_error"], "not true or false");
+}
+
+#[tokio::test]
+async fn a_replica_is_down_once_the_schema_has_left_it_behind() {
+    let hub = Hub::start().await;
+    hub.setup.database.execute("UPDATE schema_version SET compatible_from = version + 1").await;
+    assert_contains(hub.check_is("postgres", "Down").await.text, "has been migrated");
 }

@@ -28,7 +28,7 @@ async fn events_of_a_tenant_that_is_not_served_are_in_drift_a_gauge_and_the_log(
 
     // A hub of many tenants serves each that it has heard of, and forgets events after a week.
     let many = hub.setup.clone().multi_tenant().with("KAFKA_ENABLED", false).start().await;
-    many.tenant("Default").await;
+    many.setup.database.execute("INSERT INTO tenants (tenant) VALUES ('Default')").await;
     assert_eq!(unserved(&many).await, json!([any, uuid]));
     many.setup.database.set_clock(&many.setup.database.text("now() + interval '8 days'").await).await;
     assert_eq!(unserved(&many).await, json!([]));

@@ -9,7 +9,7 @@ use reqwest::Method;
 use super::{Platform, assert_lacks, dump, with};
 use crate::console::Browser;
 
-/// It is in `/internal`, in the operator's config, and in all of the event whose type is withheld.
+/// It is in `/internal` and its schema, in the extension `cpf`, in the operator's config, and in all of the event whose type is withheld.
 const MARKER: &str = "zzmarker";
 
 /// A request to one route of `/openapi.json`.
@@ -64,7 +64,7 @@ async fn calls(hub: &Client, values: &[BTreeMap<&str, String>]) -> Vec<Call> {
 
 impl Call {
     async fn by(&self, client: &Client) -> Reply {
-        let request = client.request(self.method.clone(), &self.path);
+        let request = client.request(self.method.clone(), &self.path).header("idempotency-key", &self.path);
         Reply::to(if self.body.is_null() { request } else { request.json(&self.body) }).await
     }
 }
@@ -81,7 +81,7 @@ fn values(subscription: &Subscription, sequence: i64, reference: &Value) -> BTre
 }
 
 fn payment(id: &str) -> Value {
-    with(about(id), json!({"data": {"amount": "1.00", "internal": MARKER}}))
+    with(about(id), json!({"cpf": MARKER, "data": {"amount": "1.00", "internal": MARKER}}))
 }
 
 fn assessment(number: u32) -> Value {
@@ -93,6 +93,7 @@ fn manifest() -> Value {
     let mut manifest = sample_manifest("current");
     let text = manifest["events"][2].to_string().replace("transaction", "risk").replace("posted", MARKER);
     manifest["events"].as_array_mut().unwrap().push(text.parse().unwrap());
+    manifest["events"][2]["schema"] = json!({"properties": {"internal": {"description": MARKER}}});
     manifest
 }
 
@@ -118,7 +119,7 @@ async fn a_withheld_field_or_type_reaches_the_tenant_by_no_route() {
     // The merchant's own `redact` copies all that it is given, or fails. It is not the one that the rules name.
     merchant.upload("redact", &bundled("template")).await;
     let redact = json!({"plugin": "redact", "config": {"remove": ["/internal", format!("/{MARKER}")]}});
-    let rules = json!({"types": ["transaction.*"], "transform": [redact]});
+    let rules = json!({"types": ["transaction.*"], "transform": [redact], "withheld_attributes": ["CPF"]});
     assert_contains(&platform.put("acme", rules.clone()).await["transform"][0]["digest"], "sha256:");
     let own = |text: &str| json!({"transform": [{"plugin": "redact", "config": {"text": text}}], "delivery": {"retry_schedule": []}});
     let (copying, failing) = (
@@ -197,7 +198,9 @@ async fn a_withheld_field_or_type_reaches_the_tenant_by_no_route() {
         .await
         .problem(422, "/admin/plugins");
     assert_eq!(
-        platform.put("acme", json!({"types": ["transaction.*"]})).await["transform_error"],
+        platform
+            .put("acme", json!({"types": ["transaction.*"], "transform": null, "withheld_attributes": null}))
+            .await["transform_error"],
         Value::Null
     );
     until("the held job is sent", async || waiting.ids().contains(&"text".to_owned())).await;
@@ -212,6 +215,11 @@ async fn each_route_takes_only_its_scopes_and_a_read_key_changes_nothing() {
     let (merchant, database) = (platform.onboard("acme", json!({})).await, &platform.hub.setup.database);
     let pull = merchant.subscribe_pull(json!({})).await;
     merchant.publish([about("customer")]).await;
+    // It takes no event, so its lane writes nothing.
+    let url = format!("{}/?token={MARKER}&{MARKER}", Receiver::start().await.url);
+    let webhook = merchant.subscribe(&url, json!({"types": ["other"]})).await;
+    assert_eq!(merchant.get(&webhook.path).await.expect(200)["sink"]["url"], url);
+    assert_lacks(&dump(database).await, MARKER, "the dump");
     let reference = merchant.list("/v1/stored-events?").await[0]["ref"].clone();
     let calls = calls(&platform.hub, &[values(&pull, 1, &reference)]).await;
 
@@ -246,11 +254,17 @@ async fn each_route_takes_only_its_scopes_and_a_read_key_changes_nothing() {
         let reads = (call.method == Method::GET && !is_pull) || call.path.ends_with("/preview");
         assert_eq!(is_read, call.scopes[0] == "tenant" && reads, "{} {}", call.method, call.path);
         if is_read {
-            let status = call.by(&keys["read"]).await.status;
-            assert_eq!(status, call.by(&keys["tenant"]).await.status, "{}", call.path);
+            let reply = call.by(&keys["read"]).await;
+            assert_eq!(reply.status, call.by(&keys["tenant"]).await.status, "{}", call.path);
+            assert_lacks(&reply.text, MARKER, &call.path);
         }
         assert!(!call.path.starts_with("/admin/keys") || call.scopes == ["manage"], "{}", call.path);
     }
+    let (page, browser) = (webhook.path.replace("/v1", "/console"), Browser::signed_in(&keys["read"]).await);
+    for page in [&page, "/console/subscriptions"] {
+        assert_lacks(&browser.get(page).await.text, MARKER, page);
+    }
+    database.execute("DELETE FROM sign_ins").await;
     assert_eq!(state().await, before);
 
     // Whatever the other scopes may do, it makes no key.
@@ -266,15 +280,15 @@ async fn each_route_takes_only_its_scopes_and_a_read_key_changes_nothing() {
 #[tokio::test]
 async fn a_trace_attribute_that_the_operator_withholds_is_in_no_header() {
     const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
-    let platform = Platform::on(Setup::new().await.with("PLUGIN_DIR", engine_dir().display())).await;
-    let script = "export function transform(event) { delete event[event.id]; return event; }";
-    platform.hub.put_script("/admin/plugins/drop", script).await.expect(200);
-    let merchant = platform.onboard("acme", json!({"transform": [{"plugin": "drop"}]})).await;
-    let receiver = Receiver::start().await;
-    merchant.subscribe(&receiver.url, json!({"delivery": {"ordering": "all"}})).await;
-    let traced = |id| with(event(id), json!({"traceparent": PARENT, "tracestate": "a=1"}));
-    merchant.publish(["nothing", "tracestate", "traceparent"].map(traced)).await;
-    let got = receiver.events(3).await;
-    let headers = |at: usize| ["traceparent", "tracestate"].map(|name| got[at].header(name));
-    assert_eq!([0, 1, 2].map(headers), [[PARENT, "a=1"], [PARENT, ""], ["", ""]]);
+    let platform = Platform::start().await;
+    for (withheld, expected) in
+        [("other", [PARENT, "a=1"]), ("tracestate", [PARENT, ""]), ("traceparent", ["", ""])]
+    {
+        let merchant = platform.onboard(withheld, json!({"withheld_attributes": [withheld]})).await;
+        let receiver = Receiver::start().await;
+        merchant.subscribe(&receiver.url, json!({})).await;
+        merchant.publish([with(event(1), json!({"traceparent": PARENT, "tracestate": "a=1"}))]).await;
+        let got = receiver.events(1).await.remove(0);
+        assert_eq!(["traceparent", "tracestate"].map(|name| got.header(name)), expected);
+    }
 }

@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use reqwest::Method;
 
 use super::{Platform, assert_lacks, dump, with};
+use crate::kafka_rig::Rig;
 
 const SUBJECT: &str = "zzperson";
 const DATA: &str = "zzprivate";
@@ -81,6 +82,10 @@ async fn no_trace_of_a_subject_is_left_and_its_events_are_still_duplicates() {
         assert_eq!(merchant.settled(subscription, "expired", 2).await[0]["event_id"], "2");
         assert_eq!(merchant.health(subscription).await["backlog"], 1);
     }
+    until("the tenant is told", async || {
+        merchant.list("/v1/stored-events?type=hub.subscription.expired").await.len() == 3
+    })
+    .await;
     let sent = (echo.count(), refuser.count());
     merchant.post(&format!("{}/deliveries/1/retry", delivered.path), json!({})).await.expect(409);
     merchant.act(&paused, "resume").await;
@@ -178,4 +183,51 @@ async fn jobs_that_wait_behind_a_retry_are_not_set_free_by_their_erasure() {
     assert_eq!(platform.erase("acme", json!({"subject": SUBJECT})).await, 101);
     merchant.settled(&subscription, "expired", 101).await;
     assert_eq!(receiver.count(), 1);
+}
+
+#[tokio::test]
+async fn records_that_name_no_tenant_are_counted_and_what_is_erased_stays_so() {
+    let rig = Rig::new("erased-for-good").await;
+    rig.kafka.create_topic(&rig.dlq, 1, &[]).await;
+    let mut platform = Platform::on(rig.setup.clone().with("DLQ_TOPICS", &rig.dlq)).await;
+    let (database, merchant) = (&rig.setup.database, platform.onboard("acme", json!({})).await);
+    let pull = merchant.subscribe_pull(json!({})).await;
+    let personal = |id| rig.record(id).with("ce-tenantid", "acme").with("ce-subject", SUBJECT);
+    let unowned = |id| personal(id).with("ce-tenantid", "");
+    rig.kafka
+        .produce([personal(1), personal(2).with("ce-time", "noon"), unowned(3), unowned(4).on(&rig.dlq)])
+        .await;
+    until("they are stored", async || {
+        database.count("event_inbox, rejected_records, dead_letters").await == 2
+    })
+    .await;
+
+    let started =
+        platform.manage.post("/admin/tenants/acme/erasures", json!({"subject": SUBJECT})).await.expect(202);
+    assert_eq!(platform.erased("acme", &started).await, 1);
+    let erasure = platform.manage.list("/admin/tenants/acme/erasures?").await.remove(0);
+    assert_eq!(erasure["unowned_records"], 2);
+    for (list, path) in
+        ["/admin/rejected", "/admin/dlq"].into_iter().zip(erasure["unowned"].as_array().unwrap())
+    {
+        let found = platform.hub.list(&format!("{list}?subject={SUBJECT}")).await;
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|record| format!("{list}/{}", record["id"]))),
+            [path.as_str().unwrap()]
+        );
+        assert_eq!(platform.hub.list(&format!("{list}?subject=another")).await, [] as [Value; 0]);
+        platform.manage.delete(path.as_str().unwrap()).await.expect(204);
+        platform.manage.delete(path.as_str().unwrap()).await.expect(404);
+    }
+    assert_lacks(&platform.hub.process.output(), SUBJECT, "the log");
+
+    // Three weeks later Kafka is read again.
+    platform.hub.stop().await;
+    database.set_clock(&database.text("now() + interval '21 days'").await).await;
+    rig.kafka.reset(&rig.name, &rig.name, 0).await;
+    rig.kafka.produce([rig.record(5).with("ce-tenantid", "acme")]).await;
+    let hub = platform.hub.setup.start().await;
+    rig.has_committed(4).await;
+    assert_lacks(&dump(database).await, SUBJECT, "the dump");
+    assert_eq!(hub.with_key(&merchant.key).health(&pull).await["backlog"], 1);
 }

@@ -4,7 +4,9 @@ mod confinement;
 mod erasure;
 mod keys;
 mod lifecycle;
+mod rules;
 mod search;
+mod withholding;
 
 use hub_tests::*;
 

@@ -102,7 +102,14 @@ fn overview() -> Routes {
 
 fn manage() -> Routes {
     Routes::default()
-        .routes(routes!(tenants::put_tenant, tenants::delete_tenant))
+        .routes(routes!(tenants::put_tenant, tenants::patch_tenant, tenants::delete_tenant))
+        .routes(routes!(
+            tenants::get_tenant_defaults,
+            tenants::put_tenant_defaults,
+            tenants::patch_tenant_defaults
+        ))
+        .routes(routes!(operator::delete_rejected))
+        .routes(routes!(operator::delete_dead_letter))
         .routes(routes!(tenants::suspend_tenant))
         .routes(routes!(tenants::resume_tenant))
         .routes(routes!(tenants::create_erasure, tenants::list_erasures))

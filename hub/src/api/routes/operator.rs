@@ -14,12 +14,33 @@ pub struct RecordValue(Vec<u8>);
 /// List the records that the hub could not use, newest first
 #[utoipa::path(
     get, path = "/admin/rejected",
-    params(Paging, ("reason" = Option<String>, Query, description = "Text that the reason contains, in any case.")),
+    params(Paging, ("reason" = Option<String>, Query, description = "Text that the reason contains, in any case.")
+, ("subject" = Option<String>, Query)),
     responses((status = 200, body = Page<RejectedView>)),
 )]
 pub async fn list_rejected(app: App, caller: Caller, mut params: Params) -> Reply<Page<RejectedView>> {
     let reason = params.take::<String>("reason")?.unwrap_or_default();
-    app.rejected.list(&caller, &reason, params.page()?).await.map(Json)
+    let subject = params.take_exact_unless_empty("subject")?;
+    let filter = RejectedFilter { reason: &reason, subject: subject.as_deref() };
+    app.rejected.list(&caller, filter, params.page()?).await.map(Json)
+}
+
+/// Delete a rejected record
+///
+/// It does not come back if Kafka is read again.
+#[utoipa::path(delete, path = "/admin/rejected/{id}", responses((status = 204)))]
+pub async fn delete_rejected(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
+    app.rejected.delete(&caller, params.path("id", "rejected record")?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Delete a dead letter
+///
+/// It does not come back if Kafka is read again.
+#[utoipa::path(delete, path = "/admin/dlq/{id}", responses((status = 204)))]
+pub async fn delete_dead_letter(app: App, caller: Caller, params: Params) -> Result<StatusCode> {
+    app.dead_letters.delete(&caller, params.path("id", "dead letter")?).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Download a rejected record's whole value
@@ -69,7 +90,8 @@ pub async fn reingest(app: App, caller: Caller, params: Params) -> Result<(Statu
     get, path = "/admin/dlq",
     params(
         Paging, ("tenant" = Option<String>, Query), ("topic" = Option<String>, Query),
-        ("error_class" = Option<String>, Query), ("since" = Option<Moment>, Query), ("until" = Option<Moment>, Query),
+        ("error_class" = Option<String>, Query), ("subject" = Option<String>, Query),
+        ("since" = Option<Moment>, Query), ("until" = Option<Moment>, Query),
     ),
     responses((status = 200, body = Page<DeadLetterView>)),
 )]
@@ -79,6 +101,7 @@ pub async fn list_dead_letters(app: App, caller: Caller, mut params: Params) -> 
         tenant: params.take("tenant")?,
         topic: params.take("topic")?,
         error_class: params.take("error_class")?,
+        subject: params.take_exact_unless_empty("subject")?,
         since: params.moment("since")?,
         until: params.moment("until")?,
     };

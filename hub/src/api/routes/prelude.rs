@@ -21,3 +21,12 @@ pub use crate::{
 };
 
 pub type Reply<T> = Result<Json<T>>;
+
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Header)]
+#[expect(dead_code, reason = "it only describes a header")]
+pub struct Unchanged {
+    /// The `ETag` that it must still have.
+    #[param(rename = "If-Match")]
+    if_match: Option<String>,
+}

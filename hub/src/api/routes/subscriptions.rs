@@ -66,7 +66,7 @@ pub async fn get_subscription(app: App, Owned(caller, subscription): Owned) -> S
 /// changes nothing writes nothing.
 #[utoipa::path(
     patch, path = "/v1/subscriptions/{id}", request_body = Object,
-    params(("If-Match" = Option<String>, Header, description = "The `ETag` that it must still have.")),
+    params(Unchanged),
     responses((status = 200, body = SubscriptionView)),
 )]
 pub async fn patch_subscription(
@@ -129,7 +129,7 @@ pub async fn rotate_secret(
 /// Delete a subscription, with the jobs that it is owed
 #[utoipa::path(
     delete, path = "/v1/subscriptions/{id}",
-    params(("If-Match" = Option<String>, Header, description = "The `ETag` that it must still have.")),
+    params(Unchanged),
     responses((status = 204)),
 )]
 pub async fn delete_subscription(

@@ -19,10 +19,10 @@ fn tagged(tenant: TenantView) -> impl IntoResponse {
 
 /// Make a tenant, or replace its document
 ///
-/// Its rules take effect within 5 s, for waiting jobs too.
+/// It is refused if it leaves out a rule that the tenant has: `null` removes one. Its rules take effect within 5 s,
+/// for waiting jobs too.
 #[utoipa::path(
-    put, path = "/admin/tenants/{tenant}", request_body = Rules,
-    params(("If-Match" = Option<String>, Header, description = "The `ETag` that it must still have.")),
+    put, path = "/admin/tenants/{tenant}", request_body = Rules, params(Unchanged),
     responses((status = 200, body = TenantView)),
 )]
 pub async fn put_tenant(
@@ -33,7 +33,71 @@ pub async fn put_tenant(
     request: Request,
 ) -> Result<impl IntoResponse> {
     let document = body::read_json(&app, request, DOCUMENT).await?;
-    app.tenants.put(&caller, &named(&params)?, &document.bytes, &if_match).await.map(tagged)
+    app.tenants.revise(&caller, &named(&params)?, Revision::Put(&document.bytes), &if_match).await.map(tagged)
+}
+
+/// Change a tenant's document
+///
+/// The body is a JSON merge patch.
+#[utoipa::path(
+    patch, path = "/admin/tenants/{tenant}", request_body = Rules, params(Unchanged),
+    responses((status = 200, body = TenantView)),
+)]
+pub async fn patch_tenant(
+    app: App,
+    caller: Caller,
+    params: Params,
+    if_match: IfMatch,
+    request: Request,
+) -> Result<impl IntoResponse> {
+    let patch = body::read_json(&app, request, DOCUMENT).await?;
+    app.tenants.revise(&caller, &named(&params)?, Revision::Patch(&patch.bytes), &if_match).await.map(tagged)
+}
+
+fn tagged_rules((rules, version): (Rules, i64)) -> impl IntoResponse {
+    ([(header::ETAG, etag(version))], Json(rules))
+}
+
+/// Get the default rules
+///
+/// Each holds for every tenant that does not state that rule itself.
+#[utoipa::path(get, path = "/admin/tenant-defaults", responses((status = 200, body = Rules)))]
+pub async fn get_tenant_defaults(app: App, caller: Caller) -> Result<impl IntoResponse> {
+    app.tenants.defaults(&caller).await.map(tagged_rules)
+}
+
+/// Replace the default rules
+///
+/// It is refused if it leaves out one of them: `null` removes one.
+#[utoipa::path(
+    put, path = "/admin/tenant-defaults", request_body = Rules, params(Unchanged),
+    responses((status = 200, body = Rules)),
+)]
+pub async fn put_tenant_defaults(
+    app: App,
+    caller: Caller,
+    if_match: IfMatch,
+    request: Request,
+) -> Result<impl IntoResponse> {
+    let document = body::read_json(&app, request, DOCUMENT).await?;
+    app.tenants.revise_defaults(&caller, Revision::Put(&document.bytes), &if_match).await.map(tagged_rules)
+}
+
+/// Change the default rules
+///
+/// The body is a JSON merge patch.
+#[utoipa::path(
+    patch, path = "/admin/tenant-defaults", request_body = Rules, params(Unchanged),
+    responses((status = 200, body = Rules)),
+)]
+pub async fn patch_tenant_defaults(
+    app: App,
+    caller: Caller,
+    if_match: IfMatch,
+    request: Request,
+) -> Result<impl IntoResponse> {
+    let patch = body::read_json(&app, request, DOCUMENT).await?;
+    app.tenants.revise_defaults(&caller, Revision::Patch(&patch.bytes), &if_match).await.map(tagged_rules)
 }
 
 /// Get a tenant
@@ -71,10 +135,10 @@ pub async fn resume_tenant(app: App, caller: Caller, params: Params) -> Result<i
 
 /// Delete a tenant
 ///
-/// Its keys and deliveries end at once. When its status is `deleted`, the hub holds only its name.
+/// Its keys and deliveries end at once, and its rules go too. When its status is `deleted`, the hub holds only its name.
 #[utoipa::path(
     delete, path = "/admin/tenants/{tenant}",
-    params(("If-Match" = Option<String>, Header, description = "The `ETag` that it must still have.")),
+    params(Unchanged),
     responses((status = 202, body = TenantView)),
 )]
 pub async fn delete_tenant(

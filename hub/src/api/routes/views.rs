@@ -4,7 +4,10 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::prelude::*;
-use crate::subscription::{Delivery, Document, Link, Selection, Signature, Sink, Status, Subscription};
+use crate::{
+    subscription::{Delivery, Document, Link, Selection, Signature, Sink, Status, Subscription},
+    tenant::access::Scope,
+};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Subscription)]
@@ -53,6 +56,10 @@ pub struct SinkView {
     /// In place of a secret URL: its scheme, host and port.
     #[serde(skip_serializing_if = "Option::is_none")]
     origin: Option<String>,
+    /// The values of a URL's query are left out, because the caller may only read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    query_hidden: bool,
     /// A webhook's headers, without their values.
     #[serde(skip_serializing_if = "Option::is_none")]
     header_names: Option<Vec<String>>,
@@ -68,6 +75,7 @@ pub struct SinkView {
 /// Without its credentials.
 pub fn sink_view(app: &Services, caller: &Caller, mut sink: Sink) -> SinkView {
     let names = sink.take_credentials().into_keys().filter(|name| !name.starts_with(':')).collect();
+    let query_hidden = caller.scope() == Scope::Read && !sink.take_query_values().is_empty();
     let header_names = matches!(sink, Sink::Webhook(_)).then_some(names);
     let trust = sink.role_arn().and_then(|_| app.subscriptions.aws_trust(caller).ok());
     let (external_id, trust_policy) = trust.map(|trust| (trust.external_id, trust.trust_policy)).unzip();
@@ -77,7 +85,7 @@ pub fn sink_view(app: &Services, caller: &Caller, mut sink: Sink) -> SinkView {
     };
     let mut sink = serde_json::json!(sink);
     sink.as_object_mut().filter(|_| origin.is_some()).map(|members| members.remove("url"));
-    SinkView { sink, origin, header_names, external_id, trust_policy }
+    SinkView { sink, origin, query_hidden, header_names, external_id, trust_policy }
 }
 
 /// Without the signing secret, and without the sink's credentials.

@@ -52,6 +52,8 @@ pub struct Existing {
 pub struct ShownSink {
     #[serde(default)]
     pub header_names: Vec<String>,
+    #[serde(default)]
+    pub query_hidden: bool,
 }
 
 fn nothing() -> Yaml {

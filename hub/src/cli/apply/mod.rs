@@ -8,7 +8,7 @@ mod yaml;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use current::{Current, call};
 use http::{
     Method, StatusCode,
@@ -43,6 +43,11 @@ pub struct Options {
 pub async fn export(hub: &Url) -> Result<()> {
     let (current, mut entries) = (Current::read(&Remote::new(hub)?).await?, Vec::new());
     for existing in current.subscriptions.iter().filter(|existing| !existing.is_temporary()) {
+        ensure!(
+            !existing.sink.query_hidden,
+            "subscription {}: a `read` key does not see its URL's query, so export with a `tenant` key",
+            printable(&existing.label())
+        );
         // An id and a digest tie the file to this hub, so each is there only where it is needed.
         let mut entry = Yaml::Hash(Default::default());
         if existing.name.as_deref().is_none_or(|name| current.named(name).count() > 1) {

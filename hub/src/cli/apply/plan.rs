@@ -53,6 +53,8 @@ struct Planner<'a> {
     current: &'a Current,
     /// The file's plugins that the hub does not have yet.
     pending: BTreeMap<String, Bytes>,
+    /// Those of all the file's plugins.
+    digests: BTreeMap<String, Digest>,
 }
 
 /// An error lists every fault.
@@ -62,10 +64,12 @@ pub async fn plan(remote: &Remote, wanted: Wanted, prune: bool) -> Result<Vec<St
         "--prune needs `subscriptions` in the file; `[]` deletes them all"
     );
     let (current, mut pending) = (&Current::read(remote).await?, wanted.plugins);
+    let digests = pending.iter().map(|(name, file)| (name.clone(), Digest::of(file))).collect();
     pending.retain(|name, file| {
         current.plugins.get(name).is_none_or(|known| known.digest != Digest::of(file).to_string())
     });
-    let (planner, mut steps, mut faults) = (Planner { remote, current, pending }, Vec::new(), Vec::new());
+    let (planner, mut steps, mut faults) =
+        (Planner { remote, current, pending, digests }, Vec::new(), Vec::new());
     for (name, file) in &planner.pending {
         faults
             .extend(planner.check_plugin(name, "").await.err().map(|why| format!("plugin {name}: {why:#}")));
@@ -121,6 +125,7 @@ impl Planner<'_> {
         for required in ["types", "sink"] {
             ensure!(!document[required].is_badvalue(), "{required}: is required");
         }
+        self.pin_own_plugins(&mut document);
         let Some(existing) = existing else {
             let headers = member_mut(&mut document, "sink").and_then(|sink| member_mut(sink, "headers"));
             if let Some(Yaml::Hash(headers)) = headers {
@@ -163,6 +168,18 @@ impl Planner<'_> {
             .extend(checked.dropped.iter().map(|name| format!("`{name}` is dropped, since the sink moves")));
         let action = Action::Patch { id: existing.id, etag, patch: yaml::to_json(&patch)? };
         Ok((!details.is_empty()).then(|| Step { title: format!("~ subscription {label}"), details, action }))
+    }
+
+    /// A file that has a plugin means that one, also where an entry has used the operator's of the same name.
+    fn pin_own_plugins(&self, document: &mut Yaml) {
+        for hook in HOOKS {
+            for link in member_mut(document, hook).and_then(Yaml::as_mut_vec).into_iter().flatten() {
+                let name = link["plugin"].as_str().unwrap_or_default().trim().to_ascii_lowercase();
+                if let Some(digest) = self.digests.get(&name).filter(|_| link["digest"].as_str().is_none()) {
+                    yaml::set(link, "digest", yaml::text(digest));
+                }
+            }
+        }
     }
 
     /// Returns the document as it would be saved. The hub cannot look up a pending plugin, so its links are

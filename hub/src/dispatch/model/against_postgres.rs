@@ -22,10 +22,7 @@ use crate::{
         Retry, Store, Wait, Write, inbox::Incoming, schema,
     },
     subscription::{Document, LaneId, Ordering, Subscription},
-    tenant::{
-        TenantId,
-        vault::{Key, Vault},
-    },
+    tenant::{TenantId, vault::Vault},
 };
 
 /// Delays are whole hours, so the seconds that the test takes change no answer.
@@ -261,7 +258,7 @@ async fn the_model_and_postgres_give_the_same_answers() {
 
     let (store, replica) = (Store::open(&database).await.unwrap(), Uuid::new_v4());
     store.register_replica(replica, HOUR).await.unwrap();
-    let (vault, tenant) = (Vault::new([(1, Key::new(&[0; 32]).unwrap())].into()), TenantId::stored("a"));
+    let (vault, tenant) = (Vault::new(&[(1, vec![0; 32])].into()).unwrap(), TenantId::stored("a"));
     let mut seen = BTreeSet::new();
     for seed in 0..10 {
         println!("seed {seed}");

@@ -57,8 +57,8 @@ impl<'a> Assignment<'a> {
         }
         let found = self.client.committed_offsets(partitions, timeout)?;
         let commits = found.elements().into_iter().map(|element| {
-            let commit = |offset| Commit::read(offset, element.metadata(), self.database);
-            (offsets::partition(&element), element.error().map(|()| offsets::number(&element).map(commit)))
+            let commit = || self.client.context().shared.commit_in(&element, self.database);
+            (offsets::partition(&element), element.error().map(|()| commit()))
         });
         Ok(commits.collect())
     }
@@ -81,14 +81,19 @@ impl<'a> Assignment<'a> {
             let (Partition { topic, number }, commit) = (&partition, commit?);
             let row = rows.get(&partition).copied();
             let position = Position::assigned(commit, row, ids.get(topic).copied());
+            let is_another_topic =
+                row.and_then(|row| row.topic_id).zip(ids.get(topic)).is_some_and(|(old, new)| old != *new);
             match (commit, row, position.next()) {
+                _ if is_another_topic => {
+                    self.note_restart(&partition, "the topic was made again; reading the new one")
+                }
                 (Some(Commit { offset: from, mark: Mark::Theirs }), _, to) => {
                     tracing::warn!(
                         topic,
                         partition = number,
                         from,
                         to,
-                        "another database's hub has read in this group"
+                        "another hub or program has read in this group"
                     );
                 }
                 (Some(Commit { offset: from, .. }), _, Some(to)) if to < from => {
@@ -102,6 +107,7 @@ impl<'a> Assignment<'a> {
                         to,
                         "skipping ahead, since the group was moved"
                     );
+                    self.count("streaming_hub_consumer_skipped_records_total", topic, (to - from) as u64);
                 }
                 _ => {}
             }
@@ -188,11 +194,18 @@ impl<'a> Assignment<'a> {
     /// Fetches a partition again, after its position has been set back to the start of its log. What was unread in
     /// the old log is gone, and cannot be counted.
     pub fn restart(&mut self, partition: &Partition, why: &str) {
-        tracing::warn!(topic = partition.topic, partition = partition.number, "{why}");
-        let restarts =
-            self.client.context().shared.parts.meter.u64_counter("streaming_hub_consumer_restarts_total");
-        restarts.build().add(1, &[KeyValue::new("topic", partition.topic.clone())]);
+        self.note_restart(partition, why);
         self.pause(partition.clone(), Duration::ZERO);
+    }
+
+    fn note_restart(&self, partition: &Partition, why: &str) {
+        tracing::warn!(topic = partition.topic, partition = partition.number, "{why}");
+        self.count("streaming_hub_consumer_restarts_total", &partition.topic, 1);
+    }
+
+    fn count(&self, metric: &'static str, topic: &str, amount: u64) {
+        let counter = self.client.context().shared.parts.meter.u64_counter(metric).build();
+        counter.add(amount, &[KeyValue::new("topic", topic.to_owned())]);
     }
 
     fn pause(&mut self, partition: Partition, time: Duration) {

@@ -46,7 +46,16 @@ impl Consumer {
         };
         let (parts, ingest, status) = (parts.clone(), ingest.clone(), status.clone());
         let runtime = Handle::current();
-        let shared = Arc::new(ConsumerShared { parts, ingest, kind, group, status, stop, runtime });
+        let shared = Arc::new(ConsumerShared {
+            parts,
+            ingest,
+            kind,
+            group,
+            first_seen: Default::default(),
+            status,
+            stop,
+            runtime,
+        });
         let (first, stop) = (worker::connect(&shared)?, shared.stop.clone());
         let ((tell_stopped, stopped), (close, may_close), (tell_closed, closed)) =
             (oneshot::channel(), oneshot::channel::<()>(), oneshot::channel());

@@ -21,7 +21,7 @@ pub struct Commit {
 pub enum Mark {
     /// With the offset at which this database began the partition.
     Ours { began: i64 },
-    /// A hub with another database is, or was, in this group.
+    /// A hub with another database, or another program, is or was in this group.
     Theirs,
     /// As after an operator's reset.
     None,

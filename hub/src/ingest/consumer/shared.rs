@@ -1,17 +1,30 @@
 //! What a consumer's threads and callbacks share: its topics, its group and its status.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{
+    error::{KafkaError, RDKafkaErrorCode},
+    topic_partition_list::TopicPartitionListElem,
+};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
-use super::status::Status;
+use super::{
+    position::{Commit, Mark},
+    status::Status,
+};
 use crate::{
     config::{Config, named_topics},
+    event::kafka::Partition,
     ingest::Ingest,
     parts::Parts,
+    platform::offsets,
     store::{self, bounded, until_ok},
 };
 
@@ -28,6 +41,8 @@ pub struct ConsumerShared {
     pub kind: ConsumerKind,
     pub group: String,
     pub status: Arc<Mutex<Status>>,
+    /// Each partition's unmarked commit, if it had one when this consumer first saw it.
+    pub first_seen: Mutex<HashMap<Partition, Option<i64>>>,
     /// Cancelled at shutdown, and also when a failover replaces the store.
     pub stop: CancellationToken,
     pub runtime: Handle,
@@ -51,6 +66,19 @@ impl ConsumerShared {
                 let beside = events.map(|topic| format!("{topic}.dlq")).filter(|topic| self.wants(topic));
                 beside.chain(named_topics(&dead_letters.topics).cloned()).collect()
             }
+        }
+    }
+
+    /// Reads the group's commit in a partition. Kafka lets an operator reset a group only while it has no members, so
+    /// an unmarked commit that appears later is another program's.
+    pub fn commit_in(&self, element: &TopicPartitionListElem<'_>, database: Uuid) -> Option<Commit> {
+        let commit =
+            offsets::number(element).map(|offset| Commit::read(offset, element.metadata(), database));
+        let unmarked = commit.filter(|commit| commit.mark == Mark::None).map(|commit| commit.offset);
+        let first = *self.first_seen.lock().entry(offsets::partition(element)).or_insert(unmarked);
+        match unmarked {
+            Some(offset) if unmarked != first => Some(Commit { offset, mark: Mark::Theirs }),
+            _ => commit,
         }
     }
 

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::{
     context::{CALL_TIMEOUT, Client},
-    position::{Commit, Mark},
+    position::Mark,
     shared::{ConsumerKind, ConsumerShared},
 };
 use crate::{config::Start, event::kafka::Partition, platform::offsets, store::bounded};
@@ -33,14 +33,12 @@ pub struct Watcher<'a> {
     to_ask: VecDeque<String>,
     /// For each partition with records to read, its committed offset and when that last moved.
     last_moved: BTreeMap<Partition, (i64, Instant)>,
-    /// The commits that had no mark at the last look.
-    unmarked: BTreeMap<Partition, i64>,
 }
 
 impl<'a> Watcher<'a> {
     pub fn new(shared: &'a ConsumerShared, client: &'a Client, database: Uuid) -> Self {
-        let (subscribed, to_ask, last_moved, unmarked) = Default::default();
-        Self { shared, client, database, subscribed, to_ask, last_moved, unmarked }
+        let (subscribed, to_ask, last_moved) = Default::default();
+        Self { shared, client, database, subscribed, to_ask, last_moved }
     }
 
     pub fn run(&mut self, until: &CancellationToken) {
@@ -176,24 +174,16 @@ impl<'a> Watcher<'a> {
         Ok(())
     }
 
-    /// The partitions whose commit is another database's, or has no mark and moves. An operator's reset moves once.
-    fn read_by_others(&mut self, commits: &TopicPartitionList) -> BTreeSet<Partition> {
-        let (before, mut found) = (std::mem::take(&mut self.unmarked), BTreeSet::new());
-        for element in commits.elements() {
-            let (partition, Some(offset)) = (offsets::partition(&element), offsets::number(&element)) else {
-                continue;
-            };
-            let is_foreign = match Commit::read(offset, element.metadata(), self.database).mark {
-                Mark::Ours { .. } => false,
-                Mark::Theirs => true,
-                Mark::None => {
-                    self.unmarked.insert(partition.clone(), offset);
-                    before.get(&partition).is_some_and(|earlier| *earlier != offset)
-                }
-            };
-            found.extend(is_foreign.then_some(partition));
-        }
-        found
+    fn read_by_others(&self, commits: &TopicPartitionList) -> BTreeSet<Partition> {
+        let is_foreign = |element: &_| {
+            self.shared.commit_in(element, self.database).is_some_and(|commit| commit.mark == Mark::Theirs)
+        };
+        commits
+            .elements()
+            .into_iter()
+            .filter(is_foreign)
+            .map(|element| offsets::partition(&element))
+            .collect()
     }
 }
 

@@ -21,10 +21,9 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, Request,
     header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT},
 };
-use regex::Regex;
 use ring::digest::{Context, SHA256};
 use tokio::time::{Instant, timeout_at};
-use url::{Position, Url};
+use url::Position;
 
 pub use self::{client::Client, signing::Signer};
 use self::{
@@ -53,8 +52,8 @@ pub struct Endpoint {
     format: Format,
     signer: Signer,
     grant: Option<Arc<Grant>>,
-    /// Finds the parts of a secret URL, which a receiver may quote in its response.
-    secret_parts: Option<Regex>,
+    /// Finds the parts of a secret URL, or of any other's query, which a receiver may quote in its response.
+    secret_parts: Option<AhoCorasick>,
     /// Finds the long words in the values of the subscription's own headers.
     header_words: Option<AhoCorasick>,
     timeout: Span,
@@ -94,7 +93,7 @@ impl Endpoint {
             headers,
             format: sink.format,
             signer: Signer::new(sink.signature, sink.signing.as_deref(), &subscription.secrets),
-            secret_parts: sink.secret_url.then(|| secret_parts(&sink.url)).flatten(),
+            secret_parts: secret_parts(sink),
             header_words: header_words(sink),
             timeout: subscription.document.delivery.timeout,
             client,
@@ -262,23 +261,29 @@ fn has_large_attributes(headers: &HeaderMap) -> bool {
     count > MANY_HEADERS || bytes > MANY_HEADER_BYTES
 }
 
-/// The whole path and query come first, and then their long words, which a quote has however it is escaped.
-fn secret_parts(url: &Url) -> Option<Regex> {
-    let whole = [&url[Position::BeforePath..], url.path()].into_iter().filter(|path| path.len() > 1);
-    let words = url[Position::BeforePath..].split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
-    let parts =
-        Vec::from_iter(whole.chain(words.filter(|word| word.len() >= SECRET_WORD_BYTES)).map(regex::escape));
-    Regex::new(&parts.join("|")).ok().filter(|_| !parts.is_empty())
+/// The whole of what is secret comes first, and then its long words, which a quote has however it is escaped.
+fn secret_parts(sink: &subscription::Webhook) -> Option<AhoCorasick> {
+    let url = &sink.url;
+    let whole = match sink.secret_url {
+        true => vec![&url[Position::BeforePath..], url.path()],
+        false => Vec::from_iter(url.query().filter(|query| query.len() > 2)),
+    };
+    let words = whole.first()?.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
+    let words = Vec::from_iter(words.filter(|word| word.len() >= SECRET_WORD_BYTES));
+    matcher_of(whole.into_iter().filter(|text| text.len() > 1).chain(words).collect())
+}
+
+fn header_words(sink: &subscription::Webhook) -> Option<AhoCorasick> {
+    let words = sink.headers.values().flat_map(|value| value.split(' '));
+    matcher_of(words.filter(|word| word.len() >= SECRET_WORD_BYTES).collect())
 }
 
 /// The kind of matcher is the smallest, since there may be one for each of thousands of subscriptions.
-fn header_words(sink: &subscription::Webhook) -> Option<AhoCorasick> {
-    let words = sink.headers.values().flat_map(|value| value.split(' '));
-    let words = Vec::from_iter(words.filter(|word| word.len() >= SECRET_WORD_BYTES));
+fn matcher_of(words: Vec<&str>) -> Option<AhoCorasick> {
     let mut matcher = AhoCorasick::builder();
     matcher
         .kind(Some(AhoCorasickKind::ContiguousNFA))
         .prefilter(false)
         .match_kind(MatchKind::LeftmostLongest);
-    (!words.is_empty()).then(|| matcher.build(words).expect("headers are too small to exceed its limits"))
+    (!words.is_empty()).then(|| matcher.build(words).expect("a sink is too small to exceed its limits"))
 }

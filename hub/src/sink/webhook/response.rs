@@ -6,7 +6,6 @@ use aho_corasick::AhoCorasick;
 use http::{HeaderValue, StatusCode, header::RETRY_AFTER};
 use http_body_util::BodyExt;
 use hyper::body::Body;
-use regex::Regex;
 use tokio::time::{Instant, timeout_at};
 
 use super::{client::Answer, connection::Connection};
@@ -21,7 +20,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// What a receiver may quote in its response, and the history may not show.
 pub struct Secrets<'a> {
-    pub url_parts: Option<&'a Regex>,
+    pub url_parts: Option<&'a AhoCorasick>,
     pub header_words: Option<&'a AhoCorasick>,
     pub token: Option<&'a str>,
 }
@@ -35,11 +34,8 @@ impl Secrets<'_> {
         if let Some(token) = self.token {
             body = String::from_utf8_lossy(&body).replace(token, "[secret]").into();
         }
-        if let Some(words) = self.header_words {
+        for words in [self.header_words, self.url_parts].into_iter().flatten() {
             body = words.replace_all_bytes(&body, &vec!["[secret]"; words.patterns_len()]);
-        }
-        if let Some(parts) = self.url_parts {
-            body = parts.replace_all(&String::from_utf8_lossy(&body), "[secret]").into_owned().into();
         }
         body
     }

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::Running;
 use crate::{
+    event::key_of,
     store::{Result, column, progress::release_parked},
     subscription::LaneId,
 };
@@ -17,14 +18,14 @@ const MOST_EVENTS: usize = 25;
 /// An erased event has no subject, so it is not found again. The newest go first, since erasing a job that waits
 /// for a retry lets those behind it be sent.
 const OF_SUBJECT: &str = "
-    SELECT key, received_at FROM event_inbox
+    SELECT key, received_at, attributes::json ->> 'source', attributes::json ->> 'id' FROM event_inbox
     WHERE subject_key(tenant, subject_of(attributes)) = subject_key($1, btrim($2)) AND received_at <= $3
       AND (tenant = $1 AND attributes::json ->> 'subject' = $2) IS TRUE
     ORDER BY received_at DESC LIMIT $4";
 
 /// A producer may use an id again once it no longer counts as a duplicate, so a key can name several events.
 const OF_KEY: &str = "
-    SELECT key, received_at FROM event_inbox
+    SELECT key, received_at, attributes::json ->> 'source', attributes::json ->> 'id' FROM event_inbox
     WHERE key = $2 AND (tenant = $1 AND received_at <= $3 AND NOT is_erased(attributes)) IS TRUE";
 
 const JOBS: &str = r#"
@@ -62,6 +63,9 @@ const EXPIRE: &str = concat!(
          SELECT lane, sequence, week, now(), 0, 4, 'the event was erased' FROM jobs),
      failures AS (
          INSERT INTO delivery_failures (lane, sequence, expired) SELECT lane, sequence, true FROM jobs ON CONFLICT DO NOTHING),
+     told AS (
+         UPDATE lanes l SET untold_expiries = untold_expiries + (SELECT count(*) FROM jobs WHERE lane = l.lane)
+         WHERE lane = ANY (array(SELECT lane FROM jobs))),
      counted AS (
          INSERT INTO delivery_counts AS c SELECT lane, date_trunc('hour', hub_now()), 0, 0, count(*), 0, 0 FROM jobs GROUP BY lane
          ON CONFLICT (lane, hour) DO UPDATE SET failed = c.failed + excluded.failed)
@@ -77,8 +81,8 @@ struct Job {
     batched: bool,
 }
 
-/// Returns false if no event is left.
-pub(super) async fn erase_chunk(tx: &mut PgConnection, erasure: &mut Running) -> Result<bool> {
+/// Returns the keys that records of the erased events can have, which are none if no event was left.
+pub(super) async fn erase_chunk(tx: &mut PgConnection, erasure: &mut Running) -> Result<Vec<Uuid>> {
     let lanes = erasure.lanes(tx).await?;
     let find = match &erasure.subject {
         Some(subject) => {
@@ -90,10 +94,11 @@ pub(super) async fn erase_chunk(tx: &mut PgConnection, erasure: &mut Running) ->
             sqlx::query_as(OF_KEY).bind(&erasure.tenant).bind(erasure.event_key).bind(erasure.requested_at)
         }
     };
-    let events: Vec<(Uuid, DateTime<Utc>)> = find.fetch_all(&mut *tx).await?;
-    let Some(&(_, last)) = events.last() else { return Ok(false) };
-    (erasure.erased, erasure.events_at) = (erasure.erased + events.len() as i64, last);
-    let (keys, times): (Vec<_>, Vec<_>) = events.into_iter().unzip();
+    let events: Vec<(Uuid, DateTime<Utc>, String, String)> = find.fetch_all(&mut *tx).await?;
+    let Some(&(_, last, ..)) = events.last() else { return Ok(Vec::new()) };
+    erasure.erased += events.len() as i64;
+    erasure.events_at = last;
+    let (keys, times) = (column(&events, |(key, ..)| *key), column(&events, |(_, at, ..)| *at));
     let erase = sqlx::query("SELECT erase_events($1, $2, $3)").bind(&erasure.tenant).bind(&keys).bind(&times);
     erase.execute(&mut *tx).await?;
 
@@ -109,5 +114,5 @@ pub(super) async fn erase_chunk(tx: &mut PgConnection, erasure: &mut Running) ->
     }
     let erase = sqlx::query("SELECT erase_attempts($1, $2, $3, $4)").bind(lanes).bind(sequences).bind(weeks);
     erase.bind(column(&jobs, |job| job.batched)).execute(tx).await?;
-    Ok(true)
+    Ok(events.iter().flat_map(|(key, _, source, id)| [*key, key_of("", source, id)]).collect())
 }

@@ -12,15 +12,14 @@ use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
 use super::{Result, Store, notify::reload_lanes};
-use crate::{subscription::LaneId, tenant::TenantId};
+use crate::{event::key_of, subscription::LaneId, tenant::TenantId};
 
 /// Erasures that one tenant may have running.
 pub const MAX_ERASURES: i64 = 1000;
 
 pub enum Target {
     Subject(String),
-    /// See `Event::key`.
-    Event(Uuid),
+    Event { source: String, id: String },
 }
 
 #[derive(sqlx::FromRow)]
@@ -30,6 +29,9 @@ pub struct Erasure {
     pub erased: i64,
     pub requested_at: DateTime<Utc>,
     pub finished_at: Option<DateTime<Utc>>,
+    pub unowned_records: i64,
+    pub unowned_rejected: Vec<i64>,
+    pub unowned_dead_letters: Vec<i64>,
 }
 
 /// An erasure that has not finished.
@@ -41,31 +43,33 @@ struct Running {
     erased: i64,
     requested_at: DateTime<Utc>,
     events_at: DateTime<Utc>,
-    rejected_after: i64,
-    dead_after: i64,
+    unowned_key: Option<Uuid>,
+    /// Records that name no tenant are this tenant's.
+    #[sqlx(skip)]
+    is_fallback: bool,
     /// Lanes that may have an erased event in memory.
     #[sqlx(skip)]
     to_reload: Vec<LaneId>,
 }
 
 const START: &str = "
-    INSERT INTO erasures (id, tenant, subject, event_key) SELECT $1, $2, $3, $4
+    INSERT INTO erasures (id, tenant, subject, event_key, unowned_key) SELECT $1, $2, $3, $4, $6
     WHERE (SELECT count(*) FROM erasures WHERE tenant = $2 AND finished_at IS NULL) < $5 ON CONFLICT (id) DO NOTHING";
 
 const TAKE: &str = "
-    SELECT tenant, subject, event_key, erased, requested_at, events_at, rejected_after, dead_after FROM erasures
+    SELECT tenant, subject, event_key, erased, requested_at, events_at, unowned_key FROM erasures
     WHERE number = $1 AND finished_at IS NULL AND not_before <= now() FOR UPDATE SKIP LOCKED";
 
-/// `$6` makes it wait, so that it is not done before the lanes have reloaded.
+/// `$4` makes it wait, so that it is not done before the lanes have reloaded.
 const ADVANCE: &str = "
-    UPDATE erasures SET erased = $2, events_at = $3, rejected_after = $4, dead_after = $5,
-        reloaded_at = CASE WHEN $6 THEN now() ELSE reloaded_at END
+    UPDATE erasures SET erased = $2, events_at = $3, reloaded_at = CASE WHEN $4 THEN now() ELSE reloaded_at END
     WHERE number = $1";
 
 /// Also drops the message of the operator's transform, which may quote an erased event.
 const FINISH: &str = "
     WITH finished AS (
-        UPDATE erasures SET subject = NULL, event_key = NULL, finished_at = hub_now()
+        UPDATE erasures SET subject = NULL, event_key = NULL, unowned_key = NULL, finished_at = hub_now(),
+            unowned_records = $2, unowned_rejected = $3, unowned_dead_letters = $4
         WHERE number = $1 AND coalesce(reloaded_at < now() - interval '1 second', true) RETURNING tenant),
     operators AS (
         UPDATE tenants SET transform_error = without_plugin_message(transform_error) WHERE tenant = (TABLE finished))
@@ -74,7 +78,8 @@ const FINISH: &str = "
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT number, id, erased, requested_at, finished_at FROM erasures WHERE tenant = $1 AND ",
+            "SELECT number, id, erased, requested_at, finished_at, unowned_records, unowned_rejected, unowned_dead_letters
+             FROM erasures WHERE tenant = $1 AND ",
             $rest
         )
     };
@@ -83,6 +88,11 @@ macro_rules! select {
 impl Running {
     fn is_of_whole_tenant(&self) -> bool {
         self.subject.is_none() && self.event_key.is_none()
+    }
+
+    /// What the tenant's records have as their `owner`.
+    fn owners(&self) -> Vec<&str> {
+        [&*self.tenant].into_iter().chain(self.is_fallback.then_some("")).collect()
     }
 
     /// The tenant's lanes, with those that were deleted and may still have rows.
@@ -104,12 +114,14 @@ impl Store {
         id: Uuid,
         target: &Target,
     ) -> Result<Option<Erasure>> {
-        let (subject, key) = match target {
-            Target::Subject(subject) => (Some(subject), None),
-            Target::Event(key) => (None, Some(key)),
+        let (subject, [key, unowned_key]) = match target {
+            Target::Subject(subject) => (Some(subject), [None, None]),
+            Target::Event { source, id } => {
+                (None, [tenant.as_str(), ""].map(|owner| Some(key_of(owner, source, id))))
+            }
         };
         let start = sqlx::query(START).bind(id).bind(tenant.as_str()).bind(subject).bind(key);
-        self.execute(start.bind(MAX_ERASURES)).await?;
+        self.execute(start.bind(MAX_ERASURES).bind(unowned_key)).await?;
         self.erasure(tenant, id).await
     }
 
@@ -147,30 +159,56 @@ impl Store {
         let mut tx = db.begin().await?;
         let taken: Option<Running> = sqlx::query_as(TAKE).bind(number).fetch_optional(&mut *tx).await?;
         let Some(mut erasure) = taken else { return Ok(false) };
-        let mut has_moved = match erasure.is_of_whole_tenant() {
-            true => tenant::delete_chunk(&mut tx, &mut erasure).await?,
-            false => events::erase_chunk(&mut tx, &mut erasure).await?,
-        };
-        has_moved = has_moved || records::erase_chunk(&mut tx, &mut erasure, fallback).await?;
-        let Running { erased, events_at, rejected_after, dead_after, ref to_reload, .. } = erasure;
-        let tenant = TenantId::stored(&erasure.tenant);
+        erasure.is_fallback = fallback.is_some_and(|tenant| tenant.as_str() == erasure.tenant);
+
+        let mut has_moved =
+            self.label_older_records_in(&mut tx).await? || self.erase_chunk(&mut tx, &mut erasure).await?;
         if has_moved {
-            let advance = sqlx::query(ADVANCE).bind(number).bind(erased).bind(events_at).bind(rejected_after);
-            advance.bind(dead_after).bind(!to_reload.is_empty()).execute(&mut *tx).await?;
+            let advance = sqlx::query(ADVANCE).bind(number).bind(erasure.erased).bind(erasure.events_at);
+            advance.bind(!erasure.to_reload.is_empty()).execute(&mut *tx).await?;
         } else if erasure.is_of_whole_tenant() {
-            tenant::finish(&mut tx, &tenant).await?;
+            tenant::finish(&mut tx, &TenantId::stored(&erasure.tenant)).await?;
         } else {
-            has_moved = sqlx::query(FINISH).bind(number).execute(&mut *tx).await?.rows_affected() > 0;
-            if has_moved {
-                sqlx::query(super::tenants::FORGET_ERRORS).bind(tenant.as_str()).execute(&mut *tx).await?;
-            }
-            super::idempotency::forget_events(&mut tx, &tenant).await?;
+            has_moved = self.finish(&mut tx, number, &erasure).await?;
         }
         tx.commit().await?;
         // This comes after the commit, since ingest waits for the tails. If it is lost, the new epoch stops the lanes.
-        if !to_reload.is_empty() {
-            reload_lanes(&mut db, to_reload).await?;
+        if !erasure.to_reload.is_empty() {
+            reload_lanes(&mut db, &erasure.to_reload).await?;
         }
         Ok(has_moved)
+    }
+
+    /// Returns false if nothing was left.
+    async fn erase_chunk(&self, tx: &mut PgConnection, erasure: &mut Running) -> Result<bool> {
+        if erasure.is_of_whole_tenant() {
+            return Ok(
+                tenant::delete_chunk(tx, erasure).await? || records::delete_all(tx, erasure).await? > 0
+            );
+        }
+        // A record that repeats the source and id of an erased event is a copy too, whatever subject it has.
+        let mut keys = events::erase_chunk(tx, erasure).await?;
+        let has_erased_events = !keys.is_empty();
+        keys.extend([erasure.event_key, erasure.unowned_key].into_iter().flatten());
+        let mut has_erased_records = self.erase_copies(tx, erasure, &keys).await?;
+        // The next step will not know these events' keys.
+        while has_erased_events && has_erased_records {
+            has_erased_records = self.erase_copies(tx, erasure, &keys).await?;
+        }
+        Ok(has_erased_events || has_erased_records)
+    }
+
+    /// Returns false if it must still wait for lanes to reload.
+    async fn finish(&self, tx: &mut PgConnection, number: i64, erasure: &Running) -> Result<bool> {
+        let records::Unowned { count, listed: [rejected, dead_letters] } =
+            self.unowned_records(tx, erasure).await?;
+        let finish = sqlx::query(FINISH).bind(number).bind(count).bind(rejected).bind(dead_letters);
+        let is_finished = finish.execute(&mut *tx).await?.rows_affected() > 0;
+        let tenant = TenantId::stored(&erasure.tenant);
+        if is_finished {
+            super::tenants::forget_plugin_messages(tx, &tenant).await?;
+        }
+        super::idempotency::forget_events(tx, &tenant).await?;
+        Ok(is_finished)
     }
 }

@@ -1,81 +1,76 @@
 //! Erases the copies of events that are among the rejected records and the dead letters.
 
-use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, PgConnection};
 use uuid::Uuid;
 
 use super::Running;
-use crate::{
-    event::{kafka::Record, key_of},
-    store::{Result, rejected::RecordRow},
-    tenant::TenantId,
-};
+use crate::store::{Result, Store, bulk::delete_chunk, records::Table};
 
 const RECORDS_PER_STEP: i64 = 100;
 
-#[derive(sqlx::FromRow)]
-struct Row {
-    id: i64,
-    #[sqlx(flatten, try_from = "RecordRow")]
-    record: Record,
+/// An erasure lists this many of the records that it had to keep, from each table.
+const MOST_LISTED: i64 = 100;
+
+/// The records of `$1`, which are the tenant's names, that have the subject `$2` or one of the keys `$3`.
+const COPIES: &str = "(subject_hash = $2 OR event_key = ANY ($3)) AND (owner = ANY ($1)) IS TRUE";
+
+/// Records that name no tenant, and so may be anyone's.
+const UNOWNED: &str = "(subject_hash = $1 OR event_key = $2) AND coalesce(owner, '') = ''";
+
+/// The ids of the first such records in each table, and how many there are in both.
+#[derive(Default)]
+pub(super) struct Unowned {
+    pub listed: [Vec<i64>; 2],
+    pub count: i64,
 }
 
-/// Reads the next records of one of the two tables. Returns false if it has read both to their end.
-pub(super) async fn erase_chunk(
-    tx: &mut PgConnection,
-    erasure: &mut Running,
-    fallback: Option<&TenantId>,
-) -> Result<bool> {
-    if let Some(last) = erase_after(tx, erasure, fallback, "rejected_records", erasure.rejected_after).await?
-    {
-        erasure.rejected_after = last;
-    } else if let Some(last) = erase_after(tx, erasure, fallback, "dead_letters", erasure.dead_after).await? {
-        erasure.dead_after = last;
-    } else {
-        return Ok(false);
-    }
-    Ok(true)
-}
-
-/// Returns the id of the last record that it read.
-async fn erase_after(
-    tx: &mut PgConnection,
-    erasure: &Running,
-    fallback: Option<&TenantId>,
-    table: &str,
-    after: i64,
-) -> Result<Option<i64>> {
-    // Records that keep coming must not keep an erasure from ending. Those of a deleted tenant are not stored.
-    let read = AssertSqlSafe(format!(
-        r#"SELECT id, topic, partition, "offset", key, headers, value FROM {table}
-           WHERE id > $1 AND (received_at <= $2 + interval '3 seconds') IS TRUE ORDER BY id LIMIT {RECORDS_PER_STEP}"#
-    ));
-    let mut rows = sqlx::query_as(read).bind(after).bind(erasure.requested_at).fetch(&mut *tx);
-    let (mut last, mut ids, mut is_named, mut keys) =
-        (None, Vec::new(), Vec::new(), Vec::<Option<Uuid>>::new());
-    while let Some(Row { id, record }) = rows.try_next().await? {
-        let claims = record.claims();
-        if claims.tenant(fallback).is_some_and(|tenant| tenant.as_str() == erasure.tenant) {
-            let key = claims.source.zip(claims.id).map(|(source, id)| key_of(&erasure.tenant, &source, &id));
-            let has_subject = claims.subject.is_some() && claims.subject == erasure.subject;
-            is_named.push(
-                erasure.is_of_whole_tenant() || has_subject || (key.is_some() && key == erasure.event_key),
+impl Store {
+    /// Deletes some of the records that have the erasure's subject or one of these keys. Returns whether there may
+    /// be more.
+    pub(super) async fn erase_copies(
+        &self,
+        tx: &mut PgConnection,
+        erasure: &Running,
+        keys: &[Uuid],
+    ) -> Result<bool> {
+        let subject_hash = erasure.subject.as_deref().map(|subject| self.record_subject_hash(subject));
+        let mut deleted = 0;
+        for table in Table::BOTH {
+            // Records that keep coming must not keep an erasure from ending.
+            let chunk = format!(
+                "id = ANY (array(SELECT id FROM {} WHERE {COPIES}
+                                 AND (received_at <= $4 + interval '3 seconds') IS TRUE LIMIT {RECORDS_PER_STEP}))",
+                table.name()
             );
-            ids.push(id);
-            keys.push(key);
+            let erase = sqlx::query(table.erase_where(&chunk)).bind(erasure.owners()).bind(subject_hash);
+            deleted += erase.bind(keys).bind(erasure.requested_at).execute(&mut *tx).await?.rows_affected();
         }
-        last = Some(id);
-        tokio::task::yield_now().await;
+        Ok(deleted > 0)
     }
-    drop(rows);
-    // A record that repeats the source and id of an erased event is a copy too, whatever subject it has.
-    let delete = AssertSqlSafe(format!(
-        "DELETE FROM {table} WHERE id = ANY (array(
-             SELECT id FROM unnest($1::bigint[], $2::bool[], $3::uuid[]) r (id, is_named, key) WHERE is_named
-                OR (SELECT is_erased(attributes) FROM event_inbox WHERE key = r.key ORDER BY week DESC LIMIT 1)))"
-    ));
-    if !ids.is_empty() {
-        sqlx::query(delete).bind(ids).bind(is_named).bind(keys).execute(tx).await?;
+
+    pub(super) async fn unowned_records(&self, tx: &mut PgConnection, erasure: &Running) -> Result<Unowned> {
+        let subject_hash = erasure.subject.as_deref().map(|subject| self.record_subject_hash(subject));
+        let mut unowned = Unowned::default();
+        for (table, listed) in Table::BOTH.into_iter().zip(&mut unowned.listed) {
+            let query = sqlx::query_as(AssertSqlSafe(format!(
+                "SELECT id, count(*) OVER () FROM {} WHERE {UNOWNED} ORDER BY id LIMIT {MOST_LISTED}",
+                table.name()
+            )));
+            let rows: Vec<(i64, i64)> =
+                query.bind(subject_hash).bind(erasure.unowned_key).fetch_all(&mut *tx).await?;
+            unowned.count += rows.first().map_or(0, |(_, count)| *count);
+            listed.extend(rows.into_iter().map(|(id, _)| id));
+        }
+        Ok(unowned)
     }
-    Ok(last)
+}
+
+/// Deletes a chunk of a deleted tenant's records, and returns how many.
+pub(super) async fn delete_all(tx: &mut PgConnection, erasure: &Running) -> Result<u64> {
+    let mut deleted = 0;
+    for table in Table::BOTH {
+        let delete = sqlx::query(delete_chunk(table.name(), "owner = ANY ($1)"));
+        deleted += delete.bind(erasure.owners()).execute(&mut *tx).await?.rows_affected();
+    }
+    Ok(deleted)
 }

@@ -90,7 +90,9 @@ impl Columns {
             serde_json::to_string(value).expect("string keys always serialize")
         }
         let mut document = document.clone();
-        let plain = Confidential { secrets: secrets.clone(), credentials: document.sink.take_credentials() };
+        let mut credentials = document.sink.take_credentials();
+        credentials.extend(document.sink.take_query_values());
+        let plain = Confidential { secrets: secrets.clone(), credentials };
         let sealed = vault.seal(&[tenant.as_str(), &id.to_string()], json(&plain).as_bytes());
         Self {
             secrets: format!("\\x{}", hex::encode(sealed)),

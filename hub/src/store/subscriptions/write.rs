@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
-use serde_json::value::RawValue;
+use serde_json::{json, value::RawValue};
 use sqlx::{Connection, PgConnection, types::Json};
 use uuid::Uuid;
 
@@ -47,6 +47,12 @@ const SAVE: &str = "
         WHERE lane = $1 AND revision = $2 RETURNING lane, status)
     UPDATE lane_tails t SET generation = generation + 1, ready = true, wanted = (status = 'active' AND $5)
     FROM saved WHERE t.lane = saved.lane RETURNING tail, generation, now()";
+
+/// It is the same subscription afterwards, so it takes no revision.
+const RESEAL: &str = "
+    UPDATE subscriptions s SET needs_sealing = false,
+        (document, secrets) = (SELECT document, secrets FROM jsonb_populate_record(s, $2))
+    WHERE lane = $1";
 
 /// Updates the lane's health with a save. `$2` forgets its failures, `$3` tells the tenant that it was just
 /// disabled, and `$6` forgets the recent attempts, which went to another sink.
@@ -161,6 +167,25 @@ impl Store {
         tx.commit().await?;
         (changed.revision, changed.updated_at) = (revision, now);
         Ok(Ok(Watermark { lane, tail, generation }))
+    }
+
+    /// Seals the query values of some subscriptions that an earlier release stored. Returns whether there may be more.
+    pub async fn seal_older_subscriptions(&self) -> Result<bool> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        // Updating a subscription updates its tenant's totals, which other writes reach in another order.
+        sqlx::query("SELECT FROM subscription_counter FOR UPDATE").execute(&mut *tx).await?;
+        let marked =
+            sqlx::query_as(select!("subscriptions WHERE needs_sealing LIMIT 1 FOR UPDATE SKIP LOCKED"));
+        let Some(row): Option<Row> = marked.fetch_optional(&mut *tx).await? else { return Ok(false) };
+        let lane = row.lane;
+        // One that has been deleted since, or that cannot be read, stays as it is.
+        let columns = row.open(self.vault()).map_or(json!({}), |it| {
+            json!(Columns::seal(self.vault(), &it.tenant, it.id, &it.document, &it.secrets))
+        });
+        sqlx::query(RESEAL).bind(lane).bind(columns).execute(&mut *tx).await?;
+        tx.commit().await?;
+        Ok(true)
     }
 
     /// Returns the watermark to announce, so that the lane stops. `None` if there is no such subscription, or if

@@ -13,6 +13,7 @@ use crate::{
 pub struct Overview {
     pub status: TenantStatus,
     pub rules: Rules,
+    pub defaults: Rules,
     pub row: OverviewRow,
 }
 
@@ -65,7 +66,7 @@ macro_rules! lanes {
 /// Every tenant with a document, a live key or a subscription.
 macro_rules! names {
     () => {
-        "SELECT tenant FROM tenants UNION ALL SELECT tenant FROM subscription_totals WHERE subscriptions > 0
+        "SELECT tenant FROM tenants WHERE tenant <> '' UNION ALL SELECT tenant FROM subscription_totals WHERE subscriptions > 0
          UNION ALL SELECT tenant FROM api_keys WHERE revoked_at IS NULL AND coalesce(expires_at > now(), true)"
     };
 }
@@ -150,9 +151,11 @@ impl Store {
     pub async fn overviews(&self, tenants: &[&str]) -> Result<Vec<Overview>> {
         let rows: Vec<OverviewRow> =
             sqlx::query_as(OVERVIEWS).bind(tenants).fetch_all(&mut *self.connect().await?).await?;
+        let defaults = self.stated(&TenantId::nobody()).await?.rules;
         let overview = |row: OverviewRow| {
-            let (status, rules) = super::parse(&row.tenant, row.status.clone(), &row.document)?;
-            Ok(Overview { status, rules, row })
+            let status = super::parse_status(&row.tenant, &row.status)?;
+            let rules = super::parse_rules(&row.tenant, &row.document)?;
+            Ok(Overview { status, rules, defaults: defaults.clone(), row })
         };
         rows.into_iter().map(overview).collect()
     }

@@ -21,7 +21,7 @@ use std::{str::FromStr, sync::Arc};
 pub use cost::Cost;
 pub use evaluate::FilterInput;
 pub use parser::{MAX_NESTING, SyntaxError};
-use program::Program;
+use program::{Program, Step};
 use serde::{Deserialize, Serialize, Serializer};
 pub use value::{ErrorKind, EvalError, Value, WorkBudget};
 
@@ -37,6 +37,15 @@ impl Expression {
 
     pub fn source(&self) -> &str {
         &self.0.0
+    }
+
+    /// The attributes that it reads, or asks about.
+    pub fn attributes(&self) -> impl Iterator<Item = &str> {
+        let program = &self.0.1;
+        program.steps.iter().filter_map(|step| match step {
+            Step::Attribute(name) | Step::Exists(name) => Some(program.text(*name)),
+            _ => None,
+        })
     }
 
     /// Says how to write it, if it mixes `AND`, `OR` and `XOR` without parentheses.

@@ -91,7 +91,7 @@ struct Tagged {
 /// No match here has a catch-all arm, so that a new kind cannot skip the guard or store a credential unsealed.
 impl Sink {
     /// The fields that only a response has.
-    pub const READ_ONLY: &[&str] = &["header_names", "origin", "external_id", "trust_policy"];
+    pub const READ_ONLY: &[&str] = &["header_names", "origin", "query_hidden", "external_id", "trust_policy"];
 
     pub fn destination(&self) -> Destination<'_> {
         let aws = |role_arn, foreign_queue| Destination::Aws { role_arn, foreign_queue };
@@ -197,6 +197,11 @@ impl Sink {
             Self::EventBridge(bus) => bus.edit_access(AwsAccess::take_credentials),
             Self::RabbitMq(broker) => broker.take_credentials(),
         }
+    }
+
+    /// What is stored sealed too, but shown to those who may change the sink. [`Self::restore_credentials`] puts it back.
+    pub fn take_query_values(&mut self) -> Credentials {
+        if let Self::Webhook(webhook) = self { webhook.take_query_values() } else { Credentials::new() }
     }
 
     pub fn restore_credentials(&mut self, credentials: Credentials) {

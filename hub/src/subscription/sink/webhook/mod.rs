@@ -20,6 +20,7 @@ use crate::subscription::{Credentials, InputError, Rules, keyword};
 
 /// Their names among the credentials, beside the headers'. No header can have them.
 const SECRET_URL: &str = ":url";
+const TOKEN_URL: &str = ":token_url";
 const CLIENT_SECRET: &str = ":client_secret";
 
 const MAX_URL_BYTES: usize = 4096;
@@ -31,7 +32,7 @@ keyword!(Signature { Standard = "standard", Lerian = "lerian", Ed25519 = "ed2551
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
-    /// Required. A response leaves it out if it is secret.
+    /// Required. A response leaves it out if it is secret. A `read` key gets it without the values of its query.
     #[serde(deserialize_with = "webhook_url", serialize_with = "as_text")]
     #[schema(value_type = String, example = "https://example.com/hook", required = false)]
     pub url: Url,
@@ -104,11 +105,33 @@ impl Webhook {
         credentials
     }
 
+    /// Many receivers take a token in the query. This leaves the names in each URL's query, and returns the whole URLs.
+    pub fn take_query_values(&mut self) -> Credentials {
+        let token_url = self.oauth2.as_mut().map(|grant| (TOKEN_URL, &mut grant.token_url));
+        let mut whole_urls = Credentials::new();
+        for (name, url) in [(SECRET_URL, &mut self.url)].into_iter().chain(token_url) {
+            let Some(query) = url.query() else { continue };
+            // A part with no `=` may be a token by itself.
+            let names =
+                Vec::from_iter(query.split('&').filter_map(|part| Some(&part[..=part.find('=')?]))).join("&");
+            if names != query {
+                whole_urls.insert(name.into(), url.to_string());
+                url.set_query(Some(&names));
+            }
+        }
+        whole_urls
+    }
+
     pub(super) fn restore_credentials(&mut self, mut credentials: Credentials) {
         if let Some(url) = credentials.remove(SECRET_URL).and_then(|url| url.parse().ok()) {
             self.url = url;
         }
-        self.oauth2.iter_mut().for_each(|grant| grant.client_secret = credentials.remove(CLIENT_SECRET));
+        if let Some(grant) = &mut self.oauth2 {
+            grant.client_secret = credentials.remove(CLIENT_SECRET);
+            if let Some(url) = credentials.remove(TOKEN_URL).and_then(|url| url.parse().ok()) {
+                grant.token_url = url;
+            }
+        }
         self.tls.iter_mut().for_each(|tls| tls.restore_credentials(&mut credentials));
         self.headers = credentials;
     }

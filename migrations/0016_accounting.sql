@@ -1,6 +1,6 @@
 -- Earlier releases cannot run on this schema. They never read `compatible_from` again once they have started,
 -- so the renamed columns below are what stops their ingest, leases, reading and recording.
-UPDATE schema_version SET version = 14, compatible_from = 14;
+UPDATE schema_version SET version = 16, compatible_from = 16;
 
 -- Running hubs lock these tables in several orders. So this takes all of them or none, and gives way before
 -- Postgres would call the wait a deadlock. The first, weaker lock only makes autovacuum stop.
