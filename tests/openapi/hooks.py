@@ -33,9 +33,9 @@ def before_call(context, case, kwargs):
         if "sequence" in case.path_parameters and real == PUSH:
             case.path_parameters["sequence"] = 1
     # Without its tenant, the key would get no further than 403.
-    if case.method == "DELETE" or case.path.endswith("/suspend"):
-        if (case.path_parameters or {}).get("tenant") == "default":
-            case.path_parameters["tenant"] = "other"
+    ends_tenant = case.method == "DELETE" or case.path.endswith("/suspend")
+    if ends_tenant and (case.path_parameters or {}).get("tenant") == "default":
+        case.path_parameters["tenant"] = "other"
     if case.path == "/v1/events" and isinstance(case.query, dict) and real:
         case.query["subscription"] = PULL
     # A long poll would only make the run slow.
