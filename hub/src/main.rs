@@ -10,6 +10,7 @@ mod dispatch;
 mod event;
 mod ingest;
 mod manifest;
+mod net;
 mod ops;
 mod parts;
 mod platform;

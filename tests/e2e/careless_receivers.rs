@@ -41,6 +41,7 @@ impl RawServer {
         for earlier in 0.. {
             let mut head = String::new();
             while client.read_line(&mut head).await? > 2 {}
+            head.make_ascii_lowercase();
             let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
             let Some(length) = length else { break };
             client.read_exact(&mut vec![0; length]).await?;

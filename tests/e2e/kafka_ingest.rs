@@ -186,3 +186,28 @@ async fn a_new_group_can_start_at_the_end_and_still_reads_a_later_topic_whole() 
     receiver.events(2).await;
     assert_eq!(hub.setup.database.count("event_inbox").await, 2);
 }
+
+#[tokio::test]
+async fn a_schema_registrys_frame_is_dropped_before_json_and_kept_before_anything_else() {
+    let kafka = Kafka::start(&[TOPIC]);
+    let (hub, receiver) = (Setup::new().await.with_kafka(&kafka).start().await, Receiver::start().await);
+    hub.subscribe(&receiver.url, json!({"delivery": {"ordering": "all"}})).await;
+    let framed = |value: &str| BASE64_STANDARD.encode([&[0, 0, 0, 1, 44], value.as_bytes()].concat());
+    let with_value = |mut record: Record, value: &str| {
+        record.0["value_base64"] = framed(value).into();
+        record
+    };
+    let mut structured = event("structured");
+    structured["tenantid"] = "default".into();
+    kafka
+        .produce([
+            with_value(Record::ledger("binary"), r#"{"amount": 1.50}"#),
+            with_value(Record(json!({"topic": TOPIC, "key": "k", "headers": {}})), &structured.to_string()),
+            with_value(Record::ledger("avro").with("ce-datacontenttype", "application/avro"), "{}"),
+        ])
+        .await;
+    let got = receiver.events(3).await;
+    assert_contains(String::from_utf8_lossy(&got[0].body), r#""data":{"amount": 1.50}"#);
+    assert_eq!(got[1].json["data"], structured["data"]);
+    assert_eq!(got[2].json["data_base64"], framed("{}"));
+}

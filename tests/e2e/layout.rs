@@ -6,7 +6,7 @@ use hub_tests::repository;
 
 /// A folder may import only those after it. docs/architecture.md says what each holds.
 const FOLDERS: &str = "cli dev console api service ops dispatch ingest parts catalog sink plugin platform \
-                       store telemetry config manifest subscription event tenant time";
+                       store telemetry config manifest subscription event tenant net time";
 
 /// The first name of each path from the crate's root, with those of `crate::{a, b::c}`.
 fn imports(source: &str) -> Vec<String> {

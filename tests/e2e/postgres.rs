@@ -6,6 +6,7 @@ use std::{
     path::PathBuf,
 };
 
+use crate::receivers::certificates::Issuer;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hub_tests::*;
 use rcgen::{CertificateParams, DnType, KeyPair};
@@ -89,6 +90,26 @@ async fn a_given_ca_replaces_the_systems() {
     connect("sslrootcert=system", &own).await.unwrap();
     assert_contains(connect("sslrootcert=system", &other).await.unwrap_err(), "invalid peer certificate");
     assert_contains(connect("sslrootcert=/no/such.pem", &own).await.unwrap_err(), "cannot read sslrootcert");
+}
+
+#[tokio::test]
+async fn the_certificates_of_postgres_own_manual_connect_or_are_explained() {
+    let (mut cluster, issuer) = (Cluster::start(&["fsync=off"]), Issuer::new().await);
+    let database = cluster.database().await;
+    let [certificate, key] = issuer.issue("localhost", "rsa:2048", 2).await;
+    fs::write(issuer.0.path().join("own.pem"), &certificate).unwrap();
+    turn_tls_on(&mut cluster, &database, &Authority { ca: String::new(), certificate, key }).await;
+    let migrate = async |parameters: String| {
+        let dsn = format!("{}?{parameters}", database.dsn.replace("127.0.0.1", "localhost"));
+        Setup::on(database.clone()).with("POSTGRES_DSN", dsn).run(&["migrate"]).await
+    };
+    let trusting = |name| format!("sslmode=verify-full&sslrootcert={}", issuer.0.path().join(name).display());
+    migrate("sslmode=require".into()).await.unwrap();
+    migrate(trusting("own.pem")).await.unwrap();
+    // Newer versions of `openssl` make no certificate of version 1.
+    if let Err(error) = migrate(trusting("ca.pem")).await {
+        assert_contains(error, "version 1 is trusted only if it is itself in STREAMING_HUB_POSTGRES_CA_CERT");
+    }
 }
 
 #[tokio::test]

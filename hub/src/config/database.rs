@@ -19,6 +19,7 @@ use super::{
     env::{at_least, between, settings},
     values::Pem,
 };
+use crate::net::Trust;
 
 const DSN: &str = "STREAMING_HUB_POSTGRES_DSN";
 
@@ -54,14 +55,15 @@ pub struct DatabaseHost {
     pub options: PgConnectOptions,
     /// libpq's `hostaddr`.
     pub address: Option<IpAddr>,
-    /// Set if the server's certificate must come from this CA.
-    pub private_ca: Option<PrivateCa>,
+    /// Set unless sqlx makes the TLS connection, which it does for the system's CAs and for `prefer`.
+    pub own_tls: Option<OwnTls>,
 }
 
 /// Each text is PEM, or the path of a file.
 #[derive(Clone)]
-pub struct PrivateCa {
-    pub roots: String,
+pub struct OwnTls {
+    pub trust: Trust,
+    pub roots: Option<String>,
     /// The hub's own certificate and key.
     pub client: Option<(String, String)>,
 }
@@ -187,8 +189,14 @@ impl DatabaseHost {
             _ if matches!(mode, PgSslMode::Disable | PgSslMode::Allow | PgSslMode::Prefer) => None,
             _ => return Err("sslcert and sslkey must be given together".into()),
         };
-        let verifies = matches!(mode, PgSslMode::VerifyCa | PgSslMode::VerifyFull);
-        let private_ca = roots.filter(|roots| verifies && *roots != "system" && !is_socket);
+        let private_ca = roots.filter(|roots| *roots != "system");
+        let trust = match (mode, private_ca) {
+            _ if is_socket => None,
+            (PgSslMode::VerifyFull, Some(_)) => Some(Trust::IssuerAndName),
+            (PgSslMode::VerifyCa, Some(_)) => Some(Trust::Issuer),
+            (PgSslMode::Require, _) => Some(Trust::Anyone),
+            _ => None,
+        };
 
         // PgBouncer refuses `extra_float_digits`, which matters only to floats that are sent as text.
         let mut options = options.host(&host).application_name(name).extra_float_digits(None).ssl_mode(mode);
@@ -199,7 +207,7 @@ impl DatabaseHost {
         Ok(Self {
             options: options.disable_statement_logging(),
             address,
-            private_ca: private_ca.map(|roots| PrivateCa { roots: roots.to_owned(), client }),
+            own_tls: trust.map(|trust| OwnTls { trust, roots: private_ca.map(String::from), client }),
         })
     }
 }

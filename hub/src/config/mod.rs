@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use aws::AwsSettings;
 pub use catalog::{DeadLetters, Producers, SchemaValidation};
-pub use database::{Database, DatabaseHost, PrivateCa};
+pub use database::{Database, DatabaseHost, OwnTls};
 use env::PREFIX;
 pub use env::{Env, Problems};
 pub use groups::*;

@@ -1,8 +1,13 @@
 //! The Kafka binding: both standard modes, and Lerian's `ce-` spelling of binary mode.
 
 use bytes::Bytes;
+use serde_json::value::RawValue;
 
-use super::{Draft, Event, EventError, TenantId, json};
+use super::{
+    Draft, Event, EventError, TenantId,
+    content_type::{DataForm, declared_form},
+    json,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Partition {
@@ -67,8 +72,8 @@ impl Record {
             || self
                 .header("content-type")
                 .is_some_and(|kind| json::is_event_format(&String::from_utf8_lossy(kind)));
-        let body = self.value.as_deref().filter(|_| is_structured).unwrap_or_default();
-        let members: json::Members = serde_json::from_slice(json::without_bom(body)).unwrap_or_default();
+        let body = self.unframed_value().filter(|_| is_structured).unwrap_or_default();
+        let members: json::Members = serde_json::from_slice(json::without_bom(&body)).unwrap_or_default();
         let [tenant, source, id, subject] = ["tenantid", "source", "id", "subject"].map(|wanted| {
             let member = members.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
             let header =
@@ -101,24 +106,44 @@ impl Record {
     pub fn parse(&self) -> Result<Draft, EventError> {
         let content_type =
             self.header("content-type").map(|value| text("content-type", value)).transpose()?;
-        let value = self.value.as_deref().unwrap_or_default();
+        let data = self.unframed_value();
+        let value = data.as_deref().unwrap_or_default();
         let mut draft = match content_type {
             Some(kind) if json::essence(kind) == json::STRUCTURED => json::parse(value)?,
-            _ if self.attribute_headers().next().is_some() => self.parse_binary(content_type)?,
+            _ if self.attribute_headers().next().is_some() => {
+                self.parse_binary(content_type, data.clone())?
+            }
             Some(kind) if json::is_event_format(kind) => {
                 let problem = format!("must be {}: a record holds one event, in JSON", json::STRUCTURED);
                 return Err(EventError::invalid("content-type", problem));
             }
             // Python's SDK writes a structured event with the type of its data as the `content-type`.
             _ => json::parse_if_event(value, content_type)
-                .unwrap_or_else(|| self.parse_binary(content_type))?,
+                .unwrap_or_else(|| self.parse_binary(content_type, data.clone()))?,
         };
         super::http::adopt_trace(&mut draft, |name| self.header(name));
         Ok(draft)
     }
 
-    fn parse_binary(&self, content_type: Option<&str>) -> Result<Draft, EventError> {
-        let mut draft = Draft::with_data(self.value.clone());
+    /// A Schema Registry's serializer puts a zero and a schema's id before the value. Those five bytes are dropped if
+    /// JSON follows them. Avro or Protobuf could look like a JSON number, so that counts only if its type says JSON.
+    fn unframed_value(&self) -> Option<Bytes> {
+        let value = self.value.as_ref()?;
+        let [0, _, _, _, _, rest @ ..] = &value[..] else { return Some(value.clone()) };
+        let own_type =
+            self.attribute_headers().filter(|(name, _)| name.eq_ignore_ascii_case("datacontenttype")).last();
+        let declared =
+            own_type.and_then(|(_, kind)| kind).or(self.header("content-type")).map(String::from_utf8_lossy);
+        let may_be_json = match declared {
+            Some(kind) => declared_form(Some(&kind)) == DataForm::Json,
+            None => matches!(rest.trim_ascii_start().first(), Some(b'{' | b'[')),
+        };
+        let is_json = may_be_json && serde_json::from_slice::<&RawValue>(rest).is_ok();
+        Some(if is_json { value.slice_ref(rest) } else { value.clone() })
+    }
+
+    fn parse_binary(&self, content_type: Option<&str>, data: Option<Bytes>) -> Result<Draft, EventError> {
+        let mut draft = Draft::with_data(data);
         if let Some(kind) = content_type {
             draft.attributes.set("datacontenttype", kind)?;
         }

@@ -18,16 +18,6 @@ use crate::config::{KafkaLogin, Pem};
 /// A token whose answer gives no `expires_in` is taken to last this long.
 const ASSUMED_LIFE: Duration = Duration::from_secs(60);
 
-/// The errors of RFC 6749, section 5.2. Any other text in a refusal might repeat the secret.
-pub const REFUSALS: [&str; 6] = [
-    "invalid_request",
-    "invalid_client",
-    "invalid_grant",
-    "unauthorized_client",
-    "unsupported_grant_type",
-    "invalid_scope",
-];
-
 #[derive(Deserialize)]
 struct OAuthGrant {
     access_token: String,
@@ -65,20 +55,21 @@ async fn grant(login: &KafkaLogin, url: &Url, credentials: [&str; 2]) -> Result<
         .extend_pairs(login.scope.iter().map(|scope| ("scope", scope)))
         .finish();
     // RFC 6749, section 2.3.1, requires both to be form-encoded before they go into the header.
-    let [id, secret] = credentials.map(|text| String::from_iter(byte_serialize(text.as_bytes())));
+    let [id, encoded_secret] = credentials.map(|text| String::from_iter(byte_serialize(text.as_bytes())));
     let request = http.build().map_err(|error| error.to_string())?.post(url.clone());
-    let request =
-        request.basic_auth(id, Some(secret)).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+    let request = request
+        .basic_auth(id, Some(encoded_secret))
+        .header(CONTENT_TYPE, "application/x-www-form-urlencoded");
 
     let response = super::send(request.body(form)).await?;
     let status = response.status();
-    if !status.is_client_error() {
-        return super::read_json(response, MAX_ANSWER_BYTES).await;
+    let body = super::read_body(response, MAX_ANSWER_BYTES).await;
+    let answer: Value =
+        body.as_ref().ok().and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
+    match super::oauth_error(&answer, Some(credentials[1])).filter(|_| answer["access_token"].is_null()) {
+        Some(code) => Err(format!("it answered {status}: {code}")),
+        None if !status.is_success() => Err(format!("it answered {status}")),
+        None => body
+            .and_then(|_| serde_json::from_value(answer).map_err(|_| "its answer has another shape".into())),
     }
-    let body = super::read_body(response, MAX_ANSWER_BYTES).await.unwrap_or_default();
-    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-    Err(match REFUSALS.iter().find(|refusal| body["error"] == **refusal) {
-        Some(refusal) => format!("it answered {status}: {refusal}"),
-        None => format!("it answered {status}"),
-    })
 }

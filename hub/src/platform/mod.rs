@@ -10,10 +10,11 @@ pub mod tenants;
 pub mod tokens;
 pub mod topic_ids;
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::IgnoredAny;
 
 /// The hub's name on Lerian's platform.
 const SERVICE: &str = "streaming-hub";
@@ -60,10 +61,28 @@ async fn read_json<T: serde::de::DeserializeOwned>(
     }
 }
 
+/// For an answer in JSON.
 pub async fn read_body(response: reqwest::Response, limit: usize) -> Result<Bytes, String> {
-    match Limited::new(reqwest::Body::from(response), limit).collect().await {
-        Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(format!("its answer is over {limit} bytes")),
-        Err(_) => Err("its answer broke off or timed out".into()),
+    let (mut body, mut read) = (Limited::new(reqwest::Body::from(response), limit), Vec::new());
+    while let Some(frame) = body.frame().await {
+        match frame {
+            Ok(frame) => read.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Err(error) if error.is::<LengthLimitError>() => {
+                return Err(format!("its answer is over {limit} bytes"));
+            }
+            // Many servers close without TLS's `close_notify`. A JSON object shows by itself that it is whole.
+            Err(_) if serde_json::from_slice::<HashMap<String, IgnoredAny>>(&read).is_ok() => break,
+            Err(_) => return Err("its answer broke off or timed out".into()),
+        }
     }
+    Ok(read.into())
+}
+
+/// The code with which a token server refuses. Servers have codes of their own, but other text may quote the secret.
+pub fn oauth_error<'a>(answer: &'a serde_json::Value, secret: Option<&str>) -> Option<&'a str> {
+    let is_code = |text: &&str| {
+        (1..=64).contains(&text.len())
+            && text.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_-.".contains(&byte))
+    };
+    answer["error"].as_str().filter(is_code).filter(|code| secret.is_none_or(|secret| !code.contains(secret)))
 }

@@ -75,6 +75,7 @@ impl Pings {
         let (mut attempt, started) = (Attempt { at, log, ..Attempt::default() }, Instant::now());
         let sent = match is_allowed.and(event) {
             Ok(event) => {
+                sink.forget_token();
                 sink.send(&[Message { id: format!("ping_{ping}"), event, trace: Vec::new() }]).await.remove(0)
             }
             Err(why) => SendResult::failed(why),

@@ -25,6 +25,9 @@ pub trait Sink: Send + Sync {
     /// Answers for every message, in their order, within the subscription's timeout. Kafka's may take longer, to
     /// wait for a client and for the record to expire.
     fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>>;
+
+    /// The next send gets a new token, if the sink uses one.
+    fn forget_token(&self) {}
 }
 
 /// Names a job to its receiver. Sequences are given out again after a restore, so the name has the event's

@@ -15,7 +15,6 @@ use std::sync::Arc;
 
 use rustls::{
     ClientConfig,
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, pem::PemObject},
 };
 use rustls_platform_verifier::Verifier;
@@ -67,7 +66,7 @@ impl Outbound {
 /// Trusts the system's roots and the operator's CA.
 fn tls_config(settings: &Sinks) -> Result<ClientConfig, BoxError> {
     let extra = settings.ca.iter().flat_map(|Pem(pem)| CertificateDer::pem_slice_iter(pem.as_bytes()));
-    let provider = CryptoProvider::get_default().ok_or("no TLS provider is installed")?;
+    let provider = crate::net::provider();
     let verifier = Verifier::new_with_extra_roots(extra.collect::<Result<Vec<_>, _>>()?, provider.clone())?;
     let builder =
         ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;

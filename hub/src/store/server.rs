@@ -9,7 +9,10 @@ use sqlx::{
 };
 
 use super::tunnel::Tunnel;
-use crate::config::{Database, DatabaseHost};
+use crate::{
+    config::{Database, DatabaseHost},
+    net,
+};
 
 /// What a failover, a restore or a restart changes. Counters cannot show a loss of commits, because
 /// they count up through the same values again.
@@ -30,7 +33,10 @@ const IDENTITY: &str = "
            current_setting('transaction_read_only')::bool AS is_read_only, current_setting('server_encoding') AS encoding
     FROM pg_database WHERE datname = current_database()";
 
-const UNVERIFIED: &str = "Name the host as its certificate does, and give a private CA in \
+const TLS_SETTINGS: net::Settings =
+    net::Settings { ca: "STREAMING_HUB_POSTGRES_CA_CERT", client_cert: "`sslcert`" };
+
+const UNVERIFIED: &str = "Name the host as its certificate does, and give any private CA in \
     STREAMING_HUB_POSTGRES_CA_CERT. With no CA, sslmode=require encrypts without verifying the server";
 
 impl Identity {
@@ -68,7 +74,7 @@ impl Server {
                     read_only.get_or_insert(found);
                     continue;
                 }
-                Ok(Err(error)) => match format!("{error:#}") {
+                Ok(Err(error)) => match net::with_advice(&format!("{error:#}"), &TLS_SETTINGS) {
                     cause if cause.contains("invalid peer certificate") => format!("{cause}. {UNVERIFIED}"),
                     cause => cause,
                 },
@@ -80,9 +86,9 @@ impl Server {
     }
 
     async fn connect(database: &Database, host: &DatabaseHost) -> anyhow::Result<(Self, PgConnection)> {
-        let (options, tunnel) = match &host.private_ca {
-            Some(ca) => {
-                let tunnel = Tunnel::open(host, ca, database.connect_timeout).await?;
+        let (options, tunnel) = match &host.own_tls {
+            Some(tls) => {
+                let tunnel = Tunnel::open(host, tls, database.connect_timeout).await?;
                 (host.options.clone().socket(&tunnel.folder).ssl_mode(PgSslMode::Disable), Some(tunnel))
             }
             None => (host.options.clone(), None),

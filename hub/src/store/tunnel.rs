@@ -1,29 +1,28 @@
-//! TLS to Postgres that trusts the operator's CA and no other.
+//! TLS to Postgres that trusts the operator's CA and no other, or under `require` any certificate.
 //!
-//! sqlx adds a given CA to the system's, and takes no TLS configuration or socket from its caller. So it
-//! connects to a Unix socket of this process, and the tunnel makes the TLS connection.
+//! sqlx adds a given CA to the system's, refuses the certificates that Postgres' own manual makes, and takes no TLS
+//! configuration or socket from its caller. So it connects to a Unix socket of this process, and the tunnel makes
+//! the TLS connection.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        WebPkiServerVerifier,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    },
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    ClientConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    sign::SingleCertAndKey,
 };
-use sqlx::postgres::PgSslMode;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy},
-    net::{TcpStream, UnixListener, UnixStream},
+    net::{TcpStream, UnixListener, UnixStream, lookup_host},
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::{DatabaseHost, PrivateCa};
+use crate::{
+    config::{DatabaseHost, OwnTls},
+    net::{Verifier, dial, key_with_chain, provider},
+};
 
 /// The protocol's SSLRequest: its length, and its code.
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
@@ -38,20 +37,17 @@ pub struct Tunnel {
 struct Upstream {
     address: (String, u16),
     name: ServerName<'static>,
-    ca: PrivateCa,
-    checks_name: bool,
+    tls: OwnTls,
     timeout: Duration,
 }
 
 impl Tunnel {
-    pub async fn open(host: &DatabaseHost, ca: &PrivateCa, timeout: Duration) -> Result<Self> {
+    pub async fn open(host: &DatabaseHost, tls: &OwnTls, timeout: Duration) -> Result<Self> {
         let (name, port) = (host.options.get_host().trim_matches(['[', ']']), host.options.get_port());
-        let checks_name = matches!(host.options.get_ssl_mode(), PgSslMode::VerifyFull);
         let upstream = Arc::new(Upstream {
             address: (host.address.map_or_else(|| name.to_owned(), |ip| ip.to_string()), port),
             name: ServerName::try_from(name.to_owned())?,
-            ca: ca.clone(),
-            checks_name,
+            tls: tls.clone(),
             timeout,
         });
 
@@ -103,9 +99,8 @@ impl Upstream {
 
     /// The certificates are read for each connection, since they may be renewed on disk.
     async fn connect(&self) -> Result<TlsStream<TcpStream>> {
-        let tls = TlsConnector::from(Arc::new(client_config(&self.ca, self.checks_name).await?));
-        let mut stream = TcpStream::connect(&self.address).await?;
-        stream.set_nodelay(true)?;
+        let tls = TlsConnector::from(Arc::new(client_config(&self.tls).await?));
+        let mut stream = dial(&Vec::from_iter(lookup_host(&self.address).await?)).await?;
         stream.write_all(&TLS_REQUEST).await?;
         match stream.read_u8().await? {
             b'S' => Ok(tls.connect(self.name.clone(), stream).await?),
@@ -114,25 +109,29 @@ impl Upstream {
     }
 }
 
-async fn client_config(ca: &PrivateCa, checks_name: bool) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(&read(&ca.roots, "sslrootcert").await?) {
-        roots.add(certificate.context("sslrootcert")?)?;
-    }
-    let provider = CryptoProvider::get_default().context("no TLS provider is installed")?;
-    let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
-    let verifier = verifier.build().context("sslrootcert")?;
-    let builder =
-        ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-    let builder = match checks_name {
-        true => builder.with_webpki_verifier(verifier),
-        false => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName(verifier))),
+async fn client_config(OwnTls { trust, roots, client }: &OwnTls) -> Result<ClientConfig> {
+    let roots = match roots {
+        Some(roots) => certificates(roots, "sslrootcert").await?,
+        None => Vec::new(),
     };
-    let Some((certificate, key)) = &ca.client else { return Ok(builder.with_no_client_auth()) };
-    let (certificate, key) = (read(certificate, "sslcert").await?, read(key, "sslkey").await?);
-    let chain = Result::from_iter(CertificateDer::pem_slice_iter(&certificate));
-    let key = PrivateKeyDer::from_pem_slice(&key).ok().context("sslkey holds no unencrypted key in PEM")?;
-    Ok(builder.with_client_auth_cert(chain.ok().context("sslcert is not in PEM")?, key)?)
+    let verifier = Verifier::new(*trust, roots).context("sslrootcert")?;
+    let builder =
+        ClientConfig::builder_with_provider(provider().clone()).with_safe_default_protocol_versions()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+    let Some((certificate, key)) = client else { return Ok(builder.with_no_client_auth()) };
+
+    let key = PrivateKeyDer::from_pem_slice(&read(key, "sslkey").await?);
+    let key = key.ok().context("sslkey holds no unencrypted key in PEM")?;
+    let certified = key_with_chain(&key, certificates(certificate, "sslcert").await?).context("sslkey")?;
+    Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified))))
+}
+
+async fn certificates(source: &str, parameter: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Option<Vec<_>> =
+        CertificateDer::pem_slice_iter(&read(source, parameter).await?).map(Result::ok).collect();
+    found
+        .filter(|found| !found.is_empty())
+        .with_context(|| format!("{parameter} holds no certificate in PEM"))
 }
 
 /// `source` is PEM itself, or the path of a file.
@@ -140,50 +139,5 @@ async fn read(source: &str, parameter: &str) -> Result<Vec<u8>> {
     match source.contains("-----BEGIN") {
         true => Ok(source.into()),
         false => tokio::fs::read(source).await.with_context(|| format!("cannot read {parameter}")),
-    }
-}
-
-/// libpq's `verify-ca`: the certificate must come from the CA, and may be for any name.
-#[derive(Debug)]
-struct AnyName(Arc<WebPkiServerVerifier>);
-
-impl ServerCertVerifier for AnyName {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        // The name is checked last, so this error means that the chain is good.
-        match self.0.verify_server_cert(certificate, chain, name, ocsp, now) {
-            Err(rustls::Error::InvalidCertificate(
-                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-            )) => Ok(ServerCertVerified::assertion()),
-            verdict => verdict,
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
     }
 }

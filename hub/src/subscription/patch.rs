@@ -98,9 +98,14 @@ pub fn dropped_credentials(patch: &[u8], old: &Sink, new: &Sink) -> Vec<String> 
     let members: Members = from_json(patch).unwrap_or_default();
     let sink = members.get("sink").and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
     let kept = new.clone().take_credentials();
-    let dropped = old.clone().take_credentials().into_keys().filter(|name| !kept.contains_key(name));
+    let dropped = old
+        .clone()
+        .take_credentials()
+        .into_keys()
+        .filter(|name| !kept.keys().any(|kept| kept.eq_ignore_ascii_case(name)));
     // A colon marks a credential that is no header. A URL that is no longer secret has not been dropped.
-    let dropped = dropped.filter(|name| name != ":url").map(|name| name.trim_start_matches(':').to_owned());
+    let dropped =
+        dropped.filter(|name| name != ":url").map(|name| name.trim_start_matches(':').to_ascii_lowercase());
     dropped.filter(|name| !removes(&sink, name)).collect()
 }
 

@@ -59,7 +59,7 @@ fn errors_name_the_field_and_never_quote_a_credential() {
             json!({"sink": {"headers": {"a": "hunter2\r\nb: c"}}}),
             "sink.headers.a: may not contain a line break",
         ),
-        (json!({"sink": {"headers": {"Host": "x"}}}), "sink.headers.host: is set by the hub"),
+        (json!({"sink": {"headers": {"Host": "x"}}}), "sink.headers.Host: is set by the hub"),
         (json!({"delivery": {"timeout": "51s"}}), "delivery.timeout: must be from 1ms to 50s"),
         (json!({"delivery": {"max_in_flight": 0}}), "delivery.max_in_flight: must be from 1 to 1024"),
         (json!({"delivery": {"retry_schedule": ["soon"]}}), "delivery.retry_schedule[0]: must be a duration"),
@@ -92,13 +92,13 @@ fn an_error_says_the_field_once_and_names_the_limit_on_nesting() {
 fn a_patch_merges_headers_in_any_case_and_ignores_read_only_fields() {
     let patch =
         json!({"id": 1, "status": "x", "sink": {"header_names": [], "headers": {"X-TEAM": null, "b": "2"}}});
-    assert_eq!(json!(webhook(patch).headers), json!({"a": "1", "b": "2"}));
+    assert_eq!(json!(webhook(patch).headers), json!({"A": "1", "b": "2"}));
 }
 
 #[test]
 fn headers_do_not_follow_a_sink_to_another_origin() {
     let headers = |sink| json!(webhook(json!({ "sink": sink })).headers);
-    assert_eq!(headers(json!({"url": "https://EXAMPLE.com:443/b"})), json!({"a": "1", "x-team": "risk"}));
+    assert_eq!(headers(json!({"url": "https://EXAMPLE.com:443/b"})), json!({"A": "1", "X-Team": "risk"}));
     assert_eq!(headers(json!({"url": "https://example.com:8443/a"})), json!({}));
     assert_eq!(headers(json!({"url": "https://example.org", "headers": {"c": "3"}})), json!({"c": "3"}));
 }

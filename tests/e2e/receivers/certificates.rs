@@ -8,27 +8,27 @@ use super::{assert_hidden, no_retries};
 use crate::tenants::Platform;
 
 /// A CA that `openssl` keeps in a folder.
-struct Issuer(tempfile::TempDir);
+pub struct Issuer(pub tempfile::TempDir);
 
 impl Issuer {
-    async fn new() -> Self {
+    pub async fn new() -> Self {
         let issuer = Self(scratch());
         issuer.openssl("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=clients -keyout ca.key -out ca.pem").await;
         issuer
     }
 
-    async fn openssl(&self, arguments: &str) -> String {
+    pub async fn openssl(&self, arguments: &str) -> String {
         let mut command = std::process::Command::new("openssl");
         command.args(arguments.split(' ')).current_dir(self.0.path());
         run(command).await.unwrap()
     }
 
-    fn read(&self, name: &str) -> String {
+    pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
     /// A certificate and its key in PKCS#8. It has no extensions, as the usual recipes make it.
-    async fn issue(&self, name: &str, kind: &str, days: u32) -> [String; 2] {
+    pub async fn issue(&self, name: &str, kind: &str, days: u32) -> [String; 2] {
         self.openssl(&format!(
             "req -newkey {kind} -nodes -subj /CN={name} -keyout {name}.key -out {name}.csr"
         ))
@@ -39,7 +39,7 @@ impl Issuer {
     }
 }
 
-const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
+pub const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 
 /// A line from the middle of a PEM.
 fn part_of(pem: &str) -> &str {

@@ -1,8 +1,10 @@
 //! Receivers that cannot be changed: their signatures, certificates, tokens and URLs, and Kafka.
 
-mod certificates;
+pub mod certificates;
 mod kafka;
+mod moving;
 mod oauth2;
+mod picky;
 mod secret_urls;
 mod signatures;
 

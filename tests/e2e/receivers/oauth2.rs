@@ -34,8 +34,6 @@ async fn one_token_serves_every_request_and_a_401_replaces_it_without_a_retry() 
     assert_eq!((issued(), rest), (1, "['pix.write', 'pix.read'] bank"));
     assert_eq!(tokens(&receiver), [format!("Bearer {first}")].into());
 
-    // A change that leaves the secret out keeps it, and the token.
-    hub.patch(&subscription.path, json!({"name": "renamed"})).await.expect(200);
     let revoked = format!("Bearer {first}");
     receiver
         .behave(move |got| Answer::Status(if got.header("authorization") == revoked { 401 } else { 204 }));
@@ -51,6 +49,22 @@ async fn one_token_serves_every_request_and_a_401_replaces_it_without_a_retry() 
     let refused = hub.act(&subscription, "ping").await;
     assert_eq!((&refused["status_code"], receiver.count()), (&json!(401), before + 2));
     assert_eq!(refused["response"], "Bearer [secret]");
+
+    // A 403 costs its attempt. The next has a new token, and so has a ping, and the first after a save.
+    let mut seen = BTreeSet::new();
+    receiver.behave(move |got| {
+        let is_new = seen.insert(got.header("authorization").to_owned());
+        Answer::Status(if is_new && got.id() != "forbidden" { 204 } else { 403 })
+    });
+    hub.publish([event("forbidden")]).await;
+    hub.settled(&subscription, "failed", 1).await;
+    hub.publish([event("next")]).await;
+    hub.settled(&subscription, "delivered", 101).await;
+    assert_eq!(hub.act(&subscription, "ping").await["status_code"], 204);
+    hub.act(&subscription, "pause").await;
+    hub.publish([event("saved")]).await;
+    hub.act(&subscription, "resume").await;
+    hub.settled(&subscription, "delivered", 102).await;
     receiver.behave(|_| Answer::Status(204));
 
     let ping_with = async |oauth2| {

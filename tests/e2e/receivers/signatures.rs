@@ -113,7 +113,7 @@ async fn a_secret_or_a_template_that_cannot_work_is_refused_at_its_field() {
         (signing("{timestamp}", "X-S", "{signature}"), "sink.signing.content"),
         (signing("{body}{time}", "X-S", "{signature}"), "sink.signing.content"),
         (signing("{body}", "X-S", "{id}"), "sink.signing.headers"),
-        (signing("{body}", "X-S", "{signature}{body}"), "sink.signing.headers.x-s"),
+        (signing("{body}", "X-S", "{signature}{body}"), "sink.signing.headers.X-S"),
         (signing("{body}", "Content-Length", "{signature}"), "sink.signing.headers.Content-Length"),
         (signing("{body}", "X-S", "{signature}\r\nX: y"), "sink.signing.headers.X-S"),
     ] {

@@ -60,7 +60,7 @@ pub struct SinkView {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     query_hidden: bool,
-    /// A webhook's headers, without their values.
+    /// A webhook's headers, in lower case and without their values.
     #[serde(skip_serializing_if = "Option::is_none")]
     header_names: Option<Vec<String>>,
     /// With a `role_arn`: as `GET /v1/aws-trust` gives it.
@@ -74,7 +74,9 @@ pub struct SinkView {
 
 /// Without its credentials.
 pub fn sink_view(app: &Services, caller: &Caller, mut sink: Sink) -> SinkView {
-    let names = sink.take_credentials().into_keys().filter(|name| !name.starts_with(':')).collect();
+    let names = sink.take_credentials().into_keys().filter(|name| !name.starts_with(':'));
+    let mut names = Vec::from_iter(names.map(|name| name.to_ascii_lowercase()));
+    names.sort();
     let query_hidden = caller.scope() == Scope::Read && !sink.take_query_values().is_empty();
     let header_names = matches!(sink, Sink::Webhook(_)).then_some(names);
     let trust = sink.role_arn().and_then(|_| app.subscriptions.aws_trust(caller).ok());

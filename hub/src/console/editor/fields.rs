@@ -102,6 +102,7 @@ const WEBHOOK: &[Group] = &[
             ("structured", "The whole CloudEvent"), ("binary", "The data, with ce- headers"),
             ("data", "The data alone"), ("batch", "A list of whole CloudEvents"),
         ]), "structured", "";
+        "content_type", "Content type", Text, "", "Such as `application/json`, if the receiver parses only that.";
         "signature", "Signature", Choice(&[
             ("standard", "Standard Webhooks"), ("lerian", "Lerian"), ("ed25519", "Ed25519"), ("custom", "Custom"),
         ]), "standard", "";
@@ -123,7 +124,7 @@ const WEBHOOK: &[Group] = &[
         "client_secret", "Client secret", Secret, "secret", "";
         "scopes", "Scopes", List, "", "";
         "params", "More parameters", Pairs, "", "`name: value` on each line.";
-        "auth", "Send the id and secret", Choice(&[("basic", "In a header"), ("post", "In the form")]), "basic", "";
+        "auth", "Send the id and secret", Choice(&[("basic", "In a header"), ("post", "In the form"), ("certificate", "No secret: use the client certificate")]), "basic", "";
     ),
     Group { when: When::Ticked("Use a client certificate or a private CA"), ..TLS },
 ];

@@ -18,7 +18,8 @@ use crate::{
     store::{bounded, offsets::OffsetRow},
 };
 
-const COMMIT_EVERY: Duration = Duration::from_millis(100);
+/// Azure Event Hubs allows four commits a second for each partition.
+const COMMIT_EVERY: Duration = Duration::from_millis(350);
 
 /// Short, because no record is stored meanwhile. A call that fails is made again later.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);

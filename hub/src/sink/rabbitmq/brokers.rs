@@ -1,19 +1,18 @@
 //! Connections to tenants' brokers. They are shared, since each costs a thread.
 
 use std::{
-    net::SocketAddr,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use moka::{future::Cache, ops::compute::Op};
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use url::Url;
 
 use super::link::{Link, explain};
 use crate::{
+    net,
     sink::{Guard, is_tls, one_line},
     subscription::RabbitMq,
     tenant::TenantId,
@@ -21,8 +20,8 @@ use crate::{
 
 const MAX_LINKS: u64 = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// For one address, while the host has others to try.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+const TLS_SETTINGS: net::Settings =
+    net::Settings { ca: "the operator's STREAMING_HUB_SINK_CA_CERT", client_cert: "another kind of sink" };
 
 type Links = Cache<(TenantId, Url), Arc<Link>>;
 
@@ -59,11 +58,11 @@ impl Brokers {
         let host = sink.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let resolved = tokio::net::lookup_host((host, sink.port())).await.map_err(text)?;
         let addresses = self.guard.admit(resolved.collect(), is_tls(&sink.url)).map_err(text)?;
-        let socket = dial(&addresses).await.map_err(text)?;
-        socket.set_nodelay(true).map_err(text)?;
+        let socket = net::dial(&addresses).await.map_err(text)?;
         let link = if is_tls(&sink.url) {
             let name = ServerName::try_from(host.to_owned()).map_err(text)?;
-            Link::open(self.tls.connect(name, socket).await.map_err(text)?, sink).await
+            let secured = self.tls.connect(name, socket).await;
+            Link::open(secured.map_err(|error| net::with_advice(&text(error), &TLS_SETTINGS))?, sink).await
         } else {
             Link::open(socket, sink).await
         };
@@ -75,16 +74,6 @@ impl Brokers {
 
 fn text(error: impl ToString) -> String {
     one_line(&error.to_string())
-}
-
-async fn dial(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
-    let (last, others) = addresses.split_last().ok_or(std::io::ErrorKind::AddrNotAvailable)?;
-    for address in others {
-        if let Ok(Ok(socket)) = tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await {
-            return Ok(socket);
-        }
-    }
-    TcpStream::connect(last).await
 }
 
 /// A cache lets go of an entry only while it is being used, and a quiet hub must close connections too.

@@ -50,6 +50,11 @@ impl Capture {
         !self.0.lock().answer.is_empty()
     }
 
+    /// Whether the answer begins with HTTP/2's SETTINGS frame.
+    pub fn is_http2(&self) -> bool {
+        self.0.lock().answer.get(3..9) == Some(&[4, 0, 0, 0, 0, 0])
+    }
+
     /// From the first status line that is not informational. If that one is garbled there is no status,
     /// since a later one may be the body's.
     pub fn status(&self) -> Option<StatusCode> {
@@ -100,7 +105,11 @@ impl AsyncRead for Capturing {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        match ready!(Pin::new(&mut self.stream).poll_read(cx, buffer)) {
+            // Many servers close without TLS's `close_notify`. HTTP still notices a body that is shorter than its length.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+            outcome => outcome?,
+        }
         let (read, mut captured) = (&buffer.filled()[before..], self.capture.0.lock());
         captured.answer_bytes += read.len();
         captured.largest_answer = captured.largest_answer.max(captured.answer_bytes);

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
+    Extensions, HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
     header::{HOST, PROXY_AUTHORIZATION},
 };
 use hyper::body::Incoming;
@@ -22,17 +22,16 @@ use super::{
 };
 use crate::{
     config::Config,
+    net,
     sink::{Guard, is_tls, root_cause},
     subscription::Tls,
     tenant::vault::hash_parts,
 };
 
-/// What to do about those of the TLS library's errors that say little.
-const ADVICE: [(&str, &str); 3] = [
-    ("UnknownIssuer", "; if a private CA issued it, put that in `tls.ca_cert`"),
-    ("CaUsedAsEndEntity", "; if it is self-signed, put it in `tls.ca_cert`"),
-    ("InvalidContentType", "; the port may speak plain HTTP"),
-];
+const TLS_SETTINGS: net::Settings = net::Settings { ca: "`tls.ca_cert`", client_cert: "`tls.client_cert`" };
+
+const RENEGOTIATION: &str = "if the server asks for the client's certificate by renegotiating, which the hub refuses, \
+    it must ask in the first handshake: for IIS, set `clientcertnegotiation=enable` with `netsh http`";
 
 /// Behind a proxy, how long a host that passed the guard is not looked up again.
 const PASSED_FOR: Duration = Duration::from_secs(10);
@@ -84,13 +83,20 @@ pub(super) enum NoResponse {
 
 impl Target {
     /// A POST to it.
-    pub fn request(&self, mut headers: HeaderMap, body: Bytes) -> Result<Request<Bytes>, http::Error> {
+    pub fn request(
+        &self,
+        mut headers: HeaderMap,
+        spellings: &Extensions,
+        body: Bytes,
+    ) -> Result<Request<Bytes>, http::Error> {
         for (name, value) in [(HOST, &self.host), (PROXY_AUTHORIZATION, &self.proxy_login)] {
             value.clone().map(|value| headers.try_insert(name, value)).transpose()?;
         }
         let mut request = Request::new(body);
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (Method::POST, self.uri.clone(), headers);
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = self.uri.clone();
+        *request.headers_mut() = headers;
+        *request.extensions_mut() = spellings.clone();
         Ok(request)
     }
 }
@@ -141,8 +147,8 @@ impl Client {
                 Box::pin(self.passed.try_get_with(target.url.origin(), self.guard.check_url(&target.url)));
             checked.await.map_err(|refusal| NoResponse::Failed(refusal.to_string()))?;
         }
-        let mut connection = match (reuse == Reuse::IdleConnection).then(|| self.take_idle(target)).flatten()
-        {
+        let idle = if reuse == Reuse::IdleConnection { self.take_idle(target).await } else { None };
+        let mut connection = match idle {
             Some(connection) => connection,
             None => Box::pin(self.connect(target)).await.map_err(NoResponse::Failed)?,
         };
@@ -152,25 +158,36 @@ impl Client {
                 Err(NoResponse::Stale(format!("the receiver answered {}", response.status())))
             }
             Ok(response) => Ok((response, connection)),
-            Err(error) => Err(explain(&error, &connection)),
+            Err(error) => Err(explain(&error, &connection, target)),
         }
     }
 
-    fn take_idle(&self, target: &Target) -> Option<Connection> {
-        let mut idle = std::iter::from_fn(|| self.idle.take(target.key));
-        idle.find_map(|mut connection| connection.is_open().then_some(connection))
+    async fn take_idle(&self, target: &Target) -> Option<Connection> {
+        loop {
+            let mut connection = self.idle.take(target.key)?;
+            if self.connector.is_current(&target.url, connection.peer, connection.opened).await
+                && connection.is_open()
+            {
+                return Some(connection);
+            }
+        }
     }
 
     async fn connect(&self, Target { url, tls, .. }: &Target) -> Result<Connection, String> {
         self.guard.check_literal(url).map_err(|refusal| refusal.to_string())?;
-        let failed = |error: BoxError| {
-            let cause = root_cause(&*error);
-            let advice =
-                ADVICE.iter().find(|(sign, _)| cause.contains(sign)).map_or("", |(_, advice)| advice);
-            format!("could not connect: {cause}{advice}")
-        };
-        let stream = self.connector.connect(url, tls.clone()).await.map_err(failed)?;
-        Connection::over(stream).await.map_err(|error| failed(error.into()))
+        let connected = self.connector.connect(url, tls).await;
+        connected.map_err(|error| {
+            format!("could not connect: {}", net::with_advice(&root_cause(&*error), &TLS_SETTINGS))
+        })
+    }
+
+    /// After a failure that a move of the receiver would explain, the next request looks its name up again.
+    pub(super) async fn doubt_address(&self, target: &Target) {
+        if let Some(name) = target.url.domain() {
+            self.connector.names.forget(name).await;
+            // Through a proxy, only a new connection can lead elsewhere.
+            while self.connector.proxy.is_some() && self.idle.take(target.key).is_some() {}
+        }
     }
 
     /// Keeps a connection for the next request, once the response's body has been read or dropped.
@@ -182,11 +199,19 @@ impl Client {
     }
 }
 
-fn explain(error: &hyper::Error, Connection { capture, is_reused, .. }: &Connection) -> NoResponse {
+fn explain(error: &hyper::Error, connection: &Connection, target: &Target) -> NoResponse {
+    let Connection { capture, is_reused, .. } = connection;
     let cause = root_cause(error);
     // After any other error the request may not have been written, and what the receiver said is no answer to it.
     let was_reading = error.is_parse() || error.is_incomplete_message();
-    let failure = format!("the connection failed: {cause}");
+    let has_hung_up = !capture.has_answer() && target.tls.client_auth_cert_resolver.has_certs();
+    let failure = if connection.is_http1() && capture.is_http2() {
+        "the receiver speaks only HTTP/2, which the hub uses only where TLS negotiates it: enable HTTP/1.1, or ALPN".into()
+    } else if cause.contains("HandshakeFailure") || (has_hung_up && !cause.contains("alert")) {
+        format!("the connection failed: {cause}; {RENEGOTIATION}")
+    } else {
+        format!("the connection failed: {}", net::with_advice(&cause, &TLS_SETTINGS))
+    };
     match capture.status().filter(|_| was_reading) {
         Some(status) => NoResponse::Malformed {
             status,

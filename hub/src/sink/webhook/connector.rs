@@ -1,37 +1,46 @@
 //! Opens the connections for webhooks: directly, where the guard allows, or through the operator's proxy.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::{HeaderValue, Uri};
 use hyper_rustls::HttpsConnector;
 use hyper_util::{
-    client::legacy::connect::{HttpConnector, dns::Name, proxy::Tunnel},
+    client::legacy::connect::{HttpConnector, proxy::Tunnel},
     rt::TokioIo,
 };
-use moka::future::Cache;
 use percent_encoding::percent_decode_str;
-use rustls::ClientConfig;
-use tokio::net::lookup_host;
-use tower::{BoxError, Service, ServiceExt, service_fn, util::BoxCloneSyncService};
-use url::Url;
+use rustls::{AlertDescription, ClientConfig, pki_types::ServerName};
+use tokio::time::Instant;
+use tokio_rustls::TlsConnector;
+use tower::{BoxError, Service, ServiceExt};
+use url::{Host, Url};
 
-use super::capture::Stream;
-use crate::sink::{Guard, is_tls};
-
-type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAddr>, BoxError>;
-
-/// Everyone who needs a name's addresses in this time shares one lookup. The guard judges them each time.
-const RESOLVED_FOR: Duration = Duration::from_secs(5);
+use super::{
+    capture::Stream,
+    connection::{Connection, Protocol},
+    names::Names,
+};
+use crate::{
+    net,
+    sink::{Guard, is_tls},
+};
 
 /// The kernel gives up on bytes that a receiver has not taken for this long.
 #[cfg(target_os = "linux")]
 const UNREAD_FOR: Duration = crate::subscription::MAX_TIMEOUT.0.saturating_add(Duration::from_secs(5));
 
+/// A proxy does not say which address it chose, so a connection through it is replaced at this age.
+const PROXIED_FOR: Duration = Duration::from_secs(50);
+
 pub struct Connector {
     guard: Arc<Guard>,
-    names: Cache<Name, Vec<SocketAddr>>,
+    pub names: Names,
     pub proxy: Option<Proxy>,
 }
 
@@ -55,56 +64,95 @@ impl Proxy {
     }
 
     /// TLS goes through a `CONNECT` tunnel. Any other request is handed to the proxy.
-    async fn connect(&self, to: Uri, tls: Option<Arc<ClientConfig>>) -> Result<Box<dyn Stream>, BoxError> {
-        let to_proxy = with_tls(HttpConnector::new(), self.tls.clone());
-        let Some(tls) = tls else { return open(to_proxy, self.uri.clone()).await };
+    async fn connect(&self, url: &Url) -> Result<Box<dyn Stream>, BoxError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        #[cfg(target_os = "linux")]
+        tcp.set_tcp_user_timeout(Some(UNREAD_FOR));
+        let to_proxy = HttpsConnector::from((tcp, self.tls.clone()));
+        if !is_tls(url) {
+            return open(to_proxy, self.uri.clone()).await;
+        }
         let mut tunnel = Tunnel::new(self.uri.clone(), to_proxy);
         if let Some(authorization) = &self.authorization {
             tunnel = tunnel.with_auth(authorization.clone());
         }
-        open(HttpsConnector::from((tunnel, tls)), to).await
+        open(tunnel, url.origin().ascii_serialization().parse()?).await
     }
 }
 
 impl Connector {
     pub fn new(guard: Arc<Guard>, proxy: Option<Proxy>) -> Self {
-        Self { guard, names: Cache::builder().max_capacity(10_000).time_to_live(RESOLVED_FOR).build(), proxy }
+        Self { guard, names: Names::new(), proxy }
     }
 
-    /// The guard sees only the addresses that a name resolves to here. The caller checks any others.
-    pub async fn connect(&self, url: &Url, config: Arc<ClientConfig>) -> Result<Box<dyn Stream>, BoxError> {
-        let (to, tls): (Uri, _) = (url.origin().ascii_serialization().parse()?, is_tls(url));
-        if let Some(proxy) = &self.proxy {
-            return proxy.connect(to, tls.then_some(config)).await;
+    /// It offers only HTTP/1.1 at first, since a server that has both would choose HTTP/2, which cannot spell a
+    /// header's name as its receiver may expect.
+    pub async fn connect(&self, url: &Url, tls: &Arc<ClientConfig>) -> Result<Connection, BoxError> {
+        match self.connect_with(url, tls, Protocol::Http1).await {
+            Err(error) if refuses_protocol(&error) => self.connect_with(url, tls, Protocol::Http2).await,
+            outcome => outcome,
         }
-        let (guard, names) = (self.guard.clone(), self.names.clone());
-        let resolve = move |name: Name| {
-            let (guard, names) = (guard.clone(), names.clone());
-            async move {
-                // A lookup cannot be cancelled, so it goes on in a task of its own when its request times out.
-                let resolved = tokio::spawn(async move {
-                    let lookup = async { lookup_host((name.as_str(), 0)).await.map(Iterator::collect) };
-                    names.try_get_with_by_ref(&name, lookup).await
-                });
-                Ok::<_, BoxError>(guard.admit(resolved.await??, tls)?.into_iter())
-            }
-        };
-        open(with_tls(HttpConnector::new_with_resolver(Resolver::new(service_fn(resolve))), config), to).await
     }
+
+    /// Whether an open connection still leads to where the URL's host is.
+    pub async fn is_current(&self, url: &Url, peer: Option<IpAddr>, opened: Instant) -> bool {
+        match (url.domain(), peer) {
+            (None, _) => true,
+            (Some(name), Some(address)) => self.names.leads_to(name, address).await,
+            (Some(_), None) => opened.elapsed() < PROXIED_FOR,
+        }
+    }
+
+    async fn connect_with(
+        &self,
+        url: &Url,
+        tls: &Arc<ClientConfig>,
+        protocol: Protocol,
+    ) -> Result<Connection, BoxError> {
+        let (mut stream, peer) = match &self.proxy {
+            Some(proxy) => (proxy.connect(url).await?, None),
+            None => self.dial(url).await.map(|(stream, peer)| (stream, Some(peer)))?,
+        };
+        if is_tls(url) {
+            let name =
+                ServerName::try_from(url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
+            let connector = TlsConnector::from(tls.clone());
+            stream = Box::new(connector.with_alpn(vec![protocol.name().into()]).connect(name, stream).await?);
+        }
+        Ok(Connection::over(stream, protocol, peer).await?)
+    }
+
+    async fn dial(&self, url: &Url) -> Result<(Box<dyn Stream>, IpAddr), BoxError> {
+        let addresses = match url.host().ok_or("the URL has no host")? {
+            Host::Domain(name) => self.names.resolve(name).await?,
+            Host::Ipv4(address) => vec![address.into()],
+            Host::Ipv6(address) => vec![address.into()],
+        };
+        let port = url.port_or_known_default().unwrap_or_default();
+        let addresses = addresses.into_iter().map(|address| SocketAddr::new(address, port)).collect();
+        let socket = net::dial(&self.guard.admit(addresses, is_tls(url))?).await?;
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(UNREAD_FOR))?;
+        let peer = socket.peer_addr()?.ip();
+        Ok((Box::new(socket), peer))
+    }
+}
+
+fn refuses_protocol(error: &BoxError) -> bool {
+    let cause = error.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref()?.downcast_ref());
+    cause == Some(&rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol))
 }
 
 fn open<C>(connector: C, to: Uri) -> BoxFuture<'static, Result<Box<dyn Stream>, BoxError>>
 where
-    C: Service<Uri, Error = BoxError, Future: Send> + Send + 'static,
+    C: Service<Uri, Error: Into<BoxError>, Future: Send> + Send + 'static,
     C::Response: hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
 {
-    connector.oneshot(to).map_ok(|io| Box::new(TokioIo::new(io)) as Box<dyn Stream>).boxed()
-}
-
-fn with_tls<R>(mut tcp: HttpConnector<R>, config: Arc<ClientConfig>) -> HttpsConnector<HttpConnector<R>> {
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    #[cfg(target_os = "linux")]
-    tcp.set_tcp_user_timeout(Some(UNREAD_FOR));
-    (tcp, config).into()
+    connector
+        .oneshot(to)
+        .map_ok(|io| Box::new(TokioIo::new(io)) as Box<dyn Stream>)
+        .map_err(Into::into)
+        .boxed()
 }

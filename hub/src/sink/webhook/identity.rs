@@ -6,8 +6,12 @@ use std::sync::Arc;
 use moka::sync::Cache;
 use rustls::{ClientConfig, client::Resumption, sign::SingleCertAndKey};
 
-use super::{pool::Key, private_ca::PrivateCa, sessions::Sessions};
-use crate::{subscription::Tls, tenant::vault::hash_parts};
+use super::{pool::Key, sessions::Sessions};
+use crate::{
+    net::{Trust, Verifier},
+    subscription::Tls,
+    tenant::vault::hash_parts,
+};
 
 /// Of the PEM that the cached identities were made from. A running lane keeps its own beside these.
 const CACHED_BYTES: u64 = 4 << 20;
@@ -46,8 +50,10 @@ impl Identities {
 
     fn configure(&self, key: Key, tls: &Tls) -> ClientConfig {
         let mut config = ClientConfig::clone(&self.usual.config);
-        if let Some(verifier) = PrivateCa::of(tls, config.crypto_provider()) {
-            config.dangerous().set_certificate_verifier(verifier);
+        // The CA was read when it was saved. Should that fail now, nobody is trusted.
+        let nobody = |_| Verifier::new(Trust::IssuerAndName, Vec::new()).expect("it has no CA to refuse");
+        if let Some(verifier) = tls.verifier() {
+            config.dangerous().set_certificate_verifier(verifier.unwrap_or_else(nobody));
         }
         if let Some(certified) = tls.certified_key() {
             config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certified));

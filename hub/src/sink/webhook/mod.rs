@@ -5,12 +5,13 @@ mod client;
 mod connection;
 mod connector;
 mod identity;
+mod names;
 mod oauth2;
 mod pool;
-mod private_ca;
 mod response;
 mod sessions;
 mod signing;
+mod spelling;
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -18,7 +19,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Request,
+    Extensions, HeaderMap, HeaderName, HeaderValue, Request,
     header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT},
 };
 use ring::digest::{Context, SHA256};
@@ -49,7 +50,10 @@ pub struct Endpoint {
     client: Arc<Client>,
     target: Target,
     headers: HeaderMap,
+    /// How the headers' names are spelled.
+    spellings: Arc<Extensions>,
     format: Format,
+    content_type: Option<HeaderValue>,
     signer: Signer,
     grant: Option<Arc<Grant>>,
     /// Finds the parts of a secret URL, or of any other's query, which a receiver may quote in its response.
@@ -67,8 +71,15 @@ impl Sink for Endpoint {
                 None => self.post(messages, None, deadline).await,
                 Some(grant) => Box::pin(self.post_with_token(messages, grant, deadline)).await,
             };
+            if result.status_code.is_none_or(|status| status >= 500) {
+                Box::pin(self.client.doubt_address(&self.target)).await;
+            }
             Slice::from_elem(result, messages.len())
         })
+    }
+
+    fn forget_token(&self) {
+        self.grant.iter().for_each(|grant| grant.forget_token());
     }
 }
 
@@ -85,13 +96,20 @@ impl Endpoint {
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         let target = |url| client.target(url, sink.tls_for(url, rules, client.own_tls.as_ref()));
-        let grant =
-            |settings| Grant::new(&client, &subscription.tenant, settings, target(&settings.token_url));
+        let has_certificate = sink.has_client_certificate();
+        let grant = |settings| {
+            Grant::new(&client, subscription, settings, has_certificate, target(&settings.token_url))
+        };
+        let signed = sink.signing.iter().flat_map(|signing| signing.headers.keys());
+        let twins = Vec::from_iter(signed.clone().map(|name| signing::twin_of(name)));
+        let names = Vec::from_iter(sink.headers.keys().chain(signed).chain(&twins).map(String::as_str));
         Self {
             target: target(&sink.url),
             grant: sink.oauth2.as_deref().map(grant).map(Arc::new),
             headers,
+            spellings: spelling::extensions_for(&names),
             format: sink.format,
+            content_type: sink.content_type.as_ref().and_then(|kind| kind.parse().ok()),
             signer: Signer::new(sink.signature, sink.signing.as_deref(), &subscription.secrets),
             secret_parts: secret_parts(sink),
             header_words: header_words(sink),
@@ -100,24 +118,29 @@ impl Endpoint {
         }
     }
 
-    /// After a 401 the request goes once more, with another token.
+    /// After a 401 the request goes once more, with another token. A 403 may also mean that the token is dead, or
+    /// may be about this request alone, so only the next attempt gets a new one.
     async fn post_with_token(
         &self,
         messages: &[Message],
         grant: &Arc<Grant>,
         deadline: Instant,
     ) -> SendResult {
-        let mut refused = None;
+        let mut is_second_try = false;
         loop {
-            let token = timeout_at(deadline, grant.token(&self.client, refused.as_ref(), self.timeout)).await;
+            let token = timeout_at(deadline, grant.token(&self.client, self.timeout)).await;
             let token = match token.unwrap_or_else(|_| Err(oauth2::timed_out(self.timeout))) {
                 Ok(token) => token,
                 Err(why) => return SendResult::failed(format!("no OAuth2 token: {why}")),
             };
             let result = self.post(messages, Some(&token), deadline).await;
-            if result.status_code != Some(401) || refused.replace(token).is_some() {
+            if matches!(result.status_code, Some(401 | 403)) {
+                grant.refuse(&token);
+            }
+            if result.status_code != Some(401) || is_second_try {
                 return result;
             }
+            is_second_try = true;
         }
     }
 
@@ -187,7 +210,7 @@ impl Endpoint {
         headers.extend(token.map(|token| (AUTHORIZATION, token.authorization.clone())));
         let body = match format {
             Format::Structured => {
-                headers.insert(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED));
+                headers.insert(CONTENT_TYPE, self.content_type_or(STRUCTURED));
                 Bytes::from(event.to_structured())
             }
             Format::Binary => {
@@ -199,7 +222,7 @@ impl Endpoint {
                 event.data().cloned().unwrap_or_default()
             }
             Format::Batch => {
-                headers.insert(CONTENT_TYPE, HeaderValue::from_static(BATCH));
+                headers.insert(CONTENT_TYPE, self.content_type_or(BATCH));
                 json_array(messages).into()
             }
         };
@@ -220,7 +243,11 @@ impl Endpoint {
             };
             headers.try_insert(name, value.try_into()?)?;
         }
-        self.target.request(headers, body)
+        self.target.request(headers, &self.spellings, body)
+    }
+
+    fn content_type_or(&self, usual: &'static str) -> HeaderValue {
+        self.content_type.clone().unwrap_or(HeaderValue::from_static(usual))
     }
 }
 

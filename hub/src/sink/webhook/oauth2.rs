@@ -1,13 +1,19 @@
 //! Access tokens from the client-credentials grant, each fetched once for all the requests that need it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{
     HeaderMap, HeaderValue,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT},
 };
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use moka::sync::Cache;
 use serde_json::Value;
 use tokio::{
@@ -20,19 +26,24 @@ use super::{
     AGENT, Client,
     client::{NoResponse, Reuse, Target},
     pool::Key,
+    spelling,
 };
 use crate::{
-    platform::kafka_oauth::REFUSALS,
+    event::json::without_bom,
+    platform::oauth_error,
     sink::READ_BYTES,
-    subscription::{ClientAuth, OAuth2},
-    tenant::{TenantId, vault::hash_parts},
+    subscription::{ClientAuth, OAuth2, Subscription},
+    tenant::vault::hash_parts,
     time::duration::Span,
 };
+
+/// These kinds of token need a proof with each request. Servers have many names for a bearer token.
+const NOT_BEARER: [&str; 4] = ["dpop", "mac", "pop", "n_a"];
 
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
 const MAX_GRANTS: u64 = 10_000;
 
-/// No token is kept for longer, whatever its server says. One with no stated life is kept this long, or until a 401.
+/// No token is kept for longer, whatever its server says. One with no stated life is kept this long, or until it is refused.
 const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 /// A token is replaced this long before it expires, or after four fifths of a shorter life.
@@ -41,6 +52,8 @@ const MARGIN: Duration = Duration::from_secs(60);
 pub struct Token {
     pub authorization: HeaderValue,
     good_until: Instant,
+    /// See [`Shared::round`].
+    round: u64,
 }
 
 impl Token {
@@ -49,11 +62,21 @@ impl Token {
     }
 }
 
-/// The last fetch for one grant, and when it ended. Whoever fetches holds the lock.
-type Latest = Arc<Mutex<Option<(Instant, Result<Arc<Token>, String>)>>>;
+/// What the subscriptions with one grant share.
+#[derive(Default)]
+struct Shared {
+    /// The last fetch, and when it ended. Whoever fetches holds the lock.
+    latest: Arc<Mutex<Option<(Instant, Fetched)>>>,
+    /// Goes up to drop the token. One that was asked for in an earlier round is not used again.
+    round: AtomicU64,
+    /// The highest revision of those subscriptions.
+    revision: AtomicI64,
+}
 
-/// They outlive a lane, and subscriptions with the same grant share one.
-pub struct Tokens(Cache<Key, Latest>);
+type Fetched = Result<Arc<Token>, String>;
+
+/// They outlive a lane.
+pub struct Tokens(Cache<Key, Arc<Shared>>);
 
 impl Tokens {
     pub fn new() -> Self {
@@ -63,31 +86,47 @@ impl Tokens {
 
 pub struct Grant {
     settings: OAuth2,
+    /// The client may log in by its certificate alone, as in RFC 8705.
+    has_certificate: bool,
     target: Target,
-    latest: Latest,
+    shared: Arc<Shared>,
 }
 
 impl Grant {
     /// `target` is the token's URL.
-    pub fn new(client: &Client, tenant: &TenantId, settings: &OAuth2, target: Target) -> Self {
+    pub fn new(
+        client: &Client,
+        subscription: &Subscription,
+        settings: &OAuth2,
+        has_certificate: bool,
+        target: Target,
+    ) -> Self {
         let text = serde_json::to_vec(settings).expect("string keys always serialize");
-        let latest = client
-            .tokens
-            .0
-            .get_with(hash_parts([tenant.as_str().as_bytes(), &text, &target.key]), Latest::default);
-        Self { settings: settings.clone(), target, latest }
+        let key = hash_parts([subscription.tenant.as_str().as_bytes(), &text, &target.key]);
+        let shared = client.tokens.0.get_with(key, Arc::default);
+        let grant = Self { settings: settings.clone(), has_certificate, target, shared };
+        // Whoever saves a subscription may just have changed what its client is allowed.
+        if grant.shared.revision.fetch_max(subscription.revision, Relaxed) < subscription.revision {
+            grant.forget_token();
+        }
+        grant
     }
 
-    /// A token other than `refused`. Those who waited for a fetch share its outcome, even a failure.
-    pub async fn token(
-        self: &Arc<Self>,
-        client: &Arc<Client>,
-        refused: Option<&Arc<Token>>,
-        limit: Span,
-    ) -> Result<Arc<Token>, String> {
-        let (asked, mut latest) = (Instant::now(), self.latest.clone().lock_owned().await);
+    pub fn forget_token(&self) {
+        self.shared.round.fetch_add(1, Relaxed);
+    }
+
+    /// Drops this token, but not one that has replaced it already.
+    pub fn refuse(&self, token: &Token) {
+        self.shared.round.fetch_max(token.round + 1, Relaxed);
+    }
+
+    /// Those who waited for a fetch share its outcome, even a failure.
+    pub async fn token(self: &Arc<Self>, client: &Arc<Client>, limit: Span) -> Fetched {
+        let (asked, round) = (Instant::now(), self.shared.round.load(Relaxed));
+        let mut latest = self.shared.latest.clone().lock_owned().await;
         match &*latest {
-            Some((_, Ok(token))) if refused.is_some_and(|refused| Arc::ptr_eq(refused, token)) => {}
+            Some((_, Ok(token))) if token.round < round => {}
             Some((_, Ok(token))) if Instant::now() < token.good_until => return Ok(token.clone()),
             Some((ended, outcome)) if *ended >= asked => return outcome.clone(),
             _ => {}
@@ -103,8 +142,12 @@ impl Grant {
     }
 
     async fn fetch(&self, client: &Client) -> Result<Token, String> {
-        let (started, (headers, form)) = (Instant::now(), self.request()?);
-        let request = self.target.request(headers, form.into()).map_err(|error| error.to_string())?;
+        let (started, round) = (Instant::now(), self.shared.round.load(Relaxed));
+        let (headers, form) = self.request()?;
+        let request = self
+            .target
+            .request(headers, &spelling::extensions_for(&[]), form.into())
+            .map_err(|error| error.to_string())?;
         let (response, mut connection) =
             client.send(&self.target, request, Reuse::Nothing).await.map_err(|error| match error {
                 NoResponse::Stale(why)
@@ -114,22 +157,30 @@ impl Grant {
                 }
             })?;
         let status = response.status();
-        let body = connection.drive(Limited::new(response.into_body(), READ_BYTES).collect()).await.ok();
-        let answer: Value =
-            body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()).unwrap_or_default();
-        if !status.is_success() {
-            let code = answer["error"]
-                .as_str()
-                .filter(|code| REFUSALS.contains(code))
-                .map(|code| format!(" ({code})"));
+        let body = connection.drive(Limited::new(response.into_body(), READ_BYTES).collect()).await;
+        let body = body.map(|body| body.to_bytes());
+        let answer: Value = body
+            .as_ref()
+            .ok()
+            .and_then(|body| serde_json::from_slice(without_bom(body)).ok())
+            .unwrap_or_default();
+
+        // Some servers answer a refusal with 200.
+        let code = oauth_error(&answer, self.settings.client_secret.as_deref());
+        if !status.is_success() || (code.is_some() && answer["access_token"].is_null()) {
+            let code = code.map(|code| format!(" ({code})"));
             return Err(format!("the token server answered {status}{}", code.unwrap_or_default()));
         }
-        read_token(&answer, started).map_err(|why| format!("the token server's answer {why}"))
+        let token = match body {
+            Ok(_) => read_token(&answer, started, round),
+            Err(error) if error.is::<LengthLimitError>() => Err("is over 64 KiB"),
+            Err(_) => Err("broke off"),
+        };
+        token.map_err(|why| format!("the token server's answer {why}"))
     }
 
     fn request(&self) -> Result<(HeaderMap, String), String> {
         let OAuth2 { client_id, client_secret, scopes, params, auth, .. } = &self.settings;
-        let secret = client_secret.as_ref().ok_or("`oauth2` has no `client_secret`: send it again")?;
         let fixed = [
             (CONTENT_TYPE, "application/x-www-form-urlencoded"),
             (ACCEPT, "application/json"),
@@ -140,11 +191,15 @@ impl Grant {
         let mut form = Serializer::new(String::new());
         form.append_pair("grant_type", "client_credentials").extend_pairs(params);
         form.extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))));
-        match auth {
-            ClientAuth::Post => {
-                _ = form.append_pair("client_id", client_id).append_pair("client_secret", secret)
+        match (auth, client_secret) {
+            (ClientAuth::Basic | ClientAuth::Post, None) if !self.has_certificate => {
+                return Err("`oauth2` has no `client_secret`: send it again".into());
             }
-            ClientAuth::Basic => {
+            (ClientAuth::Certificate, _) | (_, None) => _ = form.append_pair("client_id", client_id),
+            (ClientAuth::Post, Some(secret)) => {
+                form.append_pair("client_id", client_id).append_pair("client_secret", secret);
+            }
+            (ClientAuth::Basic, Some(secret)) => {
                 // RFC 6749 has both parts form-encoded first.
                 let login = [client_id, secret]
                     .map(|part| String::from_iter(byte_serialize(part.as_bytes())))
@@ -161,22 +216,23 @@ pub fn timed_out(limit: Span) -> String {
     format!("the token server timed out after {limit}")
 }
 
-fn read_token(answer: &Value, asked: Instant) -> Result<Token, &'static str> {
+fn read_token(answer: &Value, asked: Instant, round: u64) -> Result<Token, &'static str> {
     let text = answer["access_token"]
         .as_str()
         .map(str::trim)
         .filter(|text| text.is_ascii() && (1..=MAX_TOKEN_BYTES).contains(&text.len()));
     let authorization = text.and_then(|text| format!("Bearer {text}").try_into().ok());
     let authorization = authorization.ok_or("is not JSON with a usable `access_token`")?;
-    if answer["token_type"].as_str().is_some_and(|kind| !kind.trim().eq_ignore_ascii_case("bearer")) {
-        return Err("has a `token_type` other than Bearer");
+    let kind = answer["token_type"].as_str().unwrap_or_default().trim().to_ascii_lowercase();
+    if NOT_BEARER.contains(&kind.as_str()) {
+        return Err("has a `token_type` such as DPoP or MAC, and the hub can send only a bearer token");
     }
     // Some servers send the number as a string.
     let seconds =
         answer["expires_in"].as_f64().or_else(|| answer["expires_in"].as_str()?.trim().parse().ok());
     let life = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
     let life = life.unwrap_or(LONGEST_LIFE).min(LONGEST_LIFE);
-    Ok(Token { authorization, good_until: asked + life - MARGIN.min(life / 5) })
+    Ok(Token { authorization, round, good_until: asked + life - MARGIN.min(life / 5) })
 }
 
 #[cfg(test)]
@@ -195,15 +251,18 @@ mod tests {
             (json!(1e300), 86_340),
             (json!(null), 86_340),
         ] {
-            let token =
-                read_token(&json!({"access_token": "t", "token_type": "bearer", "expires_in": life}), now)
-                    .unwrap();
+            let token = read_token(
+                &json!({"access_token": "t", "token_type": "BearerToken", "expires_in": life}),
+                now,
+                0,
+            )
+            .unwrap();
             assert_eq!((token.good_until - now).as_secs(), kept, "{life}");
         }
         for answer in
             [json!({}), json!({"access_token": "a\nb"}), json!({"access_token": "t", "token_type": "mac"})]
         {
-            assert!(read_token(&answer, now).is_err(), "{answer}");
+            assert!(read_token(&answer, now, 0).is_err(), "{answer}");
         }
     }
 }

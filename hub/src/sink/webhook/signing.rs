@@ -124,6 +124,12 @@ impl Signer {
     }
 }
 
+/// The header that carries the newest secret's signature, beside the one of this name.
+pub fn twin_of(name: &str) -> String {
+    let has_capitals = name.bytes().any(|byte| byte.is_ascii_uppercase());
+    format!("{name}{}", if has_capitals { "-Next" } else { "-next" })
+}
+
 /// In an overlap a header either repeats its signature's part, or keeps the oldest secret and gets a twin.
 fn custom_headers<'a>(
     signing: &Signing,
@@ -146,7 +152,7 @@ fn custom_headers<'a>(
         } else {
             headers.push((name.clone().into(), request.header(template, &signatures[0])));
             if let [_, .., newest] = signed_by(template) {
-                headers.push((format!("{name}-next").into(), request.header(template, newest)));
+                headers.push((twin_of(name).into(), request.header(template, newest)));
             }
         }
     }

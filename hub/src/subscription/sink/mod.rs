@@ -138,6 +138,10 @@ impl Sink {
             Self::Webhook(webhook) => webhook
                 .oauth2
                 .as_ref()
+                .filter(|grant| {
+                    grant.client_secret.is_some()
+                        || (grant.auth != ClientAuth::Certificate && !webhook.has_client_certificate())
+                })
                 .map(|grant| ("sink.oauth2.client_secret", grant.client_secret.is_some())),
             Self::Kafka(kafka) => {
                 kafka.sasl.as_ref().map(|sasl| ("sink.sasl.password", sasl.password.is_some()))

@@ -1,27 +1,22 @@
 //! A sink's own client certificate and CA.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, TimeDelta, Utc};
 use rustls::{
-    RootCertStore,
-    crypto::ring::sign::any_supported_type,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
-use x509_cert::{
-    certificate::{CertificateInner, Raw},
-    der::{Decode, Encode},
+use x509_cert::der::Decode;
+
+use crate::{
+    net::{Certificate, KeyFault, Trust, Verifier, key_with_chain},
+    subscription::{Credentials, InputError},
 };
-
-use crate::subscription::{Credentials, InputError};
-
-/// It takes serial numbers that are longer than the standard allows, as servers do.
-type Certificate = CertificateInner<Raw>;
 
 const MAX_PEM_BYTES: usize = 64 * 1024;
 const WARN_BEFORE: TimeDelta = TimeDelta::days(14);
@@ -98,7 +93,7 @@ impl Tls {
         }
         if let Some(pem) = &mut self.ca_cert {
             *pem = chain_to_pem(&certificates(pem).map_err(at("ca_cert"))?);
-            self.roots().transpose().map_err(at("ca_cert"))?;
+            self.verifier().transpose().map_err(at("ca_cert"))?;
         }
         (self.subject, self.expires_at) = (None, None);
         let Some(pem) = &mut self.client_cert else {
@@ -110,22 +105,11 @@ impl Tls {
         let mut chain = certificates(pem).map_err(at("client_cert"))?;
         if let Some(pem) = &mut self.client_key {
             let key = private_key(pem).map_err(at("client_key"))?;
-            let unusable = |_| {
-                at("client_key")(
-                    "must be RSA of 2,048 to 4,096 bits, ECDSA P-256 or P-384, or Ed25519".into(),
-                )
+            let explain = |fault| match fault {
+                KeyFault::OfAnother => "is not the key of `client_cert`".into(),
+                fault => fault.to_string(),
             };
-            let signer = any_supported_type(&key).map_err(unusable)?;
-            let fits = |der: &CertificateDer| {
-                let public_key = Certificate::from_der(der)
-                    .and_then(|parsed| parsed.tbs_certificate.subject_public_key_info.to_der());
-                public_key.is_ok_and(|public_key| Some(&public_key[..]) == signer.public_key().as_deref())
-            };
-            let own = chain
-                .iter()
-                .position(fits)
-                .ok_or_else(|| at("client_key")("is not the key of `client_cert`".into()))?;
-            chain[..=own].rotate_right(1);
+            chain = key_with_chain(&key, chain).map_err(explain).map_err(at("client_key"))?.cert;
             let label = match key {
                 PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
                 PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
@@ -166,32 +150,18 @@ impl Tls {
     }
 
     /// `None` if the public roots are trusted.
-    pub fn roots(&self) -> Option<Result<RootCertStore, String>> {
+    pub fn verifier(&self) -> Option<Result<Arc<Verifier>, String>> {
         let read = |pem| {
-            let mut roots = RootCertStore::empty();
-            certificates(pem)?
-                .into_iter()
-                .try_for_each(|der| roots.add(der))
-                .map_err(|why| format!("is no usable CA: {why}"))?;
-            Ok(roots)
+            Verifier::new(Trust::IssuerAndName, certificates(pem)?)
+                .map_err(|why| format!("is no usable CA: {why}"))
         };
         self.ca_cert.as_deref().map(read)
     }
 
-    /// The certificates in `ca_cert`, each with the time in which it is valid.
-    pub fn trusted(&self) -> Vec<(CertificateDer<'static>, RangeInclusive<Duration>)> {
-        let all = self.ca_cert.as_deref().and_then(|pem| certificates(pem).ok()).unwrap_or_default();
-        let with_validity = |der: CertificateDer<'static>| {
-            let validity = Certificate::from_der(&der).ok()?.tbs_certificate.validity;
-            Some((der, validity.not_before.to_unix_duration()..=validity.not_after.to_unix_duration()))
-        };
-        all.into_iter().filter_map(with_validity).collect()
-    }
-
     /// What to present, if anything.
     pub fn certified_key(&self) -> Option<CertifiedKey> {
-        let key = any_supported_type(&private_key(self.client_key.as_ref()?).ok()?).ok()?;
-        Some(CertifiedKey::new(certificates(self.client_cert.as_ref()?).ok()?, key))
+        let key = private_key(self.client_key.as_ref()?).ok()?;
+        key_with_chain(&key, certificates(self.client_cert.as_ref()?).ok()?).ok()
     }
 
     pub(super) fn take_credentials(&mut self, into: &mut Credentials) {

@@ -10,7 +10,7 @@ use crate::subscription::InputError;
 const MAX_HEADERS: usize = 32;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
 
-/// Checks them, and gives their names and values one spelling. A name that `is_free` may be one that the hub sets.
+/// Checks them, and trims their names and values. A name that `is_free` may be one that the hub sets.
 pub fn clean(
     field: &str,
     headers: &mut BTreeMap<String, String>,
@@ -25,23 +25,27 @@ pub fn clean(
         let refuse = |problem| InputError::invalid(format!("{field}.{typed}"), problem);
         let name = HeaderName::try_from(typed.trim()).map_err(|_| refuse("is not a valid header name"))?;
         if is_reserved(name.as_str()) && !is_free(name.as_str()) {
-            return Err(refuse("is set by the hub"));
+            let instead = if name == http::header::CONTENT_TYPE { ": use `content_type`" } else { "" };
+            return Err(InputError::invalid(
+                format!("{field}.{typed}"),
+                format!("is set by the hub{instead}"),
+            ));
         }
         if HeaderValue::try_from(value.trim()).is_err() {
             return Err(refuse("may not contain a line break or another control character"));
         }
-        if headers.insert(name.to_string(), value.trim().to_owned()).is_some() {
+        if headers.keys().any(|earlier| earlier.eq_ignore_ascii_case(name.as_str())) {
             return Err(refuse("is given twice"));
         }
+        headers.insert(typed.trim().to_owned(), value.trim().to_owned());
     }
     Ok(())
 }
 
-/// Spells the names in a patch as they are stored, so that they replace or remove the stored ones.
-pub fn respell(change: Option<&mut Value>) {
-    if let Some(Value::Object(headers)) = change {
-        let typed = std::mem::take(headers).into_iter();
-        *headers = typed.map(|(name, value)| (name.trim().to_ascii_lowercase(), value)).collect();
+/// Removes the stored headers that a patch names, however it spells them.
+pub fn drop_replaced(stored: Option<&mut Value>, change: Option<&Value>) {
+    if let (Some(Value::Object(stored)), Some(Value::Object(change))) = (stored, change) {
+        stored.retain(|name, _| !change.keys().any(|typed| typed.trim().eq_ignore_ascii_case(name)));
     }
 }
 

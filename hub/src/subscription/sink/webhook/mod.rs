@@ -16,7 +16,10 @@ pub use self::{
     signing::{Algorithm, Encoding, Piece, Placeholder, Signing, has, pieces},
 };
 use super::Tls;
-use crate::subscription::{Credentials, InputError, Rules, keyword};
+use crate::{
+    event::json::essence,
+    subscription::{Credentials, InputError, Rules, clean_name, keyword},
+};
 
 /// Their names among the credentials, beside the headers'. No header can have them.
 const SECRET_URL: &str = ":url";
@@ -41,6 +44,10 @@ pub struct Webhook {
     pub headers: BTreeMap<String, String>,
     #[serde(default)]
     pub format: Format,
+    /// Replaces the `Content-Type` of the formats `structured` and `batch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(example = "application/json")]
+    pub content_type: Option<String>,
     /// Only with the format `batch`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<BatchLimits>,
@@ -91,6 +98,10 @@ impl Webhook {
         self.tls.as_deref().or(operators.filter(|_| rules.presents_certificate_to(url)))
     }
 
+    pub fn has_client_certificate(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.client_cert.is_some())
+    }
+
     /// A secret URL leaves its origin behind.
     pub(super) fn take_credentials(&mut self) -> Credentials {
         let mut credentials = std::mem::take(&mut self.headers);
@@ -137,8 +148,11 @@ impl Webhook {
     }
 
     pub(super) fn prepare_patch(&self, old: &mut Map<String, Value>, change: &mut Map<String, Value>) {
-        headers::respell(change.get_mut("headers"));
-        headers::respell(change.get_mut("signing").and_then(|signing| signing.get_mut("headers")));
+        headers::drop_replaced(old.get_mut("headers"), change.get("headers"));
+        headers::drop_replaced(
+            old.get_mut("signing").and_then(|signing| signing.get_mut("headers")),
+            change.get("signing").and_then(|signing| signing.get("headers")),
+        );
         // Credentials that were given for one origin never follow the sink to another.
         let has_moved = |from: &Url, to: Option<&Value>| {
             to.and_then(|url| parse_url(url.as_str()?).ok()).is_some_and(|url| url.origin() != from.origin())
@@ -158,10 +172,15 @@ impl Webhook {
         if self.secret_url && change.get("secret_url").is_some_and(|is_secret| *is_secret != true) {
             old.remove("url");
         }
-        // The limits of a batch go with its format, and `signing` with its signature.
+        // The limits of a batch and `content_type` go with their formats, and `signing` with its signature.
         let format = change.get("format").map(|format| Format::deserialize(format).unwrap_or_default());
         if self.format == Format::Batch && format.is_some_and(|format| format != Format::Batch) {
             change.insert("batch".into(), Value::Null);
+        }
+        if matches!(format, Some(Format::Binary | Format::Data))
+            && change.get("content_type").is_none_or(|given| given.as_str() == self.content_type.as_deref())
+        {
+            change.insert("content_type".into(), Value::Null);
         }
         let signature =
             change.get("signature").map(|scheme| Signature::deserialize(scheme).unwrap_or_default());
@@ -179,6 +198,21 @@ impl Webhook {
         } else if self.batch.is_some() {
             return refuse("batch", r#"needs "format": "batch""#);
         }
+        clean_name("sink.content_type", &mut self.content_type)?;
+        if let Some(kind) = &self.content_type {
+            if matches!(self.format, Format::Binary | Format::Data) {
+                return refuse(
+                    "content_type",
+                    "is only for the formats `structured` and `batch`: the others send the data's own type",
+                );
+            } else if !kind.is_ascii()
+                || !essence(kind)
+                    .split_once('/')
+                    .is_some_and(|(kind, subtype)| is_token(kind) && is_token(subtype))
+            {
+                return refuse("content_type", "must be a media type, such as `application/json`");
+            }
+        }
         headers::clean("sink.headers", &mut self.headers, |_| false)?;
         match (&mut self.signing, self.signature == Signature::Custom) {
             (Some(signing), true) => signing.clean(self.format == Format::Batch)?,
@@ -187,10 +221,14 @@ impl Webhook {
             (None, false) => {}
         }
         let signed = || self.signing.iter().flat_map(|signing| signing.headers.keys());
-        if let Some(name) = signed().find(|name| self.headers.contains_key(*name)) {
+        if let Some(name) =
+            signed().find(|name| self.headers.keys().any(|own| own.eq_ignore_ascii_case(name)))
+        {
             return refuse(&format!("headers.{name}"), "is set by `signing` too");
         }
-        if self.oauth2.is_some() && signed().chain(self.headers.keys()).any(|name| name == "authorization") {
+        if self.oauth2.is_some()
+            && signed().chain(self.headers.keys()).any(|name| name.eq_ignore_ascii_case("authorization"))
+        {
             return refuse("headers.authorization", "is set by `oauth2`");
         }
         if self.tls.is_some() && self.urls().iter().all(|(_, url)| url.scheme() != "https") {
@@ -205,6 +243,10 @@ impl Webhook {
         let token_url = self.oauth2.as_ref().map(|grant| ("sink.oauth2.token_url", &grant.token_url));
         [("sink.url", &self.url)].into_iter().chain(token_url).collect()
     }
+}
+
+fn is_token(text: &str) -> bool {
+    http::HeaderName::try_from(text).is_ok()
 }
 
 pub(super) fn as_text<S: serde::Serializer>(url: &Url, serializer: S) -> Result<S::Ok, S::Error> {

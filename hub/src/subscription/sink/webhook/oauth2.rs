@@ -12,7 +12,7 @@ use crate::subscription::{InputError, keyword};
 const MAX_BYTES: usize = 16 * 1024;
 const SET_BY_THE_HUB: [&str; 4] = ["grant_type", "client_id", "client_secret", "scope"];
 
-keyword!(ClientAuth { Basic = "basic", Post = "post" });
+keyword!(ClientAuth { Basic = "basic", Post = "post", Certificate = "certificate" });
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
@@ -29,7 +29,8 @@ pub struct OAuth2 {
     /// More fields of the token request, such as `audience`. They are shown.
     #[serde(default)]
     pub params: BTreeMap<String, String>,
-    /// How the client's id and secret are sent: in the `Authorization` header, or in the form.
+    /// How the client's id and secret are sent: in the `Authorization` header, or in the form. With `certificate`, or with
+    /// `tls.client_cert` and no secret, the client's certificate logs it in.
     #[serde(default)]
     pub auth: ClientAuth,
 }
@@ -47,6 +48,8 @@ impl OAuth2 {
             self.params.iter().flat_map(<[_; 2]>::from).chain(&self.scopes).chain(&self.client_secret);
         if self.client_id.is_empty() {
             refuse(".client_id", "may not be empty")
+        } else if self.auth == ClientAuth::Certificate && self.client_secret.is_some() {
+            refuse(".client_secret", "is not used with the `auth` `certificate`")
         } else if texts.chain([&self.client_id]).map(String::len).sum::<usize>() > MAX_BYTES {
             refuse("", &format!("may have {MAX_BYTES} bytes of text at most"))
         } else if let Some(name) =
