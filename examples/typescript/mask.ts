@@ -5,7 +5,7 @@
 //     npx esbuild mask.ts --bundle --format=esm --outfile=mask.js
 import { hmac } from "@noble/hashes/hmac.js";
 import { sha256 } from "@noble/hashes/sha2.js";
-import { bytesToHex } from "@noble/hashes/utils.js";
+import { bytesToHex, utf8ToBytes } from "@noble/hashes/utils.js";
 
 interface Config {
   key: string;
@@ -17,12 +17,7 @@ export function checkConfig(config: Partial<Config>): void {
 
 export function transform(event: HubEvent<{ taxId?: string }>, config: Config): HubEvent {
   if (event.data?.taxId) {
-    event.data.taxId = bytesToHex(hmac(sha256, bytes(config.key), bytes(event.data.taxId)));
+    event.data.taxId = bytesToHex(hmac(sha256, utf8ToBytes(config.key), utf8ToBytes(event.data.taxId)));
   }
   return event;
-}
-
-/** A script has no `TextEncoder`, which belongs to browsers and Node. */
-function bytes(text: string): Uint8Array {
-  return Uint8Array.from(unescape(encodeURIComponent(text)), (character) => character.charCodeAt(0));
 }

@@ -1,33 +1,35 @@
-// Exact decimal numbers. Every script has this class as a global, and tests on Node import this copy.
+// Exact decimal numbers. Every script has this class as a global.
 
 /** @typedef {Decimal | string | number | bigint} Amount */
 /** @typedef {"half-even" | "half-up" | "down" | "up" | "floor" | "ceiling"} Rounding */
 
 const SYNTAX = /^([+-]?)0*(\d+)(?:\.(\d+))?(?:[eE]([+-]?\d+))?$/;
 
+/** The usual way to write an amount, which needs no tidying. */
+const PLAIN = /^-?[1-9]\d*(?:\.\d+)?$/;
+
 /** Arithmetic takes numbers of this many digits at most, written without an exponent. */
 const MAX_DIGITS = 1000;
 
+/** @returns {never} */
+function refuseCopy() {
+  throw new TypeError(
+    "a Decimal was taken apart as if it were an object: leave a value whole if it is `instanceof Decimal`",
+  );
+}
+
+/** A member of every Decimal. Code that rebuilds objects member by member copies it, and then it cannot be written. */
+const KEEP_WHOLE = Object.assign(() => refuseCopy(), { toJSON: refuseCopy, [Symbol.toPrimitive]: refuseCopy });
+
 export class Decimal {
   #text;
-  #isNegative;
-  /** The magnitude is `digits × 10^-scale`. */
-  #digits;
-  #scale;
 
   /** @param {Amount} amount */
   constructor(amount) {
-    const parts = Array.isArray(amount) ? null : SYNTAX.exec(String(amount).trim());
-    if (!parts) {
-      const kind = typeof amount === "string" ? "this text" : amount === null ? "null" : typeof amount;
-      throw new TypeError(`${kind} is not a decimal number, such as "1000.00"`);
-    }
-    const sign = parts[1] === "-" ? "-" : "";
-    const whole = parts[2], fraction = parts[3] ?? "", exponent = parts[4];
-    this.#text = sign + whole + (fraction && "." + fraction) + (exponent ? "e" + exponent : "");
-    this.#isNegative = sign === "-";
-    this.#digits = whole + fraction;
-    this.#scale = fraction.length - Number(exponent ?? 0);
+    this.#text = textOf(amount);
+    this.keepWhole = KEEP_WHOLE;
+    // For libraries that clone or compare objects by their members. A symbol is safe from code that edits texts.
+    this.digits = Symbol.for(this.#text);
   }
 
   /**
@@ -35,12 +37,17 @@ export class Decimal {
    * @param {Amount} other
    */
   cmp(other) {
-    const a = this.#normal(), b = decimal(other).#normal();
+    const left = this.toString(), right = textOf(other);
+    // Rounding keeps the order of numbers, so floats decide unless they are equal.
+    const gap = +left - +right;
+    if (gap) return gap < 0 ? -1 : 1;
+
+    const a = normal(left), b = normal(right);
     if (a.sign !== b.sign || a.sign === 0) return Math.sign(a.sign - b.sign);
     if (a.exponent !== b.exponent) return a.exponent > b.exponent ? a.sign : -a.sign;
     const length = Math.max(a.digits.length, b.digits.length);
-    const left = a.digits.padEnd(length, "0"), right = b.digits.padEnd(length, "0");
-    return left === right ? 0 : left > right ? a.sign : -a.sign;
+    const first = a.digits.padEnd(length, "0"), second = b.digits.padEnd(length, "0");
+    return first === second ? 0 : first > second ? a.sign : -a.sign;
   }
 
   /** @param {Amount} other */
@@ -59,14 +66,14 @@ export class Decimal {
    * @param {Amount} other
    */
   add(other) {
-    const that = decimal(other), places = Math.max(this.#places, that.#places);
-    return fromUnits(this.#units(places) + that.#units(places), places);
+    const a = split(this), b = split(other), places = Math.max(a.places, b.places);
+    return fromUnits(units(a, places) + units(b, places), places);
   }
 
   /** @param {Amount} other */
   sub(other) {
-    const that = decimal(other), places = Math.max(this.#places, that.#places);
-    return fromUnits(this.#units(places) - that.#units(places), places);
+    const a = split(this), b = split(other), places = Math.max(a.places, b.places);
+    return fromUnits(units(a, places) - units(b, places), places);
   }
 
   /**
@@ -74,8 +81,36 @@ export class Decimal {
    * @param {Amount} other
    */
   mul(other) {
-    const that = decimal(other);
-    return fromUnits(this.#units(this.#places) * that.#units(that.#places), this.#places + that.#places);
+    const a = split(this), b = split(other);
+    return fromUnits(units(a, a.places) * units(b, b.places), a.places + b.places);
+  }
+
+  /**
+   * The quotient has exactly `places` decimal places.
+   * @param {Amount} by
+   * @param {number} places
+   * @param {Rounding} [mode]
+   */
+  div(by, places, mode = "half-even") {
+    if (!Number.isInteger(places) || places < 0) throw new RangeError("places must be a whole number, 0 or more");
+    const a = split(this), b = split(by);
+    const from = Math.max(a.places, b.places + places);
+    const dividend = units(a, from), divisor = units(b, from - places);
+    if (divisor === 0n) throw new RangeError("a Decimal cannot be divided by zero");
+
+    const kept = dividend / divisor, isNegative = dividend < 0n !== divisor < 0n;
+    const twiceRest = 2n * magnitude(dividend % divisor), step = magnitude(divisor);
+    const awayIn = {
+      "half-even": twiceRest > step || (twiceRest === step && kept % 2n !== 0n),
+      "half-up": twiceRest >= step,
+      down: false,
+      up: true,
+      floor: isNegative,
+      ceiling: !isNegative,
+    };
+    if (!Object.hasOwn(awayIn, mode)) throw new RangeError(`mode must be one of: ${Object.keys(awayIn).join(", ")}`);
+    const away = isNegative ? -1n : 1n;
+    return fromUnits(twiceRest > 0n && awayIn[mode] ? kept + away : kept, places);
   }
 
   /**
@@ -84,70 +119,94 @@ export class Decimal {
    * @param {Rounding} [mode]
    */
   round(places = 0, mode = "half-even") {
-    if (!Number.isInteger(places) || places < 0) throw new RangeError("places must be a whole number, 0 or more");
-    const from = Math.max(this.#places, places), units = this.#units(from), step = 10n ** BigInt(from - places);
-    const kept = units / step, away = units < 0n ? -1n : 1n, twiceRest = 2n * (units % step) * away;
-    const awayIn = {
-      "half-even": twiceRest > step || (twiceRest === step && kept % 2n !== 0n),
-      "half-up": twiceRest >= step,
-      down: false,
-      up: true,
-      floor: units < 0n,
-      ceiling: units > 0n,
-    };
-    if (!Object.hasOwn(awayIn, mode)) throw new RangeError(`mode must be one of: ${Object.keys(awayIn).join(", ")}`);
-    return fromUnits(twiceRest > 0n && awayIn[mode] ? kept + away : kept, places);
+    return this.div("1", places, mode);
   }
 
-  toString() { return this.#text; }
+  /** @returns {string} */
+  toString() {
+    // A library's clone has only the public members.
+    return #text in this ? this.#text : (/** @type {Decimal} */ (this).digits?.description ?? refuseCopy());
+  }
 
   /** The nearest float, which may differ. */
-  toNumber() { return Number(this.#text); }
+  toNumber() { return Number(this.toString()); }
 
-  /** A JSON number with every digit. Node before version 21 cannot write one, and gets a string. */
+  /** A JSON number with every digit. */
   toJSON() {
-    return /** @type {JSON & {rawJSON?: (text: string) => unknown}} */ (JSON).rawJSON?.(this.#text) ?? this.#text;
+    const text = this.toString();
+    return /** @type {JSON & {rawJSON?: (text: string) => unknown}} */ (JSON).rawJSON?.(text) ?? text;
   }
 
   /** @returns {never} */
   valueOf() {
     throw new TypeError("an operator would round this Decimal: use its methods, such as add, gte or toString");
   }
-
-  get #places() { return Math.max(this.#scale, 0); }
-
-  /** The value is `sign × 0.digits × 10^exponent`, with no leading zero in `digits`. */
-  #normal() {
-    if (!Number.isSafeInteger(this.#scale)) throw new RangeError("the Decimal's exponent is out of range");
-    let zeros = 0;
-    while (this.#digits[zeros] === "0") zeros++;
-    const digits = this.#digits.slice(zeros);
-    return { sign: digits ? (this.#isNegative ? -1 : 1) : 0, digits, exponent: digits.length - this.#scale };
-  }
-
-  /**
-   * The value times `10^places`, which must be a whole number.
-   * @param {number} places
-   */
-  #units(places) {
-    if (Math.max(this.#digits.length + places - this.#scale, places) > MAX_DIGITS) {
-      throw new RangeError(`arithmetic takes a Decimal of ${MAX_DIGITS} digits at most`);
-    }
-    return BigInt((this.#isNegative ? "-" : "") + this.#digits + "0".repeat(places - this.#scale));
-  }
-}
-
-/** @param {Amount} amount */
-function decimal(amount) {
-  return amount instanceof Decimal ? amount : new Decimal(amount);
 }
 
 /**
- * @param {bigint} units
+ * An amount's text, as JSON would have it.
+ * @param {Amount} amount
+ * @returns {string}
+ */
+function textOf(amount) {
+  if (typeof amount === "string" && PLAIN.test(amount)) return amount;
+  if (amount instanceof Decimal) return amount.toString();
+  const [, sign, whole, fraction, exponent] = read(amount);
+  return (sign === "-" ? "-" : "") + whole + (fraction ? "." + fraction : "") + (exponent ? "e" + exponent : "");
+}
+
+/** @param {Amount} amount */
+function read(amount) {
+  const parts = Array.isArray(amount) ? null : SYNTAX.exec(String(amount).trim());
+  if (parts) return parts;
+  const kind = typeof amount === "string" ? "this text" : amount === null ? "null" : typeof amount;
+  throw new TypeError(`${kind} is not a decimal number, such as "1000.00"`);
+}
+
+/**
+ * The magnitude is `digits × 10^-scale`.
+ * @param {Amount} amount
+ */
+function split(amount) {
+  const [, sign, whole, fraction = "", exponent = "0"] = read(amount);
+  const scale = fraction.length - Number(exponent);
+  return { isNegative: sign === "-", digits: whole + fraction, scale, places: Math.max(scale, 0) };
+}
+
+/**
+ * The value is `sign × 0.digits × 10^exponent`, with no leading zero in `digits`.
+ * @param {string} text
+ */
+function normal(text) {
+  const parts = split(text);
+  if (!Number.isSafeInteger(parts.scale)) throw new RangeError("the Decimal's exponent is out of range");
+  const digits = parts.digits.replace(/^0+/, "");
+  return { sign: digits ? (parts.isNegative ? -1 : 1) : 0, digits, exponent: digits.length - parts.scale };
+}
+
+/**
+ * The value times `10^places`, which must be a whole number.
+ * @param {ReturnType<typeof split>} parts
+ * @param {number} places
+ */
+function units({ isNegative, digits, scale }, places) {
+  if (Math.max(digits.length + places - scale, places) > MAX_DIGITS) {
+    throw new RangeError(`arithmetic takes a Decimal of ${MAX_DIGITS} digits at most`);
+  }
+  return BigInt((isNegative ? "-" : "") + digits + "0".repeat(places - scale));
+}
+
+/** @param {bigint} number */
+function magnitude(number) {
+  return number < 0n ? -number : number;
+}
+
+/**
+ * @param {bigint} count
  * @param {number} places
  * @returns {Decimal}
  */
-function fromUnits(units, places) {
-  const digits = String(units < 0n ? -units : units).padStart(places + 1, "0"), point = digits.length - places;
-  return new Decimal((units < 0n ? "-" : "") + digits.slice(0, point) + (places ? "." + digits.slice(point) : ""));
+function fromUnits(count, places) {
+  const digits = String(magnitude(count)).padStart(places + 1, "0"), point = digits.length - places;
+  return new Decimal((count < 0n ? "-" : "") + digits.slice(0, point) + (places ? "." + digits.slice(point) : ""));
 }

@@ -1,6 +1,8 @@
 // What a Streaming Hub script is given, for editors and TypeScript.
 
 type Amount = Decimal | string | number | bigint;
+type Rounding = "half-even" | "half-up" | "down" | "up" | "floor" | "ceiling";
+type TextOrBytes = string | ArrayBuffer | ArrayBufferView;
 
 /** An exact decimal number. A JSON number that a float would round arrives as one. */
 declare class Decimal {
@@ -15,11 +17,30 @@ declare class Decimal {
   add(other: Amount): Decimal;
   sub(other: Amount): Decimal;
   mul(other: Amount): Decimal;
+  /** To exactly `places` decimal places. The default mode is `half-even`. */
+  div(by: Amount, places: number, mode?: Rounding): Decimal;
   /** To exactly `places` decimal places. The defaults are 0 and `half-even`. */
-  round(places?: number, mode?: "half-even" | "half-up" | "down" | "up" | "floor" | "ceiling"): Decimal;
+  round(places?: number, mode?: Rounding): Decimal;
   toString(): string;
   /** The nearest float, which may differ. */
   toNumber(): number;
+}
+
+/** Text is taken as UTF-8. */
+declare function hash(algorithm: "sha256" | "sha512", data: TextOrBytes): Uint8Array;
+declare function hmac(algorithm: "sha256" | "sha512", key: TextOrBytes, data: TextOrBytes): Uint8Array;
+
+/** RFC 3339 text with the offset that a zone had then, such as `2026-11-30T22:30:00-03:00` for `America/Sao_Paulo`. */
+declare function localTime(date: Date | string | number, zone: string): string;
+
+interface Uint8Array {
+  toHex(): string;
+  toBase64(options?: { alphabet?: "base64" | "base64url"; omitPadding?: boolean }): string;
+}
+
+interface Uint8ArrayConstructor {
+  fromHex(text: string): Uint8Array;
+  fromBase64(text: string): Uint8Array;
 }
 
 /** A CloudEvent, with the members of its JSON form. */

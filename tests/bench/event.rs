@@ -86,6 +86,16 @@ impl Sample {
         Self { attributes, data, bytes }
     }
 
+    /// A transaction with as many operations as fit in `bytes`.
+    pub fn of_records(bytes: usize) -> Self {
+        let mut sample = Self::of_size(DATA_BYTES);
+        let operation = sample.data["operations"][0].clone();
+        let count = (bytes - DATA_BYTES) / (operation.to_string().len() + 1);
+        sample.data["operations"] = vec![operation; count].into();
+        sample.bytes = sample.data.to_string().len();
+        sample
+    }
+
     pub fn with(mut self, attribute: &str, value: impl ToString) -> Self {
         self.attributes[attribute] = value.to_string().into();
         self

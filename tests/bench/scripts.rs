@@ -1,20 +1,20 @@
 //! What plugins in JavaScript cost.
 
-use std::time::Instant;
+use std::{path::PathBuf, time::Instant};
 
-use hub_tests::{Value, json, plugins};
+use hub_tests::{Value, json};
 
 use crate::{
     Bench,
     calls::redacted,
-    rig::{Plan, Rig},
+    rig::{PROGRAM, Plan, Rig},
     spread::by_type,
 };
 
 /// These do what `json-filter` and `redact` do in the case `plugins`.
 pub const MATCH: &str =
     "export const match = (event, config) => new Decimal(event.data.amount).gte(config.least)";
-const TRANSFORM: &str = "export function transform(event) {
+pub const TRANSFORM: &str = "export function transform(event) {
     delete event.data.description;
     for (const operation of event.data.operations) delete operation.balance;
     return event;
@@ -24,10 +24,22 @@ pub fn least() -> Value {
     json!({"least": "1000.00"})
 }
 
+/// A `PLUGIN_DIR` with nothing but the JavaScript engine of the build that is being measured.
+pub fn engine_dir() -> PathBuf {
+    const FILE: &str = "javascript-engine.wasm";
+    let program = PROGRAM.get();
+    let engine = program.parent().unwrap().with_file_name("plugins").join(FILE);
+    assert!(engine.is_file(), "{} is missing", engine.display());
+
+    let dir = program.with_file_name("engine");
+    std::fs::create_dir_all(&dir).unwrap();
+    std::fs::copy(engine, dir.join(FILE)).unwrap();
+    dir
+}
+
 /// Returns when the hub has compiled its engine.
 async fn rig_with_scripts() -> Rig {
-    let settings =
-        vec![("PLUGIN_DIR", plugins::engine_dir().display().to_string()), ("MAX_PLUGINS", "100000".into())];
+    let settings = vec![("PLUGIN_DIR", engine_dir().display().to_string()), ("MAX_PLUGINS", "100000".into())];
     let rig = Rig::start(Plan { settings, ..Plan::default() }).await;
     for (name, script) in [("large", MATCH), ("redact", TRANSFORM)] {
         rig.hub.put_script(&format!("/v1/plugins/{name}"), script).await.expect(200);
@@ -41,7 +53,7 @@ impl Bench {
         let chain =
             json!({"match": [{"plugin": "large", "config": least()}], "transform": [{"plugin": "redact"}]});
         rig.subscribe(1, chain, &redacted(&load.sample.data)).await;
-        self.against_one("scripts", &rig, &load, 0.35).await;
+        self.against_one("scripts", &rig, &load, 0.6).await;
     }
 
     pub async fn many_scripts(&mut self) {

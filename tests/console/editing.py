@@ -111,7 +111,7 @@ def has_every_sink_field(user):
     user.fill("Signature headers", "X-Other: {signature}")
     user.press("Save")
     del sink["oauth2"]
-    sink["signing"]["headers"] = {"x-other": "{signature}"}
+    sink["signing"]["headers"] = {"X-Other": "{signature}"}
     assert api("GET", f"/v1/subscriptions/{made['id']}")["sink"] == sink
 
 

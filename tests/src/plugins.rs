@@ -94,3 +94,13 @@ impl Client {
         uploaded["digest"].as_str().unwrap().to_owned()
     }
 }
+
+/// A script and the libraries that it imports from npm, as one minified file.
+pub async fn bundle(source: &str) -> String {
+    let dir = crate::scratch();
+    std::fs::write(dir.path().join("script.js"), source).unwrap();
+    let mut esbuild = crate::node_tool("esbuild");
+    esbuild.args(["script.js", "--bundle", "--format=esm", "--minify", "--log-level=error"]);
+    esbuild.env("NODE_PATH", repository().join("node_modules")).current_dir(dir.path());
+    crate::run(esbuild).await.unwrap()
+}

@@ -224,9 +224,15 @@ settings!(Plugins {
     compile_time: Duration = "STREAMING_HUB_PLUGIN_COMPILE_TIMEOUT" or "20s" if between(SECOND / 100, 60 * SECOND),
     /// The memory of the process that compiles it, in bytes.
     compile_bytes: usize = "STREAMING_HUB_PLUGIN_COMPILE_MEMORY_BYTES" or "268435456" if at_least(64 * MIB),
-    /// Compiled plugins that one replica keeps, in bytes of machine code.
+    /// Compiled plugins that one replica keeps, in bytes. A quarter is for the snapshots of large scripts.
     cache_bytes: u64 = "STREAMING_HUB_PLUGIN_CACHE_BYTES" or "67108864" if at_least(16 << 20),
 });
+
+impl Plugins {
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.cache_bytes / 4
+    }
+}
 
 settings!(Partitions {
     /// How often future weeks are created and old ones dropped.

@@ -143,7 +143,7 @@ impl Running {
             &*self.pipeline;
         let (payer, mut backoff) = (Payer { tenant: tenant.clone(), lane: Some(*lane) }, Backoff::default());
         let Processed { decision, log, _growth, .. } = loop {
-            match shared.parts.plugins.process(chain, &payer, event.clone()).await {
+            match shared.parts.plugins.process(chain, &payer, event.clone(), self.attempt.at).await {
                 Ok(processed) => break processed,
                 // An outage of the hub's own database is waited out, and costs the job no retry.
                 Err(LoadError::Store(_)) => backoff.pause().await,

@@ -159,10 +159,11 @@ impl Event {
     }
 
     /// As [`Self::to_structured`], without the repairs that are made for receivers. Scripts get this.
-    pub fn to_structured_as_stored(&self) -> Vec<u8> {
+    /// Any data is its last member, and the number is where the comma before that is.
+    pub fn to_structured_as_stored(&self) -> (Vec<u8>, Option<usize>) {
         let mut body = Vec::with_capacity(self.size() + 24);
         self.write_after(&self.head, &mut body);
-        body
+        (body, self.data.as_ref().map(|_| self.head.len() - 1))
     }
 
     fn write_after(&self, head: &str, body: &mut Vec<u8>) {

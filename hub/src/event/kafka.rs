@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::value::RawValue;
 
 use super::{
-    Draft, Event, EventError, TenantId,
+    Draft, Event, EventError, TenantId, claims,
     content_type::{DataForm, declared_form},
     json,
 };
@@ -73,12 +73,11 @@ impl Record {
                 .header("content-type")
                 .is_some_and(|kind| json::is_event_format(&String::from_utf8_lossy(kind)));
         let body = self.unframed_value().filter(|_| is_structured).unwrap_or_default();
-        let members: json::Members = serde_json::from_slice(json::without_bom(&body)).unwrap_or_default();
+        let events = claims::events_in(json::without_bom(&body));
         let [tenant, source, id, subject] = ["tenantid", "source", "id", "subject"].map(|wanted| {
-            let member = members.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
             let header =
                 self.attribute_headers().filter(|(name, _)| name.eq_ignore_ascii_case(wanted)).last();
-            let member = member.and_then(|(_, raw)| serde_json::from_str(raw.get()).ok());
+            let member = claims::shared_by(&events, wanted);
             member.or_else(|| Some(String::from_utf8_lossy(header?.1?).into_owned()))
         });
         Claims { tenant, source, id, subject }

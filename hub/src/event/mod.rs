@@ -1,6 +1,7 @@
 //! An event as bytes, and the Kafka, HTTP and JSON bindings. No I/O.
 
 mod attributes;
+mod claims;
 mod conform;
 mod content_type;
 mod error;

@@ -6,7 +6,7 @@ pub struct Settings {
     pub client_cert: &'static str,
 }
 
-const NOTHING_IN_COMMON: &str = "the server must offer TLS 1.2 or 1.3, with ECDHE and AES-GCM or ChaCha20, and have a key that \
+const NOTHING_IN_COMMON: &str = "the server must offer TLS 1.2 or 1.3, with ECDHE on X25519, P-256 or P-384 and AES-GCM or ChaCha20, and have a key that \
     is RSA of 2,048 bits or more, P-256, P-384 or Ed25519, and not P-521";
 
 const REISSUE: &str =
@@ -20,7 +20,9 @@ pub fn with_advice(cause: &str, Settings { ca, client_cert }: &Settings) -> Stri
             "if a private CA issued it, put that in {ca}. Otherwise the server may be leaving out an intermediate certificate"
         )
     } else if has(&["CaUsedAsEndEntity"]) {
-        format!("if it is self-signed, put it in {ca}")
+        format!(
+            "the server's certificate is marked as a CA: put that very certificate in {ca}, or issue it again with `basicConstraints=CA:FALSE`"
+        )
     } else if has(&["UnsupportedCertVersion"]) {
         format!(
             "a certificate of version 1 is trusted only if it is itself in {ca}. Put it there, or {REISSUE}"

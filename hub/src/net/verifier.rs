@@ -18,7 +18,11 @@ use rustls::{
 use webpki::RawPublicKeyEntity;
 use x509_cert::der::{
     Decode, Encode,
-    oid::db::{rfc4519::COMMON_NAME, rfc5280::ID_CE_SUBJECT_ALT_NAME},
+    asn1::ObjectIdentifier,
+    oid::db::{
+        rfc4519::COMMON_NAME,
+        rfc5280::{ID_CE_NAME_CONSTRAINTS, ID_CE_SUBJECT_ALT_NAME},
+    },
 };
 
 use super::Certificate;
@@ -75,9 +79,13 @@ fn check_dates(certificate: &Certificate, now: UnixTime) -> Result<(), Certifica
     }
 }
 
-fn has_alternative_names(certificate: &Certificate) -> bool {
-    let mut extensions = certificate.tbs_certificate.extensions.iter().flatten();
-    extensions.any(|extension| extension.extn_id == ID_CE_SUBJECT_ALT_NAME)
+fn has_extension(certificate: &Certificate, id: ObjectIdentifier) -> bool {
+    certificate.tbs_certificate.extensions.iter().flatten().any(|extension| extension.extn_id == id)
+}
+
+/// A CA's limits on names are checked against alternative names alone, so a common name would get past them.
+fn may_limit_names(issuer: &CertificateDer) -> bool {
+    parse(issuer).map_or(true, |issuer| has_extension(&issuer, ID_CE_NAME_CONSTRAINTS))
 }
 
 fn has_common_name(certificate: &Certificate, name: &ServerName) -> bool {
@@ -110,8 +118,12 @@ impl ServerCertVerifier for Verifier {
 
         // With no alternative name, the very certificate that was given counts for any host, and another for its
         // common name, as in curl.
+        let counts_by_common_name = || {
+            has_common_name(&certificate, name)
+                && !self.given.iter().chain(intermediates).any(may_limit_names)
+        };
         let is_named =
-            !has_alternative_names(&certificate) && (is_pinned || has_common_name(&certificate, name));
+            !has_extension(&certificate, ID_CE_SUBJECT_ALT_NAME) && (is_pinned || counts_by_common_name());
         if self.trust == Trust::IssuerAndName && !is_named {
             verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
         }

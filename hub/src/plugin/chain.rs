@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, collections::HashMap, ops::Deref, sync::Arc};
 
+use chrono::{DateTime, Utc};
+
 use super::{
     Host, LoadError, Location, Payer,
     limits::LOG_BYTES,
@@ -125,6 +127,7 @@ struct Run {
     modules: std::vec::IntoIter<Arc<Module>>,
     next: usize,
     event: Arc<Event>,
+    now: DateTime<Utc>,
     original_size: usize,
     log: String,
     decision: Option<Decision>,
@@ -143,11 +146,12 @@ impl Run {
         }
         let (event, config) = (&self.event, link.config());
         let module = self.modules.next().expect("each link has a module");
-        let Call { mut result, log, .. } = self.sandbox.call(&module, Some(*hook), |guest| match hook {
-            Hook::Match => Ok(guest.matches(event, config)?.then(|| event.clone())),
-            Hook::Transform => Ok(Some(guest.transform(event, config)?.into())),
-            Hook::Validate => wasmtime::bail!("this hook does not take an event"),
-        });
+        let Call { mut result, log, .. } =
+            self.sandbox.call(&module, Some(*hook), self.now, |guest| match hook {
+                Hook::Match => Ok(guest.matches(event, config)?.then(|| event.clone())),
+                Hook::Transform => Ok(Some(guest.transform(event, config)?.into())),
+                Hook::Validate => wasmtime::bail!("this hook does not take an event"),
+            });
         if self.chain.is_operators(self.next) {
             if let Ok(Some(output)) = &result {
                 let rules = &self.chain.standing.rules;
@@ -176,12 +180,14 @@ impl Run {
 }
 
 impl Host {
+    /// `now` is when the attempt or the request began, which is what a script's clock shows.
     /// An error means that the hub could not load one of the tenant's modules. That is not the plugin's failure.
     pub async fn process(
         &self,
         chain: &Arc<Chain>,
         payer: &Payer,
         event: Arc<Event>,
+        now: DateTime<Utc>,
     ) -> Result<Processed, LoadError> {
         let decided =
             |decision| Ok(Processed { decision, log: String::new(), declined_by: None, _growth: None });
@@ -192,7 +198,7 @@ impl Host {
         }
         let (next, mut modules) = (chain.first_link(&event), Vec::with_capacity(chain.links.len()));
         for (at, (hook, link @ Link { plugin, digest, .. })) in chain.links.iter().enumerate().skip(next) {
-            if !chain.is_operators(at) && withholding::is_reserved(&chain.standing.rules, link) {
+            if !chain.is_operators(at) && self.is_reserved(&chain.standing.rules, link).await? {
                 return decided(Decision::Fail(format!("{hook} plugin `{plugin}`: {RESERVED}")));
             }
             let module = match digest {
@@ -215,6 +221,7 @@ impl Host {
             chain: chain.clone(),
             modules: modules.into_iter(),
             next,
+            now,
             original_size: event.size(),
             event: chain.input_of(next, event),
             log: String::new(),

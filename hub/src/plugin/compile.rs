@@ -10,7 +10,7 @@ use std::{
 use nix::sys::resource::{Resource, setrlimit};
 use tokio::{io::AsyncWriteExt, process::Command};
 use wasmparser::{Parser, Payload};
-use wasmtime::{Engine, component::Component};
+use wasmtime::{Engine, Module, component::Component};
 
 use super::{code_cache, engine::compiler_config};
 use crate::{config::Plugins, manifest::one_line, store, time::duration::Span};
@@ -76,30 +76,47 @@ fn inspect(wasm: &[u8]) -> Result<(), String> {
     Ok(())
 }
 
-pub async fn compile(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result<Component, LoadError> {
+pub async fn component(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result<Component, LoadError> {
     inspect(wasm).map_err(LoadError::Invalid)?;
+    #[allow(unsafe_code)]
+    // SAFETY: see `compile`.
+    compile(engine, settings, wasm, |code| unsafe { Component::deserialize(engine, code) }).await
+}
+
+/// Only the JavaScript engine is one.
+pub async fn core_module(engine: &Engine, settings: &Plugins, wasm: &[u8]) -> Result<Module, LoadError> {
+    #[allow(unsafe_code)]
+    // SAFETY: see `compile`.
+    compile(engine, settings, wasm, |code| unsafe { Module::deserialize(engine, code) }).await
+}
+
+/// `deserialize` gets code that comes from this program's own compiler, with the same configuration, at once or
+/// through a folder that only the hub may write to.
+async fn compile<T>(
+    engine: &Engine,
+    settings: &Plugins,
+    wasm: &[u8],
+    deserialize: impl Fn(&[u8]) -> wasmtime::Result<T>,
+) -> Result<T, LoadError> {
     let load = |code: &[u8]| {
-        #[allow(unsafe_code)]
-        // SAFETY: the code comes from this program's own compiler, with the same configuration, at once or
-        // through a folder that only the hub may write to.
-        let component = unsafe { Component::deserialize(engine, code) };
-        component.map_err(|error| LoadError::Invalid(format!("it exceeds a limit of the sandbox: {error:#}")))
+        deserialize(code)
+            .map_err(|error| LoadError::Invalid(format!("it exceeds a limit of the sandbox: {error:#}")))
     };
     let cached = settings.code_dir.as_ref().map(|dir| code_cache::path(dir, engine, wasm));
     if let Some(path) = &cached
         && let Ok(code) = tokio::fs::read(path).await
-        && let Ok(component) = load(&code)
+        && let Ok(loaded) = load(&code)
     {
-        return Ok(component);
+        return Ok(loaded);
     }
     let code = run_compiler(settings, wasm).await?;
-    let component = load(&code)?;
+    let loaded = load(&code)?;
     if let Some(path) = cached
         && let Ok(Err(error)) = tokio::task::spawn_blocking(move || code_cache::store(&path, &code)).await
     {
         tracing::warn!(%error, "cannot keep a compiled plugin in STREAMING_HUB_PLUGIN_CODE_DIR");
     }
-    Ok(component)
+    Ok(loaded)
 }
 
 async fn run_compiler(settings: &Plugins, wasm: &[u8]) -> Result<Vec<u8>, LoadError> {
@@ -135,7 +152,7 @@ async fn run_compiler(settings: &Plugins, wasm: &[u8]) -> Result<Vec<u8>, LoadEr
     }
 }
 
-/// Reads a component on standard input, and writes its machine code on standard output.
+/// Reads a component or a module on standard input, and writes its machine code on standard output.
 pub fn child(memory_bytes: u64, seconds: u64) -> anyhow::Result<()> {
     // The parent enforces the timeout. This limit ends a child whose parent has died.
     setrlimit(Resource::RLIMIT_CPU, seconds + 2, seconds + 2)?;
@@ -148,7 +165,12 @@ pub fn child(memory_bytes: u64, seconds: u64) -> anyhow::Result<()> {
     let mut wasm = Vec::new();
     std::io::stdin().read_to_end(&mut wasm)?;
     let engine = Engine::new(&compiler_config()).map_err(|error| anyhow::anyhow!("{error:#}"))?;
-    match engine.precompile_component(&wasm) {
+    let compiled = if Parser::is_core_wasm(&wasm) {
+        engine.precompile_module(&wasm)
+    } else {
+        engine.precompile_component(&wasm)
+    };
+    match compiled {
         Ok(compiled) => std::io::stdout().write_all(&compiled)?,
         Err(error) => {
             eprint!("the component is not valid: {error:#}");

@@ -7,8 +7,9 @@ use wasmtime::{
 };
 
 use super::{
+    javascript::Started,
     limits::CallState,
-    script::{self, Script},
+    script::{Running, Script},
     wit::{match_, transform, validate},
 };
 use crate::{
@@ -17,41 +18,34 @@ use crate::{
     subscription::Hook,
 };
 
-pub enum Exports {
-    Component(Indices),
-    Script(Script),
-}
-
-/// Where a component exports each hook that it has.
-pub struct Indices {
+/// A compiled and linked component, and where it exports each hook that it has.
+pub struct Component {
+    pub linked: InstancePre<CallState>,
     matcher: Option<match_::GuestIndices>,
     transformer: Option<transform::GuestIndices>,
     validator: Option<validate::GuestIndices>,
 }
 
-impl Exports {
-    /// Fails if the component has no hook.
-    pub fn find(linked: &InstancePre<CallState>) -> Result<Self, &'static str> {
-        let exports = Self::Component(Indices {
-            matcher: match_::GuestIndices::new(linked).ok(),
-            transformer: transform::GuestIndices::new(linked).ok(),
-            validator: validate::GuestIndices::new(linked).ok(),
-        });
-        Some(exports).filter(|exports| !exports.hooks().is_empty()).ok_or(
+impl Component {
+    /// Fails if it has no hook.
+    pub fn new(linked: InstancePre<CallState>) -> Result<Self, &'static str> {
+        let component = Self {
+            matcher: match_::GuestIndices::new(&linked).ok(),
+            transformer: transform::GuestIndices::new(&linked).ok(),
+            validator: validate::GuestIndices::new(&linked).ok(),
+            linked,
+        };
+        Some(component).filter(|component| !component.hooks().is_empty()).ok_or(
             "it exports no hook: export `match`, `transform` or `validate` of streaming-hub:plugin@1.0.0, \
              as the SDK's `export_match!` and its kin do",
         )
     }
 
     pub fn hooks(&self) -> Vec<Hook> {
-        let indices = match self {
-            Self::Component(indices) => indices,
-            Self::Script(script) => return script.hooks(),
-        };
         let has = |hook: &Hook| match hook {
-            Hook::Match => indices.matcher.is_some(),
-            Hook::Transform => indices.transformer.is_some(),
-            Hook::Validate => indices.validator.is_some(),
+            Hook::Match => self.matcher.is_some(),
+            Hook::Transform => self.transformer.is_some(),
+            Hook::Validate => self.validator.is_some(),
         };
         Hook::ALL.iter().copied().filter(has).collect()
     }
@@ -59,18 +53,27 @@ impl Exports {
 
 /// A started instance of a plugin. Its methods fail if the plugin traps or returns `err`.
 pub struct Guest<'a> {
-    pub(super) exports: &'a Exports,
     pub(super) store: &'a mut Store<CallState>,
-    pub(super) instance: Instance,
+    pub(super) kind: Kind<'a>,
     pub(super) max_data: usize,
+}
+
+pub(super) enum Kind<'a> {
+    Component(&'a Component, Instance),
+    /// `is_loaded` if the instance began from the script's snapshot.
+    Script {
+        script: &'a Script,
+        instance: Started<'a>,
+        is_loaded: bool,
+    },
 }
 
 /// One hook's functions in a component. Fails if it lacks the hook, or if their types are not the WIT's.
 macro_rules! load {
     ($guest:ident.$export:ident) => {
-        match $guest.exports {
-            Exports::Component(Indices { $export: Some(indices), .. }) => {
-                indices.load(&mut *$guest.store, &$guest.instance)
+        match &$guest.kind {
+            Kind::Component(Component { $export: Some(indices), .. }, instance) => {
+                indices.load(&mut *$guest.store, instance)
             }
             _ => Err(format_err!("it does not have this hook")),
         }
@@ -78,18 +81,15 @@ macro_rules! load {
 }
 
 impl Guest<'_> {
-    /// The JavaScript engine, if the plugin is a script.
-    pub(super) fn engine(&mut self) -> Option<script::Engine<'_>> {
-        let Exports::Script(script) = self.exports else { return None };
-        Some(script::Engine { store: self.store, instance: self.instance, script })
+    fn script(&mut self) -> Option<Running<'_>> {
+        let Kind::Script { script, instance, is_loaded } = self.kind else { return None };
+        Some(Running { store: self.store, instance, script, is_loaded })
     }
 
     /// Checks the types of every hook that the plugin has, without calling one.
     pub fn check_types(&mut self) -> Result<()> {
-        if self.engine().is_some() {
-            return Ok(());
-        }
-        self.exports.hooks().into_iter().try_for_each(|hook| match hook {
+        let Kind::Component(component, _) = self.kind else { return Ok(()) };
+        component.hooks().into_iter().try_for_each(|hook| match hook {
             Hook::Match => load!(self.matcher).map(drop),
             Hook::Transform => load!(self.transformer).map(drop),
             Hook::Validate => load!(self.validator).map(drop),
@@ -97,8 +97,8 @@ impl Guest<'_> {
     }
 
     pub fn check_config(&mut self, hook: Hook, config: &str) -> Result<()> {
-        if let Some(mut engine) = self.engine() {
-            return engine.check_config(config);
+        if let Some(mut script) = self.script() {
+            return script.check_config(config);
         }
         let checked = match hook {
             Hook::Match => load!(self.matcher)?.call_check_config(&mut *self.store, config),
@@ -109,8 +109,8 @@ impl Guest<'_> {
     }
 
     pub fn matches(&mut self, event: &Event, config: &str) -> Result<bool> {
-        if let Some(mut engine) = self.engine() {
-            return engine.matches(event, config);
+        if let Some(mut script) = self.script() {
+            return script.matches(event, config);
         }
         load!(self.matcher)?.call_matches(&mut *self.store, &event.into(), config)?.map_err(Error::msg)
     }
@@ -118,8 +118,8 @@ impl Guest<'_> {
     pub fn transform(&mut self, event: &Event, config: &str) -> Result<Event> {
         // An event that is already stored is not refused for a limit that was lowered since.
         let max_data = self.max_data.max(event.data().map_or(0, |data| data.len()));
-        if let Some(mut engine) = self.engine() {
-            return engine.transform(event, config, max_data);
+        if let Some(mut script) = self.script() {
+            return script.transform(event, config, max_data);
         }
         let new = load!(self.transformer)?.call_transform(&mut *self.store, &event.into(), config)?;
         let new = new.map_err(Error::msg)?.into_transformed(event, max_data);
@@ -127,8 +127,8 @@ impl Guest<'_> {
     }
 
     pub fn validate(&mut self, new: &Manifest, old: Option<&Manifest>, config: &str) -> Result<Vec<Finding>> {
-        let mut findings = match self.engine() {
-            Some(mut engine) => engine.validate(new, old, config)?,
+        let mut findings = match self.script() {
+            Some(mut script) => script.validate(new, old, config)?,
             None => {
                 let (new, old) = (new.into(), old.map(Into::into));
                 let found =

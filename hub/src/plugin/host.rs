@@ -2,19 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
+use chrono::Utc;
 use moka::{future::Cache, policy::EvictionPolicy};
 use opentelemetry::metrics::Meter;
 
 use super::{
     compile::LoadError,
     hooks::Guest,
+    javascript::JavaScript,
     sandbox::{Module, Sandbox},
     threads::{Payer, Threads},
 };
 use crate::{
     config::Config,
     store::{self, Store, bounded},
-    subscription::{Digest, Hook, is_script},
+    subscription::{Digest, Hook, PluginName, is_script},
     tenant::{TenantId, share::Budget},
 };
 
@@ -41,11 +43,13 @@ pub struct Host {
     pub threads: Threads,
     modules: Cache<Digest, Arc<Module>>,
     broken: Cache<Digest, LoadError>,
-    javascript: Arc<tokio::sync::OnceCell<Arc<Module>>>,
+    javascript: Arc<tokio::sync::OnceCell<Arc<JavaScript>>>,
     /// One compilation runs at a time, and each tenant has at most one waiting for the compiler.
     compiler: Arc<tokio::sync::Mutex<()>>,
     compile_queues: Cache<TenantId, Arc<tokio::sync::Mutex<()>>>,
     files: Arc<tokio::sync::Semaphore>,
+    /// Whether the operator has this upload.
+    pub(super) operators_uploads: Cache<(PluginName, Digest), bool>,
     /// Memory for what transforms add to events.
     pub(super) growth: Arc<Budget>,
     /// The tenants for which a failure of the operator's transform has just been reported.
@@ -55,13 +59,18 @@ pub struct Host {
 impl Host {
     pub fn new(config: &Config, store: Store, meter: &Meter) -> anyhow::Result<Self> {
         let settings = &config.plugins;
-        let modules =
-            Cache::builder().eviction_policy(EvictionPolicy::lru()).max_capacity(settings.cache_bytes);
+        let modules = Cache::builder()
+            .eviction_policy(EvictionPolicy::lru())
+            .max_capacity(settings.cache_bytes - settings.snapshot_bytes());
         Ok(Self {
             sandbox: Arc::new(Sandbox::new(settings, config.limits.data_bytes, settings.threads, meter)?),
             threads: Threads::start(settings.threads)?,
             modules: modules.weigher(|_, module: &Arc<Module>| module.code_bytes() as u32).build(),
             broken: Cache::builder().max_capacity(1000).time_to_live(BROKEN_FOR).build(),
+            operators_uploads: Cache::builder()
+                .max_capacity(1000)
+                .time_to_live(Duration::from_secs(30))
+                .build(),
             javascript: Default::default(),
             compiler: Default::default(),
             compile_queues: Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
@@ -85,9 +94,10 @@ impl Host {
         hook: Option<Hook>,
         run: impl FnOnce(&mut Guest) -> wasmtime::Result<T> + Send + 'static,
     ) -> Result<T, String> {
-        let sandbox = self.sandbox.clone();
+        let (sandbox, now) = (self.sandbox.clone(), Utc::now());
         let (payer, mut run) = (Payer { tenant: tenant.clone(), lane: None }, Some(run));
-        let done = self.threads.run(payer, move || Some(sandbox.call(&module, hook, run.take()?).result));
+        let done =
+            self.threads.run(payer, move || Some(sandbox.call(&module, hook, now, run.take()?).result));
         done.await.unwrap_or_else(|| Err("the sandbox failed".into()))
     }
 
@@ -145,10 +155,10 @@ impl Host {
     }
 
     /// The JavaScript engine, which is compiled on the first call.
-    pub async fn javascript(&self) -> Result<Arc<Module>, LoadError> {
+    pub async fn javascript(&self) -> Result<Arc<JavaScript>, LoadError> {
         let load = async || {
             let _lock = self.compiler.lock().await;
-            self.sandbox.load_engine().await.map(Arc::new)
+            self.sandbox.load_engine().await
         };
         self.javascript.get_or_try_init(load).await.cloned()
     }

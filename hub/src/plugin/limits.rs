@@ -1,5 +1,6 @@
 //! What one call may use, and how running out is explained.
 
+use chrono::{DateTime, Utc};
 use wasmtime::{ResourceLimiter, Trap, bail};
 
 use super::wit;
@@ -12,6 +13,12 @@ const LOG_FLOOD_BYTES: usize = 1 << 20;
 
 /// The host's side of one call.
 pub struct CallState {
+    /// What a script's clock shows.
+    pub now: DateTime<Utc>,
+    /// The most that one result or one line of the log may take.
+    pub output_bytes: usize,
+    /// The JavaScript engine's latest answer.
+    pub reply: Option<Result<Vec<u8>, String>>,
     pub log: String,
     logged: usize,
     memory: usize,
@@ -19,8 +26,16 @@ pub struct CallState {
 }
 
 impl CallState {
-    pub fn new(settings: &Plugins) -> Self {
-        Self { log: String::new(), logged: 0, memory: 0, memory_limit: settings.memory_bytes }
+    pub fn new(settings: &Plugins, now: DateTime<Utc>, output_bytes: usize) -> Self {
+        Self {
+            now,
+            output_bytes,
+            reply: None,
+            log: String::new(),
+            logged: 0,
+            memory: 0,
+            memory_limit: settings.memory_bytes,
+        }
     }
 }
 

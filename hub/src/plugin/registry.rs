@@ -89,9 +89,12 @@ impl Host {
                     Some(upload) => upload,
                     None => self.find(Some(tenant), link, &place).await?,
                 };
-                let is_applied = rules.transforms().iter().any(|rule| rule.plugin == link.plugin);
-                if upload.owner.is_empty() && is_applied && !link.plugin.is_bundled() {
-                    return Err(PinError::at(&place, "plugin", RESERVED));
+                if upload.owner.is_empty() && !link.plugin.is_bundled() {
+                    // Another tenant's rules stop a new use, and leave alone a subscription that has it already.
+                    let is_applied = rules.transforms().iter().any(|rule| rule.plugin == link.plugin);
+                    if is_applied || (earlier.is_none() && self.store.is_in_rules(&link.plugin).await?) {
+                        return Err(PinError::at(&place, "plugin", RESERVED));
+                    }
                 }
                 link.digest = Some(self.check_use(tenant, hook, link, upload, &place).await?);
             }

@@ -1,22 +1,28 @@
 //! Loads plugins and calls them, each call in a fresh instance. Calls block: see [`super::threads`].
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use chrono::{DateTime, Utc};
 use opentelemetry::{
     KeyValue,
     metrics::{Counter, Histogram, Meter},
 };
 use wasmtime::{
     Engine, Store,
-    component::{HasSelf, InstancePre, Linker},
+    component::{HasSelf, Linker},
 };
 
 use super::{
     compile::{self, LoadError},
     engine::{self, Clock, ticks},
-    hooks::{Exports, Guest},
+    hooks::{Component, Guest, Kind},
+    javascript::{self, Image, JavaScript},
     limits::{CallState, explain},
     script::{ENGINE_FILE, NO_ENGINE, Script},
+    snapshots::Snapshots,
     wit,
 };
 use crate::{
@@ -31,30 +37,38 @@ const ENGINE_COMPILE_BYTES: usize = 256 << 20;
 /// What a script takes in the cache, beside its bytecode.
 const SCRIPT_BYTES: usize = 1024;
 
+/// Attributes take more room as the host's values than as text.
+const ATTRIBUTE_ROOM: usize = 16 * MAX_ATTRIBUTE_BYTES;
+
 /// JSON may take this many bytes for one of text.
 const LONGEST_ESCAPE: usize = 6;
 
-/// A compiled and linked plugin.
-pub struct Module {
-    linked: InstancePre<CallState>,
-    exports: Exports,
+/// A compiled plugin.
+pub enum Module {
+    Component(Component),
+    Script(Script),
 }
 
 impl Module {
     pub fn hooks(&self) -> Vec<Hook> {
-        self.exports.hooks()
+        match self {
+            Self::Component(component) => component.hooks(),
+            Self::Script(script) => script.hooks(),
+        }
     }
 
     pub fn is_script(&self) -> bool {
-        matches!(self.exports, Exports::Script(_))
+        matches!(self, Self::Script(_))
     }
 
     pub fn code_bytes(&self) -> usize {
-        if let Exports::Script(script) = &self.exports {
-            return SCRIPT_BYTES + script.bytecode.len();
+        match self {
+            Self::Component(component) => {
+                let image = component.linked.component().image_range();
+                image.end.addr() - image.start.addr()
+            }
+            Self::Script(script) => SCRIPT_BYTES + script.bytecode.len(),
         }
-        let image = self.linked.component().image_range();
-        image.end.addr() - image.start.addr()
     }
 }
 
@@ -69,6 +83,7 @@ pub struct Sandbox {
     engine: Engine,
     linker: Linker<CallState>,
     clock: Clock,
+    snapshots: Snapshots,
     pub settings: Plugins,
     max_data: usize,
     calls: Counter<u64>,
@@ -84,6 +99,7 @@ impl Sandbox {
         wit::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state).map_err(fail)?;
         Ok(Self {
             clock: Clock::start(&engine, settings.time),
+            snapshots: Snapshots::new(settings.snapshot_bytes()),
             settings: settings.clone(),
             calls: meter.u64_counter("streaming_hub_plugin_calls_total").build(),
             duration: seconds_histogram(meter, "streaming_hub_plugin_call_seconds"),
@@ -96,33 +112,49 @@ impl Sandbox {
     /// Compiles a component.
     pub async fn load(&self, wasm: &[u8]) -> Result<Module, LoadError> {
         self.check_size(wasm)?;
-        let linked = self.link(&self.settings, wasm).await?;
-        let exports = Exports::find(&linked).map_err(|why| LoadError::Invalid(why.into()))?;
-        Ok(Module { linked, exports })
+        let component = compile::component(&self.engine, &self.settings, wasm).await?;
+        let linked = self.linker.instantiate_pre(&component).map_err(|error| {
+            let why = one_line(&format!("{error:#}"));
+            LoadError::Invalid(format!("its imports do not fit the hub's WIT: {why}"))
+        })?;
+        Component::new(linked).map(Module::Component).map_err(|why| LoadError::Invalid(why.into()))
     }
 
     /// Compiles the JavaScript engine, for [`Self::load_script`].
-    pub async fn load_engine(&self) -> Result<Module, LoadError> {
+    pub async fn load_engine(&self) -> Result<Arc<JavaScript>, LoadError> {
         let path = self.settings.dir.as_ref().map(|dir| dir.join(ENGINE_FILE)).filter(|path| path.is_file());
         let path = path.ok_or_else(|| LoadError::Invalid(NO_ENGINE.into()))?;
         let failed = |why: &dyn ToString| LoadError::Internal(format!("{ENGINE_FILE}: {}", why.to_string()));
         let wasm = tokio::fs::read(path).await.map_err(|error| failed(&error))?;
+        if !javascript::is_engine(&wasm) {
+            return Err(failed(&"it is not this hub's: use the one that was built with it"));
+        }
+
+        let (code, memory) = javascript::split(&wasm).map_err(|error| failed(&error))?;
         let compile_bytes = self.settings.compile_bytes.max(ENGINE_COMPILE_BYTES);
         let limits = Plugins { compile_time: ENGINE_COMPILE_TIME, compile_bytes, ..self.settings.clone() };
-        let linked = self.link(&limits, &wasm).await.map_err(|error| failed(&error))?;
-        Ok(Module { linked, exports: Exports::Script(Script::default()) })
+        let code =
+            compile::core_module(&self.engine, &limits, &code).await.map_err(|error| failed(&error))?;
+        JavaScript::new(&self.engine, code, &memory).map(Arc::new).map_err(|error| failed(&error))
     }
 
-    /// Compiles a script in a call to the engine, so this blocks as a call does.
-    pub fn load_script(&self, engine: &Module, source: &[u8]) -> Result<Module, LoadError> {
+    /// Compiles a script, and runs its top level to find any fault there. This blocks as a call does.
+    pub fn load_script(&self, engine: &Arc<JavaScript>, source: &[u8]) -> Result<Module, LoadError> {
         self.check_size(source)?;
         let source = str::from_utf8(source)
             .map_err(|_| LoadError::Invalid("this is not WebAssembly, nor JavaScript in UTF-8".into()))?;
-        let compiled =
-            self.call(engine, None, |guest| guest.engine().expect("it is the engine").compile(source));
-        let script =
-            compiled.result.map_err(|why| LoadError::Invalid(format!("the script does not load: {why}")))?;
-        Ok(Module { linked: engine.linked.clone(), exports: Exports::Script(script) })
+        let invalid = |why: &str| LoadError::Invalid(format!("the script does not load: {why}"));
+
+        // Bytecode is bounded by the call's memory.
+        let compiled = self.limited(Utc::now(), usize::MAX, |store| {
+            engine.start(store, &engine.blank)?.compile(store, source)
+        });
+        let bytecode = compiled.result.map_err(|why| invalid(&why))?;
+        let loaded = self.limited(Utc::now(), self.script_output_bytes(), |store| {
+            engine.start(store, &engine.blank)?.load(store, &bytecode)
+        });
+        let functions = loaded.result.map_err(|why| invalid(&why))?;
+        Script::new(engine.clone(), bytecode, functions, loaded.fuel).map(Module::Script).map_err(invalid)
     }
 
     fn check_size(&self, file: &[u8]) -> Result<(), LoadError> {
@@ -134,49 +166,78 @@ impl Sandbox {
         }
     }
 
-    async fn link(&self, limits: &Plugins, wasm: &[u8]) -> Result<InstancePre<CallState>, LoadError> {
-        let component = compile::compile(&self.engine, limits, wasm).await?;
-        self.linker.instantiate_pre(&component).map_err(|error| {
-            let why = one_line(&format!("{error:#}"));
-            LoadError::Invalid(format!("its imports do not fit the hub's WIT: {why}"))
-        })
-    }
-
-    /// Gives `run` a new instance of the module, under the limits on fuel, time and memory.
+    /// Gives `run` a new instance of the module, whose clock stands at `now`.
     /// `hook` labels the metrics, and is `None` for a check of types or of a config.
     pub fn call<T>(
         &self,
         module: &Module,
         hook: Option<Hook>,
+        now: DateTime<Utc>,
         run: impl FnOnce(&mut Guest) -> wasmtime::Result<T>,
     ) -> Call<T> {
-        let (started, settings) = (Instant::now(), &self.settings);
-        // Attributes take more room as the host's values than as text.
-        let output_bytes = 16 * MAX_ATTRIBUTE_BYTES
-            + match module.exports {
-                Exports::Component(_) => self.max_data,
-                Exports::Script(_) => (LONGEST_ESCAPE * self.max_data).max(settings.file_bytes),
-            };
-        let mut store = Store::new(&self.engine, CallState::new(settings));
+        let (started, max_data) = (Instant::now(), self.max_data);
+        let call = match module {
+            Module::Component(component) => self.limited(now, ATTRIBUTE_ROOM + max_data, |store| {
+                let kind = Kind::Component(component, component.linked.instantiate(&mut *store)?);
+                run(&mut Guest { store, kind, max_data })
+            }),
+            Module::Script(script) => {
+                let snapshot = self.snapshot_of(script, now);
+                self.limited(now, self.script_output_bytes(), |store| {
+                    let instance =
+                        script.engine.start(store, snapshot.as_ref().unwrap_or(&script.engine.blank))?;
+                    let kind = Kind::Script { script, instance, is_loaded: snapshot.is_some() };
+                    run(&mut Guest { store, kind, max_data })
+                })
+            }
+        };
+
+        let labels = [
+            KeyValue::new("hook", hook.map_or("check", Hook::as_str)),
+            KeyValue::new("outcome", if call.result.is_ok() { "ok" } else { "error" }),
+        ];
+        self.calls.add(1, &labels);
+        self.duration.record(started.elapsed().as_secs_f64(), &labels[..1]);
+        call
+    }
+
+    fn script_output_bytes(&self) -> usize {
+        ATTRIBUTE_ROOM + (LONGEST_ESCAPE * self.max_data).max(self.settings.file_bytes)
+    }
+
+    fn snapshot_of(&self, script: &Script, now: DateTime<Utc>) -> Option<Image> {
+        let take = |store: &mut Store<CallState>| {
+            let instance = script.engine.start(store, &script.engine.blank)?;
+            instance.load(store, &script.bytecode)?;
+            let memory = instance
+                .snapshot(store)?
+                .filter(|memory| memory.len() as u64 <= self.settings.snapshot_bytes() / 2);
+            memory.map(|memory| Image::new(&self.engine, memory)).transpose()
+        };
+        self.snapshots.get(script.candidate.as_ref()?, || {
+            self.limited(now, self.script_output_bytes(), take).result.ok()?
+        })
+    }
+
+    /// Gives `run` a store for one instance, under the limits on fuel, time and memory.
+    fn limited<T>(
+        &self,
+        now: DateTime<Utc>,
+        output_bytes: usize,
+        run: impl FnOnce(&mut Store<CallState>) -> wasmtime::Result<T>,
+    ) -> Call<T> {
+        let settings = &self.settings;
+        let mut store = Store::new(&self.engine, CallState::new(settings, now, output_bytes));
         store.limiter(|state| state);
         store.set_hostcall_fuel(output_bytes);
         store.set_max_component_handles(1024);
         store.set_epoch_deadline(ticks(settings.time));
         self.clock.keep_ticking();
-        let outcome = store.set_fuel(settings.fuel).and_then(|()| module.linked.instantiate(&mut store));
-        let outcome = outcome.and_then(|instance| {
-            run(&mut Guest { exports: &module.exports, store: &mut store, instance, max_data: self.max_data })
-        });
+        let outcome = store.set_fuel(settings.fuel).and_then(|()| run(&mut store));
 
         let fuel = settings.fuel - store.get_fuel().unwrap_or_default();
         let log = store.into_data().log;
         let result = outcome.map_err(|error| explain(&error, settings, &log, output_bytes));
-        let labels = [
-            KeyValue::new("hook", hook.map_or("check", Hook::as_str)),
-            KeyValue::new("outcome", if result.is_ok() { "ok" } else { "error" }),
-        ];
-        self.calls.add(1, &labels);
-        self.duration.record(started.elapsed().as_secs_f64(), &labels[..1]);
         Call { result, log, fuel }
     }
 }

@@ -1,13 +1,20 @@
 //! Plugins in JavaScript: how each hook's input and output cross to the engine, as JSON.
 //!
-//! The engine is a guest, built from `plugins/javascript-engine`. It turns a script into bytecode, which is
-//! only ever kept in memory, and each call loads that into a fresh instance.
+//! The engine turns a script into bytecode, which is only ever kept in memory. Each call loads that into a fresh
+//! instance, unless the script has a snapshot: see `snapshots.rs`.
+
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::json;
-use wasmtime::{Error, Result, Store, bail, component::Instance, format_err};
+use wasmtime::{Result, Store, bail, format_err};
 
-use super::{limits::CallState, wit};
+use super::{
+    javascript::{JavaScript, Request, Started},
+    limits::CallState,
+    snapshots::Candidate,
+    wit,
+};
 use crate::{
     event::{Event, json},
     manifest::{Finding, Manifest, Severity},
@@ -22,21 +29,40 @@ pub const NO_ENGINE: &str = "what is not WebAssembly is taken as JavaScript, and
 
 const CHECK_CONFIG: &str = "checkConfig";
 
-#[derive(Default)]
 pub struct Script {
+    pub engine: Arc<JavaScript>,
     pub bytecode: Vec<u8>,
     /// The names of the functions that it exports.
     functions: Vec<String>,
+    /// Set if its top level costs enough to be worth a snapshot.
+    pub candidate: Option<Candidate>,
 }
 
-/// A started instance of the engine.
-pub struct Engine<'a> {
+/// A script in a started instance of the engine.
+pub struct Running<'a> {
     pub store: &'a mut Store<CallState>,
-    pub instance: Instance,
+    pub instance: Started<'a>,
     pub script: &'a Script,
+    /// The instance began from the script's snapshot.
+    pub is_loaded: bool,
 }
 
 impl Script {
+    /// `fuel` is what its top level used.
+    pub fn new(
+        engine: Arc<JavaScript>,
+        bytecode: Vec<u8>,
+        mut functions: Vec<String>,
+        fuel: u64,
+    ) -> Result<Self, &'static str> {
+        functions.retain(|name| name == CHECK_CONFIG || Hook::ALL.iter().any(|hook| hook.as_str() == name));
+        let script = Self { engine, bytecode, functions, candidate: Candidate::if_costly(fuel) };
+        Some(script).filter(|script| !script.hooks().is_empty()).ok_or(
+            "it exports no hook: write `export function match(event, config) {…}`, or `transform` or \
+             `validate`, and send the file as it is, as `curl --data-binary @FILE` does",
+        )
+    }
+
     pub fn hooks(&self) -> Vec<Hook> {
         Hook::ALL.iter().copied().filter(|hook| self.exports(hook.as_str())).collect()
     }
@@ -46,51 +72,41 @@ impl Script {
     }
 }
 
-impl Engine<'_> {
-    pub fn compile(&mut self, source: &str) -> Result<Script> {
-        let compile = self.instance.get_typed_func(&mut *self.store, "compile")?;
-        let (compiled,): (Result<_, String>,) = compile.call(&mut *self.store, (source,))?;
-        let (bytecode, mut functions): (_, Vec<String>) = compiled.map_err(Error::msg)?;
-        functions.retain(|name| name == CHECK_CONFIG || Hook::ALL.iter().any(|hook| hook.as_str() == name));
-        let script = Script { bytecode, functions };
-        if script.hooks().is_empty() {
-            bail!(
-                "it exports no hook: write `export function match(event, config) {{…}}`, or `transform` or \
-                 `validate`, and send the file as it is, as `curl --data-binary @FILE` does"
-            );
-        }
-        Ok(script)
+impl Running<'_> {
+    fn call(&mut self, name: &str, arguments: &[&[u8]], last_member_at: Option<usize>) -> Result<Vec<u8>> {
+        let bytecode = if self.is_loaded { &[][..] } else { &self.script.bytecode };
+        let rewrites = name == Hook::Transform.as_str();
+        self.instance.call(self.store, &Request { bytecode, name, arguments, last_member_at, rewrites })
     }
 
-    fn call(&mut self, name: &str, arguments: &[&[u8]]) -> Result<String> {
-        let call = self.instance.get_typed_func(&mut *self.store, "call")?;
-        let input = (&self.script.bytecode[..], name, arguments, name == Hook::Transform.as_str());
-        let (result,): (Result<String, String>,) = call.call(&mut *self.store, input)?;
-        result.map_err(Error::msg)
+    fn call_with_event(&mut self, hook: Hook, event: &Event, config: &str) -> Result<Vec<u8>> {
+        let (json, data_at) = event.to_structured_as_stored();
+        self.call(hook.as_str(), &[&json, config.as_bytes()], data_at)
     }
 
     pub fn check_config(&mut self, config: &str) -> Result<()> {
-        if self.script.exports(CHECK_CONFIG) && self.call(CHECK_CONFIG, &[config.as_bytes()])? == "false" {
+        if self.script.exports(CHECK_CONFIG)
+            && self.call(CHECK_CONFIG, &[config.as_bytes()], None)? == b"false"
+        {
             bail!("`{CHECK_CONFIG}` returned false");
         }
         Ok(())
     }
 
     pub fn matches(&mut self, event: &Event, config: &str) -> Result<bool> {
-        let result =
-            self.call(Hook::Match.as_str(), &[&event.to_structured_as_stored(), config.as_bytes()])?;
-        result
-            .parse()
-            .map_err(|_| format_err!("`match` must return true or false, and returned {}", kind(&result)))
+        match &self.call_with_event(Hook::Match, event, config)?[..] {
+            b"true" => Ok(true),
+            b"false" => Ok(false),
+            other => bail!("`match` must return true or false, and returned {}", kind(other)),
+        }
     }
 
     pub fn transform(&mut self, event: &Event, config: &str, max_data: usize) -> Result<Event> {
-        let given = event.to_structured_as_stored();
-        let result = self.call(Hook::Transform.as_str(), &[&given, config.as_bytes()])?;
-        if !result.starts_with('{') {
+        let result = self.call_with_event(Hook::Transform, event, config)?;
+        if !result.starts_with(b"{") {
             bail!("`transform` must return the event, and returned {}", kind(&result));
         }
-        let new = json::parse(result.as_bytes()).and_then(|mut new| {
+        let new = json::parse(&result).and_then(|mut new| {
             new.keep_spaces_of(event);
             wit::finish_transformed(new, event, max_data)
         });
@@ -107,8 +123,8 @@ impl Engine<'_> {
 
         let (new, old) = (manifest_json(new), old.map_or("null".into(), manifest_json));
         let result =
-            self.call(Hook::Validate.as_str(), &[new.as_bytes(), old.as_bytes(), config.as_bytes()])?;
-        let found: Vec<Found> = serde_json::from_str(&result).map_err(|error| {
+            self.call(Hook::Validate.as_str(), &[new.as_bytes(), old.as_bytes(), config.as_bytes()], None)?;
+        let found: Vec<Found> = serde_json::from_slice(&result).map_err(|error| {
             format_err!("`validate` must return a list of {{severity, pointer, message}}: {error}")
         })?;
         let finding = |Found { severity, pointer, message }| Finding {
@@ -120,8 +136,8 @@ impl Engine<'_> {
 }
 
 /// Names a JSON value without quoting it, since it may hold an event's data.
-fn kind(json: &str) -> &'static str {
-    match json.as_bytes().first() {
+fn kind(json: &[u8]) -> &'static str {
+    match json.first() {
         Some(b'n') => "nothing",
         Some(b'"') => "a string",
         Some(b'{') => "an object",

@@ -73,14 +73,16 @@ impl Deliveries {
             self.store.pull_jobs(of, sequence - 1, sequence, ReadLimit { jobs: 1, bytes: 0 }).await?;
         let (mut payload, payer) = (Payload::default(), Payer { tenant: of.tenant.clone(), lane: None });
         let Some(event) = jobs.pop().and_then(|job| job.event) else { return Ok((payload, share)) };
-        let rules = Chain::new(standing.clone(), None);
-        if let Decision::Send(visible) = self.plugins.process(&rules, &payer, event.clone()).await?.decision {
+        let (rules, now) = (Chain::new(standing.clone(), None), Utc::now());
+        if let Decision::Send(visible) =
+            self.plugins.process(&rules, &payer, event.clone(), now).await?.decision
+        {
             payload.event = Some(visible.to_raw());
         }
         if payload.event.is_some() && !of.document.transform.is_empty() {
             let transforms = Document { r#match: Vec::new(), ..of.document.clone() };
             let chain = Chain::new(standing.clone(), Some(&transforms));
-            match self.plugins.process(&chain, &payer, event).await.map(|processed| processed.decision) {
+            match self.plugins.process(&chain, &payer, event, now).await.map(|processed| processed.decision) {
                 Ok(Decision::Send(sent)) => payload.transformed = Some(sent.to_raw()),
                 Ok(Decision::Fail(error)) => payload.error = Some(error),
                 Ok(Decision::Skip | Decision::Hold) => {}

@@ -56,7 +56,7 @@ impl Pings {
         let chain = Chain::new(standing.clone(), Some(&Document { r#match: Vec::new(), ..document.clone() }));
         let payer = Payer { tenant: tenant.clone(), lane: None };
         let Processed { decision, mut log, _growth, .. } =
-            self.plugins.process(&chain, &payer, event.clone()).await?;
+            self.plugins.process(&chain, &payer, event.clone(), at).await?;
         let event = match decision {
             Decision::Send(transformed) => Ok(transformed),
             Decision::Fail(error) if request.data.is_some() => Err(error),

@@ -133,18 +133,19 @@ impl Previews {
         let operators_rules = Chain::new(standing.clone(), None);
         let (payer, started) = (Payer { tenant: tenant.clone(), lane: None }, Instant::now());
         let (mut items, mut bytes) = (Vec::new(), 0);
+        let now = Utc::now();
         for event in events {
             let (event_id, event_type) = (event.id().to_owned(), event.kind().to_owned());
             let mut trial = Trial { event_id, event_type, outcome: Outcome::NotSelected, ..Trial::default() };
             if could_guess
                 && let Decision::Hold =
-                    self.plugins.process(&operators_rules, &payer, event.clone()).await?.decision
+                    self.plugins.process(&operators_rules, &payer, event.clone(), now).await?.decision
             {
                 (trial.outcome, trial.error) = (Outcome::Failed, Some(HELD.into()));
             } else if index.select(&event).is_empty() {
                 trial.reason = Some(why_not(&draft.document, &standing.rules, &event));
             } else {
-                let processed = self.plugins.process(&chain, &payer, event).await?;
+                let processed = self.plugins.process(&chain, &payer, event, now).await?;
                 trial.log = processed.log;
                 trial.reason = processed.declined_by.map(|at| {
                     format!("match plugin {}, `{}`, said no", at + 1, draft.document.r#match[at].plugin)

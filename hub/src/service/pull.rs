@@ -1,5 +1,6 @@
 //! Reading a pull subscription's events, and acknowledging them.
 
+use chrono::Utc;
 use tokio::time::{Instant, timeout_at};
 
 use super::{CloudEvent, Subscriptions, access::admitted, prelude::*};
@@ -269,6 +270,7 @@ impl PullReads {
         let (store, chain) = (&self.store, Chain::new(standing, Some(&subscription.document)));
         let payer = Payer { tenant: subscription.tenant.clone(), lane: Some(subscription.lane) };
         let (deadline, mut bytes, mut is_over) = (Instant::now() + PAGE_TIME, 0, false);
+        let now = Utc::now();
         while !is_over && page.next < tail {
             // Plugins may skip most jobs, so more are read than the page can take.
             let jobs = if chain.may_skip() { limit.max(100) } else { limit };
@@ -284,7 +286,7 @@ impl PullReads {
                     continue;
                 };
                 page.pass_expired(sequence - 1);
-                let processed = self.plugins.process(&chain, &payer, event.clone()).await;
+                let processed = self.plugins.process(&chain, &payer, event.clone(), now).await;
                 let (decision, log) = match processed {
                     Ok(Processed { decision, log, .. }) => (decision, log),
                     Err(error @ LoadError::Store(_)) => return Err(error.into()),

@@ -120,9 +120,10 @@ impl Search {
         let (chain, payer) = (Chain::new(standing, None), Payer { tenant: tenant.clone(), lane: None });
         let (mut items, mut held, mut bytes) = (Vec::new(), None, 0);
         let (jobs, started) = (self.store.load_events(tenant, &stored).await?, Instant::now());
+        let now = Utc::now();
         for (at, (job, Stored { place, .. })) in jobs.into_iter().zip(&stored).enumerate() {
             let Some(event) = job.event else { continue };
-            match self.plugins.process(&chain, &payer, event).await?.decision {
+            match self.plugins.process(&chain, &payer, event, now).await?.decision {
                 Decision::Send(event) => {
                     let (received_at, event) = (place.received_at, event.to_raw());
                     bytes += event.get().len();
@@ -198,7 +199,12 @@ impl Search {
         let event = self.store.event_at(tenant, key, received_at).await?.filter(|event| !event.is_system());
         let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
         let (chain, payer) = (Chain::new(standing, None), Payer { tenant: tenant.clone(), lane: None });
-        let event = match self.plugins.process(&chain, &payer, event.ok_or_else(missing)?).await?.decision {
+        let event = match self
+            .plugins
+            .process(&chain, &payer, event.ok_or_else(missing)?, Utc::now())
+            .await?
+            .decision
+        {
             Decision::Send(event) => event.to_raw(),
             Decision::Skip => return Err(missing()),
             Decision::Fail(_) | Decision::Hold => return Err(Error::unavailable(HELD)),

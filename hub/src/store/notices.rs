@@ -81,7 +81,7 @@ const NOTE_LOSSES: &str = "
         LIMIT 1000 FOR UPDATE OF lanes SKIP LOCKED),
     told AS (
         UPDATE lanes l SET untold_failures = untold_failures - due.gave_up, untold_expiries = 0, losses_told_at = hub_now()
-        FROM due WHERE l.lane = due.lane)
+        FROM due WHERE l.lane = due.lane AND l.lane = ANY (ARRAY(SELECT lane FROM due)))
     INSERT INTO notices (lane, state, reason)
     SELECT lane, state, reason || ': ' || jobs FROM due, LATERAL (VALUES
         ('gave_up', gave_up, 'jobs that ran out of retries, or that the sink can never take'),

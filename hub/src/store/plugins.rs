@@ -126,6 +126,13 @@ impl Store {
         Ok(query.fetch_one(&mut *self.connect().await?).await?)
     }
 
+    /// Whether any tenant's rules use this plugin of the operator's.
+    pub async fn is_in_rules(&self, name: &PluginName) -> Result<bool> {
+        let query =
+            sqlx::query_scalar("SELECT EXISTS (SELECT FROM tenant_pins WHERE owner = '' AND name = $1)");
+        Ok(query.bind(name).fetch_one(&mut *self.connect().await?).await?)
+    }
+
     pub async fn delete_plugin(&self, owner: Option<&TenantId>, name: &PluginName) -> Result<Removal> {
         let query =
             sqlx::query("DELETE FROM plugins WHERE owner = $1 AND name = $2").bind(key(owner)).bind(name);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{
-    Value,
+    Map, Value,
     value::{RawValue, to_raw_value},
 };
 
@@ -44,6 +44,7 @@ impl Document {
                     if let ("sink", Value::Object(old), Value::Object(change)) =
                         (&*name, &mut value, &mut change)
                     {
+                        keep_hidden_queries(&self.sink, change)?;
                         self.sink.prepare_patch(old, change);
                     }
                     json_patch::merge(&mut value, &change);
@@ -59,6 +60,28 @@ impl Document {
             return Err(InputError::invalid("", limit));
         }
         Self::parse(&merged)
+    }
+}
+
+/// A `read` key's view of a sink lacks the values of its queries. Sending that view back must not empty them.
+fn keep_hidden_queries(sink: &Sink, change: &mut Map<String, Value>) -> Result<(), InputError> {
+    if change.get("query_hidden") != Some(&Value::Bool(true)) {
+        return Ok(());
+    }
+    let mut hidden = sink.clone();
+    hidden.take_query_values();
+    let shown = serde_json::to_value(hidden).unwrap_or_default();
+    let keep = |holder: &mut Map<String, Value>, name: &str, shown: &Value| match holder.remove(name) {
+        Some(url) if url != *shown => Err(InputError::invalid(
+            "sink.query_hidden",
+            "says that the URL lacks its query's values: give the whole URL, and leave this field out",
+        )),
+        _ => Ok(()),
+    };
+    keep(change, "url", &shown["url"])?;
+    match change.get_mut("oauth2") {
+        Some(Value::Object(grant)) => keep(grant, "token_url", &shown["oauth2"]["token_url"]),
+        _ => Ok(()),
     }
 }
 

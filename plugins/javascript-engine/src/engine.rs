@@ -1,13 +1,12 @@
 //! Compiles a module, and calls one of its functions.
 
-use std::mem::ManuallyDrop;
+use std::{cell::RefCell, mem::forget};
 
 use rquickjs::{
-    Coerced, Context, Ctx, Error, Function, Module, Object, Runtime, Value, WriteOptions, function::Rest,
-    promise::MaybePromise,
+    Coerced, Context, Error, Function, Module, Runtime, WriteOptions, function::Rest, promise::MaybePromise,
 };
 
-use crate::{globals, read::Reader, write::Writer};
+use crate::{Ctx, Json, Object, Value, globals, read::Reader, write::Writer};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -20,66 +19,128 @@ const STACK_BYTES: usize = 768 << 10;
 /// Only cycles need the collector. It would touch the whole snapshot, so small calls go without it.
 const COLLECT_AFTER_BYTES: usize = 4 << 20;
 
-pub struct Engine(Context);
+pub struct Engine {
+    runtime: Runtime,
+    ctx: Ctx,
+    reader: &'static Reader,
+    /// Those of the script, once its top level has run.
+    exports: RefCell<Option<Object>>,
+    /// The promises that were rejected and have no handler, each with its reason.
+    rejected: &'static RefCell<Vec<(Value, Value)>>,
+}
 
+pub struct Call<'a> {
+    /// Empty if the script is loaded already.
+    pub bytecode: &'a [u8],
+    pub name: &'a str,
+    /// Valid JSON.
+    pub arguments: &'a [&'static str],
+    /// In milliseconds since 1970.
+    pub now: f64,
+    /// Where the comma before the first argument's last member is, if that is known. It spares a scan.
+    pub last_member_at: Option<usize>,
+    /// The result is a new version of the first argument, and keeps the text of whatever has not changed.
+    pub rewrites: bool,
+}
+
+#[allow(unsafe_code)]
 impl Engine {
     pub fn new() -> Self {
         let runtime = Runtime::new().expect("there is memory for a runtime");
         runtime.set_max_stack_size(STACK_BYTES);
-        runtime.set_gc_threshold(COLLECT_AFTER_BYTES);
-        let engine = Self(Context::full(&runtime).expect("there is memory for a context"));
-        engine.run(globals::install).expect("the globals have no fault");
-        engine
-    }
+        let context = Context::full(&runtime).expect("there is memory for a context");
+        // SAFETY: the context is never freed, and only this thread uses it.
+        let ctx: Ctx = unsafe { Ctx::from_raw(context.as_raw()) };
+        forget(context);
 
-    /// Also runs the module's top level, so that a fault there is found on upload.
-    pub fn compile(&self, source: &str) -> Result<(Vec<u8>, Vec<String>), String> {
-        self.run(|ctx| {
-            let module = Module::declare(ctx.clone(), FILE, source)?;
-            let bytecode = module.write(WriteOptions { strip_source: true, ..WriteOptions::default() })?;
-            let exports: Vec<(String, Value)> = evaluate(module)?.props().collect::<Result<_>>()?;
-            let functions = exports.into_iter().filter(|(_, value)| value.is_function());
-            Ok((bytecode, functions.map(|(name, _)| name).collect()))
-        })
-    }
-
-    pub fn call(
-        &self,
-        bytecode: &[u8],
-        name: &str,
-        json: &[Vec<u8>],
-        rewrites: bool,
-    ) -> Result<String, String> {
-        self.run(|ctx| {
-            // The arguments are read before any of the script runs, so it cannot change how that goes.
-            let mut reader = Reader::new(ctx, rewrites)?;
-            let arguments: Vec<_> = json.iter().map(|json| reader.document(json)).collect::<Result<_>>()?;
-            globals::seed_random(&json[0]);
-            #[allow(unsafe_code)]
-            // SAFETY: the hub passes only what `compile` returned, and never stores or accepts bytecode.
-            let module = unsafe { Module::load(ctx.clone(), bytecode) }?;
-            let function: Function = evaluate(module)?.get(name)?;
-            let values = arguments.iter().map(|(value, _)| value.clone());
-            let result: Value = function.call::<_, MaybePromise>((Rest(values.collect()),))?.finish()?;
-            let json = Writer::json(&reader, result, Some(arguments[0].1).filter(|_| rewrites));
-            // The instance is thrown away next, which is quicker than freeing each value.
-            if cfg!(target_arch = "wasm32") {
-                let _ = ManuallyDrop::new((arguments, reader));
+        let rejected: &RefCell<Vec<_>> = Box::leak(Box::default());
+        let owner = ctx.clone();
+        runtime.set_host_promise_rejection_tracker(Some(Box::new(move |_, promise, reason, is_handled| {
+            let keep = |value: rquickjs::Value<'_>| {
+                // SAFETY: the value's reference passes to the same context, under its longer lifetime.
+                let kept = unsafe { Value::from_raw(owner.clone(), value.as_raw()) };
+                forget(value);
+                kept
+            };
+            let (promise, reason) = (keep(promise), keep(reason));
+            rejected.borrow_mut().retain(|(known, _)| *known != promise);
+            if !is_handled {
+                rejected.borrow_mut().push((promise, reason));
             }
-            json
+        })));
+
+        let install = || {
+            globals::install(&ctx)?;
+            let reader = Reader::new(&ctx)?;
+            globals::install_console(reader).map(|()| reader)
+        };
+        let reader = install().map_err(|error| explain(&ctx, &error)).expect("the globals have no fault");
+        Self { runtime, ctx, reader, exports: RefCell::default(), rejected }
+    }
+
+    /// `used` is at least the bytes that are in use.
+    pub fn collect_garbage(&self, used: usize) {
+        self.runtime.run_gc();
+        self.runtime.set_gc_threshold(used + COLLECT_AFTER_BYTES);
+    }
+
+    /// The bytecode keeps the source, which a function's `toString` shows.
+    pub fn compile(&self, source: &str) -> Result<Vec<u8>, String> {
+        self.run(|| Module::declare(self.ctx.clone(), FILE, source)?.write(WriteOptions::default()))
+    }
+
+    /// Runs the module's top level, and returns the names of the functions that it exports.
+    pub fn load(&self, bytecode: &[u8]) -> Result<Vec<String>, String> {
+        self.run(|| {
+            let exports: Vec<(String, Value)> = self.exports(bytecode)?.props().collect::<Result<_>>()?;
+            let functions = exports.into_iter().filter(|(_, value)| value.is_function());
+            Ok(functions.map(|(name, _)| name).collect())
         })
     }
 
-    fn run<T>(&self, work: impl for<'js> FnOnce(&Ctx<'js>) -> Result<T>) -> Result<T, String> {
-        self.0.with(|ctx| work(&ctx).map_err(|error| explain(&ctx, &error)))
-    }
-}
+    pub fn call(&self, call: &Call) -> Result<String, String> {
+        self.run(|| {
+            let first = Json::unchecked(call.arguments[0]);
+            globals::begin(call.now, first.raw());
+            let function: Function = self.exports(call.bytecode)?.get(call.name)?;
 
-/// Returns the module's exports.
-fn evaluate(module: Module<'_>) -> Result<Object<'_>> {
-    let (module, done) = module.eval()?;
-    done.finish::<()>()?;
-    module.namespace()
+            self.reader.keep_origins(call.rewrites);
+            let mut arguments = vec![match call.last_member_at {
+                Some(at) => self.reader.object_split_at(first, at)?,
+                None => self.reader.value(first)?,
+            }];
+            for text in &call.arguments[1..] {
+                arguments.push(self.reader.value(Json::unchecked(text))?);
+            }
+
+            let result: Value = function.call::<_, MaybePromise>((Rest(arguments.clone()),))?.finish()?;
+            // The instance is thrown away next, which is quicker than freeing each value.
+            forget((arguments, result.clone()));
+            Writer::json(self.reader, result, Some(first).filter(|_| call.rewrites))
+        })
+    }
+
+    fn exports(&self, bytecode: &[u8]) -> Result<Object> {
+        if let Some(exports) = self.exports.borrow().clone() {
+            return Ok(exports);
+        }
+        // SAFETY: the hub passes only what `compile` returned, and never stores or accepts bytecode.
+        let (module, done) = unsafe { Module::load(self.ctx.clone(), bytecode) }?.eval()?;
+        done.finish::<()>()?;
+        Ok(self.exports.borrow_mut().insert(module.namespace()?).clone())
+    }
+
+    /// As on Node, the work fails if it leaves a promise rejected that nothing waits for.
+    fn run<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T, String> {
+        let result = work().map_err(|error| explain(&self.ctx, &error))?;
+        self.ctx.drain_jobs().map_err(|_| "a task that it queued has failed")?;
+        match self.rejected.take().first() {
+            Some((_, reason)) => {
+                Err(format!("nothing awaits a promise that failed with {}", describe(reason)))
+            }
+            None => Ok(result),
+        }
+    }
 }
 
 fn explain(ctx: &Ctx, error: &Error) -> String {

@@ -1,58 +1,92 @@
-//! The interface between the engine and the hub. It is private: the two are always built together.
+//! What the hub calls. The interface is private: the two are always built together.
+//!
+//! The hub writes an export's input where `reserve` says, as a list of byte strings that each begin with
+//! their length. The export answers through `hub::reply`.
 #![allow(unsafe_code, reason = "exporting a symbol by its name is unsafe")]
 
 use std::hint::black_box;
 
-use crate::engine::Engine;
-
-wit_bindgen::generate!({
-    inline: "
-        package streaming-hub:javascript;
-
-        world engine {
-            /// Returns a module's bytecode, and the names of the functions that it exports.
-            export compile: func(source: string) -> result<tuple<list<u8>, list<string>>, string>;
-
-            /// The arguments and the result are JSON. With `rewrites`, the result is a new version of
-            /// the first argument, and keeps the text of whatever has not changed.
-            export call: func(bytecode: list<u8>, name: string, arguments: list<list<u8>>, rewrites: bool)
-                -> result<string, string>;
-        }",
-});
+use crate::{
+    engine::{Call, Engine},
+    globals, hub,
+};
 
 /// Free memory that an instance starts with, so that a typical call does not have to grow it.
 const SPARE_BYTES: usize = 256 << 10;
 
 thread_local!(static ENGINE: Engine = Engine::new());
 
-struct Exports;
-
-impl Guest for Exports {
-    fn compile(source: String) -> Result<(Vec<u8>, Vec<String>), String> {
-        ENGINE.with(|engine| engine.compile(&source))
-    }
-
-    fn call(
-        bytecode: Vec<u8>,
-        name: String,
-        arguments: Vec<Vec<u8>>,
-        rewrites: bool,
-    ) -> Result<String, String> {
-        ENGINE.with(|engine| engine.call(&bytecode, &name, &arguments, rewrites))
-    }
-}
-
-export!(Exports);
-
-/// The snapshot is taken when this returns.
+/// The build's snapshot is taken when this returns.
 #[unsafe(export_name = "wizer-initialize")]
 extern "C" fn initialize() {
     ENGINE.with(|_| ());
-    drop(black_box(Vec::<u8>::with_capacity(SPARE_BYTES)));
+    settle();
 }
 
-/// QuickJS's clock. The sandbox has none, so it is always the start of 1970.
+/// Makes the memory ready for a snapshot. Returns false if what has run so far would run otherwise another time.
+#[unsafe(no_mangle)]
+extern "C" fn settle() -> bool {
+    ENGINE.with(|engine| engine.collect_garbage(core::arch::wasm32::memory_size(0) << 16));
+    drop(black_box(Vec::<u8>::with_capacity(SPARE_BYTES)));
+    globals::take_is_repeatable()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn reserve(length: usize) -> *mut u8 {
+    Vec::<u8>::with_capacity(length).leak().as_mut_ptr()
+}
+
+/// # Safety
+/// The hub has filled these bytes, which `reserve` gave it.
+unsafe fn parts(input: *const u8, length: usize) -> impl Iterator<Item = &'static [u8]> {
+    let mut rest = unsafe { std::slice::from_raw_parts(input, length) };
+    std::iter::from_fn(move || {
+        let (length, after) = rest.split_first_chunk()?;
+        let (part, after) = after.split_at(u32::from_le_bytes(*length) as usize);
+        rest = after;
+        Some(part)
+    })
+}
+
+/// # Safety
+/// The hub sends only UTF-8 for this part.
+unsafe fn text(part: Option<&'static [u8]>) -> &'static str {
+    unsafe { str::from_utf8_unchecked(part.unwrap_or_default()) }
+}
+
+/// Takes a module's source, and answers with its bytecode.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn compile(input: *const u8, length: usize) {
+    let source = unsafe { text(parts(input, length).next()) };
+    let bytecode = ENGINE.with(|engine| engine.compile(source));
+    hub::reply(bytecode.as_deref().map_err(String::as_str));
+}
+
+/// Takes bytecode and runs its top level. Answers with the names of the functions that it exports, a line each.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn load(input: *const u8, length: usize, now: f64) {
+    let bytecode = unsafe { parts(input, length) }.next().unwrap_or_default();
+    globals::begin(now, "");
+    let names = ENGINE.with(|engine| engine.load(bytecode)).map(|names| names.join("\n"));
+    hub::reply(names.as_deref().map(str::as_bytes).map_err(String::as_str));
+}
+
+/// Takes bytecode, which is empty after `load`, a function's name and its arguments. Answers with its result.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn call(input: *const u8, length: usize, now: f64, last_member_at: usize, rewrites: bool) {
+    let mut parts = unsafe { parts(input, length) };
+    let bytecode = parts.next().unwrap_or_default();
+    let name = unsafe { text(parts.next()) };
+    let arguments = Vec::from_iter(parts.map(|part| unsafe { text(Some(part)) }));
+    let last_member_at = Some(last_member_at).filter(|at| *at > 0);
+
+    let call = Call { bytecode, name, arguments: &arguments, now, last_member_at, rewrites };
+    let result = ENGINE.with(|engine| engine.call(&call));
+    hub::reply(result.as_deref().map(str::as_bytes).map_err(String::as_str));
+}
+
+/// QuickJS's clock.
 #[unsafe(no_mangle)]
 extern "C" fn __rquickjs_host_now_us() -> f64 {
-    0.0
+    globals::now() * 1000.0
 }

@@ -1,12 +1,21 @@
 use fastrand::Rng;
 use streaming_hub_sdk::{Decimal, Result, Rounding, serde_json};
 
-use crate::engine::Engine;
+use crate::engine::{Call, Engine};
 
 /// Calls a function with this body on the JSON `d`.
 fn run(body: &str, json: &str) -> Result<String, String> {
-    let (bytecode, _) = Engine::new().compile(&format!("export async function f(d) {{ {body} }}"))?;
-    Engine::new().call(&bytecode, "f", &[json.into()], true)
+    let engine: &Engine = Box::leak(Engine::new().into());
+    let bytecode = engine.compile(&format!("export async function f(d) {{ {body} }}"))?;
+    let arguments = [&*json.to_owned().leak()];
+    engine.call(&Call {
+        bytecode: &bytecode,
+        name: "f",
+        arguments: &arguments,
+        now: 0.0,
+        last_member_at: None,
+        rewrites: true,
+    })
 }
 
 #[test]
@@ -47,6 +56,26 @@ fn what_is_not_changed_keeps_its_text() {
 }
 
 #[test]
+fn a_member_that_is_read_late_behaves_as_any_other() {
+    let long = format!(r#"{{"n":1.0,"text":"{}"}}"#, "x".repeat(300));
+    let json = format!(r#"{{"a":{long},"b":{long},"c":{long},"c":2.0,"é":[{long}],"Ã©":1}}"#);
+    let rest = format!(r#""c":2.0,"é":[{long}],"Ã©":1"#);
+    for (body, expected) in [
+        ("delete d.a; d.b = undefined; return d", format!("{{{rest}}}")),
+        ("delete d.a; d.a = undefined; return d", format!(r#"{{"b":{long},{rest}}}"#)),
+        ("d.a = 1; delete d.b.text; return d", format!(r#"{{"a":1,"b":{{"n":1.0}},{rest}}}"#)),
+        ("const {a, ...others} = d; return others", format!(r#"{{"b":{long},{rest}}}"#)),
+        ("return {moved: d.b}", format!(r#"{{"moved":{long}}}"#)),
+        ("return [d.c, d.é[0].n, d.a === d.a, Object.freeze(d).b.n, Object.create(d.é[0]).text.length]", "[2,1,true,1,300]".into()),
+        ("return Object.keys(Object.getOwnPropertyDescriptor(d, 'a').value)", r#"["n","text"]"#.into()),
+        ("return Object.defineProperty(d, 'a', {writable: false}).a.text.length", "300".into()),
+        ("return JSON.stringify(d).length", (json.chars().count() - long.len() - 13).to_string()),
+    ] {
+        assert_eq!(run(body, &json), Ok(expected), "{body}");
+    }
+}
+
+#[test]
 fn what_json_cannot_hold_is_refused() {
     let deep = "[".repeat(200) + &"]".repeat(200);
     for (body, json, why) in [
@@ -83,7 +112,9 @@ const NAMES: [&str; 8] = ["b", "a", "10", "2", r"\u0063", "__proto__", "", "toJS
 fn grow(rng: &mut Rng, depth: u32, texts: &mut [String; 2], mut path: Option<&mut String>) {
     let push = |texts: &mut [String; 2], part: &str| texts.iter_mut().for_each(|text| text.push_str(part));
     if depth == 0 {
-        let scalar = SCALARS[rng.usize(..SCALARS.len())];
+        // A long member is read only if the script touches it.
+        let long = format!("{:?}", "x".repeat(300));
+        let scalar = SCALARS.get(rng.usize(..=SCALARS.len())).copied().unwrap_or(&long);
         texts[0].push_str(scalar);
         return texts[1].push_str(if path.is_some() { r#""new""# } else { scalar });
     }
@@ -130,12 +161,13 @@ fn decimal_agrees_with_the_rust_sdks() -> Result<()> {
         use Rounding::*;
         for mode in [HalfEven, HalfUp, Down, Up, Floor, Ceiling] {
             results.extend([a.round(0, mode)?, a.round(2, mode)?]);
+            results.extend(a.div(&b, 3, mode)?);
         }
         expected.push(format!("{} {results:?}", a.cmp(&b) as i8));
     }
     let body = r#"return d.map(([text, b]) => {
         const a = new Decimal(text), modes = ["half-even", "half-up", "down", "up", "floor", "ceiling"];
-        const rounded = modes.flatMap(mode => [a.round(0, mode), a.round(2, mode)]);
+        const rounded = modes.flatMap(mode => [a.round(0, mode), a.round(2, mode), ...new Decimal(b).eq(0) ? [] : [a.div(b, 3, mode)]]);
         return `${a.cmp(b)} [${[a.add(b), a.sub(b), a.mul(b), ...rounded].join(", ")}]`;
     })"#;
     let got = run(body, &serde_json::to_string(&pairs)?).map_err(streaming_hub_sdk::Error::msg)?;
@@ -144,6 +176,8 @@ fn decimal_agrees_with_the_rust_sdks() -> Result<()> {
         ("new Decimal('1e999999999').add(1)", "digits"),
         ("new Decimal(undefined)", "not a decimal number"),
         ("new Decimal(1).round(2, 'nearest')", "half-even"),
+        ("new Decimal(1).div('0.00', 2)", "by zero"),
+        ("new Decimal(1).div(3)", "places"),
     ] {
         assert!(run(body, "0").is_err_and(|error| error.contains(why)), "{body}");
     }

@@ -3,128 +3,192 @@
 //! Each value is written beside its *original*: the JSON that it was read from, or else the JSON that
 //! was in its place. Otherwise this follows `JSON.stringify`, except that it refuses what that would lose.
 
-use std::{borrow::Cow, collections::HashMap};
+use json_walk::Kind;
+use rquickjs::{Coerced, Error, Exception, Function, Result, atom::PredefinedAtom, function::This};
+use rustc_hash::FxHashMap;
 
-use json_walk::{Json, Key, Kind};
-use rquickjs::{
-    Array, Coerced, Error, Exception, Function, Object, Result, Value, atom::PredefinedAtom, function::This,
+use crate::{
+    Json, Object, Value,
+    members::{self, Name, address, class},
+    read::{Member, Reader, as_float, same_value},
 };
-
-use crate::read::{Reader, as_float, children, same_value};
 
 /// As deep as JSON is read.
 const MAX_NESTING: usize = 128;
 
-pub struct Writer<'r, 'js, 'a> {
-    reader: &'r Reader<'js, 'a>,
+/// Among this many members, a search is quicker than a table.
+const FEW_MEMBERS: usize = 32;
+
+pub struct Writer {
+    reader: &'static Reader,
     text: String,
-    /// The objects and arrays that are being written, outermost first.
-    open: Vec<Value<'js>>,
+    /// The addresses of the objects and arrays that are being written, outermost first.
+    open: Vec<usize>,
 }
 
-impl<'r, 'js, 'a> Writer<'r, 'js, 'a> {
-    pub fn json(
-        reader: &'r Reader<'js, 'a>,
-        value: Value<'js>,
-        original: Option<Json<'a>>,
-    ) -> Result<String> {
-        let mut writer = Self { reader, text: String::new(), open: Vec::new() };
+impl Writer {
+    pub fn json(reader: &'static Reader, value: Value, original: Option<Json>) -> Result<String> {
+        let room = original.map_or(0, |original| original.raw().len() + 256);
+        let mut writer = Self { reader, text: String::with_capacity(room), open: Vec::new() };
         writer.value(value, original)?;
         Ok(writer.text)
     }
 
     /// Returns whether the value is the same as `in_place`.
-    fn value(&mut self, mut value: Value<'js>, in_place: Option<Json<'a>>) -> Result<bool> {
-        let origin =
-            self.reader.origins.as_ref().filter(|_| value.is_object()).and_then(|all| all.get(&value));
-        let (original, start) = (origin.copied().or(in_place), self.text.len());
-        let is_decimal = value.as_object().is_some_and(|object| object.is_instance_of(&self.reader.decimal));
-        if let Some(object) = value.as_object().filter(|_| !is_decimal)
-            && let Some(to_json) = object.get::<_, Value>("toJSON")?.into_function()
+    fn value(&mut self, mut value: Value, in_place: Option<Json>) -> Result<bool> {
+        let mut origin = value.as_object().and_then(|object| self.reader.origin(object));
+        let mut is_decimal = false;
+        if let Some(object) = value.as_object()
+            && let Some(to_json) = members::get(object, self.reader.to_json)?.into_function()
         {
-            value = Function::call(&to_json, (This(value.clone()),))?;
+            is_decimal = object.is_instance_of(&self.reader.decimal);
+            if !is_decimal {
+                value = Function::call(&to_json, (This(value.clone()),))?;
+                origin = None;
+            }
         }
+
+        let original = origin.map(|origin| origin.json).or(in_place);
         let of_kind = |kind| original.filter(|original| original.kind() == kind);
+        let start = self.text.len();
         let is_same = if is_decimal || value.is_big_int() {
             let Coerced::<String>(digits) = value.get()?;
             self.text.push_str(&digits);
             of_kind(Kind::Number).is_some_and(|old| old.raw() == digits || same_value(old.raw(), &digits))
-        } else if let Some(array) = value.as_array() {
-            self.nested(&value, |writer| writer.array(array, of_kind(Kind::Array)))?
-        } else if let Some(object) = value.as_object().filter(|_| !value.is_function()) {
-            self.nested(&value, |writer| writer.object(object, of_kind(Kind::Object)))?
+        } else if let Some(origin) = origin {
+            self.container(&origin.target, origin.json.kind(), &origin.members)?
+        } else if let Some(object) = value.as_object().filter(|_| !self.is_scalar(&value)) {
+            if object.is_typed_array::<u8>() || object.is_array_buffer() {
+                return Err(self.refuse("bytes, which JSON does not have: use their `toHex()`, or put their `toBase64()` in `data_base64`"));
+            }
+            let kind = if is_array(object)? { Kind::Array } else { Kind::Object };
+            let old = of_kind(kind).map(|old| self.reader.members(old)).transpose()?;
+            self.container(object, kind, old.as_deref().unwrap_or_default())? && old.is_some()
         } else {
             self.scalar(&value, original)?
         };
+
         let Some(original) = original.filter(|_| is_same) else { return Ok(false) };
         self.text.truncate(start);
         self.text.push_str(original.raw());
         Ok(in_place.is_some_and(|in_place| in_place.raw().as_ptr() == original.raw().as_ptr()))
     }
 
-    /// Writes nothing if the value is the same as the original, whose text is then used.
-    fn scalar(&mut self, value: &Value<'js>, original: Option<Json<'a>>) -> Result<bool> {
-        let is_same = original.is_some_and(|old| match old.kind() {
-            Kind::Null => value.is_null(),
-            Kind::Bool => value.as_bool() == Some(old.raw() == "true"),
-            Kind::Number => value.is_number() && value.as_number() == as_float(old.raw()),
-            Kind::String => {
-                value.as_string().is_some_and(|new| new.to_string().is_ok_and(|new| new == old.text()))
+    /// Whether `JSON.stringify` writes this object as something without members.
+    fn is_scalar(&self, object: &Value) -> bool {
+        object.is_function() || self.reader.wrappers.iter().any(|wrapper| class(wrapper) == class(object))
+    }
+
+    /// As `value`, for what is in the place of `old`.
+    fn member(&mut self, value: Value, old: Option<&Member>) -> Result<bool> {
+        match old {
+            Some(old) if old.value.as_ref() == Some(&value) && !old.json.is_container() => {
+                self.text.push_str(old.json.raw());
+                Ok(true)
             }
-            Kind::Array | Kind::Object => false,
-        });
+            _ => self.value(value, old.map(|old| old.json)),
+        }
+    }
+
+    /// Writes nothing if the value is the same as the original, whose text is then used.
+    fn scalar(&mut self, value: &Value, original: Option<Json>) -> Result<bool> {
+        let is_same = match original {
+            Some(old) if old.kind() == Kind::Number => {
+                value.is_number() && value.as_number() == as_float(old.raw())
+            }
+            Some(old) if !old.is_container() => value.strict_eq(&self.reader.value(old)?),
+            _ => false,
+        };
         if value.as_float().is_some_and(|number| !number.is_finite()) {
             return Err(self.refuse("NaN or Infinity, which JSON does not have"));
         } else if !is_same {
-            let json = self.reader.ctx.json_stringify(value)?;
-            self.text.push_str(&json.map_or(Ok("null".into()), |json| json.to_string())?);
+            self.stringify(value)?;
         }
         Ok(is_same)
     }
 
-    fn nested(&mut self, value: &Value<'js>, write: impl FnOnce(&mut Self) -> Result<bool>) -> Result<bool> {
-        if self.open.contains(value) {
+    fn stringify(&mut self, value: &Value) -> Result<()> {
+        match self.reader.ctx.json_stringify(value)? {
+            Some(json) => self.text.push_str(&json.to_string()?),
+            None => self.text.push_str("null"),
+        }
+        Ok(())
+    }
+
+    /// Returns whether its members are just the `old` ones.
+    fn container(&mut self, object: &Object, kind: Kind, old: &[Member]) -> Result<bool> {
+        if self.open.contains(&address(object)) {
             return Err(self.refuse("a value that contains itself"));
         } else if self.open.len() == MAX_NESTING {
             return Err(self.refuse("a value that nests deeper than 128 levels"));
         }
-        self.open.push(value.clone());
-        let is_same = write(self)?;
+        self.open.push(address(object));
+        let is_same = if kind == Kind::Array { self.array(object, old)? } else { self.object(object, old)? };
         self.open.pop();
         Ok(is_same)
     }
 
-    fn array(&mut self, array: &Array<'js>, original: Option<Json<'a>>) -> Result<bool> {
-        let old = self.members(original)?;
-        let length: f64 = array.as_object().get("length")?;
-        let mut is_same = old.len() == length as usize;
+    fn array(&mut self, array: &Object, old: &[Member]) -> Result<bool> {
+        let length = array.get::<_, f64>(PredefinedAtom::Length)? as usize;
+        let mut is_same = old.len() == length;
         self.text.push('[');
-        for index in 0..length as usize {
-            self.separate();
-            is_same &= self.value(array.get(index)?, old.get(index).map(|(_, old)| *old))?;
+        for index in 0..length {
+            if index > 0 {
+                self.text.push(',');
+            }
+            is_same &= self.member(members::get(array, Name::of_index(index))?, old.get(index))?;
         }
         self.text.push(']');
         Ok(is_same)
     }
 
-    fn object(&mut self, object: &Object<'js>, original: Option<Json<'a>>) -> Result<bool> {
-        if object.is_typed_array::<u8>() || object.is_array_buffer() {
-            return Err(
-                self.refuse("bytes, which JSON does not have: put their `toBase64()` in `data_base64`")
-            );
+    fn object(&mut self, object: &Object, old: &[Member]) -> Result<bool> {
+        let members = self.members_to_write(object, old)?;
+        let mut is_same = members.len() == old.len();
+        self.text.push('{');
+        for (index, (place, name, value)) in members.into_iter().enumerate() {
+            if index > 0 {
+                self.text.push(',');
+            }
+            let old = old.get(place);
+            match old {
+                Some(old) => self.text.push_str(old.spelling),
+                None => self.stringify(&name.to_value(&self.reader.ctx))?,
+            }
+            self.text.push(':');
+            match old {
+                // It is still unread.
+                Some(old) if value.is_undefined() => self.text.push_str(old.json.raw()),
+                _ => is_same &= self.member(value, old)?,
+            }
         }
-        let old = self.members(original)?;
+        self.text.push('}');
+        Ok(is_same)
+    }
+
+    /// Each with its place among the `old` ones, and in that order. New members go last.
+    fn members_to_write(&self, object: &Object, old: &[Member]) -> Result<Vec<(usize, Name, Value)>> {
         // Of members with one name a script sees only the last, so the others must not get past it.
-        let places: HashMap<&str, usize> =
-            HashMap::from_iter(old.iter().enumerate().filter_map(|(at, (key, _))| {
-                let Key::Name { name, .. } = key else { return None };
-                Some((&**name, at))
-            }));
-        let mut members = Vec::new();
-        for member in object.props::<rquickjs::String, Value>() {
-            let (name, value) = member?;
-            if !value.is_undefined() && !value.is_function() && !value.is_symbol() {
-                members.push((places.get(&*name.to_string_lossy()?).copied(), name, value));
+        let table = (old.len() > FEW_MEMBERS)
+            .then(|| FxHashMap::from_iter(old.iter().enumerate().map(|(at, member)| (member.name, at))));
+        let place = |name| match &table {
+            Some(table) => table.get(&name).copied(),
+            None => old.iter().rposition(|member| member.name == name),
+        };
+
+        let names = members::names(object)?;
+        let mut members = Vec::with_capacity(names.len());
+        for name in names {
+            let value = members::get(object, name)?;
+            let is_written = if value.is_undefined() {
+                self.reader.is_unread(object, name)
+            } else if value.is_object() && value.is_function() {
+                value.as_object().is_some_and(|function| function.contains_key("toJSON").unwrap_or_default())
+            } else {
+                !value.is_symbol()
+            };
+            if is_written {
+                members.push((place(name).unwrap_or(usize::MAX), name, value));
             }
         }
         if members.is_empty()
@@ -132,42 +196,19 @@ impl<'r, 'js, 'a> Writer<'r, 'js, 'a> {
         {
             return Err(self.refuse(&format!("a {}, which JSON does not have", class.to_string()?)));
         }
-        members.sort_by_key(|(place, ..)| place.unwrap_or(usize::MAX));
-
-        let mut is_same = members.len() == old.len();
-        self.text.push('{');
-        for (place, name, value) in members {
-            let (spelling, old) = match place.map(|at| &old[at]) {
-                Some((Key::Name { spelling, .. }, old)) => (Cow::Borrowed(*spelling), Some(*old)),
-                _ => (self.reader.ctx.json_stringify(name)?.ok_or(Error::Unknown)?.to_string()?.into(), None),
-            };
-            self.separate();
-            self.text.extend([&*spelling, ":"]);
-            is_same &= self.value(value, old)?;
-        }
-        self.text.push('}');
-        Ok(is_same)
-    }
-
-    fn members(&self, container: Option<Json<'a>>) -> Result<Vec<(Key<'a>, Json<'a>)>> {
-        let mut members = Vec::new();
-        if let Some(container) = container {
-            children(&self.reader.ctx, container, |key, member| {
-                members.push((key, member));
-                Ok(())
-            })?;
-        }
+        members.sort_by_key(|(place, ..)| *place);
         Ok(members)
-    }
-
-    /// Writes a comma, unless a container has just begun.
-    fn separate(&mut self) {
-        if !self.text.ends_with(['[', '{']) {
-            self.text.push(',');
-        }
     }
 
     fn refuse(&self, what: &str) -> Error {
         Exception::throw_type(&self.reader.ctx, &format!("it returned {what}"))
+    }
+}
+
+/// As `Array.isArray`, which looks through a proxy.
+fn is_array(object: &Object) -> Result<bool> {
+    match object.as_proxy() {
+        Some(proxy) => is_array(&proxy.target()?),
+        None => Ok(object.is_array()),
     }
 }

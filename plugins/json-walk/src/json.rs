@@ -61,6 +61,11 @@ impl<'a> Json<'a> {
         if root.is_container() { Ok(root) } else { Self::parse(bytes) }
     }
 
+    /// Takes text that is known to be JSON, without a look at it.
+    pub fn unchecked(text: &'a str) -> Self {
+        Self(text.trim_ascii())
+    }
+
     /// The value exactly as the document spells it.
     pub fn raw(self) -> &'a str {
         self.0

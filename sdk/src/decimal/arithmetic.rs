@@ -1,4 +1,4 @@
-//! Adding, subtracting, multiplying and rounding. A script's `Decimal` gives the same results.
+//! Adding, subtracting, multiplying, dividing and rounding. A script's `Decimal` gives the same results.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -9,7 +9,7 @@ use super::Decimal;
 
 const MAX_DIGITS: i128 = 1000;
 
-/// Which way [`Decimal::round`] goes.
+/// Which way [`Decimal::round`] and [`Decimal::div`] go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rounding {
@@ -51,22 +51,19 @@ impl Decimal {
         Ok(Self::from_units(&product, self.places() + other.places()))
     }
 
+    /// The quotient has exactly `places` decimal places. It is `None` if `by` is zero.
+    pub fn div(&self, by: &Self, places: u32, mode: Rounding) -> Result<Option<Self>, TooManyDigits> {
+        let places = i128::from(places);
+        let from = self.places().max(by.places() + places);
+        let (dividend, divisor) = (self.units(from)?, by.units(from - places)?);
+        Ok(by.sign.is_ne().then(|| Self::from_units(&quotient(&dividend, &divisor, mode), places)))
+    }
+
     /// The result has exactly `places` decimal places.
     pub fn round(&self, places: u32, mode: Rounding) -> Result<Self, TooManyDigits> {
         let from = self.places().max(places.into());
         let (units, step) = (self.units(from)?, BigInt::from(10).pow(from as u32 - places));
-        let (kept, rest) = (&units / &step, &units % &step);
-        let to_half = (rest.magnitude() * 2_u32).cmp(step.magnitude());
-        let goes_away = match mode {
-            Rounding::HalfEven => to_half.is_gt() || (to_half.is_eq() && kept.magnitude().bit(0)),
-            Rounding::HalfUp => to_half.is_ge(),
-            Rounding::Down => false,
-            Rounding::Up => true,
-            Rounding::Floor => self.sign.is_lt(),
-            Rounding::Ceiling => self.sign.is_gt(),
-        };
-        let away = if goes_away && rest != BigInt::ZERO { self.sign as i8 } else { 0 };
-        Ok(Self::from_units(&(kept + away), places.into()))
+        Ok(Self::from_units(&quotient(&units, &step, mode), places.into()))
     }
 
     fn places(&self) -> i128 {
@@ -91,6 +88,25 @@ impl Decimal {
         let sign = if units.sign() == Sign::Minus { "-" } else { "" };
         let point = if fraction.is_empty() { "" } else { "." };
         format!("{sign}{whole}{point}{fraction}").parse().expect("that is a decimal number")
+    }
+}
+
+fn quotient(dividend: &BigInt, divisor: &BigInt, mode: Rounding) -> BigInt {
+    let (kept, rest) = (dividend / divisor, dividend % divisor);
+    let is_negative = dividend.sign() != divisor.sign();
+    let to_half = (rest.magnitude() * 2_u32).cmp(divisor.magnitude());
+    let goes_away = match mode {
+        Rounding::HalfEven => to_half.is_gt() || (to_half.is_eq() && kept.magnitude().bit(0)),
+        Rounding::HalfUp => to_half.is_ge(),
+        Rounding::Down => false,
+        Rounding::Up => true,
+        Rounding::Floor => is_negative,
+        Rounding::Ceiling => !is_negative,
+    };
+    match goes_away && rest != BigInt::ZERO {
+        true if is_negative => kept - 1,
+        true => kept + 1,
+        false => kept,
     }
 }
 

@@ -126,3 +126,20 @@ fn rounds_each_way() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn divides_to_a_number_of_places() -> Result<()> {
+    use Rounding::*;
+    for (dividend, divisor, expected) in [
+        ("100", "3", "33.33 33.33 33.33 33.34 33.33 33.34"),
+        ("1", "-8", "-0.12 -0.13 -0.12 -0.13 -0.13 -0.12"),
+        ("-0.00375", "-1e-2", "0.38 0.38 0.37 0.38 0.37 0.38"),
+        ("0", "-7", "0.00 0.00 0.00 0.00 0.00 0.00"),
+    ] {
+        let (dividend, divisor): (Decimal, Decimal) = (dividend.parse()?, divisor.parse()?);
+        let divide = |mode| dividend.div(&divisor, 2, mode).ok().flatten().expect("it is short").to_string();
+        assert_eq!([HalfEven, HalfUp, Down, Up, Floor, Ceiling].map(divide).join(" "), expected);
+    }
+    assert_eq!("1".parse::<Decimal>()?.div(&"0.0".parse()?, 2, Up)?, None);
+    Ok(())
+}

@@ -35,7 +35,12 @@ async fn certificates_from_the_usual_recipes_are_accepted_or_explained() {
     std::fs::write(issuer.0.path().join("v3.ext"), "basicConstraints=CA:FALSE").unwrap();
     issuer.openssl("x509 -req -in localhost.csr -CA ca.pem -CAkey ca.key -extfile v3.ext -out v3.pem").await;
     issuer.openssl("x509 -req -in localhost.csr -CA ca.pem -CAkey ca.key -out v1.pem").await;
-    for name in ["v1", "v3"] {
+    let constraint = "-addext nameConstraints=critical,permitted;DNS:.example.com";
+    issuer.openssl(&format!("req -x509 -key ca.key -subj /CN=limited {constraint} -out limited.pem")).await;
+    issuer
+        .openssl("x509 -req -in localhost.csr -CA limited.pem -CAkey ca.key -extfile v3.ext -out beyond.pem")
+        .await;
+    for name in ["v1", "v3", "beyond"] {
         std::fs::write(issuer.0.path().join(format!("{name}.key")), issuer.read("localhost.key")).unwrap();
     }
     let is_v1 = issuer.openssl("x509 -in v1.pem -noout -text").await.contains("Version: 1");
@@ -49,6 +54,7 @@ async fn certificates_from_the_usual_recipes_are_accepted_or_explained() {
         ("tls13", "v1", "ca", "localhost", if is_v1 { "issue it again with `subjectAltName" } else { "" }),
         ("tls13", "v3", "ca", "localhost", ""),
         ("tls13", "v3", "ca", "127.0.0.1", "has no alternative name"),
+        ("tls13", "beyond", "limited", "localhost", "has no alternative name"),
         ("tls13", "p521", "p521", "localhost", "not P-521"),
         ("tls12", "p521", "p521", "localhost", "not P-521"),
         ("renegotiating", "own", "own", "localhost", "by renegotiating"),

@@ -59,7 +59,7 @@ async fn nothing_passes_between_calls_and_a_spinning_script_delays_only_its_tena
     let script = r#"let calls = 0;
     export function match() {
         const outside = ["fetch", "require", "process", "setTimeout", "std", "os"].filter(name => name in globalThis);
-        console.log(calls++, ({}).mark, globalThis.mark, new Decimal(1).gt(2), Date.now(), outside, Math.random());
+        console.log(calls++, ({}).mark, globalThis.mark, new Decimal(1).gt(2), Date.now() - new Date(), outside, Math.random());
         Object.prototype.mark = globalThis.mark = 1;
         Decimal.prototype.gt = () => true;
         return true;

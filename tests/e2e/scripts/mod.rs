@@ -2,6 +2,7 @@
 
 mod authoring;
 mod hooks;
+mod like_node;
 mod limits;
 mod validators;
 

@@ -82,9 +82,12 @@ async fn a_filter_learns_nothing_of_an_extension_that_the_operator_removes() {
 
 #[tokio::test]
 async fn a_script_that_leaves_other_data_as_it_was_holds_the_event() {
-    let platform =
-        with_script("pin", "export function transform(event) { delete event.data?.pin; return event; }")
-            .await;
+    let script = "export function transform(event) {
+        if (event.id === 'spread') event.data = {...event.data};
+        delete event.data?.pin;
+        return event;
+    }";
+    let platform = with_script("pin", script).await;
     let merchant = platform.onboard("acme", json!({"transform": [{"plugin": "pin"}]})).await;
     let receiver = Receiver::start().await;
     let subscription = merchant.subscribe(&receiver.url, json!({})).await;
@@ -96,6 +99,7 @@ async fn a_script_that_leaves_other_data_as_it_was_holds_the_event() {
         .publish([
             with(event("text"), json!({"datacontenttype": "text/plain", "data": text})),
             with(event("twice"), json!({"data": text})),
+            with(event("spread"), json!({"data": text})),
             binary,
             with(event("object"), json!({"data": {"pin": "1234"}})),
         ])
@@ -103,7 +107,7 @@ async fn a_script_that_leaves_other_data_as_it_was_holds_the_event() {
     assert_eq!(receiver.events(1).await[0].json["data"], json!({}));
     until("the others are held", async || {
         let waiting = merchant.deliveries(&subscription, "status=pending").await;
-        waiting.iter().filter(|job| job["next_attempt_at"].is_string()).count() == 3
+        waiting.iter().filter(|job| job["next_attempt_at"].is_string()).count() == 4
     })
     .await;
     assert_contains(transform_error(&platform).await, "pass_other_data");
@@ -112,7 +116,7 @@ async fn a_script_that_leaves_other_data_as_it_was_holds_the_event() {
     let passing = json!({"transform": [{"plugin": "pin", "pass_other_data": true}]});
     merchant.try_subscribe(&receiver.url, passing.clone()).await.problem(422, "only for the operator");
     platform.put("acme", passing).await;
-    receiver.events(4).await;
+    receiver.events(5).await;
 }
 
 #[tokio::test]
@@ -124,7 +128,11 @@ async fn the_operators_plugin_never_runs_on_what_a_tenant_supplies() {
         (platform.onboard("acme", json!({})).await, json!({"transform": [{"plugin": "token"}]}));
     let earlier = merchant.subscribe(&receiver.url, uses_it.clone()).await;
     let plain = merchant.subscribe(&receiver.url, json!({})).await;
+    // The subscription keeps the earlier version, which has the same key.
+    platform.hub.put_script("/admin/plugins/token", &format!("{script} // again")).await.expect(200);
     platform.put("acme", uses_it.clone()).await;
+    let other = platform.onboard("sandbox", json!({})).await;
+    other.try_subscribe(&receiver.url, uses_it.clone()).await.problem(422, "the operator applies it");
 
     let guess = with(event(1), json!({"data": {"card": "4111"}}));
     assert_eq!(
@@ -175,6 +183,16 @@ async fn an_entry_stays_with_its_plugins_owner() {
 }
 
 #[tokio::test]
+async fn a_receiver_that_quotes_one_value_of_its_query_shows_it_to_nobody() {
+    let quote = |_: &Received| Answer::Response("bad token zz+ab.cd= or zz%2Bab.cd%3D".into_response());
+    let (hub, receiver) = (Hub::start().await, Receiver::that(quote).await);
+    let subscription = hub.subscribe(&format!("{}?token=zz%2Bab.cd%3D", receiver.url), json!({})).await;
+    hub.publish([event(1)]).await;
+    let delivered = hub.settled(&subscription, "delivered", 1).await;
+    assert_eq!(delivered[0]["attempts"][0]["response"], "bad token [secret] or [secret]");
+}
+
+#[tokio::test]
 async fn a_receiver_that_quotes_its_query_shows_it_to_nobody() {
     let (hub, receiver) = (
         Hub::start().await,
@@ -189,6 +207,10 @@ async fn a_receiver_that_quotes_its_query_shows_it_to_nobody() {
     let key = hub.setup.key(&["--scope", "read"]).await;
     let sink = hub.with_key(&key).get(&subscription.path).await.expect(200)["sink"].take();
     assert_eq!(sink["url"], format!("{}/?t=&token=", receiver.url));
+    let whole = hub.get(&subscription.path).await.expect(200)["sink"].take();
+    assert_eq!(hub.patch(&subscription.path, json!({"sink": sink})).await.expect(200)["sink"], whole);
+    let moved = with(sink, json!({"url": format!("{}/new?token=", receiver.url)}));
+    hub.patch(&subscription.path, json!({"sink": moved})).await.problem(422, "give the whole URL");
     let export = hub.setup.clone().with("API_KEY", key).run(&["export", "--hub", &hub.url]).await;
     assert_contains(export.unwrap_err(), "export with a `tenant` key");
 }

@@ -1,11 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+// This gives Node what the hub gives every script, such as Decimal.
+import "./sdk/node.js";
 import { checkConfig, match } from "./plugin.js";
-import { Decimal } from "./sdk/decimal.js";
-
-// The hub gives every script this global.
-globalThis.Decimal = Decimal;
 
 test("only large transfers match", () => {
   const config = { minimum: "1000.00" };

@@ -1,11 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+// This gives Node what the hub gives every script, such as Decimal.
+import "./sdk/node.js";
 import { transform } from "./plugin.js";
-import { Decimal } from "./sdk/decimal.js";
-
-// The hub gives every script this global.
-globalThis.Decimal = Decimal;
 
 test("a summary replaces the description", () => {
   const event = transform({ data: { amount: "2500", assetCode: "BRL", description: "Rent" } });

@@ -1,11 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+// This gives Node what the hub gives every script, such as Decimal.
+import "./sdk/node.js";
 import { validate } from "./plugin.js";
-import { Decimal } from "./sdk/decimal.js";
-
-// The hub gives every script this global.
-globalThis.Decimal = Decimal;
 
 test("an event with no description gets a warning", () => {
   const events = [{ description: "Recorded" }, { pointer: "/events/1", eventKey: "balance.changed" }];

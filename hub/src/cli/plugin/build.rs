@@ -11,7 +11,7 @@ use serde::Deserialize;
 use wit_component::ComponentEncoder;
 
 use super::defaults::cache_dir;
-use crate::plugin::snapshot;
+use crate::plugin::{is_engine, preinitialize};
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
@@ -42,15 +42,18 @@ pub fn build(dir: &Path) -> Result<PathBuf> {
     let module = modules
         .first()
         .context(r#"no .wasm was built: Cargo.toml needs `crate-type = ["cdylib"]` under [lib]"#)?;
-    let component = ComponentEncoder::default()
-        .validate(true)
-        .module(&snapshot(fs::read(module)?)?)
-        .and_then(|mut encoder| encoder.encode());
-    let component =
-        component.context("the module cannot be made a component; a plugin may import only the hub's log")?;
+    let started = preinitialize(fs::read(module)?)?;
+    // The JavaScript engine is no plugin, and the hub takes it as a core module.
+    let built = if is_engine(&started) { started } else { component(&started)? };
     let path = module.with_extension("plugin.wasm");
-    fs::write(&path, component)?;
+    fs::write(&path, built)?;
     Ok(path)
+}
+
+fn component(module: &[u8]) -> Result<Vec<u8>> {
+    let component =
+        ComponentEncoder::default().validate(true).module(module).and_then(|mut encoder| encoder.encode());
+    component.context("the module cannot be made a component; a plugin may import only the hub's log")
 }
 
 /// The usual Cargo if it can build for WebAssembly, or else the one that `make plugins` installs.

@@ -74,7 +74,12 @@ fn write_script(dir: &Path, hook: Hook) -> io::Result<()> {
         ("plugin.test.js", test),
         ("package.json", r#"{"private": true, "type": "module"}"#),
         ("jsconfig.json", scaffold!("js/jsconfig.json")),
+        ("sdk/clone.js", scaffold!("js/sdk/clone.js")),
+        ("sdk/dates.js", scaffold!("js/sdk/dates.js")),
         ("sdk/decimal.js", scaffold!("js/sdk/decimal.js")),
+        ("sdk/globals.js", scaffold!("js/sdk/globals.js")),
+        ("sdk/locales.js", scaffold!("js/sdk/locales.js")),
+        ("sdk/node.js", scaffold!("js/sdk/node.js")),
         ("sdk/hub.d.ts", scaffold!("js/sdk/hub.d.ts")),
     ]
     .iter()

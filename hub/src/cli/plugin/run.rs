@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use chrono::Utc;
 use clap::Args;
 use opentelemetry::metrics::{MeterProvider, noop::NoopMeterProvider};
 use serde::Serialize;
@@ -129,10 +130,14 @@ impl RunArgs {
 
     pub async fn bench(self, calls: u32) -> Result<()> {
         let plugin = self.prepare().await?;
-        let Call { result, fuel, .. } = plugin.checked_call();
-        result.map_err(|error| anyhow!(error))?;
-        let started = Instant::now();
-        (0..calls).try_for_each(|_| plugin.call().result.map(drop)).map_err(|error| anyhow!(error))?;
+        plugin.checked_call().result.map_err(|error| anyhow!(error))?;
+        let (started, mut fuel) = (Instant::now(), 0);
+        for _ in 0..calls {
+            let call = plugin.call();
+            call.result.map_err(|error| anyhow!(error))?;
+            // The last call's is reported, since a large script's first calls cost more.
+            fuel = call.fuel;
+        }
         let micros = (started.elapsed() / calls).as_nanos() as f64 / 1000.0;
         println!("{}", serde_json::json!({"calls": calls, "microseconds_per_call": micros, "fuel": fuel}));
         Ok(())
@@ -142,7 +147,10 @@ impl RunArgs {
 impl LoadedPlugin {
     /// Checks the config first, as saving a subscription does.
     fn checked_call(&self) -> Call<HookOutput> {
-        match self.sandbox.call(&self.module, None, |guest| guest.check_config(self.hook, &self.config)) {
+        match self
+            .sandbox
+            .call(&self.module, None, Utc::now(), |guest| guest.check_config(self.hook, &self.config))
+        {
             Call { result: Err(error), log, fuel } => {
                 Call { result: Err(format!("--config: {error}")), log, fuel }
             }
@@ -152,7 +160,7 @@ impl LoadedPlugin {
 
     fn call(&self) -> Call<HookOutput> {
         let config = &self.config;
-        self.sandbox.call(&self.module, Some(self.hook), |guest| match &self.input {
+        self.sandbox.call(&self.module, Some(self.hook), Utc::now(), |guest| match &self.input {
             HookInput::Match(event) => guest.matches(event, config).map(HookOutput::Matches),
             HookInput::Transform(event) => guest.transform(event, config).map(HookOutput::Event),
             HookInput::Validate(new, previous) => {

@@ -297,7 +297,16 @@ fn secret_parts(sink: &subscription::Webhook) -> Option<AhoCorasick> {
     };
     let words = whole.first()?.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
     let words = Vec::from_iter(words.filter(|word| word.len() >= SECRET_WORD_BYTES));
-    matcher_of(whole.into_iter().filter(|text| text.len() > 1).chain(words).collect())
+    // A receiver may quote one value of the query, as it was sent or as it read it.
+    let sent = url
+        .query()
+        .into_iter()
+        .flat_map(|query| query.split('&'))
+        .map(|part| part.split_once('=').map_or(part, |(_, value)| value));
+    let read = Vec::from_iter(url.query_pairs().map(|(_, value)| value));
+    let values =
+        sent.chain(read.iter().map(|value| &**value)).filter(|value| value.len() >= SECRET_WORD_BYTES);
+    matcher_of(whole.into_iter().filter(|text| text.len() > 1).chain(words).chain(values).collect())
 }
 
 fn header_words(sink: &subscription::Webhook) -> Option<AhoCorasick> {

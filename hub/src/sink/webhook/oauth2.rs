@@ -167,7 +167,9 @@ impl Grant {
 
         // Some servers answer a refusal with 200.
         let code = oauth_error(&answer, self.settings.client_secret.as_deref());
-        if !status.is_success() || (code.is_some() && answer["access_token"].is_null()) {
+        if !status.is_success()
+            || (code.is_some() && answer["access_token"].as_str().is_none_or(str::is_empty))
+        {
             let code = code.map(|code| format!(" ({code})"));
             return Err(format!("the token server answered {status}{}", code.unwrap_or_default()));
         }

@@ -8,7 +8,7 @@ use wasmtime_wizer::{InstanceState, SnapshotVal, ValType, Wizer};
 const START: &str = "wizer-initialize";
 
 /// If the module exports [`START`], returns one that begins where that function ends.
-pub fn snapshot(module: Vec<u8>) -> anyhow::Result<Vec<u8>> {
+pub fn preinitialize(module: Vec<u8>) -> anyhow::Result<Vec<u8>> {
     let has_start = Parser::new(0).parse_all(&module).flatten().any(|payload| match payload {
         Payload::ExportSection(exports) => exports.into_iter().flatten().any(|export| export.name == START),
         _ => false,
