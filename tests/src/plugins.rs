@@ -45,7 +45,13 @@ pub fn engine_dir() -> &'static Path {
 
 /// Runs `plugin run` in `dir`. Returns whether it succeeded, and its report.
 pub fn trial(dir: &Path, file: &Path, arguments: &[&str]) -> (bool, Value) {
+    trial_with(&[], dir, file, arguments)
+}
+
+/// As [`trial`], with these variables set.
+pub fn trial_with(settings: &[(&str, &str)], dir: &Path, file: &Path, arguments: &[&str]) -> (bool, Value) {
     let mut command = Command::new(binary());
+    command.envs(settings.iter().copied());
     command.envs([SLOW_COMPILER]).env("STREAMING_HUB_PLUGIN_CODE_DIR", code_dir());
     if file.extension().is_some_and(|extension| extension != "wasm") {
         command.env("STREAMING_HUB_PLUGIN_DIR", engine_dir());

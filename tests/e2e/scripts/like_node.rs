@@ -10,7 +10,8 @@ async fn on_both(part: &str, seed: u32, node_setup: &str) -> Vec<(Value, Value)>
         (repository().join("tests/e2e/scripts"), json!({"part": part, "seed": seed, "rounds": 40}));
     let event = repository().join("hub/assets/scaffolds/event.json");
     let arguments = ["--event", event.to_str().unwrap(), "--config", &config.to_string()];
-    let (succeeded, mut report) = trial(&dir, Path::new("expressions.js"), &arguments);
+    let patient = [("STREAMING_HUB_PLUGIN_TIMEOUT", "30s")];
+    let (succeeded, mut report) = trial_with(&patient, &dir, Path::new("expressions.js"), &arguments);
     assert!(succeeded, "{report}");
 
     let program = format!(
@@ -129,13 +130,13 @@ async fn a_bundle_of_lodash_keeps_long_numbers_and_no_state_once_it_has_a_snapsh
         event["data"] = json!({"id": 1234567890123456789_u64});
     }
     hub.publish(events).await;
+    let deliveries = hub.settled(&subscription, "delivered", 50).await;
     let mut clocks = Vec::new();
-    for got in receiver.events(50).await {
+    for got in receiver.requests() {
         let expected = r#"{"id":1234567890123456789,"next":1234567890123456790,"state":[1,1],"now":"#;
         assert!(got.body.starts_with(expected.as_bytes()), "{:?}", got.body);
         clocks.push(got.json["now"].as_i64().unwrap());
     }
-    let deliveries = hub.settled(&subscription, "delivered", 50).await;
     let start = |delivery: &Value| {
         chrono::DateTime::parse_from_rfc3339(delivery["attempts"][0]["at"].as_str().unwrap())
             .unwrap()

@@ -83,7 +83,7 @@ async fn a_filter_learns_nothing_of_an_extension_that_the_operator_removes() {
 #[tokio::test]
 async fn a_script_that_leaves_other_data_as_it_was_holds_the_event() {
     let script = "export function transform(event) {
-        if (event.id === 'spread') event.data = {...event.data};
+        if (event.id === 'spread') { const {pin, ...rest} = event.data; event.data = rest; }
         delete event.data?.pin;
         return event;
     }";

@@ -11,7 +11,7 @@ export function installText(utf8) {
   class TextEncoder {
     get encoding() { return "utf-8"; }
 
-    encode(text = "") { return utf8.encode(`${text}`); }
+    encode(text = "") { return utf8.encode(`${text}`.toWellFormed()); }
 
     /**
      * @param {string} text
