@@ -66,7 +66,10 @@ fn a_member_that_is_read_late_behaves_as_any_other() {
         ("d.a = 1; delete d.b.text; return d", format!(r#"{{"a":1,"b":{{"n":1.0}},{rest}}}"#)),
         ("const {a, ...others} = d; return others", format!(r#"{{"b":{long},{rest}}}"#)),
         ("return {moved: d.b}", format!(r#"{{"moved":{long}}}"#)),
-        ("return [d.c, d.é[0].n, d.a === d.a, Object.freeze(d).b.n, Object.create(d.é[0]).text.length]", "[2,1,true,1,300]".into()),
+        (
+            "return [d.c, d.é[0].n, d.a === d.a, Object.freeze(d).b.n, Object.create(d.é[0]).text.length]",
+            "[2,1,true,1,300]".into(),
+        ),
         ("return Object.keys(Object.getOwnPropertyDescriptor(d, 'a').value)", r#"["n","text"]"#.into()),
         ("return Object.defineProperty(d, 'a', {writable: false}).a.text.length", "300".into()),
         ("return JSON.stringify(d).length", (json.chars().count() - long.len() - 13).to_string()),
