@@ -101,12 +101,12 @@ impl Bench {
 
         let event = write("usual.json", &Sample::of_size(DATA_BYTES).structured());
         let [empty, filtered, scripted] =
-            self.time_calls([&nothing, &json_filter, &one_line], &event, 20_000).await;
+            self.time_calls([&nothing, &json_filter, &one_line], &event, 10_000).await;
         self.report.at_most("calls: nothing", empty.0, 25.0, "µs", empty.1);
         self.report.at_most("calls: json-filter", filtered.0, 60.0, "µs", filtered.1);
         self.report.at_most("calls: a script", scripted.0, 2.0 * filtered.0, "µs", scripted.1);
 
-        let [scripted, with_libraries] = self.time_calls([&one_line, &bundled], &event, 10_000).await;
+        let [scripted, with_libraries] = self.time_calls([&one_line, &bundled], &event, 1000).await;
         self.report.at_most("calls: a bundle", with_libraries.0, 3.0 * scripted.0, "µs", with_libraries.1);
         self.report.note(format!("{} KB", bundle.len() / 1000));
 

@@ -1,7 +1,6 @@
 //! Keeps the engine's memory as a costly script's top level leaves it, so that its calls can begin from there.
 //!
-//! A snapshot is taken before the script meets any event or config, and no call can change it. So a call gives
-//! the same result with one as without.
+//! A snapshot is taken before the script meets any event or config, and no call can change it.
 
 use std::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
@@ -19,7 +18,8 @@ const COSTLY_FUEL: u64 = 400_000;
 /// A snapshot costs a few calls, so a script earns one by making this many without.
 const CALLS_TO_EARN: u32 = 32;
 
-const KEPT_IDLE: Duration = Duration::from_secs(600);
+/// A library may have noted the time at which it was loaded, so a snapshot does not grow old.
+const KEPT_FOR: Duration = Duration::from_secs(600);
 
 pub struct Candidate {
     key: Uuid,
@@ -36,7 +36,7 @@ pub struct Snapshots(Cache<Uuid, Image>);
 
 impl Snapshots {
     pub fn new(max_bytes: u64) -> Self {
-        let cache = Cache::builder().max_capacity(max_bytes).time_to_idle(KEPT_IDLE);
+        let cache = Cache::builder().max_capacity(max_bytes).time_to_live(KEPT_FOR);
         Self(cache.weigher(|_, image: &Image| image.bytes.try_into().unwrap_or(u32::MAX)).build())
     }
 

@@ -45,6 +45,7 @@ pub fn install(ctx: &Ctx) -> Result<()> {
     host.set("digest", Function::new(ctx.clone(), digest)?)?;
     host.set("zoneOffset", Function::new(ctx.clone(), zone_offset)?)?;
     host.set("mayRound", Function::new(ctx.clone(), may_round)?)?;
+    host.set("passingTime", Function::new(ctx.clone(), || NOW.get())?)?;
     host.set("encode", Function::new(ctx.clone(), encode)?)?;
     host.set("decode", Function::new(ctx.clone(), decode)?)?;
     ctx.globals().get::<_, Object>("Math")?.set("random", Function::new(ctx.clone(), random)?)?;

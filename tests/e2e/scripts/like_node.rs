@@ -124,6 +124,19 @@ async fn a_bundle_of_lodash_keeps_long_numbers_and_no_state_once_it_has_a_snapsh
     let chain = json!({"match": [{"plugin": "timed"}], "transform": [{"plugin": "clone"}], "sink": {"format": "data"}});
     let subscription = hub.subscribe(&receiver.url, chain).await;
 
+    let dir = scratch();
+    std::fs::write(dir.path().join("bundle.js"), bundle(source).await).unwrap();
+    let sample =
+        r#"{"specversion":"1.0","id":"1","source":"s","type":"t","data":{"id":1234567890123456789}}"#;
+    std::fs::write(dir.path().join("event.json"), sample).unwrap();
+    let fuel_after = async |calls: &str| {
+        let mut command =
+            hub.setup.command(&["plugin", "bench", "bundle.js", "--event", "event.json", "--calls", calls]);
+        command.current_dir(dir.path());
+        serde_json::from_str::<Value>(&run(command).await.unwrap()).unwrap()["fuel"].as_u64().unwrap()
+    };
+    assert!(fuel_after("40").await * 10 < fuel_after("1").await, "its top level still runs on each call");
+
     // More calls than earn a snapshot.
     let mut events = Vec::from_iter((0..50).map(event));
     for event in &mut events {

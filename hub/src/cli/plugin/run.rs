@@ -131,12 +131,19 @@ impl RunArgs {
     pub async fn bench(self, calls: u32) -> Result<()> {
         let plugin = self.prepare().await?;
         plugin.checked_call().result.map_err(|error| anyhow!(error))?;
-        let (started, mut fuel) = (Instant::now(), 0);
-        for _ in 0..calls {
+        let call = || {
             let call = plugin.call();
-            call.result.map_err(|error| anyhow!(error))?;
-            // The last call's is reported, since a large script's first calls cost more.
-            fuel = call.fuel;
+            call.result.map(|_| call.fuel).map_err(|error| anyhow!(error))
+        };
+        // A large script's first calls cost more, until it has a snapshot.
+        for _ in 0..calls / 10 {
+            call()?;
+        }
+
+        let started = Instant::now();
+        let mut fuel = 0;
+        for _ in 0..calls {
+            fuel = call()?;
         }
         let micros = (started.elapsed() / calls).as_nanos() as f64 / 1000.0;
         println!("{}", serde_json::json!({"calls": calls, "microseconds_per_call": micros, "fuel": fuel}));

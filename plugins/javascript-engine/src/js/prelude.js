@@ -4,12 +4,26 @@ import { install } from "../../../../sdk/js/globals.js";
 import { installSort } from "./sort.js";
 import { installText } from "./text.js";
 
-/** @param {import("../../../../sdk/js/globals.js").Host & import("./text.js").Utf8} host */
+/** @param {import("../../../../sdk/js/globals.js").Host & import("./text.js").Utf8 & {passingTime: () => number}} host */
 export function start(host) {
   installText(host);
   installSort();
   install(host);
+  installNow(host.passingTime);
   warmUp();
+}
+
+/**
+ * A script that reads the clock at its top level gets no snapshot. But lodash times its own loading, through a copy
+ * of `Date.now` that it calls on no object. Such a call gives the same time, and allows a snapshot.
+ * @param {() => number} passingTime
+ */
+function installNow(passingTime) {
+  const nativeNow = Date.now;
+  /** @this {unknown} */
+  Date.now = function now() {
+    return this === undefined ? passingTime() : nativeNow();
+  };
 }
 
 /** QuickJS makes each built-in function on its first use. Those that this uses are in the snapshot. */
