@@ -25,17 +25,45 @@ END $$;
 
 ALTER TABLE lane_tails RENAME signal TO generation;
 ALTER TABLE lanes RENAME serial TO last_serial;
-ALTER TABLE lanes RENAME woken TO retry_requests_done;
-ALTER TABLE subscriptions RENAME wakes TO retry_requests;
+ALTER TABLE lanes RENAME woken TO done_retry_generation; -- the `retry_generation` that the lane has acted on
+ALTER TABLE lanes RENAME wait_resets TO wait_generation; -- the `reset_generation` under which the wait began
 ALTER TABLE replicas RENAME expires_at TO lease_ends_at;
+
+-- What a lane is asked to do is stored as the generation that asked for it.
+ALTER TABLE lane_tails
+    ADD retry_generation bigint NOT NULL DEFAULT 0, -- make every waiting retry due
+    ADD reset_generation bigint NOT NULL DEFAULT 0; -- close the breaker, and end a wait
+
+UPDATE lane_tails t SET generation = generation + 1, retry_generation = generation + 1
+FROM lanes l JOIN subscriptions s USING (lane) LEFT JOIN tenants USING (tenant)
+WHERE t.lane = l.lane AND l.done_retry_generation <> s.wakes + coalesce(tenants.revision, 0);
+
+ALTER TABLE lanes
+    ADD is_breaker_open boolean NOT NULL DEFAULT false,
+    ADD untrusted_since timestamptz; -- the first failure since the last success or `trusted_at`
+
+UPDATE lanes l SET done_retry_generation = 0, untrusted_since = failing_since,
+    wait_generation = CASE WHEN wait_generation = s.resets THEN 0 END,
+    breaker = CASE WHEN breaker -> 'resets' = to_jsonb(s.resets) THEN breaker - 'resets' || '{"reset_generation": 0}' END,
+    is_breaker_open = coalesce(breaker @> jsonb_build_object('resets', s.resets, 'open', true), false),
+    -- An acknowledgement is a pull subscription's success.
+    recent_attempts = CASE WHEN last_success_at IS NOT NULL AND strpos(s.document, '"sink":{"kind":"pull"') > 0
+                           THEN '+' ELSE recent_attempts END
+FROM subscriptions s WHERE s.lane = l.lane;
+
+ALTER TABLE subscriptions DROP wakes, DROP resets,
+    ADD has_had_batches boolean NOT NULL DEFAULT false; -- so some of its attempts may share a response
+UPDATE subscriptions SET has_had_batches = true WHERE strpos(document, '"format":"batch"') > 0;
 
 DROP FUNCTION tail_of, advance_tails, require_version;
 
 -- While vacuum is held back, a busy tail leaves hundreds of dead versions a second, and `lane = $1` visits
 -- them all. A range is read backwards, and so meets the newest first, unless the index has merged its entries.
-CREATE FUNCTION tail_of(of_lane bigint) RETURNS TABLE (tail bigint, generation bigint) LANGUAGE sql STABLE
+CREATE FUNCTION tail_of(of_lane bigint)
+RETURNS TABLE (tail bigint, generation bigint, retry_generation bigint, reset_generation bigint) LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT tail, generation FROM lane_tails WHERE lane BETWEEN of_lane AND of_lane ORDER BY lane DESC LIMIT 1;
+    SELECT tail, generation, retry_generation, reset_generation FROM lane_tails
+    WHERE lane BETWEEN of_lane AND of_lane ORDER BY lane DESC LIMIT 1;
 END;
 
 -- Locks the tails in the order given, finding them as tail_of does, and moves each past its new jobs.
@@ -76,6 +104,9 @@ ALTER TABLE notices
 -- each job at which a page was blocked.
 ALTER TABLE delivery_retries ADD hold text;
 CREATE INDEX ON delivery_retries (lane, sequence) WHERE hold IS NOT NULL;
+
+-- The job is delivered, and its tenant has asked for one more attempt.
+ALTER TABLE delivery_retries ADD was_delivered boolean NOT NULL DEFAULT false;
 
 ALTER TABLE lanes
     ADD hold             text, -- why none of its jobs can be tried

@@ -9,10 +9,12 @@ mod dev;
 mod dispatch;
 mod event;
 mod ingest;
+mod kafka;
 mod manifest;
 mod net;
 mod ops;
 mod parts;
+mod periodic;
 mod platform;
 mod plugin;
 mod service;
@@ -22,13 +24,11 @@ mod subscription;
 mod telemetry;
 mod tenant;
 mod time;
+mod wakeups;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-const REVISION: &str = env!("BUILD_REVISION");
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

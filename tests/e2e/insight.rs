@@ -56,7 +56,7 @@ async fn a_lane_whose_owners_keep_dying_goes_one_job_at_a_time_and_says_so() {
     // change, it has had its chance to start a second one.
     hub.patch(&subscription.path, json!({"name": "renamed"})).await.expect(200);
     until("the lane has noted the change", async || {
-        database.count("lanes WHERE retry_requests_done = 1").await == 1
+        database.count("lanes WHERE done_retry_generation = 1").await == 1
     })
     .await;
     let (requests, released_at) = (receiver.count(), database.text("clock_timestamp()").await);

@@ -1,6 +1,7 @@
 //! Tests of the real binary, against real Postgres, the Kafka protocol and real sockets.
 
 mod access;
+mod account;
 mod apply;
 mod audit;
 mod aws_sinks;

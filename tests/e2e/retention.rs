@@ -130,6 +130,7 @@ async fn only_the_emptied_row_is_left_of_a_deleted_subscription() {
         }
         found
     };
+    until("the counts are folded", async || database.count("count_deltas").await == 0).await;
     let kept = holding(2).await;
     assert!(kept.len() >= 10 && holding(1).await == kept, "{kept:?}");
 

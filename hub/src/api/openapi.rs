@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use utoipa::openapi::{Info, OpenApi};
 
 use super::problem::Problem;
-use crate::{VERSION, tenant::access::Scope};
+use crate::{config::VERSION, tenant::access::Scope};
 
 const ABOUT: &str = "Every `/v1` and `/admin` request needs `Authorization: Bearer KEY`, with a key that has one of \
     the route's scopes. The tenant comes from the key alone. Errors are RFC 9457 problem documents that name the \

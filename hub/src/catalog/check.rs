@@ -6,7 +6,7 @@ use opentelemetry::{KeyValue, metrics::Counter};
 use parking_lot::Mutex;
 
 use super::schema::{Fault, Schema};
-use crate::{config::SchemaValidation, event::Event, store::catalog::LiveEntry};
+use crate::{config::SchemaValidation, event::Event, store::catalog::manifests::LiveEntry};
 
 /// Each schema's violations are logged this often at most. All are counted.
 const LOG_EVERY: Duration = Duration::from_secs(10);

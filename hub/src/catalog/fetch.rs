@@ -14,7 +14,8 @@ use url::Url;
 use crate::{
     event::json::without_bom,
     manifest::{MAX_MANIFEST_BYTES, Manifest},
-    platform::{self, read_body, tokens::Tokens},
+    net::http::{direct, read_body, send},
+    platform::tokens::Tokens,
     time::duration::Span,
 };
 
@@ -66,7 +67,7 @@ pub struct Fetcher {
 
 impl Fetcher {
     pub fn new(timeout: Duration, tokens: Arc<Tokens>) -> reqwest::Result<Self> {
-        let client = platform::direct().user_agent(concat!("streaming-hub/", env!("CARGO_PKG_VERSION")));
+        let client = direct().user_agent(concat!("streaming-hub/", env!("CARGO_PKG_VERSION")));
         Ok(Self { client: client.pool_max_idle_per_host(0).build()?, tokens, timeout })
     }
 
@@ -75,7 +76,7 @@ impl Fetcher {
         if let Some(token) = token {
             request = request.bearer_auth(token.expose_secret());
         }
-        platform::send(request.header(ACCEPT, "application/json, application/schema+json")).await
+        send(request.header(ACCEPT, "application/json, application/schema+json")).await
     }
 
     /// `url` is on the origin of `poll`. A token is requested only when the manifest's URL refuses us.

@@ -12,38 +12,24 @@ mod schema;
 mod snapshot;
 mod validators;
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use check::Checker;
 pub use check::Violation;
 pub use fetch::Poll;
 use opentelemetry::metrics::{Counter, Meter};
 use parking_lot::RwLock;
 pub use review::Submitted;
-use schema::Compiler;
-use snapshot::Producer;
 pub use snapshot::{Snapshot, is_offered};
 use tokio::sync::{Mutex, Semaphore};
 
+use self::{check::Checker, schema::Compiler, snapshot::Producer};
 use crate::{
     config::{Config, SchemaValidation},
     event::Event,
-    platform::tokens::Tokens,
     plugin::Host,
-    store::{self, Store, bounded, catalog::LiveEntry},
+    store::{self, Store, bounded, catalog::manifests::LiveEntry},
     subscription::{Selection, Standing},
-    telemetry::Conditions,
 };
-
-/// How often a replica asks whether a manifest has changed.
-const SYNC_EVERY: Duration = Duration::from_secs(1);
-
-/// The reconciler waits this long at start, or it would report every topic before the manifests arrive.
-const FIRST_PASS_AFTER: Duration = Duration::from_secs(30);
 
 /// Requests whose events are being checked at once. Each holds one event parsed.
 const CHECKS: usize = 2;
@@ -96,32 +82,6 @@ impl Catalog {
         };
         catalog.sync().await?;
         Ok(catalog.into())
-    }
-
-    /// Spawns what runs for ever: following the database, polling and reconciling.
-    pub fn start(
-        self: &Arc<Self>,
-        jobs: &mut tokio::task::JoinSet<()>,
-        tokens: Arc<Tokens>,
-        conditions: &Conditions,
-    ) -> reqwest::Result<()> {
-        let (catalog, runner) = (self.clone(), conditions.clone());
-        jobs.spawn(async move { runner.every("catalog", SYNC_EVERY, || catalog.sync()).await });
-        if self.config.service.role.ingests() && !self.polls.is_empty() {
-            let fetcher = fetch::Fetcher::new(self.config.producers.timeout, tokens)?;
-            for poll in self.polls.clone() {
-                jobs.spawn(self.clone().keep_fresh(fetcher.clone(), poll, conditions.clone()));
-            }
-        }
-        if self.config.producers.reconciles {
-            let (catalog, period) = (self.clone(), self.config.producers.reconcile_every);
-            let runner = conditions.clone();
-            jobs.spawn(async move {
-                tokio::time::sleep(period.min(FIRST_PASS_AFTER)).await;
-                runner.every("reconciler", period, || async { catalog.drift().await.map(drop) }).await
-            });
-        }
-        Ok(())
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {

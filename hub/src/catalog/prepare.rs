@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     manifest::{Entry, Finding, Manifest},
-    store::catalog::StoredManifest,
+    store::catalog::manifests::StoredManifest,
 };
 
 /// The estimated memory of a manifest and of one entry, beside their names and schemas.

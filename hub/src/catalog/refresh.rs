@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     manifest::{Finding, Outcome, Verdict},
-    store::{bounded, polls::Due},
-    telemetry::Conditions,
+    platform::tokens::Tokens,
+    store::{bounded, catalog::polls::Due},
 };
 
 /// How long a dead replica keeps others from polling. A live one renews it.
@@ -28,18 +28,44 @@ const LEASE: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
+/// Keeps one URL's manifest fresh.
+pub struct Poller {
+    catalog: Arc<Catalog>,
+    fetcher: Fetcher,
+    poll: Poll,
+    has_run: AtomicBool,
+}
+
+impl Poller {
+    /// How often to see whether the poll is due.
+    pub fn period(&self) -> Duration {
+        LOOK_EVERY.min(self.catalog.config.producers.refresh / 2)
+    }
+
+    /// A replica that starts polls at once, unless another holds the lease.
+    pub async fn run_once(self: Arc<Self>) -> anyhow::Result<()> {
+        let interval = self.catalog.config.producers.refresh;
+        let after = if self.has_run.load(Relaxed) { interval } else { Duration::ZERO };
+        let due = Due { after_success: after, after_failure: after.min(RETRY_AFTER) };
+        self.catalog.refresh_if(due, &self.fetcher, &self.poll).await?;
+        self.has_run.store(true, Relaxed);
+        Ok(())
+    }
+}
+
 impl Catalog {
-    /// Runs for ever. A replica that starts polls at once, unless another holds the lease.
-    pub(super) async fn keep_fresh(self: Arc<Self>, fetcher: Fetcher, poll: Poll, conditions: Conditions) {
-        let (interval, is_first) = (self.config.producers.refresh, AtomicBool::new(true));
-        let run_once = || async {
-            let after = if is_first.load(Relaxed) { Duration::ZERO } else { interval };
-            let due = Due { after_success: after, after_failure: after.min(RETRY_AFTER) };
-            self.refresh_if(due, &fetcher, &poll).await?;
-            is_first.store(false, Relaxed);
-            Result::<()>::Ok(())
+    pub fn pollers(self: &Arc<Self>, tokens: &Arc<Tokens>) -> reqwest::Result<Vec<Arc<Poller>>> {
+        if self.polls.is_empty() {
+            return Ok(Vec::new());
+        }
+        let fetcher = Fetcher::new(self.config.producers.timeout, tokens.clone())?;
+        let poller = |poll: &Poll| Poller {
+            catalog: self.clone(),
+            fetcher: fetcher.clone(),
+            poll: poll.clone(),
+            has_run: false.into(),
         };
-        conditions.every("manifests", LOOK_EVERY.min(interval / 2), run_once).await
+        Ok(self.polls.iter().map(poller).map(Arc::new).collect())
     }
 
     /// After an error no attempt is recorded, so the poll is made again once the lease has expired.

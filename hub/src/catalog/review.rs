@@ -15,7 +15,7 @@ use crate::{
     plugin::LoadError,
     store::{
         bounded,
-        catalog::{Accepted, Saving, StoredManifest},
+        catalog::manifests::{Accepted, Saving, StoredManifest},
     },
 };
 

@@ -9,7 +9,7 @@ use std::{
 use super::check::{Checker, Violation};
 use crate::{
     event::{Event, RESERVED_PREFIX},
-    store::catalog::LiveEntry,
+    store::catalog::manifests::LiveEntry,
     subscription::{Rules, Selector},
 };
 

@@ -8,8 +8,10 @@ use crate::{
     plugin::{LoadError, Location},
     store::{
         bounded,
-        plugins::Upload,
-        validators::{DEFAULT_NAME, NewValidator, Validator},
+        catalog::{
+            plugins::Upload,
+            validators::{DEFAULT_NAME, NewValidator, Validator},
+        },
     },
     subscription::Hook,
     tenant::TenantId,

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{
     config::{Env, Keks, Partitions, read_with_database},
-    store::{Store, schema},
+    store::{Store, postgres::schema},
 };
 
 pub async fn migrate(grant: Option<&str>) -> Result<()> {

@@ -11,8 +11,8 @@ use crate::{
     dev::{DataDir, demo, ledger, postgres::Postgres},
     ops::drain::stop_signal,
     store::{
-        api_keys::{ApiKey, NewKey, hash},
-        schema,
+        access::api_keys::{ApiKey, NewKey, hash},
+        postgres::schema,
     },
     telemetry::LogFormat,
     tenant::{TenantId, access::Scope, vault::random},

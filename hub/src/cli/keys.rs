@@ -8,7 +8,7 @@ use crate::{
     config::{Env, Tenancy, read_with_database},
     store::{
         Store,
-        api_keys::{NewKey, id_of},
+        access::api_keys::{NewKey, id_of},
     },
     subscription::clean_name,
     tenant::{TenantId, access::Scope},

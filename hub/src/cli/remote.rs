@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::platform::{read_body, send};
+use crate::net::http::{read_body, send};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 /// More than a page with the largest event that any hub takes.

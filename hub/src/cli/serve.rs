@@ -13,13 +13,12 @@ use tokio::{
 
 use super::{wiring::make_parts, workers::Workers};
 use crate::{
-    REVISION, VERSION,
     api::server,
-    config::{Config, Env},
+    config::{Config, Env, REVISION, VERSION},
     ops::{
         drain::{CLOSING_STAGE, Plan, stage, stop_signal},
+        pool_gauge,
         readiness::Readiness,
-        upkeep,
     },
     parts::Parts,
     store::{self, Store},
@@ -74,7 +73,7 @@ impl Hub {
         workers.watch_postgres().await;
 
         let (router, store) = (watch::Sender::new(workers.router()), watch::Sender::new(parts.store.clone()));
-        upkeep::observe_pool(store.subscribe(), &parts.meter);
+        pool_gauge::observe_pool(store.subscribe(), &parts.meter);
         readiness.observe(&parts.meter);
         tokio::spawn(server::serve(listener, router.subscribe(), readiness.clone(), service.max_connections));
 

@@ -1,6 +1,6 @@
 //! Makes the parts of a running hub, and starts its workers.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
@@ -8,24 +8,21 @@ use tokio::task::JoinSet;
 use crate::{
     catalog::Catalog,
     config::Config,
-    dispatch::{self, watch},
     ingest::{
         Ingest,
         consumer::{Consumer, ConsumerKind},
-        dead_letters,
     },
-    ops::{erasure, readiness::Readiness, upkeep},
+    net::aws::Aws,
+    ops::readiness::Readiness,
     parts::Parts,
-    platform::{aws::Aws, manager::Follower, tenants::Tenants, tokens::Tokens},
+    periodic,
+    platform::{manager::Follower, tenants::Tenants, tokens::Tokens},
     plugin::Host,
     sink::{Outbound, Trust},
-    store::{Store, bounded, wakeups::Wakeups},
+    store::{Store, bounded},
     telemetry::Telemetry,
+    wakeups::Wakeups,
 };
-
-const WATCH_EVERY: Duration = Duration::from_secs(1);
-const CHECK_PLUGINS_EVERY: Duration = Duration::from_secs(5);
-const MEASURE_EVERY: Duration = Duration::from_secs(15);
 
 /// `earlier` are the parts from before a failover. Only what never came from the database is reused.
 pub async fn make_parts(
@@ -73,42 +70,19 @@ pub async fn make_parts(
     })
 }
 
-/// Starts the background jobs of this replica's role.
-pub async fn start_jobs(parts: &Parts, ingest: &Ingest) -> JoinSet<()> {
-    let (config, mut jobs) = (&parts.config, JoinSet::new());
-    if config.service.role.ingests() {
-        // Should this fail, the job tries again and says why.
-        let _ = bounded(parts.store.create_weeks(config.partitions.future_weeks)).await;
-        jobs.spawn(every(parts, "partitions", config.partitions.interval, upkeep::partitions));
-        jobs.spawn(every(parts, "dead letters", config.dead_letters.prune_every, dead_letters::prune));
+/// Starts the periodic jobs of this replica's role, and the tasks that pass on wake-ups.
+pub async fn start_jobs(parts: &Parts, ingest: &Ingest) -> Result<JoinSet<()>> {
+    if parts.config.service.role.ingests() {
+        // Should this fail, the periodic job tries again and says why.
+        let _ = bounded(parts.store.create_weeks(parts.config.partitions.future_weeks)).await;
     }
-    if config.service.role.delivers() {
-        jobs.spawn(dispatch::replay::run(parts.clone()));
-        jobs.spawn(every(parts, "idempotency", config.requests.reap_interval, upkeep::reap_idempotency_keys));
-        jobs.spawn(every(parts, "older rows", config.partitions.interval, upkeep::convert_older_rows));
-        jobs.spawn(every(parts, "erasure", WATCH_EVERY, erasure::run_once));
-        let ingest = ingest.clone();
-        jobs.spawn(every(parts, "watch", WATCH_EVERY, move |parts| watch::run_once(parts, ingest.clone())));
-    }
-    if config.telemetry.has_metrics() {
-        jobs.spawn(every(parts, "backlog", MEASURE_EVERY, upkeep::measure));
-    }
-    jobs.spawn(every(parts, "plugins", CHECK_PLUGINS_EVERY, upkeep::check_plugins));
+    let mut jobs = periodic::start(parts, ingest)?;
+
     let Parts { wakeups, store, .. } = parts.clone();
     jobs.spawn(async move { wakeups.publish(&store).await });
     let Parts { wakeups, store, .. } = parts.clone();
     jobs.spawn(async move { wakeups.readers.poll(&store).await });
-    jobs
-}
-
-fn every<E: Display, F: Future<Output = Result<(), E>>, R: Fn(Parts) -> F>(
-    parts: &Parts,
-    job: &'static str,
-    period: Duration,
-    run_once: R,
-) -> impl Future<Output = ()> + use<E, F, R> {
-    let parts = parts.clone();
-    async move { parts.conditions.every(job, period, || run_once(parts.clone())).await }
+    Ok(jobs)
 }
 
 pub async fn follow_tenant_manager(jobs: &mut JoinSet<()>, parts: &Parts) -> Result<()> {

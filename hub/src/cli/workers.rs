@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 use axum::Router;
 use futures_util::future::join_all;
 use tokio::{
@@ -39,10 +39,8 @@ pub struct Workers {
 impl Workers {
     pub async fn start(parts: &Parts, readiness: &Arc<Readiness>) -> Result<Self> {
         let (ingest, writer) = Ingest::new(parts);
-        let mut jobs = start_jobs(parts, &ingest).await;
+        let mut jobs = start_jobs(parts, &ingest).await?;
         jobs.spawn(writer);
-        let catalog = parts.catalog.start(&mut jobs, parts.tokens.clone(), &parts.conditions);
-        catalog.context("cannot set up the polling of manifests")?;
         follow_tenant_manager(&mut jobs, parts).await?;
         let gate = Gate::new(Services::new(parts, &ingest, readiness))?;
         let (limits, conditions) = (gate.services.limits.clone(), parts.conditions.clone());

@@ -21,6 +21,14 @@ const MIB: usize = 1 << 20;
 
 choice!(Role { All = "all", Ingest = "ingest", Delivery = "delivery" });
 choice!(Environment { Local = "local", Staging = "staging", Production = "production" });
+
+/// A value that is no environment's name counts as production. Reading the service's settings reports it.
+pub(super) fn is_production(env: &Env) -> bool {
+    env.get("STREAMING_HUB_ENV")
+        .and_then(|text| <Environment as super::Setting>::parse(text).ok())
+        .is_none_or(|it| it == Environment::Production)
+}
+
 choice!(LogLevel {
     Error = "error" | "fatal",
     Warn = "warn" | "warning",

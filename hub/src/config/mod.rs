@@ -1,6 +1,7 @@
 //! From the environment to typed settings.
 
 mod aws;
+mod build;
 mod catalog;
 mod database;
 mod dsn;
@@ -20,6 +21,7 @@ mod values;
 use std::time::Duration;
 
 pub use aws::AwsSettings;
+pub use build::{REVISION, VERSION};
 pub use catalog::{DeadLetters, Producers, SchemaValidation};
 pub use database::{Database, DatabaseHost, OwnTls};
 use env::PREFIX;
@@ -181,13 +183,6 @@ pub fn read_with_database<T>(
     refuse_development_switches(&mut env);
     let settings = Database::read(&mut env).zip(more(&mut env));
     env.finish(settings)
-}
-
-/// A value that is no environment's name counts as production. Reading the service's settings reports it.
-fn is_production(env: &Env) -> bool {
-    env.get("STREAMING_HUB_ENV")
-        .and_then(|text| Environment::parse(text).ok())
-        .is_none_or(|it| it == Environment::Production)
 }
 
 fn refuse_development_switches(env: &mut Env) {

@@ -4,7 +4,13 @@ use axum::{Json, extract::OriginalUri, middleware::Next, response::Html};
 use http::{HeaderName, HeaderValue, Method};
 use maud::DOCTYPE;
 
-use super::{change::Refusal, page::sections, portal, prelude::*, sign_in, site::Site};
+use super::{
+    portal,
+    prelude::*,
+    sign_in,
+    site::Site,
+    ui::{change::Refusal, page::sections},
+};
 use crate::{
     api::gate::SignedIn,
     tenant::access::{Principal, TenantClaim},

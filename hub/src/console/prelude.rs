@@ -8,7 +8,7 @@ pub use http::{HeaderMap, StatusCode, header};
 pub use maud::{Markup, html};
 pub use serde_json::{Value, json};
 
-pub(super) use super::{
+pub(super) use super::ui::{
     change::{Done, action, change},
     chart::{self, Range},
     form::{Form, labelled},
@@ -22,3 +22,5 @@ pub use crate::{
     subscription::{Document, Hook, Kind, MAX_CHAIN, Sink, Status, Subscription},
     tenant::{TenantId, access::Scope},
 };
+
+pub type Routes = axum::Router<std::sync::Arc<Services>>;

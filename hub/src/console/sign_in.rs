@@ -3,7 +3,7 @@
 use axum::{Extension, extract::OriginalUri};
 use cookie::{Cookie, SameSite};
 
-use super::{page::sections, prelude::*, site::Site};
+use super::{prelude::*, site::Site, ui::page::sections};
 use crate::{api::gate::SignedIn, config::Environment};
 
 pub const PATH: &str = "/sign-in";

@@ -6,7 +6,7 @@ use axum::extract::OriginalUri;
 use cookie::Cookie;
 use uuid::Uuid;
 
-use super::{operator::STATUS, prelude::*};
+use super::{operator::status::STATUS, prelude::*};
 use crate::tenant::access::Principal;
 
 #[derive(Clone, Copy, PartialEq)]

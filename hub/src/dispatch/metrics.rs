@@ -8,7 +8,7 @@ use opentelemetry::{
     metrics::{Counter, Gauge, Histogram, Meter, UpDownCounter},
 };
 
-use super::retry::Verdict;
+use super::lane::retry::Verdict;
 use crate::{store::Outcome, telemetry::seconds_histogram};
 
 pub struct Metrics {

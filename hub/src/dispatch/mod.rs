@@ -1,34 +1,15 @@
 //! Delivery: one lane per subscription, leased to one replica at a time.
 //!
-//! A wake-up or a [`sweep`] tells the [`owner`] that a lane has work, and it claims the lane and starts a
-//! [`lane`] task. The lane's [`window`] decides which jobs to read and to send. [`in_flight`] takes each
-//! job's [`attempt`] through its plugins and the rate limit, and hands slices of messages to the sink. The
-//! window turns each result into an outcome, which the [`recorder`] commits together with the cursor.
+//! [`ownership`] finds the lanes that have work, claims them and starts a task for each. That task is [`lane`].
+//! Lanes share the [`reader`] and the [`recorder`], which put many lanes' calls into one statement.
 
-mod attempt;
-mod balance;
-mod batch;
-mod idle;
-mod in_flight;
 mod lane;
-mod lane_store;
-mod lease;
-mod logging;
 mod metrics;
-#[cfg(test)]
-mod model;
-mod owner;
+mod ownership;
 mod queries;
-mod quota;
-mod rate;
 mod reader;
 mod recorder;
-pub mod replay;
-mod retry;
 mod shared;
-mod sweep;
-pub mod watch;
-mod window;
 
 use std::{sync::Arc, time::Duration};
 
@@ -36,7 +17,11 @@ use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    lease::Lease, metrics::Metrics, owner::Owner, queries::Queries, reader::Reader, recorder::Recorder,
+    metrics::Metrics,
+    ownership::{lease::Lease, owner::Owner},
+    queries::Queries,
+    reader::Reader,
+    recorder::Recorder,
     shared::Shared,
 };
 use crate::{parts::Parts, store::bounded, tenant::share::Budget};

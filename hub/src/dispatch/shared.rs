@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{logging::LogLimit, metrics::Metrics, queries::Queries, reader::Reader, recorder::Recorder};
+use super::{
+    lane::logging::LogLimit, metrics::Metrics, queries::Queries, reader::Reader, recorder::Recorder,
+};
 use crate::{parts::Parts, tenant::share::Budget};
 
 pub struct Shared {

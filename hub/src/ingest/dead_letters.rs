@@ -4,7 +4,7 @@ use super::{Ingest, Transport};
 use crate::{
     event::kafka::Record,
     parts::Parts,
-    store::{self, bounded, dead_letters::Labels, until_ok},
+    store::{bounded, events::dead_letters::Labels, until_ok},
     tenant::TenantId,
 };
 
@@ -47,10 +47,4 @@ pub async fn store(parts: &Parts, ingest: &Ingest, records: &[Record]) {
         parts.meter.u64_counter("streaming_hub_dead_letters_total").build().add(new, &[]);
         tracing::warn!(count = new, topic = records[0].topic, "dead letters arrived; see /admin/dlq");
     }
-}
-
-/// Any number of replicas may run it at once.
-pub async fn prune(Parts { store, config, .. }: Parts) -> store::Result<()> {
-    while bounded(store.prune_dead_letters(config.dead_letters.retention)).await? {}
-    Ok(())
 }

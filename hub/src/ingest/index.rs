@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     event::{Event, RESERVED_PREFIX},
-    store::selections::{Indexed, Selects, Visibility},
+    store::lanes::selections::{Indexed, Selects, Visibility},
     subscription::{
         FilterError, LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector,
         cesql::{Cost, FilterInput},

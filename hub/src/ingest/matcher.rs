@@ -17,7 +17,7 @@ use super::{
 use crate::{
     event::Event,
     plugin::{Host, Payer},
-    store::inbox::Incoming,
+    store::events::inbox::Incoming,
     subscription::cesql::FilterInput,
 };
 

@@ -20,17 +20,20 @@ use std::sync::Arc;
 
 pub use error::IngestError;
 pub use index::Index;
-use loader::Loader;
-use matcher::{IfCostly, Matcher};
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use writer::{Reply, Selected, Submission, Writer, Written};
+pub use writer::EventOutcome;
 
+use self::{
+    loader::Loader,
+    matcher::{IfCostly, Matcher},
+    writer::{Reply, Selected, Submission, Writer, Written},
+};
 use crate::{
     event::{Event, kafka::Record},
     parts::Parts,
-    store::{self, Store, bounded, inbox::Incoming},
+    store::{self, Store, bounded, events::inbox::Incoming},
     telemetry::Tracer,
     tenant::share::Share,
 };
@@ -60,17 +63,6 @@ pub struct Receipt {
 pub struct EventName {
     pub source: String,
     pub id: String,
-}
-
-/// What became of one submitted event.
-#[derive(Clone, Copy, PartialEq)]
-pub enum EventOutcome {
-    Accepted,
-    Duplicate,
-    /// A duplicate that differs from the stored event.
-    Conflict,
-    /// Its tenant has been deleted.
-    Dropped,
 }
 
 pub const CONFLICT: &str = "conflict: an event with this `source` and `id` is stored, with another type, `subject`, `schemaversion` or data";

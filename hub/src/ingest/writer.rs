@@ -10,13 +10,25 @@ use tokio::{
     time::Instant,
 };
 
-use super::{EventOutcome, error::IngestError, loader::Loader};
+use super::{error::IngestError, loader::Loader};
 use crate::{
     parts::Parts,
-    store::{self, CachedConnection, bounded, inbox::Incoming, wakeups::Wakeups},
+    store::{self, CachedConnection, bounded, events::inbox::Incoming},
     telemetry::seconds_histogram,
     tenant::share::Share,
+    wakeups::Wakeups,
 };
+
+/// What became of one submitted event.
+#[derive(Clone, Copy, PartialEq)]
+pub enum EventOutcome {
+    Accepted,
+    Duplicate,
+    /// A duplicate that differs from the stored event.
+    Conflict,
+    /// Its tenant has been deleted.
+    Dropped,
+}
 
 /// A batch takes no further submission once it has this much.
 const BATCH_BYTES: usize = 4 << 20;

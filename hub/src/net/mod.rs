@@ -1,7 +1,9 @@
-//! Making connections: which address, whom to trust, what to present, and what to say when that fails.
+//! Reaching other machines: dialling, certificates, and clients for HTTP and AWS.
 
 mod advice;
+pub mod aws;
 mod dial;
+pub mod http;
 mod keys;
 mod verifier;
 

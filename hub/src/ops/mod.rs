@@ -1,8 +1,7 @@
-//! Running as a service: readiness, the drain, upkeep and erasure.
+//! Running as a service: readiness and the drain.
 
 mod check;
 pub mod drain;
-pub mod erasure;
 mod kafka_checks;
+pub mod pool_gauge;
 pub mod readiness;
-pub mod upkeep;

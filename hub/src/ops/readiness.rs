@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    store::{Store, server::Server},
+    store::{Store, postgres::server::Server},
     telemetry::Conditions,
 };
 

@@ -12,10 +12,11 @@ use crate::{
     platform::{tenants::Tenants, tokens::Tokens},
     plugin::Host,
     sink::Outbound,
-    store::{Store, wakeups::Wakeups},
+    store::Store,
     subscription::PluginName,
     telemetry::{Conditions, Tracer},
     tenant::vault::Vault,
+    wakeups::Wakeups,
 };
 
 #[derive(Clone)]

@@ -7,10 +7,10 @@ use http::{Method, StatusCode, header::AUTHORIZATION};
 use moka::future::Cache;
 use serde::{Deserialize, Serialize};
 
-use super::MAX_ANSWER_BYTES;
 use crate::{
     config::Auth,
-    store::api_keys::{KeyHash, hash},
+    net::http::MAX_ANSWER_BYTES,
+    store::access::api_keys::{KeyHash, hash},
     tenant::access::{Principal, Scope, TenantClaim},
 };
 
@@ -170,14 +170,14 @@ impl Authorizer {
             reason: Option<String>,
         }
         let request = self.client.post(&self.url).header(AUTHORIZATION, token).json(question);
-        let response = super::send(request).await?;
+        let response = crate::net::http::send(request).await?;
         let status = response.status();
         Ok(match status.as_u16() {
             401 => Err(Denial::Invalid),
             // The four that are left out are about the hub's own request or the service's load, not about the caller.
             code @ 400..=499 if ![400, 408, 422, 429].contains(&code) => Err(Denial::Refused(status)),
             _ => {
-                let answer: Authorization = super::read_json(response, MAX_ANSWER_BYTES).await?;
+                let answer: Authorization = crate::net::http::read_json(response, MAX_ANSWER_BYTES).await?;
                 match (answer.authorized, answer.reason.as_deref()) {
                     (true, _) => Ok(()),
                     (false, Some("suspended" | "expired")) => Err(Denial::Refused(StatusCode::UNAUTHORIZED)),

@@ -12,9 +12,10 @@ use tokio::{
     time::{Instant, interval, timeout, timeout_at},
 };
 
-use super::{SERVICE, TIMEOUT, tenants::Tenants, tokens::Tokens};
+use super::{SERVICE, tenants::Tenants, tokens::Tokens};
 use crate::{
-    config::TenantManager, store::listed_tenants::TenantChange, telemetry::Conditions, time::Backoff,
+    config::TenantManager, net::http::TIMEOUT, store::access::listed_tenants::TenantChange,
+    telemetry::Conditions, time::Backoff,
 };
 
 const MAX_LIST_BYTES: usize = 16 << 20;
@@ -88,7 +89,7 @@ impl Follower {
             let request = self.client.get(url).header("x-api-key", self.settings.api_key.expose_secret());
             // Go writes an empty list as null.
             let listed: Option<Vec<Listed>> =
-                super::read_json(super::send(request).await?, MAX_LIST_BYTES).await?;
+                crate::net::http::read_json(crate::net::http::send(request).await?, MAX_LIST_BYTES).await?;
             let active = listed.into_iter().flatten().filter(|tenant| {
                 tenant.status.as_ref().is_none_or(|status| status.eq_ignore_ascii_case("active"))
             });

@@ -6,7 +6,7 @@ use moka::future::Cache;
 
 use crate::{
     config::Config,
-    store::{self, Store, bounded, listed_tenants::TenantChange},
+    store::{self, Store, access::listed_tenants::TenantChange, bounded},
     subscription::Standing,
     tenant::TenantId,
 };

@@ -14,12 +14,13 @@ use serde::Deserialize;
 use serde_json::json;
 use url::Url;
 
-use super::{
-    LONGEST_LIFE, MAX_ANSWER_BYTES, SERVICE,
-    aws::{Aws, reason},
-};
+use super::SERVICE;
 use crate::{
     config::Config,
+    net::{
+        aws::{Aws, reason},
+        http::{LONGEST_LIFE, MAX_ANSWER_BYTES},
+    },
     store::{Store, bounded},
 };
 
@@ -80,7 +81,8 @@ impl Tokens {
             let request = super::client().map_err(|error| error.to_string())?;
             let request = request.post(super::endpoint(address, "/v1/login/oauth/access_token"));
             let login = json!({"grantType": "client_credentials", "clientId": client_id, "clientSecret": client_secret});
-            super::read_json(super::send(request.json(&login)).await?, MAX_ANSWER_BYTES).await
+            crate::net::http::read_json(crate::net::http::send(request.json(&login)).await?, MAX_ANSWER_BYTES)
+                .await
         };
         let asked = Instant::now();
         let grant: LerianGrant =

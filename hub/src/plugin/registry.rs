@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 
 use super::{ENGINE_FILE, Host, LoadError, Location, Module, withholding::RESERVED};
 use crate::{
-    store::{self, plugins::Upload},
+    store::{self, catalog::plugins::Upload},
     subscription::{Digest, Document, Hook, InputError, Link, PluginName, Rules},
     tenant::TenantId,
 };

@@ -3,9 +3,9 @@
 use moka::future::Cache;
 
 use super::prelude::*;
-pub use crate::store::api_keys::KEY_PREFIX;
+pub use crate::store::access::api_keys::KEY_PREFIX;
 use crate::{
-    store::api_keys::{ApiKey, KeyHash, hash},
+    store::access::api_keys::{ApiKey, KeyHash, hash},
     tenant::{
         access::{Principal, TenantClaim},
         vault::random,

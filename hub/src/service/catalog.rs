@@ -2,7 +2,7 @@
 
 use super::{Opaque, prelude::*};
 pub use crate::catalog::drift::Drift;
-use crate::{catalog::is_offered, store::catalog::LiveEntry};
+use crate::{catalog::is_offered, store::catalog::manifests::LiveEntry};
 
 #[derive(Serialize, ToSchema)]
 pub struct CatalogEntry {

@@ -1,10 +1,10 @@
 //! The records that producers and consumers gave up on.
 
 use super::{RecordView, prelude::*};
-pub use crate::store::dead_letters::Filter as DeadLetterFilter;
+pub use crate::store::events::dead_letters::Filter as DeadLetterFilter;
 use crate::{
     ingest::dead_letters::{attribute, detail},
-    store::{
+    store::events::{
         dead_letters::{DeadLetter, Labels},
         records::Table,
     },

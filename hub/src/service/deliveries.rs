@@ -4,7 +4,10 @@ use super::{CloudEvent, access::admitted, meant::Meant, prelude::*};
 use crate::store::ReadLimit;
 pub use crate::store::{
     Attempt,
-    deliveries::{DeliveryFilter, DeliveryStatus, DeliveryView},
+    history::{
+        deliveries::{DeliveryFilter, DeliveryView},
+        status::DeliveryStatus,
+    },
 };
 
 #[derive(Default, Serialize, ToSchema)]

@@ -3,7 +3,7 @@
 use super::{meant::Meant, prelude::*};
 use crate::{
     event::key_of,
-    store::erasures::{Erasure, MAX_ERASURES, Target},
+    store::events::erasures::{Erasure, MAX_ERASURES, Target},
     subscription::Rules,
 };
 

@@ -1,9 +1,9 @@
 //! How a subscription is doing.
 
-use super::{HealthState, ReplayView, health_state::Signs, prelude::*};
-pub use crate::store::health::Bucket;
+use super::{ReplayView, prelude::*};
+pub use crate::store::history::{counts::Bucket, health::HealthState};
 use crate::{
-    store::{health::Counts, without_plugin_message},
+    store::{history::counts::Counts, without_plugin_message},
     subscription::{Kind, Sink},
 };
 
@@ -28,7 +28,7 @@ pub struct HealthView {
     pub backlog: i64,
     /// How long ago the hub received the event of the first of them.
     pub oldest_age_ms: Option<i64>,
-    /// Failed jobs that no replay has dealt with. `recover` sends their events again.
+    /// Failed jobs whose events `recover` would send again.
     pub outstanding: i64,
     /// The time that the next seven fields cover.
     pub window: Span,
@@ -49,7 +49,7 @@ pub struct HealthView {
     /// Replicas kept dying while they had this subscription, so it sends one job at a time.
     pub poisoned: bool,
     pub last_success_at: Option<DateTime<Utc>>,
-    /// The first failure since the last success or resume.
+    /// The first failure since the last success, or since its sink was changed.
     pub failing_since: Option<DateTime<Utc>>,
     pub last_error: Option<String>,
     pub last_error_at: Option<DateTime<Utc>>,
@@ -149,43 +149,24 @@ impl HealthReports {
         let Self { store, config, .. } = self;
         // First, so that a replay which shows as done has all its jobs in the backlog or behind it.
         let replay = store.current_replay(subscription.lane).await?.map(ReplayView::from);
-        let health = store.health(subscription.lane, config.health.window).await?;
+        let forbidden = standing.hold_on(&subscription.document.sink);
+        let health = store.health(subscription.lane, config.health.window, forbidden.as_deref()).await?;
         let health = health.ok_or_else(|| Error::not_found("subscription"))?;
+
         let Counts { delivered, skipped, failed, errors, duration_ms } = health.counts;
         let ratio = |part: i64, whole: i64| (whole > 0).then(|| part as f64 / whole as f64);
-        let is_open =
-            health.breaker.is_some_and(|breaker| breaker.open && breaker.resets == subscription.resets);
-        let waiting_until = health.wait_until.filter(|_| health.wait_resets == Some(subscription.resets));
-        let forbidden = standing.hold_on(&subscription.document.sink);
-        let hold = forbidden.clone().filter(|_| health.backlog > 0).or(health.hold);
-        let wait = forbidden.or(waiting_until.and(health.wait_reason));
-        let oldest_age_ms = health.oldest_age_ms.map(|age| age.max(0));
-        let is_replaying = replay.as_ref().is_some_and(|replay| replay.status == "running");
-        let should_keep_up = subscription.status == Status::Active && !is_replaying;
-        // An error from before the last save may have been mended by it.
-        let filters_still_fail = health.recent_filter_error_at.is_some_and(|at| at > subscription.updated_at);
-        let signs = Signs {
-            attempts: &health.recent_attempts,
-            failed_within_a_day: health.failed_within_a_day,
-            is_acknowledged: subscription.document.sink.is_pull() && health.last_success_at.is_some(),
-            hold: hold.as_deref(),
-            wait: wait.as_deref(),
-            filter_error: health.last_filter_error.as_deref().filter(|_| filters_still_fail),
-            outstanding: health.outstanding,
-            oldest_age: Duration::from_millis(oldest_age_ms.filter(|_| should_keep_up).unwrap_or(0) as u64),
-        };
-        let (state, state_reason) = signs.state();
+        let breaker = if health.is_breaker_open() { Breaker::Open } else { Breaker::Closed };
         Ok(HealthView {
             status: subscription.status,
             disabled_reason: subscription.disabled_reason.clone(),
-            state,
-            state_reason,
-            waiting_until,
-            waiting_reason: hold.or(wait),
+            state: health.state,
+            state_reason: health.state_reason,
+            waiting_until: health.wait_until,
+            waiting_reason: health.hold.or(health.wait),
             failing: health.is_announced,
             backlog: health.backlog,
             outstanding: health.outstanding,
-            oldest_age_ms,
+            oldest_age_ms: health.oldest_age_ms.map(|age| age.max(0)),
             window: Span(config.health.window),
             success_rate: ratio(delivered, delivered + errors),
             latency_ms: ratio(duration_ms, delivered).filter(|_| !subscription.document.sink.is_pull()),
@@ -195,7 +176,7 @@ impl HealthReports {
             errors,
             filter_errors: health.filter_errors,
             last_filter_error: health.last_filter_error,
-            breaker: if is_open { Breaker::Open } else { Breaker::Closed },
+            breaker,
             poisoned: health.lapses as u32 >= config.dispatch.poison_threshold,
             last_success_at: health.last_success_at,
             failing_since: health.failing_since,
@@ -209,7 +190,7 @@ impl HealthReports {
     fn warnings(&self, sink: &Sink, standing: &Standing) -> Vec<String> {
         let operators = match sink {
             Sink::Webhook(webhook) if webhook.tls.is_none() => {
-                webhook.tls_for(&webhook.url, &standing.rules, self.config.sink_tls.as_ref())
+                standing.rules.tls_for(&webhook.url, None, self.config.sink_tls.as_ref())
             }
             _ => None,
         };

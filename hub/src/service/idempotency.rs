@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::prelude::*;
 use crate::{
-    store::idempotency::{Hold, KeyState},
+    store::access::idempotency::{Hold, KeyState},
     tenant::vault::hash_parts,
 };
 

@@ -5,9 +5,9 @@ use super::{
     prelude::*,
     tenants::{require_served, require_unambiguous},
 };
-pub use crate::store::api_keys::ApiKey;
+pub use crate::store::access::api_keys::ApiKey;
 use crate::{
-    store::api_keys::{NewKey, id_of},
+    store::access::api_keys::{NewKey, id_of},
     subscription::clean_name,
 };
 

@@ -7,10 +7,9 @@ use http::StatusCode;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Result};
+use super::{Error, Result, shared_limit::SharedLimit};
 use crate::{
     config::Config,
-    platform::shared_limit::SharedLimit,
     telemetry::Conditions,
     tenant::{
         TenantId,

@@ -3,7 +3,7 @@
 
 use super::prelude::*;
 use crate::{
-    store::{search::Lookup, stored::Place},
+    store::events::{arrivals::Place, search::Lookup},
     subscription::Rules,
 };
 

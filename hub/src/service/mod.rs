@@ -12,13 +12,13 @@ mod drafts;
 mod erasures;
 mod error;
 mod health;
-mod health_state;
 mod idempotency;
 mod if_match;
 mod keys;
 mod limits;
 mod meant;
 mod page;
+pub mod parameter;
 mod ping;
 mod plugins;
 mod portals;
@@ -31,6 +31,7 @@ mod rejected;
 mod replays;
 mod replica;
 mod search;
+mod shared_limit;
 mod subscriptions;
 mod tenants;
 
@@ -38,9 +39,9 @@ use std::sync::Arc;
 
 pub use self::{
     access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, erasures::*, error::*, health::*,
-    health_state::HealthState, idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*,
-    portals::*, preview::*, producers::*, publishing::*, pull::*, rejected::*, replays::*, replica::*,
-    search::*, subscriptions::*, tenants::*,
+    idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*, portals::*, preview::*,
+    producers::*, publishing::*, pull::*, rejected::*, replays::*, replica::*, search::*, subscriptions::*,
+    tenants::*,
 };
 use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
 

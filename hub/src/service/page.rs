@@ -3,16 +3,21 @@
 use std::{fmt, str::FromStr};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::{IntoParams, ToSchema};
 
+use super::parameter;
+
 /// Which page of a list is wanted. Each list has its own type of cursor.
-#[derive(IntoParams)]
+#[derive(Deserialize, IntoParams)]
+#[serde(bound = "C: FromStr<Err: fmt::Display>")]
 #[into_params(parameter_in = Query)]
 pub struct Paging<C = String> {
     /// The previous page's `next_cursor`.
+    #[serde(default, deserialize_with = "parameter::cursor")]
     #[param(value_type = Option<String>)]
     pub cursor: Option<C>,
+    #[serde(default = "parameter::default_limit", deserialize_with = "parameter::limit")]
     #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 20)]
     pub limit: i64,
 }

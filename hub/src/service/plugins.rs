@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::{
-    store::plugins::{Removal, UPLOADS_PER_PLUGIN, Upload},
+    store::catalog::plugins::{Removal, UPLOADS_PER_PLUGIN, Upload},
     subscription::{Digest, Hook, Link, PluginName},
 };
 

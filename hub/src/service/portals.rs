@@ -5,7 +5,7 @@ use super::{
     tenants::{deleted, require_known, require_served, require_unambiguous},
 };
 use crate::{
-    store::api_keys::hash,
+    store::access::api_keys::hash,
     tenant::{
         access::{Principal, TenantClaim},
         vault::random,

@@ -18,8 +18,9 @@ pub(crate) use crate::{
     parts::Parts,
     platform::tenants::Tenants,
     plugin::{Chain, Decision, Host, Payer, Processed},
-    store::{self, Store, bounded, wakeups::Wakeups},
+    store::{self, Store, bounded},
     subscription::{Document, Standing, Status, Subscription, keyword},
     tenant::{TenantId, access::Scope, share::Share, vault::Vault},
     time::duration::Span,
+    wakeups::Wakeups,
 };

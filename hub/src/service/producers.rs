@@ -3,11 +3,11 @@
 use bytes::Bytes;
 
 use super::prelude::*;
-pub use crate::store::validators::{DEFAULT_NAME, NewValidator, Validator};
+pub use crate::store::catalog::validators::{DEFAULT_NAME, NewValidator, Validator};
 use crate::{
     catalog::Submitted,
     manifest::{Outcome, Reported, Verdict},
-    store::{producers::ProducerRow, validators::MAX_VALIDATORS},
+    store::catalog::{producers::ProducerRow, validators::MAX_VALIDATORS},
     subscription::PluginName,
 };
 

@@ -3,12 +3,12 @@
 use chrono::Utc;
 use tokio::time::{Instant, timeout_at};
 
-use super::{CloudEvent, Subscriptions, access::admitted, prelude::*};
+use super::{CloudEvent, Subscriptions, access::admitted, parameter, prelude::*};
 use crate::{
     plugin::{HELD, LoadError},
     store::{
         ReadLimit, Watermark,
-        pull::{Answer, Position},
+        lanes::pull::{Answer, Position},
         without_plugin_message,
     },
 };
@@ -21,22 +21,27 @@ const PAGE_BYTES: usize = 4 << 20;
 /// A page also ends once its plugins have had this long.
 const PAGE_TIME: Duration = Duration::from_secs(5);
 
-#[derive(utoipa::IntoParams)]
+#[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct PullQuery {
     /// The id of a pull subscription.
-    #[param(value_type = uuid::Uuid)]
-    pub subscription: String,
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    #[param(value_type = uuid::Uuid, required = true)]
+    pub subscription: Option<String>,
     /// The last acknowledged sequence, by default.
+    #[serde(default, deserialize_with = "parameter::sequence")]
     #[param(minimum = 0)]
     pub after: Option<i64>,
     /// The `check` of the page that gave `after`. The answer is 409 if that sequence no longer holds the same event.
+    #[serde(default, deserialize_with = "parameter::trimmed")]
     pub check: Option<String>,
+    #[serde(default = "parameter::default_limit", deserialize_with = "parameter::limit")]
     #[param(minimum = 1, maximum = 200, default = 20, required = false)]
     pub limit: i64,
     /// How long to wait for an event: 60s at most.
-    #[param(default = "0s", required = false)]
-    pub wait: Span,
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    #[param(value_type = Span, default = "0s", required = false)]
+    pub wait: Option<Span>,
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -131,7 +136,10 @@ impl PullReads {
     pub async fn read(&self, caller: &Caller, query: Result<PullQuery>) -> Result<(PullPage, Share)> {
         let tenant = caller.require_tenant()?;
         self.limits.count_pull(tenant).await?;
-        let PullQuery { subscription, after, check, limit, wait: Span(wait) } = query?;
+        let PullQuery { subscription, after, check, limit, wait } = query?;
+        let required = || Error::invalid("subscription", "is required: the id of one whose sink is `pull`");
+        let subscription = subscription.ok_or_else(required)?;
+        let wait = wait.map_or(Duration::ZERO, |wait| wait.0);
         if Span(wait) > LONGEST_WAIT {
             return Err(Error::invalid("wait", "may be 60s at most"));
         }
@@ -157,7 +165,7 @@ impl PullReads {
             let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
             if has_jobs {
                 page.pass_expired(position.dropped);
-                self.fill(&subscription, standing, &mut page, tail, limit as usize).await?;
+                self.fill(&subscription, standing, &mut page, position.watermark, limit as usize).await?;
             }
 
             let has_content = !page.items.is_empty() || page.blocked.is_some() || page.expired.is_some();
@@ -263,10 +271,10 @@ impl PullReads {
         subscription: &Subscription,
         standing: Arc<Standing>,
         page: &mut PullPage,
-        tail: i64,
+        Watermark { tail, generation, .. }: Watermark,
         limit: usize,
     ) -> Result<()> {
-        let has_changed = subscription.retry_requests + standing.revision > 0;
+        let has_changed = generation > 0 || standing.revision > 0;
         let (store, chain) = (&self.store, Chain::new(standing, Some(&subscription.document)));
         let payer = Payer { tenant: subscription.tenant.clone(), lane: Some(subscription.lane) };
         let (deadline, mut bytes, mut is_over) = (Instant::now() + PAGE_TIME, 0, false);

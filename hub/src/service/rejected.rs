@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, time::Instant};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::prelude::*;
-pub use crate::store::rejected::RejectedFilter;
+pub use crate::store::events::rejected::RejectedFilter;
 use crate::{
     event::kafka::Record,
     ingest::{CONFLICT, IngestError, Receipt, Transport, records},
-    store::{
+    store::events::{
         records::{PREVIEW_BYTES, Table},
         rejected::Rejected,
     },

@@ -2,7 +2,7 @@
 
 use super::{Change, Subscriptions, prelude::*};
 use crate::{
-    store::replays::{MAX_REPLAYS, Replay},
+    store::lanes::replays::{MAX_REPLAYS, Replay},
     time::moment::Moment,
 };
 
@@ -36,6 +36,11 @@ pub struct ReplayView {
     pub examined: i64,
     /// Jobs that it has made of them.
     pub queued: i64,
+    /// Events whose job had failed, and that it left out because they no longer match. They are no longer
+    /// outstanding. Once they match again, a replay with `only` set to `failed` sends them.
+    pub unmatched: i64,
+    /// Events on which a filter failed, other than for a missing attribute.
+    pub filter_errors: i64,
     /// When the last event that it looked at was received.
     pub position: Option<DateTime<Utc>>,
     /// From 0 to 1: how much of the time from the first event to `until` is behind it.
@@ -44,28 +49,27 @@ pub struct ReplayView {
 
 impl From<Replay> for ReplayView {
     fn from(replay: Replay) -> Self {
-        let Replay {
-            id,
-            status,
-            since,
-            until,
-            only_failed,
-            requested_at,
-            first_at,
-            last,
-            examined,
-            queued,
-            ..
-        } = replay;
-        let progress = match first_at {
-            _ if status == "done" => 1.0,
-            Some(first) if first < until => {
-                (last.received_at - first).as_seconds_f64() / (until - first).as_seconds_f64()
+        let progress = match replay.first_at {
+            _ if replay.status == "done" => 1.0,
+            Some(first) if first < replay.until => {
+                (replay.last.received_at - first).as_seconds_f64() / (replay.until - first).as_seconds_f64()
             }
             _ => 0.0,
         };
-        let (only, position) = (only_failed.then_some(Only::Failed), first_at.map(|_| last.received_at));
-        Self { id, status, since, until, only, requested_at, examined, queued, position, progress }
+        Self {
+            id: replay.id,
+            status: replay.status,
+            since: replay.since,
+            until: replay.until,
+            only: replay.only_failed.then_some(Only::Failed),
+            requested_at: replay.requested_at,
+            examined: replay.examined,
+            queued: replay.queued,
+            unmatched: replay.unmatched,
+            filter_errors: replay.filter_errors,
+            position: replay.first_at.map(|_| replay.last.received_at),
+            progress,
+        }
     }
 }
 

@@ -23,7 +23,12 @@ pub struct ThisReplica {
 
 impl ThisReplica {
     pub fn new(Parts { store, .. }: Parts, readiness: Arc<Readiness>) -> Self {
-        Self { store, readiness, started: Instant::now(), schema_version: store::schema::known_version() }
+        Self {
+            store,
+            readiness,
+            started: Instant::now(),
+            schema_version: store::postgres::schema::known_version(),
+        }
     }
 
     pub fn readiness(&self) -> Report {

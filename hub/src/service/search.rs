@@ -4,13 +4,13 @@ use std::time::Instant;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 
-use super::{CloudEvent, access::admitted, meant::Meant, prelude::*};
-pub use crate::store::search::EventDelivery;
+use super::{CloudEvent, access::admitted, meant::Meant, parameter, prelude::*};
+pub use crate::store::events::search::EventDelivery;
 use crate::{
     plugin::HELD,
-    store::{
+    store::events::{
+        arrivals::{Place, Stored},
         search::Lookup,
-        stored::{Place, Stored},
     },
     subscription::{Rules, Selector},
 };
@@ -23,18 +23,24 @@ const PAGE_TIME: Duration = Duration::from_millis(300);
 const CHUNK: usize = 250;
 
 /// An event must fit all that are given.
-#[derive(Clone, Default, utoipa::IntoParams)]
+#[derive(Clone, Default, Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct EventFilter {
+    #[serde(default, deserialize_with = "parameter::exact_not_empty")]
     pub id: Option<String>,
+    #[serde(default, deserialize_with = "parameter::exact")]
     pub source: Option<String>,
+    #[serde(default, deserialize_with = "parameter::exact_not_empty")]
     pub subject: Option<String>,
     /// A selector, as in a subscription's `types`.
+    #[serde(default, deserialize_with = "parameter::trimmed")]
     #[param(value_type = Option<String>)]
     pub r#type: Option<Selector>,
     /// With `until`, a range of the times when the hub received the events. It includes both ends.
+    #[serde(default, deserialize_with = "parameter::moment")]
     #[param(value_type = Option<crate::time::moment::Moment>)]
     pub since: Option<DateTime<Utc>>,
+    #[serde(default, deserialize_with = "parameter::moment")]
     #[param(value_type = Option<crate::time::moment::Moment>)]
     pub until: Option<DateTime<Utc>>,
 }

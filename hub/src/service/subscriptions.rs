@@ -4,7 +4,7 @@ use super::{IfMatch, prelude::*};
 pub use crate::sink::AwsTrust;
 use crate::{
     sink::{self, Outbound},
-    store::subscriptions::Refusal,
+    store::lanes::subscriptions::Refusal,
     subscription::{Filter, Secrets},
 };
 
@@ -105,7 +105,7 @@ impl Subscriptions {
             match change {
                 Change::Pause => subscription.pause(),
                 Change::Resume => subscription.resume(),
-                Change::CloseBreaker => subscription.resets += 1,
+                Change::CloseBreaker => subscription.asks.reset = true,
                 Change::RotateSecret(overlap, given) => {
                     let new = Secrets::new(subscription.document.sink.signature(), given)?;
                     subscription.secrets.rotate(new, overlap, Utc::now())?

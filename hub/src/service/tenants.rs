@@ -2,7 +2,7 @@
 
 use super::{Access, IfMatch, Opaque, prelude::*};
 use crate::{
-    store::tenants::{
+    store::access::tenants::{
         TenantRefusal,
         overview::{Overview, Rank},
     },

@@ -34,7 +34,7 @@ pub use self::{
 };
 use crate::{
     config::{Config, Pem, Sinks},
-    platform::aws::Aws,
+    net::aws::Aws,
     subscription::{self, Destination, InputError, Standing, Subscription},
 };
 

@@ -109,6 +109,28 @@ pub fn nested<T: DeserializeOwned, E: serde::de::Error>(value: serde_json::Value
         .map_err(|error| E::custom(format!("{WITHIN}{}{WITHIN}{}", error.path(), error.inner())))
 }
 
+/// The members of an object. They stay raw, so their numbers never pass through a float.
+pub type Members = std::collections::BTreeMap<String, Box<serde_json::value::RawValue>>;
+
+const MAX_NAME_BYTES: usize = 256;
+
+/// Trims it, and takes an empty text for none.
+pub fn clean_text(field: &str, text: &mut Option<String>) -> Result<(), InputError> {
+    *text = text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
+    match text.as_ref().is_some_and(|text| text.contains(char::is_control)) {
+        true => Err(InputError::invalid(field, "may not contain a control character")),
+        false => Ok(()),
+    }
+}
+
+pub fn clean_name(field: &str, name: &mut Option<String>) -> Result<(), InputError> {
+    clean_text(field, name)?;
+    match name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+        true => Err(InputError::invalid(field, format!("may be {MAX_NAME_BYTES} bytes at most"))),
+        false => Ok(()),
+    }
+}
+
 /// Declares an enum that JSON spells as one of a few words, in any case. The first is the default.
 macro_rules! keyword {
     ($(#[$meta:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {

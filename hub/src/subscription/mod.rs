@@ -18,12 +18,13 @@ pub use chain::{Digest, Hook, Link, MAX_CHAIN, PluginName, is_script};
 use chrono::{DateTime, Utc};
 pub use delivery::{Delivery, MAX_TIMEOUT, Ordering};
 pub use filter::{Filter, FilterError};
+use input::clean_text;
 pub(crate) use input::keyword;
-pub use input::{InputError, from_json, too_deep};
-pub use patch::{Members, dropped_credentials, patch_warnings};
+pub use input::{InputError, Members, clean_name, from_json, too_deep};
+pub use patch::{dropped_credentials, patch_warnings};
 pub use patterns::ExtensionName;
 pub use rules::{Rules, Standing, TenantStatus};
-pub use secrets::{Credentials, Secrets, ed25519_key, standard_key};
+pub use secrets::{Secrets, ed25519_key, standard_key};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
 use serde::{Deserialize, Serialize};
 pub use sink::*;
@@ -33,7 +34,6 @@ use uuid::Uuid;
 use crate::tenant::TenantId;
 
 pub const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
-const MAX_NAME_BYTES: usize = 256;
 
 /// Names a subscription's lane: its queue of jobs. Unlike the subscription's id, it is never shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, sqlx::Type)]
@@ -109,6 +109,15 @@ impl Selection {
     }
 }
 
+/// What a change asks of a lane, beyond loading its subscription again.
+#[derive(Clone, Copy, Default)]
+pub struct Asks {
+    /// Make every waiting retry due now.
+    pub retry_all: bool,
+    /// Close the breaker, and end a wait that the receiver asked for.
+    pub reset: bool,
+}
+
 #[derive(Clone)]
 pub struct Subscription {
     pub lane: LaneId,
@@ -120,29 +129,10 @@ pub struct Subscription {
     pub secrets: Secrets,
     /// Goes up with every write.
     pub revision: i64,
-    /// Goes up to ask that every waiting retry be made due now.
-    pub retry_requests: i64,
-    /// Goes up to close the breaker.
-    pub resets: i64,
+    /// What the next save asks of its lane.
+    pub asks: Asks,
     pub created_at: DateTime<Utc>,
     pub updated_at: DateTime<Utc>,
-}
-
-/// Trims it, and takes an empty text for none.
-fn clean_text(field: &str, text: &mut Option<String>) -> Result<(), InputError> {
-    *text = text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
-    match text.as_ref().is_some_and(|text| text.contains(char::is_control)) {
-        true => Err(InputError::invalid(field, "may not contain a control character")),
-        false => Ok(()),
-    }
-}
-
-pub fn clean_name(field: &str, name: &mut Option<String>) -> Result<(), InputError> {
-    clean_text(field, name)?;
-    match name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
-        true => Err(InputError::invalid(field, format!("may be {MAX_NAME_BYTES} bytes at most"))),
-        false => Ok(()),
-    }
 }
 
 impl Document {
@@ -208,10 +198,9 @@ impl Subscription {
         let old = std::mem::replace(&mut self.document, document);
         let new = &self.document;
         let sink_changed = old.sink != new.sink;
-        self.resets += i64::from(sink_changed);
         let rest_changed =
             old.delivery != new.delivery || old.chains() != new.chains() || old.name != new.name;
-        self.retry_requests += i64::from(sink_changed || rest_changed);
+        self.asks = Asks { retry_all: sink_changed || rest_changed, reset: sink_changed };
         Ok(())
     }
 
@@ -230,7 +219,6 @@ impl Subscription {
     pub fn resume(&mut self) {
         self.status = Status::Active;
         self.disabled_reason = None;
-        self.resets += 1;
-        self.retry_requests += 1;
+        self.asks = Asks { retry_all: true, reset: true };
     }
 }

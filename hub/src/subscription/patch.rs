@@ -1,13 +1,8 @@
 //! JSON merge patches (RFC 7396) on a document.
 
-use std::collections::BTreeMap;
+use serde_json::{Map, Value, value::to_raw_value};
 
-use serde_json::{
-    Map, Value,
-    value::{RawValue, to_raw_value},
-};
-
-use super::{Document, InputError, MAX_DOCUMENT_BYTES, Sink, from_json, too_deep};
+use super::{Document, InputError, MAX_DOCUMENT_BYTES, Members, Sink, from_json, too_deep};
 
 /// The fields that only a response has. A patch may hold them, so that a response can be edited and sent back.
 const READ_ONLY: &[&str] = &[
@@ -21,9 +16,6 @@ const READ_ONLY: &[&str] = &[
     "updated_at",
     "warnings",
 ];
-
-/// Members stay raw unless they are objects to merge, so their numbers never pass through a float.
-pub type Members = BTreeMap<String, Box<RawValue>>;
 
 impl Document {
     pub fn patched(&self, patch: &[u8]) -> Result<Self, InputError> {

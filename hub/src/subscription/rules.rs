@@ -7,7 +7,7 @@ use url::Url;
 use utoipa::ToSchema;
 
 use super::{
-    InputError, Link, MAX_CHAIN, Members, Selector, Sink, clean_name, from_json, keyword,
+    InputError, Link, MAX_CHAIN, Members, Selector, Sink, Tls, clean_name, from_json, keyword,
     patterns::{ExtensionName, HostPattern, UrlPrefix},
 };
 use crate::event::{Event, RESERVED_PREFIX};
@@ -96,6 +96,16 @@ impl Standing {
 }
 
 impl Rules {
+    /// A webhook's own `tls`, or else the operator's certificate where these rules allow that.
+    pub fn tls_for<'a>(
+        &self,
+        url: &Url,
+        own: Option<&'a Tls>,
+        operators: Option<&'a Tls>,
+    ) -> Option<&'a Tls> {
+        own.or(operators.filter(|_| self.presents_certificate_to(url)))
+    }
+
     /// The document that a PUT makes of this one. Leaving a rule out by mistake would show the tenant what the rule
     /// withholds, so only `null` removes one.
     pub fn replaced(&self, body: &[u8]) -> Result<Self, InputError> {

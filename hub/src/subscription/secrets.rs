@@ -1,4 +1,4 @@
-//! A subscription's secrets: its sink's credentials, and its signing secrets with their rotation.
+//! A subscription's signing secrets, and their rotation.
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD, prelude::BASE64_STANDARD};
 use chrono::{DateTime, Utc};
@@ -15,9 +15,6 @@ const MAX_SECRET_BYTES: usize = 256;
 
 const MAX_OVERLAP: Span = Span::seconds(30 * 86_400);
 const MAX_RETIRING: usize = 4;
-
-/// The parts of a sink that are stored sealed and never returned, by name.
-pub type Credentials = std::collections::BTreeMap<String, String>;
 
 /// Serializing it writes the secrets in the clear. The store encrypts the result.
 #[derive(Clone, Serialize, Deserialize)]

@@ -2,15 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    fmt::Display,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-
-/// A periodic job that has failed is run again within this time.
-const RETRY_WITHIN: Duration = Duration::from_secs(30);
 
 /// The `jobs` check names the periodic jobs that have only failed for this long.
 const FAILING_AFTER: Duration = Duration::from_secs(60);
@@ -50,25 +46,7 @@ impl Conditions {
         checks
     }
 
-    /// Runs a job now and then every `period`, for ever.
-    pub async fn every<E: Display, F: Future<Output = Result<(), E>>>(
-        &self,
-        job: &'static str,
-        period: Duration,
-        run_once: impl Fn() -> F,
-    ) {
-        loop {
-            let error = run_once().await.err().map(|error| error.to_string());
-            if let Some(error) = &error {
-                tracing::warn!(job, error, "a periodic job failed, and will run again");
-            }
-            let pause = if error.is_some() { period.min(RETRY_WITHIN) } else { period };
-            self.note_run(job, error);
-            tokio::time::sleep(pause).await;
-        }
-    }
-
-    /// For a job that keeps its own time.
+    /// Notes how a periodic job's run has ended.
     pub fn note_run(&self, job: &'static str, error: Option<String>) {
         let failing = &mut self.0.lock().failing_jobs;
         let since = failing.remove(job).map_or_else(Instant::now, |(since, _)| since);

@@ -34,10 +34,7 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use crate::{
-    VERSION,
-    config::{Config, Export},
-};
+use crate::config::{Config, Export, VERSION};
 
 const SCOPE: &str = "streaming-hub";
 

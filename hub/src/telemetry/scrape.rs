@@ -5,7 +5,7 @@ use http::{StatusCode, header::CONTENT_TYPE};
 use opentelemetry_prometheus::PrometheusExporter;
 use prometheus::{IntGauge, Opts, Registry, TEXT_FORMAT, TextEncoder};
 
-use crate::{REVISION, VERSION};
+use crate::config::{REVISION, VERSION};
 
 pub fn reader_and_routes() -> anyhow::Result<(PrometheusExporter, Router)> {
     let (registry, build) = (Registry::new(), Opts::new("streaming_hub_build_info", "The running build."));

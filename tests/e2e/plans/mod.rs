@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hub_tests::*;
 
 /// The hot statements, each with a piece of its text. The test fails unless the hub sends them all.
-const HOT: [(&str, &str); 32] = [
+const HOT: [(&str, &str); 33] = [
     ("looking up a key", "FROM api_keys WHERE hash"),
     ("storing events", "INSERT INTO event_inbox"),
     ("advancing the tails", "SET tail = t.tail +"),
@@ -31,13 +31,14 @@ const HOT: [(&str, &str); 32] = [
     ("waiting for a pull", LONG_POLL),
     ("noting a pull's answer", "SET answered_through ="),
     ("acknowledging", "SET cursor = $3"),
+    ("folding the counts", "DELETE FROM count_deltas"),
     ("health", "AS oldest_age_ms"),
     ("listing deliveries", "SELECT generate_series(least(tail"),
     ("describing deliveries", "j.event_at, e.attributes"),
     ("looking up a tenant", "LEFT JOIN tenants"),
     ("finding events by id", "AND key BETWEEN $7"),
     ("finding events by subject", "= subject_key($1, btrim($7))"),
-    ("finding an event's deliveries", "AS is_acknowledged"),
+    ("finding an event's deliveries", "jobs_of_event(s.lane"),
     ("listing deliveries by subject", "= subject_key($6, btrim($7))"),
     ("listing deliveries by time", "sequence + 0 < $2"),
     ("erasing events", "SET data = NULL"),
@@ -46,7 +47,7 @@ const HOT: [(&str, &str); 32] = [
 const LONG_POLL: &str = "LEFT JOIN tail_of(";
 
 /// The gauge of the whole backlog, which adds up every lane by design.
-const EXEMPT: &str = "sum(tail - cursor)";
+const EXEMPT: &str = "FROM lanes l, backlog_of(l.lane)";
 
 /// What one scan may read: rows in all, and pages each time that it runs, beyond one for each row that it
 /// returns. Health rightly reads a month of hourly counts. A lane has 5,000 jobs, and a table 10,000 rows or more.

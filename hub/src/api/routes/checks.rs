@@ -84,25 +84,30 @@ pub async fn check_patch(app: App, Owned(caller, of): Owned, request: Request) -
     }))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct CheckQuery {
+    /// A hook that it must have.
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    #[param(inline)]
+    hook: Option<Hook>,
+    /// JSON that it must take for that hook. The default is `{}`.
+    #[serde(default, deserialize_with = "parameter::lines")]
+    config: Option<String>,
+}
+
 /// Check a plugin's file
 ///
 /// It is refused as uploading it would be. Nothing is stored.
 #[utoipa::path(
     post, path = "/v1/plugins/{name}/check",
-    params(
-        ("hook" = inline(Option<Hook>), Query, description = "A hook that it must have."),
-        ("config" = Option<String>, Query, description = "JSON that it must take for that hook. The default is `{}`."),
-    ),
+    params(CheckQuery),
     request_body(content = PluginFile, content_type = "application/octet-stream"),
     responses((status = 204)),
 )]
-pub async fn check_plugin(
-    app: App,
-    caller: Caller,
-    mut params: Params,
-    request: Request,
-) -> Result<StatusCode> {
-    let (hook, config) = (params.take("hook")?, params.take_text("config").unwrap_or("{}".into()));
+pub async fn check_plugin(app: App, caller: Caller, params: Params, request: Request) -> Result<StatusCode> {
+    let CheckQuery { hook, config } = params.query()?;
+    let config = config.unwrap_or("{}".into());
     let (name, file) = (params.path::<String>("name", "plugin")?, body::read_plugin(&app, request).await?);
     app.plugins.check(&caller, &name, &file.bytes, hook.map(|hook| (hook, &*config))).await?;
     Ok(StatusCode::NO_CONTENT)

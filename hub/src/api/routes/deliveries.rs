@@ -3,25 +3,39 @@
 use super::prelude::*;
 use crate::time::moment::Moment;
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DeliveryQuery {
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    status: Option<DeliveryStatus>,
+    #[serde(default, deserialize_with = "parameter::exact_not_empty")]
+    event_id: Option<String>,
+    #[serde(default, deserialize_with = "parameter::exact_not_empty")]
+    subject: Option<String>,
+    #[serde(default, deserialize_with = "parameter::moment")]
+    #[param(value_type = Option<Moment>)]
+    since: Option<DateTime<Utc>>,
+    #[serde(default, deserialize_with = "parameter::moment")]
+    #[param(value_type = Option<Moment>)]
+    until: Option<DateTime<Utc>>,
+}
+
 /// List deliveries, newest first
 ///
 /// With `subject`, `since` or `until`, they are in the order of their events. The range is of the times when
 /// the hub received those, and includes both ends.
 #[utoipa::path(
     get, path = "/v1/subscriptions/{id}/deliveries",
-    params(Paging, ("status" = Option<DeliveryStatus>, Query), ("event_id" = Option<String>, Query),
-        ("subject" = Option<String>, Query), ("since" = Option<Moment>, Query), ("until" = Option<Moment>, Query)),
+    params(Paging, DeliveryQuery),
     responses((status = 200, body = Page<DeliveryView>)),
 )]
 pub async fn list_deliveries(
     app: App,
     Owned(caller, of): Owned,
-    mut params: Params,
+    params: Params,
 ) -> Reply<Page<DeliveryView>> {
     let Paging { cursor, limit } = params.page::<u64>()?;
-    let (status, event_id) = (params.take("status")?, params.take_exact_unless_empty("event_id")?);
-    let (subject, since, until) =
-        (params.take_exact_unless_empty("subject")?, params.moment("since")?, params.moment("until")?);
+    let DeliveryQuery { status, event_id, subject, since, until } = params.query()?;
     let filter =
         DeliveryFilter { status, event_id: event_id.as_deref(), subject: subject.as_deref(), since, until };
     let cursor = cursor.and_then(|cursor| cursor.try_into().ok());

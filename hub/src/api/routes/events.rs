@@ -101,19 +101,7 @@ pub async fn handshake(headers: HeaderMap) -> [(&'static str, HeaderValue); 3] {
 /// Pass each page's `next` as the next request's `after`, with its `check`, and acknowledge what you have dealt with.
 #[utoipa::path(get, path = "/v1/events", params(PullQuery), responses((status = 200, body = PullPage)))]
 pub async fn pull(app: App, caller: Caller, params: Params) -> Result<Response> {
-    app.pull.read(&caller, pull_query(params)).await.map(body::respond)
-}
-
-fn pull_query(mut params: Params) -> Result<PullQuery> {
-    let required = || Error::invalid("subscription", "is required: the id of one whose sink is `pull`");
-    let no_sequence = |_| Error::invalid("after", "must be a sequence, such as a page's `next`");
-    Ok(PullQuery {
-        subscription: params.take("subscription")?.ok_or_else(required)?,
-        after: params.take("after").map_err(no_sequence)?,
-        limit: params.limit()?,
-        wait: params.take("wait")?.unwrap_or(Span::seconds(0)),
-        check: params.take("check")?,
-    })
+    app.pull.read(&caller, params.query()).await.map(body::respond)
 }
 
 /// Acknowledge pulled events

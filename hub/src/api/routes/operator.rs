@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::prelude::*;
-use crate::time::moment::Moment;
+use crate::{tenant::TenantId, time::moment::Moment};
 
 /// A Kafka record's bytes.
 #[derive(ToSchema)]
@@ -11,17 +11,26 @@ use crate::time::moment::Moment;
 #[expect(dead_code, reason = "it only describes a body")]
 pub struct RecordValue(Vec<u8>);
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct RejectedQuery {
+    /// Text that the reason contains, in any case.
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    reason: Option<String>,
+    #[serde(default, deserialize_with = "parameter::exact_not_empty")]
+    subject: Option<String>,
+}
+
 /// List the records that the hub could not use, newest first
 #[utoipa::path(
     get, path = "/admin/rejected",
-    params(Paging, ("reason" = Option<String>, Query, description = "Text that the reason contains, in any case.")
-, ("subject" = Option<String>, Query)),
+    params(Paging, RejectedQuery),
     responses((status = 200, body = Page<RejectedView>)),
 )]
-pub async fn list_rejected(app: App, caller: Caller, mut params: Params) -> Reply<Page<RejectedView>> {
-    let reason = params.take::<String>("reason")?.unwrap_or_default();
-    let subject = params.take_exact_unless_empty("subject")?;
-    let filter = RejectedFilter { reason: &reason, subject: subject.as_deref() };
+pub async fn list_rejected(app: App, caller: Caller, params: Params) -> Reply<Page<RejectedView>> {
+    let RejectedQuery { reason, subject } = params.query()?;
+    let filter =
+        RejectedFilter { reason: reason.as_deref().unwrap_or_default(), subject: subject.as_deref() };
     app.rejected.list(&caller, filter, params.page()?).await.map(Json)
 }
 
@@ -85,27 +94,36 @@ pub async fn reingest(app: App, caller: Caller, params: Params) -> Result<(Statu
     Ok((StatusCode::ACCEPTED, Json(receipt)))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DeadLetterQuery {
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    #[param(value_type = Option<String>)]
+    tenant: Option<TenantId>,
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    topic: Option<String>,
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    error_class: Option<String>,
+    #[serde(default, deserialize_with = "parameter::exact_not_empty")]
+    subject: Option<String>,
+    #[serde(default, deserialize_with = "parameter::moment")]
+    #[param(value_type = Option<Moment>)]
+    since: Option<DateTime<Utc>>,
+    #[serde(default, deserialize_with = "parameter::moment")]
+    #[param(value_type = Option<Moment>)]
+    until: Option<DateTime<Utc>>,
+}
+
 /// List producers' dead letters, of every tenant, newest first
 #[utoipa::path(
     get, path = "/admin/dlq",
-    params(
-        Paging, ("tenant" = Option<String>, Query), ("topic" = Option<String>, Query),
-        ("error_class" = Option<String>, Query), ("subject" = Option<String>, Query),
-        ("since" = Option<Moment>, Query), ("until" = Option<Moment>, Query),
-    ),
+    params(Paging, DeadLetterQuery),
     responses((status = 200, body = Page<DeadLetterView>)),
 )]
-pub async fn list_dead_letters(app: App, caller: Caller, mut params: Params) -> Reply<Page<DeadLetterView>> {
-    let page = params.page()?;
-    let filter = DeadLetterFilter {
-        tenant: params.take("tenant")?,
-        topic: params.take("topic")?,
-        error_class: params.take("error_class")?,
-        subject: params.take_exact_unless_empty("subject")?,
-        since: params.moment("since")?,
-        until: params.moment("until")?,
-    };
-    app.dead_letters.list(&caller, &filter, page).await.map(Json)
+pub async fn list_dead_letters(app: App, caller: Caller, params: Params) -> Reply<Page<DeadLetterView>> {
+    let DeadLetterQuery { tenant, topic, error_class, subject, since, until } = params.query()?;
+    let filter = DeadLetterFilter { tenant, topic, error_class, subject, since, until };
+    app.dead_letters.list(&caller, &filter, params.page()?).await.map(Json)
 }
 
 /// Compare the broker, the catalog and the subscriptions now

@@ -1,6 +1,7 @@
 //! `/v1/plugins` and `/admin/plugins`.
 
 use super::prelude::*;
+use crate::subscription::Digest;
 
 /// The bytes of a WebAssembly component or of a script. Any content type will do.
 #[derive(ToSchema)]
@@ -27,20 +28,29 @@ pub async fn get_plugin(app: App, caller: Caller, params: Params) -> Reply<Plugi
     app.plugins.get(&caller, &params.path("name", "plugin")?).await.map(Json)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct SourceQuery {
+    /// An earlier upload's. The default is the latest.
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    #[param(value_type = Option<String>)]
+    digest: Option<Digest>,
+}
+
 /// Get the text of your own script
 #[utoipa::path(
     get, path = "/{name}/source",
-    params(("digest" = Option<String>, Query, description = "An earlier upload's. The default is the latest.")),
+    params(SourceQuery),
     responses((status = 200, body = String, content_type = "text/plain")),
 )]
-pub async fn get_plugin_source(app: App, caller: Caller, mut params: Params) -> Result<String> {
-    let digest = params.take("digest")?;
+pub async fn get_plugin_source(app: App, caller: Caller, params: Params) -> Result<String> {
+    let SourceQuery { digest } = params.query()?;
     app.plugins.source(&caller, &params.path("name", "plugin")?, digest.as_ref()).await
 }
 
 /// List plugins
 #[utoipa::path(get, path = "/", params(Paging), responses((status = 200, body = Page<PluginView>)))]
-pub async fn list_plugins(app: App, caller: Caller, mut params: Params) -> Reply<Page<PluginView>> {
+pub async fn list_plugins(app: App, caller: Caller, params: Params) -> Reply<Page<PluginView>> {
     app.plugins.list(&caller, params.page()?).await.map(Json)
 }
 

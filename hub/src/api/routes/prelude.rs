@@ -5,9 +5,10 @@ pub use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
+pub use chrono::{DateTime, Utc};
 pub use http::{StatusCode, header};
 pub use serde::{Deserialize, Serialize};
-pub use utoipa::ToSchema;
+pub use utoipa::{IntoParams, ToSchema};
 
 pub use crate::{
     api::{
@@ -22,7 +23,7 @@ pub use crate::{
 
 pub type Reply<T> = Result<Json<T>>;
 
-#[derive(utoipa::IntoParams)]
+#[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
 #[expect(dead_code, reason = "it only describes a header")]
 pub struct Unchanged {

@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::prelude::*;
-use crate::{REVISION, VERSION, ops::readiness::Health};
+use crate::{
+    config::{REVISION, VERSION},
+    ops::readiness::Health,
+};
 
 /// Whether the process lives
 #[utoipa::path(get, path = "/healthz", responses((status = 200, body = Object)))]

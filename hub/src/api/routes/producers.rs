@@ -3,7 +3,6 @@
 use super::prelude::*;
 use crate::{
     api::problem::Problem,
-    config::Setting,
     manifest::{Finding, MAX_MANIFEST_BYTES, Reported},
 };
 
@@ -49,27 +48,30 @@ pub fn own_source(caller: &Caller, params: &Params) -> Result<String> {
     caller.require_source(&source).map(|()| source)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct PushQuery {
+    /// Judge it, and store nothing.
+    #[serde(default, deserialize_with = "parameter::flag")]
+    dry_run: Option<bool>,
+}
+
 /// Push a manifest
 ///
 /// A refusal is 422, and has `findings` too. The catalog is then unchanged.
 #[utoipa::path(
     put, path = "/v1/producers/{source}/manifest", request_body = Object,
-    params(("dry_run" = Option<bool>, Query, description = "Judge it, and store nothing.")),
+    params(PushQuery),
     responses((status = 200, body = ManifestReview)),
 )]
 pub async fn push_manifest(
     app: App,
     caller: Caller,
-    mut params: Params,
+    params: Params,
     request: Request,
 ) -> Result<ManifestReview> {
     let source = own_source(&caller, &params)?;
-    // Whoever writes a bare `?dry_run` does not mean to change the catalog.
-    let dry_run = match params.has("dry_run") {
-        true => params.take::<String>("dry_run")?.map_or(Ok(true), |text| Setting::parse(&text)),
-        false => Ok(false),
-    };
-    let dry_run = dry_run.map_err(|why| Error::invalid("dry_run", why))?;
+    let dry_run = params.query::<PushQuery>()?.dry_run.unwrap_or_default();
     let manifest = body::read_json(&app, request, MANIFEST).await?;
     let verdict = app.producers.push_manifest(&caller, &source, manifest.bytes.clone(), dry_run).await?;
     let problem = verdict.reason().map(|Finding { pointer, message, .. }| {
@@ -86,7 +88,7 @@ pub async fn get_manifest(app: App, caller: Caller, params: Params) -> Reply<Man
 
 /// List producers, with each manifest's last refresh and findings
 #[utoipa::path(get, path = "/admin/producers", params(Paging), responses((status = 200, body = Page<ProducerView>)))]
-pub async fn list_producers(app: App, caller: Caller, mut params: Params) -> Reply<Page<ProducerView>> {
+pub async fn list_producers(app: App, caller: Caller, params: Params) -> Reply<Page<ProducerView>> {
     app.producers.list(&caller, params.page()?).await.map(Json)
 }
 
@@ -96,12 +98,19 @@ pub async fn retire_producer(app: App, caller: Caller, params: Params) -> Result
     app.producers.retire(&caller, &source_in(&params)?).await.map(|()| StatusCode::NO_CONTENT)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct CatalogQuery {
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    source: Option<String>,
+}
+
 /// List the events that can be subscribed to
 #[utoipa::path(
-    get, path = "/v1/catalog", params(Paging, ("source" = Option<String>, Query)),
+    get, path = "/v1/catalog", params(Paging, CatalogQuery),
     responses((status = 200, body = Page<CatalogEntry>)),
 )]
-pub async fn list_catalog(app: App, caller: Caller, mut params: Params) -> Reply<Page<CatalogEntry>> {
-    let (page, source) = (params.page()?, params.take::<String>("source")?);
-    app.catalog.list(&caller, source.as_deref(), page).await.map(Json)
+pub async fn list_catalog(app: App, caller: Caller, params: Params) -> Reply<Page<CatalogEntry>> {
+    let CatalogQuery { source } = params.query()?;
+    app.catalog.list(&caller, source.as_deref(), params.page()?).await.map(Json)
 }

@@ -8,17 +8,8 @@ use super::prelude::*;
 #[utoipa::path(
     get, path = "/v1/stored-events", params(Paging, EventFilter), responses((status = 200, body = Found)),
 )]
-pub async fn list_stored_events(app: App, caller: Caller, mut params: Params) -> Result<Response> {
-    let page = params.page()?;
-    let filter = EventFilter {
-        id: params.take_exact_unless_empty("id")?,
-        subject: params.take_exact_unless_empty("subject")?,
-        source: params.take_exact("source")?,
-        r#type: params.take("type")?,
-        since: params.moment("since")?,
-        until: params.moment("until")?,
-    };
-    app.search.find(&caller, &filter, page).await.map(body::respond)
+pub async fn list_stored_events(app: App, caller: Caller, params: Params) -> Result<Response> {
+    app.search.find(&caller, &params.query()?, params.page()?).await.map(body::respond)
 }
 
 /// Get a stored event, with its deliveries

@@ -44,11 +44,7 @@ pub async fn create_subscription(
     get, path = "/v1/subscriptions", params(Paging),
     responses((status = 200, body = Page<SubscriptionView>)),
 )]
-pub async fn list_subscriptions(
-    app: App,
-    caller: Caller,
-    mut params: Params,
-) -> Reply<Page<SubscriptionView>> {
+pub async fn list_subscriptions(app: App, caller: Caller, params: Params) -> Reply<Page<SubscriptionView>> {
     let Page { items, next_cursor } = app.subscriptions.list(&caller, params.page()?).await?;
     Ok(Json(Page { items: items.into_iter().map(|item| view(&app, &caller, item)).collect(), next_cursor }))
 }

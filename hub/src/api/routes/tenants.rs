@@ -2,7 +2,6 @@
 
 use super::prelude::*;
 use crate::{
-    config::Setting,
     subscription::{MAX_DOCUMENT_BYTES, Rules},
     tenant::TenantId,
 };
@@ -106,16 +105,24 @@ pub async fn get_tenant(app: App, caller: Caller, params: Params) -> Result<impl
     app.tenants.get(&caller, &named(&params)?).await.map(tagged)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct SortQuery {
+    #[serde(default, deserialize_with = "parameter::trimmed")]
+    #[param(inline)]
+    sort: Option<TenantOrder>,
+}
+
 /// List tenants
 ///
 /// Every tenant that has a document, a live key or a subscription. With `sort=backlog`, those that are
 /// furthest behind come first, and then those with failing subscriptions.
 #[utoipa::path(
-    get, path = "/admin/tenants", params(Paging, ("sort" = inline(Option<TenantOrder>), Query)),
+    get, path = "/admin/tenants", params(Paging, SortQuery),
     responses((status = 200, body = Page<TenantView>)),
 )]
-pub async fn list_tenants(app: App, caller: Caller, mut params: Params) -> Reply<Page<TenantView>> {
-    let order = params.take("sort")?.unwrap_or_default();
+pub async fn list_tenants(app: App, caller: Caller, params: Params) -> Reply<Page<TenantView>> {
+    let order = params.query::<SortQuery>()?.sort.unwrap_or_default();
     app.tenants.list(&caller, order, params.page()?).await.map(Json)
 }
 
@@ -188,7 +195,7 @@ pub async fn create_erasure(
     get, path = "/admin/tenants/{tenant}/erasures", params(Paging),
     responses((status = 200, body = Page<ErasureView>)),
 )]
-pub async fn list_erasures(app: App, caller: Caller, mut params: Params) -> Reply<Page<ErasureView>> {
+pub async fn list_erasures(app: App, caller: Caller, params: Params) -> Reply<Page<ErasureView>> {
     let page = params.page()?;
     app.erasures.list(&caller, &named(&params)?, page).await.map(Json)
 }
@@ -199,22 +206,35 @@ pub async fn get_erasure(app: App, caller: Caller, params: Params) -> Reply<Eras
     app.erasures.get(&caller, &named(&params)?, params.path("id", "erasure")?).await.map(Json)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct TenantQuery {
+    #[serde(default, deserialize_with = "parameter::not_empty")]
+    #[param(value_type = Option<String>)]
+    tenant: Option<TenantId>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct FailingQuery {
+    /// Only those whose `state` is `failing`.
+    #[serde(default, deserialize_with = "parameter::switch")]
+    failing: Option<bool>,
+}
+
 /// List the subscriptions of every tenant, with their health, newest first
 #[utoipa::path(
     get, path = "/admin/subscriptions",
-    params(Paging, ("tenant" = Option<String>, Query), ("failing" = Option<bool>, Query, description = "Only the failing ones.")),
+    params(Paging, TenantQuery, FailingQuery),
     responses((status = 200, body = Page<WatchedSubscription>)),
 )]
 pub async fn list_all_subscriptions(
     app: App,
     caller: Caller,
-    mut params: Params,
+    params: Params,
 ) -> Reply<Page<WatchedSubscription>> {
-    let (tenant, failing) =
-        (params.take_unless_empty::<TenantId>("tenant")?, params.take::<String>("failing")?);
-    let failing = failing
-        .map_or(Ok(false), |text| Setting::parse(&text))
-        .map_err(|why| Error::invalid("failing", why))?;
+    let TenantQuery { tenant } = params.query()?;
+    let failing = params.query::<FailingQuery>()?.failing.unwrap_or_default();
     app.health.of_all(&caller, tenant.as_ref(), failing, params.page()?).await.map(Json)
 }
 
@@ -237,11 +257,11 @@ pub async fn create_key(
 
 /// List tenants' keys, without their secrets
 #[utoipa::path(
-    get, path = "/admin/keys", params(Paging, ("tenant" = Option<String>, Query)),
+    get, path = "/admin/keys", params(Paging, TenantQuery),
     responses((status = 200, body = Page<ApiKey>)),
 )]
-pub async fn list_keys(app: App, caller: Caller, mut params: Params) -> Reply<Page<ApiKey>> {
-    let tenant = params.take_unless_empty::<TenantId>("tenant")?;
+pub async fn list_keys(app: App, caller: Caller, params: Params) -> Reply<Page<ApiKey>> {
+    let TenantQuery { tenant } = params.query()?;
     app.keys.list(&caller, tenant.as_ref(), params.page()?).await.map(Json)
 }
 

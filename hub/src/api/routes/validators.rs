@@ -8,10 +8,18 @@ use crate::subscription::PluginName;
     get, path = "/v1/producers/{source}/validators", params(Paging),
     responses((status = 200, description = "All of them, on one page.", body = Page<Validator>)),
 )]
-pub async fn list_validators(app: App, caller: Caller, mut params: Params) -> Reply<Page<Validator>> {
+pub async fn list_validators(app: App, caller: Caller, params: Params) -> Reply<Page<Validator>> {
     let source = own_source(&caller, &params)?;
     params.page::<String>()?;
     app.producers.validators(&caller, &source).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct UploadQuery {
+    /// JSON that the validator is given. The default is `{}`.
+    #[serde(default, deserialize_with = "parameter::lines")]
+    config: Option<String>,
 }
 
 /// Upload a validator
@@ -19,18 +27,18 @@ pub async fn list_validators(app: App, caller: Caller, mut params: Params) -> Re
 /// It checks each later manifest of the source, which may have eight validators.
 #[utoipa::path(
     put, path = "/v1/producers/{source}/validators/{name}",
-    params(("config" = Option<String>, Query, description = "JSON that the validator is given. The default is `{}`.")),
+    params(UploadQuery),
     request_body(content = PluginFile, content_type = "application/octet-stream"),
     responses((status = 200, body = Validator)),
 )]
 pub async fn put_named_validator(
     app: App,
     caller: Caller,
-    mut params: Params,
+    params: Params,
     request: Request,
 ) -> Reply<Validator> {
     let (source, name) = (own_source(&caller, &params)?, name_in(&params)?);
-    let config = params.take_text("config").unwrap_or("{}".into());
+    let config = params.query::<UploadQuery>()?.config.unwrap_or("{}".into());
     let file = body::read_plugin(&app, request).await?;
     let new = NewValidator { source: &source, name: &name, file: &file.bytes, config: &config };
     app.producers.put_validator(&caller, new).await.map(Json)
@@ -56,7 +64,7 @@ pub async fn delete_named_validator(app: App, caller: Caller, params: Params) ->
 /// Upload the validator named `default`
 #[utoipa::path(
     put, path = "/v1/producers/{source}/validator",
-    params(("config" = Option<String>, Query, description = "JSON that the validator is given. The default is `{}`.")),
+    params(UploadQuery),
     request_body(content = PluginFile, content_type = "application/octet-stream"),
     responses((status = 200, body = Validator)),
 )]

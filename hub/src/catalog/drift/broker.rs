@@ -17,7 +17,7 @@ use super::retention::{NEAR, Offsets, Retention, Topic, UnknownRetention};
 use crate::{
     config::Config,
     event::kafka::Partition,
-    platform::{kafka_oauth, offsets},
+    kafka::{oauth, offsets},
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,7 +40,7 @@ pub fn describe_topics(config: &Config, runtime: &Handle) -> anyhow::Result<Vec<
     settings.set("group.id", config.events_group()).set("enable.auto.commit", "false");
     let reader: BaseConsumer<Quiet> = settings.create_with_context(Quiet)?;
     if config.kafka_login.token_url.is_some() {
-        let token = runtime.block_on(kafka_oauth::token(&config.kafka_login)).map_err(anyhow::Error::msg)?;
+        let token = runtime.block_on(oauth::token(&config.kafka_login)).map_err(anyhow::Error::msg)?;
         set_token(admin.inner(), &token)?;
         set_token(reader.client(), &token)?;
     }

@@ -8,16 +8,18 @@ use std::{sync::Arc, time::Instant};
 
 use chrono::Utc;
 pub use report::Drift;
-use report::{DeadSubscription, GhostTopic, UnreadTopic, UnservedTenant};
-use retention::{Topic, UnknownRetention};
 use tokio::runtime::Handle;
 
+use self::{
+    report::{DeadSubscription, GhostTopic, UnreadTopic, UnservedTenant},
+    retention::{Topic, UnknownRetention},
+};
 use super::{Catalog, Snapshot};
 use crate::{
     config::Config,
     store::{
         Result, bounded,
-        selections::{SubscribedTypes, TypesAndSource},
+        lanes::selections::{SubscribedTypes, TypesAndSource},
     },
 };
 

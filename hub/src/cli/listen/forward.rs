@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::{
     event::json::STRUCTURED,
-    platform::{direct, send},
+    net::http::{direct, send},
     sink::Signer,
     subscription::{Secrets, Signature},
 };

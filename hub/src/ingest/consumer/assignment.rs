@@ -13,12 +13,13 @@ use super::{
     context::{CALL_TIMEOUT, Client, Rebalance},
     deferred::Deferred,
     position::{Commit, Mark, Position},
+    topic_ids::topic_ids,
 };
 use crate::{
     event::kafka::{Partition, Record},
     ingest::records::Stop,
-    platform::{offsets, topic_ids::topic_ids},
-    store::offsets::StoredOffset,
+    kafka::offsets,
+    store::events::offsets::StoredOffset,
 };
 
 /// How long a partition waits at an event that cannot be matched, and at a damaged batch.

@@ -14,8 +14,8 @@ use rdkafka::{
 use super::{assignment::Assignment, context::Client, position::LogCheck, shared::ConsumerShared};
 use crate::{
     event::kafka::Partition,
-    platform::offsets,
-    store::{bounded, offsets::OffsetRow},
+    kafka::offsets,
+    store::{bounded, events::offsets::OffsetRow},
 };
 
 /// Azure Event Hubs allows four commits a second for each partition.

@@ -20,7 +20,7 @@ use rdkafka::{
 };
 
 use super::shared::ConsumerShared;
-use crate::{event::kafka::Partition, platform::kafka_oauth};
+use crate::{event::kafka::Partition, kafka::oauth};
 
 /// For one request to the broker.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -80,7 +80,7 @@ impl ClientContext for Context {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        Ok(self.shared.runtime.block_on(kafka_oauth::token(&self.shared.parts.config.kafka_login))?)
+        Ok(self.shared.runtime.block_on(oauth::token(&self.shared.parts.config.kafka_login))?)
     }
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {

@@ -10,6 +10,7 @@ mod deferred;
 mod position;
 mod shared;
 mod status;
+mod topic_ids;
 mod watcher;
 mod worker;
 

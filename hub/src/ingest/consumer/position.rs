@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
-use crate::store::offsets::StoredOffset;
+use crate::store::events::offsets::StoredOffset;
 
 /// An offset that is committed to the group.
 #[derive(Clone, Copy, Debug, PartialEq)]

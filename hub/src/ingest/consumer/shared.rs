@@ -23,8 +23,8 @@ use crate::{
     config::{Config, named_topics},
     event::kafka::Partition,
     ingest::Ingest,
+    kafka::offsets,
     parts::Parts,
-    platform::offsets,
     store::{self, bounded, until_ok},
 };
 

@@ -19,7 +19,7 @@ use super::{
     position::Mark,
     shared::{ConsumerKind, ConsumerShared},
 };
-use crate::{config::Start, event::kafka::Partition, platform::offsets, store::bounded};
+use crate::{config::Start, event::kafka::Partition, kafka::offsets, store::bounded};
 
 /// How many unlisted topics one refresh asks for by name.
 const ASKED_BY_NAME: usize = 8;

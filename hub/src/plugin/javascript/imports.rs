@@ -4,10 +4,8 @@ use jiff::{Timestamp, tz::TimeZone};
 use ring::{digest, hmac};
 use wasmtime::{Caller, Engine, Extern, Linker, Result, Trap, bail, format_err};
 
-use super::memory;
+use super::memory::{self, MODULE};
 use crate::plugin::{limits::CallState, wit::log::Host};
-
-pub const MODULE: &str = "streaming-hub:javascript";
 
 /// About the instructions that hashing one byte takes.
 const FUEL_FOR_A_BYTE: u64 = 16;

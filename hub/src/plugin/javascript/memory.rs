@@ -7,8 +7,10 @@ use wasm_encoder::{
 use wasmparser::{DataKind, Operator, Parser, Payload, TypeRef};
 use wasmtime::{Engine, Instance, Memory, Module, Result, Store, bail, format_err};
 
-use super::imports::MODULE;
 use crate::plugin::limits::CallState;
+
+/// All that the engine imports is from this module.
+pub const MODULE: &str = "streaming-hub:javascript";
 
 /// Under this name the memory is imported and exported.
 pub const NAME: &str = "memory";

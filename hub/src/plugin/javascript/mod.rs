@@ -65,7 +65,7 @@ impl JavaScript {
         for import in self.code.imports() {
             imports.push(match import.name() {
                 memory::NAME => Extern::Memory(memory),
-                name => self.linker.get(&mut *store, imports::MODULE, name)?,
+                name => self.linker.get(&mut *store, memory::MODULE, name)?,
             });
         }
         let instance = Instance::new(store, &self.code, &imports)?;

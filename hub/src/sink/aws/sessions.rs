@@ -21,7 +21,7 @@ use tokio::sync::OnceCell;
 use super::{failure::Failure, trust::Trust};
 use crate::{
     config::{Pem, Sinks},
-    platform::aws::{Aws, http_client, reason},
+    net::aws::{Aws, http_client, reason},
     sink::{READ_BYTES, one_line},
     subscription::AwsAccess,
     tenant::TenantId,

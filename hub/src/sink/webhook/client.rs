@@ -17,8 +17,8 @@ use super::{
     connection::Connection,
     connector::{Connector, Proxy},
     identity::Identities,
-    oauth2::Tokens,
     pool::{Key, Pool},
+    tokens::Tokens,
 };
 use crate::{
     config::Config,
@@ -27,6 +27,8 @@ use crate::{
     subscription::Tls,
     tenant::vault::hash_parts,
 };
+
+pub const AGENT: &str = concat!("streaming-hub/", env!("CARGO_PKG_VERSION"));
 
 const TLS_SETTINGS: net::Settings = net::Settings { ca: "`tls.ca_cert`", client_cert: "`tls.client_cert`" };
 

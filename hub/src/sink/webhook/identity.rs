@@ -1,12 +1,12 @@
-//! Whom a connection trusts and which certificate it presents. Two identities never share a connection or a
-//! TLS session, since a server remembers the certificate with both.
+//! Whom a connection trusts and which certificate it presents. Two identities never share a connection, since a
+//! server remembers the certificate with it.
 
 use std::sync::Arc;
 
 use moka::sync::Cache;
 use rustls::{ClientConfig, client::Resumption, sign::SingleCertAndKey};
 
-use super::{pool::Key, sessions::Sessions};
+use super::pool::Key;
 use crate::{
     net::{Trust, Verifier},
     subscription::Tls,
@@ -25,19 +25,15 @@ pub struct Identity {
 pub struct Identities {
     /// It trusts the public roots and the operator's CA, and presents nothing.
     pub usual: Identity,
-    sessions: Sessions,
-    /// rustls resumes a session only under the configuration that began it, so each is kept.
     others: Cache<Key, (Identity, u32)>,
 }
 
 impl Identities {
     pub fn new(mut config: ClientConfig) -> Self {
-        let (sessions, key) = (Sessions::new(), Key::default());
         config.alpn_protocols = vec![b"http/1.1".into()];
-        config.resumption = Resumption::store(Arc::new(sessions.of(key)));
         let others =
             Cache::builder().max_capacity(CACHED_BYTES).weigher(|_, (_, bytes): &(Identity, u32)| *bytes);
-        Self { usual: Identity { key, config: config.into() }, sessions, others: others.build() }
+        Self { usual: Identity { key: Key::default(), config: config.into() }, others: others.build() }
     }
 
     pub fn get(&self, tls: Option<&Tls>) -> Identity {
@@ -45,10 +41,10 @@ impl Identities {
         let parts = [&tls.client_cert, &tls.client_key, &tls.ca_cert]
             .map(|pem| pem.as_deref().unwrap_or_default().as_bytes());
         let (key, bytes) = (hash_parts(parts), 1024 + parts.concat().len() as u32);
-        self.others.get_with(key, || (Identity { key, config: self.configure(key, tls).into() }, bytes)).0
+        self.others.get_with(key, || (Identity { key, config: self.configure(tls).into() }, bytes)).0
     }
 
-    fn configure(&self, key: Key, tls: &Tls) -> ClientConfig {
+    fn configure(&self, tls: &Tls) -> ClientConfig {
         let mut config = ClientConfig::clone(&self.usual.config);
         // The CA was read when it was saved. Should that fail now, nobody is trusted.
         let nobody = |_| Verifier::new(Trust::IssuerAndName, Vec::new()).expect("it has no CA to refuse");
@@ -58,7 +54,8 @@ impl Identities {
         if let Some(certified) = tls.certified_key() {
             config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certified));
         }
-        config.resumption = Resumption::store(Arc::new(self.sessions.of(key)));
+        // A host chooses how large its sessions are, so a store for each identity would have no bound.
+        config.resumption = Resumption::disabled();
         config
     }
 }

@@ -9,9 +9,9 @@ mod names;
 mod oauth2;
 mod pool;
 mod response;
-mod sessions;
 mod signing;
 mod spelling;
+mod tokens;
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -28,8 +28,9 @@ use url::Position;
 
 pub use self::{client::Client, signing::Signer};
 use self::{
-    client::{Answer, NoResponse, Reuse, Target},
-    oauth2::{Grant, Token},
+    client::{AGENT, Answer, NoResponse, Reuse, Target},
+    oauth2::Grant,
+    tokens::Token,
 };
 use super::{Message, SendResult, Sink, Slice};
 use crate::{
@@ -38,7 +39,6 @@ use crate::{
     time::duration::Span,
 };
 
-const AGENT: &str = concat!("streaming-hub/", env!("CARGO_PKG_VERSION"));
 /// Servers commonly allow 100 headers and 8 KiB, and the proxies on the way add some of their own.
 const MANY_HEADERS: usize = 64;
 const MANY_HEADER_BYTES: usize = 4096;
@@ -95,7 +95,8 @@ impl Endpoint {
             sink.headers.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.parse().ok()?))).collect();
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-        let target = |url| client.target(url, sink.tls_for(url, rules, client.own_tls.as_ref()));
+        let target =
+            |url| client.target(url, rules.tls_for(url, sink.tls.as_deref(), client.own_tls.as_ref()));
         let has_certificate = sink.has_client_certificate();
         let grant = |settings| {
             Grant::new(&client, subscription, settings, has_certificate, target(&settings.token_url))

@@ -1,10 +1,7 @@
 //! Access tokens from the client-credentials grant, each fetched once for all the requests that need it.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -14,23 +11,18 @@ use http::{
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT},
 };
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use moka::sync::Cache;
 use serde_json::Value;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 use url::form_urlencoded::{Serializer, byte_serialize};
 
 use super::{
-    AGENT, Client,
-    client::{NoResponse, Reuse, Target},
-    pool::Key,
+    client::{AGENT, Client, NoResponse, Reuse, Target},
     spelling,
+    tokens::{Fetched, LONGEST_LIFE, Shared, Token},
 };
 use crate::{
     event::json::without_bom,
-    platform::oauth_error,
+    net::http::oauth_error,
     sink::READ_BYTES,
     subscription::{ClientAuth, OAuth2, Subscription},
     tenant::vault::hash_parts,
@@ -41,48 +33,9 @@ use crate::{
 const NOT_BEARER: [&str; 4] = ["dpop", "mac", "pop", "n_a"];
 
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
-const MAX_GRANTS: u64 = 10_000;
-
-/// No token is kept for longer, whatever its server says. One with no stated life is kept this long, or until it is refused.
-const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 /// A token is replaced this long before it expires, or after four fifths of a shorter life.
 const MARGIN: Duration = Duration::from_secs(60);
-
-pub struct Token {
-    pub authorization: HeaderValue,
-    good_until: Instant,
-    /// See [`Shared::round`].
-    round: u64,
-}
-
-impl Token {
-    pub fn text(&self) -> &str {
-        self.authorization.to_str().unwrap_or_default().trim_start_matches("Bearer ")
-    }
-}
-
-/// What the subscriptions with one grant share.
-#[derive(Default)]
-struct Shared {
-    /// The last fetch, and when it ended. Whoever fetches holds the lock.
-    latest: Arc<Mutex<Option<(Instant, Fetched)>>>,
-    /// Goes up to drop the token. One that was asked for in an earlier round is not used again.
-    round: AtomicU64,
-    /// The highest revision of those subscriptions.
-    revision: AtomicI64,
-}
-
-type Fetched = Result<Arc<Token>, String>;
-
-/// They outlive a lane.
-pub struct Tokens(Cache<Key, Arc<Shared>>);
-
-impl Tokens {
-    pub fn new() -> Self {
-        Self(Cache::builder().max_capacity(MAX_GRANTS).time_to_idle(LONGEST_LIFE).build())
-    }
-}
 
 pub struct Grant {
     settings: OAuth2,
@@ -103,7 +56,7 @@ impl Grant {
     ) -> Self {
         let text = serde_json::to_vec(settings).expect("string keys always serialize");
         let key = hash_parts([subscription.tenant.as_str().as_bytes(), &text, &target.key]);
-        let shared = client.tokens.0.get_with(key, Arc::default);
+        let shared = client.tokens.of_grant(key);
         let grant = Self { settings: settings.clone(), has_certificate, target, shared };
         // Whoever saves a subscription may just have changed what its client is allowed.
         if grant.shared.revision.fetch_max(subscription.revision, Relaxed) < subscription.revision {

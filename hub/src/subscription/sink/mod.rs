@@ -1,6 +1,7 @@
 //! Where a subscription's events go: one file per kind.
 
 mod aws;
+mod credentials;
 mod eventbridge;
 mod kafka;
 mod pull;
@@ -13,6 +14,7 @@ mod webhook;
 
 pub use aws::{Arn, AwsAccess, is_region};
 use chrono::{DateTime, Utc};
+pub use credentials::Credentials;
 pub use eventbridge::EventBridge;
 pub use kafka::{Broker, Kafka, Sasl};
 pub use pull::Pull;
@@ -25,7 +27,7 @@ use url::Url;
 use utoipa::ToSchema;
 pub use webhook::*;
 
-use super::{Credentials, InputError, input::nested, keyword};
+use super::{InputError, input::nested, keyword};
 
 /// Declares [`Sink`], with a variant for each type of settings, and the `kind` that names it in JSON.
 macro_rules! sinks {

@@ -18,7 +18,7 @@ pub use self::{
 use super::Tls;
 use crate::{
     event::json::essence,
-    subscription::{Credentials, InputError, Rules, clean_name, keyword},
+    subscription::{Credentials, InputError, clean_name, keyword},
 };
 
 /// Their names among the credentials, beside the headers'. No header can have them.
@@ -93,11 +93,6 @@ impl BatchLimits {
 }
 
 impl Webhook {
-    /// Its own `tls`, or else the operator's certificate where the tenant's rules allow that.
-    pub fn tls_for<'a>(&'a self, url: &Url, rules: &Rules, operators: Option<&'a Tls>) -> Option<&'a Tls> {
-        self.tls.as_deref().or(operators.filter(|_| rules.presents_certificate_to(url)))
-    }
-
     pub fn has_client_certificate(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.client_cert.is_some())
     }

@@ -1,0 +1,8 @@
+//! The parts that pages are made of.
+
+pub mod change;
+pub mod chart;
+pub mod form;
+pub mod labels;
+pub mod page;
+pub mod widgets;

@@ -1,0 +1,143 @@
+//! A lane's calls to Postgres. Each waits out an outage.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::{
+    attempt::{Loaded, Pipeline},
+    logging::Line,
+    window::{StoreCall, StoreResult},
+};
+use crate::{
+    dispatch::{queries::Unreadable, shared::Shared},
+    store::{Claim, Fence, Idle, LogRead, Write, lanes::subscriptions::LaneSubscription},
+    subscription::Subscription,
+    tenant::TenantId,
+};
+
+pub enum Reply {
+    /// The subscription was deleted, or another replica has the lane.
+    Lost,
+    Unreadable(Unreadable),
+    Loaded(Box<Loaded>),
+    Done(StoreResult),
+}
+
+pub struct LaneStore {
+    shared: Arc<Shared>,
+    fence: Fence,
+    /// Numbers the calls, so that Postgres can tell a repeated write from a new one.
+    serial: i64,
+    /// Whether Postgres has a hold on the whole lane.
+    is_held: Arc<AtomicBool>,
+}
+
+impl LaneStore {
+    pub fn new(shared: Arc<Shared>, claim: &Claim) -> Self {
+        Self { shared, fence: claim.fence, serial: 0, is_held: Arc::new(claim.is_held.into()) }
+    }
+
+    /// Also notes in Postgres whether the operator lets the lane send.
+    pub fn load(&self) -> BoxFuture<'static, Reply> {
+        let (shared, fence, is_held) = (self.shared.clone(), self.fence, self.is_held.clone());
+        Box::pin(async move {
+            let Shared { queries, parts, .. } = &*shared;
+            let load = || parts.store.subscription_of(&parts.vault, fence.lane);
+            let LaneSubscription { subscription, watermark, asked } =
+                match queries.read("load a subscription", load).await {
+                    Ok(Some(loaded)) => loaded,
+                    Ok(None) => return Reply::Lost,
+                    Err(unreadable) => return Reply::Unreadable(unreadable),
+                };
+            // A change of the tenant's state raises the generation. Reading the state second cannot miss one.
+            let look_up = || parts.tenants.standing_now(&subscription.tenant);
+            let standing = match queries.read("look up a tenant", look_up).await {
+                Ok(standing) => standing,
+                Err(unreadable) => return Reply::Unreadable(unreadable),
+            };
+            let hold = standing.hold_on(&subscription.document.sink);
+            if is_held.swap(hold.is_some(), Relaxed) || hold.is_some() {
+                queries.hold_lane(fence, hold.as_deref()).await;
+            }
+            Reply::Loaded(Box::new(Loaded { subscription, standing, watermark, asked }))
+        })
+    }
+
+    /// Disables the subscription unless it has changed since, and loads it either way.
+    pub fn disable(&self, mut subscription: Subscription) -> BoxFuture<'static, Reply> {
+        let (shared, load) = (self.shared.clone(), self.load());
+        subscription.disable("the receiver answered 410 Gone");
+        Box::pin(async move {
+            let Shared { queries, parts, .. } = &*shared;
+            let save = || async {
+                parts.store.save_subscription(&parts.vault, None, &mut subscription.clone()).await
+            };
+            if queries.retry("disable a subscription", save).await.is_ok() {
+                let Subscription { id, tenant, .. } = &subscription;
+                tracing::warn!(subscription = %id, %tenant, "disabled: the receiver answered 410 Gone");
+            }
+            load.await
+        })
+    }
+
+    pub fn call(&mut self, call: StoreCall, pipeline: Arc<Pipeline>) -> BoxFuture<'static, Reply> {
+        self.serial += 1;
+        let (shared, fence, serial) = (self.shared.clone(), self.fence, self.serial);
+        Box::pin(async move {
+            let (queries, store, subscription) =
+                (&shared.queries, &shared.parts.store, &pipeline.subscription);
+            match call {
+                StoreCall::Record(progress) => {
+                    let is_recorded = shared.recorder.record(Write { fence, serial, progress }).await;
+                    if is_recorded { Reply::Done(StoreResult::Recorded) } else { Reply::Lost }
+                }
+                StoreCall::ReadLog { after, limit } => {
+                    let page = shared.reader.read(LogRead::new(subscription, after, limit)).await;
+                    let reply = |page: Option<_>| page.map(StoreResult::Log).map_or(Reply::Lost, Reply::Done);
+                    page.map_or_else(Reply::Unreadable, reply)
+                }
+                StoreCall::ReadRetries { buffered, limit } => {
+                    let read = || store.read_retries(subscription, &buffered, limit);
+                    let page = queries.read("read retries", read).await;
+                    page.map(StoreResult::Retries).map_or_else(Reply::Unreadable, Reply::Done)
+                }
+                StoreCall::MakeRetriesDue(retry_generation) => {
+                    let (ordering, mut next) = (subscription.document.delivery.ordering, Some(0));
+                    while let Some(after) = next {
+                        let chunk = || store.make_retries_due(fence, ordering, retry_generation, after);
+                        next = queries.retry("wake retries", chunk).await;
+                    }
+                    Reply::Done(StoreResult::RetriesMadeDue(retry_generation))
+                }
+            }
+        })
+    }
+
+    pub async fn release(&self, idle: Idle) {
+        let queries = &self.shared.queries;
+        queries.retry("release a lane", || queries.store.release_idle(self.fence, idle)).await;
+    }
+
+    /// Leaves the lane to whichever replica can read it.
+    pub async fn leave_unreadable(&self, Unreadable(what): &Unreadable) {
+        // Without the subscription the tenant is not known, so all such lines share one bound.
+        let (limit, nobody) = (&self.shared.log_limit, TenantId::nobody());
+        if limit.allows(&nobody, self.fence.lane, Line::Unreadable, Instant::now()) {
+            tracing::warn!(what, "this replica cannot read a lane's data, and leaves the lane to the others");
+        }
+        let reason = format!("the replica that last had it cannot read {what}");
+        self.shared.queries.hold_lane(self.fence, Some(&reason)).await;
+        self.hand_over(None).await;
+    }
+
+    pub async fn hand_over(&self, successor: Option<Uuid>) {
+        let queries = &self.shared.queries;
+        queries.retry("hand over a lane", || queries.store.hand_over(self.fence, successor)).await;
+    }
+}

@@ -1,0 +1,164 @@
+//! What `store::progress`, `store::jobs` and `store::leases` do in SQL.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::NaiveDate;
+use tokio::time::Instant;
+
+use crate::{
+    store::{BreakerState, Checkpoint, Job, LogPage, Outcome, Progress, ReadLimit, RetryPage},
+    subscription::{BatchLimits, Ordering},
+};
+
+pub struct Row {
+    subject: Option<i64>,
+    pub due: Option<Instant>,
+    spent: u32,
+    tried: bool,
+}
+
+#[derive(Default)]
+pub struct Tables {
+    pub jobs: Vec<Job>,
+    pub week: NaiveDate,
+    pub cursor: i64,
+    pub done_retry_generation: i64,
+    pub breaker: BreakerState,
+    pub retries: BTreeMap<i64, Row>,
+    pub settled: BTreeMap<i64, Outcome>,
+    pub ready: bool,
+    pub wake_at: Option<Instant>,
+    /// Its end, and the `reset_generation` that it belongs to.
+    pub wait: Option<(Instant, i64)>,
+    /// The jobs whose events retention has dropped.
+    pub dropped: BTreeSet<i64>,
+}
+
+impl Tables {
+    pub fn job(&self, sequence: i64) -> &Job {
+        &self.jobs[sequence as usize - 1]
+    }
+
+    pub fn checkpoint(&self, now: Instant) -> Checkpoint {
+        let Self { cursor, done_retry_generation, wait, .. } = *self;
+        let (wait_seconds, wait_generation) =
+            wait.map(|(end, reset_generation)| ((end - now).as_secs_f64(), reset_generation)).unzip();
+        let breaker = Some(self.breaker.clone());
+        Checkpoint { cursor, done_retry_generation, breaker, wait_seconds, wait_generation }
+    }
+
+    /// The job as a read finds it.
+    fn load(&self, sequence: i64) -> Job {
+        let Job { row, event, .. } = self.job(sequence).clone();
+        Job::new(row, event.filter(|_| !self.dropped.contains(&sequence)))
+    }
+
+    fn first_owed(&self, subject: Option<i64>) -> Option<i64> {
+        self.retries
+            .iter()
+            .find(|(_, row)| subject.is_some() && row.subject == subject)
+            .map(|(sequence, _)| *sequence)
+    }
+
+    pub fn record(&mut self, progress: Progress, now: Instant) {
+        for (job, outcome, _) in progress.attempts {
+            assert_eq!(job.week, self.job(job.sequence).row.week, "an attempt belongs in its job's week");
+            if outcome != Outcome::Retry {
+                let earlier = self.settled.insert(job.sequence, outcome);
+                assert_eq!(earlier, None, "job {} settled twice", job.sequence);
+            }
+        }
+        let mut subjects = BTreeSet::new();
+        for (sequence, (subject, retry)) in progress.retries {
+            subjects.insert(subject);
+            match retry {
+                Some(row) => self.retries.insert(
+                    sequence,
+                    Row { subject, due: row.delay.map(|d| now + d), spent: row.spent, tried: row.tried },
+                ),
+                None => self.retries.remove(&sequence),
+            };
+        }
+        for subject in subjects {
+            self.first_owed(subject)
+                .and_then(|first| self.retries.get_mut(&first))
+                .map(|row| row.due.get_or_insert(now));
+        }
+        for sequence in self.cursor + 1..=progress.cursor {
+            let is_kept = self.settled.contains_key(&sequence) || self.retries.contains_key(&sequence);
+            assert!(is_kept, "the cursor passed job {sequence}, which is now lost");
+        }
+        self.wait = progress.wait.map(|wait| (now + wait.length, wait.reset_generation)).or(self.wait);
+        (self.cursor, self.breaker) = (self.cursor.max(progress.cursor), progress.breaker);
+    }
+
+    pub fn make_retries_due(&mut self, ordering: Ordering, retry_generation: i64, now: Instant) {
+        let mut subjects = BTreeSet::new();
+        for row in self.retries.values_mut() {
+            let is_parked =
+                ordering == Ordering::Subject && row.subject.is_some_and(|subject| !subjects.insert(subject));
+            row.spent = row.spent.saturating_sub(row.due.is_some_and(|due| due > now).into());
+            row.due = (!is_parked).then(|| row.due.map_or(now, |due| due.min(now)));
+        }
+        self.done_retry_generation = retry_generation;
+    }
+
+    pub fn read_log(&self, ordering: Ordering, after: i64, limit: ReadLimit) -> LogPage {
+        let tail = self.jobs.len() as i64;
+        let end = tail.min(after + limit.jobs as i64);
+        let open =
+            (after + 1..=end).filter(|at| !self.settled.contains_key(at) && !self.retries.contains_key(at));
+        let mut jobs: Vec<Job> = open.map(|sequence| self.load(sequence)).collect();
+        let (count, largest) = limit.fit(jobs.iter().map(|job| job.row.size));
+        let upto = jobs.get(count).map_or(end, |job| job.row.sequence - 1);
+        jobs.truncate(count);
+        for job in jobs.iter_mut().filter(|_| ordering == Ordering::Subject) {
+            job.blocked = self.first_owed(job.subject()).is_some_and(|first| first < job.row.sequence);
+        }
+        LogPage { upto, tail, generation: 0, jobs, largest }
+    }
+
+    pub fn read_retries(
+        &self,
+        ordering: Ordering,
+        batch: Option<BatchLimits>,
+        buffered: &[i64],
+        limit: ReadLimit,
+        now: Instant,
+    ) -> RetryPage {
+        let rows = self.retries.iter().filter(|(sequence, _)| !buffered.contains(sequence));
+        let mut rows: Vec<(Instant, i64)> = match ordering {
+            Ordering::All => {
+                rows.take(1).map(|(sequence, row)| (row.due.unwrap_or(now), *sequence)).collect()
+            }
+            _ => rows.filter_map(|(sequence, row)| Some((row.due?, *sequence))).collect(),
+        };
+        rows.sort();
+        let size = |at: &i64| self.job(*at).row.size;
+        let (count, mut largest) =
+            limit.fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| size(at)));
+        let mut read = Vec::from_iter(rows[..count].iter().map(|(_, at)| *at));
+        if let Some(batch) = batch.filter(|_| ordering == Ordering::Subject) {
+            for subject in BTreeSet::from_iter(read.iter().filter_map(|at| self.retries[at].subject)) {
+                let owed = self.retries.iter().filter(|(_, row)| row.subject == Some(subject));
+                let mut owed = owed.take((limit.jobs / count).min(batch.max_events as usize));
+                if let Some((_, first)) = owed.next().filter(|(at, row)| read.contains(at) && row.spent < 2) {
+                    let parked = owed.take_while(|(at, row)| {
+                        row.due.is_none() && row.spent <= first.spent && !buffered.contains(at)
+                    });
+                    read.extend(parked.map(|(at, _)| *at));
+                }
+            }
+            let (fitting, their_largest) = limit.fit(read.iter().map(size));
+            read.truncate(fitting);
+            largest = largest.max(their_largest);
+        }
+        let jobs = read.iter().map(|at| Job {
+            spent: self.retries[at].spent,
+            tried: self.retries[at].tried,
+            known_subject: self.retries[at].subject,
+            ..self.load(*at)
+        });
+        RetryPage { jobs: jobs.collect(), next: rows.get(count).map(|(due, _)| *due - now), largest }
+    }
+}

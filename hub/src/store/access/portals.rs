@@ -1,0 +1,65 @@
+//! Portals: one tenant's pages, opened by a link that works once. Tokens are stored as hashes.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use sqlx::{Connection, PgConnection};
+use uuid::Uuid;
+
+use super::api_keys::KeyHash;
+use crate::{
+    store::{Result, Store},
+    tenant::TenantId,
+};
+
+/// Beyond this many, a tenant's portals that would end first end at once.
+const PER_TENANT: i64 = 1000;
+
+const CREATE: &str = "
+    WITH ended AS (
+        DELETE FROM portals WHERE id = ANY (array(
+            (SELECT id FROM portals WHERE expires_at < now() ORDER BY expires_at LIMIT 100)
+            UNION ALL (SELECT id FROM portals WHERE tenant = $2 ORDER BY expires_at DESC OFFSET $6 - 1))))
+    INSERT INTO portals (id, tenant, read_only, token, open_by, expires_at)
+    VALUES ($1, $2, $3, $4, now() + interval '10 minutes', now() + make_interval(secs => $5))
+    RETURNING expires_at";
+
+impl Store {
+    /// Returns its id, and when it ends.
+    pub async fn create_portal(
+        &self,
+        tenant: &TenantId,
+        read_only: bool,
+        link: KeyHash,
+        lifetime: Duration,
+    ) -> Result<(Uuid, DateTime<Utc>)> {
+        let (id, mut db) = (Uuid::new_v4(), self.connect().await?);
+        let mut tx = db.begin().await?;
+        super::tenants::deleted::require_not_deleted(&mut tx, tenant.as_str()).await?;
+        let query = sqlx::query_scalar(CREATE).bind(id).bind(tenant.as_str()).bind(read_only).bind(link);
+        let expires_at = query.bind(lifetime.as_secs_f64()).bind(PER_TENANT).fetch_one(&mut *tx).await?;
+        tx.commit().await?;
+        Ok((id, expires_at))
+    }
+
+    /// Spends the link, and lets the cookie in from now on. False if the link is spent, too old or unknown.
+    pub async fn open_portal(&self, id: Uuid, link: KeyHash, cookie: KeyHash) -> Result<bool> {
+        let query = sqlx::query(
+            "UPDATE portals SET token = $3, open_by = NULL WHERE id = $1 AND token = $2 AND open_by > now() AND expires_at > now()",
+        );
+        Ok(self.execute(query.bind(id).bind(link).bind(cookie)).await? > 0)
+    }
+
+    /// Its tenant, and whether it is read-only.
+    pub async fn portal(&self, id: Uuid, cookie: KeyHash) -> Result<Option<(String, bool)>> {
+        let query = sqlx::query_as(
+            "SELECT tenant, read_only FROM portals WHERE id = $1 AND token = $2 AND open_by IS NULL AND expires_at > now()",
+        );
+        Ok(query.bind(id).bind(cookie).fetch_optional(&mut *self.connect().await?).await?)
+    }
+}
+
+pub(in crate::store) async fn end_portals_of(db: &mut PgConnection, tenant: &TenantId) -> Result<()> {
+    sqlx::query("DELETE FROM portals WHERE tenant = $1").bind(tenant.as_str()).execute(db).await?;
+    Ok(())
+}

@@ -1,0 +1,290 @@
+//! Tenants' documents and status. `overview.rs` lists them with their backlogs.
+
+pub(in crate::store) mod deleted;
+pub mod overview;
+mod unserved;
+
+use sqlx::{Connection, PgConnection};
+use uuid::Uuid;
+
+use crate::{
+    store::{
+        Error, Result, Store, column,
+        lanes::{
+            notify::{Reload, reload_lanes},
+            subscriptions::next_revision,
+        },
+    },
+    subscription::{LaneId, Link, Rules, Standing, TenantStatus},
+    tenant::TenantId,
+};
+
+/// Why a write changed nothing.
+pub enum TenantRefusal {
+    /// The document is not the version that the caller has seen.
+    Outdated,
+    PluginDeleted,
+    Deleted,
+}
+
+type Written = Result<std::result::Result<(), TenantRefusal>>;
+
+/// The defaults are the document of the tenant with no name.
+const STANDING: &str = "
+    SELECT coalesce(t.status, 'active') AS status, coalesce(t.document, '{}') AS document, d.document AS defaults,
+           greatest(t.revision, d.revision) AS revision, coalesce(t.deletions, 0) AS deletions,
+           $2 AND NOT EXISTS (SELECT FROM active_tenants WHERE tenant = $1) AS is_unlisted
+    FROM tenants d LEFT JOIN tenants t ON t.tenant = $1 WHERE d.tenant = ''";
+
+#[derive(sqlx::FromRow)]
+struct StandingRow {
+    status: String,
+    document: String,
+    defaults: String,
+    revision: i64,
+    deletions: i32,
+    is_unlisted: bool,
+}
+
+/// A tenant's own document, or the defaults.
+#[derive(Default)]
+pub struct Stated {
+    pub status: TenantStatus,
+    pub rules: Rules,
+    pub version: i64,
+}
+
+/// The update changes nothing. It makes the statement lock and return a row that exists already.
+const LOCK: &str = "
+    INSERT INTO tenants (tenant) VALUES ($1) ON CONFLICT (tenant) DO UPDATE SET tenant = $1
+    RETURNING status, document, version";
+
+const SAVE: &str = "
+    UPDATE tenants SET document = $2, version = version + 1, revision = coalesce($3, revision),
+        status = CASE WHEN status = 'deleted' THEN 'active' ELSE status END
+    WHERE tenant = $1";
+
+/// For one tenant, or after a change of the defaults for all.
+const FORGET_TRANSFORM_ERRORS: &str = "
+    UPDATE tenants SET transform_error = NULL, transform_error_at = NULL WHERE tenant = ANY (array(
+        SELECT tenant FROM tenants WHERE transform_error IS NOT NULL AND $1 IN ('', tenant) FOR UPDATE SKIP LOCKED))";
+
+/// The tenants that exist and have the same ASCII letters as `$1`.
+const LOOKALIKES: &str = "
+    SELECT tenant FROM tenants WHERE ascii_letters_of(tenant) = ascii_letters_of($1) AND status <> 'deleted'
+    UNION SELECT tenant FROM subscription_totals WHERE ascii_letters_of(tenant) = ascii_letters_of($1) AND subscriptions > 0
+    UNION SELECT tenant FROM api_keys WHERE ascii_letters_of(tenant) = ascii_letters_of($1)
+        AND revoked_at IS NULL AND coalesce(expires_at > now(), true)";
+
+const PIN: &str = "
+    WITH found AS (
+        SELECT l.* FROM unnest($2::text[], $3::text[]) l (name, digest),
+        LATERAL (SELECT FROM plugins WHERE owner = '' AND name = l.name AND digest = l.digest FOR KEY SHARE) p),
+    pinned AS (INSERT INTO tenant_pins (tenant, name, digest) SELECT $1, * FROM found ON CONFLICT DO NOTHING)
+    SELECT count(*) FROM found";
+
+/// The erasure waits for the requests and batches that began before the deletion.
+const BEGIN_DELETION: &str = "
+    WITH erasure AS (INSERT INTO erasures (id, tenant, not_before) VALUES ($3, $1, now() + interval '3 seconds'))
+    UPDATE tenants SET status = 'deleting', document = '{}', version = version + 1, revision = $2,
+        deletions = deletions + 1
+    WHERE tenant = $1";
+
+/// A plugin's message may quote what new rules withhold, or an erased event. A filter's error names its event.
+const FORGET_ERRORS: &str = "
+    WITH filters AS (
+        UPDATE filter_errors SET last_error = regexp_replace(last_error, '^the event `.*?`: (?=the filter `)', '')
+        WHERE ctid = ANY (array(SELECT ctid FROM filter_errors WHERE lane = ANY ($1) AND starts_with(last_error, 'the event `')
+                                FOR UPDATE SKIP LOCKED)))
+    UPDATE lanes SET last_error = without_plugin_message(last_error) WHERE lane = ANY (array(
+        SELECT lane FROM lanes WHERE lane = ANY ($1)
+          AND last_error <> without_plugin_message(last_error) ORDER BY lane FOR UPDATE))";
+
+/// Nobody could read the tenant's temporary subscriptions, so their readers get some time to come back.
+const PUT_OFF_EXPIRY: &str = "
+    UPDATE lanes SET expires_at = now() + interval '1 hour' WHERE lane = ANY (array(
+        SELECT lane FROM lanes WHERE lane = ANY (array(SELECT lane FROM subscriptions WHERE tenant = $1 AND status <> 'deleted'))
+          AND expires_at < now() + interval '1 hour' ORDER BY lane FOR UPDATE))";
+
+fn parse_rules(tenant: &str, document: &str) -> Result<Rules> {
+    serde_json::from_str(document).map_err(|_| Error::Corrupt(format!("the rules of the tenant {tenant}")))
+}
+
+fn parse_status(tenant: &str, status: &str) -> Result<TenantStatus> {
+    status.parse().map_err(|_| Error::Corrupt(format!("the status of the tenant {tenant}")))
+}
+
+fn parse(tenant: &TenantId, (status, document, version): (String, String, i64)) -> Result<Stated> {
+    let tenant = tenant.as_str();
+    Ok(Stated { status: parse_status(tenant, &status)?, rules: parse_rules(tenant, &document)?, version })
+}
+
+async fn lock(tx: &mut PgConnection, tenant: &TenantId) -> Result<Stated> {
+    parse(tenant, sqlx::query_as(LOCK).bind(tenant.as_str()).fetch_one(tx).await?)
+}
+
+/// Returns false if one of the plugins has just been deleted.
+async fn pin(tx: &mut PgConnection, tenant: &TenantId, links: &[Link]) -> Result<bool> {
+    sqlx::query("DELETE FROM tenant_pins WHERE tenant = $1").bind(tenant.as_str()).execute(&mut *tx).await?;
+    let names = column(links, |link| link.plugin.to_string());
+    let digests = column(links, |link| link.digest.as_ref().map(ToString::to_string));
+    let found: i64 =
+        sqlx::query_scalar(PIN).bind(tenant.as_str()).bind(names).bind(digests).fetch_one(tx).await?;
+    Ok(found == links.len() as i64)
+}
+
+/// The lanes that a document governs: its tenant's, or for the defaults every one.
+async fn lanes_under(db: &mut PgConnection, tenant: &TenantId) -> Result<Vec<LaneId>> {
+    let query = match *tenant == TenantId::nobody() {
+        true => sqlx::query_scalar("SELECT lane FROM lanes ORDER BY lane"),
+        false => {
+            sqlx::query_scalar("SELECT lane FROM subscriptions WHERE tenant = $1 AND status <> 'deleted'")
+                .bind(tenant.as_str())
+        }
+    };
+    Ok(query.fetch_all(db).await?)
+}
+
+pub(in crate::store) async fn forget_plugin_messages(db: &mut PgConnection, tenant: &TenantId) -> Result<()> {
+    let lanes = lanes_under(db, tenant).await?;
+    sqlx::query(FORGET_ERRORS).bind(lanes).execute(db).await?;
+    Ok(())
+}
+
+/// Makes these tenants' lanes reload, on every replica, when the transaction commits.
+pub(in crate::store) async fn reload_tenants(tx: &mut PgConnection, tenants: &[&str]) -> Result<()> {
+    let lanes =
+        sqlx::query_scalar("SELECT lane FROM subscriptions WHERE tenant = ANY ($1) AND status <> 'deleted'");
+    let lanes: Vec<LaneId> = lanes.bind(tenants).fetch_all(&mut *tx).await?;
+    reload_lanes(tx, &lanes, Reload::Only).await
+}
+
+impl Store {
+    /// With `must_be_listed`, Tenant Manager's list counts too.
+    pub async fn standing(&self, tenant: &TenantId, must_be_listed: bool) -> Result<Standing> {
+        let query = sqlx::query_as(STANDING).bind(tenant.as_str()).bind(must_be_listed);
+        let StandingRow { status, document, defaults, revision, deletions, is_unlisted } =
+            query.fetch_one(&mut *self.connect().await?).await?;
+        let name = tenant.as_str();
+        let rules = parse_rules(name, &document)?.over(parse_rules(name, &defaults)?);
+        Ok(Standing { status: parse_status(name, &status)?, is_unlisted, rules, revision, deletions })
+    }
+
+    /// [`TenantId::nobody`] has the defaults.
+    pub async fn stated(&self, tenant: &TenantId) -> Result<Stated> {
+        let query = sqlx::query_as("SELECT status, document, version FROM tenants WHERE tenant = $1");
+        let row = query.bind(tenant.as_str()).fetch_optional(&mut *self.connect().await?).await?;
+        row.map_or(Ok(Stated::default()), |row| parse(tenant, row))
+    }
+
+    /// If this tenant does not exist, one that does and whose name differs from it only in case.
+    pub async fn lookalike_of(&self, tenant: &TenantId) -> Result<Option<String>> {
+        let name = tenant.as_str();
+        let found: Vec<String> =
+            sqlx::query_scalar(LOOKALIKES).bind(name).fetch_all(&mut *self.connect().await?).await?;
+        if found.iter().any(|other| other == name) {
+            return Ok(None);
+        }
+        Ok(found.into_iter().find(|other| other.to_lowercase() == name.to_lowercase()))
+    }
+
+    /// Those of these tenants that have been deleted.
+    pub async fn deleted_among(&self, tenants: &[&str]) -> Result<Vec<String>> {
+        let query =
+            "SELECT tenant FROM tenants WHERE tenant = ANY ($1) AND status IN ('deleting', 'deleted')";
+        let tenants = column(tenants, |tenant| self.charset.fit(tenant));
+        Ok(sqlx::query_scalar(query).bind(tenants).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// Replaces the document, if it still has this version. A deleted tenant comes back.
+    pub async fn put_tenant(&self, tenant: &TenantId, rules: &Rules, version: i64) -> Written {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let old = lock(&mut tx, tenant).await?;
+        if old.version != version {
+            return Ok(Err(TenantRefusal::Outdated));
+        } else if old.status == TenantStatus::Deleting {
+            return Ok(Err(TenantRefusal::Deleted));
+        } else if !pin(&mut tx, tenant, rules.transforms()).await? {
+            return Ok(Err(TenantRefusal::PluginDeleted));
+        }
+
+        let is_changed = !rules.acts_like(&old.rules) || old.status == TenantStatus::Deleted;
+        let revision = if is_changed { Some(next_revision(&mut tx).await?) } else { None };
+        if is_changed || *rules != old.rules {
+            let document = serde_json::to_string(rules).expect("string keys always serialize");
+            sqlx::query(SAVE).bind(tenant.as_str()).bind(document).bind(revision).execute(&mut *tx).await?;
+        }
+        if is_changed {
+            sqlx::query(FORGET_TRANSFORM_ERRORS).bind(tenant.as_str()).execute(&mut *tx).await?;
+            super::idempotency::forget_events(&mut tx, tenant).await?;
+            let lanes = lanes_under(&mut tx, tenant).await?;
+            reload_lanes(&mut tx, &lanes, Reload::AndRetryAll).await?;
+        }
+        tx.commit().await?;
+        if is_changed {
+            forget_plugin_messages(&mut db, tenant).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    pub async fn suspend_tenant(&self, tenant: &TenantId, is_suspended: bool) -> Written {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let Stated { status, .. } = lock(&mut tx, tenant).await?;
+        let wanted = if is_suspended { TenantStatus::Suspended } else { TenantStatus::Active };
+        if status.is_deleted() {
+            return Ok(Err(TenantRefusal::Deleted));
+        } else if status != wanted {
+            let query = sqlx::query("UPDATE tenants SET status = $2 WHERE tenant = $1");
+            query.bind(tenant.as_str()).bind(wanted.as_str()).execute(&mut *tx).await?;
+            if is_suspended {
+                super::portals::end_portals_of(&mut tx, tenant).await?;
+            } else {
+                sqlx::query(PUT_OFF_EXPIRY).bind(tenant.as_str()).execute(&mut *tx).await?;
+            }
+            reload_tenants(&mut tx, &[tenant.as_str()]).await?;
+            tx.commit().await?;
+        }
+        Ok(Ok(()))
+    }
+
+    /// Ends its keys and its deliveries, and starts an erasure of the rest.
+    pub async fn delete_tenant(&self, tenant: &TenantId, is_expected: impl Fn(i64) -> bool) -> Written {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let Stated { status, version, .. } = lock(&mut tx, tenant).await?;
+        if status.is_deleted() {
+            return Ok(Ok(()));
+        } else if !is_expected(version) {
+            return Ok(Err(TenantRefusal::Outdated));
+        }
+        pin(&mut tx, tenant, &[]).await?;
+        let revision = next_revision(&mut tx).await?;
+        let begin = sqlx::query(BEGIN_DELETION).bind(tenant.as_str()).bind(revision).bind(Uuid::now_v7());
+        begin.execute(&mut *tx).await?;
+        super::api_keys::delete_keys_of(&mut tx, tenant).await?;
+        super::portals::end_portals_of(&mut tx, tenant).await?;
+        reload_tenants(&mut tx, &[tenant.as_str()]).await?;
+        Ok(Ok(tx.commit().await?))
+    }
+
+    pub async fn note_transform_error(&self, tenant: &TenantId, error: &str) -> Result<()> {
+        let query = sqlx::query(
+            // Under the defaults, a tenant that has no row may meet a transform.
+            "INSERT INTO tenants (tenant, transform_error, transform_error_at) VALUES ($1, $2, now())
+             ON CONFLICT (tenant) DO UPDATE SET transform_error = $2, transform_error_at = now()",
+        );
+        self.execute(query.bind(tenant.as_str()).bind(self.charset.fit(error))).await.map(drop)
+    }
+
+    /// Whether it has a document, subscriptions, events, plugins or keys, even revoked ones.
+    pub async fn knows_tenant(&self, tenant: &TenantId) -> Result<bool> {
+        let query = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT FROM event_inbox WHERE tenant = $1) OR EXISTS (SELECT FROM plugins WHERE owner = $1)
+                 OR EXISTS (SELECT FROM api_keys WHERE tenant = $1) OR EXISTS (SELECT FROM tenants WHERE tenant = $1)
+                 OR EXISTS (SELECT FROM subscription_totals WHERE tenant = $1)",
+        );
+        Ok(query.bind(tenant.as_str()).fetch_one(&mut *self.connect().await?).await?)
+    }
+}

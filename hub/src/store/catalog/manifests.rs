@@ -1,0 +1,155 @@
+//! Accepted manifests, and the live entries that come from them.
+
+use std::collections::BTreeMap;
+
+use ring::digest;
+use sqlx::{Connection, Executor};
+
+use crate::{
+    manifest::Manifest,
+    store::{Bulk, Error, Result, Store},
+};
+
+/// A source's last accepted manifest.
+pub struct StoredManifest {
+    digest: Vec<u8>,
+    pub document: String,
+    pub fetched: BTreeMap<String, String>,
+    /// The poll that owns it, unless it was pushed.
+    pub poll: Option<String>,
+}
+
+pub struct Accepted<'a> {
+    pub manifest: &'a Manifest,
+    pub fetched: &'a BTreeMap<String, String>,
+    pub weight: i64,
+    pub poll: Option<&'a str>,
+    /// The manifest that the validators compared it with.
+    pub replaces: Option<&'a StoredManifest>,
+    pub dry_run: bool,
+}
+
+pub enum Saving {
+    Done,
+    /// Another manifest was accepted since the validators ran.
+    Outdated,
+    /// The catalog would be over its limit.
+    Full,
+}
+
+#[derive(Default, sqlx::FromRow)]
+pub struct LiveEntry {
+    pub source: String,
+    pub event_key: String,
+    pub major: i64,
+    pub schema_version: String,
+    pub is_system: bool,
+    pub deprecated: bool,
+    pub description: Option<String>,
+    pub content_type: Option<String>,
+    pub topic: Option<String>,
+    pub schema: Option<String>,
+}
+
+macro_rules! entries {
+    ($rest:literal) => {
+        concat!(
+            "SELECT source, event_key, major, schema_version, is_system, deprecated, description, content_type,
+                    topic, schema FROM catalog_entries ",
+            $rest
+        )
+    };
+}
+
+impl Store {
+    pub async fn manifest(&self, source: &str) -> Result<Option<StoredManifest>> {
+        let query = sqlx::query_as("SELECT digest, document, fetched, poll FROM manifests WHERE source = $1");
+        let row: Option<(_, _, String, _)> =
+            query.bind(source).fetch_optional(&mut *self.connect().await?).await?;
+        let Some((digest, document, fetched, poll)) = row else { return Ok(None) };
+        let corrupt = |_| Error::Corrupt("a manifest's schemas".into());
+        let fetched = serde_json::from_str(&fetched).map_err(corrupt)?;
+        Ok(Some(StoredManifest { digest, document, fetched, poll }))
+    }
+
+    pub async fn manifest_digests(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        let query = sqlx::query_as("SELECT source, digest FROM manifests ORDER BY source");
+        Ok(query.fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    pub async fn live_entries(&self, source: &str) -> Result<Vec<LiveEntry>> {
+        let query = sqlx::query_as(entries!("WHERE source = $1"));
+        Ok(query.bind(source).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// What tenants can subscribe to, in order, after this source, key and major.
+    pub async fn offered_entries(
+        &self,
+        source: Option<&str>,
+        after: &(String, String, i64),
+        limit: i64,
+    ) -> Result<Vec<LiveEntry>> {
+        let query = sqlx::query_as(entries!(
+            "WHERE (source, event_key, major) > ($1, $2, $3) AND NOT is_system AND source = coalesce($4, source)
+             ORDER BY source, event_key, major LIMIT $5"
+        ));
+        let query = query.bind(&after.0).bind(&after.1).bind(after.2).bind(source).bind(limit);
+        Ok(query.fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// Replaces the source's manifest and all its entries at once. One that has not changed writes nothing.
+    pub async fn save_manifest(&self, accepted: &Accepted<'_>, catalog_bytes: i64) -> Result<Saving> {
+        let Accepted { manifest: Manifest { source, entries, json }, weight, poll, replaces, .. } = accepted;
+        let fetched = serde_json::to_string(accepted.fetched).expect("strings always serialize");
+        let mut digest = digest::Context::new(&digest::SHA256);
+        [json, &fetched].into_iter().for_each(|part| digest.update(part.as_bytes()));
+        let digest = digest.finish().as_ref().to_vec();
+
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        tx.execute("SELECT pg_advisory_xact_lock(hashtext('streaming-hub catalog'))").await?;
+        let last =
+            sqlx::query_as("SELECT digest, poll, weight FROM manifests WHERE source = $1").bind(source);
+        let last: Option<(Vec<u8>, Option<String>, i64)> = last.fetch_optional(&mut *tx).await?;
+        let version = last.as_ref().map(|(digest, poll, _)| (digest, poll.as_deref()));
+        if version != replaces.map(|stored| (&stored.digest, stored.poll.as_deref())) {
+            return Ok(Saving::Outdated);
+        } else if version == Some((&digest, *poll)) {
+            return Ok(Saving::Done);
+        }
+        let total = sqlx::query_scalar("SELECT coalesce(sum(weight), 0)::bigint FROM manifests");
+        let (total, growth): (i64, _) =
+            (total.fetch_one(&mut *tx).await?, weight - last.map_or(0, |last| last.2));
+        if growth > 0 && total + growth > catalog_bytes {
+            return Ok(Saving::Full);
+        } else if accepted.dry_run {
+            return Ok(Saving::Done);
+        }
+
+        let clear = "WITH pushes AS (DELETE FROM manifest_attempts WHERE poll = '' AND pushed = $1)
+                     DELETE FROM manifests WHERE source = $1";
+        sqlx::query(clear).bind(source).execute(&mut *tx).await?;
+        let insert = sqlx::query(
+            "INSERT INTO manifests (source, digest, document, fetched, weight, poll, accepted_at)
+             VALUES ($1, $2, $3, $4, $5, $6, now())",
+        );
+        let insert = insert.bind(source).bind(digest).bind(json).bind(fetched).bind(weight).bind(poll);
+        insert.execute(&mut *tx).await?;
+        let events = Vec::from_iter(entries.iter().filter(|entry| !entry.is_command));
+        let mut insert = Bulk::with("given", &events)
+            .column("source", |_| source.as_str())
+            .column("event_key", |entry| entry.event_key.as_str())
+            .column("major", |entry| i64::from(entry.major))
+            .column("schema_version", |entry| entry.schema_version.as_str())
+            .column("is_system", |entry| entry.is_system)
+            .column("deprecated", |entry| entry.deprecated)
+            .column("description", |entry| entry.description.as_deref())
+            .column("content_type", |entry| entry.content_type.as_deref())
+            .column("topic", |entry| entry.topic.as_deref())
+            .column("schema", |entry| entry.schema.as_deref())
+            .insert_into("catalog_entries");
+        insert.build().execute(&mut *tx).await?;
+        tx.commit().await?;
+        Ok(Saving::Done)
+    }
+}

@@ -1,0 +1,232 @@
+//! Appending events and their jobs: one statement, and so one round trip, for a whole batch.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use chrono::{DateTime, NaiveDate, Utc};
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::arrivals::Stored;
+use crate::{
+    event::Event,
+    store::{CachedConnection, Job, JobRow, Result, Store, Watermark, column},
+    subscription::{FilterError, LaneId},
+};
+
+/// An event and the lanes that it matched.
+pub struct Incoming {
+    pub event: Arc<Event>,
+    pub key: Uuid,
+    pub lanes: Vec<LaneId>,
+    pub filter_errors: Vec<(LaneId, FilterError)>,
+    /// Its tenant has been deleted, so it is not stored.
+    pub is_dropped: bool,
+}
+
+pub struct Committed {
+    /// For each event, whether it was new.
+    pub is_new: Vec<bool>,
+    pub lanes: Vec<Appended>,
+}
+
+/// A lane's new jobs.
+pub struct Appended {
+    pub watermark: Watermark,
+    /// Whether to wake a dispatcher. A paused, disabled or pull subscription needs none.
+    pub needs_dispatch: bool,
+    pub jobs: Vec<Job>,
+}
+
+/// The part of a statement that appends jobs. It reads `matched`, in which each lane has the `places` of its
+/// events in the arrays of keys (`$1`) and sizes (`$2`). The tails are locked in the order of `matched` and
+/// until the commit, so sequences have no gaps. A deleted subscription has no tail, and gets no jobs.
+macro_rules! append_jobs {
+    ($event_at:literal) => {
+        concat!(
+            "moved AS MATERIALIZED (
+                 SELECT *, tail - cardinality(places) AS old_tail
+                 FROM advance_tails(array(SELECT (lane, places)::lane_jobs FROM matched))),
+             weeks AS (
+                 INSERT INTO lane_weeks (lane, first_sequence, week)
+                 SELECT lane, old_tail + 1, week FROM moved WHERE old_week IS DISTINCT FROM week),
+             jobs AS (
+                 INSERT INTO delivery_jobs (lane, sequence, event_key, size, week, event_at)
+                 SELECT lane, old_tail + n, ($1::uuid[])[place], ($2::int[])[place], week, ",
+            $event_at,
+            " FROM moved, unnest(places) WITH ORDINALITY p (place, n))"
+        )
+    };
+}
+
+/// `$3` to `$7` are the distinct events, `$8` and `$9` pair each lane with an event that it matched, and `$10`
+/// is the revision of the index that matched them. An event that is stored already, or was erased, gets no jobs.
+///
+/// Batches cannot deadlock, because each inserts its events in key order and then locks its tails in lane
+/// order. `IS TRUE` keeps the subquery from becoming a join, so every insert is done before a tail is locked.
+macro_rules! append_events {
+    ($more:literal) => {
+        concat!(
+            "WITH counter AS MATERIALIZED (SELECT value FROM subscription_counter),
+             stored AS (
+                 INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes, data)
+                 SELECT key, (SELECT hub_now()), (SELECT week_of(hub_now())), ordinal, tenant, attributes, data
+                 FROM unnest($3::uuid[], $4::int[], $5::text[], $6::text[], $7::bytea[]) e (key, ordinal, tenant, attributes, data)
+                 WHERE (SELECT value = coalesce($10, value) FROM counter)
+                   AND (SELECT true FROM event_inbox WHERE week = week_of(hub_now()) - 7 AND key = e.key) IS NULL
+                   AND (SELECT true FROM erased_keys WHERE key = e.key) IS NULL
+                 ON CONFLICT DO NOTHING RETURNING ordinal),
+             matched AS (
+                 SELECT lane, array_agg(ordinal + 1 ORDER BY ordinal) AS places
+                 FROM unnest($8::bigint[], $9::int[]) m (lane, ordinal)
+                 WHERE (ordinal IN (TABLE stored)) IS TRUE GROUP BY lane ORDER BY lane), ",
+            append_jobs!("(SELECT hub_now())"),
+            $more,
+            " SELECT hub_now(), value, array(TABLE stored), array(SELECT (lane, tail, generation, wanted, week) FROM moved)
+              FROM counter"
+        )
+    };
+}
+
+const APPEND_EVENTS: &str = append_events!("");
+
+/// `$11` and `$12` pair each lane with an event on which its filters failed, and `$13` has the text of each lane's
+/// last error. A duplicate is not counted again. Nothing reads this part, so it runs last, after the tails are locked.
+const APPEND_AND_COUNT_ERRORS: &str = append_events!(
+    ", errors AS (
+         INSERT INTO filter_errors AS f (lane, hour, count, last_error, last_at)
+         SELECT lane, date_trunc('hour', hub_now()), count(*) FILTER (WHERE is_new), max(error), now()
+         FROM (SELECT *, ordinal IN (TABLE stored) AS is_new
+               FROM unnest($11::bigint[], $12::int[], $13::text[]) e (lane, ordinal, error)) e
+         GROUP BY lane HAVING bool_or(is_new) ORDER BY lane
+         ON CONFLICT (lane, hour) DO UPDATE
+         SET count = f.count + excluded.count, last_error = excluded.last_error, last_at = excluded.last_at)"
+);
+
+const APPEND_STORED: &str = concat!(
+    "WITH matched AS (SELECT $4::bigint AS lane, array(SELECT generate_subscripts($1::uuid[], 1)) AS places), ",
+    append_jobs!("($3::timestamptz[])[place]"),
+    " SELECT lane, tail, generation, wanted, week FROM moved"
+);
+
+/// A row of `moved`: the lane, its new tail, its generation, `wanted`, and the week of its new jobs.
+type Tail = (LaneId, i64, i64, bool, NaiveDate);
+
+/// The time, the counter, the ordinals of the new events, and the tails that moved.
+type AppendRow = (DateTime<Utc>, i64, Vec<i32>, Vec<Tail>);
+
+impl Store {
+    /// Stores the new events and their jobs. With `revision`, it stores nothing and returns `None`
+    /// if any subscription was written since the lanes were selected.
+    pub async fn append(
+        &self,
+        cached: &mut CachedConnection,
+        batch: &[&Incoming],
+        revision: Option<i64>,
+    ) -> Result<Option<Committed>> {
+        match self.try_append(cached, batch, revision).await {
+            Err(error) if error.is_missing_partition() => {
+                self.create_weeks(0).await?;
+                self.try_append(cached, batch, revision).await
+            }
+            outcome => outcome.inspect_err(|error| self.note_failure(error)),
+        }
+    }
+
+    async fn try_append(
+        &self,
+        cached: &mut CachedConnection,
+        batch: &[&Incoming],
+        revision: Option<i64>,
+    ) -> Result<Option<Committed>> {
+        // The sort is stable, so of two events with one key the first is kept.
+        let mut rows: Vec<(i32, &Incoming)> =
+            (0..).zip(batch.iter().copied()).filter(|(_, row)| !row.is_dropped).collect();
+        rows.sort_by_key(|(_, incoming)| incoming.key);
+        rows.dedup_by_key(|(_, incoming)| incoming.key);
+        let matches = (0..).zip(batch).flat_map(|(at, row)| row.lanes.iter().map(move |lane| (*lane, at)));
+        let (lanes, ordinals): (Vec<LaneId>, Vec<i32>) = matches.unzip();
+
+        let errors = self.filter_errors(batch);
+
+        let mut db = if let Some(db) = cached.take() { db } else { self.connect().await? };
+        let mut query =
+            sqlx::query_as(if errors.is_empty() { APPEND_EVENTS } else { APPEND_AND_COUNT_ERRORS })
+                .bind(column(batch, |row| row.key))
+                .bind(column(batch, |row| row.event.size() as i32))
+                .bind(column(&rows, |(_, row)| row.key))
+                .bind(column(&rows, |(ordinal, _)| *ordinal))
+                .bind(column(&rows, |(_, row)| row.event.tenant().as_str()))
+                .bind(column(&rows, |(_, row)| row.event.attributes_json()))
+                .bind(column(&rows, |(_, row)| row.event.data().map(|data| &data[..])))
+                .bind(lanes)
+                .bind(ordinals)
+                .bind(revision);
+        if !errors.is_empty() {
+            query = query.bind(column(&errors, |(lane, ..)| *lane)).bind(column(&errors, |(_, at, _)| *at));
+            query = query.bind(column(&errors, |(.., text)| text.as_deref()));
+        }
+        // Postgres sends the row before it commits. Unlike `fetch_one`, `fetch_all` waits for the commit.
+        let mut answer: Vec<AppendRow> = query.fetch_all(&mut *db).await?;
+        cached.put(db);
+        let (now, counter, stored, tails) = answer.pop().ok_or(sqlx::Error::RowNotFound)?;
+        if revision.is_some_and(|revision| revision != counter) {
+            return Ok(None);
+        }
+
+        let mut is_new = vec![false; batch.len()];
+        stored.into_iter().for_each(|ordinal| is_new[ordinal as usize] = true);
+        let mut by_lane: HashMap<LaneId, Vec<&Incoming>> = HashMap::new();
+        for (incoming, _) in batch.iter().zip(&is_new).filter(|(_, is_new)| **is_new) {
+            incoming.lanes.iter().for_each(|lane| by_lane.entry(*lane).or_default().push(incoming));
+        }
+        let appended = |(lane, tail, generation, wanted, week): Tail| {
+            let events = by_lane.remove(&lane).unwrap_or_default();
+            let job = |(sequence, Incoming { event, key, .. }): (i64, &Incoming)| {
+                let row =
+                    JobRow { sequence, week, event_at: now, event_key: *key, size: event.size() as i32 };
+                Job::new(row, Some(event.clone()))
+            };
+            let jobs = (tail - events.len() as i64 + 1..).zip(events).map(job).collect();
+            Appended { watermark: Watermark { lane, tail, generation }, needs_dispatch: wanted, jobs }
+        };
+        Ok(Some(Committed { lanes: tails.into_iter().map(appended).collect(), is_new }))
+    }
+
+    /// Each error's lane and its event's ordinal, last first. Only a lane's last error has its text.
+    fn filter_errors(&self, batch: &[&Incoming]) -> Vec<(LaneId, i32, Option<String>)> {
+        let (mut errors, mut described) = (Vec::new(), HashSet::new());
+        for (ordinal, Incoming { event, filter_errors, .. }) in batch.iter().enumerate().rev() {
+            for (lane, error) in filter_errors {
+                let text = || self.charset.fit(&format!("{}: {error}", event.label())).into_owned();
+                errors.push((*lane, ordinal as i32, described.insert(*lane).then(text)));
+            }
+        }
+        errors
+    }
+}
+
+/// Gives a lane jobs for events that are stored already, in this order.
+pub(in crate::store) async fn append_stored(
+    tx: &mut PgConnection,
+    lane: LaneId,
+    events: &[Stored],
+) -> Result<Vec<Appended>> {
+    if events.is_empty() {
+        return Ok(Vec::new());
+    }
+    let tails: Vec<Tail> = sqlx::query_as(APPEND_STORED)
+        .bind(column(events, |stored| stored.place.key))
+        .bind(column(events, |stored| stored.size as i32))
+        .bind(column(events, |stored| stored.place.received_at))
+        .bind(lane)
+        .fetch_all(tx)
+        .await?;
+    Ok(column(&tails, |&(lane, tail, generation, wanted, _)| Appended {
+        watermark: Watermark { lane, tail, generation },
+        needs_dispatch: wanted,
+        jobs: Vec::new(),
+    }))
+}

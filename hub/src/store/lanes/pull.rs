@@ -1,0 +1,219 @@
+//! Pull subscriptions. Their cursor is the last acknowledged sequence, and no replica owns their lane.
+
+use sqlx::Connection;
+use uuid::Uuid;
+
+use super::jobs::with_events;
+use crate::{
+    store::{Job, JobRow, ReadLimit, Result, Store, Watermark, column, history::counts::add_counts},
+    subscription::{LaneId, Subscription},
+    tenant::TenantId,
+};
+
+#[derive(sqlx::FromRow)]
+pub struct Position {
+    #[sqlx(flatten)]
+    pub watermark: Watermark,
+    pub acknowledged: i64,
+    /// Retention has dropped every job through this one.
+    pub dropped: i64,
+    pub revision: i64,
+    /// No reader has been told of a later sequence by this database.
+    pub answered_through: i64,
+    /// The first job at which a page was blocked, and that no reader has got or gone past since.
+    pub blocked_at: Option<i64>,
+    pub blocked_by: Option<String>,
+}
+
+/// What a reader is about to be told.
+pub struct Answer {
+    /// The page examined the jobs after `after` and through `next`.
+    pub after: i64,
+    pub next: i64,
+    pub blocked_at: Option<i64>,
+    /// Why that job is held. A pause is no hold.
+    pub hold: Option<String>,
+}
+
+impl Answer {
+    fn reach(&self) -> i64 {
+        self.blocked_at.unwrap_or(self.next)
+    }
+
+    /// Whether Postgres knows all of it already.
+    pub fn is_known_to(&self, position: &Position) -> bool {
+        let ends_block = position.blocked_at.is_some_and(|at| at <= self.next);
+        let is_same_block = (self.blocked_at, &self.hold) == (position.blocked_at, &position.blocked_by);
+        self.reach() <= position.answered_through
+            && !ends_block
+            && (self.blocked_at.is_none() || is_same_block)
+    }
+}
+
+/// Also keeps a temporary subscription alive, and tells a replay how far the reader has come.
+const POSITION: &str = "
+    WITH alive AS (UPDATE lanes SET expires_at = now() + make_interval(secs => $3) WHERE lane = $1 AND $3 IS NOT NULL),
+    paced AS (
+        UPDATE replays SET reader = $2 WHERE number IN (
+            SELECT number FROM replays WHERE lane = $1 AND status = 'running' AND reader < $2
+              AND $2 <= (SELECT tail FROM tail_of($1)) FOR UPDATE SKIP LOCKED))
+    SELECT lane, tail, generation, cursor AS acknowledged, revision,
+           coalesce((SELECT min(first_sequence) - 1 FROM lane_weeks WHERE lane = $1), tail) AS dropped,
+           greatest(answered_through, cursor) AS answered_through, b.sequence AS blocked_at, b.hold AS blocked_by
+    FROM tail_of($1), lanes JOIN subscriptions USING (lane)
+    LEFT JOIN (SELECT sequence, hold FROM delivery_retries WHERE lane = $1 ORDER BY sequence LIMIT 1) b ON true
+    WHERE lane = $1";
+
+/// Raises `answered_through` to `$2`, ends the blocks among the jobs after `$3` and through `$4`, and notes that
+/// the job `$5` blocks, with the hold `$6`. A pause does not block a job that a reader has had already.
+const NOTE_ANSWER: &str = "
+    WITH raised AS (
+        UPDATE lanes SET answered_through = greatest(answered_through, $2),
+            held_since = coalesce(held_since, CASE WHEN $6::text IS NOT NULL THEN hub_now() END)
+        WHERE lane = $1 RETURNING cursor),
+    ended AS (DELETE FROM delivery_retries WHERE lane = $1 AND sequence > $3 AND sequence <= $4 AND EXISTS (TABLE raised))
+    INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, spent, tried, hold)
+    SELECT lane, sequence, event_at, event_key, week, size, 0, false, $6 FROM delivery_jobs
+    WHERE lane = $1 AND sequence = $5 AND week = (SELECT lane_week($1, $5)) AND $5 > (SELECT cursor FROM raised)
+      AND ($6 IS NOT NULL OR $5 > (SELECT answered_through FROM lanes WHERE lane = $1))
+    ON CONFLICT (lane, sequence) DO UPDATE SET hold = excluded.hold";
+
+/// Nobody has got these jobs, so an acknowledgement must not count them as delivered.
+const SKIP_BLOCKED: &str = "
+    WITH locked AS (SELECT FROM lanes WHERE lane = $1 FOR UPDATE),
+    passed AS (
+        DELETE FROM delivery_retries WHERE lane = $1 AND sequence <= $2 AND EXISTS (TABLE locked)
+        RETURNING sequence, week)
+    INSERT INTO delivery_attempts (lane, sequence, week, at, duration_ms, outcome, error)
+    SELECT $1, sequence, week, now(), 0, 2, 'the reader went past it while it was blocked' FROM passed";
+
+/// Plugins run on every read, so a job that was skipped once may be handed out later.
+const NOTE_SKIPS: &str = "
+    WITH handed_out AS (
+        DELETE FROM delivery_attempts
+        WHERE lane = $1 AND outcome = 2 AND sequence = ANY ($4::bigint[]) AND sequence BETWEEN $4[1] AND $4[cardinality($4)])
+    INSERT INTO delivery_attempts (lane, sequence, week, at, duration_ms, outcome, log)
+    SELECT $1, sequence, week, now(), 0, 2, log FROM unnest($2::bigint[], $3::date[], $5::bytea[]) s (sequence, week, log)
+    WHERE (SELECT true FROM delivery_attempts
+           WHERE lane = $1 AND outcome = 2 AND sequence = s.sequence AND week = s.week LIMIT 1) IS NULL";
+
+/// Moves the cursor from `$2` to `$3`. The jobs between are delivered, but for those that were skipped or have
+/// expired. An expired job was counted then.
+const ACKNOWLEDGE: &str = concat!(
+    "WITH counts AS (
+         SELECT $1 AS lane, $3 - $2 - count(DISTINCT sequence) AS delivered,
+             count(DISTINCT sequence) FILTER (WHERE status = 'skipped') AS skipped, 0 AS failed, 0 AS errors, 0 AS duration_ms
+         FROM job_facts($1::bigint, $2::bigint + 1, $3::bigint)),
+     counted AS (",
+    add_counts!("counts"),
+    ") UPDATE lanes SET cursor = $3, last_success_at = hub_now(), recent_attempts = '+' WHERE lane = $1"
+);
+
+/// How long the subscription lives unread, in seconds.
+pub(in crate::store) fn idle_seconds(document: &crate::subscription::Document) -> Option<f64> {
+    Some(document.sink.as_pull()?.expires_after_idle?.0.as_secs_f64())
+}
+
+const LOG_JOBS: &str = "
+    SELECT sequence, week, event_at, event_key, size FROM delivery_jobs
+    WHERE lane = $1 AND sequence > $2 AND sequence <= $3 AND week >= (SELECT lane_week($1, $2 + 1))
+    ORDER BY sequence";
+
+impl Store {
+    /// `None` if the subscription has been deleted. `reader` is the sequence that the caller has reached.
+    pub async fn pull_position(
+        &self,
+        subscription: &Subscription,
+        reader: Option<i64>,
+    ) -> Result<Option<Position>> {
+        let idle = idle_seconds(&subscription.document);
+        let query = sqlx::query_as(POSITION).bind(subscription.lane).bind(reader).bind(idle);
+        Ok(query.fetch_optional(&mut *self.connect().await?).await?)
+    }
+
+    /// The jobs after `after` and through `tail` that fit in `limit`. The first is returned whatever its size.
+    pub async fn pull_jobs(
+        &self,
+        subscription: &Subscription,
+        after: i64,
+        tail: i64,
+        limit: ReadLimit,
+    ) -> Result<Vec<Job>> {
+        let mut db = self.connect().await?;
+        let last = tail.min(after + limit.jobs as i64);
+        let query = sqlx::query_as(LOG_JOBS).bind(subscription.lane).bind(after).bind(last);
+        let mut rows: Vec<JobRow> = query.fetch_all(&mut *db).await?;
+        rows.truncate(limit.fit(rows.iter().map(|job| job.size)).0.max(1));
+        with_events(&mut db, &subscription.tenant, &rows).await
+    }
+
+    /// `None` if there is no such job, or retention has dropped it.
+    pub async fn job_at(&self, lane: LaneId, sequence: i64) -> Result<Option<JobRow>> {
+        let query = sqlx::query_as(LOG_JOBS).bind(lane).bind(sequence - 1).bind(sequence);
+        Ok(query.fetch_optional(&mut *self.connect().await?).await?)
+    }
+
+    /// Records which jobs a match plugin skipped, each with its log, and which were handed out.
+    pub async fn note_skips(
+        &self,
+        lane: LaneId,
+        skipped: &[(JobRow, String)],
+        handed_out: &[i64],
+    ) -> Result<()> {
+        let query = sqlx::query(NOTE_SKIPS).bind(lane).bind(column(skipped, |(job, _)| job.sequence));
+        let query = query.bind(column(skipped, |(job, _)| job.week)).bind(handed_out);
+        let logs = column(skipped, |(_, log)| Some(log.as_bytes()).filter(|log| !log.is_empty()));
+        self.execute(query.bind(logs)).await.map(drop)
+    }
+
+    /// Call it before the reader has the answer.
+    pub async fn note_answer(&self, lane: LaneId, answer: &Answer) -> Result<()> {
+        let query =
+            sqlx::query(NOTE_ANSWER).bind(lane).bind(answer.reach()).bind(answer.after).bind(answer.next);
+        let hold = answer.hold.as_deref().map(|text| self.charset.fit(text));
+        self.execute(query.bind(answer.blocked_at).bind(hold)).await.map(drop)
+    }
+
+    /// Notes as skipped the jobs through this sequence that blocked a page.
+    pub async fn skip_blocked(&self, lane: LaneId, through: i64) -> Result<()> {
+        self.execute(sqlx::query(SKIP_BLOCKED).bind(lane).bind(through)).await.map(drop)
+    }
+
+    /// Returns the last acknowledged sequence, which never moves back.
+    pub async fn acknowledge(&self, lane: LaneId, sequence: i64) -> Result<Option<i64>> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let cursor = sqlx::query_scalar("SELECT cursor FROM lanes WHERE lane = $1 FOR UPDATE").bind(lane);
+        let cursor: Option<i64> = cursor.fetch_optional(&mut *tx).await?;
+        if let Some(cursor) = cursor.filter(|cursor| *cursor < sequence) {
+            sqlx::query(ACKNOWLEDGE).bind(lane).bind(cursor).bind(sequence).execute(&mut *tx).await?;
+        }
+        tx.commit().await?;
+        Ok(cursor.map(|cursor| cursor.max(sequence)))
+    }
+
+    /// A deleted lane is given the highest generation, which wakes its readers.
+    pub async fn tails(&self, lanes: &[LaneId]) -> Result<Vec<Watermark>> {
+        let query = sqlx::query_as(
+            "SELECT n AS lane, coalesce(tail, 0) AS tail, coalesce(generation, 9223372036854775807) AS generation
+             FROM unnest($1::bigint[]) n LEFT JOIN tail_of(n) ON true",
+        );
+        Ok(query.bind(lanes).fetch_all(&mut *self.connect().await?).await?)
+    }
+
+    /// Temporary subscriptions that nobody has read for their `expires_after_idle`. A suspended tenant's are kept.
+    pub async fn idle_subscriptions(&self, limit: i64) -> Result<Vec<(TenantId, Uuid)>> {
+        let query = sqlx::query_as(
+            "WITH due AS (
+                 SELECT tenant, id, lane, (SELECT status = 'suspended' FROM tenants WHERE tenant = s.tenant) AS is_kept
+                 FROM subscriptions s WHERE lane = ANY (array(
+                     SELECT lane FROM lanes WHERE expires_at < now() ORDER BY expires_at LIMIT $1))),
+             kept AS (
+                 UPDATE lanes SET expires_at = now() + interval '1 hour' WHERE lane = ANY (array(
+                     SELECT lane FROM lanes WHERE lane = ANY (array(SELECT lane FROM due WHERE is_kept)) FOR UPDATE SKIP LOCKED)))
+             SELECT tenant, id FROM due WHERE is_kept IS NOT TRUE",
+        );
+        let rows: Vec<(String, Uuid)> = query.bind(limit).fetch_all(&mut *self.connect().await?).await?;
+        Ok(column(&rows, |(tenant, id)| (TenantId::stored(tenant), *id)))
+    }
+}
