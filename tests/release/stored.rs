@@ -56,7 +56,9 @@ async fn its_database_is_migrated_read_whole_and_delivered_with_the_same_bytes_a
 
         // A year later its weeks are dropped, and its subscriptions go on.
         database.set_clock(&database.text("SELECT hub_now() + interval '1 year'").await).await;
-        until("its weeks are dropped", async || database.count("event_inbox").await == 0).await;
+        // The notices that jobs have expired are new events.
+        let old = "event_inbox WHERE received_at < hub_now() - interval '6 months'";
+        until("its weeks are dropped", async || database.count(old).await == 0).await;
         south.publish([event("a year later")]).await;
         let got = eventually("the new event arrives", async || {
             receiver.requests().into_iter().find(|got| got.json["id"] == "a year later")

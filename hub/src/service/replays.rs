@@ -1,4 +1,4 @@
-//! Sending stored events again. The `dispatch::replay` worker carries out what is started here.
+//! Sending stored events again. The job in `periodic::replays` carries out what is started here.
 
 use super::{Change, Subscriptions, prelude::*};
 use crate::{

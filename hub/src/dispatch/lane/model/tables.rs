@@ -1,4 +1,4 @@
-//! What `store::progress`, `store::jobs` and `store::leases` do in SQL.
+//! What `store::lanes` does in SQL.
 
 use std::collections::{BTreeMap, BTreeSet};
 
