@@ -29,11 +29,11 @@ FROM (SELECT tenant, max(lane) AS lane, max(revision) AS revision FROM gone GROU
 WHERE t.tenant = g.tenant;
 DELETE FROM subscription_totals WHERE tenant IN (SELECT tenant FROM tenants WHERE status = 'deleted');
 
--- The values of a URL's query are sealed with a subscription's secrets. `migrate` has no key, so a hub does that
--- for the subscriptions that are marked here.
-ALTER TABLE subscriptions ADD needs_sealing boolean NOT NULL DEFAULT false;
-UPDATE subscriptions SET needs_sealing = true WHERE document ~ '"(token_)?url":"[^"]*\?';
-CREATE INDEX ON subscriptions (lane) WHERE needs_sealing;
+-- The values of a URL's query are sealed with a subscription's secrets. `migrate` has no key, so a hub rewrites
+-- the subscriptions that are marked here.
+ALTER TABLE subscriptions ADD needs_rewriting boolean NOT NULL DEFAULT false;
+UPDATE subscriptions SET needs_rewriting = true WHERE document ~ '"(token_)?url":"[^"]*\?';
+CREATE INDEX ON subscriptions (lane) WHERE needs_rewriting;
 
 -- What an erasure finds a record by. A hub fills these in for the records that are not yet labelled.
 DO $$

@@ -164,14 +164,17 @@ ALTER TABLE replays
 UPDATE delivery_retries r SET was_delivered = true
 WHERE spent > 900000 AND EXISTS (SELECT FROM attempts_of(r.lane, r.sequence, r.sequence, '{1}'));
 
-DELETE FROM delivery_failures f
-WHERE expired AND EXISTS (SELECT FROM attempts_of(f.lane, f.sequence, f.sequence, '{1}'));
+-- A job that was delivered stays so, also if it expired or failed in a retry by hand.
+DELETE FROM delivery_failures f WHERE EXISTS (SELECT FROM attempts_of(f.lane, f.sequence, f.sequence, '{1}'));
 
 -- Retention deleted the rows of some failures while their week was still kept.
-INSERT INTO delivery_failures (lane, sequence, at, expired, is_outstanding)
-SELECT l.lane, a.sequence, max(a.at), bool_or(a.outcome = 4), NOT EXISTS (
-    SELECT FROM delivery_jobs j, jobs_of_event(j.lane, j.event_at, j.event_key) later
-    WHERE j.lane = l.lane AND j.sequence = a.sequence AND later.sequence > j.sequence)
+INSERT INTO delivery_failures (lane, sequence, at, expired)
+SELECT l.lane, a.sequence, max(a.at), bool_or(a.outcome = 4)
 FROM lanes l, tail_of(l.lane) t, attempts_of(l.lane, 1, t.tail, '{3,4}') a
 WHERE (SELECT true FROM job_facts(l.lane, a.sequence, a.sequence) LIMIT 1) IS NULL
 GROUP BY l.lane, a.sequence;
+
+-- Once a replay has made a later job of the event, that job answers for it.
+UPDATE delivery_failures f SET is_outstanding = false WHERE is_outstanding AND NOT expired AND EXISTS (
+    SELECT FROM delivery_jobs j, jobs_of_event(j.lane, j.event_at, j.event_key) later
+    WHERE j.lane = f.lane AND j.sequence = f.sequence AND later.sequence > j.sequence);

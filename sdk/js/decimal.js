@@ -12,7 +12,7 @@ const PLAIN = /^-?[1-9]\d*(?:\.\d+)?$/;
 const MAX_DIGITS = 1000;
 
 /** @returns {never} */
-function refuseCopy() {
+export function refuseCopy() {
   throw new TypeError(
     "a Decimal was taken apart as if it were an object: leave a value whole if it is `instanceof Decimal`",
   );

@@ -3,7 +3,7 @@
 
 import { structuredClone } from "./clone.js";
 import { installDates, localTime } from "./dates.js";
-import { Decimal } from "./decimal.js";
+import { Decimal, refuseCopy } from "./decimal.js";
 import { installLocales } from "./locales.js";
 
 /**
@@ -28,6 +28,7 @@ export function install(host) {
   };
   Object.assign(globalThis, globals);
   installExactJson(host.mayRound);
+  keepDecimalsWhole();
   installDates();
   installLocales();
 }
@@ -66,6 +67,22 @@ function installExactJson(mayRound) {
       const exact = typeof parsed === "number" && context.source ? exactly(parsed, context.source) : parsed;
       return typeof reviver === "function" ? Reflect.apply(reviver, this, [key, exact, context]) : exact;
     });
+  };
+}
+
+/** Code that rebuilds objects would otherwise take a `Decimal`, or its form in JSON, for one, and lose the number. */
+function keepDecimalsWhole() {
+  const { entries, values } = Object;
+  Object.entries = (/** @type {object} */ object) => (object instanceof Decimal ? refuseCopy() : entries(object));
+  Object.values = (/** @type {object} */ object) => (object instanceof Decimal ? refuseCopy() : values(object));
+
+  const plainStringify = JSON.stringify;
+  JSON.stringify = function stringify(value, /** @type {any} */ replacer, space) {
+    if (typeof replacer !== "function") return plainStringify(value, replacer, space);
+    return plainStringify(value, function (key, member) {
+      const replaced = replacer.call(this, key, this[key] instanceof Decimal ? this[key] : member);
+      return replaced instanceof Decimal ? replaced.toJSON() : replaced;
+    }, space);
   };
 }
 

@@ -106,6 +106,14 @@ impl Sample {
         self.with("type", name).with("eventtype", name)
     }
 
+    /// The whole event, with the id of this number.
+    pub fn numbered(&self, number: usize) -> Value {
+        let mut event = self.attributes.clone();
+        event["id"] = id(number).into();
+        event["data"] = self.data.clone();
+        event
+    }
+
     /// With the data last, as the hub sends it.
     pub fn structured(&self) -> String {
         let attributes = self.attributes.to_string();

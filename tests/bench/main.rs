@@ -4,13 +4,18 @@ mod blocked;
 mod calls;
 mod cases;
 mod chart;
+mod distance;
 mod event;
 mod hosts;
 mod kafka;
 mod load;
+mod loud;
+mod memory;
 mod method;
 mod neighbours;
+mod outage;
 mod platform;
+mod publishes;
 mod receiver;
 mod report;
 mod restart;
@@ -24,6 +29,7 @@ mod tally;
 mod usage;
 mod week;
 mod wire;
+mod years;
 
 use std::{
     collections::HashMap,
@@ -93,6 +99,30 @@ enum Case {
     CostlyKafka,
     /// Beside the same tenant's 200 hanging endpoints, which are sent events of 1 MiB
     Hanging,
+    /// Beside a tenant with 50 subscriptions that posts batches of 1,000 over 32 connections
+    Loud,
+    /// Beside a tenant with 5,000 subscriptions that posts batches of 40 over two
+    Wide,
+    /// On one Kafka partition, behind 200 events of a tenant with all the long filters that it may save
+    Like,
+    /// Beside the same tenant's 500 or 2,000 subscriptions that work off backlogs at slow receivers
+    Behind,
+    /// One event wakes 1,000 long polls
+    Polls,
+    /// One event for each of 50,000 tenants
+    Tenants,
+    /// Beside 50 writes of subscriptions a second, with Postgres 2 and 10 ms away
+    Churn,
+    /// Ordered deliveries, with Postgres 2 ms away
+    Ordered,
+    /// The connections to Postgres die without a word
+    Silent,
+    /// 40 readers, on 104 weeks of partitions
+    Years,
+    /// A receiver that is down for 12 s
+    Outage,
+    /// Memory under requests that are small on the wire, or long over
+    Memory,
     /// In a week that holds 5,000,000 events
     Week,
     /// Finding one of 5,000,000 events, and what the index for that costs ingest
@@ -195,6 +225,18 @@ impl Bench {
             Case::Costly => self.costly("costly", None).await,
             Case::CostlyKafka => self.costly("costly-kafka", Some(Topic::start(2))).await,
             Case::Hanging => self.hanging().await,
+            Case::Loud => self.batches_beside("loud", 50, (1000, 32), 100.0).await,
+            Case::Wide => self.batches_beside("wide", 5000, (40, 2), 250.0).await,
+            Case::Like => self.like().await,
+            Case::Behind => self.behind().await,
+            Case::Polls => self.polls().await,
+            Case::Tenants => self.tenants().await,
+            Case::Churn => self.churn().await,
+            Case::Ordered => self.ordered().await,
+            Case::Silent => self.silent().await,
+            Case::Years => self.years().await,
+            Case::Outage => self.outage().await,
+            Case::Memory => self.memory().await,
             Case::Week => self.week().await,
             Case::Search => self.search().await,
             Case::Watch => self.watch().await,

@@ -15,7 +15,7 @@ use crate::{
 const COSTLY_SUBJECT_BYTES: usize = 60_000;
 
 /// Nearly the longest expression. It reads the whole subject and never matches. No two are the same.
-fn costly_filter(index: usize) -> String {
+pub fn costly_filter(index: usize) -> String {
     format!("subject LIKE '%{}{index}%'", "a_".repeat(4000))
 }
 
@@ -79,11 +79,10 @@ impl Bench {
         publish(FIRST_ASIDE, 1).await;
         until("the costly tenant's first event arrives", async || served() > 0).await;
 
-        // A thousand of these filters are nearly all that a tenant may have.
+        // It saves as many of these filters as it may.
         for index in 0..self.sized(1000) {
-            other
-                .subscribe(&rig.receiver.url("never"), json!({"filters": [{"sql": costly_filter(index)}]}))
-                .await;
+            let document = json!({"filters": [{"sql": costly_filter(index)}]});
+            other.try_subscribe(&rig.receiver.url("never"), document).await;
         }
         let beside = tokio::select! {
             run = rig.run(&load) => run,

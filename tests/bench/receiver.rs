@@ -35,6 +35,10 @@ pub const HANG: &str = "hang";
 /// Requests to this path are answered, and counted apart from the run.
 pub const ASIDE: &str = "aside";
 
+/// The same, but the answer takes [`SLOW_DELAY`].
+pub const SLOW: &str = "slow";
+const SLOW_DELAY: Duration = Duration::from_secs(3);
+
 #[derive(Default)]
 pub struct Receiver {
     /// One for each listener.
@@ -81,7 +85,7 @@ impl Receiver {
         format!("{}/{index}", self.origins[index % self.origins.len()])
     }
 
-    /// For what is not an endpoint. A request to any path but [`HANG`] and [`ASIDE`] fails the case.
+    /// For what is not an endpoint. A request to any path but [`HANG`], [`ASIDE`] and [`SLOW`] fails the case.
     pub fn url(&self, path: &str) -> String {
         format!("{}/{path}", self.origins[0])
     }
@@ -117,7 +121,7 @@ async fn answer(
     let (mut wire, delay) = (Wire::new(stream), host.map(|_| HOST_DELAY));
     let take = |request: Message<'_>| {
         let (mut tally, path) = (tally.lock(), &request.word[1..]);
-        if path != HANG && path != ASIDE {
+        if ![HANG, ASIDE, SLOW].contains(&path) {
             // A delivery to a slow host counts when the host has finished with it.
             if let Err(fault) = tally.count(&request, host, Instant::now() + delay.unwrap_or_default()) {
                 tally.fault = Some(fault);
@@ -127,11 +131,14 @@ async fn answer(
         }
         tally.aside += usize::from(path == ASIDE);
         tally.hanging += usize::from(path == HANG);
-        path == HANG
+        (path == HANG, path == SLOW)
     };
-    while !wire.read(take).await? {
-        if let Some(delay) = delay {
+    while let (false, is_slow) = wire.read(take).await? {
+        if let Some(delay) = delay.or(is_slow.then_some(SLOW_DELAY)) {
             sleep(delay).await;
+        }
+        if is_slow {
+            tally.lock().aside += 1;
         }
         wire.write(b"HTTP/1.1 204 No Content\r\n\r\n").await?;
     }

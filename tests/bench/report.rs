@@ -86,6 +86,16 @@ impl Report {
         );
     }
 
+    pub fn at_least(&mut self, case: &str, figure: f64, limit: f64, unit: &str, beside: String) {
+        self.judge(
+            case,
+            format!("{figure:.1} {unit}"),
+            beside,
+            format!("≥ {limit:.1} {unit}"),
+            figure >= limit,
+        );
+    }
+
     /// The rate of `runs` must be at least `least` of the baseline's. Notes the costs of both.
     pub fn share(&mut self, case: &str, runs: &[Run], (name, baseline): (&str, &[Run]), least: f64) {
         let (rate, base) = (median(runs, Run::rate), median(baseline, Run::rate));

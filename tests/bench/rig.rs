@@ -98,6 +98,11 @@ impl Rig {
         self.delivery.iter().chain([&self.hub]).map(|hub| hub.process.pid())
     }
 
+    /// The largest replica's, in MiB.
+    pub fn peak_memory(&self) -> f64 {
+        self.pids().map(crate::usage::peak_resident).fold(0.0, f64::max)
+    }
+
     /// Adds subscriptions with `more` in their documents, each to a new endpoint that expects `data`.
     pub async fn subscribe(&self, count: usize, more: Value, data: &Value) -> Vec<Subscription> {
         self.subscribe_each(&self.hub, count, |_| more.clone(), data).await

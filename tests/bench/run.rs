@@ -117,7 +117,7 @@ impl Rig {
             wal: after.wal - before.wal,
             recorded: after.recorded - before.recorded,
         };
-        Run { used, peak_memory: self.pids().map(usage::peak_resident).reduce(f64::max), ..run }
+        Run { used, peak_memory: Some(self.peak_memory()), ..run }
     }
 
     async fn recorded(&self) -> f64 {

@@ -46,6 +46,15 @@ pub fn peak_resident(pid: i32) -> f64 {
     mebibytes(&format!("/proc/{pid}/status"), "VmHWM")
 }
 
+/// In MiB. Memory that the processes share counts once.
+pub fn memory_with_children(pid: i32) -> f64 {
+    let all = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let family =
+        all.filter(|other| *other == pid.to_string() || stat(other).is_some_and(|(parent, _)| parent == pid));
+    let sizes = family.filter_map(|member| field(&format!("/proc/{member}/smaps_rollup"), "Pss:"));
+    sizes.map(|size| size.trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0).sum()
+}
+
 pub fn machine() -> String {
     let model = field("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.into());
     let cores = std::thread::available_parallelism().unwrap();

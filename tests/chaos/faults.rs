@@ -25,6 +25,10 @@ pub enum Fault {
     PostgresCrash,
     /// A base backup takes the server's place, so the commits since then are lost.
     PostgresFailover,
+    /// Each round trip to Postgres takes 10 ms.
+    PostgresFarAway,
+    /// The connections to Postgres pass nothing any more, and stay open.
+    ConnectionsDie,
     KillBroker,
     KillIngest,
     KillDelivery,
@@ -39,9 +43,11 @@ pub enum Fault {
 
 use Fault::*;
 
-pub const KINDS: [Fault; 10] = [
+pub const KINDS: [Fault; 12] = [
     PostgresCrash,
     PostgresFailover,
+    PostgresFarAway,
+    ConnectionsDie,
     KillBroker,
     KillIngest,
     KillDelivery,
@@ -57,22 +63,26 @@ pub struct World {
     pub kafka: ApacheKafka,
     pub notices: Rc<Notices>,
     pub tally: BTreeMap<Fault, usize>,
+    relay: Relay,
     cluster: Cluster,
 }
 
 impl World {
     pub async fn start(sabotage: &str) -> Self {
         let topics = TENANTS.map(topic);
-        let (cluster, kafka) =
-            (Cluster::start(&[]), ApacheKafka::start(&topics.each_ref().map(String::as_str)).await);
+        let (cluster, kafka) = (
+            Cluster::start(&["max_connections=200"]),
+            ApacheKafka::start(&topics.each_ref().map(String::as_str)).await,
+        );
         let setup = Setup::on(cluster.database().await).migrated().await.multi_tenant().with_kafka(&kafka);
         let setup = setup.with("DISPATCH_LEASE", LEASE.as_secs()).with("POSTGRES_MAX_OPEN_CONNS", 12);
         setup.database.execute(sabotage).await;
+        let (relay, setup) = Relay::before_postgres(setup).await;
         let mut replicas = Vec::new();
         for role in ROLES {
             replicas.push(setup.clone().with("ROLE", role).start().await);
         }
-        let world = Self { replicas, kafka, notices: Rc::default(), tally: BTreeMap::new(), cluster };
+        let world = Self { replicas, kafka, notices: Rc::default(), tally: BTreeMap::new(), relay, cluster };
         world.publish_urls();
         world
     }
@@ -124,6 +134,8 @@ impl World {
             match fault {
                 PostgresCrash => self.cluster.crash(),
                 PostgresFailover => backup = Some((Instant::now(), self.cluster.backup())),
+                PostgresFarAway => self.relay.set(Link::Slow(Duration::from_millis(5))),
+                ConnectionsDie => self.relay.lose_connections(),
                 KillBroker => self.kafka.kill(),
                 KillIngest | KillDelivery => self.replicas[killed(fault)].process.signal(Signal::SIGKILL),
                 FreezeIngest | FreezeDelivery => {
@@ -145,6 +157,8 @@ impl World {
                     self.cluster.restore(backup);
                     self.notices.restored_to.borrow_mut().push(began);
                 }
+                PostgresFarAway => self.relay.set(Link::Open),
+                ConnectionsDie => {}
                 KillBroker => self.kafka.restart().await,
                 KillIngest | KillDelivery => {
                     self.replicas[killed(fault)] = self.replicas[killed(fault)].setup.start().await;

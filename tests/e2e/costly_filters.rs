@@ -22,7 +22,10 @@ async fn fill_with_slow_filters(tenant: &Client) {
 
 #[tokio::test]
 async fn another_tenants_events_pass_those_that_wait_for_their_filters() {
-    let (hub, receiver) = (Setup::new().await.multi_tenant().start().await, Receiver::start().await);
+    let (hub, receiver) = (
+        Setup::new().await.multi_tenant().with("MAX_FILTER_TIME", "1s").start().await,
+        Receiver::start().await,
+    );
     let (north, south) = (hub.tenant("north").await, hub.tenant("south").await);
     fill_with_slow_filters(&north).await;
     south.subscribe(&receiver.url, slow_filter()).await;
@@ -51,7 +54,7 @@ async fn another_tenants_events_pass_those_that_wait_for_their_filters() {
 #[tokio::test]
 async fn a_consumer_pauses_only_the_partition_whose_filters_take_long() {
     let rig = Rig::with_topic("costly", 2, &[]).await;
-    let mut hub = rig.setup.clone().multi_tenant().start().await;
+    let mut hub = rig.setup.clone().multi_tenant().with("MAX_FILTER_TIME", "1s").start().await;
     fill_with_slow_filters(&hub.tenant("north").await).await;
     let costly = |id| rig.record(id).with("ce-tenantid", "north").with("ce-subject", long_subject());
     rig.produce(0..2).await;
@@ -82,4 +85,26 @@ async fn records_with_costly_filters_keep_their_order_among_the_others() {
     rig.has_committed(60).await;
     rig.receiver.events(45).await;
     assert_eq!(rig.receiver.ids(), Vec::from_iter((0..60).filter(|id| id % 4 != 1).map(|id| id.to_string())));
+}
+
+#[tokio::test]
+async fn filters_that_a_tenant_cannot_afford_are_refused_and_ordinary_ones_never_are() {
+    let hub = Hub::start().await;
+    let mut saved = Vec::new();
+    let refusal = loop {
+        let reply = hub.try_subscribe_sink(json!({"kind": "pull"}), slow_filter()).await;
+        if reply.status != 201 {
+            break reply.problem(422, "costly filters may take 4ms in all");
+        }
+        saved.push(format!("/v1/subscriptions/{}", reply.body["id"].as_str().unwrap()));
+        assert!(saved.len() < 20);
+    };
+    assert_contains(refusal, "filters");
+
+    let sql = "subject LIKE '%a_b%' AND amount > 100";
+    let ordinary = hub.subscribe_pull(json!({"filters": [{"sql": sql}]})).await;
+    hub.patch(&ordinary.path, slow_filter()).await.problem(422, "costly filters");
+    hub.patch(&saved[0], json!({"name": "no costlier"})).await.expect(200);
+    hub.delete(&saved[0]).await.expect(204);
+    hub.patch(&ordinary.path, slow_filter()).await.expect(200);
 }

@@ -8,7 +8,7 @@ async fn health_counts_what_is_owed_and_how_attempts_went() {
     hub.setup.database.set_clock("2026-12-01 09:00Z").await;
     let receiver = Receiver::that(|got| match got.id() {
         "hangs" => Answer::Hold,
-        "refused" => Answer::Status(503),
+        "refused" => Answer::Status(500),
         _ => Answer::Status(200),
     })
     .await;
@@ -33,7 +33,7 @@ async fn health_counts_what_is_owed_and_how_attempts_went() {
         (&json!(2), &json!(60_000), &json!(0.75))
     );
     assert!(health["latency_ms"].is_number());
-    assert_contains(&health["last_error"], "503");
+    assert_contains(&health["last_error"], "500");
     hub.setup.database.set_clock("2026-12-02 10:00Z").await;
     assert_eq!(hub.health(&subscription).await["success_rate"], Value::Null);
 }

@@ -66,3 +66,18 @@ async fn its_database_is_migrated_read_whole_and_delivered_with_the_same_bytes_a
         assert!(got.await.is_signed_by(text(&scene["secrets"]["/south"][0]["secret"])));
     }
 }
+
+/// The first release kept a failure's row when its job was delivered by hand, or its event by a replay.
+#[tokio::test]
+async fn a_failure_that_was_mended_before_the_upgrade_is_not_outstanding() {
+    let by_hand = "UPDATE delivery_attempts SET outcome = 1 WHERE lane = 6 AND outcome = 0";
+    let by_replay = "
+        INSERT INTO delivery_jobs SELECT lane, 2, event_at, event_key, week, size FROM delivery_jobs WHERE lane = 6;
+        UPDATE lane_tails SET tail = 2 WHERE lane = 6";
+    for (mending, outstanding) in [("", 1), (by_hand, 0), (by_replay, 0)] {
+        let database = Fixture::of("8485c9e").restore().await;
+        database.execute(mending).await;
+        Setup::on(database.clone()).run(&["migrate"]).await.unwrap();
+        assert_eq!(database.count("outstanding_of(6)").await, outstanding, "{mending}");
+    }
+}

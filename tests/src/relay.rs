@@ -1,22 +1,23 @@
+//! The network in front of a local server. Its bytes pass on threads, whose sleep is finer than tokio's timers.
+
 use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
-    time::Duration,
+    io::{self, Read, Write},
+    net::{Shutdown, TcpStream},
+    sync::{Arc, Weak, mpsc},
+    thread,
+    time::{Duration, Instant},
 };
 
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{
-        TcpListener, TcpStream,
-        tcp::{ReadHalf, WriteHalf},
-    },
-    sync::watch,
-};
+use parking_lot::{Condvar, Mutex};
+use tokio::net::TcpListener;
 
 use crate::Setup;
+
+/// A lost connection is closed after this long, as the server's keepalives would close it.
+const LOST_FOR: Duration = Duration::from_secs(30);
+
+/// The chunks that may be on their way in one direction.
+const CHUNKS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Link {
@@ -29,23 +30,34 @@ pub enum Link {
     Cut,
 }
 
-/// The network in front of a local server.
+struct State {
+    link: Link,
+    /// The two sockets of each connection, in the order in which they were accepted.
+    connections: Vec<Weak<[TcpStream; 2]>>,
+    /// Nothing passes any more on the first so many.
+    lost: usize,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
 pub struct Relay {
     pub address: String,
-    link: watch::Sender<Link>,
-    connections: Arc<AtomicUsize>,
+    shared: Arc<Shared>,
 }
 
 impl Relay {
     pub async fn to(upstream: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, upstream) = (listener.local_addr().unwrap().to_string(), upstream.to_owned());
-        let relay = Self { address, link: watch::Sender::new(Link::Open), connections: Arc::default() };
-        let (link, connections) = (relay.link.clone(), relay.connections.clone());
+        let state = Mutex::new(State { link: Link::Open, connections: Vec::new(), lost: 0 });
+        let relay = Self { address, shared: Arc::new(Shared { state, changed: Condvar::new() }) };
+        let shared = relay.shared.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                connections.fetch_add(1, SeqCst);
-                tokio::spawn(join(client, upstream.clone(), link.subscribe()));
+                let _ = client.into_std().and_then(|client| join(&shared, client, &upstream));
             }
         });
         relay
@@ -60,42 +72,90 @@ impl Relay {
     }
 
     pub fn set(&self, link: Link) {
-        self.link.send_replace(link);
+        let mut state = self.shared.state.lock();
+        state.link = link;
+        if link == Link::Cut {
+            close(&state.connections);
+        }
+        self.shared.changed.notify_all();
+    }
+
+    /// The connections that are open now stay open, and pass nothing ever again. New ones work.
+    pub fn lose_connections(&self) {
+        let mut state = self.shared.state.lock();
+        state.lost = state.connections.len();
+        let lost = state.connections.clone();
+        thread::spawn(move || {
+            thread::sleep(LOST_FOR);
+            close(&lost);
+        });
     }
 
     /// How many it has ever accepted.
     pub fn connections(&self) -> usize {
-        self.connections.load(SeqCst)
+        self.shared.state.lock().connections.len()
     }
 }
 
-async fn join(mut client: TcpStream, upstream: String, mut link: watch::Receiver<Link>) -> io::Result<()> {
-    let mut server = TcpStream::connect(upstream).await?;
-    client.set_nodelay(true).and(server.set_nodelay(true))?;
-    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let (up, down) = (pass(from_client, to_server, link.clone()), pass(from_server, to_client, link.clone()));
-    tokio::select! {
-        biased;
-        _ = link.wait_for(|link| *link == Link::Cut) => Ok(()),
-        ended = up => ended,
-        ended = down => ended,
+fn close(connections: &[Weak<[TcpStream; 2]>]) {
+    for sockets in connections.iter().filter_map(Weak::upgrade) {
+        sockets.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
 }
 
-async fn pass(
-    mut from: ReadHalf<'_>,
-    mut to: WriteHalf<'_>,
-    mut link: watch::Receiver<Link>,
-) -> io::Result<()> {
+fn join(shared: &Arc<Shared>, client: TcpStream, upstream: &str) -> io::Result<()> {
+    let mut state = shared.state.lock();
+    let number = state.connections.len();
+    state.connections.push(Weak::new());
+    if state.link == Link::Cut {
+        return Ok(());
+    }
+
+    client.set_nonblocking(false)?;
+    let sockets = Arc::new([client, TcpStream::connect(upstream)?]);
+    state.connections[number] = Arc::downgrade(&sockets);
+    for from in 0..2 {
+        sockets[from].set_nodelay(true)?;
+        let (sender, chunks) = mpsc::sync_channel(CHUNKS);
+        let (reading, writing, shared) = (sockets.clone(), sockets.clone(), shared.clone());
+        thread::spawn(move || read(&reading[from], &sender));
+        thread::spawn(move || {
+            let _ = write(&shared, number, &chunks, &writing[1 - from]);
+            close(&[Arc::downgrade(&writing)]);
+        });
+    }
+    Ok(())
+}
+
+/// Each chunk goes with the time when it came. An empty one is the end.
+fn read(mut socket: &TcpStream, chunks: &mpsc::SyncSender<(Instant, Vec<u8>)>) {
     let mut buffer = vec![0; 64 * 1024];
     loop {
-        let read = from.read(&mut buffer).await?;
-        let state = *link.wait_for(|link| *link != Link::Frozen).await.map_err(io::Error::other)?;
-        match state {
-            _ if read == 0 => return Ok(()),
-            Link::Slow(delay) => tokio::time::sleep(delay).await,
-            _ => {}
+        let length = socket.read(&mut buffer).unwrap_or(0);
+        if chunks.send((Instant::now(), buffer[..length].to_vec())).is_err() || length == 0 {
+            return;
         }
-        to.write_all(&buffer[..read]).await?;
     }
+}
+
+fn write(
+    shared: &Shared,
+    number: usize,
+    chunks: &mpsc::Receiver<(Instant, Vec<u8>)>,
+    mut socket: &TcpStream,
+) -> io::Result<()> {
+    for (came, chunk) in chunks {
+        let mut state = shared.state.lock();
+        shared.changed.wait_while(&mut state, |state| state.link == Link::Frozen);
+        let (link, is_lost) = (state.link, number < state.lost);
+        drop(state);
+
+        if let Link::Slow(delay) = link {
+            thread::sleep(delay.saturating_sub(came.elapsed()));
+        }
+        if !is_lost {
+            socket.write_all(&chunk)?;
+        }
+    }
+    Ok(())
 }

@@ -119,7 +119,7 @@ pub async fn read(app: &Services, request: &mut Request, limit: BodyLimit) -> Re
         return Err(refusal);
     }
 
-    let mut share = app.limits.reserve(tenant, declared).await?;
+    let mut share = app.limits.reserve_body(tenant, body.size_hint().exact().map(|_| declared)).await?;
     let deadline = Instant::now() + READ_TIMEOUT;
     let too_slow =
         |_| Error::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {READ_TIMEOUT:?}"));

@@ -11,13 +11,17 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{StatusCode, header::AUTHORIZATION, request};
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::audit::AuditLine;
 use crate::{
     platform::auth::{Authorizer, Denial},
     service::{Error, KEY_PREFIX, Result, Services},
-    tenant::access::{Principal, Scope},
+    tenant::{
+        TenantId,
+        access::{Principal, Scope},
+        acting::acting_for,
+    },
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
@@ -31,12 +35,24 @@ pub struct Gate {
     authorizer: Option<Authorizer>,
     /// Requests under way. Once it is closed, `/v1` and `/admin` answer 503 and only the probes work.
     pub(super) requests: TaskTracker,
+    abandoned: CancellationToken,
 }
 
 impl Gate {
     pub fn new(services: Services) -> reqwest::Result<Arc<Self>> {
         let authorizer = Authorizer::new(&services.config.auth)?;
-        Ok(Arc::new(Self { services: Arc::new(services), authorizer, requests: TaskTracker::new() }))
+        Ok(Arc::new(Self {
+            services: Arc::new(services),
+            authorizer,
+            requests: TaskTracker::new(),
+            abandoned: CancellationToken::new(),
+        }))
+    }
+
+    /// Ends the requests under way with 503, since they may be waiting on dead connections to Postgres.
+    pub fn abandon(&self) {
+        self.services.limits.closing.cancel();
+        self.abandoned.cancel();
     }
 
     /// Refuses new requests, ends the long polls, and waits for the requests under way.
@@ -89,12 +105,17 @@ pub async fn guard(
         let caller = gate.services.access.admit(gate.identify(scopes, &head).await?, scopes).await?;
         let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |uri| &uri.0);
         audit = AuditLine::open(&caller, head.method.clone(), uri.clone());
+        let tenant = caller.tenant().cloned().unwrap_or_else(|| TenantId::stored(&caller.principal().actor));
         head.extensions.insert(caller);
-        Ok::<_, Error>(next.run(Request::from_parts(head, body)).await)
+        Ok::<_, Error>(acting_for(tenant, next.run(Request::from_parts(head, body))).await)
     };
-    let response = match tokio::time::timeout(REQUEST_TIMEOUT, serve).await {
-        Ok(response) => response.into_response(),
-        Err(_) => Error::unavailable("the request took too long").into_response(),
+    let response = tokio::select! {
+        biased;
+        served = tokio::time::timeout(REQUEST_TIMEOUT, serve) => match served {
+            Ok(response) => response.into_response(),
+            Err(_) => Error::unavailable("the request took too long").into_response(),
+        },
+        () = gate.abandoned.cancelled() => Error::unavailable("the database is unavailable").into_response(),
     };
     if let Some(line) = audit {
         line.close(&response);

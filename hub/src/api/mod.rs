@@ -11,6 +11,7 @@ pub mod idempotency;
 mod openapi;
 mod problem;
 mod query;
+mod read_limits;
 mod reference;
 mod routes;
 pub mod server;

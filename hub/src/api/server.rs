@@ -12,7 +12,10 @@ use tokio::{
 };
 use tower_http::normalize_path::NormalizePath;
 
-use super::head_limits;
+use super::{
+    head_limits,
+    read_limits::{LARGE_HEADS, Progress, Reader},
+};
 use crate::{ops::readiness::Readiness, service::Error};
 
 /// Also how long an idle connection is kept: longer than a load balancer's usual minute.
@@ -37,7 +40,8 @@ pub async fn serve(
 ) {
     let routes =
         move || TowerToHyperService::new(NormalizePath::trim_trailing_slash(router.borrow().clone()));
-    let [permits, spares] = [limit, SPARE_CONNECTIONS].map(|count| Arc::new(Semaphore::new(count)));
+    let [permits, spares, large_heads] =
+        [limit, SPARE_CONNECTIONS, LARGE_HEADS].map(|count| Arc::new(Semaphore::new(count)));
     loop {
         let spare = spares.clone().acquire_owned().await;
         let (mut stream, peer) = match listener.accept().await {
@@ -54,7 +58,11 @@ pub async fn serve(
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(UNREAD_TIMEOUT));
         let (routes, readiness) = (routes.clone(), readiness.clone());
+        let (progress, large_heads) = (Arc::new(Progress::default()), large_heads.clone());
+        let reading = progress.clone();
         let service = service_fn(move |mut request: Request<_>| {
+            let progress = progress.clone();
+            progress.head_was_read();
             request.extensions_mut().insert(ConnectInfo(peer));
             let is_served =
                 !is_spare || matches!(request.uri().path().trim_end_matches('/'), "/healthz" | "/readyz");
@@ -64,8 +72,9 @@ pub async fn serve(
                     Some(response) => response.await?,
                     None => Error::unavailable(FULL).into_response(),
                 };
-                // Makes a client with a long-lived connection move to another replica.
-                if is_spare || readiness.is_draining() {
+                let had_large_head = progress.response_is_ready();
+                // While draining, this makes a client with a long-lived connection move to another replica.
+                if had_large_head || is_spare || readiness.is_draining() {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 Ok::<_, Infallible>(response)
@@ -78,7 +87,8 @@ pub async fn serve(
             connection.max_buf_size(head_limits::MAX_HEAD_BYTES);
             let (reader, writer) = stream.split();
             let mut writer = head_limits::Writer { socket: writer, refusal: None };
-            let socket = rt::TokioIo::new(tokio::io::join(reader, &mut writer));
+            let socket =
+                rt::TokioIo::new(tokio::io::join(Reader::new(reader, reading, large_heads), &mut writer));
             let _ = connection.serve_connection(socket, service).await;
             if let Some(status) = writer.refusal {
                 head_limits::explain(stream, status).await;

@@ -20,7 +20,7 @@ use opentelemetry::metrics::{Counter, Meter};
 use parking_lot::RwLock;
 pub use review::Submitted;
 pub use snapshot::{Snapshot, is_offered};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 
 use self::{check::Checker, schema::Compiler, snapshot::Producer};
 use crate::{
@@ -29,6 +29,10 @@ use crate::{
     plugin::Host,
     store::{self, Store, bounded, catalog::manifests::LiveEntry},
     subscription::{Selection, Standing},
+    tenant::{
+        acting,
+        share::{Budget, Class},
+    },
 };
 
 /// Requests whose events are being checked at once. Each holds one event parsed.
@@ -49,7 +53,7 @@ pub struct Catalog {
     syncing: Mutex<()>,
     /// Held while a manifest is parsed and its schemas are tried, so that only one at a time takes memory.
     reading: Mutex<()>,
-    checks: Semaphore,
+    checks: Arc<Budget>,
     /// The reconciler's last pass, and when it began.
     drift: Mutex<Option<(Instant, Arc<drift::Drift>)>>,
     /// The topics whose settings the broker refused to describe in the last pass.
@@ -72,7 +76,7 @@ impl Catalog {
             snapshot: RwLock::default(),
             syncing: Mutex::default(),
             reading: Mutex::default(),
-            checks: Semaphore::new(CHECKS),
+            checks: Budget::new(CHECKS),
             drift: Mutex::default(),
             undescribed: RwLock::default(),
             config,
@@ -99,7 +103,7 @@ impl Catalog {
         if is_light {
             return check();
         }
-        let _turn = self.checks.acquire().await;
+        let _turn = Box::pin(self.checks.take(&acting::current(), Class::Prompt, 1)).await;
         tokio::task::block_in_place(check)
     }
 

@@ -15,6 +15,7 @@ use super::{wiring::make_parts, workers::Workers};
 use crate::{
     api::server,
     config::{Config, Env, REVISION, VERSION},
+    dispatch::Threads,
     ops::{
         drain::{CLOSING_STAGE, Plan, stage, stop_signal},
         pool_gauge,
@@ -51,6 +52,7 @@ pub struct Hub {
     /// The HTTP server and the pool's gauge outlive a failover, and get the new router and store from these.
     router: watch::Sender<Router>,
     store: watch::Sender<Store>,
+    threads: Threads,
 }
 
 impl Hub {
@@ -69,7 +71,8 @@ impl Hub {
         })?;
         let (address, readiness) =
             (listener.local_addr()?, Readiness::new(parts.config.clone(), parts.conditions.clone()));
-        let mut workers = Workers::start(&parts, &readiness).await?;
+        let threads = Threads::start().context("cannot start threads")?;
+        let mut workers = Workers::start(&parts, &readiness, &threads).await?;
         workers.watch_postgres().await;
 
         let (router, store) = (watch::Sender::new(workers.router()), watch::Sender::new(parts.store.clone()));
@@ -88,7 +91,7 @@ impl Hub {
 
         let (role, shutdown_ceiling) = (service.role, Span(Plan::new(service).ceiling()));
         tracing::info!(%address, %role, version = VERSION, revision = REVISION, %shutdown_ceiling, "listening");
-        Ok(Self { address, parts, workers: Some(workers), telemetry, readiness, router, store })
+        Ok(Self { address, parts, workers: Some(workers), telemetry, readiness, router, store, threads })
     }
 
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
@@ -143,7 +146,7 @@ impl Hub {
     async fn restart(&mut self) -> Result<()> {
         let parts = make_parts(self.parts.config.clone(), &self.telemetry, Some(&self.parts));
         let parts = timeout(RESTART_TIMEOUT, parts).await.context("Postgres did not answer")??;
-        let workers = self.workers.insert(Workers::start(&parts, &self.readiness).await?);
+        let workers = self.workers.insert(Workers::start(&parts, &self.readiness, &self.threads).await?);
         let _old = self.router.send_replace(workers.router());
         self.store.send_replace(parts.store.clone());
         self.parts = parts;

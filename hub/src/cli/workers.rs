@@ -37,7 +37,11 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub async fn start(parts: &Parts, readiness: &Arc<Readiness>) -> Result<Self> {
+    pub async fn start(
+        parts: &Parts,
+        readiness: &Arc<Readiness>,
+        threads: &dispatch::Threads,
+    ) -> Result<Self> {
         let (ingest, writer) = Ingest::new(parts);
         let mut jobs = start_jobs(parts, &ingest).await?;
         jobs.spawn(writer);
@@ -49,7 +53,7 @@ impl Workers {
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
         if parts.config.service.role.delivers() {
             let (stop, plan) = (stop_dispatcher.clone(), Plan::new(&parts.config.service));
-            dispatcher.spawn(dispatch::run(parts.clone(), stop, plan.sends));
+            dispatcher.spawn_on(dispatch::run(parts.clone(), stop, plan.sends), threads.handle());
         }
         let (readiness, store) = (readiness.clone(), parts.store.clone());
         Ok(Self { gate, readiness, store, consumers, dispatcher, stop_dispatcher, jobs })
@@ -62,8 +66,8 @@ impl Workers {
     /// Probes Postgres once, and then in the background.
     pub async fn watch_postgres(&mut self) {
         let (readiness, store) = (self.readiness.clone(), self.store.clone());
-        readiness.probe(&store).await;
-        self.jobs.spawn(async move { readiness.watch(&store).await });
+        let witness = readiness.probe(&store, None).await;
+        self.jobs.spawn(async move { readiness.watch(&store, witness).await });
     }
 
     /// Completes if a worker ends. A hub without one of them must not look alive.
@@ -76,7 +80,7 @@ impl Workers {
 
     /// Drops all work in progress, once the store has been replaced. Postgres says what is still to do.
     pub async fn abandon(mut self) {
-        self.gate.services.limits.closing.cancel();
+        self.gate.abandon();
         self.dispatcher.shutdown().await;
         self.jobs.shutdown().await;
         let _ = timeout(CLOSING_STAGE, join_all(self.consumers.iter_mut().map(Consumer::stop))).await;

@@ -139,6 +139,8 @@ settings!(Limits {
     subscriptions: u64 = "STREAMING_HUB_MAX_SUBSCRIPTIONS" or "20000" if at_least(1),
     /// The selectors and filters of all a tenant's subscriptions, in bytes.
     selector_bytes: u64 = "STREAMING_HUB_MAX_SELECTOR_BYTES" or "8388608" if at_least(1),
+    /// The [estimated time](filters.md#limits) that all of a tenant's costly filters may take for one event.
+    filter_time: Duration = "STREAMING_HUB_MAX_FILTER_TIME" or "4ms",
     /// Request bodies and pages of events that one replica holds at once, in bytes, shared fairly among tenants.
     request_bytes: usize = "STREAMING_HUB_HTTP_BUFFER_BYTES" or "67108864" if between(MIB, 1 << 40),
 });
@@ -146,7 +148,7 @@ settings!(Limits {
 settings!(Dispatch {
     /// How many queries a replica runs at once for deliveries. It does not limit requests in flight.
     workers: usize = "STREAMING_HUB_DISPATCH_WORKERS" or "8" if between(1, 1000),
-    /// How many subscriptions with waiting jobs a replica takes on in one query.
+    /// How many subscriptions with waiting jobs a replica takes on in one query. Over 256 counts as 256.
     claim_batch: usize = "STREAMING_HUB_DISPATCH_CLAIM_BATCH" or "16" if at_least(1),
     /// How often a replica looks for retries that are due and for work that it was not told of, in milliseconds.
     /// With thousands of subscriptions in use it looks for the latter less often: every 20 s at the least.

@@ -10,12 +10,14 @@ mod queries;
 mod reader;
 mod recorder;
 mod shared;
+mod threads;
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
+pub use self::threads::Threads;
 use self::{
     metrics::Metrics,
     ownership::{lease::Lease, owner::Owner},
@@ -30,11 +32,10 @@ use crate::{parts::Parts, store::bounded, tenant::share::Budget};
 pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
     let Parts { config, store, wakeups, last_lease, .. } = parts.clone();
     let settings = &config.dispatch;
-    // Listening and renewing the lease each need a connection, however many lanes are busy.
-    let workers = settings.workers.min(config.database.settings.max_open as usize - 3);
-    let queries = Queries::new(store.clone(), workers);
+    let queries = Queries::new(store.clone(), settings.workers);
     let (reader, reading) = Reader::new(queries.clone());
-    let (recorder, recording) = Recorder::new(queries.clone());
+    let (recorder, recording) = Recorder::new(&store);
+    let store = store.vital();
 
     let (mut background, listening) = (JoinSet::new(), store.clone());
     background.spawn(reading);
@@ -58,7 +59,7 @@ pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
         // Nothing is sent under an earlier lease of this process, so its lanes need not wait for it to lapse.
         let earlier = last_lease.lock().replace(lease.replica);
         if let Some(earlier) = earlier {
-            let _ = bounded(store.remove_replica(earlier)).await;
+            let _ = bounded(store.give_up_lanes(earlier)).await;
         }
         let overdue = async {
             stop.cancelled().await;

@@ -1,10 +1,14 @@
-//! Runs dispatch's queries, a limited number at once, and waits out an outage of Postgres.
+//! Runs dispatch's queries, a limited number at once and with tenants taking turns, and waits out an outage of Postgres.
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
-
-use crate::store::{self, Fence, Store, bounded, until_ok};
+use crate::{
+    store::{self, Fence, Store, bounded, until_ok},
+    tenant::{
+        TenantId,
+        share::{Budget, Class},
+    },
+};
 
 /// Names stored data that this replica cannot read. A later release may have written it.
 pub struct Unreadable(pub String);
@@ -12,12 +16,18 @@ pub struct Unreadable(pub String);
 #[derive(Clone)]
 pub struct Queries {
     pub store: Store,
-    workers: Arc<Semaphore>,
+    /// In whose turn the queries run.
+    pub tenant: TenantId,
+    workers: Arc<Budget>,
 }
 
 impl Queries {
     pub fn new(store: Store, workers: usize) -> Self {
-        Self { store, workers: Arc::new(Semaphore::new(workers)) }
+        Self { store, tenant: TenantId::nobody(), workers: Budget::new(workers) }
+    }
+
+    pub fn of(&self, tenant: &TenantId) -> Self {
+        Self { tenant: tenant.clone(), ..self.clone() }
     }
 
     /// As [`Self::retry`], except that data which this replica cannot read is not tried again.
@@ -51,7 +61,7 @@ impl Queries {
     where
         F: Future<Output = store::Result<T>>,
     {
-        let _worker = self.workers.acquire().await;
+        let _worker = self.workers.take(&self.tenant, Class::Prompt, 1).await;
         // Unboxed, a query's future would be part of every lane's task.
         Box::pin(bounded(call())).await.inspect_err(|error| self.store.note_failure(error))
     }

@@ -3,16 +3,18 @@
 use tokio::sync::{mpsc, oneshot};
 
 use super::queries::{Queries, Unreadable};
-use crate::store::{LogPage, LogRead, ReadLimit};
+use crate::{
+    store::{LogPage, LogRead, ReadLimit},
+    tenant::turns::Turns,
+};
 
 /// A larger read goes by itself, so that no other lane waits for it.
 const SMALL: ReadLimit = ReadLimit { jobs: 32, bytes: 64 << 10 };
-const BATCH_LANES: usize = 128;
+const BATCH_LANES: u64 = 128;
 
 type Request = (LogRead, oneshot::Sender<Option<LogPage>>);
 
 pub struct Reader {
-    queries: Queries,
     /// It holds at most one read for each lane, since a lane waits for its answer.
     queue: mpsc::UnboundedSender<Request>,
 }
@@ -21,11 +23,11 @@ impl Reader {
     /// Also returns the task that does the small reads.
     pub fn new(queries: Queries) -> (Self, impl Future<Output = ()>) {
         let (queue, requests) = mpsc::unbounded_channel();
-        (Self { queries: queries.clone(), queue }, read_together(queries, requests))
+        (Self { queue }, read_together(queries, requests))
     }
 
     /// Waits out any outage. Returns `None` if the subscription has been deleted.
-    pub async fn read(&self, read: LogRead) -> Result<Option<LogPage>, Unreadable> {
+    pub async fn read(&self, queries: &Queries, read: LogRead) -> Result<Option<LogPage>, Unreadable> {
         let (reply, answer) = oneshot::channel();
         if read.limit.jobs <= SMALL.jobs
             && read.limit.bytes <= SMALL.bytes
@@ -34,17 +36,26 @@ impl Reader {
         {
             return Ok(page);
         }
-        let (queries, reads) = (&self.queries, [read]);
+        let reads = [read];
         Ok(queries.read("read jobs", || queries.store.read_logs(&reads)).await?.pop().flatten())
     }
 }
 
 async fn read_together(queries: Queries, mut queue: mpsc::UnboundedReceiver<Request>) {
-    while let Some(first) = queue.recv().await {
-        // One `NOTIFY` wakes many lanes, so let the others join this one.
-        tokio::task::yield_now().await;
-        let batch = [first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()));
-        let (reads, replies): (Vec<_>, Vec<_>) = batch.take(BATCH_LANES).unzip();
+    let mut waiting = Turns::default();
+    loop {
+        let mut first = None;
+        if waiting.is_empty() {
+            let Some(request) = queue.recv().await else { return };
+            first = Some(request);
+            // One `NOTIFY` wakes many lanes, so let the others join this one.
+            tokio::task::yield_now().await;
+        }
+        for request in first.into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok())) {
+            waiting.push(request.0.tenant.clone(), 1, request);
+        }
+
+        let (reads, replies): (Vec<_>, Vec<_>) = waiting.take(BATCH_LANES, |_, _| true).into_iter().unzip();
         // After an error each lane reads by itself, so that one lane's fault holds up no other.
         let pages = queries.try_once(|| queries.store.read_logs(&reads)).await.unwrap_or_default();
         for (reply, page) in replies.into_iter().zip(pages) {

@@ -1,12 +1,14 @@
-//! An event's context attributes, checked one at a time as they are set.
+//! A draft's context attributes, checked one at a time as they are set.
 
 use std::collections::BTreeMap;
 
 use compact_str::CompactString;
-use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::EventError;
+use super::{
+    EventError,
+    packed::{Packed, Value},
+};
 
 pub const MAX_ATTRIBUTE_BYTES: usize = 64 * 1024;
 
@@ -20,19 +22,16 @@ pub fn is_extension(name: &str) -> bool {
 }
 
 /// A value keeps its JSON type, so an extension that came as `5` or `true` leaves that way.
-#[derive(Clone, Debug, Serialize)]
-#[serde(untagged)]
+#[derive(Clone, Debug)]
 enum AttributeValue {
     Text(CompactString),
-    Literal(Box<RawValue>),
+    Literal(CompactString),
 }
 
 impl AttributeValue {
     fn text(&self) -> &str {
-        match self {
-            Self::Text(text) => text,
-            Self::Literal(raw) => raw.get(),
-        }
+        let (Self::Text(text) | Self::Literal(text)) = self;
+        text
     }
 }
 
@@ -46,20 +45,6 @@ pub struct Attributes {
 impl Attributes {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(AttributeValue::text)
-    }
-
-    pub fn count(&self) -> usize {
-        self.values.len()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.values.iter().map(|(name, value)| (name.as_str(), value.text()))
-    }
-
-    /// The extensions that came as a JSON number or boolean.
-    pub(super) fn literals(&self) -> impl Iterator<Item = (&str, &str)> {
-        let literals = self.values.iter().filter(|(_, value)| matches!(value, AttributeValue::Literal(_)));
-        literals.map(|(name, value)| (name.as_str(), value.text()))
     }
 
     /// Sets an attribute. A later value replaces an earlier one.
@@ -79,15 +64,15 @@ impl Attributes {
                 Err(EventError::invalid(name, "must be a string"))
             }
             Some(b'{' | b'[') => Err(EventError::invalid(name, "must be a string, a number or a boolean")),
-            _ => self.insert(name, AttributeValue::Literal(raw.to_owned())),
+            _ => self.insert(name, AttributeValue::Literal(raw.get().into())),
         }
     }
 
     /// As [`Self::set`], but if `model` has the same value as a number or a boolean, it stays one.
-    pub fn set_like(&mut self, model: &Self, name: &str, text: String) -> Result<(), EventError> {
-        match model.values.get(name) {
-            Some(AttributeValue::Literal(raw)) if raw.get() == text => {
-                self.insert(name, AttributeValue::Literal(raw.clone()))
+    pub fn set_like(&mut self, model: &Packed, name: &str, text: String) -> Result<(), EventError> {
+        match model.value(name) {
+            Some(Value::Literal(literal)) if literal == text => {
+                self.insert(name, AttributeValue::Literal(text.into()))
             }
             _ => self.set(name, text),
         }
@@ -132,19 +117,32 @@ impl Attributes {
         Ok(())
     }
 
-    pub(super) fn to_json(&self) -> String {
-        let mut json = Vec::with_capacity(self.bytes + 6 * self.values.len() + 1);
-        serde_json::to_writer(&mut json, &self.values).expect("string keys always serialize");
-        String::from_utf8(json).expect("JSON is UTF-8")
+    pub(super) fn pack(&self) -> Packed {
+        let values = self.values.iter().map(|(name, value)| match value {
+            AttributeValue::Text(text) => (name.as_str(), Value::Text(text)),
+            AttributeValue::Literal(literal) => (name.as_str(), Value::Literal(literal)),
+        });
+        Packed::new(values, self.bytes)
     }
 
-    /// Reads what [`Self::to_json`] wrote. It checks nothing, so that a new rule cannot refuse a stored event.
+    pub(super) fn unpack(packed: &Packed) -> Self {
+        let values = packed.values().map(|(name, value)| match value {
+            Value::Text(text) => (name.into(), AttributeValue::Text(text.into())),
+            Value::Literal(literal) => (name.into(), AttributeValue::Literal(literal.into())),
+        });
+        Self {
+            values: values.collect(),
+            bytes: packed.iter().map(|(name, text)| name.len() + text.len()).sum(),
+        }
+    }
+
+    /// Reads what [`Packed::json`] gave. It checks nothing, so that a new rule cannot refuse a stored event.
     pub(super) fn from_stored(json: &str) -> serde_json::Result<Self> {
         let mut attributes = Self::default();
         for (name, raw) in serde_json::from_str::<BTreeMap<CompactString, &RawValue>>(json)? {
             let value = match raw.get().starts_with('"') {
                 true => AttributeValue::Text(serde_json::from_str(raw.get())?),
-                false => AttributeValue::Literal(raw.to_owned()),
+                false => AttributeValue::Literal(raw.get().into()),
             };
             attributes.bytes += name.len() + value.text().len();
             attributes.values.insert(name, value);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::de::{Deserializer, MapAccess, Visitor};
 
-use super::json::Members;
+use super::bounded::Members;
 
 /// The members of each event in a batch, or of one event as far as its JSON is sound.
 pub fn events_in(body: &[u8]) -> Vec<Members<'_>> {

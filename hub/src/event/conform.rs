@@ -14,6 +14,7 @@ use regex::Regex;
 use super::{
     Attributes,
     content_type::{DataForm, declared_form},
+    packed::{Packed, Value},
 };
 
 /// The ASCII characters that no part of a URI may hold.
@@ -47,7 +48,7 @@ enum Repair {
 }
 
 /// The attributes as they are sent. They are borrowed if nothing needs repair, as with most events.
-pub(super) fn outgoing(attributes: &Attributes) -> Cow<'_, Attributes> {
+pub(super) fn outgoing(attributes: &Packed) -> Cow<'_, Packed> {
     let texts = attributes.iter().filter_map(|(name, text)| {
         let repair = match name {
             "time" => time(text),
@@ -58,11 +59,14 @@ pub(super) fn outgoing(attributes: &Attributes) -> Cow<'_, Attributes> {
         };
         Some((name, text, repair?))
     });
-    let literals = attributes.literals().filter_map(|(name, text)| Some((name, text, literal(text)?)));
+    let literals = attributes.values().filter_map(|(name, value)| match value {
+        Value::Literal(text) => Some((name, text, literal(text)?)),
+        Value::Text(_) => None,
+    });
 
-    let mut outgoing = Cow::Borrowed(attributes);
+    let mut outgoing = None;
     for (name, text, repair) in texts.chain(literals) {
-        let repaired = outgoing.to_mut();
+        let repaired = outgoing.get_or_insert_with(|| Attributes::unpack(attributes));
         let value = match repair {
             Repair::Respell(value) => Some(value),
             Repair::Replace(value) => {
@@ -79,7 +83,7 @@ pub(super) fn outgoing(attributes: &Attributes) -> Cow<'_, Attributes> {
             None => repaired.remove(name),
         }
     }
-    outgoing
+    outgoing.map_or(Cow::Borrowed(attributes), |repaired| Cow::Owned(repaired.pack()))
 }
 
 /// The SDKs variously refuse a space or a lower-case letter, a leap second, more than nine decimals, a
@@ -168,7 +172,7 @@ mod tests {
 
     /// The attributes that leave, from those that any release stored.
     fn sent(stored: &str) -> Value {
-        let event = Event::from_stored(TenantId::stored("a"), stored.into(), None).unwrap();
+        let event = Event::from_stored(TenantId::stored("a"), stored, None).unwrap();
         assert_eq!(event.attributes_json(), stored);
         serde_json::from_slice(&event.to_structured()).unwrap()
     }

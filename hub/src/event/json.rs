@@ -1,15 +1,16 @@
 //! The JSON event format. Data passes through as raw bytes.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use compact_str::CompactString;
 use serde_json::value::RawValue;
 
 pub use super::content_type::{essence, is_event_format};
 use super::{
-    Draft, Event, EventError, check_version,
+    Draft, Event, EventError, MAX_ATTRIBUTE_BYTES,
+    bounded::{self, Members},
+    check_version,
     content_type::{DataForm, declared_form},
 };
 
@@ -21,18 +22,24 @@ pub fn without_bom(json: &[u8]) -> &[u8] {
     json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
 }
 
-pub(super) type Members<'a> = BTreeMap<CompactString, &'a RawValue>;
+/// So many different names are more than an event's attributes may take.
+const MOST_MEMBERS: usize = MAX_ATTRIBUTE_BYTES / 2;
+
+/// `None` if there are more than an event can have.
+fn members(body: &[u8]) -> serde_json::Result<Option<Members<'_>>> {
+    bounded::members(without_bom(body), MOST_MEMBERS)
+}
 
 pub fn parse(body: &[u8]) -> Result<Draft, EventError> {
-    let members = serde_json::from_slice(without_bom(body))
-        .map_err(|error| malformed("a structured event must be one JSON object", &error))?;
-    read(members, None)
+    let members =
+        members(body).map_err(|error| malformed("a structured event must be one JSON object", &error))?;
+    read(members.ok_or(EventError::TooLarge { what: "attributes", limit: MAX_ATTRIBUTE_BYTES })?, None)
 }
 
 /// For a body that is not labelled as an event: `None` unless it is a JSON object with a `specversion`.
 /// `data_type` is the `datacontenttype` of an event that names none.
 pub(super) fn parse_if_event(body: &[u8], data_type: Option<&str>) -> Option<Result<Draft, EventError>> {
-    let members: Members = serde_json::from_slice(without_bom(body)).ok()?;
+    let members = members(body).ok()??;
     members.keys().any(|name| name.eq_ignore_ascii_case("specversion")).then(|| read(members, data_type))
 }
 
@@ -77,10 +84,9 @@ fn read(mut members: Members, data_type: Option<&str>) -> Result<Draft, EventErr
     Ok(draft)
 }
 
-/// Splits a batch into its events, still unparsed.
-pub fn split_batch(body: &[u8]) -> Result<Vec<&RawValue>, EventError> {
-    serde_json::from_slice(without_bom(body))
-        .map_err(|error| malformed("a batch must be a JSON array", &error))
+/// Splits a batch into its events, still unparsed. `None` if it has more than `most`.
+pub fn split_batch(body: &[u8], most: usize) -> Result<Option<Vec<&RawValue>>, EventError> {
+    bounded::items(without_bom(body), most).map_err(|error| malformed("a batch must be a JSON array", &error))
 }
 
 fn malformed(expected: &str, error: &serde_json::Error) -> EventError {
@@ -136,7 +142,8 @@ impl Event {
 
     /// The event as `application/cloudevents+json`.
     pub fn to_structured(&self) -> Vec<u8> {
-        let mut body = Vec::with_capacity(self.head.len() + self.data.as_ref().map_or(0, Bytes::len) + 24);
+        let mut body =
+            Vec::with_capacity(self.attributes_json().len() + self.data.as_ref().map_or(0, Bytes::len) + 24);
         self.write_structured(&mut body);
         body
     }
@@ -145,25 +152,22 @@ impl Event {
     pub fn structured_len(&self) -> usize {
         match (self.outgoing(), &self.data) {
             (Cow::Borrowed(_), Some(data)) if self.data_form() == DataForm::Json => {
-                self.head.len() + r#","data":"#.len() + data.len()
+                self.attributes_json().len() + r#","data":"#.len() + data.len()
             }
             _ => self.to_structured().len(),
         }
     }
 
     pub fn write_structured(&self, body: &mut Vec<u8>) {
-        match self.outgoing() {
-            Cow::Borrowed(_) => self.write_after(&self.head, body),
-            Cow::Owned(repaired) => self.write_after(&repaired.to_json(), body),
-        }
+        self.write_after(self.outgoing().json(), body);
     }
 
     /// As [`Self::to_structured`], without the repairs that are made for receivers. Scripts get this.
     /// Any data is its last member, and the number is where the comma before that is.
     pub fn to_structured_as_stored(&self) -> (Vec<u8>, Option<usize>) {
         let mut body = Vec::with_capacity(self.size() + 24);
-        self.write_after(&self.head, &mut body);
-        (body, self.data.as_ref().map(|_| self.head.len() - 1))
+        self.write_after(self.attributes_json(), &mut body);
+        (body, self.data.as_ref().map(|_| self.attributes_json().len() - 1))
     }
 
     fn write_after(&self, head: &str, body: &mut Vec<u8>) {

@@ -1,6 +1,7 @@
 //! An event as bytes, and the Kafka, HTTP and JSON bindings. No I/O.
 
 mod attributes;
+mod bounded;
 mod claims;
 mod conform;
 mod content_type;
@@ -10,6 +11,7 @@ mod indent;
 pub mod json;
 pub mod kafka;
 mod own;
+mod packed;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -22,6 +24,7 @@ use bytes::Bytes;
 use content_type::DataForm;
 pub use error::EventError;
 pub use indent::indent;
+use packed::Packed;
 use uuid::Uuid;
 
 use crate::tenant::{TenantId, vault::hash_parts};
@@ -69,18 +72,16 @@ impl Draft {
         }
         let tenant = match (attributes.get("tenantid"), fallback) {
             (Some(text), _) => text.parse().map_err(|why: String| EventError::invalid("tenantid", why))?,
-            (None, _) if is_system(attributes) => TenantId::nobody(),
+            (None, _) if is_system(attributes.get("systemevent")) => TenantId::nobody(),
             (None, Some(tenant)) => {
                 attributes.set("tenantid", tenant.as_str())?;
                 tenant.clone()
             }
             (None, None) => return Err(EventError::invalid("tenantid", "is missing")),
         };
-        let head = attributes.to_json();
         Ok(Event {
             tenant,
-            attributes: self.attributes,
-            head,
+            attributes: attributes.pack(),
             data: self.data,
             form: self.form,
             conforms: OnceLock::new(),
@@ -98,17 +99,15 @@ fn check_version(attributes: &Attributes) -> Result<(), EventError> {
     Err(EventError::invalid("specversion", problem))
 }
 
-fn is_system(attributes: &Attributes) -> bool {
-    attributes.get("systemevent").is_some_and(|flag| flag.trim().eq_ignore_ascii_case("true"))
+fn is_system(flag: Option<&str>) -> bool {
+    flag.is_some_and(|flag| flag.trim().eq_ignore_ascii_case("true"))
 }
 
 /// A usable event. Its data is never parsed into values, so it leaves as it came.
 #[derive(Clone, Debug)]
 pub struct Event {
     tenant: TenantId,
-    attributes: Attributes,
-    /// The attributes as a JSON object, which is how they are stored.
-    head: String,
+    attributes: Packed,
     data: Option<Bytes>,
     form: OnceLock<DataForm>,
     /// Set once the attributes are known to need no repair, so that each further delivery skips the check.
@@ -116,11 +115,10 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn from_stored(tenant: TenantId, head: String, data: Option<Bytes>) -> serde_json::Result<Self> {
+    pub fn from_stored(tenant: TenantId, attributes: &str, data: Option<Bytes>) -> serde_json::Result<Self> {
         Ok(Self {
             tenant,
-            attributes: Attributes::from_stored(&head)?,
-            head,
+            attributes: Attributes::from_stored(attributes)?.pack(),
             data,
             form: OnceLock::new(),
             conforms: OnceLock::new(),
@@ -131,7 +129,7 @@ impl Event {
         &self.tenant
     }
 
-    pub fn attributes(&self) -> &Attributes {
+    pub fn attributes(&self) -> &Packed {
         &self.attributes
     }
 
@@ -140,12 +138,11 @@ impl Event {
         if names.iter().all(|name| self.get(name.as_ref()).is_none()) {
             return Cow::Borrowed(self);
         }
-        let mut attributes = self.attributes.clone();
+        let mut attributes = Attributes::unpack(&self.attributes);
         names.iter().for_each(|name| attributes.remove(name.as_ref()));
         Cow::Owned(Self {
             tenant: self.tenant.clone(),
-            head: attributes.to_json(),
-            attributes,
+            attributes: attributes.pack(),
             data: self.data.clone(),
             form: self.form.clone(),
             conforms: OnceLock::new(),
@@ -153,7 +150,7 @@ impl Event {
     }
 
     /// The attributes as receivers get them.
-    fn outgoing(&self) -> Cow<'_, Attributes> {
+    fn outgoing(&self) -> Cow<'_, Packed> {
         if self.conforms.get().is_some() {
             return Cow::Borrowed(&self.attributes);
         }
@@ -165,7 +162,7 @@ impl Event {
     }
 
     pub fn attributes_json(&self) -> &str {
-        &self.head
+        self.attributes.json()
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -206,19 +203,18 @@ impl Event {
 
     /// A platform event: stored, never delivered.
     pub fn is_system(&self) -> bool {
-        is_system(&self.attributes)
+        is_system(self.get("systemevent"))
     }
 
     /// Only its identity and its kind are left. No producer can give an attribute this name.
     pub fn is_erased(&self) -> bool {
-        self.head.starts_with(r#"{"-erased""#)
+        self.attributes.json().starts_with(r#"{"-erased""#)
     }
 
     /// About how much memory it takes, for the byte budgets.
     pub fn size(&self) -> usize {
-        // The first 512 bytes cover the places of the usual attributes in their map.
-        let places = 96 * self.attributes.count().saturating_sub(16);
-        512 + places + 3 * self.head.len() + self.data.as_ref().map_or(0, Bytes::len)
+        // The first 512 bytes are for the event itself, and for what holds it on its way.
+        512 + self.attributes.size() + self.data.as_ref().map_or(0, Bytes::len)
     }
 
     /// A hash of the tenant, source and id: two events with one key are duplicates.

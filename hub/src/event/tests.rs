@@ -65,7 +65,7 @@ fn the_last_of_a_repeated_kafka_header_wins() {
         [("ce-id", Some("1")), ("CE_ID", Some("2")), ("ce-subject", Some("x")), ("ce-subject", None)];
     let headers = headers.map(|(name, value)| (name.to_owned(), value.map(Vec::from))).to_vec();
     let draft = Record { headers, ..Record::default() }.parse().unwrap();
-    assert_eq!(draft.attributes.iter().collect::<Vec<_>>(), [("id", "2")]);
+    assert_eq!(draft.attributes.pack().iter().collect::<Vec<_>>(), [("id", "2")]);
 }
 
 #[test]
@@ -136,7 +136,7 @@ proptest! {
         kind in option::of("application/json|Text/Plain; charset=utf-8|image/png|application/x\\+json"),
         subject in r"\PC{1,20}",
     ) {
-        let mut draft = Draft { attributes: event(&[("subject", &subject)]).attributes, ..Draft::with_data(Some(data.into())) };
+        let mut draft = Draft { attributes: Attributes::unpack(event(&[("subject", &subject)]).attributes()), ..Draft::with_data(Some(data.into())) };
         if let Some(kind) = kind {
             draft.attributes.set("datacontenttype", kind).unwrap();
         }
@@ -149,7 +149,7 @@ proptest! {
             prop_assert_eq!(back.data.as_ref(), sent.data());
             prop_assert_eq!(back.attributes.get("subject"), Some(subject.as_str()));
         }
-        let stored = Event::from_stored(sent.tenant.clone(), sent.head.clone(), sent.data.clone()).unwrap();
+        let stored = Event::from_stored(sent.tenant.clone(), sent.attributes_json(), sent.data.clone()).unwrap();
         prop_assert_eq!(stored.to_structured(), sent.to_structured());
     }
 
@@ -163,8 +163,21 @@ proptest! {
 }
 
 #[test]
-fn many_short_attributes_count_for_their_places_too() {
+fn many_short_attributes_take_about_what_they_took_on_the_wire() {
     let names = Vec::from_iter((0..5000).map(|number| format!("a{number}")));
     let event = super::testing::event(&Vec::from_iter(names.iter().map(|name| (&name[..], "x"))));
-    assert!(event.size() > 96 * names.len(), "{}", event.size());
+    let wire = event.to_structured().len();
+    assert!((wire + 4 * names.len()..wire * 3 / 2).contains(&event.size()), "{} for {wire}", event.size());
+}
+
+#[test]
+fn too_many_parts_are_refused_and_a_fault_after_them_is_still_named() {
+    let batch = format!("[{}]", ["{}"; 1001].join(","));
+    assert_eq!(json::split_batch(batch.as_bytes(), 1001).unwrap().unwrap().len(), 1001);
+    assert!(json::split_batch(batch.as_bytes(), 1000).unwrap().is_none());
+    assert!(json::split_batch(&batch.as_bytes()[..batch.len() - 1], 10).is_err());
+
+    let nulls = Vec::from_iter((0..40_000).map(|number| format!(r#""a{number}":null"#))).join(",");
+    let refusal = json::parse(format!("{{{nulls}}}").as_bytes()).unwrap_err();
+    assert!(matches!(refusal, EventError::TooLarge { what: "attributes", .. }));
 }

@@ -6,11 +6,12 @@ use parking_lot::RwLock;
 
 use super::index::Index;
 use crate::{
-    store::{self, Store, bounded},
+    store::{
+        self, Store, bounded,
+        lanes::selections::{Indexed, WRITES_AT_ONCE},
+    },
     telemetry::Conditions,
 };
-
-const PAGE: i64 = 500;
 
 /// The index is reloaded this often even without events. Otherwise the next event, of any tenant, would wait
 /// while all the filters that were written since the last one are compiled.
@@ -34,11 +35,15 @@ impl Loader {
 
     /// Applies to the index every write to a subscription since its revision.
     pub async fn reload(&self) -> store::Result<()> {
+        let revision = self.index.read().revision;
+        self.catch_up(bounded(self.store.written_since(revision)).await?).await
+    }
+
+    /// Applies writes that follow a revision which the index has had, and then any that follow those.
+    pub async fn catch_up(&self, mut writes: Vec<Indexed>) -> store::Result<()> {
         loop {
-            let revision = self.index.read().revision;
-            let page = bounded(self.store.subscriptions_since(revision, PAGE)).await?;
-            let is_last = (page.len() as i64) < PAGE;
-            for written in page {
+            let is_last = writes.len() < WRITES_AT_ONCE;
+            for written in writes {
                 let mut index = self.index.write();
                 // Another reload may have gone past it meanwhile.
                 if written.revision > index.revision {
@@ -48,7 +53,10 @@ impl Loader {
             if is_last {
                 break;
             }
+            let revision = self.index.read().revision;
+            writes = bounded(self.store.written_since(revision)).await?;
         }
+
         let index = self.index.read();
         let mut unreadable = index.unreadable();
         if let (count, Some(first)) = (unreadable.len(), unreadable.next()) {

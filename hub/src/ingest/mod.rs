@@ -3,8 +3,8 @@
 //! 1. HTTP submits each request's events. For Kafka, `consumer` polls a batch, which `records` parses and submits.
 //! 2. `matcher` asks `index` which lanes each event is for. A lane is one subscription's queue, and a job is
 //!    one event in that queue. `loader` keeps the index up to date.
-//! 3. `writer` joins the waiting submissions into one batch. One statement, `Store::append`, stores the events
-//!    and their jobs.
+//! 3. `schedule` joins the waiting submissions into batches, with tenants taking turns. `writer` stores each
+//!    batch's events and their jobs with one statement, `Store::append`.
 //! 4. Only after that commit does HTTP answer 202, or the consumer commit its offsets.
 
 pub mod consumer;
@@ -14,32 +14,35 @@ mod index;
 mod loader;
 mod matcher;
 pub mod records;
+mod schedule;
+mod submission;
 mod writer;
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 pub use error::IngestError;
 pub use index::Index;
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc, oneshot};
-pub use writer::EventOutcome;
+pub use submission::EventOutcome;
+use tokio::sync::{mpsc, oneshot};
 
 use self::{
     loader::Loader,
     matcher::{IfCostly, Matcher},
-    writer::{Reply, Selected, Submission, Writer, Written},
+    submission::{Submission, Written},
+    writer::Writer,
 };
 use crate::{
     event::{Event, kafka::Record},
     parts::Parts,
     store::{self, Store, bounded, events::inbox::Incoming},
     telemetry::Tracer,
-    tenant::share::Share,
+    tenant::share::{Budget, Class, Share},
 };
-
-/// Submissions that wait for the writer. The HTTP server and the consumer bound their bytes.
-const QUEUE: usize = 4096;
 
 /// Queries that compare duplicates at once. Without a bound, a burst of resent events would take the whole pool.
 const COMPARISONS: usize = 2;
@@ -92,10 +95,13 @@ pub enum Transport {
 /// The handle through which events reach the replica's one writer.
 #[derive(Clone)]
 pub struct Ingest {
-    queue: mpsc::Sender<Submission>,
+    /// The HTTP server and the consumer bound the bytes that wait here.
+    queue: mpsc::UnboundedSender<Submission>,
+    writer: Arc<Writer>,
+    loader: Loader,
     matcher: Matcher,
     store: Store,
-    comparisons: Arc<Semaphore>,
+    comparisons: Arc<Budget>,
     events: Counter<u64>,
     tracer: Tracer,
 }
@@ -103,20 +109,19 @@ pub struct Ingest {
 impl Ingest {
     /// Also returns the task that does the writing.
     pub fn new(parts: &Parts) -> (Self, impl Future<Output = ()> + use<>) {
-        let (queue, submissions) = mpsc::channel(QUEUE);
+        let (queue, submissions) = mpsc::unbounded_channel();
         let events = parts.meter.u64_counter("streaming_hub_ingest_events_total").build();
-        let comparisons = Arc::new(Semaphore::new(COMPARISONS));
+        let comparisons = Budget::new(COMPARISONS);
         let matcher = Matcher { index: Arc::default(), plugins: parts.plugins.clone() };
         let (store, tracer) = (parts.store.clone(), parts.tracer.clone());
-        let writer = Writer::new(
-            parts,
-            Loader {
-                store: store.clone(),
-                index: matcher.index.clone(),
-                conditions: parts.conditions.clone(),
-            },
-        );
-        (Self { queue, matcher, comparisons, store, events, tracer }, writer.run(submissions))
+        let loader = Loader {
+            store: store.clone(),
+            index: matcher.index.clone(),
+            conditions: parts.conditions.clone(),
+        };
+        let writer = Writer::new(parts, Loader { store: store.vital(), ..loader.clone() }, matcher.clone());
+        let writing = writer.clone().run(submissions);
+        (Self { queue, writer, loader, matcher, comparisons, store, events, tracer }, writing)
     }
 
     /// Stores all the events or none, in this order. A receipt means that they are committed.
@@ -192,44 +197,48 @@ impl Ingest {
     ) -> store::Result<()> {
         let places = Vec::from_iter((0..events.len()).filter(|at| outcomes[*at] == EventOutcome::Duplicate));
         let duplicates = Vec::from_iter(places.iter().map(|at| &*events[*at]));
-        let _turn = self.comparisons.acquire().await;
+        let _turn = self.comparisons.take(duplicates[0].tenant(), Class::Prompt, 1).await;
         for (at, differs) in places.into_iter().zip(self.store.conflicts(&duplicates).await?) {
             outcomes[at] = if differs { EventOutcome::Conflict } else { EventOutcome::Duplicate };
         }
         Ok(())
     }
 
-    /// The events' lanes are selected twice at most, and costly filters run only
-    /// the second time, when the index is known to be new enough.
+    /// Costly filters run only once the index is known to be new enough, so that they run once.
     async fn store_events(
         &self,
         events: &[Arc<Event>],
         memory: &Option<Arc<Mutex<Share>>>,
         if_costly: IfCostly,
     ) -> Result<Vec<EventOutcome>, IngestError> {
-        let write = async |selected, incoming: Vec<Incoming>| {
+        let write = async |incoming: Vec<Incoming>, revision, selected_in| {
             if let Some(memory) = memory {
                 let lanes = incoming
                     .iter()
                     .map(|one| size_of_val(&one.lanes[..]) + size_of_val(&one.filter_errors[..]));
                 memory.lock().raise_to(events.iter().map(|event| event.size()).chain(lanes).sum());
             }
-            let (sender, answer) = oneshot::channel();
-            let reply = Reply { sender, _memory: memory.clone() };
-            let sent = self.queue.send(Submission { events: incoming, selected, reply }).await;
-            sent.map_err(|_| IngestError::Unavailable)?;
+            let (reply, answer) = oneshot::channel();
+            let submission =
+                Submission { events: incoming, revision, selected_in, reply, _memory: memory.clone() };
+            self.queue.send(submission).map_err(|_| IngestError::Unavailable)?;
             answer.await.unwrap_or(Err(IngestError::Unavailable))
         };
+
         let revision = self.matcher.index.read().revision;
+        let started = Instant::now();
         let mut written = match self.matcher.select(events, IfCostly::Refuse).await {
-            Ok(incoming) => write(Selected::AtRevision(revision), incoming).await?,
-            Err(_) => write(Selected::NotYet, Vec::new()).await?,
+            Ok(incoming) => write(incoming, Some(revision), started.elapsed()).await?,
+            Err(_) => {
+                Box::pin(self.loader.reload()).await.map_err(|error| self.writer.note_failure(error))?;
+                Written::Reloaded
+            }
         };
         loop {
             written = match written {
                 Written::Stored(outcomes) => return Ok(outcomes),
                 Written::Reloaded => {
-                    write(Selected::AfterReload, self.matcher.select(events, if_costly).await?).await?
+                    write(self.matcher.select(events, if_costly).await?, None, Duration::ZERO).await?
                 }
             };
         }

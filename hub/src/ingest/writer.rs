@@ -1,190 +1,189 @@
-//! The batch writer: whatever arrived during the last commit goes into the next, with no timer.
+//! Writes the batches that the [`Schedule`] makes of the waiting submissions, and answers each submission.
 
-use std::sync::Arc;
-
-use opentelemetry::metrics::Histogram;
-use parking_lot::Mutex;
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::JoinSet,
-    time::Instant,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use super::{error::IngestError, loader::Loader};
+use opentelemetry::metrics::Histogram;
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    error::IngestError,
+    loader::Loader,
+    matcher::{IfCostly, Matcher},
+    schedule::Schedule,
+    submission::{EventOutcome, Submission, Written},
+};
 use crate::{
     parts::Parts,
-    store::{self, CachedConnection, bounded, events::inbox::Incoming},
+    store::{
+        self, CachedConnection, CachedConnections, Store, bounded,
+        events::inbox::{Incoming, Missed},
+    },
     telemetry::seconds_histogram,
-    tenant::share::Share,
     wakeups::Wakeups,
 };
 
-/// What became of one submitted event.
-#[derive(Clone, Copy, PartialEq)]
-pub enum EventOutcome {
-    Accepted,
-    Duplicate,
-    /// A duplicate that differs from the stored event.
-    Conflict,
-    /// Its tenant has been deleted.
-    Dropped,
-}
-
-/// A batch takes no further submission once it has this much.
-const BATCH_BYTES: usize = 4 << 20;
-const BATCH_JOBS: usize = 20_000;
-
-/// Whether a submission's lanes can be trusted. They must come from an index that has every subscription
-/// which was written before the events arrived.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Selected {
-    /// They hold if no subscription has been written since this revision.
-    AtRevision(i64),
-    /// None were selected: the submission only asks for the index to be reloaded.
-    NotYet,
-    /// The index was reloaded after the events arrived. Checking again would let constant changes starve them.
-    AfterReload,
-}
-
-pub enum Written {
-    /// No event is known to be a conflict yet.
-    Stored(Vec<EventOutcome>),
-    /// Nothing was stored. The index has been reloaded, so select again.
-    Reloaded,
-}
-
-/// Where a submission's answer goes.
-pub struct Reply {
-    pub sender: oneshot::Sender<Result<Written, IngestError>>,
-    /// The events count against this until the writer is done with them, even if their sender has hung up.
-    pub _memory: Option<Arc<Mutex<Share>>>,
-}
-
-/// Events that are stored all together or not at all.
-pub struct Submission {
-    pub events: Vec<Incoming>,
-    pub selected: Selected,
-    pub reply: Reply,
-}
-
 pub struct Writer {
-    cached: CachedConnection,
+    store: Store,
     wakeups: Arc<Wakeups>,
     loader: Loader,
+    matcher: Matcher,
     commit_time: Histogram<f64>,
-    is_failing: bool,
+    is_failing: AtomicBool,
 }
 
 impl Writer {
-    pub fn new(parts: &Parts, loader: Loader) -> Self {
-        Self {
-            cached: CachedConnection::default(),
+    pub fn new(parts: &Parts, loader: Loader, matcher: Matcher) -> Arc<Self> {
+        Arc::new(Self {
+            store: parts.store.vital(),
             wakeups: parts.wakeups.clone(),
             loader,
+            matcher,
             commit_time: seconds_histogram(&parts.meter, "streaming_hub_ingest_commit_seconds"),
-            is_failing: false,
-        }
+            is_failing: false.into(),
+        })
     }
 
-    pub async fn run(mut self, mut queue: mpsc::Receiver<Submission>) {
+    pub async fn run(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Submission>) {
         // Should this fail, the first batch finds the index behind and tries again.
         let _ = self.loader.reload().await;
-        let (mut reloading, loader) = (JoinSet::new(), self.loader.clone());
-        reloading.spawn(async move { loader.keep_current().await });
-        while let Some(first) = self.cached.idle_during(queue.recv()).await {
-            let current = [Selected::AtRevision(self.loader.index.read().revision), Selected::AfterReload];
-            let (batch, mut outdated): (Vec<_>, Vec<_>) =
-                gather(first, &mut queue).into_iter().partition(|one| current.contains(&one.selected));
-            let (trusted, behind): (Vec<_>, Vec<_>) =
-                self.write(batch).await.into_iter().partition(|one| one.selected == Selected::AfterReload);
-            self.write(trusted).await;
-            outdated.extend(behind);
-            if !outdated.is_empty() {
-                let reloaded = self.cached.idle_during(self.loader.reload()).await;
-                let reloaded = reloaded.map_err(|error| self.note_failure(error));
-                for one in outdated {
-                    let _ = one.reply.sender.send(reloaded.clone().map(|()| Written::Reloaded));
+        tokio::select! {
+            () = self.loader.keep_current() => {}
+            () = self.write_batches(&mut queue) => {}
+        }
+    }
+
+    async fn write_batches(self: &Arc<Self>, queue: &mut mpsc::UnboundedReceiver<Submission>) {
+        let mut schedule = Schedule::new();
+        let mut connections = CachedConnections::default();
+        let mut batches = JoinSet::new();
+        let mut arrived = Vec::new();
+        loop {
+            arrived.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+            for submission in arrived.drain(..) {
+                schedule.push(submission.tenant(), submission.cost(), submission);
+            }
+
+            let now = Instant::now();
+            while let Some((number, batch)) = schedule.start(now) {
+                let (writer, mut cached) = (self.clone(), connections.take());
+                batches.spawn(async move {
+                    writer.write(&mut cached, batch).await;
+                    (number, cached)
+                });
+            }
+
+            let gathers_until = schedule.gathers_until(now);
+            let next_change = async {
+                tokio::select! {
+                    Some(ended) = batches.join_next() => return Some(ended.expect("a batch is never cancelled")),
+                    Some(submission) = queue.recv(), if gathers_until.is_none() => arrived.push(submission),
+                    () = sleep_until(gathers_until.unwrap_or(now)), if gathers_until.is_some() => {}
+                    else => std::future::pending().await,
                 }
+                None
+            };
+            if let Some((number, cached)) = connections.idle_during(next_change).await {
+                schedule.end(number);
+                connections.put(cached);
             }
         }
     }
 
-    /// Stores and answers the submissions. Returns those that it did not, because the index is behind.
-    async fn write(&mut self, batch: Vec<Submission>) -> Vec<Submission> {
-        if batch.is_empty() {
-            return batch;
+    /// Stores and answers the submissions.
+    async fn write(&self, cached: &mut CachedConnection, mut batch: Vec<Submission>) {
+        let mut outcome = self.commit(cached, &batch).await;
+        if let Ok(Err(Missed(writes))) = outcome {
+            outcome = match self.loader.catch_up(writes).await {
+                Ok(()) => {
+                    batch = self.select_again(batch).await;
+                    self.commit(cached, &batch).await
+                }
+                Err(error) => Err(self.note_failure(error)),
+            };
         }
-        let revision = batch.iter().find_map(|one| match one.selected {
-            Selected::AtRevision(revision) => Some(revision),
-            Selected::NotYet | Selected::AfterReload => None,
-        });
-        let events = Vec::from_iter(batch.iter().flat_map(|one| &one.events));
-        let mut behind = Vec::new();
-        match self.commit(&events, revision).await.transpose() {
-            None => behind = batch,
+
+        match outcome {
+            Ok(Ok(outcomes)) => {
+                let mut outcomes = outcomes.into_iter();
+                for one in batch {
+                    let own = outcomes.by_ref().take(one.events.len()).collect();
+                    one.answer(Ok(Written::Stored(own)));
+                }
+            }
             // One bad event fails the whole statement, so each submission is tried again by itself.
-            Some(Err(IngestError::Refused(_))) if batch.len() > 1 => {
+            Err(IngestError::Refused(_)) if batch.len() > 1 => {
                 for one in batch {
-                    behind.extend(Box::pin(self.write(vec![one])).await);
+                    Box::pin(self.write(cached, vec![one])).await;
                 }
             }
-            Some(outcome) => {
-                let mut outcomes = outcome.map(Vec::into_iter);
-                for one in batch {
-                    let own = outcomes.as_mut().map(|outcomes| outcomes.take(one.events.len()).collect());
-                    let _ = one.reply.sender.send(own.map(Written::Stored).map_err(|error| error.clone()));
-                }
-            }
+            Err(error) => batch.into_iter().for_each(|one| one.answer(Err(error.clone()))),
+            Ok(Err(_)) => unreachable!("lanes that were selected again are not checked"),
         }
-        behind
     }
 
-    /// Stores the events and their jobs, and wakes their lanes. Returns what became of each, or `None` if a
-    /// subscription has been written since `revision`.
+    /// The index is now newer than the events, so these lanes need no check. Checking again would let constant
+    /// changes starve the events. A submission whose selection is costly, or fails, goes back to its sender.
+    async fn select_again(&self, batch: Vec<Submission>) -> Vec<Submission> {
+        let mut selected = Vec::with_capacity(batch.len());
+        for mut one in batch {
+            if one.revision.take().is_some() {
+                let events = Vec::from_iter(one.events.iter().map(|incoming| incoming.event.clone()));
+                let Ok(incoming) = self.matcher.select(&events, IfCostly::Refuse).await else {
+                    one.answer(Ok(Written::Reloaded));
+                    continue;
+                };
+                one.events = incoming;
+            }
+            selected.push(one);
+        }
+        selected
+    }
+
+    /// Stores the events and their jobs, wakes their lanes, and returns what became of each event.
     async fn commit(
-        &mut self,
-        events: &[&Incoming],
-        revision: Option<i64>,
-    ) -> Result<Option<Vec<EventOutcome>>, IngestError> {
+        &self,
+        cached: &mut CachedConnection,
+        batch: &[Submission],
+    ) -> Result<Result<Vec<EventOutcome>, Missed>, IngestError> {
         let started = Instant::now();
-        let appended = bounded(self.loader.store.append(&mut self.cached, events, revision)).await;
-        let Some(committed) = appended.map_err(|error| self.note_failure(error))? else { return Ok(None) };
+        let events = Vec::from_iter(batch.iter().flat_map(|one| &one.events));
+        let revision = batch.iter().filter_map(|one| one.revision).min();
+        let committed = match bounded(self.store.append(cached, &events, revision)).await {
+            Ok(Ok(committed)) => committed,
+            Ok(Err(missed)) => return Ok(Err(missed)),
+            Err(error) => return Err(self.note_failure(error)),
+        };
+
         let held = events.iter().filter(|incoming| !incoming.lanes.is_empty());
         self.wakeups.appended(committed.lanes, held.map(|incoming| incoming.event.size()).sum());
         self.commit_time.record(started.elapsed().as_secs_f64(), &[]);
-        if std::mem::take(&mut self.is_failing) {
+        if self.is_failing.swap(false, Relaxed) {
             tracing::info!("events are being stored again");
         }
+
         let outcome = |(incoming, is_new): (&&Incoming, bool)| match is_new {
             true => EventOutcome::Accepted,
             false if incoming.is_dropped => EventOutcome::Dropped,
             false => EventOutcome::Duplicate,
         };
-        Ok(Some(events.iter().zip(committed.is_new).map(outcome).collect()))
+        Ok(Ok(events.iter().zip(committed.is_new).map(outcome).collect()))
     }
 
     /// Tells an event that Postgres refuses from an outage, and logs the start of an outage.
-    fn note_failure(&mut self, error: store::Error) -> IngestError {
+    pub fn note_failure(&self, error: store::Error) -> IngestError {
         if error.is_refusal() {
             return IngestError::Refused(error.to_string());
         }
-        if !std::mem::replace(&mut self.is_failing, true) {
+        if !self.is_failing.swap(true, Relaxed) {
             tracing::warn!(%error, "events cannot be stored; Kafka waits and HTTP answers 503");
         }
         IngestError::Unavailable
     }
-}
-
-/// Takes the submissions that are waiting, up to a full batch.
-fn gather(first: Submission, queue: &mut mpsc::Receiver<Submission>) -> Vec<Submission> {
-    let (mut batch, mut next, mut bytes, mut jobs) = (Vec::new(), Some(first), 0, 0);
-    while let Some(one) = next {
-        for incoming in &one.events {
-            (bytes, jobs) =
-                (bytes + incoming.event.size(), jobs + incoming.lanes.len() + incoming.filter_errors.len());
-        }
-        batch.push(one);
-        next = (bytes < BATCH_BYTES && jobs < BATCH_JOBS).then(|| queue.try_recv().ok()).flatten();
-    }
-    batch
 }

@@ -12,7 +12,7 @@ use std::{
 use opentelemetry::{KeyValue, metrics::Meter};
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 pub use super::check::Health;
 use super::{
@@ -21,12 +21,15 @@ use super::{
 };
 use crate::{
     config::Config,
-    store::{Store, postgres::server::Server},
+    store::{Store, Witness, postgres::server::Server},
     telemetry::Conditions,
 };
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const POOL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long the witness still gets to answer, once a new connection has.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
 const DIRECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
@@ -69,13 +72,43 @@ impl Readiness {
         self.draining.load(Relaxed)
     }
 
-    pub async fn probe(&self, store: &Store) {
+    /// Takes the witness of the last probe, and returns that for the next.
+    pub async fn probe(&self, store: &Store, witness: Option<Witness>) -> Option<Witness> {
         let started = Instant::now();
-        let weeks = match timeout(POOL_TIMEOUT, store.probe()).await {
-            Ok(Ok(weeks)) => Ok(weeks),
-            _ => self.probe_directly(store).await,
+        let witness = match witness {
+            Some(witness) => Some(witness),
+            None => timeout(POOL_TIMEOUT, store.witness()).await.ok().and_then(Result::ok),
+        };
+        let answer = match witness {
+            Some(witness) => tokio::select! {
+                answer = store.probe(witness) => answer.ok(),
+                () = self.outwait_silence(store) => None,
+            },
+            None => None,
+        };
+
+        let (weeks, witness) = match answer {
+            // The wait for the pool counts too, so that one with every connection in use shows as slow.
+            Some((weeks, witness)) => {
+                let _ = timeout(POOL_TIMEOUT, store.wait_for_pool()).await;
+                (Ok(weeks), witness)
+            }
+            None => (self.probe_directly(store).await, None),
         };
         *self.postgres.lock() = weeks.map(|weeks| (started.elapsed(), weeks));
+        witness
+    }
+
+    /// Runs while the witness does not answer. If a new connection does, the old ones are dead.
+    async fn outwait_silence(&self, store: &Store) {
+        sleep(POOL_TIMEOUT).await;
+        while let Err(cause) = self.probe_directly(store).await {
+            self.postgres_is_down(cause);
+            sleep(PROBE_EVERY).await;
+        }
+        sleep(LAST_CHANCE).await;
+        tracing::warn!("Postgres answers on a new connection, and not on the old ones");
+        store.abandon();
     }
 
     /// Opens a connection outside the pool. That tells a busy pool from a lost server, gives the real
@@ -90,17 +123,17 @@ impl Readiness {
         }
     }
 
-    /// Reports the time between a failover and the restart of the workers, during which nothing probes.
+    /// For a time in which no probe ends, as between a failover and the restart of the workers.
     pub fn postgres_is_down(&self, cause: impl ToString) {
         *self.postgres.lock() = Err(cause.to_string());
         self.log_changes();
     }
 
     /// Probes for ever.
-    pub async fn watch(&self, store: &Store) {
+    pub async fn watch(&self, store: &Store, mut witness: Option<Witness>) {
         loop {
-            tokio::time::sleep(PROBE_EVERY).await;
-            self.probe(store).await;
+            sleep(PROBE_EVERY).await;
+            witness = self.probe(store, witness).await;
             self.log_changes();
         }
     }

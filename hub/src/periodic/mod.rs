@@ -6,6 +6,7 @@ mod erasures;
 mod notices;
 mod partitions;
 mod probes;
+mod recoveries;
 mod replays;
 mod upkeep;
 
@@ -52,6 +53,7 @@ pub fn start(parts: &Parts, ingest: &Ingest) -> Result<JoinSet<()>> {
 
     if config.service.role.delivers() {
         jobs.every("replays", replays::PERIOD, replays::run_once);
+        jobs.every("recoveries", SECOND, recoveries::run_once);
         jobs.every("erasure", SECOND, erasures::run_once);
         jobs.every("idempotency", config.requests.reap_interval, upkeep::reap_idempotency_keys);
         jobs.every("older rows", config.partitions.interval, upkeep::convert_older_rows);

@@ -21,7 +21,7 @@ pub async fn reap_idempotency_keys(Parts { store, .. }: Parts) -> Result<()> {
 
 /// Does for the rows of earlier releases what their migration could not, since it has no key.
 pub async fn convert_older_rows(Parts { store, .. }: Parts) -> Result<()> {
-    while bounded(store.seal_older_subscriptions()).await? {}
+    while bounded(store.rewrite_older_subscription()).await? {}
     while bounded(store.label_older_records()).await? {}
     Ok(())
 }

@@ -68,6 +68,10 @@ impl Chain {
         self.standing.rules.types.is_some() || self.links.iter().any(|(hook, _)| *hook == Hook::Match)
     }
 
+    pub fn has_transforms(&self) -> bool {
+        self.links.iter().any(|(hook, _)| *hook == Hook::Transform)
+    }
+
     pub fn has_plugins(&self) -> bool {
         !self.links.is_empty()
     }

@@ -1,7 +1,6 @@
 //! A subscription's deliveries, their attempts and their events.
 
 use super::{CloudEvent, access::admitted, meant::Meant, prelude::*};
-use crate::store::ReadLimit;
 pub use crate::store::{
     Attempt,
     history::{
@@ -69,11 +68,11 @@ impl Deliveries {
         sequence: i64,
     ) -> Result<(Payload, Share)> {
         self.get(caller, of, sequence).await?;
-        let share = self.limits.reserve(caller.tenant(), 2 * self.data_bytes).await?;
+        let share = self.limits.reserve_page(caller.require_reader()?, 2 * self.data_bytes).await?;
         // The rules may have changed while it waited for memory.
         let standing = admitted(&self.tenants, &of.tenant, caller.scope()).await?;
-        let mut jobs =
-            self.store.pull_jobs(of, sequence - 1, sequence, ReadLimit { jobs: 1, bytes: 0 }).await?;
+        let row = self.store.job_at(of.lane, sequence).await?;
+        let mut jobs = self.store.with_events(&of.tenant, row.as_slice()).await?;
         let (mut payload, payer) = (Payload::default(), Payer { tenant: of.tenant.clone(), lane: None });
         let Some(event) = jobs.pop().and_then(|job| job.event) else { return Ok((payload, share)) };
         let (rules, now) = (Chain::new(standing.clone(), None), Utc::now());

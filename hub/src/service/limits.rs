@@ -13,7 +13,7 @@ use crate::{
     telemetry::Conditions,
     tenant::{
         TenantId,
-        share::{Budget, Share},
+        share::{Budget, Class, Share},
     },
 };
 
@@ -23,13 +23,17 @@ const LONG_POLLS: usize = 4000;
 const TRIALS: usize = 256;
 const WAIT_FOR_MEMORY: Duration = Duration::from_secs(10);
 
+/// An eighth of the memory for bodies is kept for those up to this size, so that they never wait for large ones.
+pub const SMALL_BODY: usize = 64 << 10;
+
 pub struct RequestLimits {
     pulls: DefaultKeyedRateLimiter<TenantId>,
     shared_pulls: Option<SharedLimit>,
     pull_rate: u32,
     long_polls: Arc<Budget>,
     trials: Arc<Budget>,
-    /// The bytes of request and response bodies.
+    small_bodies: Arc<Budget>,
+    /// The bytes of the other requests, and of pages of events.
     pub bodies: Arc<Budget>,
     /// Cancelled when the replica stops or starts afresh, to end long polls and other waits.
     pub closing: CancellationToken,
@@ -46,21 +50,22 @@ impl RequestLimits {
             pull_rate: settings.pull_rate,
             long_polls: Budget::new(LONG_POLLS),
             trials: Budget::new(TRIALS),
-            bodies: Budget::new(config.limits.request_bytes),
+            small_bodies: Budget::new(config.limits.request_bytes / 8),
+            bodies: Budget::new(config.limits.request_bytes / 8 * 7),
             closing: CancellationToken::new(),
         }
     }
 
-    /// Waits for the tenant's turn at the memory for bodies, and takes `bytes` of it.
-    pub async fn reserve(&self, tenant: Option<&TenantId>, bytes: usize) -> Result<Share> {
-        let mut share = self.bodies.share(tenant.unwrap_or(&TenantId::nobody()));
-        let busy = |_| Error::unavailable("too many large requests are under way");
-        let _turn = match share.room() {
-            0 => Some(timeout(WAIT_FOR_MEMORY, share.turn()).await.map_err(busy)?),
-            _ => None,
-        };
-        share.set(bytes.max(1));
-        Ok(share)
+    /// Waits for the tenant's turn at the memory for bodies, and takes a request's `length` of it, if that is known.
+    pub async fn reserve_body(&self, tenant: Option<&TenantId>, length: Option<usize>) -> Result<Share> {
+        let budget =
+            if length.is_some_and(|bytes| bytes <= SMALL_BODY) { &self.small_bodies } else { &self.bodies };
+        reserve(budget, tenant.unwrap_or(&TenantId::nobody()), Class::Prompt, length.unwrap_or(0)).await
+    }
+
+    /// The same for a page of events. Its client may never read it, so pages cannot take what publishing needs.
+    pub async fn reserve_page(&self, tenant: &TenantId, bytes: usize) -> Result<Share> {
+        reserve(&self.bodies, tenant, Class::Suspect, bytes).await
     }
 
     pub async fn count_pull(&self, tenant: &TenantId) -> Result<()> {
@@ -91,6 +96,11 @@ impl RequestLimits {
             None => std::future::pending().await,
         }
     }
+}
+
+async fn reserve(budget: &Arc<Budget>, tenant: &TenantId, class: Class, bytes: usize) -> Result<Share> {
+    let share = timeout(WAIT_FOR_MEMORY, budget.take(tenant, class, bytes.max(1))).await;
+    share.map_err(|_| Error::unavailable("too many large requests are under way"))
 }
 
 fn take_one(budget: &Arc<Budget>, tenant: &TenantId, what: &str) -> Result<Share> {

@@ -27,6 +27,7 @@ mod preview;
 mod producers;
 mod publishing;
 mod pull;
+mod recoveries;
 mod rejected;
 mod replays;
 mod replica;
@@ -40,8 +41,8 @@ use std::sync::Arc;
 pub use self::{
     access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, erasures::*, error::*, health::*,
     idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*, portals::*, preview::*,
-    producers::*, publishing::*, pull::*, rejected::*, replays::*, replica::*, search::*, subscriptions::*,
-    tenants::*,
+    producers::*, publishing::*, pull::*, recoveries::*, rejected::*, replays::*, replica::*, search::*,
+    subscriptions::*, tenants::*,
 };
 use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
 
@@ -64,6 +65,7 @@ pub struct Services {
     pub producers: Producers,
     pub publishing: Publishing,
     pub pull: PullReads,
+    pub recoveries: Recoveries,
     pub rejected: RejectedRecords,
     pub replays: Replays,
     pub replica: ThisReplica,
@@ -93,6 +95,7 @@ impl Services {
             producers: Producers::new(parts.clone()),
             publishing: Publishing::new(parts.clone(), ingest.clone()),
             pull: PullReads::new(parts.clone(), subscriptions.clone(), limits.clone()),
+            recoveries: Recoveries::new(parts.clone()),
             rejected: RejectedRecords::new(parts.clone(), ingest.clone()),
             replays: Replays::new(parts.clone(), subscriptions.clone()),
             replica: ThisReplica::new(parts.clone(), readiness.clone()),

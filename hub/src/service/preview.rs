@@ -109,7 +109,7 @@ impl Previews {
     /// The share is the memory that the preview takes.
     async fn run(&self, caller: &Caller, draft: Draft, event: Option<Event>) -> Result<(Preview, Share)> {
         let tenant = caller.require_reader()?;
-        let share = self.limits.reserve(Some(tenant), PREVIEW_BYTES).await?;
+        let share = self.limits.reserve_page(tenant, PREVIEW_BYTES).await?;
         // The rules may have changed while the body came, or while it waited for memory.
         let standing = super::access::admitted(&self.tenants, tenant, caller.scope()).await?;
         let _under_way = self.limits.start_trial(tenant)?;

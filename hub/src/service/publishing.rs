@@ -1,11 +1,37 @@
 //! Publishing events over HTTP.
 
-use super::prelude::*;
+use bytes::Bytes;
+use http::HeaderMap;
+
+use super::{limits::SMALL_BODY, prelude::*};
 pub use crate::ingest::{CONFLICT, Receipt};
 use crate::{
-    event::{Draft, EventError},
+    event::{self, Draft, EventError, json},
     ingest::Transport,
+    tenant::{
+        acting,
+        share::{Budget, Class},
+    },
 };
+
+const BATCH_EVENTS: usize = 1000;
+
+/// How many large bodies are parsed at once. Each has a thread, so that it holds up no other request.
+const PARSERS: usize = 2;
+
+/// The modes of the CloudEvents HTTP binding.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Binary,
+    Structured,
+    Batch,
+}
+
+pub struct Published {
+    pub mode: Mode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
 
 /// A CloudEvent in JSON. Any other member is an extension.
 #[derive(ToSchema)]
@@ -28,44 +54,80 @@ pub struct Publishing {
     config: Arc<Config>,
     catalog: Arc<Catalog>,
     ingest: Ingest,
+    parsers: Arc<Budget>,
 }
 
 impl Publishing {
     pub fn new(Parts { config, catalog, .. }: Parts, ingest: Ingest) -> Self {
-        Self { config, catalog, ingest }
+        Self { config, catalog, ingest, parsers: Budget::new(PARSERS) }
     }
 
-    /// Stores all the events or none. They come as the parser left them, so that the error of a batch
-    /// names its first bad event, whichever check that one failed.
-    pub async fn publish(
-        &self,
-        caller: &Caller,
-        parsed: Vec<Result<Draft, EventError>>,
-        is_batch: bool,
-        memory: Share,
-    ) -> Result<Receipt> {
+    /// Stores all the events or none. They take the place of the body in its share of `memory`.
+    pub async fn publish(&self, caller: Caller, published: Published, mut memory: Share) -> Result<Receipt> {
         caller.require(Scope::Producer)?;
-        let locate = |at, error: Error| if is_batch { error.in_event(at) } else { error };
-        let mut events = Vec::with_capacity(parsed.len());
-        for (at, draft) in parsed.into_iter().enumerate() {
-            events.push(self.admit(caller, draft).map_err(|error| locate(at, error))?);
-        }
-        self.catalog.check(&events).await.map_err(|(at, violation)| locate(at, violation.into()))?;
+        let (mode, is_small, config) =
+            (published.mode, published.body.len() <= SMALL_BODY, self.config.clone());
+        let parse = move || {
+            let events = parse(&config, &caller, published)?;
+            memory.raise_to(events.iter().map(|event| event.size()).sum());
+            Ok::<_, Error>((events, memory))
+        };
+        let (events, memory) = if is_small {
+            parse()?
+        } else {
+            let turn = Box::pin(self.parsers.take(&acting::current(), Class::Prompt, 1)).await;
+            let parsing = tokio::task::spawn_blocking(move || (parse(), turn).0);
+            parsing.await.map_err(|_| Error::unavailable("the request could not be parsed"))??
+        };
+
+        self.catalog.check(&events).await.map_err(|(at, violation)| locate(mode, at, violation.into()))?;
         Ok(self.ingest.submit(events, Transport::Http, Some(memory)).await?)
     }
+}
 
-    fn admit(&self, caller: &Caller, draft: Result<Draft, EventError>) -> Result<Arc<Event>> {
-        let (config, draft) = (&self.config, draft?);
-        let names_tenant = draft.attributes.get("tenantid").is_some();
-        let event =
-            draft.admit(caller.tenant().or(config.tenancy.fallback.as_ref()), config.limits.data_bytes)?;
-        if names_tenant && caller.tenant().is_some_and(|tenant| tenant != event.tenant()) {
-            return Err(Error::forbidden("`tenantid` is not this key's tenant").at("tenantid"));
+/// The error of a batch names its first bad event.
+fn locate(mode: Mode, at: usize, error: Error) -> Error {
+    if mode == Mode::Batch { error.in_event(at) } else { error }
+}
+
+/// Each event is finished before the next is parsed, since a draft takes many times the memory of an event.
+fn parse(
+    config: &Config,
+    caller: &Caller,
+    Published { mode, headers, body }: Published,
+) -> Result<Vec<Arc<Event>>> {
+    let finish = |at, draft: Result<Draft, EventError>| {
+        let admitted = draft.map_err(Error::from).and_then(|mut draft| {
+            event::http::adopt_trace(&mut draft, |name| headers.get(name).map(|value| value.as_bytes()));
+            admit(config, caller, draft)
+        });
+        admitted.map_err(|error| locate(mode, at, error))
+    };
+    match mode {
+        Mode::Binary => Ok(vec![finish(0, event::http::parse_binary(&headers, body))?]),
+        Mode::Structured => Ok(vec![finish(0, json::parse(&body))?]),
+        Mode::Batch => {
+            let too_many = || Error::too_large(format!("a batch may have {BATCH_EVENTS} events at most"));
+            let members = json::split_batch(&body, BATCH_EVENTS)?.ok_or_else(too_many)?;
+            members
+                .iter()
+                .enumerate()
+                .map(|(at, member)| finish(at, json::parse(member.get().as_bytes())))
+                .collect()
         }
-        if let Some(source) = caller.principal().source.as_ref().filter(|source| *source != event.source()) {
-            let detail = format!("this key may publish only with the `source` {source}");
-            return Err(Error::forbidden(detail).at("source"));
-        }
-        Ok(Arc::new(event))
     }
+}
+
+fn admit(config: &Config, caller: &Caller, draft: Draft) -> Result<Arc<Event>> {
+    let names_tenant = draft.attributes.get("tenantid").is_some();
+    let event =
+        draft.admit(caller.tenant().or(config.tenancy.fallback.as_ref()), config.limits.data_bytes)?;
+    if names_tenant && caller.tenant().is_some_and(|tenant| tenant != event.tenant()) {
+        return Err(Error::forbidden("`tenantid` is not this key's tenant").at("tenantid"));
+    }
+    if let Some(source) = caller.principal().source.as_ref().filter(|source| *source != event.source()) {
+        let detail = format!("this key may publish only with the `source` {source}");
+        return Err(Error::forbidden(detail).at("source"));
+    }
+    Ok(Arc::new(event))
 }

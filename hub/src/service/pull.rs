@@ -7,7 +7,7 @@ use super::{CloudEvent, Subscriptions, access::admitted, parameter, prelude::*};
 use crate::{
     plugin::{HELD, LoadError},
     store::{
-        ReadLimit, Watermark,
+        JobRow, ReadLimit, Watermark,
         lanes::pull::{Answer, Position},
         without_plugin_message,
     },
@@ -57,6 +57,9 @@ pub struct PullPage {
     /// How many of the jobs examined are past the retention horizon, or erased.
     #[serde(skip_serializing_if = "Option::is_none")]
     expired: Option<i64>,
+    /// The last job that was read for it.
+    #[serde(skip)]
+    last_job: Option<JobRow>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -157,16 +160,20 @@ impl PullReads {
             }
             let Watermark { tail, generation, .. } = position.watermark;
             let has_jobs = subscription.status == Status::Active && page.next < tail;
-            let share = match has_jobs {
-                true => self.limits.reserve(Some(tenant), PAGE_BYTES).await?,
-                false => self.limits.bodies.share(tenant),
-            };
-            // The rules may have changed while it waited for memory.
-            let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
+            let mut share = self.limits.bodies.share(tenant);
+            let mut jobs = Vec::new();
             if has_jobs {
                 page.pass_expired(position.dropped);
-                self.fill(&subscription, standing, &mut page, position.watermark, limit as usize).await?;
+                let chain = Chain::new(
+                    admitted(&self.tenants, tenant, caller.scope()).await?,
+                    Some(&subscription.document),
+                );
+                jobs = self.next_jobs(&subscription, &chain, page.next, tail, limit as usize).await?;
+                share = self.limits.reserve_page(tenant, memory_for(&jobs, &chain, tail)).await?;
             }
+            // The rules may have changed while it waited, for a job or for memory.
+            let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
+            self.fill(&subscription, standing, &mut page, jobs, position.watermark, limit as usize).await?;
 
             let has_content = !page.items.is_empty() || page.blocked.is_some() || page.expired.is_some();
             let may_wait = !has_content && Instant::now() < deadline && !self.limits.closing.is_cancelled();
@@ -191,7 +198,10 @@ impl PullReads {
                 {
                     return Err(error.into());
                 }
-                page.check = self.check_of(&subscription, page.next).await?;
+                page.check = match page.last_job.filter(|job| job.sequence == page.next) {
+                    Some(job) => check_of(Some(job)),
+                    None => check_of(self.store.job_at(subscription.lane, page.next).await?),
+                };
                 return Ok((page, share));
             };
             drop(share);
@@ -216,14 +226,6 @@ impl PullReads {
         Ok(Ack { sequence: acknowledged.ok_or_else(|| Error::not_found("subscription"))?, check: None })
     }
 
-    /// A page's `check`: it identifies the event at a sequence, and when the hub received it. The time is
-    /// needed because, after a failover, an event may get its old sequence with other events before it.
-    async fn check_of(&self, subscription: &Subscription, sequence: i64) -> Result<String> {
-        let job = self.store.job_at(subscription.lane, sequence).await?;
-        let check = job.map(|job| job.event_key.as_u64_pair().1 ^ job.event_at.timestamp_micros() as u64);
-        Ok(format!("{:016x}", check.unwrap_or(0)))
-    }
-
     async fn position(&self, subscription: &Subscription, reader: Option<i64>) -> Result<Position> {
         let position = self.store.pull_position(subscription, reader).await?;
         position.ok_or_else(|| Error::not_found("subscription"))
@@ -246,7 +248,10 @@ impl PullReads {
         };
         if let Some(check) = check.map(str::trim).filter(|check| !check.is_empty()) {
             let is_there = sequence <= position.watermark.tail;
-            if !is_there || !check.eq_ignore_ascii_case(&self.check_of(subscription, sequence).await?) {
+            if !is_there
+                || !check
+                    .eq_ignore_ascii_case(&check_of(self.store.job_at(subscription.lane, sequence).await?))
+            {
                 let detail = "that sequence now holds another event or none, as after a failover of the database: \
                               read again without `after`";
                 return Err(Error::conflict(detail).at("check"));
@@ -265,12 +270,26 @@ impl PullReads {
         Ok(position)
     }
 
-    /// Adds jobs through `tail` to an empty page, until it is full or blocked.
+    async fn next_jobs(
+        &self,
+        of: &Subscription,
+        chain: &Chain,
+        after: i64,
+        tail: i64,
+        limit: usize,
+    ) -> Result<Vec<JobRow>> {
+        // Plugins may skip most jobs, so more are read than the page can take.
+        let jobs = if chain.may_skip() { limit.max(100) } else { limit };
+        Ok(self.store.pull_jobs(of.lane, after, tail, ReadLimit { jobs, bytes: PAGE_BYTES }).await?)
+    }
+
+    /// Adds `rows`, and then later jobs through `tail`, to an empty page until it is full or blocked.
     async fn fill(
         &self,
         subscription: &Subscription,
         standing: Arc<Standing>,
         page: &mut PullPage,
+        mut rows: Vec<JobRow>,
         Watermark { tail, generation, .. }: Watermark,
         limit: usize,
     ) -> Result<()> {
@@ -279,16 +298,13 @@ impl PullReads {
         let payer = Payer { tenant: subscription.tenant.clone(), lane: Some(subscription.lane) };
         let (deadline, mut bytes, mut is_over) = (Instant::now() + PAGE_TIME, 0, false);
         let now = Utc::now();
-        while !is_over && page.next < tail {
-            // Plugins may skip most jobs, so more are read than the page can take.
-            let jobs = if chain.may_skip() { limit.max(100) } else { limit };
-            let most = ReadLimit { jobs, bytes: PAGE_BYTES };
-            let jobs = store.pull_jobs(subscription, page.next, tail, most).await?;
+        // No rows means that retention has just dropped them. The next request counts them as expired.
+        while !rows.is_empty() {
+            let jobs = store.with_events(&subscription.tenant, &std::mem::take(&mut rows)).await?;
             let (mut skipped, mut handed_out) = (Vec::new(), Vec::new());
-            // No jobs means that retention has just dropped them. The next request counts them as expired.
-            is_over = jobs.is_empty();
             for job in jobs {
                 let sequence = job.row.sequence;
+                page.last_job = Some(job.row);
                 let Some(event) = job.event else {
                     page.pass_expired(sequence);
                     continue;
@@ -336,7 +352,27 @@ impl PullReads {
             if chain.may_skip() || chain.has_plugins() || has_changed {
                 store.note_skips(subscription.lane, &skipped, &handed_out).await?;
             }
+            if !is_over && page.next < tail {
+                rows = self.next_jobs(subscription, &chain, page.next, tail, limit).await?;
+            }
         }
         Ok(())
+    }
+}
+
+/// A page's `check`: it identifies the event at a sequence, and when the hub received it. The time is
+/// needed because, after a failover, an event may get its old sequence with other events before it.
+fn check_of(job: Option<JobRow>) -> String {
+    let check = job.map(|job| job.event_key.as_u64_pair().1 ^ job.event_at.timestamp_micros() as u64);
+    format!("{:016x}", check.unwrap_or(0))
+}
+
+/// The memory for a page that begins with these jobs: their events, and those again as JSON. If transforms may
+/// enlarge them, or skipped jobs may make way for others, the page's size cannot be known.
+fn memory_for(jobs: &[JobRow], chain: &Chain, tail: i64) -> usize {
+    let are_all = !chain.may_skip() || jobs.last().is_some_and(|job| job.sequence == tail);
+    match are_all && !chain.has_transforms() {
+        true => PAGE_BYTES.min(jobs.iter().map(|job| 2 * job.size as usize).sum()),
+        false => PAGE_BYTES,
     }
 }

@@ -73,6 +73,22 @@ impl From<Replay> for ReplayView {
     }
 }
 
+/// Checks a range of the past.
+pub(super) fn range_of(
+    Moment(since): Moment,
+    until: Option<Moment>,
+) -> Result<(DateTime<Utc>, Option<DateTime<Utc>>)> {
+    let until = until.map(|until| until.0);
+    if until.is_some_and(|until| until < since) {
+        return Err(Error::invalid("until", "is before `since`"));
+    }
+    // A clock that is a little ahead is no mistake, but a local time taken for UTC is.
+    if since > Utc::now() + chrono::Duration::minutes(5) {
+        return Err(Error::invalid("since", "is in the future"));
+    }
+    Ok((since, until))
+}
+
 pub struct Replays {
     store: Store,
     subscriptions: Arc<Subscriptions>,
@@ -91,18 +107,19 @@ impl Replays {
         request: ReplayRequest,
     ) -> Result<ReplayView> {
         caller.require_owner(of)?;
-        let (since, until) = (request.since.0, request.until.map(|until| until.0));
-        if until.is_some_and(|until| until < since) {
-            return Err(Error::invalid("until", "is before `since`"));
-        }
-        // A clock that is a little ahead is no mistake, but a local time taken for UTC is.
-        if since > Utc::now() + chrono::Duration::minutes(5) {
-            return Err(Error::invalid("since", "is in the future"));
-        }
-        let started = self
-            .store
-            .start_replay(of.lane, id, (since, until), request.only.is_some(), request.skip_owed)
-            .await?;
+        let range = range_of(request.since, request.until)?;
+        self.queue(of, id, range, request.only.is_some(), request.skip_owed).await
+    }
+
+    async fn queue(
+        &self,
+        of: &Subscription,
+        id: Uuid,
+        range: (DateTime<Utc>, Option<DateTime<Utc>>),
+        only_failed: bool,
+        skip_owed: bool,
+    ) -> Result<ReplayView> {
+        let started = self.store.start_replay(of.lane, id, range, only_failed, skip_owed).await?;
         let too_many =
             format!("{MAX_REPLAYS} replays are under way: wait for one, or cancel them with DELETE");
         started.map(ReplayView::from).ok_or_else(|| Error::conflict(too_many))
@@ -113,13 +130,7 @@ impl Replays {
     pub async fn recover(&self, caller: &Caller, of: &Subscription, id: Uuid) -> Result<Subscription> {
         caller.require_owner(of)?;
         if let Some(since) = self.store.first_outstanding(of.lane).await? {
-            let request = ReplayRequest {
-                since: Moment(since),
-                until: None,
-                only: Some(Only::Failed),
-                skip_owed: true,
-            };
-            self.start(caller, of, id, request).await?;
+            self.queue(of, id, (since, None), true, true).await?;
         }
         self.subscriptions.change(caller, of.id, Change::Resume).await
     }

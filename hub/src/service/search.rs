@@ -114,7 +114,7 @@ impl Search {
         page: Paging<String>,
     ) -> Result<(Found, Share)> {
         let tenant = caller.require_reader()?;
-        let share = self.limits.reserve(Some(tenant), PAGE_BYTES).await?;
+        let share = self.limits.reserve_page(tenant, PAGE_BYTES).await?;
         let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
         let meant = Meant { store: &self.store, tenant, rules: &standing.rules };
         let filter = EventFilter {
@@ -201,7 +201,7 @@ impl Search {
     pub async fn get(&self, caller: &Caller, text: &str) -> Result<(StoredEvent, Share)> {
         let (tenant, missing) = (caller.require_reader()?, || Error::not_found("event"));
         let (received_at, key) = parse_reference(text).ok_or_else(missing)?;
-        let share = self.limits.reserve(Some(tenant), PAGE_BYTES).await?;
+        let share = self.limits.reserve_page(tenant, PAGE_BYTES).await?;
         let event = self.store.event_at(tenant, key, received_at).await?.filter(|event| !event.is_system());
         let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
         let (chain, payer) = (Chain::new(standing, None), Payer { tenant: tenant.clone(), lane: None });

@@ -169,6 +169,14 @@ impl Subscriptions {
         match refusal {
             Refusal::TooMany => Error::invalid("", too_many),
             Refusal::SelectorsTooLarge => Error::invalid("types", too_large),
+            Refusal::FiltersTooCostly => Error::invalid(
+                "filters",
+                format!(
+                    "a tenant's costly filters may take {} in all for each event, and these would take it past that: \
+                     use shorter expressions, fewer `_` in `LIKE`, or a `match` plugin",
+                    Span(self.config.limits.filter_time)
+                ),
+            ),
             Refusal::Outdated => Error::conflict(outdated),
         }
     }

@@ -15,11 +15,12 @@ pub use self::{
         leases::{Busy, Checkpoint, Claim, Idle, Replica},
         log_reads::{LogPage, LogRead},
         notify::Watermark,
-        write::{BreakerState, Fence, Progress, Retry, RetryChange, Wait, Write},
+        write::{BreakerState, Fence, Probe, Progress, Retry, RetryChange, Wait, Write},
     },
     postgres::{
-        connection::CachedConnection,
+        connection::{CachedConnection, CachedConnections},
         error::{Error, Result, bounded, until_ok},
         pool::{PoolState, Store},
+        probe::Witness,
     },
 };

@@ -110,12 +110,14 @@ impl Selection {
 }
 
 /// What a change asks of a lane, beyond loading its subscription again.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub struct Asks {
     /// Make every waiting retry due now.
     pub retry_all: bool,
     /// Close the breaker, and end a wait that the receiver asked for.
     pub reset: bool,
+    /// Forget how the attempts went, since they went to another sink.
+    pub has_new_sink: bool,
 }
 
 #[derive(Clone)]
@@ -200,7 +202,8 @@ impl Subscription {
         let sink_changed = old.sink != new.sink;
         let rest_changed =
             old.delivery != new.delivery || old.chains() != new.chains() || old.name != new.name;
-        self.asks = Asks { retry_all: sink_changed || rest_changed, reset: sink_changed };
+        let has_new_sink = !new.sink.is_pull() && old.sink.without_secrets() != new.sink.without_secrets();
+        self.asks = Asks { retry_all: sink_changed || rest_changed, reset: sink_changed, has_new_sink };
         Ok(())
     }
 
@@ -219,6 +222,6 @@ impl Subscription {
     pub fn resume(&mut self) {
         self.status = Status::Active;
         self.disabled_reason = None;
-        self.asks = Asks { retry_all: true, reset: true };
+        self.asks = Asks { retry_all: true, reset: true, has_new_sink: false };
     }
 }

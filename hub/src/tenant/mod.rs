@@ -1,7 +1,9 @@
 //! Tenants: their names, who may act for them, their secrets at rest and their share of a budget. No I/O.
 
 pub mod access;
+pub mod acting;
 pub mod share;
+pub mod turns;
 pub mod vault;
 
 use std::{fmt, str::FromStr, sync::Arc};

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hub_tests::*;
 
 /// The hot statements, each with a piece of its text. The test fails unless the hub sends them all.
-const HOT: [(&str, &str); 33] = [
+const HOT: [(&str, &str); 36] = [
     ("looking up a key", "FROM api_keys WHERE hash"),
     ("storing events", "INSERT INTO event_inbox"),
     ("advancing the tails", "SET tail = t.tail +"),
@@ -18,7 +18,7 @@ const HOT: [(&str, &str); 33] = [
     ("claiming lanes", "SET owner = $1"),
     ("releasing a lane", "SET owner = NULL"),
     ("reading lanes' logs", "SELECT place, tail, generation, array("),
-    ("reading jobs for a pull", "size FROM delivery_jobs"),
+    ("reading jobs for a pull", "SELECT * FROM jobs_of($1, $2 + 1"),
     ("reading their events", "e.attributes, e.data FROM"),
     ("finding a subject's first retry", "AND subject = s ORDER BY"),
     ("reading the retries that are due", "ORDER BY due, sequence"),
@@ -27,10 +27,13 @@ const HOT: [(&str, &str); 33] = [
     ("recording attempts", "SET last_serial ="),
     ("recording retries", "INSERT INTO delivery_retries"),
     ("releasing parked jobs", "head.due IS NULL"),
+    ("planning a probe", "due = greatest(moment, not_before)"),
+    ("bringing retries forward", "returns = returns + 1"),
+    ("writing a subscription", "INSERT INTO subscriptions"),
     ("finding a reader's position", "AS acknowledged"),
     ("waiting for a pull", LONG_POLL),
     ("noting a pull's answer", "SET answered_through ="),
-    ("acknowledging", "SET cursor = $3"),
+    ("acknowledging", "SET cursor = through"),
     ("folding the counts", "DELETE FROM count_deltas"),
     ("health", "AS oldest_age_ms"),
     ("listing deliveries", "SELECT generate_series(least(tail"),
@@ -105,7 +108,7 @@ async fn use_the_hub(
     // Each event's first attempt fails, so there are retries, and the second event is parked behind the first.
     let mut tried = BTreeSet::new();
     let fails_once =
-        move |got: &Received| Answer::Status(if tried.insert(got.body.clone()) { 500 } else { 200 });
+        move |got: &Received| Answer::Status(if tried.insert(got.body.clone()) { 503 } else { 200 });
     let (flaky, patient) = (Receiver::that(fails_once.clone()).await, Receiver::that(fails_once).await);
     let by_subject = json!({"ordering": "subject", "retry_schedule": ["10ms"]});
     let healthy = hub.subscribe(&flaky.url, json!({ "delivery": by_subject })).await;

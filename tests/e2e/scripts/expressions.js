@@ -64,7 +64,7 @@ const LANGUAGE = [
   ["word word", (a, b) => a.localeCompare(b, undefined, { numeric: true })],
   ["rows", (rows) => [rows.toSorted((a, b) => a.key - b.key), rows.map((row) => row.key * 5).sort()]],
   ["rows", (rows) => [rows.toSorted((a, b) => (a.key > b.key ? 1 : -1)), rows.toSorted((a, b) => (a.key < b.key ? -1 : 1))]],
-  ["rows", (rows) => [rows.toSorted((a, b) => (a.key > b.key ? -1 : 1)), [undefined, ...rows].sort((a, b) => b.missing - a.key)]],
+  ["rows", (rows) => [rows.toSorted((a, b) => (a.key > b.key ? -1 : 1)), [undefined, ...rows].sort((a, b) => b.key - a.key)]],
   ["rows", (rows) => rows.sort((a, b) => a.key > b.key)],
   ["rows", (rows) => [rows.findLast((row) => row.key), [...new Set(rows.map((row) => row.key))], rows.flatMap(Object.values).join()]],
   ["data", (data) => [JSON.stringify(data, null, 2), JSON.parse(JSON.stringify(data)), String(data), [data].flat(9).length]],

@@ -97,6 +97,18 @@ fn dates_hashes_and_long_numbers_are_right() {
         (&format!("{rename}; e.data = rename(e.data)"), long, "a Decimal was taken apart"),
         (&format!("{rename}; return {{...e, data: rename(e.data)}}"), long, "a Decimal was taken apart"),
         (
+            "e.data = Object.fromEntries(Object.entries(e.data.id).filter(() => false))",
+            long,
+            "a Decimal was taken apart",
+        ),
+        ("e.data = JSON.parse(JSON.stringify(e.data, (_, v) => v))", long, long),
+        (
+            "e.data = JSON.stringify(e.data, (_, v) => typeof v === 'object' ? {...v} : v)",
+            long,
+            "a Decimal was taken apart",
+        ),
+        ("e.data.sort((a, b) => a.p - b.p)", r#"[{"p":3},{},{"p":1}]"#, "returned NaN"),
+        (
             "[1].forEach(async () => { throw new Error('late') })",
             "0",
             "nothing awaits a promise that failed with Error: late",

@@ -1,16 +1,11 @@
 //! `/v1/events`: publishing by the CloudEvents HTTP binding, its webhook handshake, and pulling.
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 
 use super::prelude::*;
-use crate::{
-    api::problem::Problem,
-    event::{self, Draft, EventError, json},
-};
+use crate::{api::problem::Problem, event::json};
 
 const BATCH: BodyLimit = BodyLimit { what: "a batch", bytes: 16 << 20 };
-const BATCH_EVENTS: usize = 1000;
 
 /// Some events have the `source` and `id` of stored ones, and differ from them.
 #[derive(Serialize, ToSchema)]
@@ -42,9 +37,9 @@ pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<R
         _ => BodyLimit { what: "the event's data", bytes: data_bytes },
     };
     let body::CountedBytes { bytes, share } = body::read(&app, &mut request, limit).await?;
-    // The events take the place of the bytes in the share of memory.
-    let parsed = parse(&kind, request.headers(), bytes)?;
-    let receipt = app.publishing.publish(&caller, parsed, kind == json::BATCH, share).await?;
+    let headers = std::mem::take(request.headers_mut());
+    let mode = mode_of(&kind, &headers)?;
+    let receipt = app.publishing.publish(caller, Published { mode, headers, body: bytes }, share).await?;
     if receipt.conflicts == 0 {
         return Ok((StatusCode::ACCEPTED, Json(receipt)).into_response());
     }
@@ -53,29 +48,17 @@ pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<R
     Ok((StatusCode::CONFLICT, [(CONTENT_TYPE, "application/problem+json")], Json(conflicts)).into_response())
 }
 
-fn parse(kind: &str, headers: &HeaderMap, body: Bytes) -> Result<Vec<Result<Draft, EventError>>> {
-    let mut parsed = match kind {
-        json::BATCH => {
-            let members = json::split_batch(&body)?;
-            if members.len() > BATCH_EVENTS {
-                return Err(Error::too_large(format!("a batch may have {BATCH_EVENTS} events at most")));
-            }
-            members.iter().map(|member| json::parse(member.get().as_bytes())).collect()
-        }
-        json::STRUCTURED => vec![json::parse(&body)],
-        _ if headers.keys().any(|name| name.as_str().starts_with("ce-")) => {
-            vec![event::http::parse_binary(headers, body)]
-        }
+fn mode_of(kind: &str, headers: &HeaderMap) -> Result<Mode> {
+    match kind {
+        json::BATCH => Ok(Mode::Batch),
+        json::STRUCTURED => Ok(Mode::Structured),
+        _ if headers.keys().any(|name| name.as_str().starts_with("ce-")) => Ok(Mode::Binary),
         _ => {
             let (one, many) = (json::STRUCTURED, json::BATCH);
             let detail = format!("send Content-Type {one} or {many}, or the attributes as `ce-` headers");
-            return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail).at("Content-Type"));
+            Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail).at("Content-Type"))
         }
-    };
-    for draft in parsed.iter_mut().flatten() {
-        event::http::adopt_trace(draft, |name| headers.get(name).map(|value| value.as_bytes()));
     }
-    Ok(parsed)
 }
 
 /// Agree to receive events

@@ -108,6 +108,8 @@ fn manage() -> Routes {
             tenants::put_tenant_defaults,
             tenants::patch_tenant_defaults
         ))
+        .routes(routes!(operator::create_recovery))
+        .routes(routes!(operator::get_recovery))
         .routes(routes!(operator::delete_rejected))
         .routes(routes!(operator::delete_dead_letter))
         .routes(routes!(tenants::suspend_tenant))

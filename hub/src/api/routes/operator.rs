@@ -1,4 +1,4 @@
-//! `/admin/rejected`, `/admin/dlq` and `/admin/drift`.
+//! `/admin/rejected`, `/admin/dlq`, `/admin/drift` and `/admin/recover`.
 
 use std::sync::Arc;
 
@@ -130,4 +130,27 @@ pub async fn list_dead_letters(app: App, caller: Caller, params: Params) -> Repl
 #[utoipa::path(get, path = "/admin/drift", responses((status = 200, body = Drift)))]
 pub async fn get_drift(app: App, caller: Caller) -> Reply<Arc<Drift>> {
     app.catalog.drift(&caller).await.map(Json)
+}
+
+/// Recover every subscription that failed in a range of time
+///
+/// For after an outage of your own. Each such subscription is resumed unless it is paused, its waiting retries become
+/// due, and the jobs that gave up in that time are replayed. It goes on through a restart.
+#[utoipa::path(
+    post, path = "/admin/recover", request_body = RecoveryRequest,
+    responses((status = 202, body = RecoveryView)),
+)]
+pub async fn create_recovery(
+    app: App,
+    caller: Caller,
+    NewId(id): NewId,
+    Input(request): Input<RecoveryRequest>,
+) -> Result<(StatusCode, Json<RecoveryView>)> {
+    Ok((StatusCode::ACCEPTED, Json(app.recoveries.start(&caller, id, request).await?)))
+}
+
+/// Get a recovery's progress
+#[utoipa::path(get, path = "/admin/recover/{id}", responses((status = 200, body = RecoveryView)))]
+pub async fn get_recovery(app: App, caller: Caller, params: Params) -> Reply<RecoveryView> {
+    app.recoveries.get(&caller, params.path("id", "recovery")?).await.map(Json)
 }

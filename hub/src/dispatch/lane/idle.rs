@@ -10,8 +10,9 @@ use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use super::attempt::Pipeline;
 use crate::{dispatch::shared::Shared, store::Claim};
 
-/// How long a lane is kept if it may not send, is not worth keeping, or finds no room among the idle lanes.
+/// How long a lane is kept if it may not send or is not worth keeping, and if it finds no room among the idle lanes.
 const BRIEFLY: Duration = Duration::from_secs(5);
+const WITHOUT_ROOM: Duration = Duration::from_millis(500);
 
 /// About what an idle lane takes, beside its subscription's document.
 const LANE_BYTES: usize = 6 << 10;
@@ -52,7 +53,12 @@ impl Idleness {
     /// `None` while the lane has work. A lane that `is_stopped` may be better off on another replica.
     pub fn release_at(&self, shared: &Shared, is_stopped: bool) -> Option<Instant> {
         let longest = shared.parts.config.dispatch.keep_idle;
-        Some(self.since? + if self.memory.is_some() && !is_stopped { longest } else { longest.min(BRIEFLY) })
+        let kept_for = match self.memory {
+            Some(_) if !is_stopped => longest,
+            None if self.is_worth_keeping => WITHOUT_ROOM,
+            _ => BRIEFLY,
+        };
+        Some(self.since? + kept_for.min(longest))
     }
 }
 
@@ -60,7 +66,7 @@ impl Idleness {
 mod tests {
     #[test]
     fn a_lanes_task_takes_at_most_half_of_what_an_idle_lane_counts_for() {
-        fn size_of_result<A, B, C, D, R>(_: fn(A, B, C, D) -> R) -> usize {
+        fn size_of_result<A, B, C, D, E, R>(_: fn(A, B, C, D, E) -> R) -> usize {
             size_of::<R>()
         }
         let bytes = size_of_result(crate::dispatch::lane::run);

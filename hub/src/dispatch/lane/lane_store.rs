@@ -15,7 +15,10 @@ use super::{
     window::{StoreCall, StoreResult},
 };
 use crate::{
-    dispatch::{queries::Unreadable, shared::Shared},
+    dispatch::{
+        queries::{Queries, Unreadable},
+        shared::Shared,
+    },
     store::{Claim, Fence, Idle, LogRead, Write, lanes::subscriptions::LaneSubscription},
     subscription::Subscription,
     tenant::TenantId,
@@ -31,6 +34,7 @@ pub enum Reply {
 
 pub struct LaneStore {
     shared: Arc<Shared>,
+    queries: Arc<Queries>,
     fence: Fence,
     /// Numbers the calls, so that Postgres can tell a repeated write from a new one.
     serial: i64,
@@ -40,14 +44,16 @@ pub struct LaneStore {
 
 impl LaneStore {
     pub fn new(shared: Arc<Shared>, claim: &Claim) -> Self {
-        Self { shared, fence: claim.fence, serial: 0, is_held: Arc::new(claim.is_held.into()) }
+        let queries = Arc::new(shared.queries.of(&TenantId::stored(&claim.tenant)));
+        Self { shared, queries, fence: claim.fence, serial: 0, is_held: Arc::new(claim.is_held.into()) }
     }
 
     /// Also notes in Postgres whether the operator lets the lane send.
     pub fn load(&self) -> BoxFuture<'static, Reply> {
         let (shared, fence, is_held) = (self.shared.clone(), self.fence, self.is_held.clone());
+        let queries = self.queries.clone();
         Box::pin(async move {
-            let Shared { queries, parts, .. } = &*shared;
+            let parts = &shared.parts;
             let load = || parts.store.subscription_of(&parts.vault, fence.lane);
             let LaneSubscription { subscription, watermark, asked } =
                 match queries.read("load a subscription", load).await {
@@ -73,8 +79,9 @@ impl LaneStore {
     pub fn disable(&self, mut subscription: Subscription) -> BoxFuture<'static, Reply> {
         let (shared, load) = (self.shared.clone(), self.load());
         subscription.disable("the receiver answered 410 Gone");
+        let queries = self.queries.clone();
         Box::pin(async move {
-            let Shared { queries, parts, .. } = &*shared;
+            let parts = &shared.parts;
             let save = || async {
                 parts.store.save_subscription(&parts.vault, None, &mut subscription.clone()).await
             };
@@ -89,16 +96,17 @@ impl LaneStore {
     pub fn call(&mut self, call: StoreCall, pipeline: Arc<Pipeline>) -> BoxFuture<'static, Reply> {
         self.serial += 1;
         let (shared, fence, serial) = (self.shared.clone(), self.fence, self.serial);
+        let queries = self.queries.clone();
         Box::pin(async move {
-            let (queries, store, subscription) =
-                (&shared.queries, &shared.parts.store, &pipeline.subscription);
+            let (store, subscription) = (&shared.parts.store, &pipeline.subscription);
             match call {
                 StoreCall::Record(progress) => {
-                    let is_recorded = shared.recorder.record(Write { fence, serial, progress }).await;
+                    let is_recorded =
+                        shared.recorder.record(&queries, Write { fence, serial, progress }).await;
                     if is_recorded { Reply::Done(StoreResult::Recorded) } else { Reply::Lost }
                 }
                 StoreCall::ReadLog { after, limit } => {
-                    let page = shared.reader.read(LogRead::new(subscription, after, limit)).await;
+                    let page = shared.reader.read(&queries, LogRead::new(subscription, after, limit)).await;
                     let reply = |page: Option<_>| page.map(StoreResult::Log).map_or(Reply::Lost, Reply::Done);
                     page.map_or_else(Reply::Unreadable, reply)
                 }
@@ -106,6 +114,12 @@ impl LaneStore {
                     let read = || store.read_retries(subscription, &buffered, limit);
                     let page = queries.read("read retries", read).await;
                     page.map(StoreResult::Retries).map_or_else(Reply::Unreadable, Reply::Done)
+                }
+                StoreCall::BringRetriesForward => {
+                    while queries.retry("bring retries forward", || store.bring_retries_forward(fence)).await
+                    {
+                    }
+                    Reply::Done(StoreResult::RetriesBroughtForward)
                 }
                 StoreCall::MakeRetriesDue(retry_generation) => {
                     let (ordering, mut next) = (subscription.document.delivery.ordering, Some(0));
@@ -120,7 +134,7 @@ impl LaneStore {
     }
 
     pub async fn release(&self, idle: Idle) {
-        let queries = &self.shared.queries;
+        let queries = &self.queries;
         queries.retry("release a lane", || queries.store.release_idle(self.fence, idle)).await;
     }
 
@@ -132,12 +146,12 @@ impl LaneStore {
             tracing::warn!(what, "this replica cannot read a lane's data, and leaves the lane to the others");
         }
         let reason = format!("the replica that last had it cannot read {what}");
-        self.shared.queries.hold_lane(self.fence, Some(&reason)).await;
+        self.queries.hold_lane(self.fence, Some(&reason)).await;
         self.hand_over(None).await;
     }
 
     pub async fn hand_over(&self, successor: Option<Uuid>) {
-        let queries = &self.shared.queries;
+        let queries = &self.queries;
         queries.retry("hand over a lane", || queries.store.hand_over(self.fence, successor)).await;
     }
 }

@@ -12,6 +12,7 @@ mod lane_store;
 pub(super) mod logging;
 #[cfg(test)]
 mod model;
+mod pace;
 mod quota;
 mod rate;
 pub(super) mod retry;
@@ -23,7 +24,10 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, OptionFuture},
 };
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep_until},
+};
 
 use self::{
     attempt::{Ended, Pipeline},
@@ -31,6 +35,7 @@ use self::{
     in_flight::InFlight,
     lane_store::{LaneStore, Reply},
     logging::{LaneLog, cause},
+    pace::Pace,
     quota::Quota,
     rate::RateLimiter,
     retry::Verdict,
@@ -38,13 +43,17 @@ use self::{
 };
 use super::{metrics::Level, ownership::lease::Lease, queries::Unreadable, shared::Shared};
 use crate::{
-    store::{Claim, Idle, Outcome, Watermark, lanes::subscriptions::Asked},
+    store::{Claim, Idle, Watermark, lanes::subscriptions::Asked},
     subscription::{Status, Subscription},
     wakeups::{HandOver, Mailbox},
 };
 
-/// How often a lane that is held back by its shares or its lease looks again.
-const RECHECK: Duration = Duration::from_millis(50);
+/// How often a lane that is held back looks again. One that holds nothing waits in a queue instead. One that holds
+/// something is woken as its own attempts end, so this matters only while they hang.
+const RECHECK: Duration = Duration::from_millis(250);
+
+/// A lane with a rate limit starts only an eighth of a second's jobs at a time, so it looks more often.
+const RATE_RECHECK: Duration = Duration::from_millis(50);
 
 /// The lanes of a tenant that Tenant Manager does not list look again this often, because no wake-up comes if
 /// Tenant Manager is turned off.
@@ -85,11 +94,19 @@ struct Lane {
     /// The lane's shares of the replica's attempts in flight, and of its buffered bytes.
     slots: Quota,
     bytes: Quota,
+    pace: Pace,
     idleness: Idleness,
     log: LaneLog,
 }
 
-pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: Arc<Mailbox>) -> Exit {
+/// The lane keeps `loading` until it has read its subscription.
+pub async fn run(
+    shared: Arc<Shared>,
+    lease: Arc<Lease>,
+    claim: Claim,
+    mailbox: Arc<Mailbox>,
+    loading: Option<OwnedSemaphorePermit>,
+) -> Exit {
     let store = LaneStore::new(shared.clone(), &claim);
     let loaded = match store.load().await {
         Reply::Loaded(loaded) => loaded,
@@ -99,6 +116,7 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         }
         _ => return Exit::Normal,
     };
+    drop(loading);
     let Watermark { tail, generation, .. } = loaded.watermark;
     let asked = loaded.asked;
     let Some(pipeline) = Pipeline::new(shared.clone(), *loaded, claim.short_ids_through) else {
@@ -127,13 +145,13 @@ pub async fn run(shared: Arc<Shared>, lease: Arc<Lease>, claim: Claim, mailbox: 
         reserved: 0,
         in_flight: InFlight::default(),
         rate_limiter: RateLimiter::new(),
+        pace: Pace::new(claim.is_healthy),
         idleness: Idleness::new(&claim),
         shared,
         lease,
         mailbox,
     };
     lane.apply_policy(asked);
-    lane.set_healthy(claim.is_healthy);
     lane.run().await;
     if lane.unreadable.is_some() { Exit::Unreadable } else { Exit::Normal }
 }
@@ -180,7 +198,11 @@ impl Lane {
             }
 
             let waits = [self.window.deadline(now), release_at];
-            let deadline = waits.into_iter().flatten().chain(is_held_back.then(|| now + RECHECK)).min();
+            let recheck = match self.pipeline.subscription.document.delivery.rate_limit {
+                Some(_) => is_held_back.then_some(RATE_RECHECK),
+                None => is_held_back.then_some(RECHECK),
+            };
+            let deadline = waits.into_iter().flatten().chain(recheck.map(|wait| now + wait)).min();
             // An early wake-up is harmless, and cheaper than moving the timer on every pass.
             if let Some(deadline) = deadline.filter(|at| *at < timer.deadline() || timer.deadline() <= now) {
                 timer.as_mut().reset(deadline);
@@ -214,6 +236,9 @@ impl Lane {
         let mut mail = self.mailbox.mail.lock();
         self.latest_generation = self.latest_generation.max(mail.generation);
         self.window.raise_tail(mail.tail);
+        let class = self.pace.class(self.window.rounds_of_work());
+        self.slots.set_class(class);
+        self.bytes.set_class(class);
         // The jobs stay in the mailbox until a read under way has ended, and a changed subscription is loaded.
         if self.reserved == 0 && self.is_current() {
             self.bytes.fill(|room| {
@@ -224,7 +249,7 @@ impl Lane {
         mail.hand_over
     }
 
-    /// Returns whether a job is held back by the lane's share, its rate limit or its lease.
+    /// Returns whether a job is held back by the lane's share, its rate limit or its lease, with nothing to wake it.
     fn start_attempts(&mut self, now: Instant) -> bool {
         let (is_current, is_leased) = (self.is_current(), self.lease.is_valid(now));
         if !is_current || self.window.gate().is_stopped(now) {
@@ -247,10 +272,10 @@ impl Lane {
         }
         let wants_slots = is_current && self.window.can_start(now);
         self.slots.hold(self.window.buffer().in_flight(), wants_slots && is_leased);
-        wants_slots || (!is_leased && self.in_flight.has_prepared())
+        (wants_slots && !self.slots.is_queued()) || (!is_leased && self.in_flight.has_prepared())
     }
 
-    /// Returns whether a read is held back for lack of room.
+    /// Returns whether a read is held back for lack of room, with nothing to wake the lane.
     fn start_store_call(&mut self, now: Instant) -> bool {
         if self.store_call.is_none() {
             self.store_call = if let Some(pipeline) = self.gone.take() {
@@ -268,11 +293,12 @@ impl Lane {
         }
         let wants_bytes = self.store_call.is_none() && self.window.wants_to_read(now);
         self.bytes.hold(self.window.bytes() + self.reserved, wants_bytes);
-        wants_bytes
+        wants_bytes && !self.bytes.is_queued()
     }
 
     fn attempt_ended(&mut self, Ended { pipeline, ticket, verdict, attempt }: Ended) {
         let was_open = self.window.gate().breaker().is_open();
+        let duration_ms = attempt.duration_ms;
         let cause = cause(verdict, &attempt).map(str::to_owned);
         let Some(outcome) = self.window.end_attempt(ticket, verdict, attempt, Instant::now()) else { return };
         let is_open = self.window.gate().breaker().is_open();
@@ -280,11 +306,7 @@ impl Lane {
             self.in_flight.withdraw();
         }
         self.idleness.note_attempt();
-        match outcome {
-            Outcome::Delivered => self.set_healthy(true),
-            Outcome::Retry | Outcome::Failed => self.set_healthy(false),
-            Outcome::Skipped | Outcome::Expired => {}
-        }
+        self.pace.note(outcome, duration_ms);
         self.shared.metrics.count_outcome(outcome);
         let limit = &self.shared.log_limit;
         self.log.note_attempt(limit, &pipeline.subscription, ticket.sequence, outcome, cause.as_deref());
@@ -296,12 +318,6 @@ impl Lane {
         if verdict == Verdict::GONE {
             self.gone = Some(pipeline);
         }
-    }
-
-    /// Lanes that may hang get only half of their tenant's shares, so that the healthy ones keep the rest.
-    fn set_healthy(&mut self, is_healthy: bool) {
-        self.slots.set_suspect(!is_healthy);
-        self.bytes.set_suspect(!is_healthy);
     }
 
     /// Returns false if the lane is no longer this replica's to run.

@@ -2,7 +2,7 @@
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use crate::tenant::share::{Share, Turn};
+use crate::tenant::share::{Class, Share, Turn};
 
 pub struct Quota {
     share: Share,
@@ -20,8 +20,16 @@ impl Quota {
         self.share.room().max(usize::from(self.turn.is_some()))
     }
 
-    pub fn set_suspect(&mut self, is_suspect: bool) {
-        self.share.set_suspect(is_suspect);
+    /// Each class has its own queue, so the lane leaves the one that it was in.
+    pub fn set_class(&mut self, class: Class) {
+        if class != self.share.class() {
+            self.share.set_class(class);
+            self.queued = None;
+        }
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.queued.is_some()
     }
 
     /// Records what the lane holds, and ends its turn. A lane that holds nothing and `wants_more` joins the queue.

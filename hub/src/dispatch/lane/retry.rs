@@ -27,6 +27,15 @@ impl Verdict {
     pub const DELIVERED: Self = Self::Sink(SendStatus::Accepted);
     pub const GONE: Self = Self::Sink(SendStatus::Gone);
 
+    /// If the sink refused the job, how long it asked to be left alone.
+    pub fn retry_after(self) -> Option<Duration> {
+        match self {
+            Self::Sink(SendStatus::Refused { retry_after }) => Some(retry_after.unwrap_or_default()),
+            Self::Sink(SendStatus::Throttled(wait)) => Some(wait),
+            _ => None,
+        }
+    }
+
     /// If it does not count as an attempt, how long its job waits.
     pub fn uncounted(self) -> Option<Duration> {
         match self {
@@ -57,8 +66,9 @@ pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitte
             return Next::Retry { delay: Duration::ZERO, spent };
         }
         Verdict::Held(delay) => return Next::Retry { delay, spent },
-        Verdict::Sink(SendStatus::Refused { retry_after }) => retry_after.unwrap_or_default(),
-        Verdict::Sink(SendStatus::Throttled(wait)) => wait,
+        Verdict::Sink(SendStatus::Refused { .. } | SendStatus::Throttled(_)) => {
+            verdict.retry_after().unwrap_or_default()
+        }
     };
     match schedule.get(spent as usize) {
         _ if free => Next::Retry { delay: at_least, spent },

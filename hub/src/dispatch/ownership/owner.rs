@@ -7,6 +7,7 @@ use std::{
 };
 
 use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::{self, JoinError, JoinSet},
     time::{Instant, MissedTickBehavior},
 };
@@ -40,6 +41,10 @@ const LEAVE_UNREADABLE: Duration = Duration::from_secs(10);
 /// A lane is not passed to the same replica twice in this time: one that came back may be unreadable there.
 const PASS_AGAIN: Duration = Duration::from_secs(60);
 
+/// No more lanes are claimed while this many have yet to read their subscription. A burst for many thousands of
+/// lanes then waits as numbers, and not as tasks.
+const MOST_LOADING: usize = 256;
+
 struct LaneTask {
     mailbox: Arc<Mailbox>,
     task: task::AbortHandle,
@@ -57,6 +62,7 @@ pub struct Owner {
     running: HashMap<LaneId, LaneTask>,
     /// Lanes from a wake-up go before those from the sweep, so that one tenant's thousands do not delay another's.
     to_claim: VecDeque<LaneId>,
+    loading: Arc<Semaphore>,
     /// Lanes that another replica had at the last look. Their wake-ups are not for this one.
     elsewhere: HashSet<LaneId>,
     /// When each lane was found unreadable, and when each was passed to a replica.
@@ -77,6 +83,7 @@ impl Owner {
             lanes_of_tasks,
             running,
             to_claim,
+            loading: Arc::new(Semaphore::new(MOST_LOADING)),
             elsewhere,
             unreadable,
             passed,
@@ -97,6 +104,7 @@ impl Owner {
         let mut sweeps =
             tokio::time::interval(Duration::from_millis(self.shared.parts.config.dispatch.sweep_ms));
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let batch = self.shared.parts.config.dispatch.claim_batch.min(MOST_LOADING) as u32;
         let mut is_failing = false;
         loop {
             let result = tokio::select! {
@@ -113,7 +121,9 @@ impl Owner {
                     continue;
                 }
                 _ = sweeps.tick() => self.sweep().await,
-                () = std::future::ready(()), if !self.to_claim.is_empty() => self.claim().await,
+                Ok(places) = self.loading.clone().acquire_many_owned(batch), if !self.to_claim.is_empty() => {
+                    self.claim(places).await
+                }
             };
             if let Err(error) = &result {
                 self.to_claim.clear();
@@ -196,8 +206,8 @@ impl Owner {
         }
     }
 
-    async fn claim(&mut self) -> store::Result<()> {
-        let count = self.shared.parts.config.dispatch.claim_batch.min(self.to_claim.len());
+    async fn claim(&mut self, mut places: OwnedSemaphorePermit) -> store::Result<()> {
+        let count = places.num_permits().min(self.to_claim.len());
         let mut lanes: Vec<LaneId> = self.to_claim.drain(..count).collect();
         lanes.retain(|lane| !self.running.contains_key(lane) && !self.elsewhere.contains(lane));
         if lanes.is_empty() {
@@ -206,8 +216,13 @@ impl Owner {
         for claim in bounded(self.shared.parts.store.claim(self.lease.replica, &lanes)).await? {
             let Fence { lane: id, epoch } = claim.fence;
             let mailbox = self.shared.parts.wakeups.open_mailbox(id);
-            let task =
-                self.tasks.spawn(lane::run(self.shared.clone(), self.lease.clone(), claim, mailbox.clone()));
+            let task = self.tasks.spawn(lane::run(
+                self.shared.clone(),
+                self.lease.clone(),
+                claim,
+                mailbox.clone(),
+                places.split(1),
+            ));
             self.lanes_of_tasks.insert(task.id(), id);
             self.running.insert(id, LaneTask { mailbox, task, epoch, since: Instant::now() });
         }

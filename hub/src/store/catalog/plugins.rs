@@ -1,11 +1,11 @@
 //! Uploaded plugins, and which of them subscriptions have pinned.
 
 use chrono::{DateTime, Utc};
-use sqlx::{Connection, PgConnection};
+use sqlx::Connection;
 
 use crate::{
     store::{Result, Store, column},
-    subscription::{Digest, Document, Hook, LaneId, Link, PluginName, is_script},
+    subscription::{Digest, Hook, PluginName, is_script},
     tenant::TenantId,
 };
 
@@ -143,31 +143,4 @@ impl Store {
             Err(error) => Err(error.into()),
         }
     }
-}
-
-/// Replaces a subscription's pins. Returns false if one of its plugins has just been deleted.
-pub(in crate::store) async fn pin(
-    db: &mut PgConnection,
-    lane: LaneId,
-    tenant: &TenantId,
-    document: Option<&Document>,
-) -> Result<bool> {
-    sqlx::query("DELETE FROM plugin_pins WHERE lane = $1").bind(lane).execute(&mut *db).await?;
-    let chains = document.into_iter().flat_map(Document::chains);
-    let links: Vec<&Link> = chains.flat_map(|(_, links)| links).collect();
-    if links.is_empty() {
-        return Ok(true);
-    }
-    let query = sqlx::query_scalar(
-        "WITH found AS (
-             SELECT p.owner, l.name, l.digest FROM unnest($3::text[], $4::text[]) l (name, digest),
-             LATERAL (SELECT owner FROM plugins WHERE owner IN ($2, '') AND name = l.name AND digest = l.digest
-                      ORDER BY owner DESC LIMIT 1 FOR KEY SHARE) p),
-         pinned AS (INSERT INTO plugin_pins (lane, owner, name, digest) SELECT $1, * FROM found ON CONFLICT DO NOTHING)
-         SELECT count(*) FROM found",
-    );
-    let query = query.bind(lane).bind(tenant.as_str()).bind(column(&links, |link| link.plugin.to_string()));
-    let found: i64 =
-        query.bind(column(&links, |link| link.digest.as_ref().map(Digest::to_string))).fetch_one(db).await?;
-    Ok(found == links.len() as i64)
 }

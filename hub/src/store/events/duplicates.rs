@@ -15,7 +15,7 @@ const COMPARED: [&str; 3] = ["type", "subject", "schemaversion"];
 const ORIGINALS: &str = "
     SELECT n, e.attributes, sha256(coalesce(e.data, '')) FROM unnest($1::uuid[]) WITH ORDINALITY d (key, n),
     LATERAL (SELECT attributes, data FROM event_inbox
-             WHERE key = d.key AND week BETWEEN week_of(hub_now()) - 14 AND week_of(hub_now())
+             WHERE key = d.key AND week BETWEEN week_of(hub_now()) - 14 AND week_of(hub_now()) AND week >= recent_weeks_begin()
              ORDER BY week DESC LIMIT 1) e";
 
 impl Store {

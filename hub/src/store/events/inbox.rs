@@ -12,7 +12,10 @@ use uuid::Uuid;
 use super::arrivals::Stored;
 use crate::{
     event::Event,
-    store::{CachedConnection, Job, JobRow, Result, Store, Watermark, column},
+    store::{
+        CachedConnection, Job, JobRow, Result, Store, Watermark, column,
+        lanes::selections::{Indexed, IndexedRow, WRITES_AT_ONCE},
+    },
     subscription::{FilterError, LaneId},
 };
 
@@ -31,6 +34,12 @@ pub struct Committed {
     pub is_new: Vec<bool>,
     pub lanes: Vec<Appended>,
 }
+
+/// Nothing was stored, because these writes came after the lanes were selected. There may be more of them.
+pub struct Missed(pub Vec<Indexed>);
+
+/// A commit that makes more jobs than this leaves them to be read from Postgres.
+const JOBS_IN_MEMORY: usize = 50_000;
 
 /// A lane's new jobs.
 pub struct Appended {
@@ -62,20 +71,23 @@ macro_rules! append_jobs {
 }
 
 /// `$3` to `$7` are the distinct events, `$8` and `$9` pair each lane with an event that it matched, and `$10`
-/// is the revision of the index that matched them. An event that is stored already, or was erased, gets no jobs.
+/// is the revision of the index that matched them. Nothing is stored if a later write bears on the tenants in
+/// `$11`, and `$12` is how many writes to look at. An event that is stored already, or was erased, gets no jobs.
 ///
 /// Batches cannot deadlock, because each inserts its events in key order and then locks its tails in lane
 /// order. `IS TRUE` keeps the subquery from becoming a join, so every insert is done before a tail is locked.
 macro_rules! append_events {
     ($more:literal) => {
         concat!(
-            "WITH counter AS MATERIALIZED (SELECT value FROM subscription_counter),
+            "WITH missed AS MATERIALIZED (
+                 SELECT CASE WHEN value <> $10 THEN missed_writes($10, $12, $11) END AS writes FROM subscription_counter),
              stored AS (
                  INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes, data)
                  SELECT key, (SELECT hub_now()), (SELECT week_of(hub_now())), ordinal, tenant, attributes, data
                  FROM unnest($3::uuid[], $4::int[], $5::text[], $6::text[], $7::bytea[]) e (key, ordinal, tenant, attributes, data)
-                 WHERE (SELECT value = coalesce($10, value) FROM counter)
-                   AND (SELECT true FROM event_inbox WHERE week = week_of(hub_now()) - 7 AND key = e.key) IS NULL
+                 WHERE (SELECT writes IS NULL FROM missed)
+                   AND (SELECT true FROM event_inbox
+                        WHERE week = week_of(hub_now()) - 7 AND week >= recent_weeks_begin() AND key = e.key) IS NULL
                    AND (SELECT true FROM erased_keys WHERE key = e.key) IS NULL
                  ON CONFLICT DO NOTHING RETURNING ordinal),
              matched AS (
@@ -84,22 +96,23 @@ macro_rules! append_events {
                  WHERE (ordinal IN (TABLE stored)) IS TRUE GROUP BY lane ORDER BY lane), ",
             append_jobs!("(SELECT hub_now())"),
             $more,
-            " SELECT hub_now(), value, array(TABLE stored), array(SELECT (lane, tail, generation, wanted, week) FROM moved)
-              FROM counter"
+            " SELECT hub_now(), array(SELECT (lane, id, tenant, revision, document, status) FROM unnest(writes)),
+                     array(TABLE stored), array(SELECT (lane, tail, generation, wanted, week) FROM moved)
+              FROM missed"
         )
     };
 }
 
 const APPEND_EVENTS: &str = append_events!("");
 
-/// `$11` and `$12` pair each lane with an event on which its filters failed, and `$13` has the text of each lane's
+/// `$13` and `$14` pair each lane with an event on which its filters failed, and `$15` has the text of each lane's
 /// last error. A duplicate is not counted again. Nothing reads this part, so it runs last, after the tails are locked.
 const APPEND_AND_COUNT_ERRORS: &str = append_events!(
     ", errors AS (
          INSERT INTO filter_errors AS f (lane, hour, count, last_error, last_at)
          SELECT lane, date_trunc('hour', hub_now()), count(*) FILTER (WHERE is_new), max(error), now()
          FROM (SELECT *, ordinal IN (TABLE stored) AS is_new
-               FROM unnest($11::bigint[], $12::int[], $13::text[]) e (lane, ordinal, error)) e
+               FROM unnest($13::bigint[], $14::int[], $15::text[]) e (lane, ordinal, error)) e
          GROUP BY lane HAVING bool_or(is_new) ORDER BY lane
          ON CONFLICT (lane, hour) DO UPDATE
          SET count = f.count + excluded.count, last_error = excluded.last_error, last_at = excluded.last_at)"
@@ -114,18 +127,18 @@ const APPEND_STORED: &str = concat!(
 /// A row of `moved`: the lane, its new tail, its generation, `wanted`, and the week of its new jobs.
 type Tail = (LaneId, i64, i64, bool, NaiveDate);
 
-/// The time, the counter, the ordinals of the new events, and the tails that moved.
-type AppendRow = (DateTime<Utc>, i64, Vec<i32>, Vec<Tail>);
+/// The time, the writes that were missed, the ordinals of the new events, and the tails that moved.
+type AppendRow = (DateTime<Utc>, Vec<IndexedRow>, Vec<i32>, Vec<Tail>);
 
 impl Store {
-    /// Stores the new events and their jobs. With `revision`, it stores nothing and returns `None`
-    /// if any subscription was written since the lanes were selected.
+    /// Stores the new events and their jobs. With `revision`, it stores nothing if one of these tenants'
+    /// subscriptions or rules has been written since.
     pub async fn append(
         &self,
         cached: &mut CachedConnection,
         batch: &[&Incoming],
         revision: Option<i64>,
-    ) -> Result<Option<Committed>> {
+    ) -> Result<std::result::Result<Committed, Missed>> {
         match self.try_append(cached, batch, revision).await {
             Err(error) if error.is_missing_partition() => {
                 self.create_weeks(0).await?;
@@ -140,7 +153,7 @@ impl Store {
         cached: &mut CachedConnection,
         batch: &[&Incoming],
         revision: Option<i64>,
-    ) -> Result<Option<Committed>> {
+    ) -> Result<std::result::Result<Committed, Missed>> {
         // The sort is stable, so of two events with one key the first is kept.
         let mut rows: Vec<(i32, &Incoming)> =
             (0..).zip(batch.iter().copied()).filter(|(_, row)| !row.is_dropped).collect();
@@ -151,7 +164,11 @@ impl Store {
 
         let errors = self.filter_errors(batch);
 
-        let mut db = if let Some(db) = cached.take() { db } else { self.connect().await? };
+        let mut tenants = column(batch, |row| row.event.tenant().as_str());
+        tenants.dedup();
+        let is_kept_in_memory = lanes.len() <= JOBS_IN_MEMORY;
+
+        let mut db = self.connect_cached(cached).await?;
         let mut query =
             sqlx::query_as(if errors.is_empty() { APPEND_EVENTS } else { APPEND_AND_COUNT_ERRORS })
                 .bind(column(batch, |row| row.key))
@@ -163,7 +180,9 @@ impl Store {
                 .bind(column(&rows, |(_, row)| row.event.data().map(|data| &data[..])))
                 .bind(lanes)
                 .bind(ordinals)
-                .bind(revision);
+                .bind(revision)
+                .bind(tenants)
+                .bind(WRITES_AT_ONCE as i64);
         if !errors.is_empty() {
             query = query.bind(column(&errors, |(lane, ..)| *lane)).bind(column(&errors, |(_, at, _)| *at));
             query = query.bind(column(&errors, |(.., text)| text.as_deref()));
@@ -171,15 +190,15 @@ impl Store {
         // Postgres sends the row before it commits. Unlike `fetch_one`, `fetch_all` waits for the commit.
         let mut answer: Vec<AppendRow> = query.fetch_all(&mut *db).await?;
         cached.put(db);
-        let (now, counter, stored, tails) = answer.pop().ok_or(sqlx::Error::RowNotFound)?;
-        if revision.is_some_and(|revision| revision != counter) {
-            return Ok(None);
+        let (now, missed, stored, tails) = answer.pop().ok_or(sqlx::Error::RowNotFound)?;
+        if !missed.is_empty() {
+            return Ok(Err(Missed(missed.into_iter().map(Indexed::from).collect())));
         }
 
         let mut is_new = vec![false; batch.len()];
         stored.into_iter().for_each(|ordinal| is_new[ordinal as usize] = true);
         let mut by_lane: HashMap<LaneId, Vec<&Incoming>> = HashMap::new();
-        for (incoming, _) in batch.iter().zip(&is_new).filter(|(_, is_new)| **is_new) {
+        for (incoming, _) in batch.iter().zip(&is_new).filter(|(_, is_new)| **is_new && is_kept_in_memory) {
             incoming.lanes.iter().for_each(|lane| by_lane.entry(*lane).or_default().push(incoming));
         }
         let appended = |(lane, tail, generation, wanted, week): Tail| {
@@ -192,7 +211,7 @@ impl Store {
             let jobs = (tail - events.len() as i64 + 1..).zip(events).map(job).collect();
             Appended { watermark: Watermark { lane, tail, generation }, needs_dispatch: wanted, jobs }
         };
-        Ok(Some(Committed { lanes: tails.into_iter().map(appended).collect(), is_new }))
+        Ok(Ok(Committed { lanes: tails.into_iter().map(appended).collect(), is_new }))
     }
 
     /// Each error's lane and its event's ordinal, last first. Only a lane's last error has its text.

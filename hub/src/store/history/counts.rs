@@ -1,6 +1,6 @@
 //! The counts of outcomes, by lane and hour.
 //!
-//! A transaction that settles jobs adds one row to `count_deltas`. Only [`Store::fold_counts`] writes
+//! A transaction that settles jobs adds a row to `count_deltas`. Only [`Store::fold_counts`] writes
 //! `delivery_counts`. A reader adds the two together, with the SQL function `counts_of`.
 
 use chrono::{DateTime, Utc};
@@ -9,21 +9,6 @@ use crate::{
     store::{Result, Store},
     subscription::LaneId,
 };
-
-/// Inserts the deltas in a set of rows that has each lane once, and the columns of [`Counts`].
-macro_rules! add_counts {
-    ($rows:literal) => {
-        concat!(
-            "INSERT INTO count_deltas (lanes, delivered, skipped, failed, errors, duration_ms)
-             SELECT array_agg(lane), array_agg(delivered), array_agg(skipped), array_agg(failed), array_agg(errors),
-                    array_agg(duration_ms)
-             FROM ",
-            $rows,
-            " WHERE delivered + skipped + failed + errors > 0 HAVING count(*) > 0"
-        )
-    };
-}
-pub(in crate::store) use add_counts;
 
 #[derive(sqlx::FromRow)]
 pub struct Counts {

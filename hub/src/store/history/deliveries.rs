@@ -69,10 +69,11 @@ const ANY: &str = "
     ORDER BY 1 DESC LIMIT $3";
 
 const PENDING: &str = "
-    (SELECT sequence FROM delivery_jobs j
-     WHERE lane = $1 AND sequence < $2 AND sequence > (SELECT cursor FROM lanes WHERE lane = $1)
-       AND (SELECT status FROM job_status($1, j.sequence)) = 'pending'
-     ORDER BY sequence DESC LIMIT $3)
+    (SELECT sequence FROM (
+         SELECT generate_series(least(tail, $2 - 1), greatest(cursor + 1, first), -1) AS sequence
+         FROM lanes, tail_of($1), (SELECT coalesce(min(first_sequence), $2) AS first FROM lane_weeks WHERE lane = $1) w
+         WHERE lane = $1) j
+     WHERE (SELECT status FROM job_status($1, j.sequence)) = 'pending' LIMIT $3)
     UNION (SELECT sequence FROM delivery_retries WHERE lane = $1 AND NOT tried AND sequence < $2
            ORDER BY sequence DESC LIMIT $3)
     ORDER BY 1 DESC LIMIT $3";
@@ -82,9 +83,7 @@ const RETRYING: &str = "
     ORDER BY sequence DESC LIMIT $3";
 
 /// `$4` is the outcome.
-const WITH_OUTCOME: &str = "
-    SELECT DISTINCT sequence FROM delivery_attempts WHERE lane = $1 AND sequence < $2 AND outcome = $4
-    ORDER BY sequence DESC LIMIT $3";
+const WITH_OUTCOME: &str = "SELECT * FROM latest_with_outcome($1, $2, $3, $4)";
 
 /// `$4` chooses between the expired jobs and the failed ones.
 const GIVEN_UP: &str = "
@@ -101,7 +100,7 @@ macro_rules! by_time {
     ($jobs:literal) => {
         concat!(
             "WITH last AS MATERIALIZED (SELECT coalesce((
-                 SELECT event_at FROM delivery_jobs WHERE lane = $1 AND sequence = $2 AND week = (SELECT lane_week($1, $2))),
+                 SELECT event_at FROM jobs_of($1, $2, $2) LIMIT 1),
                  CASE WHEN $2 = 9223372036854775807 THEN $5 END) AS at) ",
             $jobs,
             " DESC, sequence DESC LIMIT $3"
@@ -127,10 +126,8 @@ const DETAILS: &str = "
         CASE WHEN status = 'failed' THEN (
             SELECT max(sequence) FROM jobs_of_event($1, j.event_at, j.event_key) WHERE sequence + 0 > s) END AS replayed_as
     FROM unnest($2::bigint[]) WITH ORDINALITY wanted (s, place) CROSS JOIN job_status($1, s)
-    LEFT JOIN LATERAL (SELECT event_at, event_key FROM delivery_jobs
-                       WHERE lane = $1 AND sequence = s AND week = (SELECT lane_week($1, s)) LIMIT 1) j ON true
-    LEFT JOIN LATERAL (SELECT attributes FROM event_inbox
-                       WHERE week = week_of(j.event_at) AND key = j.event_key LIMIT 1) e ON true
+    LEFT JOIN LATERAL (SELECT event_at, event_key FROM jobs_of($1, s, s) LIMIT 1) j ON true
+    LEFT JOIN event_of(j.event_key, j.event_at) e ON true
     ORDER BY place";
 
 const ATTEMPTS: &str = "

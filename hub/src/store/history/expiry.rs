@@ -3,12 +3,11 @@
 use sqlx::PgConnection;
 
 use super::{
-    counts::add_counts,
-    failures::{Failure, add_failures, end_outstanding},
+    failures::{add_expired, end_outstanding},
     status::{DeliveryStatus, JobId},
 };
 use crate::{
-    store::{Bulk, Result, column, lanes::retries::release_parked, postgres::locks::lock_lanes},
+    store::{Result, column, postgres::locks::lock_lanes},
     subscription::LaneId,
 };
 
@@ -98,17 +97,7 @@ async fn record_expired(tx: &mut PgConnection, jobs: &[JobId], reason: Option<&s
         explain.bind(column(jobs, |job| job.sequence)).bind(reason).execute(&mut *tx).await?;
     }
 
-    let added = add_failures(tx, &column(jobs, |job| Failure { job: *job, expired: true })).await?;
-    Bulk::with("counts", &Vec::from_iter(added))
-        .column("lane", |(lane, _)| *lane)
-        .column("failed", |(_, jobs)| *jobs)
-        .execute(
-            add_counts!(
-                "(SELECT *, 0 AS delivered, 0 AS skipped, 0 AS errors, 0 AS duration_ms FROM counts) c"
-            ),
-            tx,
-        )
-        .await
+    add_expired(tx, jobs).await
 }
 
 async fn delete_retries(tx: &mut PgConnection, jobs: &[JobId]) -> Result<()> {
@@ -116,6 +105,7 @@ async fn delete_retries(tx: &mut PgConnection, jobs: &[JobId]) -> Result<()> {
     let deleted: Vec<(LaneId, Option<i64>)> =
         delete.bind(column(jobs, |job| job.sequence)).fetch_all(&mut *tx).await?;
 
-    let subjects = deleted.into_iter().filter_map(|(lane, subject)| Some((lane, subject?)));
-    release_parked(tx, subjects.collect()).await
+    let (lanes, subjects): (Vec<_>, Vec<_>) = deleted.into_iter().unzip();
+    sqlx::query("SELECT release_parked($1, $2)").bind(lanes).bind(subjects).execute(tx).await?;
+    Ok(())
 }

@@ -1,6 +1,10 @@
 //! Jobs and their events, and reading the jobs that a lane owes.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use chrono::{DateTime, NaiveDate, Utc};
 use sqlx::PgConnection;
@@ -32,6 +36,8 @@ pub struct Job {
     pub spent: u32,
     /// Whether it has had an attempt.
     pub tried: bool,
+    /// It was brought forward, so a failure spends none of its retries.
+    pub is_early: bool,
     /// An earlier job of its subject has a row in `delivery_retries`.
     pub blocked: bool,
     /// The subject's hash, for when the event has been dropped. The jobs parked behind this one depend on it.
@@ -40,7 +46,7 @@ pub struct Job {
 
 impl Job {
     pub fn new(row: JobRow, event: Option<Arc<Event>>) -> Self {
-        Self { row, event, spent: 0, tried: false, blocked: false, known_subject: None }
+        Self { row, event, spent: 0, tried: false, is_early: false, blocked: false, known_subject: None }
     }
 
     pub fn subject(&self) -> Option<i64> {
@@ -84,21 +90,19 @@ pub struct RetryPage {
     pub largest: usize,
 }
 
-/// A key names an event only within its week: a producer may use an id again once it no longer counts as a duplicate.
 const EVENTS: &str = "
     SELECT j.place, e.attributes, e.data
-    FROM unnest($1::text[], $2::uuid[], $3::timestamptz[]) WITH ORDINALITY j (tenant, key, at, place),
-    LATERAL (SELECT tenant, attributes, data FROM event_inbox WHERE week = week_of(j.at) AND key = j.key LIMIT 1) e
+    FROM unnest($1::text[], $2::uuid[], $3::timestamptz[]) WITH ORDINALITY j (tenant, key, at, place), event_of(j.key, j.at) e
     WHERE e.tenant = j.tenant AND NOT is_erased(e.attributes)";
 
 const OWED_BY_DUE: &str = "
-    SELECT sequence, week, event_at, event_key, size, subject, spent, tried,
+    SELECT sequence, week, event_at, event_key, size, subject, spent, tried, (scheduled_at > now()) IS TRUE AS is_early,
            extract(epoch FROM due - now())::float8 AS wait
     FROM delivery_retries WHERE lane = $1 AND due IS NOT NULL AND sequence <> ALL ($2)
     ORDER BY due, sequence LIMIT $3";
 
 const OWED_IN_ORDER: &str = "
-    SELECT sequence, week, event_at, event_key, size, subject, spent, tried,
+    SELECT sequence, week, event_at, event_key, size, subject, spent, tried, (scheduled_at > now()) IS TRUE AS is_early,
            coalesce(extract(epoch FROM due - now())::float8, 0) AS wait
     FROM delivery_retries WHERE lane = $1 AND sequence <> ALL ($2) ORDER BY sequence LIMIT least($3, 1)";
 
@@ -117,6 +121,8 @@ struct OwedRow {
     spent: i32,
     tried: bool,
     wait: f64,
+    #[sqlx(default)]
+    is_early: bool,
     #[sqlx(default)]
     is_parked: bool,
 }
@@ -148,7 +154,10 @@ impl Store {
         }
         let mut jobs = with_events(&mut db, tenant, &column(&rows, |row| row.job)).await?;
         for (job, row) in jobs.iter_mut().zip(&rows) {
-            (job.known_subject, job.spent, job.tried) = (row.subject, row.spent as u32, row.tried);
+            job.known_subject = row.subject;
+            job.spent = row.spent as u32;
+            job.tried = row.tried;
+            job.is_early = row.is_early;
         }
         Ok(RetryPage { jobs, next, largest })
     }
@@ -167,15 +176,19 @@ async fn parked_behind(
     let subjects = Vec::from_iter(BTreeSet::from_iter(due.iter().filter_map(|row| row.subject)));
     let query = sqlx::query_as(OWED_OF_SUBJECTS).bind(lane).bind(subjects).bind(each as i64);
     let rows: Vec<OwedRow> = query.fetch_all(db).await?;
-    let due = BTreeSet::from_iter(due.iter().map(|row| row.job.sequence));
+    let are_early = BTreeMap::from_iter(due.iter().map(|row| (row.job.sequence, row.is_early)));
     let mut parked = Vec::new();
     for subject in rows.chunk_by(|a, b| a.subject == b.subject) {
         let first = &subject[0];
-        if due.contains(&first.job.sequence) && !goes_alone(first.spent as u32) {
+        if let Some(&is_early) = are_early.get(&first.job.sequence)
+            && !goes_alone(first.spent as u32)
+        {
             let follows = |row: &&OwedRow| {
                 row.is_parked && row.spent <= first.spent && !except.contains(&row.job.sequence)
             };
-            parked.extend(subject[1..].iter().take_while(follows).cloned());
+            parked.extend(
+                subject[1..].iter().take_while(follows).map(|row| OwedRow { is_early, ..row.clone() }),
+            );
         }
     }
     Ok(parked)
@@ -216,6 +229,6 @@ pub(in crate::store) fn stored_event(
     attributes: String,
     data: Option<Vec<u8>>,
 ) -> Result<Arc<Event>> {
-    let event = Event::from_stored(tenant.clone(), attributes, data.map(Into::into));
+    let event = Event::from_stored(tenant.clone(), &attributes, data.map(Into::into));
     event.map(Arc::new).map_err(|error| Error::Corrupt(format!("an event's attributes: {error}")))
 }

@@ -16,6 +16,7 @@ pub struct Claim {
     pub fence: Fence,
     #[sqlx(flatten)]
     pub saved: Checkpoint,
+    pub tenant: String,
     /// How many owners in a row have lost the lane without recording an attempt.
     pub lapses: i32,
     /// Jobs up to this one were made by a release that named them by their sequence alone.
@@ -112,6 +113,7 @@ const CLAIM: &str = "
         claimed_lapses = lapses + lapsed::int
     FROM locked WHERE l.lane = locked.lane
     RETURNING l.lane, l.epoch, l.cursor, l.done_retry_generation, l.lapses, l.breaker, l.short_ids_through,
+        (SELECT tenant FROM subscriptions WHERE lane = l.lane) AS tenant,
         l.recent_attempts LIKE '%-' AS is_failing, l.recent_attempts LIKE '%+' AS is_healthy, l.hold IS NOT NULL AS is_held,
         extract(epoch FROM l.wait_until - now())::float8 AS wait_seconds, l.wait_generation";
 
@@ -141,6 +143,16 @@ impl Store {
 
     pub async fn remove_replica(&self, id: Uuid) -> Result<()> {
         self.execute(sqlx::query("DELETE FROM replicas WHERE id = $1").bind(id)).await.map(drop)
+    }
+
+    /// Ends an earlier lease of this process. Its lanes get no lapse, since none of them made the process die.
+    pub async fn give_up_lanes(&self, id: Uuid) -> Result<()> {
+        let query = sqlx::query(
+            "WITH removed AS (DELETE FROM replicas WHERE id = $1)
+             UPDATE lanes SET owner = NULL WHERE lane = ANY (array(
+                 SELECT lane FROM lanes WHERE wake_at IS NOT NULL AND owner = $1 FOR UPDATE SKIP LOCKED))",
+        );
+        self.execute(query.bind(id)).await.map(drop)
     }
 
     /// Ends other replicas' lapsed leases, and returns the replicas that are left.

@@ -16,7 +16,7 @@ use crate::{
 /// Asks for a lane's jobs after a sequence.
 #[derive(Clone)]
 pub struct LogRead {
-    tenant: TenantId,
+    pub tenant: TenantId,
     lane: LaneId,
     ordering: Ordering,
     after: i64,
@@ -50,9 +50,7 @@ const LOGS: &str = "
     SELECT place, tail, generation, array(
         SELECT sequence FROM job_facts(r.lane, r.after + 1, r.last)
     ), array(
-        SELECT (sequence, week, event_at, event_key, size) FROM delivery_jobs
-        WHERE lane = r.lane AND sequence > r.after AND sequence <= r.last
-          AND week >= (SELECT lane_week(r.lane, r.after + 1)) ORDER BY sequence)
+        SELECT (sequence, week, event_at, event_key, size) FROM jobs_of(r.lane, r.after + 1, r.last) ORDER BY sequence)
     FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) WITH ORDINALITY r (lane, after, last, place), tail_of(r.lane)";
 
 type LogRow = (i64, i64, i64, Vec<i64>, Vec<(i64, NaiveDate, DateTime<Utc>, Uuid, i32)>);

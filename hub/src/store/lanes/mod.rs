@@ -8,6 +8,7 @@ pub(super) mod log_reads;
 pub(super) mod notify;
 pub(super) mod progress;
 pub mod pull;
+pub mod recoveries;
 pub mod replays;
 pub mod resend;
 pub(super) mod retries;

@@ -1,6 +1,9 @@
 //! Wake-ups between replicas, over `NOTIFY`. One that is lost costs only time.
 
-use sqlx::{PgConnection, postgres::PgListener};
+use std::time::Duration;
+
+use sqlx::{Executor, PgConnection, postgres::PgListener};
+use tokio::time::timeout;
 
 use crate::{
     store::{Result, Store},
@@ -11,6 +14,9 @@ const CHANNEL: &str = "streaming_hub_lanes";
 
 /// Three 19-digit numbers each stay under a payload's 8,000 bytes.
 const PER_PAYLOAD: usize = 128;
+
+/// A listener that hears nothing for this long asks Postgres for an answer, and gives it as long again.
+const SILENCE: Duration = Duration::from_secs(3);
 
 /// Where a lane's tail and generation stood after a commit. Both only go up.
 #[derive(Clone, Copy, Debug, sqlx::FromRow)]
@@ -69,13 +75,18 @@ impl Store {
 }
 
 impl Listener {
-    /// `None` once the connection is lost.
+    /// `None` once the connection is lost, or has stopped answering.
     pub async fn next(&mut self) -> Option<Vec<Watermark>> {
         let parse = |line: &str| {
             let mut numbers = line.split(' ').map(|number| number.parse().ok());
             let (lane, tail, generation) = (numbers.next()??, numbers.next()??, numbers.next()??);
             Some(Watermark { lane: LaneId(lane), tail, generation })
         };
-        Some(self.0.try_recv().await.ok()??.payload().lines().filter_map(parse).collect())
+        loop {
+            match timeout(SILENCE, self.0.try_recv()).await {
+                Ok(heard) => return Some(heard.ok()??.payload().lines().filter_map(parse).collect()),
+                Err(_) => _ = timeout(SILENCE, self.0.execute("SELECT")).await.ok()?.ok()?,
+            }
+        }
     }
 }

@@ -1,11 +1,10 @@
 //! Pull subscriptions. Their cursor is the last acknowledged sequence, and no replica owns their lane.
 
-use sqlx::Connection;
 use uuid::Uuid;
 
 use super::jobs::with_events;
 use crate::{
-    store::{Job, JobRow, ReadLimit, Result, Store, Watermark, column, history::counts::add_counts},
+    store::{Job, JobRow, ReadLimit, Result, Store, Watermark, column},
     subscription::{LaneId, Subscription},
     tenant::TenantId,
 };
@@ -73,8 +72,8 @@ const NOTE_ANSWER: &str = "
         WHERE lane = $1 RETURNING cursor),
     ended AS (DELETE FROM delivery_retries WHERE lane = $1 AND sequence > $3 AND sequence <= $4 AND EXISTS (TABLE raised))
     INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, spent, tried, hold)
-    SELECT lane, sequence, event_at, event_key, week, size, 0, false, $6 FROM delivery_jobs
-    WHERE lane = $1 AND sequence = $5 AND week = (SELECT lane_week($1, $5)) AND $5 > (SELECT cursor FROM raised)
+    SELECT $1, sequence, event_at, event_key, week, size, 0, false, $6 FROM jobs_of($1, $5, $5)
+    WHERE $5 > (SELECT cursor FROM raised)
       AND ($6 IS NOT NULL OR $5 > (SELECT answered_through FROM lanes WHERE lane = $1))
     ON CONFLICT (lane, sequence) DO UPDATE SET hold = excluded.hold";
 
@@ -89,35 +88,18 @@ const SKIP_BLOCKED: &str = "
 
 /// Plugins run on every read, so a job that was skipped once may be handed out later.
 const NOTE_SKIPS: &str = "
-    WITH handed_out AS (
-        DELETE FROM delivery_attempts
-        WHERE lane = $1 AND outcome = 2 AND sequence = ANY ($4::bigint[]) AND sequence BETWEEN $4[1] AND $4[cardinality($4)])
-    INSERT INTO delivery_attempts (lane, sequence, week, at, duration_ms, outcome, log)
-    SELECT $1, sequence, week, now(), 0, 2, log FROM unnest($2::bigint[], $3::date[], $5::bytea[]) s (sequence, week, log)
-    WHERE (SELECT true FROM delivery_attempts
-           WHERE lane = $1 AND outcome = 2 AND sequence = s.sequence AND week = s.week LIMIT 1) IS NULL";
-
-/// Moves the cursor from `$2` to `$3`. The jobs between are delivered, but for those that were skipped or have
-/// expired. An expired job was counted then.
-const ACKNOWLEDGE: &str = concat!(
-    "WITH counts AS (
-         SELECT $1 AS lane, $3 - $2 - count(DISTINCT sequence) AS delivered,
-             count(DISTINCT sequence) FILTER (WHERE status = 'skipped') AS skipped, 0 AS failed, 0 AS errors, 0 AS duration_ms
-         FROM job_facts($1::bigint, $2::bigint + 1, $3::bigint)),
-     counted AS (",
-    add_counts!("counts"),
-    ") UPDATE lanes SET cursor = $3, last_success_at = hub_now(), recent_attempts = '+' WHERE lane = $1"
-);
+    WITH noted AS (
+        INSERT INTO delivery_attempts (lane, sequence, week, at, duration_ms, outcome, log)
+        SELECT $1, sequence, week, now(), 0, 2, log FROM unnest($2::bigint[], $3::date[], $5::bytea[]) s (sequence, week, log)
+        WHERE (SELECT true FROM attempts_of($1, s.sequence, s.sequence, '{2}') LIMIT 1) IS NULL)
+    SELECT forget_skips($1, $4)";
 
 /// How long the subscription lives unread, in seconds.
 pub(in crate::store) fn idle_seconds(document: &crate::subscription::Document) -> Option<f64> {
     Some(document.sink.as_pull()?.expires_after_idle?.0.as_secs_f64())
 }
 
-const LOG_JOBS: &str = "
-    SELECT sequence, week, event_at, event_key, size FROM delivery_jobs
-    WHERE lane = $1 AND sequence > $2 AND sequence <= $3 AND week >= (SELECT lane_week($1, $2 + 1))
-    ORDER BY sequence";
+const LOG_JOBS: &str = "SELECT * FROM jobs_of($1, $2 + 1, $3) ORDER BY sequence";
 
 impl Store {
     /// `None` if the subscription has been deleted. `reader` is the sequence that the caller has reached.
@@ -134,17 +116,20 @@ impl Store {
     /// The jobs after `after` and through `tail` that fit in `limit`. The first is returned whatever its size.
     pub async fn pull_jobs(
         &self,
-        subscription: &Subscription,
+        lane: LaneId,
         after: i64,
         tail: i64,
         limit: ReadLimit,
-    ) -> Result<Vec<Job>> {
-        let mut db = self.connect().await?;
+    ) -> Result<Vec<JobRow>> {
         let last = tail.min(after + limit.jobs as i64);
-        let query = sqlx::query_as(LOG_JOBS).bind(subscription.lane).bind(after).bind(last);
-        let mut rows: Vec<JobRow> = query.fetch_all(&mut *db).await?;
+        let query = sqlx::query_as(LOG_JOBS).bind(lane).bind(after).bind(last);
+        let mut rows: Vec<JobRow> = query.fetch_all(&mut *self.connect().await?).await?;
         rows.truncate(limit.fit(rows.iter().map(|job| job.size)).0.max(1));
-        with_events(&mut db, &subscription.tenant, &rows).await
+        Ok(rows)
+    }
+
+    pub async fn with_events(&self, tenant: &TenantId, rows: &[JobRow]) -> Result<Vec<Job>> {
+        with_events(&mut *self.connect().await?, tenant, rows).await
     }
 
     /// `None` if there is no such job, or retention has dropped it.
@@ -181,15 +166,9 @@ impl Store {
 
     /// Returns the last acknowledged sequence, which never moves back.
     pub async fn acknowledge(&self, lane: LaneId, sequence: i64) -> Result<Option<i64>> {
-        let mut db = self.connect().await?;
-        let mut tx = db.begin().await?;
-        let cursor = sqlx::query_scalar("SELECT cursor FROM lanes WHERE lane = $1 FOR UPDATE").bind(lane);
-        let cursor: Option<i64> = cursor.fetch_optional(&mut *tx).await?;
-        if let Some(cursor) = cursor.filter(|cursor| *cursor < sequence) {
-            sqlx::query(ACKNOWLEDGE).bind(lane).bind(cursor).bind(sequence).execute(&mut *tx).await?;
-        }
-        tx.commit().await?;
-        Ok(cursor.map(|cursor| cursor.max(sequence)))
+        let query = sqlx::query_scalar("SELECT acknowledge($1, $2)").bind(lane).bind(sequence);
+        // Postgres sends the row before it commits. Unlike `fetch_one`, `fetch_all` waits for the commit.
+        Ok(query.fetch_all(&mut *self.connect().await?).await?.pop().flatten())
     }
 
     /// A deleted lane is given the highest generation, which wakes its readers.

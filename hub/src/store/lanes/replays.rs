@@ -42,6 +42,9 @@ pub struct Replay {
     pub queued: i64,
     pub unmatched: i64,
     pub filter_errors: i64,
+    /// For a recovery's replay: it takes only the outstanding failures of this time.
+    failed_since: Option<DateTime<Utc>>,
+    failed_until: Option<DateTime<Utc>>,
 }
 
 /// What a subscription's types and filters make of a stored event.
@@ -55,7 +58,8 @@ macro_rules! select {
     ($rest:literal) => {
         concat!(
             "SELECT id, status, since, until, only_failed, skip_owed, requested_at, first_at, last_at AS received_at,
-                    last_ordinal AS ordinal, last_key AS key, examined, queued, unmatched, filter_errors FROM replays ",
+                    last_ordinal AS ordinal, last_key AS key, examined, queued, unmatched, filter_errors,
+                    failed_since, failed_until FROM replays ",
             $rest
         )
     };
@@ -79,11 +83,13 @@ const TO_STEP: &str = "
     WHERE t.tail - greatest(l.cursor, r.reader) < $1
     ORDER BY s.tenant, (t.tail - greatest(l.cursor, r.reader)) * random(), random()";
 
-/// The lane's jobs for the events of a range of time, earliest first. Adding 0 keeps the primary key from being chosen.
+/// The lane's jobs for the events of a range of time, earliest first. A failure outside `$5` and `$6` does not count
+/// as outstanding. Adding 0 keeps the primary key from being chosen.
 const EARLIER_JOBS: &str = "
     SELECT event_key, event_at, sequence, status,
         CASE status WHEN 'failed' THEN (
-            SELECT is_outstanding FROM delivery_failures WHERE lane = $1 AND NOT expired AND sequence = j.sequence)
+            SELECT is_outstanding AND (at BETWEEN $5 AND $6) IS NOT FALSE FROM delivery_failures
+            WHERE lane = $1 AND NOT expired AND sequence = j.sequence)
         END IS TRUE AS is_outstanding,
         CASE WHEN $4 AND status IN ('delivered', 'failed') THEN (
             SELECT max(at) FROM attempts_of($1, j.sequence, j.sequence, '{1,3}') WHERE (outcome = 1) = (status = 'delivered'))
@@ -126,7 +132,9 @@ impl Examined {
     /// Whether the replay takes it, if it matches.
     fn is_asked_for(&self, replay: &Replay) -> bool {
         let is_owed = self.jobs.iter().any(|job| !job.status.is_settled());
-        let is_left_out = self.is_erased || (replay.skip_owed && is_owed);
+        let failed_at_another_time =
+            replay.failed_since.is_some() && !self.jobs.iter().any(|job| job.is_outstanding);
+        let is_left_out = self.is_erased || (replay.skip_owed && is_owed) || failed_at_another_time;
         !is_left_out && (!replay.only_failed || self.has_failed())
     }
 
@@ -141,10 +149,12 @@ const FIRST_OUTSTANDING: &str = "
     FROM outstanding_of($1) f";
 
 const ADVANCE: &str = "
-    UPDATE replays SET first_at = coalesce(first_at, $2), last_at = $3, last_ordinal = $4, last_key = $5,
-        examined = examined + $6, queued = queued + $7, unmatched = unmatched + $8, filter_errors = filter_errors + $9,
-        status = CASE WHEN $10 THEN 'done' ELSE status END
-    WHERE id = $1";
+    WITH advanced AS (
+        UPDATE replays SET first_at = coalesce(first_at, $2), last_at = $3, last_ordinal = $4, last_key = $5,
+            examined = examined + $6, queued = queued + $7, unmatched = unmatched + $8, filter_errors = filter_errors + $9,
+            status = CASE WHEN $10 THEN 'done' ELSE status END
+        WHERE id = $1 RETURNING recovery)
+    UPDATE recoveries SET queued = queued + $7, unmatched = unmatched + $8 WHERE id = (TABLE advanced)";
 
 impl Store {
     /// Returns `None` if the lane has too many. Starting one with the same `id` again changes nothing.
@@ -222,7 +232,7 @@ impl Store {
             ControlFlow::Continue(())
         })
         .await?;
-        find_jobs(&mut tx, lane, &mut events, replay.only_failed).await?;
+        find_jobs(&mut tx, lane, &mut events, &replay).await?;
 
         let mut to_queue = events.iter().enumerate().filter(|(_, event)| event.is_queued_by(&replay));
         let first_left_out = to_queue.nth(chunk).map(|(at, _)| at);
@@ -252,14 +262,16 @@ async fn find_jobs(
     tx: &mut PgConnection,
     lane: LaneId,
     events: &mut [Examined],
-    only_failed: bool,
+    replay: &Replay,
 ) -> Result<()> {
     let received_at = |event: &Examined| event.stored.place.received_at;
     let jobs: Vec<EarlierJob> = sqlx::query_as(EARLIER_JOBS)
         .bind(lane)
         .bind(events.first().map(received_at))
         .bind(events.last().map(received_at))
-        .bind(only_failed)
+        .bind(replay.only_failed)
+        .bind(replay.failed_since)
+        .bind(replay.failed_until)
         .fetch_all(tx)
         .await?;
 

@@ -20,7 +20,8 @@ use crate::{
 const MAKE_DUE: &str = "
     INSERT INTO delivery_retries AS r (lane, sequence, event_at, event_key, week, size, subject, was_delivered, due, spent, tried)
     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now(), 1000000, true)
-    ON CONFLICT (lane, sequence) DO UPDATE SET due = now(), spent = greatest(r.spent - 1, 0) WHERE r.due > now()";
+    ON CONFLICT (lane, sequence) DO UPDATE SET due = now(), scheduled_at = NULL, spent = greatest(r.spent - 1, 0)
+    WHERE r.due IS NOT NULL AND greatest(r.due, r.scheduled_at) > now()";
 
 const RELOAD: &str = "
     UPDATE lane_tails SET generation = generation + 1, ready = true WHERE lane = $1 RETURNING lane, tail, generation";

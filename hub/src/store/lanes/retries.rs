@@ -1,30 +1,22 @@
-//! Changing the rows of the jobs that a lane owes.
-
-use std::collections::BTreeSet;
-
-use sqlx::PgConnection;
+//! Making a lane's owed jobs due before their time.
 
 use crate::{
-    store::{Bulk, Fence, Result, Store, Write, postgres::text::Charset},
-    subscription::{LaneId, Ordering},
+    store::{Fence, Result, Store},
+    subscription::Ordering,
 };
 
-/// Ends a statement that [`Bulk`] begins with the row sets `settled` and `owed`.
-const CHANGE_RETRIES: &str = ",
-    deleted AS (DELETE FROM delivery_retries r USING settled s WHERE r.lane = s.lane AND r.sequence = s.sequence)
-    INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold, due)
-    SELECT lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold, now() + make_interval(secs => delay)
-    FROM owed
-    ON CONFLICT (lane, sequence) DO UPDATE SET due = excluded.due, spent = excluded.spent, tried = excluded.tried,
-        hold = excluded.hold";
+/// Brings forward a chunk of the jobs that wait after a refusal, and keeps their schedule. A job that fails after
+/// each return waits twice as long the next time, or one that can never succeed would be sent without end.
+const BRING_FORWARD: &str = "
+    WITH fence AS (SELECT FROM lanes WHERE lane = $1 AND epoch = $2 FOR UPDATE)
+    UPDATE delivery_retries SET not_before = NULL, returns = returns + 1, scheduled_at = greatest(scheduled_at, due),
+        due = CASE WHEN due IS NOT NULL
+                   THEN least(due, greatest(now(), not_before + make_interval(secs => 2 ^ least(returns, 20) - 1))) END
+    WHERE ctid = ANY (array(
+        SELECT ctid FROM delivery_retries WHERE lane = $1 AND not_before IS NOT NULL AND EXISTS (TABLE fence)
+        ORDER BY not_before LIMIT $3))";
 
-/// Restores the invariant that a subject's first owed job is never parked.
-const RELEASE_PARKED: &str = "
-    UPDATE delivery_retries SET due = now() WHERE ctid = ANY (array(
-        SELECT head.ctid FROM unnest($1::bigint[], $2::bigint[]) s (lane, subject),
-        LATERAL (SELECT ctid, due FROM delivery_retries WHERE lane = s.lane AND subject = s.subject
-                 ORDER BY sequence LIMIT 1) head
-        WHERE head.due IS NULL))";
+const BROUGHT_AT_ONCE: u64 = 5000;
 
 /// Makes a chunk of retries due, parking them as the ordering in `$4` asks, and returns the last. A job that
 /// is brought forward gets back the delay of its schedule that it waited for, so the extra attempt is free.
@@ -34,7 +26,8 @@ const MAKE_DUE: &str = "
         SELECT sequence FROM delivery_retries WHERE lane = $1 AND sequence > $3 AND EXISTS (TABLE fence)
         ORDER BY sequence LIMIT 5000),
     made_due AS (
-        UPDATE delivery_retries r SET spent = CASE WHEN due > now() THEN greatest(spent - 1, 0) ELSE spent END, due = CASE
+        UPDATE delivery_retries r SET scheduled_at = NULL,
+            spent = CASE WHEN greatest(due, scheduled_at) > now() THEN greatest(spent - 1, 0) ELSE spent END, due = CASE
             WHEN $4 AND (SELECT min(sequence) FROM delivery_retries WHERE lane = $1 AND subject = r.subject) < r.sequence
             THEN NULL ELSE least(r.due, now()) END
         WHERE lane = $1 AND sequence > $3 AND sequence <= (SELECT max(sequence) FROM chunk)),
@@ -54,55 +47,10 @@ impl Store {
         let query = query.bind(ordering == Ordering::Subject).bind(retry_generation);
         Ok(query.fetch_one(&mut *self.connect().await?).await?)
     }
-}
 
-pub(in crate::store) async fn change_retries(
-    tx: &mut PgConnection,
-    charset: Charset,
-    writes: &[&Write],
-) -> Result<()> {
-    let mut settled = Vec::new();
-    let mut owed = Vec::new();
-    let mut subjects = BTreeSet::new();
-    for write in writes {
-        let lane = write.fence.lane;
-        for (sequence, (subject, retry)) in &write.progress.retries {
-            subjects.extend(subject.map(|subject| (lane, subject)));
-            match retry {
-                Some(retry) => owed.push((lane, *subject, retry)),
-                None => settled.push((lane, *sequence)),
-            }
-        }
+    /// For a lane whose receiver is back. Returns whether there may be more to do.
+    pub async fn bring_retries_forward(&self, fence: Fence) -> Result<bool> {
+        let query = sqlx::query(BRING_FORWARD).bind(fence.lane).bind(fence.epoch);
+        Ok(self.execute(query.bind(BROUGHT_AT_ONCE as i64)).await? == BROUGHT_AT_ONCE)
     }
-    if settled.is_empty() && owed.is_empty() {
-        return Ok(());
-    }
-    Bulk::with("settled", &settled)
-        .column("lane", |(lane, _)| *lane)
-        .column("sequence", |(_, sequence)| *sequence)
-        .and("owed", &owed)
-        .column("lane", |(lane, ..)| *lane)
-        .column("sequence", |(.., retry)| retry.job.sequence)
-        .column("event_at", |(.., retry)| retry.job.event_at)
-        .column("event_key", |(.., retry)| retry.job.event_key)
-        .column("week", |(.., retry)| retry.job.week)
-        .column("size", |(.., retry)| retry.job.size)
-        .column("subject", |(_, subject, _)| *subject)
-        .column("spent", |(.., retry)| retry.spent as i32)
-        .column("tried", |(.., retry)| retry.tried)
-        .column("hold", |(.., retry)| retry.hold.as_deref().map(|text| charset.fit(text)))
-        .column("delay", |(.., retry)| retry.delay.map(|delay| delay.as_secs_f64()))
-        .execute(CHANGE_RETRIES, tx)
-        .await?;
-    release_parked(tx, subjects.into_iter().collect()).await
-}
-
-/// Call it for each lane and subject whose retry rows have changed.
-pub(in crate::store) async fn release_parked(
-    tx: &mut PgConnection,
-    subjects: Vec<(LaneId, i64)>,
-) -> Result<()> {
-    let (lanes, subjects): (Vec<LaneId>, Vec<i64>) = subjects.into_iter().unzip();
-    sqlx::query(RELEASE_PARKED).bind(lanes).bind(subjects).execute(tx).await?;
-    Ok(())
 }

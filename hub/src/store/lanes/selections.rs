@@ -49,12 +49,27 @@ pub struct SubscribedTypes {
     pub selects: Option<TypesAndSource>,
 }
 
-/// A tenant's row has no id.
-const WRITTEN_SINCE: &str = "
-    (SELECT lane, id, tenant, revision, document, status FROM subscriptions WHERE revision > $1 ORDER BY revision LIMIT $2)
-    UNION ALL (SELECT last_deleted_lane, NULL, tenant, revision, document, status FROM tenants
-               WHERE revision > $1 ORDER BY revision LIMIT $2)
-    ORDER BY revision LIMIT $2";
+/// The SQL type `indexed_write`. A tenant's row has no id.
+pub(in crate::store) type IndexedRow = (LaneId, Option<Uuid>, String, i64, String, String);
+
+/// How many writes are read at once.
+pub const WRITES_AT_ONCE: usize = 100;
+
+impl From<IndexedRow> for Indexed {
+    fn from((lane, id, tenant, revision, document, status): IndexedRow) -> Self {
+        let selects = match id {
+            Some(_) if document.is_empty() => Selects::Nothing,
+            Some(id) => serde_json::from_str(&document).map_or(Selects::Unknown(id), Selects::These),
+            // If the rules cannot be read, every event gets its jobs, and delivery applies the rules.
+            None => Selects::Tenant {
+                visibility: serde_json::from_str(&document).unwrap_or_default(),
+                last_deleted_lane: lane,
+                is_deleted: status.parse().is_ok_and(TenantStatus::is_deleted),
+            },
+        };
+        Self { lane, tenant: TenantId::stored(&tenant), revision, selects }
+    }
+}
 
 /// The part of a subscription's document that the catalog bears on.
 #[derive(Deserialize)]
@@ -65,25 +80,12 @@ pub struct TypesAndSource {
 }
 
 impl Store {
-    /// Up to `limit` subscriptions and tenants that were written after `revision`, in the order of their writes.
-    pub async fn subscriptions_since(&self, revision: i64, limit: i64) -> Result<Vec<Indexed>> {
-        let query = sqlx::query_as(WRITTEN_SINCE).bind(revision).bind(limit);
-        let rows: Vec<(LaneId, Option<Uuid>, String, i64, String, String)> =
-            query.fetch_all(&mut *self.connect().await?).await?;
-        let indexed = rows.into_iter().map(|(lane, id, tenant, revision, document, status)| {
-            let selects = match id {
-                Some(_) if document.is_empty() => Selects::Nothing,
-                Some(id) => serde_json::from_str(&document).map_or(Selects::Unknown(id), Selects::These),
-                // If the rules cannot be read, every event gets its jobs, and delivery applies the rules.
-                None => Selects::Tenant {
-                    visibility: serde_json::from_str(&document).unwrap_or_default(),
-                    last_deleted_lane: lane,
-                    is_deleted: status.parse().is_ok_and(TenantStatus::is_deleted),
-                },
-            };
-            Indexed { lane, tenant: TenantId::stored(&tenant), revision, selects }
-        });
-        Ok(indexed.collect())
+    /// The next writes to subscriptions and tenants after `revision`, in order.
+    pub async fn written_since(&self, revision: i64) -> Result<Vec<Indexed>> {
+        let query =
+            sqlx::query_as("SELECT * FROM written_since($1, $2)").bind(revision).bind(WRITES_AT_ONCE as i64);
+        let rows: Vec<IndexedRow> = query.fetch_all(&mut *self.connect().await?).await?;
+        Ok(rows.into_iter().map(Indexed::from).collect())
     }
 
     /// Of every tenant, in the order of their lanes.

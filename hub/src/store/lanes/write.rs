@@ -26,6 +26,10 @@ pub struct Retry {
     pub tried: bool,
     /// Why it could not even be tried.
     pub hold: Option<String>,
+    /// The sink refused it. After this long it may be tried early: as a probe, or because the sink is back.
+    pub not_before: Option<Duration>,
+    /// The attempt was early, so the job is due no sooner than its schedule had it.
+    pub was_early: bool,
 }
 
 /// A job's subject, and its new row or `None` to delete it.
@@ -33,6 +37,7 @@ pub type RetryChange = (Option<i64>, Option<Retry>);
 
 /// What is stored of a lane's breaker, for its next owner.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct BreakerState {
     /// The lane's `reset_generation` that this state belongs to.
     pub reset_generation: i64,
@@ -41,7 +46,20 @@ pub struct BreakerState {
     /// The first few distinct jobs among them.
     pub jobs: Vec<i64>,
     pub open: bool,
+    /// The sink could not be reached, and nothing has succeeded since.
+    pub is_down: bool,
+    /// The probes that have failed since the last success.
     pub probes: u32,
+    /// A success has ended an outage, so the jobs that wait for a retry are to be brought forward.
+    pub is_back: bool,
+}
+
+/// Asks that one of a lane's owed jobs be due in time to find out whether its sink is back.
+#[derive(Clone, Copy, Debug)]
+pub struct Probe {
+    pub within: Duration,
+    /// Only the lane's first owed job may be sent.
+    pub is_serial: bool,
 }
 
 /// A time in which a lane sends nothing.
@@ -63,6 +81,7 @@ pub struct Progress {
     pub breaker: BreakerState,
     /// One that has begun since the last write.
     pub wait: Option<Wait>,
+    pub probe: Option<Probe>,
 }
 
 /// A lane's `serial`th write of its epoch. Repeating it changes nothing.

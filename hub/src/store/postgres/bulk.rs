@@ -1,8 +1,6 @@
 //! Statements that write many rows at once.
 
-use sqlx::{AssertSqlSafe, Encode, PgConnection, Postgres, QueryBuilder, Type};
-
-use crate::store::Result;
+use sqlx::{AssertSqlSafe, Encode, Postgres, QueryBuilder, Type};
 
 /// How many rows one statement of upkeep may change, so that it holds its locks only briefly.
 pub const CHUNK: i64 = 10_000;
@@ -47,9 +45,8 @@ impl<'a, R> Bulk<'a, R> {
     }
 
     /// `rest` is the statement, or a comma and more of the `WITH` clause.
-    pub async fn execute(self, rest: &'static str, db: &mut PgConnection) -> Result<()> {
-        self.close(rest).build().execute(db).await?;
-        Ok(())
+    pub fn finish(self, rest: &'static str) -> QueryBuilder<Postgres> {
+        self.close(rest)
     }
 
     /// Ends with an `INSERT` of the rows into the columns of the same names.

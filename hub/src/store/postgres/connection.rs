@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use sqlx::{PgConnection, PgPool, Postgres, pool::PoolConnection};
 use tokio::time::timeout;
 
+use crate::tenant::share::Share;
+
 /// A connection that one call has held for this long may have stopped answering, so it is not reused.
 const SUSPECT_AFTER: Duration = Duration::from_millis(1500);
 
@@ -52,12 +54,31 @@ pub(in crate::store) struct Connection {
     acquired: Instant,
     /// When a call last began or ended with it.
     used: Instant,
+    /// Its place among the connections that are not vital.
+    _turn: Option<Share>,
 }
 
 impl Connection {
-    pub async fn acquire(pool: &PgPool, idle_limit: Arc<IdleLimit>) -> sqlx::Result<Self> {
+    pub async fn acquire(
+        pool: &PgPool,
+        idle_limit: Arc<IdleLimit>,
+        turn: Option<Share>,
+    ) -> sqlx::Result<Self> {
         let (inner, now) = (Some(pool.acquire().await?), Instant::now());
-        Ok(Self { inner, pool: pool.clone(), idle_limit, acquired: now, used: now })
+        Ok(Self { inner, pool: pool.clone(), idle_limit, acquired: now, used: now, _turn: turn })
+    }
+
+    /// Notes that a call with it has just ended.
+    pub fn touch(&mut self) {
+        self.used = Instant::now();
+    }
+
+    pub fn held_for(&self) -> Duration {
+        self.acquired.elapsed()
+    }
+
+    fn may_be_waited_for(&self) -> bool {
+        self.pool.num_idle() == 0 && self.pool.size() >= self.pool.options().get_max_connections()
     }
 }
 
@@ -100,22 +121,38 @@ pub struct CachedConnection(Option<Connection>);
 impl CachedConnection {
     pub(in crate::store) fn take(&mut self) -> Option<Connection> {
         let mut connection = self.0.take()?;
-        connection.used = Instant::now();
+        connection.touch();
         Some(connection)
     }
 
     pub(in crate::store) fn put(&mut self, mut connection: Connection) {
-        connection.used = Instant::now();
-        self.0 = Some(connection).filter(|connection| connection.acquired.elapsed() < CACHED_FOR);
+        connection.touch();
+        self.0 = Some(connection).filter(|it| it.held_for() < CACHED_FOR && !it.may_be_waited_for());
+    }
+}
+
+/// The cached connections of a caller that makes several calls at once.
+#[derive(Default)]
+pub struct CachedConnections(Vec<CachedConnection>);
+
+impl CachedConnections {
+    /// The one that was used last. Those that have not been needed for a while go back to the pool.
+    pub fn take(&mut self) -> CachedConnection {
+        self.0.retain(|cached| cached.0.as_ref().is_some_and(|it| it.used.elapsed() < FRESH_FOR));
+        self.0.pop().unwrap_or_default()
     }
 
-    /// Waits for `other`, and gives the connection back if that takes long.
+    pub fn put(&mut self, cached: CachedConnection) {
+        self.0.push(cached);
+    }
+
+    /// Waits for `other`, and gives the connections back if that takes long.
     pub async fn idle_during<T>(&mut self, other: impl Future<Output = T>) -> T {
         let mut other = pin!(other);
         if let Ok(done) = timeout(FRESH_FOR, &mut other).await {
             return done;
         }
-        self.0 = None;
+        self.0.clear();
         other.await
     }
 }

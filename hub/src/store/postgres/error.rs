@@ -13,7 +13,9 @@ pub enum Error {
     Postgres(sqlx::Error),
     #[error("Postgres did not answer in time")]
     Timeout,
-    #[error("Postgres has restarted, failed over, been restored or turned read-only")]
+    #[error(
+        "Postgres has restarted, failed over, been restored or turned read-only, or its connections have died"
+    )]
     Replaced,
     #[error("stored data cannot be read: {0}")]
     Corrupt(String),

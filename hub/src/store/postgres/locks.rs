@@ -2,7 +2,7 @@
 //!
 //! 1. an erasure, and then its tenant;
 //! 2. the subscriptions' counter, and then subscriptions;
-//! 3. a replay;
+//! 3. a replay, and then its recovery;
 //! 4. events;
 //! 5. rows of `lanes`, by lane;
 //! 6. those lanes' attempts, retries and failures, which only the holder of the lane's row may change;

@@ -1,6 +1,9 @@
 //! The [`Store`] itself: a pool of connections to one run of one server.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use sqlx::{
@@ -8,10 +11,11 @@ use sqlx::{
     postgres::{PgArguments, PgPoolOptions},
     query::Query,
 };
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    connection::{Connection, FRESH_FOR, IdleLimit},
+    connection::{CachedConnection, Connection, FRESH_FOR, IdleLimit},
     schema::{self, SchemaError},
     server::{Identity, Server},
     text::Charset,
@@ -19,18 +23,30 @@ use super::{
 use crate::{
     config::Database,
     store::{Error, Result},
+    tenant::{
+        acting,
+        share::{Budget, Class},
+    },
 };
 
 /// The weekly tables start empty and grow fast, so a plan must never depend on a table being small: every
 /// statement is written for its indexes and is planned once. A commit is durable whatever the server's
-/// default. Postgres' default compression would take most of the time of storing a large event.
+/// default. Postgres' default compression would take most of the time of storing a large event. The
+/// keepalives let Postgres end the sessions, and free the locks, of a replica that has gone without a word.
 const SETTINGS: &str = "
     SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off;
     SET default_transaction_isolation = 'read committed'; SET TimeZone = 'UTC';
     SET statement_timeout = '15s'; SET idle_in_transaction_session_timeout = '5s';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SELECT set_config(name, 'lz4', false) FROM pg_settings
     WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals);
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// Only vital calls may take the last connections of the pool: this many, or a third of a small pool.
+const VITAL_CONNECTIONS: u32 = 8;
+
+/// An idle connection that takes longer to answer is dead, and the pool tries another.
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The database, for as long as it is the one that was opened.
 ///
@@ -41,6 +57,8 @@ const SETTINGS: &str = "
 pub struct Store {
     pub(in crate::store) pool: PgPool,
     idle_limit: Arc<IdleLimit>,
+    /// The connections that tenants take in turn. `None` for a [vital](Self::vital) store.
+    turns: Option<Arc<Budget>>,
     pub(in crate::store) session: Arc<Session>,
     pub(in crate::store) charset: Charset,
     pub(in crate::store) vault: Option<Arc<crate::tenant::vault::Vault>>,
@@ -95,7 +113,8 @@ impl Store {
             .before_acquire(|connection, meta| {
                 Box::pin(async move {
                     if meta.idle_for > FRESH_FOR {
-                        sqlx::Connection::ping(connection).await?;
+                        let ping = timeout(PING_TIMEOUT, sqlx::Connection::ping(connection));
+                        ping.await.map_err(|elapsed| sqlx::Error::Io(elapsed.into()))??;
                     }
                     Ok(true)
                 })
@@ -113,7 +132,22 @@ impl Store {
                 })
             })
             .connect_lazy_with(options);
-        Ok(Self { pool, idle_limit: IdleLimit::new(settings.max_idle), session, charset, vault: None })
+
+        let shared = settings.max_open - VITAL_CONNECTIONS.min(settings.max_open.div_ceil(3));
+        let turns = Some(Budget::new(shared as usize));
+        Ok(Self { pool, idle_limit: IdleLimit::new(settings.max_idle), turns, session, charset, vault: None })
+    }
+
+    /// The same store, for the few tasks that every tenant depends on: storing events, recording outcomes and
+    /// keeping the lease. Its calls wait for no turn, so no number of requests can starve them.
+    pub fn vital(&self) -> Self {
+        Self { turns: None, ..self.clone() }
+    }
+
+    /// Ends this store, because its connections have died without a word. Calls that wait on one would
+    /// otherwise each take until their timeout.
+    pub fn abandon(&self) {
+        self.session.replaced.cancel();
     }
 
     /// Makes new connections through this host from now on, if it leads to the same server. Two hosts may, as
@@ -125,7 +159,7 @@ impl Store {
         }
     }
 
-    /// Fires when the database is found to be another than the one that was opened.
+    /// Fires when the database is found to be another than the one that was opened, or the store is abandoned.
     pub fn replaced(&self) -> &CancellationToken {
         &self.session.replaced
     }
@@ -136,8 +170,26 @@ impl Store {
 
     pub(in crate::store) async fn connect(&self) -> Result<Connection> {
         // This future is tens of kilobytes. Unboxed, it would be part of every future that may use the store.
-        let connection = Box::pin(Connection::acquire(&self.pool, self.idle_limit.clone()));
+        let connection = Box::pin(async {
+            let turn = match &self.turns {
+                Some(turns) => {
+                    let (tenant, longest) = (acting::current(), self.pool.options().get_acquire_timeout());
+                    let turn = timeout(longest, turns.take(&tenant, Class::Prompt, 1)).await;
+                    Some(turn.map_err(|_| sqlx::Error::PoolTimedOut)?)
+                }
+                None => None,
+            };
+            Connection::acquire(&self.pool, self.idle_limit.clone(), turn).await
+        });
         Ok(self.replaced().run_until_cancelled(connection).await.ok_or(Error::Replaced)??)
+    }
+
+    /// Put the connection back in `cached` once the call has succeeded.
+    pub(in crate::store) async fn connect_cached(&self, cached: &mut CachedConnection) -> Result<Connection> {
+        match cached.take() {
+            Some(connection) => Ok(connection),
+            None => self.connect().await,
+        }
     }
 
     /// Runs one statement in a transaction of its own, and returns how many rows it changed.

@@ -4,7 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use sqlx::{Connection, PgConnection};
 
-use super::{partitions::weeks_ready, schema::known_version, server::Identity};
+use super::{
+    connection::Connection as Pooled, partitions::weeks_ready, schema::known_version, server::Identity,
+};
 use crate::store::{Error, Result, Store};
 
 /// Rows that each need a page of their own. A smaller write would still fit on a full disk.
@@ -13,10 +15,26 @@ const TRIAL_WRITE: &str = "
     SELECT gen_random_uuid(), hub_now(), week_of(hub_now()), n, '', '{}', repeat('x', 7000)::bytea
     FROM generate_series(1, 32) n";
 
+/// A connection that only the probes use. It is as old as any other, so if it stops answering while a new one
+/// answers, the others have died too.
+pub struct Witness(Pooled);
+
 impl Store {
-    /// Returns how many weeks of partitions are ready.
-    pub async fn probe(&self) -> Result<u32> {
-        self.probe_on(&mut *self.connect().await?).await
+    pub async fn witness(&self) -> Result<Witness> {
+        self.vital().connect().await.map(Witness)
+    }
+
+    /// Waits for a connection as a request does.
+    pub async fn wait_for_pool(&self) -> Result<()> {
+        self.connect().await.map(drop)
+    }
+
+    /// Returns how many weeks of partitions are ready, and the witness unless it is due to be replaced.
+    pub async fn probe(&self, Witness(mut db): Witness) -> Result<(u32, Option<Witness>)> {
+        let weeks = self.probe_on(&mut db).await?;
+        db.touch();
+        let is_old = self.pool.options().get_max_lifetime().is_some_and(|lifetime| db.held_for() > lifetime);
+        Ok((weeks, (!is_old).then_some(Witness(db))))
     }
 
     /// As [`Self::probe`], on a connection from outside the pool.

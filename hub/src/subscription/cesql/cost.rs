@@ -1,11 +1,16 @@
 //! What a filter may cost, known before it runs. Ingest keeps costly ones off the threads that serve requests.
 
-use std::iter::Sum;
+use std::{iter::Sum, time::Duration};
 
 use super::{
     functions::Function,
     program::{Program, Step},
 };
+
+/// A subscription's filters are ordinary if they take no more nanoseconds than storing a job does, on attributes
+/// of a usual length.
+const ORDINARY: f64 = 8000.0;
+const USUAL_BYTES: f64 = 256.0;
 
 /// Roughly the most nanoseconds for one event: a fixed part, and a part for each byte of its longest attribute.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,6 +22,12 @@ pub struct Cost {
 impl Cost {
     pub fn fixed(fixed: f64) -> Self {
         Self { fixed, per_byte: 0.0 }
+    }
+
+    /// What a subscription with this cost counts against its tenant's limit.
+    pub fn beyond_ordinary(self) -> Duration {
+        const HOUR: f64 = 3.6e12;
+        Duration::from_nanos((self.fixed + self.per_byte * USUAL_BYTES - ORDINARY).clamp(0.0, HOUR) as u64)
     }
 
     pub(super) fn of(program: &Program) -> Self {

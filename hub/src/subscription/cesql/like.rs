@@ -18,6 +18,8 @@ pub struct LikePattern {
     bytes: Box<[u8]>,
     /// What a match costs, in passes over the text: none if it looks at the ends alone, and 16 at most.
     pub passes: usize,
+    /// A text of fewer bytes cannot match.
+    shortest: usize,
 }
 
 impl LikePattern {
@@ -35,7 +37,9 @@ impl LikePattern {
         inner.pop();
         let cost =
             |part: &[u8]| if part.contains(&ONE) { part.len().div_ceil(CHARACTERS_PER_PASS) } else { 1 };
-        Self { passes: inner.into_iter().map(cost).max().unwrap_or(0), bytes: bytes.into() }
+        let passes = inner.into_iter().map(cost).max().unwrap_or(0);
+        let shortest = bytes.iter().filter(|byte| **byte != MANY).count();
+        Self { passes, shortest, bytes: bytes.into() }
     }
 
     /// Roughly the nanoseconds that a match takes for each byte of the text. Searching with `_` is the slow kind.
@@ -49,6 +53,9 @@ impl LikePattern {
     }
 
     pub fn matches(&self, text: &str) -> bool {
+        if text.len() < self.shortest {
+            return false;
+        }
         let mut parts = self.bytes.split(|byte| *byte == MANY);
         let Some(rest) = parts.next().and_then(|first| strip_prefix(first, text)) else { return false };
         let Some(last) = parts.next_back() else { return rest.is_empty() };

@@ -238,3 +238,13 @@ impl Sink {
         }
     }
 }
+
+impl Sink {
+    /// As it is stored beside its sealed parts.
+    pub(super) fn without_secrets(&self) -> Self {
+        let mut sink = self.clone();
+        sink.take_credentials();
+        sink.take_query_values();
+        sink
+    }
+}

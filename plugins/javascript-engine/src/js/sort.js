@@ -36,6 +36,7 @@ function mergeSort(from, compare) {
       while (left < middle && right < end) {
         const order = compare(from[right], from[left]);
         if (typeof order === "boolean") throw new TypeError("sort needs a function that returns a number, such as a - b");
+        if (Number.isNaN(order)) throw new TypeError("sort's function returned NaN: an element lacks what it compares");
         to[at++] = /** @type {number} */ (order) < 0 ? from[right++] : from[left++];
       }
       while (left < middle) to[at++] = from[left++];

@@ -18,8 +18,8 @@ use crate::{
     config::{Env, Limits, read_with_database},
     event::testing::event,
     store::{
-        Attempt, BreakerState, CachedConnection, Claim, Fence, Job, LogRead, Outcome, Progress, ReadLimit,
-        Retry, Store, Wait, Write, events::inbox::Incoming, postgres::schema,
+        Attempt, BreakerState, CachedConnection, Claim, Fence, Job, LogRead, Outcome, Probe, Progress,
+        ReadLimit, Retry, Store, Wait, Write, events::inbox::Incoming, postgres::schema,
     },
     subscription::{Document, LaneId, Ordering, Subscription},
     tenant::{TenantId, vault::Vault},
@@ -72,7 +72,7 @@ impl Lane<'_> {
         let batch = Vec::from_iter((0..6).map(incoming));
         let committed =
             self.store.append(&mut CachedConnection::default(), &Vec::from_iter(&batch), None).await.unwrap();
-        self.tables.jobs.extend(committed.unwrap().lanes.remove(0).jobs);
+        self.tables.jobs.extend(committed.ok().unwrap().lanes.remove(0).jobs);
     }
 
     /// Settles, retries or parks some of the jobs that are not settled, and moves the cursor as far as it may.
@@ -80,7 +80,14 @@ impl Lane<'_> {
         let (random, tables, mut progress) = (&mut self.random, &self.tables, Progress::default());
         for job in tables.jobs.iter().filter(|job| !tables.settled.contains_key(&job.row.sequence)) {
             let (spent, tried, delay) = (random.u32(..3), random.bool(), HOUR * random.u32(..3));
-            let retry = |delay| Some(Retry { job: job.row, delay, spent, tried, hold: None });
+            // No two are the same, since the earliest is the next probe.
+            let not_before = random.bool().then_some(Duration::from_nanos(1000 * job.row.sequence as u64));
+            let was_early = random.bool();
+            let retry = |delay: Option<Duration>| {
+                let not_before = not_before.filter(|_| delay.is_some());
+                let was_early = was_early && delay.is_some();
+                Some(Retry { job: job.row, delay, spent, tried, hold: None, not_before, was_early })
+            };
             let ends = [Outcome::Delivered, Outcome::Skipped, Outcome::Failed, Outcome::Expired];
             let (outcome, retry) = match random.u8(..12) {
                 0 => (random.choice(ends), None),
@@ -102,6 +109,8 @@ impl Lane<'_> {
         }
         let wait = Wait { length: HOUR * random.u32(1..3), reset_generation: random.i64(0..9), reason: None };
         progress.wait = (random.u8(..4) == 0).then_some(wait);
+        progress.probe =
+            (random.u8(..3) == 0).then(|| Probe { within: Duration::ZERO, is_serial: random.bool() });
         progress
     }
 
@@ -112,8 +121,14 @@ impl Lane<'_> {
         let write = Write { fence, serial, progress: self.draw_progress() };
         let stale = Write { fence: self.stale_fence(), serial: serial + 1, progress: self.draw_progress() };
         let repeat = Write { fence, serial, progress: self.draw_progress() };
-        assert_eq!(self.store.record(&[&stale, &write]).await.unwrap(), [fence].into());
-        assert_eq!(self.store.record(&[&repeat]).await.unwrap(), [fence].into());
+        assert_eq!(
+            self.store.record(&mut CachedConnection::default(), &[&stale, &write]).await.unwrap(),
+            [fence].into()
+        );
+        assert_eq!(
+            self.store.record(&mut CachedConnection::default(), &[&repeat]).await.unwrap(),
+            [fence].into()
+        );
         self.tables.record(write.progress, self.now);
     }
 
@@ -135,7 +150,7 @@ impl Lane<'_> {
 
     async fn pass_an_hour(&mut self) {
         self.now += HOUR;
-        self.execute("UPDATE delivery_retries SET due = due - interval '1 hour'").await;
+        self.execute("UPDATE delivery_retries SET due = due - interval '1 hour', scheduled_at = scheduled_at - interval '1 hour', not_before = not_before - interval '1 hour'").await;
         self.execute("UPDATE lanes SET wait_until = wait_until - interval '1 hour'").await;
     }
 
@@ -194,6 +209,7 @@ impl Lane<'_> {
             ("blocked", log.2.iter().any(|job| job.blocked)),
             ("dropped", log.2.iter().any(|job| job.event.is_none())),
             ("due", due.2.len() > 1),
+            ("early", due.2.iter().any(|job| job.ends_with("early=true"))),
             ("followers", has_followers),
             ("later", due.0 > Some(0)),
             ("parked", tables.retries.values().any(|row| row.due.is_none())),
@@ -230,9 +246,11 @@ fn hours(duration: Duration) -> u64 {
 }
 
 fn describe(jobs: &[Job]) -> Vec<String> {
-    let describe = |job @ Job { row, event, spent, tried, blocked, .. }: &Job| {
+    let describe = |job @ Job { row, event, spent, tried, blocked, is_early, .. }: &Job| {
         let (key, subject) = (event.as_ref().map(|event| event.key()), job.subject());
-        format!("{row:?} event={key:?} subject={subject:?} spent={spent} tried={tried} blocked={blocked}")
+        format!(
+            "{row:?} event={key:?} subject={subject:?} spent={spent} tried={tried} blocked={blocked} early={is_early}"
+        )
     };
     jobs.iter().map(describe).collect()
 }
@@ -288,7 +306,7 @@ async fn the_model_and_postgres_give_the_same_answers() {
     }
     assert_eq!(
         Vec::from_iter(seen),
-        ["blocked", "dropped", "due", "followers", "later", "parked"],
+        ["blocked", "dropped", "due", "early", "followers", "later", "parked"],
         "the runs were too tame"
     );
 }

@@ -58,6 +58,8 @@ struct Seen {
     withdrawn: usize,
     expired: usize,
     batched: usize,
+    early: usize,
+    returns: usize,
 }
 
 struct World<'a> {
@@ -178,6 +180,7 @@ impl World<'_> {
             for (ticket, job) in [(ticket, job)].into_iter().chain(owner.window.fill_batch(ticket.sequence)) {
                 self.check_order(&job, &batch);
                 assert!(job.spent < 2 || batch.is_empty(), "a third attempt did not go alone");
+                self.seen.early += usize::from(job.is_early);
                 self.first_sent.entry(ticket.sequence).or_insert(now);
                 batch.push(Started { ticket, has_event: job.event.is_some(), reset_generation });
             }
@@ -240,7 +243,8 @@ impl World<'_> {
             _ => {}
         }
         let was_open = owner.window.gate().breaker().is_open();
-        if owner.window.end_attempt(ticket, verdict, Attempt::default(), now) == Some(Outcome::Failed) {
+        let attempt = Attempt { status_code: self.random.bool().then_some(500), ..Attempt::default() };
+        if owner.window.end_attempt(ticket, verdict, attempt, now) == Some(Outcome::Failed) {
             let schedule: Duration = self.policy.delivery.retry_schedule.iter().map(|delay| delay.0).sum();
             // A job that is parked after a failed batch waits for the job before it, and not for a delay of its own.
             let may_be_parked = self.policy.batch.is_some() && self.was_ordered_by_subject;
@@ -264,6 +268,11 @@ impl World<'_> {
             CallState::Asked(StoreCall::MakeRetriesDue(retry_generation)) => {
                 tables.make_retries_due(ordering, retry_generation, now);
                 StoreResult::RetriesMadeDue(retry_generation)
+            }
+            CallState::Asked(StoreCall::BringRetriesForward) => {
+                tables.bring_retries_forward(now);
+                self.seen.returns += 1;
+                StoreResult::RetriesBroughtForward
             }
             CallState::Asked(StoreCall::ReadLog { after, limit }) => {
                 StoreResult::Log(tables.read_log(ordering, after, limit))
@@ -314,7 +323,7 @@ fn run(seed: u64, seen: &mut Seen) {
     let delivery = Delivery {
         ordering: [Ordering::None, Ordering::Subject, Ordering::Subject, Ordering::All][random.usize(..4)],
         max_in_flight: [1, 3, 32][random.usize(..3)],
-        retry_schedule: vec![Span::seconds(1); random.usize(..6)],
+        retry_schedule: vec![Span::seconds([1, 1, 30][random.usize(..3)]); random.usize(..6)],
         ..Delivery::default()
     };
     let batch = random.bool().then(|| BatchLimits { max_events: random.u64(2..30), max_bytes: 2000 });
@@ -362,7 +371,8 @@ fn no_job_is_lost_or_reordered() {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(seed, &mut seen)));
         assert!(outcome.is_ok(), "seed {seed}");
     }
-    let Seen { takeovers, breakers, parked, failed, waits, withdrawn, expired, batched } = seen;
-    let counts = [takeovers, breakers, parked, failed, waits, withdrawn, expired, batched];
+    let Seen { takeovers, breakers, parked, failed, waits, withdrawn, expired, batched, early, returns } =
+        seen;
+    let counts = [takeovers, breakers, parked, failed, waits, withdrawn, expired, batched, early, returns];
     assert!(counts.iter().all(|count| *count > 20), "the runs were too tame: {counts:?}");
 }

@@ -1,12 +1,15 @@
 //! What `store::lanes` does in SQL.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use chrono::NaiveDate;
 use tokio::time::Instant;
 
 use crate::{
-    store::{BreakerState, Checkpoint, Job, LogPage, Outcome, Progress, ReadLimit, RetryPage},
+    store::{BreakerState, Checkpoint, Job, LogPage, Outcome, Probe, Progress, ReadLimit, RetryPage},
     subscription::{BatchLimits, Ordering},
 };
 
@@ -15,6 +18,15 @@ pub struct Row {
     pub due: Option<Instant>,
     spent: u32,
     tried: bool,
+    pub scheduled_at: Option<Instant>,
+    not_before: Option<Instant>,
+    returns: u32,
+}
+
+impl Row {
+    fn is_early(&self, now: Instant) -> bool {
+        self.scheduled_at > Some(now)
+    }
 }
 
 #[derive(Default)]
@@ -71,13 +83,19 @@ impl Tables {
         let mut subjects = BTreeSet::new();
         for (sequence, (subject, retry)) in progress.retries {
             subjects.insert(subject);
-            match retry {
-                Some(row) => self.retries.insert(
-                    sequence,
-                    Row { subject, due: row.delay.map(|d| now + d), spent: row.spent, tried: row.tried },
-                ),
-                None => self.retries.remove(&sequence),
+            let old = self.retries.remove(&sequence);
+            let Some(retry) = retry else { continue };
+            let (scheduled_at, returns) = old.map_or((None, 0), |old| (old.scheduled_at, old.returns));
+            let row = Row {
+                subject,
+                due: retry.delay.map(|delay| now + delay).max(scheduled_at.filter(|_| retry.was_early)),
+                spent: retry.spent,
+                tried: retry.tried,
+                scheduled_at,
+                not_before: retry.not_before.map(|wait| now + wait),
+                returns,
             };
+            self.retries.insert(sequence, row);
         }
         for subject in subjects {
             self.first_owed(subject)
@@ -90,6 +108,37 @@ impl Tables {
         }
         self.wait = progress.wait.map(|wait| (now + wait.length, wait.reset_generation)).or(self.wait);
         (self.cursor, self.breaker) = (self.cursor.max(progress.cursor), progress.breaker);
+        if let Some(Probe { within, is_serial }) = progress.probe {
+            self.plan_probe(now + within, is_serial);
+        }
+    }
+
+    fn plan_probe(&mut self, moment: Instant, is_serial: bool) {
+        let is_one_due = self.retries.values().any(|row| row.due.is_some_and(|due| due <= moment));
+        let mut rows = self.retries.values_mut();
+        let probe = match is_serial {
+            true => rows.next(),
+            false if is_one_due => None,
+            false => rows
+                .filter(|row| row.not_before.is_some() && row.due.is_some())
+                .min_by_key(|row| row.not_before),
+        };
+        if let Some(row) =
+            probe.filter(|row| row.not_before.is_some() && row.due > row.not_before.max(Some(moment)))
+        {
+            row.scheduled_at = row.scheduled_at.max(row.due);
+            row.due = row.not_before.max(Some(moment));
+        }
+    }
+
+    pub fn bring_retries_forward(&mut self, now: Instant) {
+        for row in self.retries.values_mut() {
+            let Some(not_before) = row.not_before.take() else { continue };
+            let earliest = not_before + Duration::from_secs((1 << row.returns.min(20)) - 1);
+            row.scheduled_at = row.scheduled_at.max(row.due);
+            row.due = row.due.map(|due| due.min(earliest.max(now)));
+            row.returns += 1;
+        }
     }
 
     pub fn make_retries_due(&mut self, ordering: Ordering, retry_generation: i64, now: Instant) {
@@ -97,7 +146,7 @@ impl Tables {
         for row in self.retries.values_mut() {
             let is_parked =
                 ordering == Ordering::Subject && row.subject.is_some_and(|subject| !subjects.insert(subject));
-            row.spent = row.spent.saturating_sub(row.due.is_some_and(|due| due > now).into());
+            row.spent = row.spent.saturating_sub((row.due.max(row.scheduled_at.take()) > Some(now)).into());
             row.due = (!is_parked).then(|| row.due.map_or(now, |due| due.min(now)));
         }
         self.done_retry_generation = retry_generation;
@@ -138,6 +187,7 @@ impl Tables {
         let (count, mut largest) =
             limit.fit(rows.iter().take_while(|(due, _)| *due <= now).map(|(_, at)| size(at)));
         let mut read = Vec::from_iter(rows[..count].iter().map(|(_, at)| *at));
+        let mut early = BTreeSet::from_iter(read.iter().copied().filter(|at| self.retries[at].is_early(now)));
         if let Some(batch) = batch.filter(|_| ordering == Ordering::Subject) {
             for subject in BTreeSet::from_iter(read.iter().filter_map(|at| self.retries[at].subject)) {
                 let owed = self.retries.iter().filter(|(_, row)| row.subject == Some(subject));
@@ -146,7 +196,10 @@ impl Tables {
                     let parked = owed.take_while(|(at, row)| {
                         row.due.is_none() && row.spent <= first.spent && !buffered.contains(at)
                     });
-                    read.extend(parked.map(|(at, _)| *at));
+                    for (at, _) in parked {
+                        read.push(*at);
+                        early.extend(first.is_early(now).then_some(*at));
+                    }
                 }
             }
             let (fitting, their_largest) = limit.fit(read.iter().map(size));
@@ -156,6 +209,7 @@ impl Tables {
         let jobs = read.iter().map(|at| Job {
             spent: self.retries[at].spent,
             tried: self.retries[at].tried,
+            is_early: early.contains(at),
             known_subject: self.retries[at].subject,
             ..self.load(*at)
         });

@@ -1,6 +1,8 @@
-//! Stops a lane from spending every job's retries on an endpoint that is down.
+//! What a lane knows of its sink's outages.
 //!
-//! While the breaker is open, one attempt at a time goes out as a probe, after ever longer pauses.
+//! A sink that cannot be reached is *down* until an attempt succeeds. Meanwhile one job at a time is tried early,
+//! as a probe, after ever longer pauses. After many failures of any kind the breaker *opens*, and then nothing but
+//! probes goes out, so that the lane does not spend every job's retries.
 
 use std::time::Duration;
 
@@ -10,7 +12,22 @@ use crate::store::BreakerState;
 
 pub const FAILURES: u32 = 20;
 const DISTINCT_JOBS: usize = 5;
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// Each pause is half as long again as the last, so it is never longer than the outage has been.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(50);
+const GROWTH: f64 = 1.5;
+
+/// A request that the sink did not take.
+#[derive(Clone, Copy, Default)]
+pub struct Failure {
+    pub sequence: i64,
+    /// It was sent only to find out whether the sink is back.
+    pub was_probe: bool,
+    /// There was no answer, or a gateway answered in the sink's place.
+    pub is_outage: bool,
+    pub took: Duration,
+}
 
 pub struct Breaker {
     state: BreakerState,
@@ -21,7 +38,8 @@ pub struct Breaker {
 impl Breaker {
     /// An open breaker that changed owner probes at once.
     pub fn new(state: BreakerState, now: Instant) -> Self {
-        Self { state, next_probe: now, is_probing: false }
+        let next_probe = if state.open { now } else { now + pause(state.probes) };
+        Self { state, next_probe, is_probing: false }
     }
 
     pub fn state(&self) -> &BreakerState {
@@ -37,11 +55,21 @@ impl Breaker {
         self.state.open.then_some(self.next_probe)
     }
 
+    /// When a job should be due for the next probe, if the lane is looking for its sink's return.
+    pub fn wants_probe_at(&self) -> Option<Instant> {
+        (self.state.open || self.state.is_down).then_some(self.next_probe)
+    }
+
+    /// Whether an outage has ended since the last call.
+    pub fn take_return(&mut self) -> bool {
+        std::mem::take(&mut self.state.is_back)
+    }
+
     pub fn allows_attempt(&self, now: Instant) -> bool {
         self.next_probe().is_none_or(|probe| probe <= now && !self.is_probing)
     }
 
-    /// Returns whether the attempt is a probe.
+    /// Returns whether the attempt is an open breaker's probe.
     pub fn start_attempt(&mut self) -> bool {
         self.is_probing |= self.state.open;
         self.state.open
@@ -54,28 +82,43 @@ impl Breaker {
     /// Closes it if the subscription has asked for that since this state began.
     pub fn reset_if_asked(&mut self, reset_generation: i64) {
         if reset_generation != self.state.reset_generation {
-            self.state = BreakerState { reset_generation, ..BreakerState::default() };
+            self.succeeded();
+            self.state.reset_generation = reset_generation;
         }
     }
 
     pub fn succeeded(&mut self) {
-        self.state =
-            BreakerState { reset_generation: self.state.reset_generation, ..BreakerState::default() };
+        let is_back = self.state.is_back || self.wants_probe_at().is_some();
+        self.state = BreakerState {
+            reset_generation: self.state.reset_generation,
+            is_back,
+            ..BreakerState::default()
+        };
     }
 
-    pub fn failed(&mut self, sequence: i64, was_probe: bool, now: Instant) {
+    pub fn failed(&mut self, Failure { sequence, was_probe, is_outage, took }: Failure, now: Instant) {
         let state = &mut self.state;
+        let (was_open, was_down) = (state.open, state.is_down);
         state.failures = state.failures.saturating_add(1);
         if state.jobs.len() < DISTINCT_JOBS && !state.jobs.contains(&sequence) {
             state.jobs.push(sequence);
         }
-        match state.open {
-            false if state.failures >= FAILURES && state.jobs.len() >= DISTINCT_JOBS => state.open = true,
-            true if was_probe => state.probes = state.probes.saturating_add(1),
-            _ => return,
+        state.open |= state.failures >= FAILURES && state.jobs.len() >= DISTINCT_JOBS;
+        state.is_down |= is_outage;
+
+        if was_probe && (was_open || was_down) {
+            state.probes = state.probes.saturating_add(1);
+            // A probe that hung has used up some of the pause.
+            self.next_probe = now + pause(state.probes).saturating_sub(took);
+        } else if !was_open && (state.open || !was_down || self.next_probe <= now) {
+            self.next_probe = now + pause(state.probes);
         }
-        self.next_probe = now + LONGEST_PAUSE.min(Duration::from_secs(1 << state.probes.min(6)));
     }
+}
+
+fn pause(failed_probes: u32) -> Duration {
+    let growth = GROWTH.powi(failed_probes.clamp(1, 20) as i32 - 1);
+    SHORTEST_PAUSE.mul_f64(growth).min(LONGEST_PAUSE)
 }
 
 #[cfg(test)]
@@ -87,25 +130,32 @@ mod tests {
         let now = Instant::now();
         for (failures, jobs, open) in [(19, 19, false), (100, 4, false), (20, 5, true)] {
             let mut breaker = Breaker::new(BreakerState::default(), now);
-            (0..failures).for_each(|failure| breaker.failed(failure % jobs, false, now));
+            for failure in 0..failures {
+                breaker.failed(Failure { sequence: failure % jobs, ..Failure::default() }, now);
+            }
             assert_eq!(breaker.is_open(), open, "{failures} failures over {jobs} jobs");
+            assert_eq!(breaker.wants_probe_at().is_some(), open);
         }
     }
 
     #[test]
-    fn probes_back_off_to_once_a_minute_until_it_is_closed() {
-        let now = Instant::now();
-        let mut breaker = Breaker::new(BreakerState::default(), now);
-        (0..20).for_each(|job| breaker.failed(job, false, now));
-        let pauses = [(); 8].map(|()| {
-            let pause = breaker.next_probe().unwrap() - now;
-            breaker.failed(0, true, now);
-            pause.as_secs()
-        });
-        assert_eq!(pauses, [1, 2, 4, 8, 16, 32, 60, 60]);
-        breaker.reset_if_asked(0);
-        assert!(breaker.is_open());
-        breaker.reset_if_asked(1);
-        assert_eq!(breaker.next_probe(), None);
+    fn a_probe_comes_within_the_outages_own_length_and_within_a_minute() {
+        for took in [Duration::ZERO, Duration::from_secs(15), Duration::from_secs(50)] {
+            let began = Instant::now();
+            let mut breaker = Breaker::new(BreakerState::default(), began);
+            let outage = Failure { is_outage: true, took, ..Failure::default() };
+            breaker.failed(outage, began + took);
+            for _ in 0..100 {
+                let sent = breaker.wants_probe_at().unwrap();
+                breaker.failed(Failure { was_probe: true, ..outage }, sent + took);
+                let gap = breaker.wants_probe_at().unwrap() - sent;
+                assert!(gap <= (sent - began).min(LONGEST_PAUSE), "{gap:?} after {:?}", sent - began);
+            }
+
+            breaker.reset_if_asked(0);
+            assert!(!breaker.take_return());
+            breaker.reset_if_asked(1);
+            assert!(breaker.take_return() && breaker.wants_probe_at().is_none());
+        }
     }
 }

@@ -92,6 +92,11 @@ impl Buffer {
         self.bytes
     }
 
+    /// The jobs that wait, are in flight or are being recorded.
+    pub fn jobs(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn has_ready(&self) -> bool {
         !self.ready.is_empty()
     }
@@ -242,7 +247,17 @@ impl Buffer {
     /// The job's entry for `Progress::retries`, or `None` if it neither has a retry row nor needs one.
     pub fn row_change(&mut self, sequence: i64, disposition: Disposition) -> Option<RetryChange> {
         let Entry { job, has_row, .. } = self.entries.get_mut(&sequence)?;
-        let row = |delay| Some(Retry { job: job.row, delay, spent: job.spent, tried: job.tried, hold: None });
+        let row = |delay| {
+            Some(Retry {
+                job: job.row,
+                delay,
+                spent: job.spent,
+                tried: job.tried,
+                hold: None,
+                not_before: None,
+                was_early: false,
+            })
+        };
         let row = match disposition {
             Disposition::Settled if !*has_row => return None,
             Disposition::Settled => None,

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::breaker::Breaker;
+use super::breaker::{Breaker, Failure};
 use crate::{
     dispatch::lane::retry::Verdict,
     sink::SendStatus::{Accepted, Gone, Refused, Throttled},
-    store::{Checkpoint, Wait},
+    store::{Attempt, Checkpoint, Job, Wait},
     subscription::{BatchLimits, Delivery},
 };
 
@@ -36,7 +36,10 @@ pub struct Ticket {
     pub queue: Option<i64>,
     /// It went in the same request as the job before it. That request counts once toward the breaker.
     pub shares_request: bool,
+    /// It is an open breaker's probe.
     is_probe: bool,
+    /// Its job was brought forward.
+    pub is_early: bool,
     retry_generation: i64,
     reset_generation: i64,
 }
@@ -79,6 +82,10 @@ impl SendGate {
         &self.breaker
     }
 
+    pub fn take_return(&mut self) -> bool {
+        self.breaker.take_return()
+    }
+
     pub fn set_policy(&mut self, policy: Policy) {
         self.breaker.reset_if_asked(policy.reset_generation);
         self.policy = policy;
@@ -102,11 +109,12 @@ impl SendGate {
         !self.is_stopped(now) && self.breaker.allows_attempt(now)
     }
 
-    pub fn start_attempt(&mut self, sequence: i64, queue: Option<i64>) -> Ticket {
+    pub fn start_attempt(&mut self, job: &Job, queue: Option<i64>) -> Ticket {
         let Policy { retry_generation, reset_generation, .. } = self.policy;
         Ticket {
-            sequence,
+            sequence: job.row.sequence,
             queue,
+            is_early: job.is_early,
             shares_request: false,
             is_probe: self.breaker.start_attempt(),
             retry_generation,
@@ -118,10 +126,12 @@ impl SendGate {
         &mut self,
         ticket: Ticket,
         mut verdict: Verdict,
-        error: Option<&str>,
+        attempt: &Attempt,
         now: Instant,
     ) -> Effect {
-        let Ticket { sequence, shares_request, is_probe, retry_generation, reset_generation, .. } = ticket;
+        let Ticket {
+            sequence, shares_request, is_probe, is_early, retry_generation, reset_generation, ..
+        } = ticket;
         self.breaker.end_attempt(is_probe);
         // A failure under settings that have since changed says nothing about the new ones.
         let is_outdated = retry_generation != self.policy.retry_generation;
@@ -145,7 +155,7 @@ impl SendGate {
             .map(|length| Wait {
                 length,
                 reset_generation: self.policy.reset_generation,
-                reason: error.map(str::to_owned),
+                reason: attempt.error.clone(),
             })
             .inspect(|wait| self.wait = Some((now + wait.length, wait.reset_generation)));
 
@@ -154,12 +164,19 @@ impl SendGate {
             Verdict::Sink(Accepted) => self.breaker.succeeded(),
             Verdict::Sink(_) if is_outdated => verdict = Verdict::Sink(Refused { retry_after: None }),
             Verdict::Sink(Refused { .. } | Throttled(_)) if !shares_request => {
-                self.breaker.failed(sequence, is_probe, now)
+                let failure = Failure {
+                    sequence,
+                    was_probe: is_probe || is_early,
+                    is_outage: attempt.status_code.is_none_or(|code| (502..=504).contains(&code)),
+                    took: Duration::from_millis(attempt.duration_ms as u64),
+                };
+                self.breaker.failed(failure, now);
             }
             Verdict::Sink(Gone) => self.halt(),
             _ => {}
         }
-        let is_free = is_outdated || was_waiting || (is_probe && verdict != Verdict::PluginFailed);
+        let is_free =
+            is_outdated || is_early || was_waiting || (is_probe && verdict != Verdict::PluginFailed);
         let has_opened = self.breaker.is_open() && !was_open;
         let stops_lane = new_wait.is_some() || verdict == Verdict::GONE || has_opened;
         Effect { verdict, is_free, stops_lane, new_wait }

@@ -30,12 +30,16 @@ use self::{
 };
 use super::retry::{Next, Verdict, decide};
 use crate::{
-    store::{Attempt, Checkpoint, Job, LogPage, Outcome},
+    store::{Attempt, Checkpoint, Job, LogPage, Outcome, Probe, Progress},
     subscription::Ordering,
 };
 
 /// How long a few subjects may fill the buffer before their jobs are parked to let others in.
 const CLOGGED_FOR: Duration = Duration::from_millis(500);
+
+/// The jobs that one commit lets go end at about the same time. Their outcomes wait this long for each other, or
+/// the subjects would take turns at the lane's one write, each at a part of the rate.
+const GATHER: Duration = Duration::from_millis(2);
 
 pub struct Window {
     gate: SendGate,
@@ -45,6 +49,10 @@ pub struct Window {
     clogged_since: Option<Instant>,
     /// Reads take turns with writes, so that neither starves.
     just_recorded: bool,
+    /// When the last write committed, and how many attempts were in flight then.
+    last_commit: Option<(Instant, usize)>,
+    /// A write has said that the sink is back, and the retries are yet to be brought forward.
+    must_bring_forward: bool,
     jitter: fastrand::Rng,
 }
 
@@ -52,11 +60,19 @@ impl Window {
     /// It does nothing until it has a policy. `tail` must have been read after the claim. Windows with one
     /// `origin` write at the same moments.
     pub fn new(saved: &Checkpoint, tail: i64, seed: u64, origin: Instant, now: Instant) -> Self {
+        let mut gate = SendGate::new(saved, now);
+        let mut writes = Writes::new(saved.cursor, origin);
+        // The job that was to be the next probe may have expired since.
+        if gate.breaker().wants_probe_at().is_some() {
+            writes.ask();
+        }
         Self {
-            gate: SendGate::new(saved, now),
+            must_bring_forward: gate.take_return(),
+            last_commit: None,
+            gate,
             buffer: Buffer::default(),
             reads: Reads::new(saved, tail),
-            writes: Writes::new(saved.cursor, origin),
+            writes,
             clogged_since: None,
             just_recorded: false,
             jitter: fastrand::Rng::with_seed(seed),
@@ -68,6 +84,9 @@ impl Window {
         self.reads.rewind(&mut self.buffer);
         self.buffer.set_ordering(policy.delivery.ordering);
         self.gate.set_policy(policy);
+        if self.gate.breaker().state().is_back {
+            self.writes.ask();
+        }
     }
 
     /// Starts no more attempts and no more reads.
@@ -97,6 +116,14 @@ impl Window {
         self.reads.tail()
     }
 
+    /// How many times over the jobs that the lane knows of would fill all that it may have in flight.
+    pub fn rounds_of_work(&self) -> f32 {
+        let Policy { delivery, batch, .. } = self.gate.policy();
+        let requests = if delivery.ordering == Ordering::All { 1 } else { delivery.max_in_flight };
+        let jobs = self.buffer.jobs() as i64 + self.reads.tail() - self.reads.position();
+        jobs as f32 / (requests * batch.map_or(1, |batch| batch.max_events)) as f32
+    }
+
     pub fn raise_tail(&mut self, tail: i64) {
         self.reads.raise_tail(tail);
     }
@@ -120,7 +147,7 @@ impl Window {
 
     pub fn start_attempt(&mut self, now: Instant) -> Option<(Ticket, Job)> {
         let (job, queue) = self.can_start(now).then(|| self.buffer.start())??;
-        Some((self.gate.start_attempt(job.row.sequence, queue), job))
+        Some((self.gate.start_attempt(&job, queue), job))
     }
 
     /// Starts the attempts that go in one batch with the one just started. A probe goes alone. A batch's
@@ -128,7 +155,7 @@ impl Window {
     pub fn fill_batch(&mut self, first: i64) -> Vec<(Ticket, Job)> {
         let limits = self.gate.policy().batch.filter(|_| !self.gate.breaker().is_open());
         let jobs = limits.map_or_else(Vec::new, |limits| self.buffer.fill_batch(first, limits));
-        jobs.into_iter().map(|(job, queue)| (self.gate.start_attempt(job.row.sequence, queue), job)).collect()
+        jobs.into_iter().map(|(job, queue)| (self.gate.start_attempt(&job, queue), job)).collect()
     }
 
     /// Puts the attempt in the next write. Returns `None` if it does not count as an attempt.
@@ -139,7 +166,7 @@ impl Window {
         attempt: Attempt,
         now: Instant,
     ) -> Option<Outcome> {
-        let effect = self.gate.end_attempt(ticket, verdict, attempt.error.as_deref(), now);
+        let effect = self.gate.end_attempt(ticket, verdict, &attempt, now);
         if let Some(wait) = effect.new_wait {
             self.writes.add_wait(wait);
         }
@@ -165,6 +192,7 @@ impl Window {
             };
         self.writes.add_attempt(job.row, outcome, attempt);
         self.conclude(ticket.sequence, disposition, now);
+        self.writes.add_timing(ticket.sequence, effect.verdict.retry_after(), ticket.is_early);
         Some(outcome)
     }
 
@@ -207,6 +235,9 @@ impl Window {
     /// The next thing to do in Postgres. `room` is how many more bytes the lane may hold; a lane
     /// that holds none may always take one job, if it has any room.
     pub fn next_call(&mut self, room: usize, now: Instant) -> Option<StoreCall> {
+        if self.must_bring_forward {
+            return Some(StoreCall::BringRetriesForward);
+        }
         let (wants_to_read, has_space) =
             (self.wants_to_read(now), self.reads.has_space(&self.gate, &self.buffer, room));
         let is_clogged = self.buffer.ordering() == Ordering::Subject
@@ -222,11 +253,10 @@ impl Window {
         let Policy { active, retry_generation, .. } = *self.gate.policy();
         let (can_read, must_make_due) =
             (wants_to_read && has_space, self.reads.must_make_retries_due(&self.gate));
-        let should_record = self.writes.due().is_some_and(|due| due <= now || must_make_due || !active);
+        let should_record = self.write_due().is_some_and(|due| due <= now || must_make_due || !active);
         self.just_recorded = should_record && !(can_read && self.just_recorded);
         if self.just_recorded {
-            let breaker = self.gate.breaker().state().clone();
-            Some(StoreCall::Record(self.writes.start(&self.buffer, self.reads.position(), breaker)))
+            Some(StoreCall::Record(self.start_write(now)))
         } else if must_make_due && active {
             Some(StoreCall::MakeRetriesDue(retry_generation))
         } else {
@@ -234,11 +264,29 @@ impl Window {
         }
     }
 
+    fn write_due(&self) -> Option<Instant> {
+        let gathering = self.last_commit.filter(|(_, in_flight)| self.buffer.in_flight() > *in_flight);
+        self.writes.due().map(|due| gathering.map_or(due, |(committed, _)| due.max(committed + GATHER)))
+    }
+
+    fn start_write(&mut self, now: Instant) -> Progress {
+        let breaker = self.gate.breaker().state().clone();
+        let is_serial = self.buffer.ordering() == Ordering::All;
+        let probe = self.gate.breaker().wants_probe_at().map(|at| Probe { within: at - now, is_serial });
+        // That call comes right after this write, so it finds the row of every job that failed before the return.
+        self.must_bring_forward = self.gate.take_return();
+        self.writes.start(&self.buffer, self.reads.position(), breaker, probe)
+    }
+
     pub fn call_ended(&mut self, result: StoreResult, now: Instant) {
         match result {
             StoreResult::Recorded => self.was_recorded(now),
             StoreResult::RetriesMadeDue(retry_generation) => {
                 self.reads.retries_were_made_due(retry_generation)
+            }
+            StoreResult::RetriesBroughtForward => {
+                self.must_bring_forward = false;
+                self.reads.retry_rows_changed();
             }
             StoreResult::Retries(page) => self.reads.retries_were_read(&mut self.buffer, page, now),
             StoreResult::Log(page) => self.log_was_read(page, now),
@@ -258,6 +306,7 @@ impl Window {
 
     /// Drops the recorded jobs. If one is still owed, the jobs that must follow it go back to Postgres first.
     fn was_recorded(&mut self, now: Instant) {
+        self.last_commit = Some((now, self.buffer.in_flight()));
         let (jobs, changed_rows) = self.writes.committed();
         if changed_rows {
             self.reads.retry_rows_changed();
@@ -275,7 +324,7 @@ impl Window {
     /// When the passing of time alone next gives the lane something to do.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let unclog_at = self.clogged_since.map(|since| since + CLOGGED_FOR);
-        let times = [self.writes.due(), self.next_retry(now), self.gate.breaker().next_probe(), unclog_at];
+        let times = [self.write_due(), self.next_retry(now), self.gate.breaker().next_probe(), unclog_at];
         times.into_iter().flatten().filter(|time| *time > now).min()
     }
 
@@ -287,6 +336,7 @@ impl Window {
     /// Whether, between store calls, all is recorded and nothing is left to do before [`Self::next_retry`].
     pub fn is_idle(&self, now: Instant) -> bool {
         let has_read_all = self.reads.is_allowed(&self.gate, now) && !self.wants_to_read(now);
-        self.buffer.is_empty() && self.writes.due().is_none() && (self.gate.is_stopped(now) || has_read_all)
+        let is_recorded = self.buffer.is_empty() && self.writes.due().is_none() && !self.must_bring_forward;
+        is_recorded && (self.gate.is_stopped(now) || has_read_all)
     }
 }

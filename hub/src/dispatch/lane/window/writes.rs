@@ -8,7 +8,7 @@ use std::{mem::take, time::Duration};
 use tokio::time::Instant;
 
 use super::buffer::{Buffer, Disposition};
-use crate::store::{Attempt, BreakerState, JobRow, Outcome, Progress, Wait};
+use crate::store::{Attempt, BreakerState, JobRow, Outcome, Probe, Progress, Wait};
 
 /// Outcomes that nothing waits for are written at this interval, or once there are this many.
 const LINGER: Duration = Duration::from_millis(50);
@@ -89,6 +89,22 @@ impl Writes {
         }
     }
 
+    /// Says in the job's retry row, if the next write has one with a due time, whether the job may be tried early
+    /// and whether it just was.
+    pub fn add_timing(&mut self, sequence: i64, not_before: Option<Duration>, was_early: bool) {
+        if let Some((_, Some(row))) = self.next.retries.get_mut(&sequence)
+            && row.delay.is_some()
+        {
+            row.not_before = not_before;
+            row.was_early = was_early;
+        }
+    }
+
+    /// Asks for a write even if there is no outcome to record.
+    pub fn ask(&mut self) {
+        self.due = Some(self.origin);
+    }
+
     /// Adds a job that the lane is done with. If other jobs wait for its commit, it `is_urgent`.
     pub fn add_job(&mut self, sequence: i64, is_urgent: bool, now: Instant) {
         self.next_jobs.push(sequence);
@@ -105,12 +121,18 @@ impl Writes {
         }
     }
 
-    pub fn start(&mut self, buffer: &Buffer, read_position: i64, breaker: BreakerState) -> Progress {
+    pub fn start(
+        &mut self,
+        buffer: &Buffer,
+        read_position: i64,
+        breaker: BreakerState,
+        probe: Option<Probe>,
+    ) -> Progress {
         (self.cursor, self.due) = (buffer.safe_cursor(read_position), None);
         (self.committing_jobs, self.committing_bytes) =
             (take(&mut self.next_jobs), take(&mut self.next_bytes));
-        self.is_committing_rows = !self.next.retries.is_empty();
-        Progress { cursor: self.cursor, breaker, ..take(&mut self.next) }
+        self.is_committing_rows = !self.next.retries.is_empty() || probe.is_some();
+        Progress { cursor: self.cursor, breaker, probe, ..take(&mut self.next) }
     }
 
     /// Returns the jobs of the write that has committed, and whether it changed any retry row.
@@ -133,7 +155,7 @@ mod tests {
             writes.add_job(sequence, false, now);
         };
         add(&mut writes, 1);
-        writes.start(&Buffer::default(), 1, BreakerState::default());
+        writes.start(&Buffer::default(), 1, BreakerState::default(), None);
         add(&mut writes, 2);
         assert_eq!(writes.bytes(), 2 * (JOB_BYTES + 1000));
         writes.committed();

@@ -25,6 +25,7 @@ const OLDEST_EVENTS: &str = "SELECT key, received_at FROM event_inbox WHERE tena
 /// `$2` is a new revision. An index in memory catches up with the counter only if some row has the latest one.
 const FINISH: &str = "
     WITH erased AS (DELETE FROM erasures WHERE tenant = $1),
+    recovered AS (DELETE FROM recoveries WHERE tenant = $1),
     uploads AS (DELETE FROM plugins WHERE owner = $1),
     emptied AS (DELETE FROM subscriptions WHERE tenant = $1 AND status = 'deleted' RETURNING lane)
     UPDATE tenants SET status = 'deleted', transform_error = NULL, transform_error_at = NULL, revision = $2,

@@ -22,7 +22,7 @@ pub struct Row {
     pub lane: LaneId,
     id: Uuid,
     tenant: String,
-    revision: i64,
+    pub revision: i64,
     status: String,
     disabled_reason: Option<String>,
     document: String,
@@ -75,6 +75,7 @@ pub struct Columns {
     /// In Postgres' hexadecimal form of `bytea`.
     pub secrets: String,
     pub selector_bytes: i32,
+    pub filter_cost: u64,
     pub has_had_batches: bool,
 }
 
@@ -92,6 +93,7 @@ impl Columns {
         Self {
             secrets: format!("\\x{}", hex::encode(sealed)),
             selector_bytes: json(&document.selection()).len() as i32,
+            filter_cost: document.selection().cost().beyond_ordinary().as_nanos() as u64,
             has_had_batches: document.sink.batch().is_some(),
             document: json(&document),
             ..Self::default()
