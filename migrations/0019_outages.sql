@@ -6,25 +6,34 @@ UPDATE schema_version SET version = 19, compatible_from = 19;
 ALTER TABLE delivery_retries
     ADD scheduled_at timestamptz, -- when it was due, before it was brought forward
     ADD not_before   timestamptz, -- set while it may be brought forward, which is never to before this
+    ADD was_answered boolean NOT NULL DEFAULT false, -- the sink itself refused it, so it was not down
     ADD returns      integer NOT NULL DEFAULT 0; -- how often its receiver has come back while it waited
-CREATE INDEX ON delivery_retries (lane, not_before) WHERE not_before IS NOT NULL;
+CREATE INDEX ON delivery_retries (lane, was_answered, returns, not_before) WHERE not_before IS NOT NULL;
 
--- Makes sure that one of the lane's jobs is due by `moment`. It takes the job that has waited longest since its
--- last attempt, so that one which can never succeed does not hide the receiver's return. A lane that
--- `is_serial` can send only its first.
+-- Makes sure that one of the lane's jobs is due by `moment`. A job that can never succeed must not hide the sink's
+-- return, so it prefers one that the sink has not refused, then one that has seen few returns, and then the one that
+-- was tried longest ago. A lane that `is_serial` can send only its first.
 CREATE FUNCTION plan_probe(of_lane bigint, moment timestamptz, is_serial boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    probe bigint;
+    probe delivery_retries;
 BEGIN
     IF is_serial THEN
-        probe := (SELECT sequence FROM delivery_retries WHERE lane = of_lane ORDER BY sequence LIMIT 1);
+        SELECT * INTO probe FROM delivery_retries WHERE lane = of_lane ORDER BY sequence LIMIT 1;
     ELSIF (SELECT due FROM delivery_retries WHERE lane = of_lane AND due IS NOT NULL ORDER BY due LIMIT 1) > moment THEN
-        probe := (SELECT sequence FROM delivery_retries WHERE lane = of_lane AND not_before IS NOT NULL AND due - moment > '0'
-                  ORDER BY not_before LIMIT 1);
+        SELECT * INTO probe FROM delivery_retries WHERE lane = of_lane AND not_before <= moment
+        ORDER BY was_answered, returns, not_before LIMIT 1;
+        IF NOT FOUND THEN
+            SELECT * INTO probe FROM delivery_retries WHERE lane = of_lane AND not_before IS NOT NULL
+            ORDER BY was_answered, returns, not_before LIMIT 1;
+        END IF;
     END IF;
 
-    UPDATE delivery_retries SET scheduled_at = greatest(scheduled_at, due), due = greatest(moment, not_before)
-    WHERE lane = of_lane AND sequence = probe AND due - not_before > '0' AND due - moment > '0';
+    -- A job that fails while others succeed begins a new outage each time, so it waits longer after each return.
+    moment := greatest(moment, probe.not_before + make_interval(secs => least(2 ^ least(probe.returns, 6) - 1, 50)));
+    IF probe.not_before IS NOT NULL AND probe.due > moment THEN
+        UPDATE delivery_retries SET scheduled_at = greatest(scheduled_at, due), due = moment
+        WHERE lane = of_lane AND sequence = probe.sequence;
+    END IF;
 END $$;
 
 -- Each goes through the subscriptions in the order of their lanes.

@@ -55,7 +55,8 @@ CREATE TYPE job_failure AS (place integer, lane bigint, sequence bigint, expired
 -- A job's new row in `delivery_retries`. With no `week`, the job is settled and its row goes.
 CREATE TYPE retry_change AS (
     place integer, lane bigint, sequence bigint, subject bigint, week date, event_at timestamptz, event_key uuid,
-    size integer, spent integer, tried boolean, hold text, due_seconds float8, not_before_seconds float8, was_early boolean);
+    size integer, spent integer, tried boolean, hold text, due_seconds float8, not_before_seconds float8,
+    was_early boolean, was_answered boolean);
 
 CREATE FUNCTION change_retries(changes retry_change[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -63,14 +64,15 @@ BEGIN
         SELECT (SELECT ctid FROM delivery_retries WHERE lane = c.lane AND sequence = c.sequence)
         FROM unnest(changes) c WHERE c.week IS NULL));
 
-    INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold, not_before, due)
-    SELECT lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold,
+    INSERT INTO delivery_retries (
+        lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold, was_answered, not_before, due)
+    SELECT lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold, was_answered,
         now() + make_interval(secs => not_before_seconds),
         greatest(now() + make_interval(secs => due_seconds), CASE WHEN was_early THEN (
             SELECT scheduled_at FROM delivery_retries WHERE lane = c.lane AND sequence = c.sequence) END)
     FROM unnest(changes) c WHERE week IS NOT NULL
     ON CONFLICT (lane, sequence) DO UPDATE SET due = excluded.due, spent = excluded.spent, tried = excluded.tried,
-        hold = excluded.hold, not_before = excluded.not_before;
+        hold = excluded.hold, not_before = excluded.not_before, was_answered = excluded.was_answered;
 
     PERFORM release_parked(array_agg(lane), array_agg(subject)) FROM unnest(changes) WHERE subject IS NOT NULL;
 END $$;

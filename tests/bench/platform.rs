@@ -57,7 +57,7 @@ async fn timed(client: &Client, path: &str) -> (Value, f64) {
 
 impl Rig {
     async fn key(&self, scope: &str) -> Client {
-        self.hub.with_key(&self.hub.setup.key(&["--scope", scope]).await)
+        self.hub.with_new_key(&["--scope", scope]).await
     }
 }
 

@@ -53,7 +53,7 @@ async fn a_change_is_logged_at_the_quietest_level_and_when_its_caller_hangs_up()
     let (first, receiver) = (Hub::start().await, Receiver::start().await);
     let subscription = first.subscribe(&receiver.url, json!({})).await;
     // At this level the hub does not say where it listens, so it takes over a known address.
-    let Hub { client, process, setup } = first;
+    let Hub { client, process, setup, .. } = first;
     let quiet = setup.with("LOG_LEVEL", "error").with("HTTP_LISTEN_ADDR", client.url.replace("http://", ""));
     drop(process);
     let process = Process::start(quiet.command(&["serve"]));

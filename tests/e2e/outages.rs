@@ -98,6 +98,30 @@ async fn a_job_that_always_fails_does_not_hide_the_return_from_the_others() {
 }
 
 #[tokio::test]
+async fn jobs_that_the_receiver_refuses_are_no_probes_and_do_not_open_the_breaker_on_its_return() {
+    let hub = Hub::start().await;
+    let mut is_down = true;
+    let receiver = Receiver::that(move |got| match got.id() {
+        "late" if std::mem::take(&mut is_down) => Answer::Status(503),
+        id => Answer::Status(if id.starts_with("bad") { 400 } else { 204 }),
+    })
+    .await;
+    let subscription = hub.subscribe(&receiver.url, json!({"delivery": {"retry_schedule": ["24h"]}})).await;
+    for round in 1..=2 {
+        hub.publish((0..13).map(|id| event(format!("bad {round} {id}")))).await;
+        hub.settled(&subscription, "retrying", 13 * round).await;
+        hub.publish([event(round)]).await;
+        hub.settled(&subscription, "delivered", round).await;
+    }
+
+    hub.publish([event("late")]).await;
+    let all_tried = "delivery_retries WHERE returns = 1 AND not_before IS NOT NULL";
+    until("the others have followed", async || hub.setup.database.count(all_tried).await == 26).await;
+    assert_eq!([28, 29].map(|at| receiver.requests()[at].id().to_owned()), ["late", "late"]);
+    assert_eq!(hub.health(&subscription).await["breaker"], "closed");
+}
+
+#[tokio::test]
 async fn neither_a_refusal_nor_a_retry_after_is_tried_early() {
     let hub = Hub::start().await;
     let refusing = Receiver::that(|_| Answer::Status(500)).await;

@@ -138,7 +138,8 @@ impl Setup {
                 .pop()
                 .map(|line| line["address"].as_str().unwrap().replace("0.0.0.0", "127.0.0.1"))
         });
-        Hub { client: Client::new(&format!("http://{}", address.await), key), process, setup: self.clone() }
+        let client = Client::new(&format!("http://{}", address.await), key);
+        Hub { client, process, setup: self.clone(), program: program.to_owned() }
     }
 }
 
@@ -146,6 +147,7 @@ pub struct Hub {
     pub client: Client,
     pub process: Process,
     pub setup: Setup,
+    program: PathBuf,
 }
 
 impl Hub {
@@ -154,14 +156,20 @@ impl Hub {
         Setup::new().await.start().await
     }
 
+    /// A client with a new key. The hub's own build makes that, since another may not know its schema.
+    pub async fn with_new_key(&self, arguments: &[&str]) -> Client {
+        let command = self.setup.command_of(&self.program, &[&["keys", "create"], arguments].concat());
+        self.client.with_key(run(command).await.unwrap().trim_end())
+    }
+
     /// A tenant and producer of its own.
     pub async fn tenant(&self, name: &str) -> Client {
-        self.client.with_key(&self.setup.key(&["--scope", "tenant,producer", "--tenant", name]).await)
+        self.with_new_key(&["--scope", "tenant,producer", "--tenant", name]).await
     }
 
     /// A producer that may speak for this source.
     pub async fn producer(&self, source: &str) -> Client {
-        self.client.with_key(&self.setup.key(&["--scope", "producer", "--source", source]).await)
+        self.with_new_key(&["--scope", "producer", "--source", source]).await
     }
 
     pub async fn stop(&mut self) {

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     event::{Event, RESERVED_PREFIX},
-    store::lanes::selections::{Indexed, Selects, Visibility},
+    store::lanes::selections::{Indexed, Selects, Visibility, WRITES_AT_ONCE},
     subscription::{
         FilterError, LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector,
         cesql::{Cost, FilterInput},
@@ -47,6 +47,8 @@ struct Selectors {
 pub struct Index {
     /// Each write to a subscription takes the next revision. The index has all of them up to this one.
     pub revision: i64,
+    /// The last page of writes was full. A subscription that was written again since `revision` may be missing.
+    is_partial: bool,
     tenants: HashMap<TenantId, Selectors>,
     /// For the tenants that state no rule of their own.
     defaults: Visibility,
@@ -92,7 +94,24 @@ impl Index {
         index
     }
 
-    pub fn apply(&mut self, Indexed { lane, tenant, revision, selects }: Indexed) {
+    /// Applies writes that follow a revision which the index has had. Returns whether it now has all that was written
+    /// before they were read. If not, read again from its revision.
+    pub fn apply_page(&mut self, writes: Vec<Indexed>) -> bool {
+        let is_full = writes.len() == WRITES_AT_ONCE;
+        // Another reload has gone past these, and only its next page may have their subscriptions.
+        if self.is_partial && writes.first().is_some_and(|first| first.revision <= self.revision) {
+            return false;
+        }
+        for written in writes {
+            if written.revision > self.revision {
+                self.apply(written);
+                self.is_partial = is_full;
+            }
+        }
+        !is_full
+    }
+
+    fn apply(&mut self, Indexed { lane, tenant, revision, selects }: Indexed) {
         self.revision = revision;
         match selects {
             Selects::Tenant { visibility, .. } if tenant == TenantId::nobody() => self.defaults = visibility,
@@ -379,6 +398,21 @@ mod tests {
         };
         index.apply(Indexed { lane: LaneId(1), tenant, revision: 9, selects: made_again });
         assert_eq!(index.select(&event(&[])), [LaneId(2)]);
+    }
+
+    #[test]
+    fn a_page_that_another_reload_has_half_overtaken_is_not_the_last() {
+        let written = |lane, revision| {
+            let selects = Selects::These(from_value(json!({"types": ["t"]})).unwrap());
+            Indexed { lane: LaneId(lane), tenant: TenantId::stored("a"), revision, selects }
+        };
+        // Lane 1 has revision 1 when the short page is read, and 500 when the full one is.
+        let (mut index, short) = (Index::default(), || vec![written(1, 1), written(2, 2)]);
+        assert!(!index.apply_page((2..).map(|lane| written(lane, lane)).take(WRITES_AT_ONCE).collect()));
+        assert!(!index.apply_page(short()));
+
+        assert!(index.apply_page(vec![written(1, 500)]));
+        assert!(index.apply_page(short()) && index.select(&event(&[])).contains(&LaneId(1)));
     }
 
     #[test]

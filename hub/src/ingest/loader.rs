@@ -6,10 +6,7 @@ use parking_lot::RwLock;
 
 use super::index::Index;
 use crate::{
-    store::{
-        self, Store, bounded,
-        lanes::selections::{Indexed, WRITES_AT_ONCE},
-    },
+    store::{self, Store, bounded, lanes::selections::Indexed},
     telemetry::Conditions,
 };
 
@@ -41,18 +38,7 @@ impl Loader {
 
     /// Applies writes that follow a revision which the index has had, and then any that follow those.
     pub async fn catch_up(&self, mut writes: Vec<Indexed>) -> store::Result<()> {
-        loop {
-            let is_last = writes.len() < WRITES_AT_ONCE;
-            for written in writes {
-                let mut index = self.index.write();
-                // Another reload may have gone past it meanwhile.
-                if written.revision > index.revision {
-                    index.apply(written);
-                }
-            }
-            if is_last {
-                break;
-            }
+        while !self.index.write().apply_page(writes) {
             let revision = self.index.read().revision;
             writes = bounded(self.store.written_since(revision)).await?;
         }

@@ -2,7 +2,8 @@
 //!
 //! Tenants that have little waiting share a *light* batch: whatever arrived during the last one, with no timer. A
 //! tenant that has much waiting gets a *heavy* batch of its own, on another connection, so the others need not
-//! wait for it. A tenant is in one batch at a time, since two would only wait for each other's locks.
+//! wait for it. A tenant is in one batch at a time, since two would only wait for each other's locks. Submissions
+//! of several tenants may wait for any of theirs, so they always count as heavy.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -55,14 +56,16 @@ impl<T> Schedule<T> {
         }
         let under_way = &self.under_way;
         let is_free = |tenant: &TenantId| under_way.iter().all(|batch| !batch.tenants.contains(tenant));
+        let is_heavy = |tenant: &TenantId, cost| cost > LIGHT_TENANT || tenant.as_str().is_empty();
         let has_heavy_room = under_way.iter().filter(|batch| batch.overdue_at.is_none()).count() < MOST_HEAVY;
-        let heavy =
-            self.waiting.next_tenant(|tenant, cost| has_heavy_room && cost > LIGHT_TENANT && is_free(tenant));
+        let heavy = self
+            .waiting
+            .next_tenant(|tenant, cost| has_heavy_room && is_heavy(tenant, cost) && is_free(tenant));
 
         let (batch, overdue_at) = match heavy.cloned() {
             Some(heavy) => (self.waiting.take(HEAVY_BATCH, |tenant, _| *tenant == heavy), None),
             None => {
-                let is_light = |tenant: &TenantId, cost| cost <= LIGHT_TENANT && is_free(tenant);
+                let is_light = |tenant: &TenantId, cost| !is_heavy(tenant, cost) && is_free(tenant);
                 (self.waiting.take(LIGHT_BATCH, is_light), Some(now + OVERDUE))
             }
         };

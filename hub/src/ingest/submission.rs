@@ -53,10 +53,12 @@ impl Submission {
         (selecting + self.events.iter().map(cost).sum::<usize>()) as u64
     }
 
-    /// In whose turn it is written. Of several tenants, that is the one with the costliest event.
+    /// In whose turn it is written. One with several tenants' events is nobody's, or it would make them all wait in
+    /// the line of one.
     pub fn tenant(&self) -> TenantId {
-        let costliest = self.events.iter().max_by_key(|incoming| cost(incoming));
-        costliest.map_or_else(TenantId::nobody, |incoming| incoming.event.tenant().clone())
+        let mut tenants = self.events.iter().map(|incoming| incoming.event.tenant());
+        let only = tenants.next().filter(|first| tenants.all(|tenant| tenant == *first));
+        only.cloned().unwrap_or_else(TenantId::nobody)
     }
 
     pub fn answer(self, answer: Result<Written, IngestError>) {

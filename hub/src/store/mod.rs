@@ -15,7 +15,7 @@ pub use self::{
         leases::{Busy, Checkpoint, Claim, Idle, Replica},
         log_reads::{LogPage, LogRead},
         notify::Watermark,
-        write::{BreakerState, Fence, Probe, Progress, Retry, RetryChange, Wait, Write},
+        write::{BreakerState, Fence, Probe, Progress, Retry, RetryChange, Timing, Wait, Write},
     },
     postgres::{
         connection::{CachedConnection, CachedConnections},

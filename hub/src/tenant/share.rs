@@ -17,7 +17,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedMutexGuard};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::tenant::TenantId;
 
@@ -57,7 +57,7 @@ struct TenantShare {
     /// The parts of `used`, by class.
     used_by: [AtomicI64; 3],
     /// By class. Each is held by the first holder that waits, and the rest queue behind it in order.
-    turnstiles: [Arc<tokio::sync::Mutex<()>>; 3],
+    turnstiles: [Arc<Semaphore>; 3],
 }
 
 /// One holder's part. Dropping it gives everything back.
@@ -77,7 +77,7 @@ struct Waiter {
 pub struct Turn {
     arrival: u64,
     waiter: Arc<Waiter>,
-    _first_in_line: OwnedMutexGuard<()>,
+    _first_in_line: OwnedSemaphorePermit,
 }
 
 impl Budget {
@@ -102,7 +102,7 @@ impl Budget {
                 tenant: tenant.clone(),
                 used: AtomicI64::new(0),
                 used_by: Default::default(),
-                turnstiles: Default::default(),
+                turnstiles: std::array::from_fn(|_| Arc::new(Semaphore::new(1))),
             });
             tenants.insert(tenant.clone(), Arc::downgrade(&share));
             share
@@ -145,7 +145,7 @@ impl Share {
     /// How much more this holder may take now.
     pub fn room(&self) -> usize {
         let (tenant, class) = (&self.tenant, self.class);
-        if tenant.turnstiles[class as usize].try_lock().is_err() {
+        if tenant.turnstiles[class as usize].available_permits() == 0 {
             return 0;
         }
         // Taking `n` raises this holder's and the tenant's use by `n` each, and lowers `free` by `n`.
@@ -200,7 +200,8 @@ impl Share {
             Arc::new(Waiter { tenant: self.tenant.clone(), class: self.class, woken: Notify::new() });
         async move {
             let Waiter { tenant, class, woken } = &*waiter;
-            let _first_in_line = tenant.turnstiles[*class as usize].clone().lock_owned().await;
+            let _first_in_line =
+                tenant.turnstiles[*class as usize].clone().acquire_owned().await.expect("it is never closed");
             let arrival = tenant.budget.arrivals.fetch_add(1, SeqCst);
             let turn = Turn { arrival, waiter: waiter.clone(), _first_in_line };
             loop {

@@ -27,7 +27,7 @@ const HOT: [(&str, &str); 36] = [
     ("recording attempts", "SET last_serial ="),
     ("recording retries", "INSERT INTO delivery_retries"),
     ("releasing parked jobs", "head.due IS NULL"),
-    ("planning a probe", "due = greatest(moment, not_before)"),
+    ("planning a probe", "SELECT due FROM delivery_retries WHERE lane = of_lane AND due IS NOT NULL"),
     ("bringing retries forward", "returns = returns + 1"),
     ("writing a subscription", "INSERT INTO subscriptions"),
     ("finding a reader's position", "AS acknowledged"),

@@ -149,8 +149,9 @@ fn statement(charset: Charset, writes: &[&Write]) -> QueryBuilder<Postgres> {
         .column("tried", |row| Some(row.retry?.tried))
         .column("hold", |row| Some(charset.fit(row.retry?.hold.as_deref()?)))
         .column("due_seconds", |row| Some(row.retry?.delay?.as_secs_f64()))
-        .column("not_before_seconds", |row| Some(row.retry?.not_before?.as_secs_f64()))
-        .column("was_early", |row| Some(row.retry?.was_early))
+        .column("not_before_seconds", |row| Some(row.retry?.timing.not_before?.as_secs_f64()))
+        .column("was_early", |row| Some(row.retry?.timing.was_early))
+        .column("was_answered", |row| Some(row.retry?.timing.was_answered))
         .finish(RECORD)
 }
 
@@ -160,7 +161,7 @@ fn with<'a>(write: &'a Write, outcomes: &'a [Outcome]) -> impl Iterator<Item = &
 }
 
 fn is_worth_storing(breaker: &&BreakerState) -> bool {
-    breaker.failures > 0 || breaker.is_back
+    breaker.failures > 0 || breaker.is_down || breaker.is_back
 }
 
 fn has_hold(progress: &Progress) -> bool {

@@ -70,12 +70,13 @@ macro_rules! failures_in_its_time {
 }
 
 /// A lane is recovered if jobs gave up in that time, if it has been failing since then, or if it has had a failure
-/// since then and still owes a retry.
+/// since then and still owes a retry of an event that came before the end.
 const STEPS: &str = concat!(
     "SELECT id, last_lane, (
          SELECT lane FROM lanes l WHERE lane > r.last_lane AND last_error_at >= r.since
            AND (r.tenant IS NULL OR r.tenant = (SELECT tenant FROM subscriptions WHERE lane = l.lane))
-           AND (coalesce(failing_since <= r.until, (SELECT true FROM delivery_retries WHERE lane = l.lane AND tried LIMIT 1))
+           AND (coalesce(failing_since <= r.until, 
+                         (SELECT true FROM delivery_retries WHERE lane = l.lane AND tried AND event_at <= r.until LIMIT 1))
                 OR EXISTS ", failures_in_its_time!("l.lane"), ")
          ORDER BY lane LIMIT 1) AS next
      FROM recoveries r WHERE last_lane IS NOT NULL"

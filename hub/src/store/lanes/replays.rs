@@ -84,7 +84,8 @@ const TO_STEP: &str = "
     ORDER BY s.tenant, (t.tail - greatest(l.cursor, r.reader)) * random(), random()";
 
 /// The lane's jobs for the events of a range of time, earliest first. A failure outside `$5` and `$6` does not count
-/// as outstanding. Adding 0 keeps the primary key from being chosen.
+/// as outstanding. Unless the replay chooses by them (`$7`), the jobs matter only if the lane has failures.
+/// Adding 0 keeps the primary key from being chosen.
 const EARLIER_JOBS: &str = "
     SELECT event_key, event_at, sequence, status,
         CASE status WHEN 'failed' THEN (
@@ -95,7 +96,9 @@ const EARLIER_JOBS: &str = "
             SELECT max(at) FROM attempts_of($1, j.sequence, j.sequence, '{1,3}') WHERE (outcome = 1) = (status = 'delivered'))
         END AS settled_at
     FROM delivery_jobs j, job_status($1, j.sequence)
-    WHERE lane = $1 AND event_at BETWEEN $2 AND $3 AND week >= week_of($2) ORDER BY sequence + 0";
+    WHERE lane = $1 AND event_at BETWEEN $2 AND $3 AND week >= week_of($2)
+      AND ($7 OR EXISTS (SELECT FROM delivery_failures WHERE lane = $1 AND NOT expired))
+    ORDER BY sequence + 0";
 
 #[derive(sqlx::FromRow)]
 struct EarlierJob {
@@ -272,6 +275,7 @@ async fn find_jobs(
         .bind(replay.only_failed)
         .bind(replay.failed_since)
         .bind(replay.failed_until)
+        .bind(replay.only_failed || replay.skip_owed)
         .fetch_all(tx)
         .await?;
 

@@ -14,7 +14,7 @@ const BRING_FORWARD: &str = "
                    THEN least(due, greatest(now(), not_before + make_interval(secs => 2 ^ least(returns, 20) - 1))) END
     WHERE ctid = ANY (array(
         SELECT ctid FROM delivery_retries WHERE lane = $1 AND not_before IS NOT NULL AND EXISTS (TABLE fence)
-        ORDER BY not_before LIMIT $3))";
+        ORDER BY was_answered, returns, not_before LIMIT $3))";
 
 const BROUGHT_AT_ONCE: u64 = 5000;
 

@@ -26,10 +26,18 @@ pub struct Retry {
     pub tried: bool,
     /// Why it could not even be tried.
     pub hold: Option<String>,
-    /// The sink refused it. After this long it may be tried early: as a probe, or because the sink is back.
+    pub timing: Timing,
+}
+
+/// What a job's last attempt means for trying it before it is due: as a probe, or because the sink is back.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timing {
+    /// It may be tried early once this long has passed. `None` unless its send failed.
     pub not_before: Option<Duration>,
     /// The attempt was early, so the job is due no sooner than its schedule had it.
     pub was_early: bool,
+    /// The sink itself refused it, so it makes a poor probe.
+    pub was_answered: bool,
 }
 
 /// A job's subject, and its new row or `None` to delete it.

@@ -42,8 +42,8 @@ const SETTINGS: &str = "
     WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals);
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
-/// Only vital calls may take the last connections of the pool: this many, or a third of a small pool.
-const VITAL_CONNECTIONS: u32 = 8;
+/// Only vital calls may take the last connections of the pool: this many, or half of a small pool.
+const VITAL_CONNECTIONS: u32 = 10;
 
 /// An idle connection that takes longer to answer is dead, and the pool tries another.
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -133,7 +133,7 @@ impl Store {
             })
             .connect_lazy_with(options);
 
-        let shared = settings.max_open - VITAL_CONNECTIONS.min(settings.max_open.div_ceil(3));
+        let shared = settings.max_open - VITAL_CONNECTIONS.min(settings.max_open / 2);
         let turns = Some(Budget::new(shared as usize));
         Ok(Self { pool, idle_limit: IdleLimit::new(settings.max_idle), turns, session, charset, vault: None })
     }

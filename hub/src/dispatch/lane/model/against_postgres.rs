@@ -19,7 +19,7 @@ use crate::{
     event::testing::event,
     store::{
         Attempt, BreakerState, CachedConnection, Claim, Fence, Job, LogRead, Outcome, Probe, Progress,
-        ReadLimit, Retry, Store, Wait, Write, events::inbox::Incoming, postgres::schema,
+        ReadLimit, Retry, Store, Timing, Wait, Write, events::inbox::Incoming, postgres::schema,
     },
     subscription::{Document, LaneId, Ordering, Subscription},
     tenant::{TenantId, vault::Vault},
@@ -82,11 +82,10 @@ impl Lane<'_> {
             let (spent, tried, delay) = (random.u32(..3), random.bool(), HOUR * random.u32(..3));
             // No two are the same, since the earliest is the next probe.
             let not_before = random.bool().then_some(Duration::from_nanos(1000 * job.row.sequence as u64));
-            let was_early = random.bool();
+            let timing = Timing { not_before, was_early: random.bool(), was_answered: random.bool() };
             let retry = |delay: Option<Duration>| {
-                let not_before = not_before.filter(|_| delay.is_some());
-                let was_early = was_early && delay.is_some();
-                Some(Retry { job: job.row, delay, spent, tried, hold: None, not_before, was_early })
+                let timing = if delay.is_some() { timing } else { Timing::default() };
+                Some(Retry { job: job.row, delay, spent, tried, hold: None, timing })
             };
             let ends = [Outcome::Delivered, Outcome::Skipped, Outcome::Failed, Outcome::Expired];
             let (outcome, retry) = match random.u8(..12) {

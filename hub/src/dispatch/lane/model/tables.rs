@@ -20,6 +20,7 @@ pub struct Row {
     tried: bool,
     pub scheduled_at: Option<Instant>,
     not_before: Option<Instant>,
+    was_answered: bool,
     returns: u32,
 }
 
@@ -88,11 +89,15 @@ impl Tables {
             let (scheduled_at, returns) = old.map_or((None, 0), |old| (old.scheduled_at, old.returns));
             let row = Row {
                 subject,
-                due: retry.delay.map(|delay| now + delay).max(scheduled_at.filter(|_| retry.was_early)),
+                due: retry
+                    .delay
+                    .map(|delay| now + delay)
+                    .max(scheduled_at.filter(|_| retry.timing.was_early)),
                 spent: retry.spent,
                 tried: retry.tried,
                 scheduled_at,
-                not_before: retry.not_before.map(|wait| now + wait),
+                not_before: retry.timing.not_before.map(|wait| now + wait),
+                was_answered: retry.timing.was_answered,
                 returns,
             };
             self.retries.insert(sequence, row);
@@ -119,15 +124,15 @@ impl Tables {
         let probe = match is_serial {
             true => rows.next(),
             false if is_one_due => None,
-            false => rows
-                .filter(|row| row.not_before.is_some() && row.due.is_some())
-                .min_by_key(|row| row.not_before),
+            false => rows.filter(|row| row.not_before.is_some()).min_by_key(|row| {
+                (row.not_before > Some(moment), row.was_answered, row.returns, row.not_before)
+            }),
         };
-        if let Some(row) =
-            probe.filter(|row| row.not_before.is_some() && row.due > row.not_before.max(Some(moment)))
-        {
+        let Some(row @ &mut Row { not_before: Some(not_before), .. }) = probe else { return };
+        let moment = moment.max(not_before + Duration::from_secs(((1 << row.returns.min(6)) - 1).min(50)));
+        if row.due > Some(moment) {
             row.scheduled_at = row.scheduled_at.max(row.due);
-            row.due = row.not_before.max(Some(moment));
+            row.due = Some(moment);
         }
     }
 

@@ -99,9 +99,12 @@ impl Breaker {
     pub fn failed(&mut self, Failure { sequence, was_probe, is_outage, took }: Failure, now: Instant) {
         let state = &mut self.state;
         let (was_open, was_down) = (state.open, state.is_down);
-        state.failures = state.failures.saturating_add(1);
-        if state.jobs.len() < DISTINCT_JOBS && !state.jobs.contains(&sequence) {
-            state.jobs.push(sequence);
+        // Probes are extra. If they opened the breaker, the scheduled attempts would stop spending their retries.
+        if !was_probe {
+            state.failures = state.failures.saturating_add(1);
+            if state.jobs.len() < DISTINCT_JOBS && !state.jobs.contains(&sequence) {
+                state.jobs.push(sequence);
+            }
         }
         state.open |= state.failures >= FAILURES && state.jobs.len() >= DISTINCT_JOBS;
         state.is_down |= is_outage;
@@ -136,6 +139,16 @@ mod tests {
             assert_eq!(breaker.is_open(), open, "{failures} failures over {jobs} jobs");
             assert_eq!(breaker.wants_probe_at().is_some(), open);
         }
+    }
+
+    #[test]
+    fn early_attempts_never_open_it() {
+        let now = Instant::now();
+        let mut breaker = Breaker::new(BreakerState::default(), now);
+        for sequence in 0..100 {
+            breaker.failed(Failure { sequence, was_probe: true, is_outage: true, ..Failure::default() }, now);
+        }
+        assert!(!breaker.is_open() && breaker.wants_probe_at().is_some());
     }
 
     #[test]

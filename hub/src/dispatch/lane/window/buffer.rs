@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     event::Event,
-    store::{Job, Retry, RetryChange, goes_alone},
+    store::{Job, Retry, RetryChange, Timing, goes_alone},
     subscription::{BatchLimits, Ordering},
 };
 
@@ -254,8 +254,7 @@ impl Buffer {
                 spent: job.spent,
                 tried: job.tried,
                 hold: None,
-                not_before: None,
-                was_early: false,
+                timing: Timing::default(),
             })
         };
         let row = match disposition {

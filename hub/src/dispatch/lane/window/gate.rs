@@ -8,7 +8,7 @@ use super::breaker::{Breaker, Failure};
 use crate::{
     dispatch::lane::retry::Verdict,
     sink::SendStatus::{Accepted, Gone, Refused, Throttled},
-    store::{Attempt, Checkpoint, Job, Wait},
+    store::{Attempt, Checkpoint, Job, Timing, Wait},
     subscription::{BatchLimits, Delivery},
 };
 
@@ -39,7 +39,7 @@ pub struct Ticket {
     /// It is an open breaker's probe.
     is_probe: bool,
     /// Its job was brought forward.
-    pub is_early: bool,
+    is_early: bool,
     retry_generation: i64,
     reset_generation: i64,
 }
@@ -52,6 +52,7 @@ pub struct Effect {
     /// The lane may no longer send, because of this attempt.
     pub stops_lane: bool,
     pub new_wait: Option<Wait>,
+    pub timing: Timing,
 }
 
 pub struct SendGate {
@@ -160,6 +161,7 @@ impl SendGate {
             .inspect(|wait| self.wait = Some((now + wait.length, wait.reset_generation)));
 
         let was_open = self.breaker.is_open();
+        let is_outage = attempt.status_code.is_none_or(|code| (502..=504).contains(&code));
         match verdict {
             Verdict::Sink(Accepted) => self.breaker.succeeded(),
             Verdict::Sink(_) if is_outdated => verdict = Verdict::Sink(Refused { retry_after: None }),
@@ -167,7 +169,7 @@ impl SendGate {
                 let failure = Failure {
                     sequence,
                     was_probe: is_probe || is_early,
-                    is_outage: attempt.status_code.is_none_or(|code| (502..=504).contains(&code)),
+                    is_outage,
                     took: Duration::from_millis(attempt.duration_ms as u64),
                 };
                 self.breaker.failed(failure, now);
@@ -179,6 +181,8 @@ impl SendGate {
             is_outdated || is_early || was_waiting || (is_probe && verdict != Verdict::PluginFailed);
         let has_opened = self.breaker.is_open() && !was_open;
         let stops_lane = new_wait.is_some() || verdict == Verdict::GONE || has_opened;
-        Effect { verdict, is_free, stops_lane, new_wait }
+        let timing =
+            Timing { not_before: verdict.retry_after(), was_early: is_early, was_answered: !is_outage };
+        Effect { verdict, is_free, stops_lane, new_wait, timing }
     }
 }

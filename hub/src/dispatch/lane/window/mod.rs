@@ -192,7 +192,7 @@ impl Window {
             };
         self.writes.add_attempt(job.row, outcome, attempt);
         self.conclude(ticket.sequence, disposition, now);
-        self.writes.add_timing(ticket.sequence, effect.verdict.retry_after(), ticket.is_early);
+        self.writes.add_timing(ticket.sequence, effect.timing);
         Some(outcome)
     }
 

@@ -8,7 +8,7 @@ use std::{mem::take, time::Duration};
 use tokio::time::Instant;
 
 use super::buffer::{Buffer, Disposition};
-use crate::store::{Attempt, BreakerState, JobRow, Outcome, Probe, Progress, Wait};
+use crate::store::{Attempt, BreakerState, JobRow, Outcome, Probe, Progress, Timing, Wait};
 
 /// Outcomes that nothing waits for are written at this interval, or once there are this many.
 const LINGER: Duration = Duration::from_millis(50);
@@ -89,14 +89,12 @@ impl Writes {
         }
     }
 
-    /// Says in the job's retry row, if the next write has one with a due time, whether the job may be tried early
-    /// and whether it just was.
-    pub fn add_timing(&mut self, sequence: i64, not_before: Option<Duration>, was_early: bool) {
+    /// Says in the job's retry row, if the next write has one with a due time, whether the job may be tried early.
+    pub fn add_timing(&mut self, sequence: i64, timing: Timing) {
         if let Some((_, Some(row))) = self.next.retries.get_mut(&sequence)
             && row.delay.is_some()
         {
-            row.not_before = not_before;
-            row.was_early = was_early;
+            row.timing = timing;
         }
     }
 
