@@ -136,11 +136,14 @@ async fn the_events_of_a_producer_that_hung_up_count_against_the_memory_until_th
         _ = hub.publish([large]) => panic!("it was stored through the lock"),
         () = database.is_held_up() => {}
     }
-    let request = hub.request(reqwest::Method::POST, "/v1/events").body(event("small").to_string());
+    // A small one would have room of its own.
+    let mut next = event("next");
+    next["data"] = "x".repeat(70_000).into();
+    let request = hub.request(reqwest::Method::POST, "/v1/events").body(next.to_string());
     let refused = Reply::to(request.header("content-type", "application/cloudevents+json")).await;
     assert!(refused.headers.contains_key("retry-after"));
     refused.problem(503, "too many large requests");
 
     drop(lock);
-    assert_eq!(hub.publish([event("small")]).await["accepted"], 1);
+    assert_eq!(hub.publish([next]).await["accepted"], 1);
 }

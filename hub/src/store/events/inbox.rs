@@ -80,7 +80,8 @@ macro_rules! append_events {
     ($more:literal) => {
         concat!(
             "WITH missed AS MATERIALIZED (
-                 SELECT CASE WHEN value <> $10 THEN missed_writes($10, $12, $11) END AS writes FROM subscription_counter),
+                 SELECT CASE WHEN (SELECT value FROM subscription_counter) <> $10
+                             THEN missed_writes($10, $12, $11) END AS writes),
              stored AS (
                  INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes, data)
                  SELECT key, (SELECT hub_now()), (SELECT week_of(hub_now())), ordinal, tenant, attributes, data
