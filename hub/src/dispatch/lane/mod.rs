@@ -198,11 +198,9 @@ impl Lane {
             }
 
             let waits = [self.window.deadline(now), release_at];
-            let recheck = match self.pipeline.subscription.document.delivery.rate_limit {
-                Some(_) => is_held_back.then_some(RATE_RECHECK),
-                None => is_held_back.then_some(RECHECK),
-            };
-            let deadline = waits.into_iter().flatten().chain(recheck.map(|wait| now + wait)).min();
+            let has_rate_limit = self.pipeline.subscription.document.delivery.rate_limit.is_some();
+            let recheck = if has_rate_limit { RATE_RECHECK } else { RECHECK };
+            let deadline = waits.into_iter().flatten().chain(is_held_back.then(|| now + recheck)).min();
             // An early wake-up is harmless, and cheaper than moving the timer on every pass.
             if let Some(deadline) = deadline.filter(|at| *at < timer.deadline() || timer.deadline() <= now) {
                 timer.as_mut().reset(deadline);

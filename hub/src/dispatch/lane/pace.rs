@@ -26,7 +26,10 @@ impl Pace {
     pub fn note(&mut self, outcome: Outcome, duration_ms: i32) {
         match outcome {
             Outcome::Delivered => self.is_healthy = true,
-            Outcome::Retry | Outcome::Failed => return self.is_healthy = false,
+            Outcome::Retry | Outcome::Failed => {
+                self.is_healthy = false;
+                return;
+            }
             Outcome::Skipped | Outcome::Expired => {}
         }
         let latest = duration_ms as f32;

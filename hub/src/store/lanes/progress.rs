@@ -152,7 +152,7 @@ fn statement(charset: Charset, writes: &[&Write]) -> QueryBuilder<Postgres> {
         .column("not_before_seconds", |row| Some(row.retry?.timing.not_before?.as_secs_f64()))
         .column("was_early", |row| Some(row.retry?.timing.was_early))
         .column("was_answered", |row| Some(row.retry?.timing.was_answered))
-        .finish(RECORD)
+        .close(RECORD)
 }
 
 fn with<'a>(write: &'a Write, outcomes: &'a [Outcome]) -> impl Iterator<Item = &'a Attempt> {

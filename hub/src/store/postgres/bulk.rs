@@ -44,11 +44,6 @@ impl<'a, R> Bulk<'a, R> {
         self
     }
 
-    /// `rest` is the statement, or a comma and more of the `WITH` clause.
-    pub fn finish(self, rest: &'static str) -> QueryBuilder<Postgres> {
-        self.close(rest)
-    }
-
     /// Ends with an `INSERT` of the rows into the columns of the same names.
     pub fn insert_into(self, table: &'static str) -> QueryBuilder<Postgres> {
         let insert =
@@ -61,7 +56,8 @@ impl<'a, R> Bulk<'a, R> {
         Self { query, name, rows, columns: Vec::new() }
     }
 
-    fn close(mut self, next: &str) -> QueryBuilder<Postgres> {
+    /// `next` is the statement, or a comma and more of the `WITH` clause.
+    pub fn close(mut self, next: &str) -> QueryBuilder<Postgres> {
         self.query.push(") t (").push(self.columns.join(", ")).push("))").push(next);
         self.query
     }
