@@ -66,24 +66,6 @@ BEGIN ATOMIC
     WHERE lane BETWEEN of_lane AND of_lane ORDER BY lane DESC LIMIT 1;
 END;
 
--- Locks the tails in the order given, finding them as tail_of does, and moves each past its new jobs.
--- It takes two statements, because a version that was waited for is too new for the first one's snapshot.
-CREATE FUNCTION advance_tails(owed lane_jobs[])
-RETURNS TABLE (lane bigint, tail bigint, generation bigint, wanted boolean, week date, old_week date, places integer[])
-LANGUAGE plpgsql AS $$
-#variable_conflict use_column
-DECLARE
-    locked tid[] := array(
-        SELECT (SELECT ctid FROM lane_tails WHERE lane BETWEEN o.lane AND o.lane ORDER BY lane DESC LIMIT 1 FOR UPDATE)
-        FROM unnest(owed) o);
-BEGIN
-    RETURN QUERY
-    UPDATE lane_tails t SET tail = t.tail + cardinality(o.places),
-        week = greatest(t.week, week_of(hub_now())), ready = t.ready OR t.wanted
-    FROM unnest(locked, owed) o (version, lane, places) WHERE t.ctid = o.version
-    RETURNING t.lane, t.tail, t.generation, t.wanted, t.week, (SELECT week FROM lane_tails WHERE ctid = o.version), o.places;
-END $$;
-
 -- All of a source's validators are in one table.
 ALTER TABLE named_validators NO INHERIT producer_validators;
 ALTER TABLE producer_validators DROP CONSTRAINT producer_validators_pkey, ADD PRIMARY KEY (source, name);

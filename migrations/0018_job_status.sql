@@ -15,12 +15,11 @@ END $$;
 -- The attempts with these outcomes, at the jobs from `low` through `high`. The index is on (lane, outcome,
 -- sequence), and `OFFSET 0` makes Postgres enter it once for each outcome, however empty it was when it planned.
 CREATE FUNCTION attempts_of(of_lane bigint, low bigint, high bigint, outcomes smallint[])
-RETURNS TABLE (sequence bigint, outcome smallint, at timestamptz, duration_ms integer, status_code smallint,
-               error text, response bytea, log bytea)
+RETURNS TABLE (sequence bigint, outcome smallint, at timestamptz)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT a.* FROM unnest(outcomes) wanted, LATERAL (
-        SELECT sequence, outcome, at, duration_ms, status_code, error, response, log FROM delivery_attempts
+        SELECT sequence, outcome, at FROM delivery_attempts
         WHERE lane = of_lane AND outcome = wanted AND sequence BETWEEN low AND high
           AND week BETWEEN (SELECT lane_week(of_lane, low)) AND (SELECT lane_week(of_lane, high))
         OFFSET 0) a;
@@ -50,12 +49,22 @@ BEGIN ATOMIC
     SELECT sequence, 'failed', 4 FROM delivery_failures WHERE lane = of_lane AND NOT expired AND sequence BETWEEN low AND high;
 END;
 
+-- A deleted subscription has no row in `lanes` or `lane_tails`. These say what its history needs of them.
+ALTER TABLE subscriptions
+    ADD last_tail    bigint, -- NULL if its history is not kept
+    ADD acknowledged bigint NOT NULL DEFAULT 0; -- the last cursor of a pull subscription
+
 -- A job with no facts is pending until the cursor passes it. Only a pull reader's acknowledgement does that.
+-- A job that was not settled when its subscription was deleted is cancelled.
 CREATE FUNCTION job_status(of_lane bigint, of_sequence bigint) RETURNS TABLE (status text) LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT coalesce(
-        (SELECT status FROM job_facts(of_lane, of_sequence, of_sequence) ORDER BY rank LIMIT 1),
-        CASE WHEN of_sequence <= (SELECT cursor FROM lanes WHERE lane = of_lane) THEN 'delivered' ELSE 'pending' END)
+        (SELECT CASE WHEN status NOT IN ('pending', 'retrying') THEN status
+                     ELSE coalesce((SELECT status FROM lanes WHERE lane = of_lane), 'cancelled') END
+         FROM job_facts(of_lane, of_sequence, of_sequence) ORDER BY rank LIMIT 1),
+        (SELECT CASE WHEN of_sequence <= cursor THEN 'delivered' ELSE 'pending' END FROM lanes WHERE lane = of_lane),
+        (SELECT 'delivered' FROM subscriptions WHERE lane = of_lane AND of_sequence <= acknowledged),
+        'cancelled')
     LIMIT 1;
 END;
 

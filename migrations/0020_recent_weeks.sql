@@ -12,12 +12,11 @@ END $$;
 
 -- `EXECUTE` plans with the arguments' values, so it opens only the partitions from `first` through `last`.
 CREATE FUNCTION older_attempts(of_lane bigint, low bigint, high bigint, outcomes smallint[], first date, last date)
-RETURNS TABLE (sequence bigint, outcome smallint, at timestamptz, duration_ms integer, status_code smallint,
-               error text, response bytea, log bytea)
+RETURNS TABLE (sequence bigint, outcome smallint, at timestamptz)
 LANGUAGE plpgsql STABLE ROWS 1 AS $$
 BEGIN
     IF last > '-infinity' THEN
-        RETURN QUERY EXECUTE 'SELECT sequence, outcome, at, duration_ms, status_code, error, response, log
+        RETURN QUERY EXECUTE 'SELECT sequence, outcome, at
             FROM delivery_attempts WHERE lane = $1 AND outcome = ANY ($4) AND sequence BETWEEN $2 AND $3 AND week BETWEEN $5 AND $6'
             USING of_lane, low, high, outcomes, first, last;
     END IF;
@@ -34,23 +33,15 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION older_event(of_key uuid, of_week date) RETURNS TABLE (tenant text, attributes text, data bytea)
-LANGUAGE plpgsql STABLE ROWS 1 AS $$
-BEGIN
-    RETURN QUERY EXECUTE 'SELECT tenant, attributes, data FROM event_inbox WHERE key = $1 AND week = $2'
-        USING of_key, of_week;
-END $$;
-
 -- The attempts with these outcomes, at the jobs from `low` through `high`. The index is on (lane, outcome,
 -- sequence), and `OFFSET 0` makes Postgres enter it once for each outcome, however empty it was when it planned.
 CREATE OR REPLACE FUNCTION attempts_of(of_lane bigint, low bigint, high bigint, outcomes smallint[])
-RETURNS TABLE (sequence bigint, outcome smallint, at timestamptz, duration_ms integer, status_code smallint,
-               error text, response bytea, log bytea)
+RETURNS TABLE (sequence bigint, outcome smallint, at timestamptz)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT found.* FROM lane_week(of_lane, low) first, lane_week(of_lane, high) last, LATERAL (
         SELECT a.* FROM unnest(outcomes) wanted, LATERAL (
-            SELECT sequence, outcome, at, duration_ms, status_code, error, response, log FROM delivery_attempts
+            SELECT sequence, outcome, at FROM delivery_attempts
             WHERE lane = of_lane AND outcome = wanted AND sequence BETWEEN low AND high
               AND week >= recent_weeks_begin() AND week BETWEEN first AND last
             OFFSET 0) a
@@ -69,17 +60,6 @@ BEGIN ATOMIC
         UNION ALL
         SELECT * FROM older_jobs(of_lane, low, high, first, least(last, recent_weeks_begin() - 7))
         WHERE first < recent_weeks_begin()) found;
-END;
-
--- A key names an event only within its week: a producer may use an id again once it no longer counts as a duplicate.
-CREATE FUNCTION event_of(of_key uuid, of_time timestamptz) RETURNS TABLE (tenant text, attributes text, data bytea)
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT tenant, attributes, data FROM event_inbox
-    WHERE key = of_key AND week = week_of(of_time) AND week >= recent_weeks_begin()
-    UNION ALL
-    SELECT * FROM older_event(of_key, week_of(of_time)) WHERE week_of(of_time) < recent_weeks_begin()
-    LIMIT 1;
 END;
 
 -- How many jobs are pending or retrying, and when the hub received the event of the first. They are those past
@@ -137,16 +117,3 @@ BEGIN ATOMIC
     WHERE week_of(received_at) < recent_weeks_begin()
     OFFSET 0;
 END;
-
--- Takes back the notes that these jobs were skipped. The sequences are in order.
-CREATE FUNCTION forget_skips(of_lane bigint, sequences bigint[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    low  bigint := sequences[1];
-    high bigint := sequences[cardinality(sequences)];
-BEGIN
-    IF EXISTS (SELECT FROM attempts_of(of_lane, low, high, '{2}') WHERE sequence = ANY (sequences)) THEN
-        EXECUTE 'DELETE FROM delivery_attempts
-            WHERE lane = $1 AND outcome = 2 AND sequence = ANY ($2) AND sequence BETWEEN $3 AND $4 AND week BETWEEN $5 AND $6'
-            USING of_lane, sequences, low, high, lane_week(of_lane, low), lane_week(of_lane, high);
-    END IF;
-END $$;

@@ -1,5 +1,6 @@
 //! The benchmark. `docs/benchmark.md` gives the method and the figures.
 
+mod accounts;
 mod blocked;
 mod calls;
 mod cases;
@@ -129,8 +130,14 @@ enum Case {
     Search,
     /// Listing 10,000 tenants by backlog
     Watch,
-    /// Beside an erasure of 20,000 events
+    /// Beside an erasure of 60,000 events
     Erase,
+    /// What an event of the ledger's samples takes on disk and in the WAL
+    Size,
+    /// A page of the usage of 10,000 tenants over 30 days
+    Usage,
+    /// Beside a tenant with a retention and 2,000 events a second
+    Retention,
     /// A restart with 200 different plugins in use
     Restart,
     /// Memory while Postgres is blocked for a minute under the largest requests
@@ -241,6 +248,9 @@ impl Bench {
             Case::Search => self.search().await,
             Case::Watch => self.watch().await,
             Case::Erase => self.erase().await,
+            Case::Size => self.size().await,
+            Case::Usage => self.usage().await,
+            Case::Retention => self.retention().await,
             Case::Restart => self.restart().await,
             Case::Blocked => self.blocked().await,
             Case::Backlog => self.backlog().await,

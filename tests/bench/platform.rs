@@ -12,7 +12,7 @@ use crate::{
     week::fill,
 };
 
-const SLOWEST_MS: f64 = 1000.0;
+pub const SLOWEST_MS: f64 = 1000.0;
 
 /// `COUNT` events of the tenant `other` that all have one subject and 1 KB of data, each with a delivered job in its one lane.
 const HISTORY: &str = r#"
@@ -45,7 +45,7 @@ const TENANTS: &str = "
     INSERT INTO lanes (lane, cursor, recent_attempts) SELECT lane, 10, CASE WHEN lane % 10 = 0 THEN '---' ELSE '+' END FROM created";
 
 /// The answer, and the milliseconds of the slowest of five requests.
-async fn timed(client: &Client, path: &str) -> (Value, f64) {
+pub async fn timed(client: &Client, path: &str) -> (Value, f64) {
     let (mut answer, mut slowest) = (Value::Null, 0.0_f64);
     for _ in 0..5 {
         let started = Instant::now();
@@ -56,7 +56,7 @@ async fn timed(client: &Client, path: &str) -> (Value, f64) {
 }
 
 impl Rig {
-    async fn key(&self, scope: &str) -> Client {
+    pub async fn key(&self, scope: &str) -> Client {
         self.hub.with_new_key(&["--scope", scope]).await
     }
 }
@@ -108,7 +108,7 @@ impl Bench {
         let load = self.steady_load(300);
         let rig = Rig::serving(&load).await;
         rig.hub.tenant("other").await.subscribe_pull(json!({})).await;
-        let count = self.sized(20_000);
+        let count = self.sized(60_000);
         rig.hub.setup.database.execute(&HISTORY.replace("COUNT", &count.to_string())).await;
         rig.hub.setup.database.execute("CHECKPOINT").await;
         let (alone, manage) = (self.steady(&rig, &load).await, rig.key("manage").await);

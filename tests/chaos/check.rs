@@ -1,7 +1,7 @@
 //! The verdict, from the producers' and the receivers' own records alone.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     fmt,
 };
 
@@ -18,6 +18,8 @@ pub enum Violation {
     Reordered,
     /// It came under another event's `webhook-id`, so a receiver would drop it as a duplicate.
     Misnamed,
+    /// The tenant's usage differs from what its producers and receivers have recorded.
+    Miscounted,
 }
 
 #[derive(Default)]
@@ -77,6 +79,40 @@ pub fn check(streams: &[Stream], inboxes: &[Inbox]) -> Report {
         report.duplicates += duplicates;
     }
     report
+}
+
+/// `usage` is the hub's counts for the tenant, without those that are zero.
+pub fn check_usage(
+    report: &mut Report,
+    streams: &[Stream],
+    inboxes: &[Inbox],
+    tenant: &str,
+    mut usage: BTreeMap<String, i64>,
+) {
+    let streams = Vec::from_iter(streams.iter().filter(|stream| stream.tenant == tenant));
+    let events: usize = streams.iter().map(|stream| stream.events.len()).sum();
+    let bytes: usize =
+        streams.iter().flat_map(|stream| stream.events.iter().map(|sent| stream.bytes_of(sent))).sum();
+    let inboxes = Vec::from_iter(inboxes.iter().filter(|inbox| inbox.tenant == tenant));
+    let taken = |inbox: &&Inbox| {
+        HashSet::<_>::from_iter(inbox.requests.iter().filter(|got| got.accepted).map(|got| &got.id)).len()
+    };
+    let expected = [
+        ("bytes", bytes),
+        ("delivered", inboxes.iter().map(taken).sum()),
+        ("jobs", events * inboxes.len()),
+        ("stored", events),
+    ];
+
+    // How often an event came again depends on when each fault struck.
+    usage.remove("duplicates");
+    if !usage.iter().map(|(name, count)| (name.as_str(), *count as usize)).eq(expected) {
+        report.violations.push((
+            Violation::Miscounted,
+            tenant.into(),
+            format!("{usage:?}, and not {expected:?}"),
+        ));
+    }
 }
 
 impl fmt::Display for Report {

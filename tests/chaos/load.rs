@@ -28,6 +28,17 @@ pub struct Stream {
     pub events: Vec<Sent>,
 }
 
+impl Stream {
+    /// What the usage should count for the event: its attributes as JSON, and its data.
+    pub fn bytes_of(&self, sent: &Sent) -> usize {
+        let attributes = match &self.topic {
+            Some(topic) => record(sent, self.tenant, topic).0["headers"].to_string().replace(r#""ce-"#, "\""),
+            None => json!({"specversion": "1.0", "id": sent.id, "source": "s", "type": "t", "subject": sent.subject, "tenantid": self.tenant}).to_string(),
+        };
+        attributes.len() + sent.data.len()
+    }
+}
+
 pub fn topic(tenant: &str) -> String {
     format!("lerian.streaming.{tenant}")
 }

@@ -66,7 +66,19 @@ async fn run(seed: u64, faults: usize, sabotage: &str) -> Report {
     let (streams, ()) = tokio::join!(load.run(&tenants), disturb);
 
     wait_for_the_end(&streams, &kafka, world.any_replica(), &subscriptions).await;
-    let report = check::check(&streams, &receivers.finish());
+    let (hub, inboxes) = (world.any_replica(), receivers.finish());
+    let mut report = check::check(&streams, &inboxes);
+    patiently_until("the usage has caught up", async || hub.setup.database.count("usage_deltas").await == 0)
+        .await;
+    for (tenant, key) in &tenants {
+        check::check_usage(
+            &mut report,
+            &streams,
+            &inboxes,
+            tenant,
+            hub.with_key(key).usage("/v1/usage?").await,
+        );
+    }
     println!("seed {seed}, faults {:?}\n{report}", world.tally);
     report
 }
@@ -81,14 +93,22 @@ async fn nothing_is_lost_altered_leaked_or_reordered_under_faults() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_checker_catches_a_hub_that_is_broken_on_purpose() {
+    // A sealed row cannot be altered, so it is replaced with one that is not sealed.
     let sabotage = r#"
-        CREATE FUNCTION spoil_event() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            CASE NEW.attributes::json ->> 'id'
-                WHEN 'north-http-3' THEN RETURN NULL;
-                WHEN 'north-http-5' THEN NEW.data := '{"amount": "0"}';
-                WHEN 'north-http-60' THEN NEW.attributes := replace(NEW.attributes, 'north', 'south');
-                ELSE NULL;
-            END CASE;
+        CREATE FUNCTION spoil_event() RETURNS trigger LANGUAGE plpgsql AS $$
+        DECLARE
+            key    uuid := NEW.key;
+            tenant text := NEW.tenant;
+            id     text := (SELECT n FROM unnest('{north-http-3,north-http-5,north-http-60}'::text[]) n WHERE HAS_ID);
+        BEGIN
+            IF id = 'north-http-3' THEN
+                RETURN NULL;
+            ELSIF id IS NOT NULL THEN
+                NEW.sealed := NULL;
+                NEW.data := '{"amount": "0"}';
+                NEW.attributes := json_build_object('specversion', '1.0', 'id', id, 'source', 's', 'type', 't', 'tenantid', tenant);
+                NEW.attributes := replace(NEW.attributes, 'north', CASE id WHEN 'north-http-60' THEN 'south' ELSE 'north' END);
+            END IF;
             RETURN NEW;
         END $$;
         CREATE TRIGGER spoil BEFORE INSERT ON event_inbox FOR EACH ROW EXECUTE FUNCTION spoil_event();
@@ -97,12 +117,13 @@ async fn the_checker_catches_a_hub_that_is_broken_on_purpose() {
             RETURN NEW;
         END $$;
         CREATE TRIGGER spoil BEFORE INSERT ON subscriptions FOR EACH ROW EXECUTE FUNCTION forget_ordering();"#;
-    let report = run(1, 0, sabotage).await;
+    let report = run(1, 0, &sabotage.replace("HAS_ID", &has_id("n"))).await;
     for (kind, event) in [
         (Violation::Lost, "north-http-3"),
         (Violation::Altered, "north-http-5"),
         (Violation::Foreign, "south-http-60"),
         (Violation::Reordered, ""),
+        (Violation::Miscounted, ""),
     ] {
         assert!(
             report.violations.iter().any(|(found, _, id)| *found == kind && id.starts_with(event)),

@@ -68,7 +68,7 @@ async fn every_awkward_record_ends_as_it_should() {
         let stored = hub
             .setup
             .database
-            .text(&format!("SELECT tenant FROM event_inbox WHERE attributes::json ->> 'id' = '{id}'"))
+            .text(&format!("SELECT tenant FROM event_inbox WHERE {}", has_id(&format!("'{id}'"))))
             .await;
         let rejection = rejected.iter().find(|row| row["offset"] == offset);
         assert_eq!(rejection.is_some(), expect.starts_with("rejected"), "{expect}");
@@ -146,7 +146,7 @@ async fn a_value_that_postgres_refuses_is_isolated_and_the_rest_keep_their_order
         .with("MAX_EVENT_BYTES", 1024);
     setup
         .database
-        .execute(r#"ALTER TABLE event_inbox ADD CONSTRAINT picky CHECK (attributes NOT LIKE '%"id":"13"%')"#)
+        .execute(&format!("ALTER TABLE event_inbox ADD CONSTRAINT picky CHECK (NOT {})", has_id("'13'")))
         .await;
     let hub = setup.start().await;
     hub.subscribe(&receiver.url, json!({"delivery": {"ordering": "all"}})).await;

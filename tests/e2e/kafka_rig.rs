@@ -71,9 +71,12 @@ impl Rig {
     pub async fn has_stored(&self, ids: impl IntoIterator<Item = i64>) {
         let wanted = BTreeSet::from_iter(ids);
         let fact = format!("{wanted:?} are stored");
-        let query = "SELECT string_agg(attributes::json ->> 'id', ' ') FROM event_inbox";
+        let query = format!(
+            "SELECT string_agg(coalesce(n, -1)::text, ' ') FROM event_inbox LEFT JOIN generate_series(0, 2000) n ON {}",
+            has_id("n::text")
+        );
         let stored = eventually(&fact, async || {
-            let ids = self.setup.database.text(query).await;
+            let ids = self.setup.database.text(&query).await;
             let stored = BTreeSet::from_iter(ids.split_whitespace().map(|id| id.parse::<i64>().unwrap()));
             stored.is_superset(&wanted).then_some(stored)
         });

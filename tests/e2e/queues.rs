@@ -58,6 +58,12 @@ async fn an_event_reaches_every_kind_of_sink_and_none_is_lost_when_the_services_
     assert_eq!((&on_bus["detail"], &on_bus["detail-type"]), (&webhook.json, &json!("transaction.posted")));
     let message = rabbit.drain("ledger").await.remove(0).delivery;
     assert_eq!((&message.data[..], message.properties.delivery_mode()), (&webhook.body[..], &Some(2)));
+    for subscription in &subscriptions {
+        assert_eq!(
+            hub.sent(subscription, 1, "").await,
+            ("application/cloudevents+json".into(), webhook.body.clone())
+        );
+    }
 
     let numbered = |number: usize| {
         let mut event = event(number);

@@ -96,8 +96,8 @@ async fn dropping_a_week_gives_way_to_a_long_reader_and_is_tried_again() {
 }
 
 #[tokio::test]
-async fn only_the_emptied_row_is_left_of_a_deleted_subscription() {
-    let hub = setup().await.start().await;
+async fn a_deleted_subscription_keeps_only_its_history_and_that_leaves_with_its_weeks() {
+    let hub = with_retention(setup().await).start().await;
     let database = &hub.setup.database;
     let receiver = Receiver::that(|got| match got.id() {
         "failed" => Answer::Status(500),
@@ -119,7 +119,7 @@ async fn only_the_emptied_row_is_left_of_a_deleted_subscription() {
         .await
         .expect(202);
     }
-    let by_lane = "SELECT string_agg(relname, ' ') FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+    let by_lane = "SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
                    WHERE attname = 'lane' AND relkind IN ('r', 'p') AND NOT relispartition";
     let tables = database.text(by_lane).await;
     let holding = async |lane: u8| {
@@ -135,14 +135,27 @@ async fn only_the_emptied_row_is_left_of_a_deleted_subscription() {
     assert!(kept.len() >= 10 && holding(1).await == kept, "{kept:?}");
 
     hub.delete(&both[0].path).await.expect(204);
-    until("its rows are gone", async || holding(1).await == ["subscriptions"]).await;
+    let history = [
+        "delivery_attempts",
+        "delivery_failures",
+        "delivery_jobs",
+        "lane_weeks",
+        "past_editions",
+        "subscriptions",
+    ];
+    until("only its history is left", async || holding(1).await == history).await;
     until("its notices are gone", async || database.count("notices").await == 0).await;
-    // The function that the serving role may call touches no live subscription.
-    assert_eq!(database.text("SELECT prune_logs('{2}', 100)").await, "0");
+    // The function that the serving role may call touches no live subscription, and no history that is kept.
+    assert_eq!(database.text("SELECT prune_logs('{1, 2}', 100)").await, "0");
     assert_eq!(holding(2).await, kept);
 
     // Once no late request can add to it, it is not looked at again.
     database.execute("UPDATE subscriptions SET updated_at = updated_at - interval '1 hour'").await;
     let is_noted = "pruned_subscriptions JOIN subscriptions USING (revision) WHERE lane = 1";
     until("it is noted as pruned", async || database.count(is_noted).await == 1).await;
+
+    // Its history leaves with its weeks.
+    database.set_clock(&database.text("SELECT hub_now() + interval '10 weeks'").await).await;
+    until("its rows are gone", async || holding(1).await == ["subscriptions"]).await;
+    hub.get(&format!("{}/deliveries", both[0].path)).await.expect(404);
 }

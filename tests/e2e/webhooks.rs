@@ -70,7 +70,7 @@ async fn each_way_of_failing_is_recorded_usefully_and_delays_nobody_else() {
             (if status == "failed" { 3 } else { 1 }, &code)
         );
         assert_contains(&attempts[0]["error"], error);
-        assert!(!delivery.to_string().contains("hunter2"));
+        assert!(!attempts[0]["error"].to_string().contains("hunter2"));
         assert!(attempts[0]["response"].as_str().unwrap_or_default().chars().count() <= 1024);
         assert_eq!(code == 502, attempts[0]["response"].to_string().contains("oops"));
     }

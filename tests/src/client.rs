@@ -183,6 +183,37 @@ impl Client {
         self.get(&format!("{}/health", subscription.path)).await.expect(200)
     }
 
+    /// The content type and the bytes that a delivery's `sent` gives.
+    pub async fn sent(
+        &self,
+        subscription: &Subscription,
+        sequence: i64,
+        query: &str,
+    ) -> (String, bytes::Bytes) {
+        let path = format!("{}/deliveries/{sequence}/sent?{query}", subscription.path);
+        let response = self.request(Method::GET, &path).send().await.unwrap();
+        let (status, kind) =
+            (response.status(), response.headers()["content-type"].to_str().unwrap().to_owned());
+        let body = response.bytes().await.unwrap();
+        assert_eq!(status, 200, "{body:?}");
+        (kind, body)
+    }
+
+    /// Each of the counts in a list of usage, summed over its items. `path` has a query.
+    pub async fn usage(&self, path: &str) -> std::collections::BTreeMap<String, i64> {
+        let mut totals = std::collections::BTreeMap::new();
+        for item in self.list(path).await {
+            for (name, count) in item.as_object().unwrap() {
+                count
+                    .as_i64()
+                    .into_iter()
+                    .for_each(|count| *totals.entry(name.clone()).or_default() += count);
+            }
+        }
+        totals.retain(|_, count| *count != 0);
+        totals
+    }
+
     /// `pause`, `resume` or `ping`.
     pub async fn act(&self, subscription: &Subscription, action: &str) -> Value {
         Reply::to(self.request(Method::POST, &format!("{}/{action}", subscription.path))).await.expect(200)

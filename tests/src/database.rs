@@ -47,6 +47,11 @@ impl Cluster {
         Self { port: server.port, server: Some(server), settings, dir, has_quick_login: false.into() }
     }
 
+    /// The folder of its tables and its WAL.
+    pub fn files(&self) -> std::path::PathBuf {
+        self.dir.path().join("data")
+    }
+
     pub fn pid(&self) -> i32 {
         let file = std::fs::read_to_string(self.dir.path().join("data/postmaster.pid")).unwrap();
         file.lines().next().unwrap().parse().unwrap()
@@ -245,4 +250,11 @@ impl Database {
         sqlx::raw_sql(AssertSqlSafe(format!("BEGIN; {sql}"))).execute(&mut connection).await.unwrap();
         connection
     }
+}
+
+/// The condition that a row of `event_inbox` has the id which this SQL gives. The row is sealed, but its key begins
+/// with a hash of its tenant and its id.
+pub fn has_id(id: &str) -> String {
+    let part = |text: &str| format!("int8send(octet_length({text})) || convert_to({text}, 'UTF8')");
+    format!("substr(uuid_send(key), 1, 6) = substr(sha256({} || {}), 1, 6)", part("tenant"), part(id))
 }

@@ -30,7 +30,7 @@ use std::path::{Path, PathBuf};
 
 pub use client::{Client, Reply, Subscription, about, event};
 pub use collector::{Collector, labels};
-pub use database::{Backup, Cluster, Database};
+pub use database::{Backup, Cluster, Database, has_id};
 pub use hub::{Hub, KEK, SLOW_COMPILER, Setup, binary, code_dir};
 pub use kafka::{Kafka, KafkaClient, Record, TOPIC, sample_manifest, samples, send_records};
 pub use kafka_apache::ApacheKafka;

@@ -111,15 +111,20 @@ pub async fn read(app: &Services, request: &mut Request, limit: BodyLimit) -> Re
     } else {
         (declared > limit.bytes).then(too_large)
     };
-    if let Some(refusal) = refusal {
-        // A sender that waits to be asked for the body need never send it.
-        if !headers.contains_key(header::EXPECT) {
-            discard(body).await;
+    let share = match refusal {
+        Some(refusal) => Err(refusal),
+        None => app.limits.reserve_body(tenant, body.size_hint().exact().map(|_| declared)).await,
+    };
+    let mut share = match share {
+        Ok(share) => share,
+        Err(refusal) => {
+            // A sender that waits to be asked for the body need never send it.
+            if !headers.contains_key(header::EXPECT) {
+                discard(body).await;
+            }
+            return Err(refusal);
         }
-        return Err(refusal);
-    }
-
-    let mut share = app.limits.reserve_body(tenant, body.size_hint().exact().map(|_| declared)).await?;
+    };
     let deadline = Instant::now() + READ_TIMEOUT;
     let too_slow =
         |_| Error::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {READ_TIMEOUT:?}"));
@@ -134,6 +139,7 @@ pub async fn read(app: &Services, request: &mut Request, limit: BodyLimit) -> Re
         }
         // A body of undeclared length is admitted for one byte, so it must fit as it grows.
         if length > declared && app.limits.bodies.is_exhausted() {
+            discard(body).await;
             return Err(Error::unavailable("too many large requests are under way"));
         }
         share.set(length.max(declared));

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{Params, body};
 use crate::{
-    service::{Caller, Error, IfMatch, Result, Services},
+    service::{Caller, Error, History, IfMatch, Result, Services},
     subscription::Subscription,
 };
 
@@ -17,6 +17,9 @@ pub(super) const SMALL: body::BodyLimit = body::BodyLimit { what: "this request'
 
 /// The caller, and its own subscription that the path names.
 pub struct Owned(pub Caller, pub Subscription);
+
+/// As [`Owned`], for the deliveries of a subscription, which outlast it.
+pub struct Past(pub Caller, pub History);
 
 /// The id for what the request creates. A repeat under the same idempotency key gets the same.
 #[derive(Clone)]
@@ -40,6 +43,16 @@ impl FromRequestParts<Arc<Services>> for Owned {
         let caller = Caller::from_request_parts(parts, app).await?;
         let id = Params::from_request_parts(parts, app).await?.subscription()?;
         app.subscriptions.get(&caller, id).await.map(|subscription| Self(caller, subscription))
+    }
+}
+
+impl FromRequestParts<Arc<Services>> for Past {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<Services>) -> Result<Self> {
+        let caller = Caller::from_request_parts(parts, app).await?;
+        let id = Params::from_request_parts(parts, app).await?.subscription()?;
+        app.deliveries.history(&caller, id).await.map(|history| Self(caller, history))
     }
 }
 

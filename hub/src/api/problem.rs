@@ -19,7 +19,7 @@ pub struct Problem {
 }
 
 impl From<Error> for Problem {
-    fn from(Error { status, detail, field }: Error) -> Self {
+    fn from(Error { status, detail, field, .. }: Error) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
         Self { kind: "about:blank", title, status: status.as_u16(), detail, field }
     }
@@ -27,14 +27,16 @@ impl From<Error> for Problem {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let (status, problem) = (self.status, Problem::from(self.clone()));
+        let (status, retry_after, problem) = (self.status, self.retry_after, Problem::from(self.clone()));
         // The console draws a page from the extension.
         let mut response = (status, axum::Extension(self), axum::Json(problem)).into_response();
-        let mut set = |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
-        set(header::CONTENT_TYPE, "application/problem+json");
+        let mut set = |name, value| _ = response.headers_mut().insert(name, value);
+        set(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         match status {
-            StatusCode::UNAUTHORIZED => set(header::WWW_AUTHENTICATE, "Bearer"),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => set(header::RETRY_AFTER, "1"),
+            StatusCode::UNAUTHORIZED => set(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                set(header::RETRY_AFTER, retry_after.into())
+            }
             _ => {}
         }
         response

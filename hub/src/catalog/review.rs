@@ -14,7 +14,7 @@ use crate::{
     manifest::{Manifest, Outcome, Reported, Verdict},
     plugin::LoadError,
     store::{
-        bounded,
+        HUB, bounded,
         catalog::manifests::{Accepted, Saving, StoredManifest},
     },
 };
@@ -28,7 +28,8 @@ const ATTEMPTS: usize = 5;
 #[derive(Clone, Copy)]
 pub(super) enum Origin<'a> {
     Poll(&'a Poll, &'a Fetched),
-    Push,
+    /// By this actor.
+    Push(&'a str),
     DryRun,
 }
 
@@ -39,7 +40,7 @@ pub enum Submitted {
 }
 
 impl Catalog {
-    pub async fn push(&self, source: &str, body: Bytes, dry_run: bool) -> Result<Submitted> {
+    pub async fn push(&self, actor: &str, source: &str, body: Bytes, dry_run: bool) -> Result<Submitted> {
         if !dry_run && self.owning_poll(bounded(self.store.manifest(source)).await?.as_ref()).is_some() {
             return Ok(Submitted::Polled);
         }
@@ -52,7 +53,7 @@ impl Catalog {
                 Verdict::refusal("source", "/publisher", message)
             }
             Ok(manifest) => {
-                self.review(&manifest, if dry_run { Origin::DryRun } else { Origin::Push }).await?
+                self.review(&manifest, if dry_run { Origin::DryRun } else { Origin::Push(actor) }).await?
             }
             Err(verdict) => verdict,
         };
@@ -97,7 +98,7 @@ impl Catalog {
             Origin::DryRun if is_polled => {
                 (known.into_iter().map(|(uri, text)| (uri, Ok(text))).collect(), BTreeMap::new())
             }
-            Origin::DryRun | Origin::Push => Default::default(),
+            Origin::DryRun | Origin::Push(_) => Default::default(),
         };
 
         let turn = self.reading.lock().await;
@@ -120,6 +121,7 @@ impl Catalog {
 
         let limit = self.config.producers.catalog_bytes;
         let accepted = Accepted {
+            actor: if let Origin::Push(actor) = origin { actor } else { HUB },
             manifest: &manifest,
             fetched: &fetched,
             weight: weight as i64,
@@ -153,7 +155,7 @@ impl Catalog {
         let retire = "if that one is gone for good, the operator can DELETE it under /admin/producers";
         let poll = match origin {
             Origin::DryRun => return Ok(None),
-            Origin::Push => return Ok(self.owning_poll(stored).map(|_| format!("`{source}` is polled"))),
+            Origin::Push(_) => return Ok(self.owning_poll(stored).map(|_| format!("`{source}` is polled"))),
             Origin::Poll(poll, _) => poll,
         };
         if let Some(owner) = self.owning_poll(stored).filter(|owner| owner.key != poll.key) {

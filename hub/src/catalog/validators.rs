@@ -27,7 +27,11 @@ fn account(source: &str) -> TenantId {
 
 impl Catalog {
     /// It checks the source's manifests from the next one on. `None` if the source would have too many.
-    pub async fn put_validator(&self, new: NewValidator<'_>) -> Result<Option<Validator>, LoadError> {
+    pub async fn put_validator(
+        &self,
+        actor: &str,
+        new: NewValidator<'_>,
+    ) -> Result<Option<Validator>, LoadError> {
         let tenant = account(new.source);
         let module = self.plugins.examine(&tenant, new.file).await?;
         let hooks = module.hooks();
@@ -36,7 +40,7 @@ impl Catalog {
         }
         let checked = self.plugins.check_config(&tenant, module, Hook::Validate, new.config).await;
         checked.map_err(|why| LoadError::Invalid(format!("it does not take its `config`: {why}")))?;
-        Ok(self.store.put_validator(&new, &hooks).await?)
+        Ok(self.store.put_validator(actor, &new, &hooks).await?)
     }
 
     /// Returns the findings of every validator. One that is missing or fails gives an error finding.

@@ -75,7 +75,10 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
     demo.clear().await?;
     // A manifest that someone has pushed since stays.
     if with_demo && hub.parts.store.manifest(ledger::SOURCE).await?.is_none() {
-        hub.parts.catalog.push(ledger::SOURCE, ledger::manifest().to_string().into(), false).await?;
+        hub.parts
+            .catalog
+            .push(crate::store::HUB, ledger::SOURCE, ledger::manifest().to_string().into(), false)
+            .await?;
     }
     let mut demo_outcome = Ok(());
     let until = async {
@@ -102,7 +105,8 @@ async fn api_key(
     if store.live_key(hash(&known)).await?.is_some_and(is_good) {
         return Ok(known);
     }
-    let (key, _) = store.create_key(NewKey { tenant, scopes, ..NewKey::default() }).await?;
+    let (key, _) =
+        store.create_key(crate::store::COMMAND, NewKey { tenant, scopes, ..NewKey::default() }).await?;
     dir.write(file, &key)?;
     Ok(key)
 }

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use crate::{
     config::{Env, Tenancy, read_with_database},
     store::{
-        Store,
+        COMMAND, Store,
         access::api_keys::{NewKey, id_of},
     },
     subscription::clean_name,
@@ -73,13 +73,13 @@ pub async fn run(command: Command) -> Result<()> {
             let scopes = scope.iter().map(Scope::to_string).collect();
             let (name, lifetime) = (name.as_deref(), expires.map(|span| span.0));
             let new = NewKey { tenant: tenant.as_ref(), scopes, source, name, lifetime, from_api: false };
-            println!("{}", store.create_key(new).await?.0);
+            println!("{}", store.create_key(COMMAND, new).await?.0);
         }
         Command::List => list(&store).await?,
         Command::Revoke { id } => {
             let id = id_of(&id);
             ensure!(
-                store.revoke_key(&id, true).await?,
+                store.revoke_key(COMMAND, &id, true).await?,
                 "there is no such key; `streaming-hub keys list` shows the ids"
             );
             eprintln!("Revoked {id}.");

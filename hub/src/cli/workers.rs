@@ -48,7 +48,7 @@ impl Workers {
         follow_tenant_manager(&mut jobs, parts).await?;
         let gate = Gate::new(Services::new(parts, &ingest, readiness))?;
         let (limits, conditions) = (gate.services.limits.clone(), parts.conditions.clone());
-        jobs.spawn(async move { limits.stay_connected(&conditions).await });
+        jobs.spawn(async move { limits.rates.stay_connected(&conditions).await });
         let consumers = start_consumers(parts, &ingest, readiness)?;
         let (mut dispatcher, stop_dispatcher) = (JoinSet::new(), CancellationToken::new());
         if parts.config.service.role.delivers() {

@@ -253,6 +253,8 @@ settings!(Partitions {
     retention: bool = "STREAMING_HUB_PARTITION_RETENTION_ENABLED" or "false",
     /// A week is dropped once all of it is this old. Two weeks (`336h`) at least.
     horizon: Duration = "STREAMING_HUB_PARTITION_RETENTION_HORIZON" or "0",
+    /// How long the audit trail and the usage are kept.
+    accounts_kept_for: Duration = "STREAMING_HUB_ACCOUNTS_RETENTION" or "3660d" if at_least(Duration::from_secs(86_400)),
 });
 
 settings!(Requests {

@@ -35,7 +35,7 @@ settings!(PlatformSettings {
     events_tls: bool = "MULTI_TENANT_REDIS_TLS" or "false",
     /// The CA to trust for it instead of the system's, as PEM or PEM in base64.
     events_ca: Option<Pem> = "MULTI_TENANT_REDIS_CA_CERT" or "",
-    /// `host:port` of a Redis through which replicas share the pull limit. Without it, each keeps its own.
+    /// `host:port` of a Redis through which replicas share rate limits. Without it, each keeps its own.
     limits_address: Option<String> = "STREAMING_HUB_REDIS_ADDRESS" or "",
     /// Its password.
     limits_password: Option<SecretString> = "STREAMING_HUB_REDIS_PASSWORD" or "",

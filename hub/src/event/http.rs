@@ -102,7 +102,7 @@ impl Event {
         Ok(())
     }
 
-    pub(super) fn content_type(&self) -> Option<String> {
+    pub fn content_type(&self) -> Option<String> {
         let implied = || (self.data_form() == DataForm::Json).then_some("application/json");
         self.outgoing().get("datacontenttype").or_else(implied).map(Into::into)
     }

@@ -35,6 +35,23 @@ pub const RESERVED_PREFIX: &str = "hub.";
 /// What every event has, beside `specversion`.
 const REQUIRED: [&str; 3] = ["id", "source", "type"];
 
+/// The attribute that marks an erased event. No producer can give an attribute this name.
+pub const ERASED: &str = "-erased";
+
+/// An event's identity and its kind.
+const KEPT_BY_ERASURE: [&str; 10] = [
+    "specversion",
+    "id",
+    "source",
+    "tenantid",
+    "time",
+    "type",
+    "resourcetype",
+    "eventtype",
+    "schemaversion",
+    "systemevent",
+];
+
 /// Attributes and data as a binding parsed them. [`Draft::admit`] checks them and makes the [`Event`].
 #[derive(Debug, Default)]
 pub struct Draft {
@@ -206,9 +223,22 @@ impl Event {
         is_system(self.get("systemevent"))
     }
 
-    /// Only its identity and its kind are left. No producer can give an attribute this name.
+    /// Only its identity and its kind are left.
     pub fn is_erased(&self) -> bool {
         self.attributes.json().starts_with(r#"{"-erased""#)
+    }
+
+    /// What is left of it after an erasure, as attributes. `mark` is JSON.
+    pub fn remains(&self, mark: &str) -> String {
+        let mut kept = Attributes::unpack(&self.attributes);
+        let others = self.attributes.iter().filter(|(name, _)| !KEPT_BY_ERASURE.contains(name));
+        others.for_each(|(name, _)| kept.remove(name));
+        format!(r#"{{"{ERASED}": {mark},{}"#, &kept.pack().json()[1..])
+    }
+
+    /// Its attributes as JSON and its data, which is what a tenant's usage counts.
+    pub fn bytes(&self) -> usize {
+        self.attributes.json().len() + self.data.as_ref().map_or(0, Bytes::len)
     }
 
     /// About how much memory it takes, for the byte budgets.
@@ -225,7 +255,7 @@ impl Event {
         key_of(self.tenant.as_str(), self.source(), self.id())
     }
 
-    /// Groups events for ordering by subject. Two subjects that collide only wait for each other.
+    /// Groups events for ordering by subject, once it is keyed. Two subjects that collide only wait for each other.
     pub fn subject_hash(&self) -> Option<i64> {
         self.get("subject").map(|subject| i128::from_be_bytes(hash(&[subject])) as i64)
     }

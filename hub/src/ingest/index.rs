@@ -14,9 +14,9 @@ use uuid::Uuid;
 
 use crate::{
     event::{Event, RESERVED_PREFIX},
-    store::lanes::selections::{Indexed, Selects, Visibility, WRITES_AT_ONCE},
+    store::lanes::selections::{Indexed, IngestRules, Selects, WRITES_AT_ONCE},
     subscription::{
-        FilterError, LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector,
+        FilterError, LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector, TenantLimits,
         cesql::{Cost, FilterInput},
     },
     tenant::TenantId,
@@ -38,7 +38,7 @@ struct Selectors {
     prefixes: HashMap<String, Subscribers>,
     /// How many of the tenant's subscriptions are in `Index::unreadable`.
     unreadable: usize,
-    visibility: Visibility,
+    rules: IngestRules,
     is_deleted: bool,
     last_deleted_lane: Option<LaneId>,
 }
@@ -51,7 +51,7 @@ pub struct Index {
     is_partial: bool,
     tenants: HashMap<TenantId, Selectors>,
     /// For the tenants that state no rule of their own.
-    defaults: Visibility,
+    defaults: IngestRules,
     lanes: HashMap<LaneId, Arc<Selection>>,
     /// The subscriptions that this replica cannot parse, as when a later release wrote them.
     unreadable: BTreeMap<LaneId, Uuid>,
@@ -59,8 +59,8 @@ pub struct Index {
 
 impl Selectors {
     /// Whether the event may make a job at all.
-    fn takes(&self, event: &Event, defaults: &Visibility) -> bool {
-        let allowed = self.visibility.types.as_ref().or(defaults.types.as_ref());
+    fn takes(&self, event: &Event, defaults: &IngestRules) -> bool {
+        let allowed = self.rules.types.as_ref().or(defaults.types.as_ref());
         !(self.is_deleted || event.is_system() || event.is_erased())
             && allowed.is_none_or(|types| Selector::any_allows(types, event))
     }
@@ -87,9 +87,12 @@ impl Index {
     /// Holds just one subscription, so that a replay or a preview selects exactly as ingest does.
     pub fn with(tenant: &TenantId, selection: Selection, rules: &Rules) -> Self {
         let mut index = Self::default();
-        let visibility =
-            Visibility { types: rules.types.clone(), withheld_attributes: rules.withheld_attributes.clone() };
-        index.tenants.insert(tenant.clone(), Selectors { visibility, ..Selectors::default() });
+        let rules = IngestRules {
+            types: rules.types.clone(),
+            withheld_attributes: rules.withheld_attributes.clone(),
+            limits: None,
+        };
+        index.tenants.insert(tenant.clone(), Selectors { rules, ..Selectors::default() });
         index.file(tenant.clone(), LaneId(0), Selects::These(selection));
         index
     }
@@ -114,10 +117,10 @@ impl Index {
     fn apply(&mut self, Indexed { lane, tenant, revision, selects }: Indexed) {
         self.revision = revision;
         match selects {
-            Selects::Tenant { visibility, .. } if tenant == TenantId::nobody() => self.defaults = visibility,
-            Selects::Tenant { visibility, is_deleted, last_deleted_lane } => {
+            Selects::Tenant { rules, .. } if tenant == TenantId::nobody() => self.defaults = rules,
+            Selects::Tenant { rules, is_deleted, last_deleted_lane } => {
                 let selectors = self.tenants.entry(tenant.clone()).or_default();
-                selectors.visibility = visibility;
+                selectors.rules = rules;
                 selectors.is_deleted = is_deleted;
                 // A replica that was away during the deletion finds no row of these subscriptions any more.
                 if selectors.last_deleted_lane.replace(last_deleted_lane) != Some(last_deleted_lane) {
@@ -176,6 +179,23 @@ impl Index {
         self.tenants.get(tenant).is_some_and(|selectors| selectors.is_deleted)
     }
 
+    /// Whether the tenant may not know of an event. `None` is a record that is no event, and so may be of any type.
+    pub fn withholds(&self, tenant: &TenantId, event: Option<&Event>) -> bool {
+        let own = self.tenants.get(tenant).and_then(|selectors| selectors.rules.types.as_ref());
+        let allows = |types: &Vec<Selector>| match event {
+            Some(event) => Selector::any_allows(types, event),
+            None => types.iter().any(|it| it.wildcard && it.name.is_empty() && it.major.is_none()),
+        };
+        self.is_deleted(tenant)
+            || event.is_some_and(Event::is_system)
+            || !own.or(self.defaults.types.as_ref()).is_none_or(allows)
+    }
+
+    pub fn limits_of(&self, tenant: &TenantId) -> TenantLimits {
+        let own = self.tenants.get(tenant).and_then(|selectors| selectors.rules.limits);
+        TenantLimits::over(own, self.defaults.limits).unwrap_or_default()
+    }
+
     /// The lanes that get a job for this event. Each is listed once, however many of its selectors match.
     pub fn select(&self, event: &Event) -> Vec<LaneId> {
         self.candidates(event).select().lanes
@@ -193,7 +213,7 @@ impl Index {
             return Some(Candidates { event: Cow::Borrowed(event), found: Vec::new() });
         };
         let withheld =
-            selectors.visibility.withheld_attributes.as_ref().or(self.defaults.withheld_attributes.as_ref());
+            selectors.rules.withheld_attributes.as_ref().or(self.defaults.withheld_attributes.as_ref());
         let event = event.without(withheld.map_or(&[][..], Vec::as_slice));
 
         // The hub's own events must be asked for by name, and are never matched by an event key.
@@ -392,7 +412,7 @@ mod tests {
             );
         }
         let made_again = Selects::Tenant {
-            visibility: Visibility::default(),
+            rules: IngestRules::default(),
             is_deleted: false,
             last_deleted_lane: LaneId(1),
         };

@@ -1,4 +1,4 @@
-//! Selects each event's lanes, in the task of whoever submits it.
+//! Selects each event's lanes and seals it, in the task of whoever submits it.
 //!
 //! A tenant's filters can take seconds for one event. Such filters run on the plugin threads, out of that
 //! tenant's share of their time, so that only its own events wait.
@@ -19,6 +19,7 @@ use crate::{
     plugin::{Host, Payer},
     store::events::inbox::Incoming,
     subscription::cesql::FilterInput,
+    tenant::vault::Vault,
 };
 
 /// Filters that may take longer for one event are costly. Storing an event takes about half of this.
@@ -42,6 +43,7 @@ pub struct Matcher {
     /// Only the loader changes it.
     pub index: Arc<RwLock<Index>>,
     pub plugins: Arc<Host>,
+    pub vault: Arc<Vault>,
 }
 
 impl Matcher {
@@ -61,14 +63,14 @@ impl Matcher {
             if jobs > MAX_JOBS && events.len() > 1 {
                 return Err(IngestError::TooManyJobs);
             }
-            let is_dropped = self.index.read().is_deleted(event.tenant());
-            selected.push(Incoming {
-                key: event.key(),
-                event: event.clone(),
-                lanes,
-                filter_errors,
-                is_dropped,
-            });
+            let mut incoming = Incoming::new(&self.vault, event.clone());
+            (incoming.lanes, incoming.filter_errors) = (lanes, filter_errors);
+            (incoming.is_dropped, incoming.is_withheld) = {
+                let index = self.index.read();
+                (index.is_deleted(event.tenant()), index.withholds(event.tenant(), Some(event)))
+            };
+            selected.push(incoming);
+
             if place + 1 < events.len() && since.elapsed() > SLICE {
                 tokio::task::yield_now().await;
                 since = Instant::now();

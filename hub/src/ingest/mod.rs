@@ -39,9 +39,18 @@ use self::{
 use crate::{
     event::{Event, kafka::Record},
     parts::Parts,
-    store::{self, Store, bounded, events::inbox::Incoming},
+    store::{
+        self, Store,
+        accounts::usage::Account,
+        bounded,
+        events::{inbox::Incoming, rejected::Rejection},
+    },
+    subscription::TenantLimits,
     telemetry::Tracer,
-    tenant::share::{Budget, Class, Share},
+    tenant::{
+        TenantId,
+        share::{Budget, Class, Share},
+    },
 };
 
 /// Queries that compare duplicates at once. Without a bound, a burst of resent events would take the whole pool.
@@ -112,7 +121,8 @@ impl Ingest {
         let (queue, submissions) = mpsc::unbounded_channel();
         let events = parts.meter.u64_counter("streaming_hub_ingest_events_total").build();
         let comparisons = Budget::new(COMPARISONS);
-        let matcher = Matcher { index: Arc::default(), plugins: parts.plugins.clone() };
+        let matcher =
+            Matcher { index: Arc::default(), plugins: parts.plugins.clone(), vault: parts.vault.clone() };
         let (store, tracer) = (parts.store.clone(), parts.tracer.clone());
         let loader = Loader {
             store: store.clone(),
@@ -145,9 +155,25 @@ impl Ingest {
         Ok(Receipt { conflicting: conflicts.iter().map(name).collect(), ..Receipt::of(&outcomes) })
     }
 
+    /// As this replica last heard them, which is half a second ago at most.
+    pub fn limits_of(&self, tenant: &TenantId) -> TenantLimits {
+        self.matcher.index.read().limits_of(tenant)
+    }
+
+    /// Makes this replica act on a change at once. Should that fail, the next reload follows soon.
+    pub async fn reload_index(&self) {
+        let _ = self.loader.reload().await;
+    }
+
+    fn rejection(&self, tenant: TenantId, event: Option<&Event>, reason: String) -> Rejection {
+        let is_withheld = self.matcher.index.read().withholds(&tenant, event);
+        Rejection { account: Account { tenant, is_withheld }, reason }
+    }
+
     async fn keep_conflicts(&self, conflicts: &[&Event]) -> Result<(), IngestError> {
         let records = Vec::from_iter(conflicts.iter().map(|event| Record::of_published(event)));
-        let rejected = Vec::from_iter(records.iter().map(|record| (record, CONFLICT.to_owned())));
+        let rejection = |event: &&Event| self.rejection(event.tenant().clone(), Some(event), CONFLICT.into());
+        let rejected = Vec::from_iter(records.iter().zip(conflicts.iter().map(rejection)));
         if let Err(error) = bounded(self.store.reject(&rejected)).await {
             tracing::warn!(%error, "conflicting events could not be kept");
             return Err(IngestError::Unavailable);
@@ -213,10 +239,7 @@ impl Ingest {
     ) -> Result<Vec<EventOutcome>, IngestError> {
         let write = async |incoming: Vec<Incoming>, revision, selected_in| {
             if let Some(memory) = memory {
-                let lanes = incoming
-                    .iter()
-                    .map(|one| size_of_val(&one.lanes[..]) + size_of_val(&one.filter_errors[..]));
-                memory.lock().raise_to(events.iter().map(|event| event.size()).chain(lanes).sum());
+                memory.lock().raise_to(incoming.iter().map(Incoming::size).sum());
             }
             let (reply, answer) = oneshot::channel();
             let submission =

@@ -10,7 +10,7 @@ use crate::{
         kafka::{Partition, Record},
     },
     parts::Parts,
-    store::{bounded, until_ok},
+    store::{bounded, events::rejected::Rejection, until_ok},
     tenant::TenantId,
     time::Backoff,
 };
@@ -106,7 +106,7 @@ pub(super) async fn store(
     let count = rejected.len();
     drop_of_deleted(parts, &mut rejected).await;
     ingest.count(Transport::Kafka, "dropped", count - rejected.len());
-    reject(parts, ingest, &rejected).await;
+    reject(parts, ingest, rejected).await;
     stopped.0.into_values().collect()
 }
 
@@ -122,15 +122,30 @@ pub(super) async fn drop_of_deleted<T: Send>(
         return;
     }
     let deleted = until_ok("look up tenants", || bounded(store.deleted_among(&names))).await;
-    let mut is_kept =
-        owners.iter().map(|owner| owner.as_ref().is_none_or(|owner| !deleted.contains(&owner.to_string())));
+    let is_deleted = |owner: &TenantId| deleted.iter().any(|name| name == owner.as_str());
+    let mut is_kept = owners.iter().map(|owner| !owner.as_ref().is_some_and(is_deleted));
     records.retain(|_| is_kept.next() == Some(true));
+
+    let dropped = Vec::from_iter(owners.iter().flatten().filter(|owner| is_deleted(owner)).cloned());
+    if !dropped.is_empty() {
+        until_ok("count dropped records", || bounded(store.count_dropped(&dropped))).await;
+    }
 }
 
-async fn reject(parts: &Parts, ingest: &Ingest, rejected: &[(&Record, String)]) {
-    let Some((Record { topic, partition, offset, .. }, reason)) = rejected.first() else { return };
-    until_ok("store rejected records", || bounded(parts.store.reject(rejected))).await;
-    ingest.count(Transport::Kafka, "rejected", rejected.len());
+async fn reject(parts: &Parts, ingest: &Ingest, rejected: Vec<(&Record, String)>) {
+    let rejection = |record: &Record, reason| {
+        let tenant = record.claims().tenant(parts.config.tenancy.owner_of_unnamed());
+        let event = admit(&parts.config, record).ok();
+        ingest.rejection(tenant.unwrap_or_else(TenantId::nobody), event.as_deref(), reason)
+    };
+    let rejected =
+        Vec::from_iter(rejected.into_iter().map(|(record, reason)| (record, rejection(record, reason))));
+    let Some((Record { topic, partition, offset, .. }, Rejection { reason, .. })) = rejected.first() else {
+        return;
+    };
+    until_ok("store rejected records", || bounded(parts.store.reject(&rejected))).await;
+
     let count = rejected.len();
+    ingest.count(Transport::Kafka, "rejected", count);
     tracing::warn!(count, topic, partition, offset, reason, "records were rejected; see /admin/rejected");
 }

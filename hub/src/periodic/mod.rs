@@ -8,6 +8,7 @@ mod partitions;
 mod probes;
 mod recoveries;
 mod replays;
+mod retention;
 mod upkeep;
 
 use std::time::Duration;
@@ -55,6 +56,7 @@ pub fn start(parts: &Parts, ingest: &Ingest) -> Result<JoinSet<()>> {
         jobs.every("replays", replays::PERIOD, replays::run_once);
         jobs.every("recoveries", SECOND, recoveries::run_once);
         jobs.every("erasure", SECOND, erasures::run_once);
+        jobs.every("retention", SECOND, retention::run_once);
         jobs.every("idempotency", config.requests.reap_interval, upkeep::reap_idempotency_keys);
         jobs.every("older rows", config.partitions.interval, upkeep::convert_older_rows);
         let ingest = ingest.clone();

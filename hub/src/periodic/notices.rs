@@ -10,7 +10,7 @@ use crate::{
     event::{Draft, Event},
     ingest::{Ingest, IngestError, Transport},
     parts::Parts,
-    store::{Store, bounded, history::notices::Notice},
+    store::{HUB, Store, bounded, history::notices::Notice},
     subscription::Status,
     time::duration::Span,
 };
@@ -31,7 +31,7 @@ pub async fn run_once(parts: Parts, ingest: Ingest) -> Result<()> {
     }
     publish_notices(store, &ingest).await?;
     for (tenant, id) in bounded(store.idle_subscriptions(BATCH)).await? {
-        if let Some(watermark) = bounded(store.delete_subscription(&tenant, id, None)).await? {
+        if let Some(watermark) = bounded(store.delete_subscription(HUB, &tenant, id, None)).await? {
             wakeups.announce(watermark);
             tracing::info!(subscription = %id, %tenant, "deleted: nobody was reading it");
         }
@@ -74,14 +74,14 @@ async fn disable_failing(Parts { config, store, vault, wakeups, .. }: &Parts) ->
     let (window, spread) = (config.health.failure_window, config.health.failure_spread);
     for (lane, revision, last_error) in bounded(store.lanes_to_disable(window, spread, BATCH)).await? {
         let found = bounded(store.readable_subscription(vault, lane)).await?;
-        let Some(mut subscription) =
-            found.filter(|found| found.revision == revision && found.status == Status::Active)
+        let Some(old) = found.filter(|found| found.revision == revision && found.status == Status::Active)
         else {
             continue;
         };
         let reason = format!("nothing was delivered for {}; the last error was: {last_error}", Span(window));
+        let mut subscription = old.clone();
         subscription.disable(&reason);
-        if let Ok(watermark) = bounded(store.save_subscription(vault, None, &mut subscription)).await? {
+        if let Ok(watermark) = bounded(store.save_subscription(HUB, None, &old, &mut subscription)).await? {
             wakeups.announce(watermark);
             tracing::warn!(subscription = %subscription.id, tenant = %subscription.tenant, "disabled: it only fails");
         }

@@ -24,19 +24,23 @@ pub async fn run_once(Parts { config, store, meter, .. }: Parts) -> Result<()> {
     let retained =
         if settings.retention { drop_old_weeks(&store, settings.horizon, &meter).await } else { Ok(()) };
     while bounded(store.prune_deleted()).await? {}
+    while bounded(store.prune_evidence()).await? {}
+    while bounded(store.prune_audit(settings.accounts_kept_for)).await? {}
+    while bounded(store.prune_usage(settings.accounts_kept_for)).await? {}
     Ok(retained?)
+}
+
+/// On the dispatcher's own counter, so that one series has every job that expires.
+pub(super) fn count_expired(meter: &Meter, jobs: u64) {
+    if jobs > 0 {
+        let outcomes = meter.u64_counter("streaming_hub_delivery_attempts_total").build();
+        outcomes.add(jobs, &[KeyValue::new("outcome", "expired")]);
+    }
 }
 
 async fn drop_old_weeks(store: &Store, kept_for: Duration, meter: &Meter) -> store::Result<()> {
     let Horizon { cutoff, past_weeks } = bounded(store.horizon(kept_for)).await?;
-    // The dispatcher's own counter, so that one series has every job that expires.
-    let outcomes = meter.u64_counter("streaming_hub_delivery_attempts_total").build();
-    let count_expired = |jobs| {
-        if jobs > 0 {
-            outcomes.add(jobs, &[KeyValue::new("outcome", "expired")]);
-        }
-    };
-
+    let count_expired = |jobs| count_expired(meter, jobs);
     expire_replayed_jobs(store, cutoff, count_expired).await?;
     for week in past_weeks {
         let mut expired_jobs = 0;

@@ -26,10 +26,11 @@ async fn take_step(Parts { store, vault, wakeups, .. }: &Parts, step: &RecoveryS
 
     let subscription = store.readable_subscription(vault, lane).await?;
     let is_paused = subscription.as_ref().is_some_and(|it| it.status == Status::Paused);
-    if let Some(mut subscription) = subscription.filter(|_| !is_paused) {
+    if let Some(old) = subscription.filter(|_| !is_paused) {
+        let mut subscription = old.clone();
         subscription.resume();
         // If it has changed meanwhile it may be paused now, so the step is taken again.
-        let Ok(watermark) = store.save_subscription(vault, None, &mut subscription).await? else {
+        let Ok(watermark) = store.save_subscription(store::HUB, None, &old, &mut subscription).await? else {
             return Ok(());
         };
         wakeups.announce(watermark);

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::{parts::Parts, store::bounded};
 
 pub async fn fold_counts(Parts { store, .. }: Parts) -> Result<()> {
-    while bounded(store.fold_counts()).await? {}
+    while bounded(store.fold_counts()).await? | bounded(store.fold_usage()).await? {}
     Ok(())
 }
 
@@ -23,5 +23,8 @@ pub async fn reap_idempotency_keys(Parts { store, .. }: Parts) -> Result<()> {
 pub async fn convert_older_rows(Parts { store, .. }: Parts) -> Result<()> {
     while bounded(store.rewrite_older_subscription()).await? {}
     while bounded(store.label_older_records()).await? {}
+    while let Some(lane) = bounded(store.lane_with_unkeyed_subjects()).await? {
+        bounded(store.key_subjects(lane)).await?;
+    }
     Ok(())
 }

@@ -32,13 +32,14 @@ impl Host {
     /// `owner` is a tenant, or `None` for the operator. Returns `None` if it has too many plugins.
     pub async fn upload(
         &self,
+        actor: &str,
         owner: Option<&TenantId>,
         name: &PluginName,
         wasm: &[u8],
     ) -> Result<Option<Upload>, LoadError> {
         let hooks = self.examine(owner.unwrap_or(&TenantId::nobody()), wasm).await?.hooks();
         let limit = owner.map_or(u64::MAX, |_| self.sandbox.settings.per_tenant);
-        Ok(self.store.put_plugin(owner, name, wasm, &hooks, limit).await?)
+        Ok(self.store.put_plugin(actor, owner, name, wasm, &hooks, limit).await?)
     }
 
     /// Stores every `NAME.wasm` and `NAME.js` in `dir` as the operator's, so that every replica has it from then on.
@@ -57,7 +58,7 @@ impl Host {
                 let wasm = std::fs::read(&path)?;
                 let known = self.store.find_plugin(None, &name, None).await?;
                 if known.is_none_or(|known| known.digest != Digest::of(&wasm)) {
-                    self.upload(None, &name, &wasm).await?;
+                    self.upload(store::HUB, None, &name, &wasm).await?;
                 }
                 anyhow::Ok(name)
             };

@@ -55,6 +55,11 @@ impl Caller {
         &self.standing
     }
 
+    /// Names it in the audit trail.
+    pub fn actor(&self) -> &str {
+        &self.principal.actor
+    }
+
     pub fn principal(&self) -> &Principal {
         &self.principal
     }

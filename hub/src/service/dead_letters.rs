@@ -74,12 +74,13 @@ impl DeadLetters {
 
     pub async fn value(&self, caller: &Caller, id: i64) -> Result<Vec<u8>> {
         caller.require(Scope::Admin)?;
-        self.store.dead_letter_value(id).await?.ok_or_else(|| Error::not_found("dead letter with a value"))
+        let value = self.store.whole_record(Table::DeadLetters, id).await?.and_then(|record| record.value);
+        value.map(Vec::from).ok_or_else(|| Error::not_found("dead letter with a value"))
     }
 
     pub async fn delete(&self, caller: &Caller, id: i64) -> Result<()> {
         caller.require(Scope::Manage)?;
-        let was_there = self.store.erase_record(Table::DeadLetters, id).await?;
+        let was_there = self.store.erase_record(caller.actor(), Table::DeadLetters, id).await?;
         was_there.then_some(()).ok_or_else(|| Error::not_found("dead letter"))
     }
 

@@ -1,13 +1,23 @@
 //! A subscription's deliveries, their attempts and their events.
 
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    num::NonZeroUsize,
+};
+
 use super::{CloudEvent, access::admitted, meant::Meant, prelude::*};
-pub use crate::store::{
-    Attempt,
-    history::{
-        deliveries::{DeliveryFilter, DeliveryView},
-        status::DeliveryStatus,
+pub use crate::{
+    sink::Body,
+    store::{
+        Attempt,
+        accounts::evidence::History,
+        history::{
+            deliveries::{DeliveryFilter, DeliveryView},
+            status::DeliveryStatus,
+        },
     },
 };
+use crate::{sink::body_with_hash, subscription::Sink};
 
 #[derive(Default, Serialize, ToSchema)]
 pub struct Payload {
@@ -36,45 +46,59 @@ impl Deliveries {
         Self { store, wakeups, plugins, tenants, limits, data_bytes: config.limits.data_bytes }
     }
 
+    /// Also of a subscription that has been deleted.
+    pub async fn history(&self, caller: &Caller, id: Uuid) -> Result<History> {
+        self.store
+            .history(caller.require_reader()?, id)
+            .await?
+            .ok_or_else(|| Error::not_found("subscription"))
+    }
+
     /// Newest first.
     pub async fn list(
         &self,
         caller: &Caller,
-        of: &Subscription,
+        of: &History,
         filter: &DeliveryFilter<'_>,
         page: Paging<i64>,
     ) -> Result<Page<DeliveryView>> {
-        caller.require_viewer(of)?;
+        if *caller.require_reader()? != of.tenant {
+            return Err(Error::not_found("subscription"));
+        }
         let before = page.cursor.map_or(i64::MAX, |before| before.max(0));
         let rules = &caller.standing().rules;
         let meant = Meant { store: &self.store, tenant: &of.tenant, rules };
         let (event_id, subject) = (meant.id(filter.event_id).await?, meant.subject(filter.subject).await?);
         let filter = DeliveryFilter { event_id, subject, ..*filter };
-        let (items, next) = self.store.deliveries((of, rules), &filter, before, page.limit).await?;
+        let (mut items, next) =
+            self.store.deliveries((of, caller.standing()), &filter, before, page.limit).await?;
+
+        let mut urls = HashMap::new();
+        for attempt in items.iter_mut().flat_map(|delivery| &mut delivery.attempts) {
+            let Some(edition) = attempt.edition else { continue };
+            if let Entry::Vacant(unknown) = urls.entry(edition) {
+                unknown.insert(
+                    self.store.edition(of, edition).await?.and_then(|document| url_of(caller, document.sink)),
+                );
+            }
+            attempt.url = urls[&edition].clone();
+        }
         Ok(Page { items, next_cursor: next.map(|sequence| sequence.to_string()) })
     }
 
-    pub async fn get(&self, caller: &Caller, of: &Subscription, sequence: i64) -> Result<DeliveryView> {
+    pub async fn get(&self, caller: &Caller, of: &History, sequence: i64) -> Result<DeliveryView> {
         let page = Paging { cursor: Some(sequence.clamp(0, i64::MAX - 1) + 1), limit: 1 };
         let found = self.list(caller, of, &DeliveryFilter::default(), page).await?.items.pop();
         found.filter(|delivery| delivery.sequence == sequence).ok_or_else(|| Error::not_found("delivery"))
     }
 
     /// The share is the memory that the payload takes.
-    pub async fn payload(
-        &self,
-        caller: &Caller,
-        of: &Subscription,
-        sequence: i64,
-    ) -> Result<(Payload, Share)> {
+    pub async fn payload(&self, caller: &Caller, of: &History, sequence: i64) -> Result<(Payload, Share)> {
         self.get(caller, of, sequence).await?;
-        let share = self.limits.reserve_page(caller.require_reader()?, 2 * self.data_bytes).await?;
-        // The rules may have changed while it waited for memory.
-        let standing = admitted(&self.tenants, &of.tenant, caller.scope()).await?;
-        let row = self.store.job_at(of.lane, sequence).await?;
-        let mut jobs = self.store.with_events(&of.tenant, row.as_slice()).await?;
+        let (event, standing, share) = self.load(caller, of, sequence).await?;
         let (mut payload, payer) = (Payload::default(), Payer { tenant: of.tenant.clone(), lane: None });
-        let Some(event) = jobs.pop().and_then(|job| job.event) else { return Ok((payload, share)) };
+        let Some(event) = event else { return Ok((payload, share)) };
+
         let (rules, now) = (Chain::new(standing.clone(), None), Utc::now());
         if let Decision::Send(visible) =
             self.plugins.process(&rules, &payer, event.clone(), now).await?.decision
@@ -82,8 +106,7 @@ impl Deliveries {
             payload.event = Some(visible.to_raw());
         }
         if payload.event.is_some() && !of.document.transform.is_empty() {
-            let transforms = Document { r#match: Vec::new(), ..of.document.clone() };
-            let chain = Chain::new(standing.clone(), Some(&transforms));
+            let chain = Chain::new(standing.clone(), Some(&of.document));
             match self.plugins.process(&chain, &payer, event, now).await.map(|processed| processed.decision) {
                 Ok(Decision::Send(sent)) => payload.transformed = Some(sent.to_raw()),
                 Ok(Decision::Fail(error)) => payload.error = Some(error),
@@ -94,10 +117,97 @@ impl Deliveries {
         Ok((payload, share))
     }
 
+    /// Makes again the body of an attempt, by its place in the delivery, or else of the latest that reached the sink.
+    pub async fn sent(
+        &self,
+        caller: &Caller,
+        of: &History,
+        sequence: i64,
+        place: Option<NonZeroUsize>,
+    ) -> Result<(Body, Share)> {
+        let DeliveryView { attempts, status, .. } = self.get(caller, of, sequence).await?;
+        let (event, standing, share) = self.load(caller, of, sequence).await?;
+        let gone = |why| Error::new(StatusCode::GONE, why);
+        let event = event.filter(|event| standing.rules.allows(event));
+        let event = event.ok_or_else(|| {
+            gone("the event is past retention, erased, or withheld by the operator's rules")
+        })?;
+        if of.document.sink.is_pull() {
+            return Err(Error::conflict(
+                "a pull subscription has no attempts: read the event again with `after`",
+            ));
+        } else if standing.revision != caller.standing().revision {
+            return Err(Error::unavailable("the operator's rules have just changed"));
+        }
+
+        let attempt = match place {
+            Some(place) => {
+                attempts.get(place.get() - 1).ok_or_else(|| Error::not_found("attempt").at("attempt"))?
+            }
+            None => {
+                let reached =
+                    attempts.iter().rfind(|attempt| attempt.body_sha256.is_some() || attempt.is_withheld);
+                reached.or(attempts.last()).ok_or_else(|| nothing_sent(status))?
+            }
+        };
+        let (hash, edition) = match (attempt.body_sha256, attempt.edition) {
+            _ if attempt.is_withheld => {
+                return Err(gone("the attempt failed, and the operator's rules have changed since"));
+            }
+            (Some(hash), Some(edition)) => (hash, edition),
+            (_, Some(_)) => return Err(nothing_sent(status)),
+            (_, None) => {
+                return Err(Error::conflict(
+                    "the attempt is from before the hub kept what a body was made from",
+                ));
+            }
+        };
+
+        let cannot = |why: &str| Error::conflict(format!("the bytes cannot be made again: {why}"));
+        let document = self
+            .store
+            .edition(of, edition)
+            .await?
+            .ok_or_else(|| cannot("the subscription's document is gone"))?;
+        let rules = self.store.rules_at(&of.tenant, attempt.rules_revision.unwrap_or_default()).await?;
+        let chain = Chain::new(Arc::new(Standing { rules, ..Standing::default() }), Some(&document));
+        let payer = Payer { tenant: of.tenant.clone(), lane: None };
+        let body = match self
+            .plugins
+            .process(&chain, &payer, event, attempt.clock.unwrap_or(attempt.at))
+            .await?
+            .decision
+        {
+            Decision::Send(event) => body_with_hash(&document.sink, &event, hash),
+            Decision::Fail(error) => return Err(cannot(&store::without_plugin_message(error))),
+            Decision::Skip | Decision::Hold => None,
+        };
+        Ok((
+            body.ok_or_else(|| cannot("the plugins now give others, as under another script engine"))?,
+            share,
+        ))
+    }
+
+    /// A job's event unless it is gone, the tenant's standing, and memory for the event and what is made of it.
+    async fn load(
+        &self,
+        caller: &Caller,
+        of: &History,
+        sequence: i64,
+    ) -> Result<(Option<Arc<Event>>, Arc<Standing>, Share)> {
+        let share = self.limits.reserve_page(&of.tenant, 2 * self.data_bytes).await?;
+        // The rules may have changed while it waited for memory.
+        let standing = admitted(&self.tenants, &of.tenant, caller.scope()).await?;
+        let row = self.store.job_at(of.lane, sequence).await?;
+        let job = self.store.with_events(&of.tenant, row.as_slice()).await?.pop();
+        Ok((job.and_then(|job| job.event), standing, share))
+    }
+
     /// Makes a waiting job due, or gives a settled one another attempt.
     pub async fn retry(&self, caller: &Caller, of: &Subscription, sequence: i64) -> Result<DeliveryView> {
         caller.require_owner(of)?;
-        let DeliveryView { status, event_id, .. } = self.get(caller, of, sequence).await?;
+        let history = History::from(of);
+        let DeliveryView { status, event_id, .. } = self.get(caller, &history, sequence).await?;
         if of.document.sink.is_pull() {
             let detail = "a pull subscription has no attempts: read the event again with `after`";
             return Err(Error::conflict(detail));
@@ -106,8 +216,24 @@ impl Deliveries {
         if status == DeliveryStatus::Expired || event_id.is_none() {
             return Err(gone());
         }
-        let watermark = self.store.resend(of, sequence).await?.ok_or_else(gone)?;
+        let watermark = self.store.resend(caller.actor(), of, sequence).await?.ok_or_else(gone)?;
         self.wakeups.announce(watermark);
-        self.get(caller, of, sequence).await
+        self.get(caller, &history, sequence).await
+    }
+}
+
+fn nothing_sent(status: DeliveryStatus) -> Error {
+    Error::new(StatusCode::NOT_FOUND, format!("nothing reached the sink: the delivery is {status}"))
+}
+
+/// A webhook's URL, as far as the caller may see it. `sink` is without its credentials.
+fn url_of(caller: &Caller, mut sink: Sink) -> Option<String> {
+    if caller.scope() == Scope::Read {
+        sink.take_query_values();
+    }
+    match sink {
+        Sink::Webhook(webhook) if webhook.secret_url => Some(webhook.url.origin().ascii_serialization()),
+        Sink::Webhook(webhook) => Some(webhook.url.into()),
+        _ => None,
     }
 }

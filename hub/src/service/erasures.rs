@@ -1,4 +1,4 @@
-//! Erasing a subject's events, or one event. `ops::erasure` carries out what is started here.
+//! Erasing a subject's events, or one event. `periodic::erasures` carries out what is started here.
 
 use super::{meant::Meant, prelude::*};
 use crate::{
@@ -91,7 +91,11 @@ impl Erasures {
         }
         let too_many =
             || Error::conflict(format!("{MAX_ERASURES} erasures of this tenant are running: wait for one"));
-        self.store.start_erasure(tenant, id, &target).await?.map(ErasureView::from).ok_or_else(too_many)
+        self.store
+            .start_erasure(caller.actor(), tenant, id, &target)
+            .await?
+            .map(ErasureView::from)
+            .ok_or_else(too_many)
     }
 
     pub async fn get(&self, caller: &Caller, tenant: &TenantId, id: Uuid) -> Result<ErasureView> {

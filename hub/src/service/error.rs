@@ -23,11 +23,18 @@ pub struct Error {
     pub detail: String,
     /// The part of the input that is at fault.
     pub field: Option<String>,
+    /// In seconds. Only a 429 or a 503 says it.
+    pub retry_after: u32,
 }
 
 impl Error {
     pub fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Self { status, detail: detail.to_string().chars().take(LONGEST_TEXT).collect(), field: None }
+        Self {
+            status,
+            detail: detail.to_string().chars().take(LONGEST_TEXT).collect(),
+            field: None,
+            retry_after: 1,
+        }
     }
 
     pub fn at(self, field: &str) -> Self {
@@ -58,6 +65,13 @@ impl Error {
 
     pub fn too_large(detail: impl ToString) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+    }
+
+    pub fn over_limit(detail: impl ToString, wait: std::time::Duration) -> Self {
+        Self {
+            retry_after: wait.as_secs_f64().ceil().max(1.0) as u32,
+            ..Self::new(StatusCode::TOO_MANY_REQUESTS, detail)
+        }
     }
 
     pub fn unavailable(detail: impl ToString) -> Self {

@@ -75,7 +75,7 @@ impl Keys {
             lifetime: expires.map(|span| span.0),
             from_api: true,
         };
-        let (key, details) = self.store.create_key(new).await?;
+        let (key, details) = self.store.create_key(caller.actor(), new).await?;
         Ok(CreatedKey { details, key })
     }
 
@@ -92,7 +92,7 @@ impl Keys {
 
     pub async fn revoke(&self, caller: &Caller, id: &str) -> Result<()> {
         caller.require(Scope::Manage)?;
-        if !self.store.revoke_key(&id_of(id), false).await? {
+        if !self.store.revoke_key(caller.actor(), &id_of(id), false).await? {
             return Err(Error::not_found("key of a tenant"));
         }
         self.access.forget_keys();

@@ -1,16 +1,17 @@
 //! What one tenant may ask of one replica at a time.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::StatusCode;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Result, shared_limit::SharedLimit};
+use super::{
+    Error, Result,
+    rates::{Rates, Request},
+};
 use crate::{
     config::Config,
-    telemetry::Conditions,
     tenant::{
         TenantId,
         share::{Budget, Class, Share},
@@ -27,8 +28,8 @@ const WAIT_FOR_MEMORY: Duration = Duration::from_secs(10);
 pub const SMALL_BODY: usize = 64 << 10;
 
 pub struct RequestLimits {
-    pulls: DefaultKeyedRateLimiter<TenantId>,
-    shared_pulls: Option<SharedLimit>,
+    pub rates: Rates,
+    pull: Request,
     pull_rate: u32,
     long_polls: Arc<Budget>,
     trials: Arc<Budget>,
@@ -42,11 +43,10 @@ pub struct RequestLimits {
 impl RequestLimits {
     pub fn new(config: &Config) -> Self {
         let settings = &config.requests;
-        let [rate, burst] =
-            [settings.pull_rate, settings.pull_burst].map(|n| NonZeroU32::new(n).unwrap_or(NonZeroU32::MIN));
+        let cost = Duration::from_micros(1_000_000 / u64::from(settings.pull_rate));
         Self {
-            pulls: RateLimiter::keyed(Quota::per_second(rate).allow_burst(burst)),
-            shared_pulls: SharedLimit::of_pulls(config),
+            rates: Rates::new(config),
+            pull: Request { limit: "pull", cost, bucket: cost * settings.pull_burst },
             pull_rate: settings.pull_rate,
             long_polls: Budget::new(LONG_POLLS),
             trials: Budget::new(TRIALS),
@@ -69,16 +69,13 @@ impl RequestLimits {
     }
 
     pub async fn count_pull(&self, tenant: &TenantId) -> Result<()> {
-        let shared = match &self.shared_pulls {
-            Some(limit) => limit.take(tenant).await,
-            None => None,
-        };
-        if shared.unwrap_or_else(|| self.pulls.check_key(tenant).is_ok()) {
-            return Ok(());
-        }
-        let detail =
-            format!("a tenant may pull {} times a second: use `wait` and a larger `limit`", self.pull_rate);
-        Err(Error::new(StatusCode::TOO_MANY_REQUESTS, detail))
+        self.rates.take(tenant, self.pull).await.map_err(|wait| {
+            let rate = self.pull_rate;
+            Error::over_limit(
+                format!("a tenant may pull {rate} times a second: use `wait` and a larger `limit`"),
+                wait,
+            )
+        })
     }
 
     pub fn start_long_poll(&self, tenant: &TenantId) -> Result<Share> {
@@ -87,14 +84,6 @@ impl RequestLimits {
 
     pub fn start_trial(&self, tenant: &TenantId) -> Result<Share> {
         take_one(&self.trials, tenant, "pings and previews")
-    }
-
-    /// Keeps the connection through which the replicas share the pull rate. Runs for ever.
-    pub async fn stay_connected(&self, conditions: &Conditions) {
-        match &self.shared_pulls {
-            Some(limit) => limit.stay_connected(conditions).await,
-            None => std::future::pending().await,
-        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! checks it, so the API and the console cannot differ on who may do what.
 
 mod access;
+mod accounts;
 mod caller;
 mod catalog;
 mod dead_letters;
@@ -27,22 +28,23 @@ mod preview;
 mod producers;
 mod publishing;
 mod pull;
+mod quotas;
+mod rates;
 mod recoveries;
 mod rejected;
 mod replays;
 mod replica;
 mod search;
-mod shared_limit;
 mod subscriptions;
 mod tenants;
 
 use std::sync::Arc;
 
 pub use self::{
-    access::*, caller::*, catalog::*, dead_letters::*, deliveries::*, erasures::*, error::*, health::*,
-    idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*, portals::*, preview::*,
-    producers::*, publishing::*, pull::*, recoveries::*, rejected::*, replays::*, replica::*, search::*,
-    subscriptions::*, tenants::*,
+    access::*, accounts::*, caller::*, catalog::*, dead_letters::*, deliveries::*, erasures::*, error::*,
+    health::*, idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*, portals::*,
+    preview::*, producers::*, publishing::*, pull::*, recoveries::*, rejected::*, replays::*, replica::*,
+    search::*, subscriptions::*, tenants::*,
 };
 use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
 
@@ -51,6 +53,7 @@ pub struct Services {
     pub config: Arc<Config>,
     pub limits: Arc<RequestLimits>,
     pub access: Arc<Access>,
+    pub accounts: Accounts,
     pub catalog: CatalogReads,
     pub dead_letters: DeadLetters,
     pub deliveries: Deliveries,
@@ -79,8 +82,10 @@ impl Services {
         let limits = Arc::new(RequestLimits::new(&parts.config));
         let subscriptions = Arc::new(Subscriptions::new(parts.clone()));
         let access = Arc::new(Access::new(parts.clone()));
+        let quotas = Arc::new(quotas::Quotas::new(parts.clone(), ingest.clone(), limits.clone()));
         Self {
             config: parts.config.clone(),
+            accounts: Accounts::new(parts.clone()),
             catalog: CatalogReads::new(parts.clone()),
             dead_letters: DeadLetters::new(parts.clone()),
             deliveries: Deliveries::new(parts.clone(), limits.clone()),
@@ -93,14 +98,14 @@ impl Services {
             portals: Portals::new(parts.clone()),
             previews: Previews::new(parts.clone(), subscriptions.clone(), limits.clone()),
             producers: Producers::new(parts.clone()),
-            publishing: Publishing::new(parts.clone(), ingest.clone()),
+            publishing: Publishing::new(parts.clone(), ingest.clone(), quotas.clone()),
             pull: PullReads::new(parts.clone(), subscriptions.clone(), limits.clone()),
             recoveries: Recoveries::new(parts.clone()),
             rejected: RejectedRecords::new(parts.clone(), ingest.clone()),
-            replays: Replays::new(parts.clone(), subscriptions.clone()),
+            replays: Replays::new(parts.clone(), subscriptions.clone(), quotas),
             replica: ThisReplica::new(parts.clone(), readiness.clone()),
             search: Search::new(parts.clone(), limits.clone()),
-            tenants: TenantAccounts::new(parts.clone(), access.clone()),
+            tenants: TenantAccounts::new(parts.clone(), access.clone(), ingest.clone()),
             access,
             subscriptions,
             limits,

@@ -79,6 +79,10 @@ pub fn sequence<'de, D: Deserializer<'de>>(from: D) -> Result<Option<i64>, D::Er
     trimmed(from).map_err(|_| Error::custom("must be a sequence, such as a page's `next`"))
 }
 
+pub fn place<'de, D: Deserializer<'de>>(from: D) -> Result<Option<std::num::NonZeroUsize>, D::Error> {
+    not_empty(from).map_err(|_| Error::custom("must be a whole number, from 1"))
+}
+
 pub fn cursor<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<Option<T>, D::Error> {
     trimmed(from).map_err(|_| Error::custom("must be a page's `next_cursor`"))
 }

@@ -78,7 +78,8 @@ impl PluginUploads {
 
     pub async fn put(&self, caller: &Caller, name: &str, wasm: &[u8]) -> Result<PluginView> {
         let name = name.parse().map_err(|why| Error::invalid("name", why))?;
-        let upload = self.host.upload(self.owner_to_change(caller, &name)?, &name, wasm).await?;
+        let upload =
+            self.host.upload(caller.actor(), self.owner_to_change(caller, &name)?, &name, wasm).await?;
         let (limit, uploads) = (self.per_tenant, self.per_tenant * UPLOADS_PER_PLUGIN);
         let full =
             format!("a tenant may have {limit} plugins and {uploads} kept uploads at most: delete one");
@@ -107,7 +108,7 @@ impl PluginUploads {
     }
 
     pub async fn delete(&self, caller: &Caller, name: &PluginName) -> Result<()> {
-        match self.store.delete_plugin(self.owner_to_change(caller, name)?, name).await? {
+        match self.store.delete_plugin(caller.actor(), self.owner_to_change(caller, name)?, name).await? {
             Removal::Done => Ok(()),
             Removal::Missing => Err(Error::not_found("plugin of yours")),
             Removal::InUse => Err(Error::conflict(

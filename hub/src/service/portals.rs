@@ -64,8 +64,10 @@ impl Portals {
             _ => {}
         }
         let token = hex::encode(random::<32>());
-        let (id, expires_at) =
-            self.store.create_portal(tenant, request.read_only, hash(&token), lifetime.0).await?;
+        let (id, expires_at) = self
+            .store
+            .create_portal(caller.actor(), tenant, request.read_only, hash(&token), lifetime.0)
+            .await?;
         let origin = self.config.portal.public_url.as_ref().map_or("", |origin| &origin.0);
         Ok(PortalLink { id, url: format!("{origin}/portal/{id}/open?token={token}"), expires_at })
     }

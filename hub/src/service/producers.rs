@@ -70,7 +70,8 @@ impl Producers {
         dry_run: bool,
     ) -> Result<Verdict> {
         caller.require_source(source)?;
-        let Submitted::Judged(verdict) = self.catalog.push(source, manifest, dry_run).await? else {
+        let Submitted::Judged(verdict) = self.catalog.push(caller.actor(), source, manifest, dry_run).await?
+        else {
             let detail = "this source is polled (STREAMING_HUB_MANIFEST_SOURCES): serve the manifest there, or add ?dry_run=true to try it";
             return Err(Error::conflict(detail));
         };
@@ -93,7 +94,7 @@ impl Producers {
         serde_json::from_str::<&RawValue>(new.config)
             .map_err(|error| Error::invalid("config", format!("is not JSON: {error}")))?;
         let full = format!("a producer may have {MAX_VALIDATORS} validators at most: delete one");
-        self.catalog.put_validator(new).await?.ok_or_else(|| Error::invalid("", full))
+        self.catalog.put_validator(caller.actor(), new).await?.ok_or_else(|| Error::invalid("", full))
     }
 
     pub async fn validators(&self, caller: &Caller, source: &str) -> Result<Page<Validator>> {
@@ -108,14 +109,14 @@ impl Producers {
 
     pub async fn delete_validator(&self, caller: &Caller, source: &str, name: &PluginName) -> Result<()> {
         caller.require_source(source)?;
-        let was_there = self.store.delete_validator(source, name).await?;
+        let was_there = self.store.delete_validator(caller.actor(), source, name).await?;
         was_there.then_some(()).ok_or_else(|| Error::not_found("validator"))
     }
 
     /// Takes a source out of the catalog. One that is still polled comes back, with no history.
     pub async fn retire(&self, caller: &Caller, source: &str) -> Result<()> {
         caller.require(Scope::Admin)?;
-        if !self.store.retire_source(source).await? {
+        if !self.store.retire_source(caller.actor(), source).await? {
             return Err(Error::not_found("producer"));
         }
         Ok(self.catalog.sync().await?)

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::HeaderMap;
 
-use super::{limits::SMALL_BODY, prelude::*};
+use super::{limits::SMALL_BODY, prelude::*, quotas::Quotas};
 pub use crate::ingest::{CONFLICT, Receipt};
 use crate::{
     event::{self, Draft, EventError, json},
@@ -54,12 +54,13 @@ pub struct Publishing {
     config: Arc<Config>,
     catalog: Arc<Catalog>,
     ingest: Ingest,
+    quotas: Arc<Quotas>,
     parsers: Arc<Budget>,
 }
 
 impl Publishing {
-    pub fn new(Parts { config, catalog, .. }: Parts, ingest: Ingest) -> Self {
-        Self { config, catalog, ingest, parsers: Budget::new(PARSERS) }
+    pub fn new(Parts { config, catalog, .. }: Parts, ingest: Ingest, quotas: Arc<Quotas>) -> Self {
+        Self { config, catalog, ingest, quotas, parsers: Budget::new(PARSERS) }
     }
 
     /// Stores all the events or none. They take the place of the body in its share of `memory`.
@@ -80,6 +81,7 @@ impl Publishing {
             parsing.await.map_err(|_| Error::unavailable("the request could not be parsed"))??
         };
 
+        self.quotas.admit_events(&events).await?;
         self.catalog.check(&events).await.map_err(|(at, violation)| locate(mode, at, violation.into()))?;
         Ok(self.ingest.submit(events, Transport::Http, Some(memory)).await?)
     }

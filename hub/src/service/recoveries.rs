@@ -67,7 +67,7 @@ impl Recoveries {
             require_known(&self.store, tenant).await.map_err(|error| error.at("tenant"))?;
         }
 
-        let started = self.store.start_recovery(id, tenant.as_ref(), range).await?;
+        let started = self.store.start_recovery(caller.actor(), id, tenant.as_ref(), range).await?;
         let too_many = || Error::conflict(format!("{MAX_RECOVERIES} recoveries are running: wait for one"));
         started.map(RecoveryView::from).ok_or_else(too_many)
     }

@@ -65,9 +65,8 @@ pub struct RecordView {
 impl RecordView {
     pub fn new(record: Record, value_bytes: Option<i32>) -> Self {
         let Record { topic, partition, offset, key, headers, value } = record;
-        let lossy = |bytes: &[u8]| {
-            String::from_utf8_lossy(&bytes[..bytes.len().min(PREVIEW_BYTES as usize)]).into_owned()
-        };
+        let lossy =
+            |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(PREVIEW_BYTES)]).into_owned();
         let cut = value_bytes > value.as_ref().map(|value| value.len() as i32);
         let text = value.as_deref().and_then(|bytes| match str::from_utf8(bytes) {
             // The cut may fall inside a character.
@@ -120,13 +119,13 @@ impl RejectedRecords {
 
     pub async fn value(&self, caller: &Caller, id: i64) -> Result<Vec<u8>> {
         caller.require(Scope::Admin)?;
-        let value = self.store.rejected_record(id).await?.and_then(|record| record.value);
+        let value = self.store.whole_record(Table::Rejected, id).await?.and_then(|record| record.value);
         value.map(Vec::from).ok_or_else(|| Error::not_found("rejected record with a value"))
     }
 
     pub async fn delete(&self, caller: &Caller, id: i64) -> Result<()> {
         caller.require(Scope::Manage)?;
-        let was_there = self.store.erase_record(Table::Rejected, id).await?;
+        let was_there = self.store.erase_record(caller.actor(), Table::Rejected, id).await?;
         was_there.then_some(()).ok_or_else(|| Error::not_found("rejected record"))
     }
 
@@ -162,7 +161,10 @@ impl RejectedRecords {
     pub async fn reingest(&self, caller: &Caller, id: i64) -> Result<Receipt> {
         caller.require(Scope::Admin)?;
         let Self { store, config, catalog, .. } = self;
-        let record = store.rejected_record(id).await?.ok_or_else(|| Error::not_found("rejected record"))?;
+        let record = store
+            .whole_record(Table::Rejected, id)
+            .await?
+            .ok_or_else(|| Error::not_found("rejected record"))?;
         catalog.sync().await?;
         let stored = async {
             let events = vec![records::admit(config, &record).map_err(|error| error.to_string())?];
@@ -171,7 +173,9 @@ impl RejectedRecords {
         };
         let reason = match stored.await {
             Ok(Ok(receipt)) if receipt.conflicts > 0 => CONFLICT.to_owned(),
-            Ok(Ok(receipt)) => return Ok(store.forget_rejected(id).await.map(|()| receipt)?),
+            Ok(Ok(receipt)) => {
+                return Ok(store.forget_rejected(caller.actor(), id).await.map(|()| receipt)?);
+            }
             Ok(Err(error @ (IngestError::Unavailable | IngestError::Unmatchable(_)))) => {
                 return Err(error.into());
             }

@@ -1,6 +1,6 @@
 //! Sending stored events again. The job in `periodic::replays` carries out what is started here.
 
-use super::{Change, Subscriptions, prelude::*};
+use super::{Change, Subscriptions, prelude::*, quotas::Quotas};
 use crate::{
     store::lanes::replays::{MAX_REPLAYS, Replay},
     time::moment::Moment,
@@ -92,11 +92,12 @@ pub(super) fn range_of(
 pub struct Replays {
     store: Store,
     subscriptions: Arc<Subscriptions>,
+    quotas: Arc<Quotas>,
 }
 
 impl Replays {
-    pub fn new(Parts { store, .. }: Parts, subscriptions: Arc<Subscriptions>) -> Self {
-        Self { store, subscriptions }
+    pub fn new(Parts { store, .. }: Parts, subscriptions: Arc<Subscriptions>, quotas: Arc<Quotas>) -> Self {
+        Self { store, subscriptions, quotas }
     }
 
     pub async fn start(
@@ -108,18 +109,20 @@ impl Replays {
     ) -> Result<ReplayView> {
         caller.require_owner(of)?;
         let range = range_of(request.since, request.until)?;
-        self.queue(of, id, range, request.only.is_some(), request.skip_owed).await
+        self.quotas.admit_replay(&of.tenant).await?;
+        self.queue(caller, of, id, range, request.only.is_some(), request.skip_owed).await
     }
 
     async fn queue(
         &self,
+        caller: &Caller,
         of: &Subscription,
         id: Uuid,
         range: (DateTime<Utc>, Option<DateTime<Utc>>),
         only_failed: bool,
         skip_owed: bool,
     ) -> Result<ReplayView> {
-        let started = self.store.start_replay(of.lane, id, range, only_failed, skip_owed).await?;
+        let started = self.store.start_replay(caller.actor(), of, id, range, only_failed, skip_owed).await?;
         let too_many =
             format!("{MAX_REPLAYS} replays are under way: wait for one, or cancel them with DELETE");
         started.map(ReplayView::from).ok_or_else(|| Error::conflict(too_many))
@@ -130,13 +133,13 @@ impl Replays {
     pub async fn recover(&self, caller: &Caller, of: &Subscription, id: Uuid) -> Result<Subscription> {
         caller.require_owner(of)?;
         if let Some(since) = self.store.first_outstanding(of.lane).await? {
-            self.queue(of, id, (since, None), true, true).await?;
+            self.queue(caller, of, id, (since, None), true, true).await?;
         }
         self.subscriptions.change(caller, of.id, Change::Resume).await
     }
 
     pub async fn cancel(&self, caller: &Caller, of: &Subscription) -> Result<()> {
         caller.require_owner(of)?;
-        Ok(self.store.cancel_replays(of.lane).await?)
+        Ok(self.store.cancel_replays(caller.actor(), of).await?)
     }
 }

@@ -3,6 +3,7 @@
 use super::{IfMatch, prelude::*};
 pub use crate::sink::AwsTrust;
 use crate::{
+    config::Limits,
     sink::{self, Outbound},
     store::lanes::subscriptions::Refusal,
     subscription::{Filter, Secrets},
@@ -49,15 +50,16 @@ impl Subscriptions {
     }
 
     pub async fn create(&self, caller: &Caller, id: Uuid, document: &[u8]) -> Result<Subscription> {
-        let (Self { store, vault, config, .. }, tenant) = (self, caller.require_tenant()?);
+        let (Self { store, vault, .. }, tenant) = (self, caller.require_tenant()?);
         // An earlier request with the same idempotency key may have got this far.
         if let Some(created) = store.subscription(vault, tenant, id).await? {
             return Ok(created);
         }
         let (document, secrets) = self.check_new(caller, document).await?;
-        let created =
-            store.create_subscription(vault, &config.limits, tenant, id, (&document, &secrets)).await?;
-        created.map_err(|why| self.refuse(why))
+        let created = store
+            .create_subscription(caller.actor(), &self.limits(caller), tenant, id, (&document, &secrets))
+            .await?;
+        created.map_err(|why| self.refuse(caller, why))
     }
 
     /// All that creating a subscription checks, but for the tenant's limits.
@@ -97,7 +99,7 @@ impl Subscriptions {
         if_match: &IfMatch,
     ) -> Result<(Subscription, Subscription)> {
         caller.require_tenant()?;
-        let Self { store, vault, config, wakeups, .. } = self;
+        let Self { store, wakeups, .. } = self;
         for _ in 0..SAVE_ATTEMPTS {
             let before = self.get(caller, id).await?;
             if_match.require(before.version())?;
@@ -117,21 +119,23 @@ impl Subscriptions {
                     }
                 }
             }
-            match store.save_subscription(vault, Some(&config.limits), &mut subscription).await? {
+            match store
+                .save_subscription(caller.actor(), Some(&self.limits(caller)), &before, &mut subscription)
+                .await?
+            {
                 Ok(watermark) => {
                     wakeups.announce(watermark);
                     return Ok((before, subscription));
                 }
                 Err(Refusal::Outdated) => {}
-                Err(refusal) => return Err(self.refuse(refusal)),
+                Err(refusal) => return Err(self.refuse(caller, refusal)),
             }
         }
-        Err(self.refuse(Refusal::Outdated))
+        Err(self.refuse(caller, Refusal::Outdated))
     }
 
     pub async fn delete(&self, caller: &Caller, id: Uuid, if_match: &IfMatch) -> Result<()> {
         let (tenant, mut revision) = (caller.require_tenant()?, None);
-        // Without the header it is not read, so that one which this replica cannot read can still be deleted.
         if if_match.0.is_some() {
             let subscription = self.get(caller, id).await?;
             if_match.require(subscription.version())?;
@@ -139,8 +143,12 @@ impl Subscriptions {
         }
         let refusal =
             || if revision.is_some() { IfMatch::refusal() } else { Error::not_found("subscription") };
-        self.wakeups
-            .announce(self.store.delete_subscription(tenant, id, revision).await?.ok_or_else(refusal)?);
+        self.wakeups.announce(
+            self.store
+                .delete_subscription(caller.actor(), tenant, id, revision)
+                .await?
+                .ok_or_else(refusal)?,
+        );
         Ok(())
     }
 
@@ -161,8 +169,15 @@ impl Subscriptions {
         Ok(self.plugins.pin((caller.require_tenant()?, &caller.standing().rules), document, old).await?)
     }
 
-    fn refuse(&self, refusal: Refusal) -> Error {
-        let (count, bytes) = (self.config.limits.subscriptions, self.config.limits.selector_bytes);
+    /// The settings, with the tenant's own limit on subscriptions in place of theirs.
+    fn limits(&self, caller: &Caller) -> Limits {
+        let own = caller.standing().rules.limits.and_then(|limits| limits.subscriptions);
+        let subscriptions = own.map_or(self.config.limits.subscriptions, |own| own as u64);
+        Limits { subscriptions, ..self.config.limits.clone() }
+    }
+
+    fn refuse(&self, caller: &Caller, refusal: Refusal) -> Error {
+        let Limits { subscriptions: count, selector_bytes: bytes, .. } = self.limits(caller);
         let too_many = format!("a tenant may have {count} subscriptions at most");
         let too_large = format!("a tenant's selectors and filters may be {bytes} bytes in all");
         let outdated = "the subscription or one of its plugins changed meanwhile: try again";

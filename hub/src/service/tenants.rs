@@ -32,6 +32,8 @@ pub struct TenantView {
     pub backlog: i64,
     /// How long ago the hub received the event of the oldest of them.
     pub oldest_age_ms: Option<i64>,
+    /// It has used up today's bytes, has too many subscriptions, or had too many events in a second of the last minute.
+    pub over_limit: bool,
     /// The last failure of `transform` since it was changed.
     pub transform_error: Option<String>,
     pub transform_error_at: Option<DateTime<Utc>>,
@@ -45,9 +47,14 @@ pub struct TenantView {
 
 impl From<Overview> for TenantView {
     fn from(Overview { status, rules, defaults, row }: Overview) -> Self {
+        let effective = rules.clone().over(defaults);
+        let limits = effective.limits.unwrap_or_default();
         Self {
             tenant: row.tenant,
-            effective: rules.clone().over(defaults),
+            effective,
+            over_limit: limits.bytes_per_day.is_some_and(|most| row.bytes_today >= most)
+                || limits.events_per_second.is_some_and(|most| row.peak > most)
+                || limits.subscriptions.is_some_and(|most| row.subscriptions > most),
             name: rules.name.clone(),
             document: Rules { name: None, ..rules },
             warnings: Vec::new(),
@@ -87,6 +94,7 @@ pub struct TenantAccounts {
     tenants: Arc<Tenants>,
     plugins: Arc<Host>,
     access: Arc<Access>,
+    ingest: Ingest,
 }
 
 pub(super) fn require_served(Config { tenancy, .. }: &Config, tenant: &TenantId) -> Result<()> {
@@ -125,8 +133,12 @@ impl From<TenantRefusal> for Error {
 }
 
 impl TenantAccounts {
-    pub fn new(Parts { config, store, tenants, plugins, .. }: Parts, access: Arc<Access>) -> Self {
-        Self { config, store, tenants, plugins, access }
+    pub fn new(
+        Parts { config, store, tenants, plugins, .. }: Parts,
+        access: Arc<Access>,
+        ingest: Ingest,
+    ) -> Self {
+        Self { config, store, tenants, plugins, access, ingest }
     }
 
     pub async fn get(&self, caller: &Caller, tenant: &TenantId) -> Result<TenantView> {
@@ -167,7 +179,7 @@ impl TenantAccounts {
         if let Revision::Patch(_) = revision {
             require_known(&self.store, tenant).await?;
         }
-        self.save(tenant, revision, if_match).await?;
+        self.save(caller, tenant, revision, if_match).await?;
         self.changed(caller, tenant).await
     }
 
@@ -185,14 +197,20 @@ impl TenantAccounts {
         if_match: &IfMatch,
     ) -> Result<(Rules, i64)> {
         caller.require(Scope::Manage)?;
-        self.save(&TenantId::nobody(), revision, if_match).await?;
+        self.save(caller, &TenantId::nobody(), revision, if_match).await?;
         self.tenants.forget_all();
         self.defaults(caller).await
     }
 
     /// Reads, changes and saves, and starts again if the version has moved. It takes no lock meanwhile, because
     /// checking a plugin can be slow.
-    async fn save(&self, tenant: &TenantId, revision: Revision<'_>, if_match: &IfMatch) -> Result<()> {
+    async fn save(
+        &self,
+        caller: &Caller,
+        tenant: &TenantId,
+        revision: Revision<'_>,
+        if_match: &IfMatch,
+    ) -> Result<()> {
         let (Revision::Put(body) | Revision::Patch(body)) = revision;
         let GivenStatus { status } = from_json(body)?;
         for _ in 0..SAVE_ATTEMPTS {
@@ -211,9 +229,12 @@ impl TenantAccounts {
                 return Err(Error::invalid("name", "is no rule, and so has no default"));
             }
             self.plugins.pin_rules(&mut rules, &old.rules).await?;
-            match self.store.put_tenant(tenant, &rules, old.version).await? {
+            match self.store.put_tenant(caller.actor(), tenant, &rules, old.version).await? {
                 Err(TenantRefusal::Outdated) => {}
-                saved => return Ok(saved?),
+                saved => {
+                    self.ingest.reload_index().await;
+                    return Ok(saved?);
+                }
             }
         }
         Err(Error::conflict("it keeps being changed by others: try again"))
@@ -227,14 +248,14 @@ impl TenantAccounts {
     ) -> Result<TenantView> {
         caller.require(Scope::Manage)?;
         require_known(&self.store, tenant).await?;
-        self.store.suspend_tenant(tenant, is_suspended).await??;
+        self.store.suspend_tenant(caller.actor(), tenant, is_suspended).await??;
         self.changed(caller, tenant).await
     }
 
     pub async fn delete(&self, caller: &Caller, tenant: &TenantId, if_match: &IfMatch) -> Result<TenantView> {
         caller.require(Scope::Manage)?;
         require_known(&self.store, tenant).await?;
-        self.store.delete_tenant(tenant, |version| if_match.accepts(version)).await??;
+        self.store.delete_tenant(caller.actor(), tenant, |version| if_match.accepts(version)).await??;
         self.access.forget_keys();
         Ok(TenantView { warnings: vec![RULES_GO_TOO.into()], ..self.changed(caller, tenant).await? })
     }

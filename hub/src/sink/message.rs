@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use ring::digest::{SHA256, digest};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
@@ -70,6 +71,8 @@ pub struct SendResult {
     pub response: Vec<u8>,
     /// Nothing was sent, because the sink might have taken the message and dropped it. That is no attempt.
     pub is_postponed: bool,
+    /// Of this message's bytes, if the sink was given them.
+    pub body_sha256: Option<BodyHash>,
 }
 
 impl SendResult {
@@ -78,6 +81,7 @@ impl SendResult {
         attempt.status_code = self.status_code.map(|code| code as i16);
         attempt.response = Some(self.response).filter(|response| !response.is_empty());
         attempt.error = self.error;
+        attempt.body_sha256 = self.body_sha256;
         self.status
     }
 
@@ -88,6 +92,7 @@ impl SendResult {
             error: None,
             response: Vec::new(),
             is_postponed: false,
+            body_sha256: None,
         }
     }
 
@@ -99,4 +104,10 @@ impl SendResult {
         let status = SendStatus::Refused { retry_after: None };
         Self { status, error: Some(error.into()), ..Self::accepted() }
     }
+}
+
+pub type BodyHash = [u8; 32];
+
+pub(super) fn hash_body(body: &[u8]) -> BodyHash {
+    digest(&SHA256, body).as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }

@@ -1,6 +1,7 @@
 //! Outbound traffic: one folder for each kind of sink, the address guard, and what the AWS sinks share.
 
 mod aws;
+mod body;
 mod eventbridge;
 mod guard;
 mod headers;
@@ -29,6 +30,7 @@ use self::{
 };
 pub use self::{
     aws::{AwsTrust, Trust},
+    body::{Body, body_with_hash},
     message::{Message, SendResult, SendStatus, Sink, Slice, message_id},
     webhook::Signer,
 };

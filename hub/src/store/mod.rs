@@ -1,6 +1,7 @@
 //! All SQL. Each file adds the methods of one subject to [`Store`]. The migrations explain the tables.
 
 pub mod access;
+pub mod accounts;
 pub mod catalog;
 pub mod events;
 pub mod history;
@@ -9,6 +10,7 @@ pub mod postgres;
 
 use self::postgres::bulk::{Bulk, CHUNK, column, delete_chunk};
 pub use self::{
+    accounts::audit::{COMMAND, Entry, HUB},
     lanes::{
         attempt::{Attempt, Outcome, without_plugin_message},
         jobs::{Job, JobRow, ReadLimit, RetryPage, goes_alone},

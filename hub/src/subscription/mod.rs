@@ -1,7 +1,9 @@
 //! The subscription document and its parts. No I/O.
 
+mod allowance;
 pub mod cesql;
 mod chain;
+mod changes;
 mod delivery;
 mod filter;
 mod input;
@@ -14,7 +16,9 @@ mod sink;
 #[cfg(test)]
 mod tests;
 
+pub use allowance::{Retention, TenantLimits};
 pub use chain::{Digest, Hook, Link, MAX_CHAIN, PluginName, is_script};
+pub use changes::{FieldChange, Snapshot, differences};
 use chrono::{DateTime, Utc};
 pub use delivery::{Delivery, MAX_TIMEOUT, Ordering};
 pub use filter::{Filter, FilterError};
@@ -131,6 +135,8 @@ pub struct Subscription {
     pub secrets: Secrets,
     /// Goes up with every write.
     pub revision: i64,
+    /// Numbers its documents, from 1. An attempt shows it as its `revision`.
+    pub edition: i32,
     /// What the next save asks of its lane.
     pub asks: Asks,
     pub created_at: DateTime<Utc>,
@@ -168,12 +174,23 @@ impl Document {
         [(Hook::Match, &self.r#match), (Hook::Transform, &self.transform)]
     }
 
+    /// What decides the bytes that are sent, and where they go, without credentials.
+    pub fn into_edition(mut self) -> Self {
+        self.sink.take_credentials();
+        Self { r#match: Vec::new(), filters: Vec::new(), ..self }
+    }
+
     pub fn selection(&self) -> Selection {
         Selection { types: self.types.clone(), source: self.source.clone(), filters: self.filters.clone() }
     }
 }
 
 impl Subscription {
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        let Self { status, disabled_reason, document, secrets, .. } = self;
+        Snapshot { status: *status, disabled_reason: disabled_reason.as_deref(), document, secrets }
+    }
+
     /// For its `ETag`. Unlike the revision, it says nothing of other tenants' writes.
     pub fn version(&self) -> i64 {
         self.updated_at.timestamp_micros()

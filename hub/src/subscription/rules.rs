@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::to_raw_value;
 use url::Url;
 use utoipa::ToSchema;
 
 use super::{
-    InputError, Link, MAX_CHAIN, Members, Selector, Sink, Tls, clean_name, from_json, keyword,
+    InputError, Link, MAX_CHAIN, Members, Retention, Selector, Sink, TenantLimits, Tls, clean_name,
+    from_json, keyword,
     patterns::{ExtensionName, HostPattern, UrlPrefix},
 };
 use crate::event::{Event, RESERVED_PREFIX};
@@ -15,7 +17,8 @@ use crate::event::{Event, RESERVED_PREFIX};
 const MAX_ENTRIES: usize = 1000;
 
 /// The fields that only a response has. A document may hold them, so that a response can be edited and sent back.
-const READ_ONLY: [&str; 10] = [
+const READ_ONLY: [&str; 11] = [
+    "over_limit",
     "tenant",
     "status",
     "effective",
@@ -62,6 +65,11 @@ pub struct Rules {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<String>>, example = json!(["https://hooks.example.com/pix/"]))]
     pub client_cert_urls: Option<Vec<UrlPrefix>>,
+    /// Older events are erased.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<TenantLimits>,
 }
 
 /// A tenant as the hub must treat it now.
@@ -72,7 +80,7 @@ pub struct Standing {
     pub is_unlisted: bool,
     /// Its own, and the defaults where it states none.
     pub rules: Rules,
-    /// Goes up when its rules or the defaults change.
+    /// Goes up when its rules or the defaults change, other than in `retention` or `limits`.
     pub revision: i64,
     /// How often a tenant of this name has been deleted.
     pub deletions: i32,
@@ -122,7 +130,16 @@ impl Rules {
     /// The document that a merge patch makes of this one.
     pub fn patched(&self, patch: &[u8]) -> Result<Self, InputError> {
         let mut members = self.members();
-        members.extend(from_json::<Members>(patch)?);
+        for (name, change) in from_json::<Members>(patch)? {
+            // Only `limits` is an object, and so is merged.
+            let old = members.get(&name).and_then(|old| serde_json::from_str::<Members>(old.get()).ok());
+            let merged =
+                old.zip(serde_json::from_str::<Members>(change.get()).ok()).map(|(mut old, change)| {
+                    old.extend(change);
+                    to_raw_value(&old).expect("string keys always serialize")
+                });
+            members.insert(name, merged.unwrap_or(change));
+        }
         Self::from_members(members)
     }
 
@@ -136,6 +153,8 @@ impl Rules {
         let json = serde_json::to_vec(&members).expect("string keys always serialize");
         let mut rules: Self = from_json(&json)?;
         clean_name("name", &mut rules.name)?;
+        rules.limits.take_if(|limits| *limits == TenantLimits::default());
+        rules.limits.map_or(Ok(()), TenantLimits::check)?;
         for (field, count, most) in [
             ("types", rules.types.iter().flatten().count(), MAX_ENTRIES),
             ("withheld_attributes", rules.withheld_attributes.iter().flatten().count(), MAX_ENTRIES),
@@ -159,6 +178,8 @@ impl Rules {
             withheld_attributes: self.withheld_attributes.or(defaults.withheld_attributes),
             sink_hosts: self.sink_hosts.or(defaults.sink_hosts),
             client_cert_urls: self.client_cert_urls.or(defaults.client_cert_urls),
+            retention: self.retention.or(defaults.retention),
+            limits: TenantLimits::over(self.limits, defaults.limits),
         }
     }
 
@@ -175,9 +196,15 @@ impl Rules {
         event.without(self.withheld())
     }
 
-    /// Whether the two treat a tenant alike. The name is no rule.
+    /// Whether the two let a tenant have the same events, in the same form and at the same places.
     pub fn acts_like(&self, other: &Self) -> bool {
-        *self == Self { name: self.name.clone(), ..other.clone() }
+        *self
+            == Self {
+                name: self.name.clone(),
+                retention: self.retention,
+                limits: self.limits,
+                ..other.clone()
+            }
     }
 
     /// Whether the tenant may know of an event that has one of these names, and this major version.

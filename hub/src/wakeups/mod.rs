@@ -219,7 +219,7 @@ mod tests {
         let append = |lane| {
             let (mailbox, watermark) =
                 (wakeups.open_mailbox(lane), Watermark { lane, tail: 1, generation: 0 });
-            let jobs = vec![Job::new(JobRow { size: 1 << 20, ..JobRow::default() }, None)];
+            let jobs = vec![Job::new(JobRow { size: 1 << 20, ..JobRow::default() }, None, None)];
             wakeups.appended(vec![Appended { watermark, needs_dispatch: true, jobs }], 1 << 20);
             let mail = mailbox.mail.lock();
             assert_eq!(mail.tail, 1);

@@ -118,6 +118,13 @@ impl Run {
         );
         assert_eq!(tenant["failing"], healths().filter(|health| health["state"] == "failing").count());
 
+        // One statement reads them all, so they must agree at any moment.
+        let unexplained = "SELECT coalesce(sum(jobs - delivered - skipped - failed - expired - cancelled), 0)
+                - (SELECT sum(backlog) FROM lanes l, backlog_of(l.lane))
+            FROM (SELECT jobs, delivered, skipped, failed, expired, cancelled FROM usage
+                  UNION ALL SELECT jobs, delivered, skipped, failed, expired, cancelled FROM usage_deltas) counts";
+        assert_eq!(self.hub.setup.database.text(unexplained).await, "0", "the usage's jobs");
+
         let (jobs, _) = lists.remove(0);
         self.seen.extend(jobs.iter().map(|job| job["status"].as_str().unwrap().to_owned()));
         jobs

@@ -19,7 +19,7 @@ const HOT: [(&str, &str); 36] = [
     ("releasing a lane", "SET owner = NULL"),
     ("reading lanes' logs", "SELECT place, tail, generation, array("),
     ("reading jobs for a pull", "SELECT * FROM jobs_of($1, $2 + 1"),
-    ("reading their events", "e.attributes, e.data FROM"),
+    ("reading their events", "e.attributes, e.sealed, e.data"),
     ("finding a subject's first retry", "AND subject = s ORDER BY"),
     ("reading the retries that are due", "ORDER BY due, sequence"),
     ("reading parked jobs for a batch", "AS is_parked"),
@@ -37,20 +37,20 @@ const HOT: [(&str, &str); 36] = [
     ("folding the counts", "DELETE FROM count_deltas"),
     ("health", "AS oldest_age_ms"),
     ("listing deliveries", "SELECT generate_series(least(tail"),
-    ("describing deliveries", "j.event_at, e.attributes"),
+    ("describing deliveries", "j.event_at, j.event_key"),
     ("looking up a tenant", "LEFT JOIN tenants"),
     ("finding events by id", "AND key BETWEEN $7"),
-    ("finding events by subject", "= subject_key($1, btrim($7))"),
+    ("finding events by subject", "subject_key($1, btrim(wanted))"),
     ("finding an event's deliveries", "jobs_of_event(s.lane"),
-    ("listing deliveries by subject", "= subject_key($6, btrim($7))"),
+    ("listing deliveries by subject", "subject_key($6, btrim(wanted))"),
     ("listing deliveries by time", "sequence + 0 < $2"),
-    ("erasing events", "SET data = NULL"),
+    ("erasing events", "SET sealed = NULL, data = NULL"),
 ];
 
 const LONG_POLL: &str = "LEFT JOIN tail_of(";
 
-/// The gauge of the whole backlog, which adds up every lane by design.
-const EXEMPT: &str = "FROM lanes l, backlog_of(l.lane)";
+/// The gauge of the whole backlog adds up every lane by design, and a deletion counts the jobs that it cancels.
+const EXEMPT: [&str; 2] = ["FROM lanes l, backlog_of(l.lane)", "backlog_of(old.lane)"];
 
 /// What one scan may read: rows in all, and pages each time that it runs, beyond one for each row that it
 /// returns. Health rightly reads a month of hourly counts. A lane has 5,000 jobs, and a table 10,000 rows or more.
@@ -87,7 +87,7 @@ async fn no_statement_reads_much_of_a_large_table() {
         let unseen = HOT.iter().filter(|(_, text)| !statements.iter().any(|(sql, _)| sql.contains(text)));
         assert_eq!(Vec::from_iter(unseen), [] as [&(&str, &str); 0], "these were not sent");
 
-        let checked = statements.iter().filter(|(sql, _)| !sql.contains(EXEMPT));
+        let checked = statements.iter().filter(|(sql, _)| !EXEMPT.iter().any(|text| sql.contains(text)));
         let costly =
             checked.flat_map(|(sql, plan)| costly_scans(plan).into_iter().map(move |scan| (sql, scan)));
         let report = BTreeMap::from_iter(costly).into_iter().map(|(sql, scan)| format!("{scan} in: {sql}"));
@@ -198,8 +198,9 @@ fn costly_scans(step: &Value) -> Vec<String> {
         // A step's pages include its children's.
         let own_pages = pages(step) - children.iter().map(pages).sum::<f64>();
         // They also include those of a subquery that makes its array, whose own steps are checked elsewhere.
-        let makes_array = (kind == "Bitmap Index Scan" || source == "lanes_pkey")
-            && step["Index Cond"].to_string().contains("ANY (");
+        let makes_array = kind == "Tid Scan"
+            || (kind == "Bitmap Index Scan" || source == "lanes_pkey")
+                && step["Index Cond"].to_string().contains("ANY (");
         if rows > MAX_ROWS || (!makes_array && own_pages > runs * (MAX_PAGES + sum(step, &["Actual Rows"]))) {
             costly.push(format!("{kind} of {source} read {rows} rows and {own_pages} pages: {step}"));
         }

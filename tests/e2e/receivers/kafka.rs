@@ -95,6 +95,10 @@ async fn events_arrive_over_tls_and_scram_in_order_through_a_restart_of_the_brok
     }
     let (record, headers) = read.iter().find(|(_, headers)| headers["ce_id"] == "0").unwrap();
     assert_eq!(record.payload(), Some(&br#"{"amount":"1.00"}"#[..]));
+    assert_eq!(
+        hub.sent(&subscription, 1, "").await,
+        ("application/json".into(), record.payload().unwrap().to_vec().into())
+    );
     let attributes = ["ce_specversion", "ce_type", "ce_note", "content-type"].map(|name| &*headers[name]);
     assert_eq!(attributes, ["1.0", "transaction.posted", "ação 5%", "application/json"]);
     assert_hidden(&hub, &hub, &[SharedKafka::PASSWORD]).await;

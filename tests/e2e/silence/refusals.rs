@@ -34,7 +34,7 @@ async fn a_new_database_must_be_utf8_and_in_an_existing_one_text_is_made_to_fit(
     let odd = Record::ledger("odd").with("ce-tenantid", "€").with("ce-€", "1");
     kafka.produce([odd, Record::ledger("usual")]).await;
     let failed = hub.settled(&subscription, "failed", 1).await.remove(0);
-    assert_contains(failed["attempts"][0]["error"].as_str().unwrap(), r"não: 5 \u20ac");
+    assert_contains(failed["attempts"][0]["error"].as_str().unwrap(), "não: 5 €");
     kafka.has_committed("streaming-hub.local", TOPIC, 2).await;
     assert_eq!(hub.list("/admin/rejected?").await[0]["headers"]["ce-€"], "1");
 }

@@ -241,6 +241,7 @@ async fn each_route_takes_only_its_scopes_and_a_read_key_changes_nothing() {
         database.count("lanes WHERE owner IS NOT NULL").await == 0
     })
     .await;
+    until("the usage is folded", async || database.count("usage_deltas").await == 0).await;
     let before = state().await;
     for call in &calls {
         for (scope, key) in keys.iter().filter(|(scope, _)| !call.scopes.contains(&scope.to_string())) {

@@ -16,7 +16,7 @@ fn personal(id: impl ToString) -> Value {
 }
 
 /// A hub whose role owns nothing, and the database as its owner has it.
-async fn with_least_rights() -> (Setup, Database) {
+pub(super) async fn with_least_rights() -> (Setup, Database) {
     let owner = Setup::new().await;
     let Database { name, port, .. } = owner.database.clone();
     owner.database.execute(&format!("CREATE ROLE server_{name} LOGIN PASSWORD 'pw'")).await;
@@ -75,6 +75,21 @@ async fn no_trace_of_a_subject_is_left_and_its_events_are_still_duplicates() {
     assert_eq!(platform.erase("acme", json!({"subject": SUBJECT})).await, 2);
     let dumped = dump(&database).await;
     [SUBJECT, DATA].into_iter().for_each(|trace| assert_lacks(&dumped, trace, "the dump"));
+    // A dump cannot show what is sealed. Of the attempts, only the bystander's may have anything left.
+    let traces = "delivery_attempts WHERE sequence < 3
+                  AND num_nonnulls(sealed_response, sealed_log, sealed_error, body_sha256, edition, clock) > 0";
+    assert_eq!(database.count(traces).await, 0);
+    assert_eq!(
+        database.count("event_inbox WHERE is_erased(attributes) AND num_nulls(sealed, data) = 2").await,
+        2
+    );
+    for subscription in [&delivered, &deleted, &batched] {
+        let deliveries = merchant.deliveries(subscription, "").await;
+        assert_lacks(&json!(deliveries).to_string(), DATA, "a response");
+        let attempt = &deliveries[2]["attempts"][0];
+        assert_eq!((&attempt["url"], &attempt["body_sha256"]), (&Value::Null, &Value::Null));
+        merchant.get(&format!("{}/deliveries/1/sent", subscription.path)).await.problem(410, "erased");
+    }
     assert_lacks(&preview().await, DATA, "a repeated answer");
     assert_eq!((database.count("rejected_records").await, database.count("dead_letters").await), (1, 0));
 
@@ -153,20 +168,24 @@ async fn an_erasure_goes_on_after_a_crash() {
         (platform.onboard("acme", json!({})).await, platform.hub.setup.database.clone());
     merchant.subscribe_pull(json!({})).await;
     merchant.publish([personal("oldest")]).await;
-    merchant.publish((0..100).map(personal)).await;
+    merchant.publish((0..400).map(personal)).await;
     let lock =
-        database.lock(r#"SELECT FROM event_inbox WHERE attributes LIKE '%"oldest"%' FOR UPDATE"#).await;
+        database.lock(&format!("SELECT FROM event_inbox WHERE {} FOR UPDATE", has_id("'oldest'"))).await;
     let started =
         platform.manage.post("/admin/tenants/acme/erasures", json!({"subject": SUBJECT})).await.expect(202);
     database.is_held_up().await;
-    assert_eq!(database.text("SELECT erased FROM erasures").await, "100", "its first steps are committed");
+    assert_eq!(database.text("SELECT erased FROM erasures").await, "400", "its first steps are committed");
     platform.hub.process.signal(Signal::SIGKILL);
     platform.hub.process.exit().await;
     drop(lock);
 
     let platform = Platform::on(platform.hub.setup.clone()).await;
-    assert_eq!(platform.erased("acme", &started).await, 101);
-    assert_lacks(&dump(&database).await, SUBJECT, "the dump");
+    assert_eq!(platform.erased("acme", &started).await, 401);
+    assert_eq!(
+        database.count("event_inbox WHERE sealed IS NOT NULL").await,
+        database.count("event_inbox").await - 401
+    );
+    assert_eq!(database.count("erasures WHERE sealed_subject IS NOT NULL").await, 0);
 }
 
 #[tokio::test]

@@ -1,11 +1,17 @@
 //! A platform's customers: their rules, keys, events and erasure.
 
+mod audit;
 mod confinement;
 mod erasure;
+mod evidence;
 mod keys;
 mod lifecycle;
+mod limits;
+mod retention;
 mod rules;
+mod sealed;
 mod search;
+mod usage;
 mod withholding;
 
 use hub_tests::*;

@@ -1,5 +1,10 @@
 //! What is sent to one subscription: its deliveries, replays, pings and health.
 
+use std::num::NonZeroUsize;
+
+use bytes::Bytes;
+use http::HeaderValue;
+
 use super::prelude::*;
 use crate::time::moment::Moment;
 
@@ -29,11 +34,7 @@ struct DeliveryQuery {
     params(Paging, DeliveryQuery),
     responses((status = 200, body = Page<DeliveryView>)),
 )]
-pub async fn list_deliveries(
-    app: App,
-    Owned(caller, of): Owned,
-    params: Params,
-) -> Reply<Page<DeliveryView>> {
+pub async fn list_deliveries(app: App, Past(caller, of): Past, params: Params) -> Reply<Page<DeliveryView>> {
     let Paging { cursor, limit } = params.page::<u64>()?;
     let DeliveryQuery { status, event_id, subject, since, until } = params.query()?;
     let filter =
@@ -47,17 +48,55 @@ pub async fn list_deliveries(
     get, path = "/v1/subscriptions/{id}/deliveries/{sequence}",
     responses((status = 200, body = DeliveryView)),
 )]
-pub async fn get_delivery(app: App, Owned(caller, of): Owned, params: Params) -> Reply<DeliveryView> {
+pub async fn get_delivery(app: App, Past(caller, of): Past, params: Params) -> Reply<DeliveryView> {
     app.deliveries.get(&caller, &of, params.path("sequence", "delivery")?).await.map(Json)
 }
 
-/// Get a delivery's event, and what the transforms make of it
+/// Get a delivery's event, and what the transforms make of it now
 #[utoipa::path(
     get, path = "/v1/subscriptions/{id}/deliveries/{sequence}/payload",
     responses((status = 200, body = Payload)),
 )]
-pub async fn get_payload(app: App, Owned(caller, of): Owned, params: Params) -> Result<Response> {
+pub async fn get_payload(app: App, Past(caller, of): Past, params: Params) -> Result<Response> {
     app.deliveries.payload(&caller, &of, params.path("sequence", "delivery")?).await.map(body::respond)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct SentQuery {
+    /// Its place among the delivery's `attempts`, from 1. By default, the latest that reached the sink.
+    #[serde(default, deserialize_with = "parameter::place")]
+    #[param(value_type = Option<u32>, minimum = 1)]
+    attempt: Option<NonZeroUsize>,
+}
+
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "it only describes a body")]
+struct SentBody(Vec<u8>);
+
+/// Get the bytes that were sent
+///
+/// They have the content type that they were sent with. Of a batch, they are this event's part. The answer is 410 if
+/// the event is gone or withheld, and 409 if the bytes cannot be made again.
+#[utoipa::path(
+    get, path = "/v1/subscriptions/{id}/deliveries/{sequence}/sent", params(SentQuery),
+    responses((status = 200, content((SentBody = "application/octet-stream"), ("*/*")))),
+)]
+pub async fn get_sent(app: App, Past(caller, of): Past, params: Params) -> Result<Response> {
+    let SentQuery { attempt } = params.query()?;
+    let (Body { content_type, bytes }, mut share) =
+        app.deliveries.sent(&caller, &of, params.path("sequence", "delivery")?, attempt).await?;
+    share.set(bytes.len());
+
+    let content_type = content_type.and_then(|kind| HeaderValue::try_from(kind).ok());
+    let headers = [
+        (header::CONTENT_TYPE, content_type.unwrap_or(HeaderValue::from_static("application/octet-stream"))),
+        // A producer chose the type, so a browser must never run what it gets here.
+        (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox; default-src 'none'")),
+        (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+    ];
+    Ok((headers, Bytes::from_owner(body::CountedBytes { bytes, share })).into_response())
 }
 
 /// Send all that it has missed

@@ -1,6 +1,7 @@
 //! Every route, by scope. A handler's `#[utoipa::path]` gives both its route and its documentation,
 //! and its name, in camel case, is the operation's id. Generated clients depend on those ids.
 
+mod accounts;
 mod checks;
 mod deliveries;
 mod events;
@@ -38,7 +39,10 @@ fn reader() -> Routes {
         .routes(routes!(deliveries::list_deliveries))
         .routes(routes!(deliveries::get_delivery))
         .routes(routes!(deliveries::get_payload))
+        .routes(routes!(deliveries::get_sent))
         .routes(routes!(deliveries::get_health))
+        .routes(routes!(accounts::list_usage))
+        .routes(routes!(accounts::list_audit))
         .routes(routes!(subscriptions::preview))
         .routes(routes!(search::list_stored_events))
         .routes(routes!(search::get_stored_event))
@@ -98,6 +102,8 @@ fn overview() -> Routes {
         .routes(routes!(tenants::list_tenants))
         .routes(routes!(tenants::get_tenant))
         .routes(routes!(tenants::list_all_subscriptions))
+        .routes(routes!(accounts::list_all_usage))
+        .routes(routes!(accounts::list_all_audit))
 }
 
 fn manage() -> Routes {

@@ -14,7 +14,7 @@ pub use crate::{
     api::{
         App, Owned, Params,
         body::{self, BodyLimit},
-        extract::{Input, NewId},
+        extract::{Input, NewId, Past},
     },
     event::MAX_ATTRIBUTE_BYTES,
     service::*,

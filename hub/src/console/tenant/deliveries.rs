@@ -5,11 +5,14 @@ use crate::{console::prelude::*, subscription::Format};
 pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &mut Params) -> Result<Markup> {
     let (status, event_id) = (params.take::<DeliveryStatus>("status")?, params.take_exact("event_id")?);
     let filter = DeliveryFilter { status, event_id: event_id.as_deref(), ..DeliveryFilter::default() };
-    let page = app.deliveries.list(caller, of, &filter, paging(params)?).await?;
+    let page = app.deliveries.list(caller, &of.into(), &filter, paging(params)?).await?;
 
     let (here, status) = (path(of), status.map(|status| status.to_string()));
     let form = Form::of(&[("status", status.as_deref()), ("event_id", event_id.as_deref())]);
-    let statuses = DeliveryStatus::ALL.iter().map(|status| (status.as_str(), status.as_str()));
+    let statuses = DeliveryStatus::ALL
+        .iter()
+        .filter(|status| **status != DeliveryStatus::Cancelled)
+        .map(|status| (status.as_str(), status.as_str()));
     let choices = Vec::from_iter([("", "any")].into_iter().chain(statuses));
     let row = |delivery: &DeliveryView| {
         let last = delivery.attempts.last();
@@ -60,6 +63,7 @@ pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
                     @if let Some(code) = attempt.status_code { " · HTTP " (code) }
                 }
             }
+            @if let Some(url) = &attempt.url { p.quiet { "To " (url) } }
             @if let Some(error) = &attempt.error { p { strong { (error) } } }
             @if let Some(response) = &attempt.response { h3 { "Response" } (payload(response)) }
             @if let Some(log) = &attempt.log { h3 { "Plugin log" } (payload(log)) }
@@ -68,9 +72,16 @@ pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
 }
 
 pub async fn show(app: App, Owned(caller, subscription): Owned, params: Params) -> Result<HtmlPage> {
-    let delivery = app.deliveries.get(&caller, &subscription, params.path("sequence", "delivery")?).await?;
+    let history = History::from(&subscription);
+    let delivery = app.deliveries.get(&caller, &history, params.path("sequence", "delivery")?).await?;
     let (sequence, here, sink) = (delivery.sequence, path(&subscription), &subscription.document.sink);
-    let (shown, _share) = app.deliveries.payload(&caller, &subscription, sequence).await?;
+    let (shown, share) = app.deliveries.payload(&caller, &history, sequence).await?;
+    // Waiting for memory while holding some could wait for ever.
+    drop(share);
+    let sent = match app.deliveries.sent(&caller, &history, sequence, None).await {
+        Err(error) if error.status == http::StatusCode::NOT_FOUND || sink.is_pull() => None,
+        sent => Some(sent),
+    };
     let title = format!("Delivery #{sequence}");
     let attempts = html! {
         header {
@@ -103,7 +114,16 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, params: Params) 
                     None => (empty("The event cannot be shown", html! { "It is past the retention horizon, erased, or held back by the operator's rules." })),
                 }
             }
-            @if shown.transformed.is_some() || shown.error.is_some() {
+            @if let Some(sent) = &sent {
+                section {
+                    h2 { "What was sent" }
+                    @match sent {
+                        Ok((body, _)) => (payload(&body.bytes)),
+                        Err(error) => p.notice { "It cannot be shown: " (error.detail) "." },
+                    }
+                }
+            }
+            @if (shown.transformed.is_some() || shown.error.is_some()) && !(delivery.status == DeliveryStatus::Delivered && matches!(sent, Some(Ok(_)))) {
                 section {
                     h2 { "What the receiver gets" }
                     @if let Some(event) = &shown.transformed { (payload(event.get().as_bytes())) }

@@ -1,6 +1,7 @@
 //! One attempt at one job: its plugins make a message, and the sink answers for it.
 
 use std::{
+    ops::Range,
     sync::{Arc, atomic::AtomicUsize},
     time::Duration,
 };
@@ -115,7 +116,14 @@ impl Ended {
 
 impl Running {
     pub fn new(pipeline: Arc<Pipeline>, ticket: Ticket, job: JobRow, event: &Event) -> Self {
-        let (started, attempt) = (Instant::now(), Attempt { at: Utc::now(), ..Attempt::default() });
+        let (started, at) = (Instant::now(), Utc::now());
+        let attempt = Attempt {
+            at,
+            edition: Some(pipeline.subscription.edition),
+            rules_revision: Some(pipeline.standing.revision),
+            clock: pipeline.chain.has_plugins().then_some(at),
+            ..Attempt::default()
+        };
         let span = pipeline.shared.parts.tracer.span("deliver", SpanKind::Client, event, || {
             let id = pipeline.subscription.id.to_string();
             [KeyValue::new("subscription", id), KeyValue::new("sequence", job.sequence)]
@@ -197,6 +205,11 @@ impl Running {
     /// Leaves the time so far, which was spent waiting, out of the attempt's duration.
     pub fn restart_clock(&mut self) {
         (self.started, self.attempt.at) = (Instant::now(), Utc::now());
+    }
+
+    /// Notes that its response is also that of other jobs among these.
+    pub fn share_response(&mut self, sequences: Range<i64>) {
+        self.attempt.batch = Some(sequences);
     }
 
     pub fn answered(mut self, result: SendResult) -> Ended {

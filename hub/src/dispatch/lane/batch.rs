@@ -28,7 +28,7 @@ const WAIT_FOR_PLUGINS: Duration = Duration::from_millis(100);
 /// With these a receiver may mean the batch's size, or just one of its events.
 const HALVING_STATUSES: [u16; 3] = [400, 413, 422];
 
-/// An erasure looks this far around a job for the copies of its batch's response.
+/// An erasure looks through a batch's sequences for the copies of its response. A batch that spans more keeps none.
 const RESPONSE_SPAN: i64 = 1000;
 
 pub struct Batch {
@@ -138,13 +138,12 @@ impl Batch {
             self.withdrawn.cancel();
         }
         let sequences = || attempts.iter().map(|running| running.ticket.sequence);
-        let keeps_response = sequences()
-            .max()
-            .zip(sequences().min())
-            .is_some_and(|(last, first)| last - first <= RESPONSE_SPAN);
+        let span = sequences().min().unwrap_or(0)..sequences().max().unwrap_or(0) + 1;
         for (at, (mut running, mut result)) in attempts.into_iter().zip(results).enumerate() {
-            if !keeps_response {
+            if span.end - span.start > RESPONSE_SPAN + 1 {
                 result.response.clear();
+            } else if messages.len() > 1 && !result.response.is_empty() {
+                running.share_response(span.clone());
             }
             running.ticket.shares_request = at > 0;
             self.end(running.answered(result));

@@ -19,7 +19,7 @@ use crate::{
         queries::{Queries, Unreadable},
         shared::Shared,
     },
-    store::{Claim, Fence, Idle, LogRead, Write, lanes::subscriptions::LaneSubscription},
+    store::{Claim, Fence, HUB, Idle, LogRead, Write, lanes::subscriptions::LaneSubscription},
     subscription::Subscription,
     tenant::TenantId,
 };
@@ -76,15 +76,15 @@ impl LaneStore {
     }
 
     /// Disables the subscription unless it has changed since, and loads it either way.
-    pub fn disable(&self, mut subscription: Subscription) -> BoxFuture<'static, Reply> {
+    pub fn disable(&self, old: Subscription) -> BoxFuture<'static, Reply> {
         let (shared, load) = (self.shared.clone(), self.load());
+        let mut subscription = old.clone();
         subscription.disable("the receiver answered 410 Gone");
         let queries = self.queries.clone();
         Box::pin(async move {
             let parts = &shared.parts;
-            let save = || async {
-                parts.store.save_subscription(&parts.vault, None, &mut subscription.clone()).await
-            };
+            let save =
+                || async { parts.store.save_subscription(HUB, None, &old, &mut subscription.clone()).await };
             if queries.retry("disable a subscription", save).await.is_ok() {
                 let Subscription { id, tenant, .. } = &subscription;
                 tracing::warn!(subscription = %id, %tenant, "disabled: the receiver answered 410 Gone");
@@ -131,6 +131,11 @@ impl LaneStore {
                 }
             }
         })
+    }
+
+    pub async fn key_subjects(&self) {
+        let queries = &self.queries;
+        while queries.retry("key a lane's subjects", || queries.store.key_subjects(self.fence.lane)).await {}
     }
 
     pub async fn release(&self, idle: Idle) {

@@ -108,6 +108,9 @@ pub async fn run(
     loading: Option<OwnedSemaphorePermit>,
 ) -> Exit {
     let store = LaneStore::new(shared.clone(), &claim);
+    if claim.has_unkeyed_subjects {
+        Box::pin(store.key_subjects()).await;
+    }
     let loaded = match store.load().await {
         Reply::Loaded(loaded) => loaded,
         Reply::Unreadable(unreadable) => {

@@ -1,6 +1,9 @@
 //! Sends a slice to a service whose requests take several entries, and answers for each.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use futures_util::future::{BoxFuture, join_all};
 
@@ -9,7 +12,7 @@ use super::{
     sessions::{Caller, Session, Sessions},
 };
 use crate::{
-    sink::{Message, SendResult, Sink, Slice},
+    sink::{Message, SendResult, Sink, Slice, message::hash_body},
     subscription::{AwsAccess, Standing, Subscription},
     time::duration::Span,
 };
@@ -26,6 +29,8 @@ pub trait Service: Send + Sync {
 
     /// With its size as the service counts it.
     fn entry(&self, message: &Message) -> (Self::Entry, usize);
+
+    fn body(entry: &Self::Entry) -> &str;
 
     /// Answers for every entry, in their order.
     fn put(
@@ -76,32 +81,40 @@ impl<S: Service> AwsSink<S> {
             let why = format!("it is too large for {name}: {bytes} bytes, of {limit} at most");
             return vec![SendResult::unfit(why)];
         }
-        let Ok(receipts) = tokio::time::timeout(self.timeout.0, self.receipts(&entries)).await else {
-            let error = format!("timed out: no response from {name} within {}", self.timeout);
-            return entries.iter().map(|_| SendResult::failed(&error)).collect();
-        };
+        let has_session = AtomicBool::new(false);
+        let receipts = tokio::time::timeout(self.timeout.0, self.receipts(&entries, &has_session)).await;
+        let timed_out =
+            || Failure::other(format!("timed out: no response from {name} within {}", self.timeout));
+        let receipts = receipts.unwrap_or_else(|_| vec![Err(timed_out()); entries.len()]);
+
         let accepted = |id: String| SendResult {
             status_code: Some(200),
             response: id.into_bytes(),
             ..SendResult::accepted()
         };
-        receipts.into_iter().map(|receipt| receipt.map_or_else(SendResult::from, accepted)).collect()
+        let result = |(receipt, entry): (Receipt, &S::Entry)| SendResult {
+            body_sha256: has_session.load(Relaxed).then(|| hash_body(S::body(entry).as_bytes())),
+            ..receipt.map_or_else(SendResult::from, accepted)
+        };
+        receipts.into_iter().zip(&entries).map(result).collect()
     }
 
-    async fn receipts(&self, entries: &[S::Entry]) -> Vec<Receipt> {
-        match self.put(entries).await {
+    /// `has_session` is set once there is a session, without which nothing is sent.
+    async fn receipts(&self, entries: &[S::Entry], has_session: &AtomicBool) -> Vec<Receipt> {
+        match self.put(entries, has_session).await {
             Ok(receipts) => receipts,
             // One event had the whole request refused. Sent alone, each gets an answer of its own.
             Err(failure) if failure.blames_event() && entries.len() > 1 => {
-                let alone = join_all(entries.chunks(1).map(|entry| self.put(entry))).await;
+                let alone = join_all(entries.chunks(1).map(|entry| self.put(entry, has_session))).await;
                 alone.into_iter().map(|receipts| receipts?.remove(0)).collect()
             }
             Err(failure) => vec![Err(failure); entries.len()],
         }
     }
 
-    async fn put(&self, entries: &[S::Entry]) -> Result<Vec<Receipt>, Failure> {
+    async fn put(&self, entries: &[S::Entry], has_session: &AtomicBool) -> Result<Vec<Receipt>, Failure> {
         let session = self.sessions.get(&self.caller).await?;
+        has_session.store(true, Relaxed);
         let receipts = self.service.put(&session, entries).await;
         if receipts.as_ref().is_err_and(Failure::blames_session) {
             self.sessions.forget(&self.caller).await;

@@ -28,6 +28,10 @@ impl Service for Bus {
         (entry.source(event.source()).detail_type(kind).detail(detail).build(), bytes)
     }
 
+    fn body(entry: &Self::Entry) -> &str {
+        entry.detail().unwrap_or_default()
+    }
+
     async fn put(&self, session: &Session, entries: &[Self::Entry]) -> Result<Vec<Receipt>, Failure> {
         let checked = session.buses.try_get_with_by_ref(&self.0.event_bus, Box::pin(self.check(session)));
         checked.await.map_err(Arc::unwrap_or_clone)?;

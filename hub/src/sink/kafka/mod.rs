@@ -14,7 +14,7 @@ use rdkafka::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{Guard, Message, SendResult, Sink, Slice};
+use super::{Guard, Message, SendResult, Sink, Slice, message::hash_body};
 use crate::{
     config::Config,
     subscription::{InputError, Kafka, Subscription},
@@ -98,24 +98,26 @@ impl Topic {
         (record.key, record.payload) = (event.get("partitionkey").or(event.get("subject")), value.as_deref());
 
         let sent = client.producer.send(record, queued_by.duration_since(Instant::now()));
+        let body_sha256 = Some(hash_body(value.as_deref().unwrap_or_default()));
         let code = match timeout_at(queued_by + self.timeout.0 + TIMEOUT_LAG, sent).await {
-            Ok(Ok(_)) => return Ok(SendResult::accepted()),
+            Ok(Ok(_)) => return Ok(SendResult { body_sha256, ..SendResult::accepted() }),
             Ok(Err((KafkaError::MessageProduction(code), _))) => code,
             Ok(Err(_)) | Err(_) => Code::MessageTimedOut,
         };
-        match code {
+        let refused = match code {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
                 Ok(SendResult::unfit("it is too large for the topic"))
             }
             Code::UnknownTopicOrPartition | Code::UnknownTopic => {
                 Err(format!("there is no topic `{}`", self.sink.topic))
             }
-            Code::QueueFull => Err(busy()),
+            Code::QueueFull => return Err(busy()),
             Code::MessageTimedOut => {
                 let cause = client.last_error().map(|error| format!(": {error}")).unwrap_or_default();
                 Err(format!("timed out: the broker did not confirm within {}{cause}", self.timeout))
             }
             code => Err(format!("the broker refused the record: {code}")),
-        }
+        };
+        Ok(SendResult { body_sha256, ..refused.unwrap_or_else(SendResult::failed) })
     }
 }

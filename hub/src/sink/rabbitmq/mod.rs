@@ -15,7 +15,7 @@ use lapin::{
 use link::{Link, explain};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Message, SendResult, Sink, Slice, one_line};
+use super::{Message, SendResult, Sink, Slice, message::hash_body, one_line};
 use crate::{
     event::json::STRUCTURED,
     subscription::{RabbitMq, SHORT_STRING_BYTES, Subscription},
@@ -57,7 +57,8 @@ impl Exchange {
             Ok(Err(error)) => return SendResult::failed(format!("could not connect: {error}")),
             Err(_) => return SendResult::failed(format!("timed out: not connected within {}", self.timeout)),
         };
-        match timeout_at(deadline, self.publish(&link, key, message)).await {
+        let body = message.event.to_structured();
+        let result = match timeout_at(deadline, self.publish(&link, key, message, &body)).await {
             Ok(Ok(Confirmation::Ack(None))) => SendResult::accepted(),
             Ok(Ok(Confirmation::Ack(Some(_)))) => SendResult::failed(format!(
                 "the message is unroutable: no queue is bound to the exchange `{}` for the key `{}`",
@@ -81,10 +82,17 @@ impl Exchange {
                     self.timeout
                 ))
             }
-        }
+        };
+        SendResult { body_sha256: Some(hash_body(&body)), ..result }
     }
 
-    async fn publish(&self, link: &Link, key: &str, message: &Message) -> lapin::Result<Confirmation> {
+    async fn publish(
+        &self,
+        link: &Link,
+        key: &str,
+        message: &Message,
+        body: &[u8],
+    ) -> lapin::Result<Confirmation> {
         let Message { id, event, trace } = message;
         let mut headers = FieldTable::default();
         for (name, value) in super::headers::trace(trace) {
@@ -102,8 +110,7 @@ impl Exchange {
 
         let (channel, _turn) = link.lend().await?;
         let exchange = self.sink.exchange.as_str().into();
-        let confirm =
-            channel.basic_publish(exchange, key.into(), options, &event.to_structured(), properties).await?;
+        let confirm = channel.basic_publish(exchange, key.into(), options, body, properties).await?;
         let confirmation = confirm.await?;
         link.take_back(channel);
         Ok(confirmation)

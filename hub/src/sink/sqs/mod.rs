@@ -8,7 +8,7 @@ use super::{
     aws::{Failure, Receipt, Service, Session},
     headers,
 };
-use crate::subscription::Sqs;
+use crate::{event::Event, subscription::Sqs};
 
 const ATTRIBUTE_TYPE: &str = "String";
 
@@ -21,7 +21,7 @@ impl Service for Queue {
     type Entry = SendMessageBatchRequestEntryBuilder;
 
     fn entry(&self, Message { id, event, trace }: &Message) -> (Self::Entry, usize) {
-        let body = escape(String::from_utf8(event.to_structured()).expect("a structured event is JSON"));
+        let body = body_of(event);
         let mut bytes = body.len();
         let mut entry = Self::Entry::default().message_body(body);
         if self.0.is_fifo() {
@@ -38,6 +38,10 @@ impl Service for Queue {
             }
         }
         (entry, bytes)
+    }
+
+    fn body(entry: &Self::Entry) -> &str {
+        entry.get_message_body().as_deref().unwrap_or_default()
     }
 
     async fn put(&self, session: &Session, entries: &[Self::Entry]) -> Result<Vec<Receipt>, Failure> {
@@ -61,7 +65,8 @@ impl Service for Queue {
 
 /// SQS takes the characters of XML. JSON allows two more, only inside strings, where an escape means
 /// the same.
-fn escape(json: String) -> String {
+pub(super) fn body_of(event: &Event) -> String {
+    let json = String::from_utf8(event.to_structured()).expect("a structured event is JSON");
     match json.contains('\u{fffe}') || json.contains('\u{ffff}') {
         true => json.replace('\u{fffe}', r"\ufffe").replace('\u{ffff}', r"\uffff"),
         false => json,

@@ -144,16 +144,30 @@ impl Client {
         request: Request<Bytes>,
         reuse: Reuse,
     ) -> Result<Answer, NoResponse> {
+        let connection = self.connection_to(target, reuse).await.map_err(NoResponse::Failed)?;
+        self.send_on(connection, target, request).await
+    }
+
+    pub(super) async fn connection_to(&self, target: &Target, reuse: Reuse) -> Result<Connection, String> {
         if self.connector.proxy.is_some() {
             let checked =
                 Box::pin(self.passed.try_get_with(target.url.origin(), self.guard.check_url(&target.url)));
-            checked.await.map_err(|refusal| NoResponse::Failed(refusal.to_string()))?;
+            checked.await.map_err(|refusal| refusal.to_string())?;
         }
+
         let idle = if reuse == Reuse::IdleConnection { self.take_idle(target).await } else { None };
-        let mut connection = match idle {
-            Some(connection) => connection,
-            None => Box::pin(self.connect(target)).await.map_err(NoResponse::Failed)?,
-        };
+        match idle {
+            Some(connection) => Ok(connection),
+            None => Box::pin(self.connect(target)).await,
+        }
+    }
+
+    pub(super) async fn send_on(
+        &self,
+        mut connection: Connection,
+        target: &Target,
+        request: Request<Bytes>,
+    ) -> Result<Answer, NoResponse> {
         match connection.send(request).await {
             // Some servers say 408 as they close an idle connection.
             Ok(response) if response.status() == StatusCode::REQUEST_TIMEOUT && connection.is_reused => {

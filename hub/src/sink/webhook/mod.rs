@@ -32,7 +32,10 @@ use self::{
     oauth2::Grant,
     tokens::Token,
 };
-use super::{Message, SendResult, Sink, Slice};
+use super::{
+    Message, SendResult, Sink, Slice,
+    message::{BodyHash, hash_body},
+};
 use crate::{
     event::json::{BATCH, STRUCTURED},
     subscription::{self, Format, Rules, Subscription},
@@ -45,6 +48,9 @@ const MANY_HEADER_BYTES: usize = 4096;
 
 /// A word of a secret URL or of a header's value is taken out of responses if it is this long.
 const SECRET_WORD_BYTES: usize = 8;
+
+/// The hash of each message's bytes in the last request that was put on a connection.
+type Sent = Slice<BodyHash>;
 
 pub struct Endpoint {
     client: Arc<Client>,
@@ -67,14 +73,18 @@ impl Sink for Endpoint {
     fn send<'a>(&'a self, messages: &'a [Message]) -> BoxFuture<'a, Slice<SendResult>> {
         Box::pin(async {
             let deadline = Instant::now() + self.timeout.0;
+            let mut sent = Sent::new();
             let result = match &self.grant {
-                None => self.post(messages, None, deadline).await,
-                Some(grant) => Box::pin(self.post_with_token(messages, grant, deadline)).await,
+                None => self.post(messages, None, deadline, &mut sent).await,
+                Some(grant) => Box::pin(self.post_with_token(messages, grant, deadline, &mut sent)).await,
             };
             if result.status_code.is_none_or(|status| status >= 500) {
                 Box::pin(self.client.doubt_address(&self.target)).await;
             }
-            Slice::from_elem(result, messages.len())
+
+            let mut results = Slice::from_elem(result, messages.len());
+            results.iter_mut().zip(sent).for_each(|(result, hash)| result.body_sha256 = Some(hash));
+            results
         })
     }
 
@@ -126,6 +136,7 @@ impl Endpoint {
         messages: &[Message],
         grant: &Arc<Grant>,
         deadline: Instant,
+        sent: &mut Sent,
     ) -> SendResult {
         let mut is_second_try = false;
         loop {
@@ -134,7 +145,7 @@ impl Endpoint {
                 Ok(token) => token,
                 Err(why) => return SendResult::failed(format!("no OAuth2 token: {why}")),
             };
-            let result = self.post(messages, Some(&token), deadline).await;
+            let result = self.post(messages, Some(&token), deadline, sent).await;
             if matches!(result.status_code, Some(401 | 403)) {
                 grant.refuse(&token);
             }
@@ -146,12 +157,18 @@ impl Endpoint {
     }
 
     /// Only the format `batch` is given more than one message.
-    async fn post(&self, messages: &[Message], token: Option<&Token>, deadline: Instant) -> SendResult {
+    async fn post(
+        &self,
+        messages: &[Message],
+        token: Option<&Token>,
+        deadline: Instant,
+        sent: &mut Sent,
+    ) -> SendResult {
         let format = match self.format {
             Format::Binary if !messages[0].event.fits_binary_mode() => Format::Structured,
             format => format,
         };
-        let answer = match timeout_at(deadline, self.exchange(messages, format, token)).await {
+        let answer = match timeout_at(deadline, self.exchange(messages, format, token, sent)).await {
             Ok(Ok(answer)) => answer,
             Ok(Err(result)) => return result,
             Err(_) => return SendResult::failed(format!("timed out: no response within {}", self.timeout)),
@@ -174,14 +191,18 @@ impl Endpoint {
         messages: &[Message],
         mut format: Format,
         token: Option<&Token>,
+        sent: &mut Sent,
     ) -> Result<Answer, SendResult> {
         let mut reuse = Reuse::IdleConnection;
         loop {
             let request = self.request(messages, format, token);
-            let request =
+            let (request, hashes) =
                 request.map_err(|error| SendResult::unfit(format!("HTTP cannot carry it: {error}")))?;
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
-            return match self.client.send(&self.target, request, reuse).await {
+            let connection =
+                self.client.connection_to(&self.target, reuse).await.map_err(SendResult::failed)?;
+            *sent = hashes;
+            return match self.client.send_on(connection, &self.target, request).await {
                 Err(NoResponse::Stale(_)) if reuse == Reuse::IdleConnection => {
                     reuse = Reuse::Nothing;
                     continue;
@@ -204,11 +225,12 @@ impl Endpoint {
         messages: &[Message],
         format: Format,
         token: Option<&Token>,
-    ) -> Result<Request<Bytes>, http::Error> {
+    ) -> Result<(Request<Bytes>, Sent), http::Error> {
         let (id, Message { event, trace, .. }) = (request_id(messages), &messages[0]);
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 8);
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         headers.extend(token.map(|token| (AUTHORIZATION, token.authorization.clone())));
+        let mut hashes = Sent::new();
         let body = match format {
             Format::Structured => {
                 headers.insert(CONTENT_TYPE, self.content_type_or(STRUCTURED));
@@ -224,9 +246,11 @@ impl Endpoint {
             }
             Format::Batch => {
                 headers.insert(CONTENT_TYPE, self.content_type_or(BATCH));
-                json_array(messages).into()
+                json_array(messages, &mut hashes).into()
             }
         };
+        hashes.extend((format != Format::Batch).then(|| hash_body(&body)));
+
         // Some servers refuse an empty POST that does not say so.
         headers.try_insert(CONTENT_LENGTH, body.len().into())?;
 
@@ -244,7 +268,7 @@ impl Endpoint {
             };
             headers.try_insert(name, value.try_into()?)?;
         }
-        self.target.request(headers, &self.spellings, body)
+        Ok((self.target.request(headers, &self.spellings, body)?, hashes))
     }
 
     fn content_type_or(&self, usual: &'static str) -> HeaderValue {
@@ -262,11 +286,13 @@ fn request_id(messages: &[Message]) -> String {
     format!("batch_{}", hex::encode(hash.finish()))
 }
 
-fn json_array(messages: &[Message]) -> Vec<u8> {
+fn json_array(messages: &[Message], hashes: &mut Sent) -> Vec<u8> {
     let mut body = Vec::with_capacity(messages.iter().map(|message| message.event.size()).sum());
     for message in messages {
         body.push(if body.is_empty() { b'[' } else { b',' });
+        let start = body.len();
         message.event.write_structured(&mut body);
+        hashes.push(hash_body(&body[start..]));
     }
     body.push(b']');
     body

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use ring::digest::{SHA256, digest};
-use sqlx::PgConnection;
+use sqlx::{Connection, PgConnection};
 
 use crate::{
-    store::{Result, Store},
-    tenant::{TenantId, vault::random},
+    store::{Entry, Result, Store},
+    tenant::{TenantId, access::Scope, vault::random},
 };
 
 /// A key is `shk_<id>_<secret>`. The id is public: it names the key in lists and in the audit log.
@@ -79,7 +79,7 @@ pub(in crate::store) async fn delete_keys_of(tx: &mut PgConnection, tenant: &Ten
 
 impl Store {
     /// Returns the key, which cannot be had again, and its row.
-    pub async fn create_key(&self, new: NewKey<'_>) -> Result<(String, ApiKey)> {
+    pub async fn create_key(&self, actor: &str, new: NewKey<'_>) -> Result<(String, ApiKey)> {
         let id = hex::encode(random::<6>());
         let (key, mut db) =
             (format!("{KEY_PREFIX}{id}_{}", hex::encode(random::<24>())), self.connect().await?);
@@ -90,7 +90,12 @@ impl Store {
         ));
         let query = query.bind(id).bind(hash(&key)).bind(new.tenant.map(TenantId::as_str)).bind(new.scopes);
         let query = query.bind(new.source).bind(new.name).bind(new.from_api);
-        Ok((key, query.bind(new.lifetime.map(|time| time.as_secs_f64())).fetch_one(&mut *db).await?))
+        let mut tx = db.begin().await?;
+        let row: ApiKey = query.bind(new.lifetime.map(|time| time.as_secs_f64())).fetch_one(&mut *tx).await?;
+        let values = serde_json::json!({"scopes": row.scopes, "source": row.source, "name": row.name, "expires_at": row.expires_at});
+        row.write_entry(&mut tx, Entry::new(actor, "key.created", &row.id).with_values(&values)).await?;
+        tx.commit().await?;
+        Ok((key, row))
     }
 
     /// The key with this hash, unless it is revoked or has expired.
@@ -133,12 +138,37 @@ impl Store {
     }
 
     /// Returns whether there is such a key. The operator's own count only with `any_key`.
-    pub async fn revoke_key(&self, id: &str, any_key: bool) -> Result<bool> {
-        let query = sqlx::query(concat!(
-            "UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 AND ($2 OR",
+    pub async fn revoke_key(&self, actor: &str, id: &str, any_key: bool) -> Result<bool> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        let find = sqlx::query_as(concat!(
+            "SELECT ",
+            columns!(),
+            " FROM api_keys WHERE id = $1 AND ($2 OR",
             is_a_tenants!(),
-            ")"
+            ") FOR UPDATE"
         ));
-        Ok(self.execute(query.bind(id).bind(any_key)).await? > 0)
+        let found: Option<ApiKey> = find.bind(id).bind(any_key).fetch_optional(&mut *tx).await?;
+
+        if let Some(key) = found.as_ref().filter(|key| key.revoked_at.is_none()) {
+            sqlx::query("UPDATE api_keys SET revoked_at = now() WHERE id = $1")
+                .bind(id)
+                .execute(&mut *tx)
+                .await?;
+            key.write_entry(&mut tx, Entry::new(actor, "key.revoked", id)).await?;
+        }
+        tx.commit().await?;
+        Ok(found.is_some())
+    }
+}
+
+impl ApiKey {
+    /// A tenant reads the entries of its own keys, and not those of the operator's.
+    async fn write_entry(&self, tx: &mut PgConnection, entry: Entry<'_>) -> Result<()> {
+        let is_operators = self.scopes.iter().any(|scope| scope.parse().is_ok_and(Scope::is_operators));
+        match self.tenant.as_deref().filter(|_| !is_operators).map(TenantId::stored) {
+            Some(tenant) => entry.shown_to(&tenant).write(tx).await,
+            None => entry.write(tx).await,
+        }
     }
 }

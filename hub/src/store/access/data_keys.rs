@@ -6,7 +6,7 @@ use sqlx::Connection;
 
 use crate::{
     config::Keks,
-    store::{Error, Store},
+    store::{COMMAND, Entry, Error, Store},
     tenant::vault::{Vault, random},
 };
 
@@ -66,6 +66,7 @@ impl Store {
             let update = sqlx::query("UPDATE data_keys SET wrapped = $2 WHERE id = $1");
             update.bind(id).bind(wrapped).execute(&mut *tx).await?;
         }
+        Entry::new(COMMAND, "kek.rotated", "kek").write(&mut tx).await?;
         tx.commit().await?;
         Ok(rows.len())
     }

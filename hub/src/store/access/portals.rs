@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::api_keys::KeyHash;
 use crate::{
-    store::{Result, Store},
+    store::{Entry, Result, Store},
     tenant::TenantId,
 };
 
@@ -28,6 +28,7 @@ impl Store {
     /// Returns its id, and when it ends.
     pub async fn create_portal(
         &self,
+        actor: &str,
         tenant: &TenantId,
         read_only: bool,
         link: KeyHash,
@@ -38,6 +39,8 @@ impl Store {
         super::tenants::deleted::require_not_deleted(&mut tx, tenant.as_str()).await?;
         let query = sqlx::query_scalar(CREATE).bind(id).bind(tenant.as_str()).bind(read_only).bind(link);
         let expires_at = query.bind(lifetime.as_secs_f64()).bind(PER_TENANT).fetch_one(&mut *tx).await?;
+        let values = serde_json::json!({"read_only": read_only, "expires_at": expires_at});
+        Entry::new(actor, "portal.created", id).shown_to(tenant).with_values(&values).write(&mut tx).await?;
         tx.commit().await?;
         Ok((id, expires_at))
     }

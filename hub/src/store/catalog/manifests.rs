@@ -20,6 +20,7 @@ pub struct StoredManifest {
 }
 
 pub struct Accepted<'a> {
+    pub actor: &'a str,
     pub manifest: &'a Manifest,
     pub fetched: &'a BTreeMap<String, String>,
     pub weight: i64,
@@ -119,12 +120,19 @@ impl Store {
         }
         let total = sqlx::query_scalar("SELECT coalesce(sum(weight), 0)::bigint FROM manifests");
         let (total, growth): (i64, _) =
-            (total.fetch_one(&mut *tx).await?, weight - last.map_or(0, |last| last.2));
+            (total.fetch_one(&mut *tx).await?, weight - last.as_ref().map_or(0, |last| last.2));
         if growth > 0 && total + growth > catalog_bytes {
             return Ok(Saving::Full);
         } else if accepted.dry_run {
             return Ok(Saving::Done);
         }
+
+        let [old, new] = [last.as_ref().map(|last| &last.0), Some(&digest)]
+            .map(|digest| serde_json::json!({"digest": digest.map(hex::encode)}));
+        crate::store::Entry::new(accepted.actor, "manifest.accepted", source)
+            .between(&old, &new)
+            .write(&mut tx)
+            .await?;
 
         let clear = "WITH pushes AS (DELETE FROM manifest_attempts WHERE poll = '' AND pushed = $1)
                      DELETE FROM manifests WHERE source = $1";

@@ -1,10 +1,11 @@
 //! Uploaded plugins, and which of them subscriptions have pinned.
 
 use chrono::{DateTime, Utc};
+use serde_json::json;
 use sqlx::Connection;
 
 use crate::{
-    store::{Result, Store, column},
+    store::{Entry, Error, Result, Store, column},
     subscription::{Digest, Hook, PluginName, is_script},
     tenant::TenantId,
 };
@@ -41,6 +42,7 @@ impl Store {
     /// Makes this upload what the name stands for. `None` if the owner would have over `limit` plugins.
     pub async fn put_plugin(
         &self,
+        actor: &str,
         owner: Option<&TenantId>,
         name: &PluginName,
         wasm: &[u8],
@@ -53,6 +55,10 @@ impl Store {
             sqlx::query("SELECT pg_advisory_xact_lock(hashtext('streaming-hub plugins'), hashtext($1))");
         lock.bind(key(owner)).execute(&mut *tx).await?;
         crate::store::access::tenants::deleted::require_not_deleted(&mut tx, key(owner)).await?;
+        let latest = sqlx::query_scalar(
+            "SELECT digest FROM plugins WHERE owner = $1 AND name = $2 ORDER BY uploaded_at DESC LIMIT 1",
+        );
+        let old: Option<Digest> = latest.bind(key(owner)).bind(name).fetch_optional(&mut *tx).await?;
         let upload = sqlx::query_as(
             "INSERT INTO plugins (owner, name, digest, hooks, wasm, is_script, uploaded_at)
              VALUES ($1, $2, $3, $4, $5, $6, clock_timestamp())
@@ -75,6 +81,8 @@ impl Store {
         if names as u64 > limit || uploads as u64 > limit.saturating_mul(UPLOADS_PER_PLUGIN) {
             return Ok(None);
         }
+        let entry = owner.into_iter().fold(Entry::new(actor, "plugin.uploaded", name), Entry::shown_to);
+        entry.between(&json!({"digest": old}), &json!({"digest": upload.digest})).write(&mut tx).await?;
         tx.commit().await?;
         Ok(Some(upload))
     }
@@ -111,7 +119,9 @@ impl Store {
 
     /// For a digest that [`Self::find_plugin`] once returned to its user.
     pub async fn plugin_file(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
-        let query = sqlx::query_scalar("SELECT wasm FROM plugins WHERE digest = $1 LIMIT 1");
+        let query = sqlx::query_scalar(
+            "SELECT wasm FROM plugins WHERE digest = $1 UNION ALL SELECT wasm FROM past_plugins WHERE digest = $1 LIMIT 1",
+        );
         Ok(query.bind(digest).fetch_optional(&mut *self.connect().await?).await?)
     }
 
@@ -133,14 +143,22 @@ impl Store {
         Ok(query.bind(name).fetch_one(&mut *self.connect().await?).await?)
     }
 
-    pub async fn delete_plugin(&self, owner: Option<&TenantId>, name: &PluginName) -> Result<Removal> {
+    pub async fn delete_plugin(
+        &self,
+        actor: &str,
+        owner: Option<&TenantId>,
+        name: &PluginName,
+    ) -> Result<Removal> {
         let query =
             sqlx::query("DELETE FROM plugins WHERE owner = $1 AND name = $2").bind(key(owner)).bind(name);
-        match query.execute(&mut *self.connect().await?).await {
-            Ok(deleted) if deleted.rows_affected() == 0 => Ok(Removal::Missing),
-            Ok(_) => Ok(Removal::Done),
-            Err(sqlx::Error::Database(error)) if error.is_foreign_key_violation() => Ok(Removal::InUse),
-            Err(error) => Err(error.into()),
+        let entry = owner.into_iter().fold(Entry::new(actor, "plugin.deleted", name), Entry::shown_to);
+        match self.execute_audited(query, entry).await {
+            Ok(true) => Ok(Removal::Done),
+            Ok(false) => Ok(Removal::Missing),
+            Err(Error::Postgres(sqlx::Error::Database(error))) if error.is_foreign_key_violation() => {
+                Ok(Removal::InUse)
+            }
+            Err(error) => Err(error),
         }
     }
 }

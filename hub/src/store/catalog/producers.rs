@@ -5,7 +5,7 @@ use sqlx::types::Json;
 
 use crate::{
     manifest::{Outcome, Reported, Verdict},
-    store::{Result, Store},
+    store::{Entry, Result, Store},
 };
 
 #[derive(sqlx::FromRow)]
@@ -61,13 +61,13 @@ impl Store {
     }
 
     /// Removes a source's manifest and entries, and leaves its validators. False if it had none.
-    pub async fn retire_source(&self, source: &str) -> Result<bool> {
-        let query = sqlx::query_scalar(
+    pub async fn retire_source(&self, actor: &str, source: &str) -> Result<bool> {
+        let query = sqlx::query(
             "WITH manifest AS (DELETE FROM manifests WHERE source = $1 RETURNING poll),
              attempts AS (
                  DELETE FROM manifest_attempts WHERE pushed = $1 OR poll = (TABLE manifest) RETURNING poll)
-             SELECT EXISTS (TABLE manifest) OR EXISTS (TABLE attempts)",
+             SELECT WHERE EXISTS (TABLE manifest) OR EXISTS (TABLE attempts)",
         );
-        Ok(query.bind(source).fetch_one(&mut *self.connect().await?).await?)
+        self.execute_audited(query.bind(source), Entry::new(actor, "producer.retired", source)).await
     }
 }

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use sqlx::{Connection, types::Json};
 
 use crate::{
-    store::{Result, Store, column},
+    store::{Entry, Result, Store, column},
     subscription::{Digest, Hook, PluginName},
 };
 
@@ -26,6 +26,13 @@ pub struct Validator {
     pub uploaded_at: DateTime<Utc>,
 }
 
+impl Validator {
+    /// A config may hold a secret, so the audit trail has its hash.
+    fn audited(&self) -> serde_json::Value {
+        serde_json::json!({"digest": self.digest, "config": Digest::of(self.config.get().as_bytes())})
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct NewValidator<'a> {
     pub source: &'a str,
@@ -44,23 +51,34 @@ const UPSERT: &str = "
 
 impl Store {
     /// `None` if the source would have too many.
-    pub async fn put_validator(&self, new: &NewValidator<'_>, hooks: &[Hook]) -> Result<Option<Validator>> {
+    pub async fn put_validator(
+        &self,
+        actor: &str,
+        new: &NewValidator<'_>,
+        hooks: &[Hook],
+    ) -> Result<Option<Validator>> {
         let (NewValidator { source, name, file, config }, mut db) = (*new, self.connect().await?);
         let mut tx = db.begin().await?;
         let lock =
             sqlx::query("SELECT pg_advisory_xact_lock(hashtext('streaming-hub validators'), hashtext($1))");
         lock.bind(source).execute(&mut *tx).await?;
+        let find = sqlx::query_as(
+            "SELECT source, name, digest, hooks, config::json, uploaded_at FROM producer_validators WHERE source = $1 AND name = $2",
+        );
+        let old: Option<Validator> = find.bind(source).bind(name).fetch_optional(&mut *tx).await?;
         let query = sqlx::query_as(UPSERT)
             .bind(source)
             .bind(name)
             .bind(Digest::of(file))
             .bind(column(hooks, Hook::to_string));
-        let validator = query.bind(file).bind(config).fetch_one(&mut *tx).await?;
+        let validator: Validator = query.bind(file).bind(config).fetch_one(&mut *tx).await?;
         let count =
             sqlx::query_scalar::<_, i64>("SELECT count(*) FROM producer_validators WHERE source = $1");
         if count.bind(source).fetch_one(&mut *tx).await? > MAX_VALIDATORS {
             return Ok(None);
         }
+        let entry = Entry::new(actor, "validator.uploaded", format!("{source}/{name}"));
+        entry.between(&old.as_ref().map(Validator::audited), &validator.audited()).write(&mut tx).await?;
         tx.commit().await?;
         Ok(Some(validator))
     }
@@ -81,8 +99,9 @@ impl Store {
     }
 
     /// False if there was none.
-    pub async fn delete_validator(&self, source: &str, name: &PluginName) -> Result<bool> {
+    pub async fn delete_validator(&self, actor: &str, source: &str, name: &PluginName) -> Result<bool> {
         let query = sqlx::query("DELETE FROM producer_validators WHERE source = $1 AND name = $2");
-        Ok(self.execute(query.bind(source).bind(name)).await? > 0)
+        let entry = Entry::new(actor, "validator.deleted", format!("{source}/{name}"));
+        self.execute_audited(query.bind(source).bind(name), entry).await
     }
 }

@@ -1,19 +1,24 @@
 //! Walking a tenant's stored events in the order of their arrival, without their data.
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::ops::ControlFlow;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::TryStreamExt;
-use sqlx::{Connection, Executor, PgConnection};
+use sqlx::{
+    Connection, Executor, FromRow, PgConnection, Postgres,
+    postgres::{PgArguments, PgRow},
+    query::QueryAs,
+};
 use uuid::Uuid;
 
+use super::sealed::{EventRow, Head};
 use crate::{
     event::Event,
     store::{
         Result, Store,
-        lanes::jobs::{Job, JobRow, stored_event, with_events},
+        lanes::jobs::{Job, JobRow, with_events},
     },
-    tenant::TenantId,
+    tenant::{TenantId, vault::Vault},
 };
 
 /// A place in the order of arrival.
@@ -43,15 +48,15 @@ pub struct Stored {
 pub(in crate::store) struct Row {
     #[sqlx(flatten)]
     place: Place,
-    attributes: String,
-    data_bytes: i32,
+    #[sqlx(flatten)]
+    event: EventRow,
 }
 
 impl Row {
     /// The event has no data.
-    pub fn open(self, tenant: &TenantId) -> Result<(Stored, Arc<Event>)> {
-        let event = stored_event(tenant, self.attributes, None)?;
-        Ok((Stored { place: self.place, size: event.size() + self.data_bytes as usize }, event))
+    pub fn open(self, vault: &Vault, tenant: &TenantId) -> Result<(Stored, Event)> {
+        let Head { event, data_bytes, .. } = self.event.open_head(vault, tenant, self.place.key)?;
+        Ok((Stored { place: self.place, size: event.size() + data_bytes }, event))
     }
 }
 
@@ -61,19 +66,20 @@ pub(in crate::store) const IN_INDEX_ORDER: &str =
 pub(in crate::store) const AS_USUAL: &str = "SET LOCAL enable_sort = on; SET LOCAL enable_bitmapscan = on";
 
 const FORWARD: &str = "
-    SELECT received_at, ordinal, key, attributes, coalesce(octet_length(data), 0) AS data_bytes FROM event_inbox
+    SELECT received_at, ordinal, key, attributes, sealed, octet_length(data) AS data_bytes FROM event_inbox
     WHERE tenant = $1 AND received_at >= $3 AND received_at <= $6 AND week BETWEEN week_of($3) AND week_of($6)
       AND (received_at > $3 OR (ordinal, key) > ($4, $5))
     ORDER BY received_at, ordinal, key LIMIT $2";
 
 const BACKWARD: &str = "
-    SELECT received_at, ordinal, key, attributes, coalesce(octet_length(data), 0) AS data_bytes FROM event_inbox
+    SELECT received_at, ordinal, key, attributes, sealed, octet_length(data) AS data_bytes FROM event_inbox
     WHERE tenant = $1 ORDER BY received_at DESC, ordinal DESC LIMIT $2";
 
 /// Shows `visit` up to `limit` events, one at a time: those after a place and through a moment, or
 /// else the latest, newest first. Call it in a transaction.
 pub(in crate::store) async fn walk(
     tx: &mut PgConnection,
+    vault: &Vault,
     tenant: &TenantId,
     range: Option<(Place, DateTime<Utc>)>,
     limit: usize,
@@ -87,7 +93,7 @@ pub(in crate::store) async fn walk(
     }
     let mut rows = query.fetch(&mut *tx);
     while let Some(row) = rows.try_next().await? {
-        let (stored, event) = Row::open(row, tenant)?;
+        let (stored, event) = Row::open(row, vault, tenant)?;
         if visit(stored, &event).is_break() {
             break;
         }
@@ -100,6 +106,19 @@ pub(in crate::store) async fn walk(
 }
 
 impl Store {
+    /// For a query that must follow an index and stop at its limit.
+    pub(in crate::store) async fn fetch_in_index_order<T: for<'r> FromRow<'r, PgRow> + Send + Unpin>(
+        &self,
+        query: QueryAs<'_, Postgres, T, PgArguments>,
+    ) -> Result<Vec<T>> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        tx.execute(IN_INDEX_ORDER).await?;
+        let rows = query.fetch_all(&mut *tx).await?;
+        tx.commit().await?;
+        Ok(rows)
+    }
+
     pub async fn walk_latest(
         &self,
         tenant: &TenantId,
@@ -108,7 +127,7 @@ impl Store {
     ) -> Result<()> {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        walk(&mut tx, tenant, None, limit, visit).await?;
+        walk(&mut tx, self.vault(), tenant, None, limit, visit).await?;
         Ok(tx.commit().await?)
     }
 
@@ -118,6 +137,7 @@ impl Store {
             event_key: place.key,
             ..JobRow::default()
         };
-        with_events(&mut *self.connect().await?, tenant, &crate::store::column(stored, refer)).await
+        with_events(&mut *self.connect().await?, self.vault(), tenant, &crate::store::column(stored, refer))
+            .await
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
-use super::records::{PREVIEW_BYTES, RecordRow, Table};
+use super::records::{PREVIEW_BYTES, RecordRow, Table, preview_columns};
 use crate::{
     event::kafka::Record,
     store::{Result, Store, delete_chunk},
@@ -19,16 +19,22 @@ pub struct Labels {
     pub error_class: Option<String>,
 }
 
-#[derive(sqlx::FromRow)]
 pub struct DeadLetter {
     pub id: i64,
     pub received_at: DateTime<Utc>,
-    #[sqlx(flatten)]
     pub labels: Labels,
     /// With the beginning of its value.
-    #[sqlx(flatten, try_from = "RecordRow")]
     pub record: Record,
     pub value_bytes: Option<i32>,
+}
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    received_at: DateTime<Utc>,
+    #[sqlx(flatten)]
+    labels: Labels,
+    #[sqlx(flatten)]
+    record: RecordRow,
 }
 
 #[derive(Default)]
@@ -57,26 +63,28 @@ impl Store {
 
     /// Newest first.
     pub async fn dead_letters(&self, filter: &Filter, before: i64, limit: i64) -> Result<Vec<DeadLetter>> {
-        let query = sqlx::query_as(
-            r#"SELECT id, received_at, tenant, source_topic, error_class, topic, partition, "offset", key, headers,
-                      substr(value, 1, $3) AS value, length(value) AS value_bytes
-               FROM dead_letters
+        let query = sqlx::query_as(concat!(
+            "SELECT received_at, tenant, source_topic, error_class, ",
+            preview_columns!(),
+            " FROM dead_letters
                WHERE id < $1 AND ($4::text IS NULL OR tenant = $4) AND ($5::text IS NULL OR $5 IN (topic, source_topic))
                  AND ($6::text IS NULL OR lower(error_class) = lower($6))
                  AND ($7::timestamptz IS NULL OR received_at >= $7) AND ($8::timestamptz IS NULL OR received_at < $8)
                  AND ($9::bigint IS NULL OR subject_hash = $9)
-               ORDER BY id DESC LIMIT $2"#,
-        );
+               ORDER BY id DESC LIMIT $2",
+        ));
         let Filter { tenant, topic, error_class, subject, since, until } = filter;
         let subject_hash = subject.as_deref().map(|subject| self.record_subject_hash(subject));
-        let query = query.bind(before).bind(limit).bind(PREVIEW_BYTES);
+        let query = query.bind(before).bind(limit).bind(PREVIEW_BYTES as i32);
         let query = query.bind(tenant.as_ref().map(TenantId::as_str)).bind(topic).bind(error_class);
-        Ok(query.bind(since).bind(until).bind(subject_hash).fetch_all(&mut *self.connect().await?).await?)
-    }
+        let query = query.bind(since).bind(until).bind(subject_hash);
+        let rows: Vec<Row> = query.fetch_all(&mut *self.connect().await?).await?;
 
-    pub async fn dead_letter_value(&self, id: i64) -> Result<Option<Vec<u8>>> {
-        let query = sqlx::query_scalar("SELECT value FROM dead_letters WHERE id = $1 AND value IS NOT NULL");
-        Ok(query.bind(id).fetch_optional(&mut *self.connect().await?).await?)
+        let open = |Row { received_at, labels, record }| {
+            let (id, (record, value_bytes)) = (record.id, record.open(self.vault())?);
+            Ok(DeadLetter { id, received_at, labels, record, value_bytes })
+        };
+        rows.into_iter().map(open).collect()
     }
 
     /// Deletes a chunk of those older than `retention`. Returns whether there may be more.

@@ -9,14 +9,20 @@ use chrono::{DateTime, NaiveDate, Utc};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::arrivals::Stored;
+use super::{
+    arrivals::Stored,
+    sealed::{SealedEvent, keyed_subject},
+};
 use crate::{
-    event::Event,
+    event::{Event, RESERVED_PREFIX},
     store::{
-        CachedConnection, Job, JobRow, Result, Store, Watermark, column,
+        CachedConnection, Job, JobRow, Result, Store, Watermark,
+        accounts::usage::count_jobs,
+        column,
         lanes::selections::{Indexed, IndexedRow, WRITES_AT_ONCE},
     },
     subscription::{FilterError, LaneId},
+    tenant::vault::Vault,
 };
 
 /// An event and the lanes that it matched.
@@ -27,6 +33,40 @@ pub struct Incoming {
     pub filter_errors: Vec<(LaneId, FilterError)>,
     /// Its tenant has been deleted, so it is not stored.
     pub is_dropped: bool,
+    /// Its tenant may not know of it, so the tenant's own usage leaves it out.
+    pub is_withheld: bool,
+    sealed: SealedEvent,
+    subject: Option<i64>,
+}
+
+impl Incoming {
+    /// Seals the event, which is the slow part of storing it. It has matched no lane yet.
+    pub fn new(vault: &Vault, event: Arc<Event>) -> Self {
+        let key = event.key();
+        Self {
+            sealed: SealedEvent::new(vault, &event, key),
+            subject: event.subject_hash().map(|unkeyed| keyed_subject(vault, unkeyed)),
+            event,
+            key,
+            lanes: Vec::new(),
+            filter_errors: Vec::new(),
+            is_dropped: false,
+            is_withheld: false,
+        }
+    }
+
+    /// About how much memory it takes.
+    pub fn size(&self) -> usize {
+        self.event.size()
+            + self.sealed.size()
+            + size_of_val(&self.lanes[..])
+            + size_of_val(&self.filter_errors[..])
+    }
+
+    /// `None` for one of the hub's own events, which its tenant did not send.
+    fn counted_bytes(&self) -> Option<i32> {
+        (!self.event.kind().starts_with(RESERVED_PREFIX)).then(|| self.event.bytes() as i32)
+    }
 }
 
 pub struct Committed {
@@ -73,6 +113,7 @@ macro_rules! append_jobs {
 /// `$3` to `$7` are the distinct events, `$8` and `$9` pair each lane with an event that it matched, and `$10`
 /// is the revision of the index that matched them. Nothing is stored if a later write bears on the tenants in
 /// `$11`, and `$12` is how many writes to look at. An event that is stored already, or was erased, gets no jobs.
+/// `$13` has the distinct events' heads. `$11` and `$14` to `$17` have what the usage needs of every event.
 ///
 /// Batches cannot deadlock, because each inserts its events in key order and then locks its tails in lane
 /// order. `IS TRUE` keeps the subquery from becoming a join, so every insert is done before a tail is locked.
@@ -83,16 +124,27 @@ macro_rules! append_events {
                  SELECT CASE WHEN (SELECT value FROM subscription_counter) <> $10
                              THEN missed_writes($10, $12, $11) END AS writes),
              stored AS (
-                 INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes, data)
-                 SELECT key, (SELECT hub_now()), (SELECT week_of(hub_now())), ordinal, tenant, attributes, data
-                 FROM unnest($3::uuid[], $4::int[], $5::text[], $6::text[], $7::bytea[]) e (key, ordinal, tenant, attributes, data)
+                 INSERT INTO event_inbox (key, received_at, week, ordinal, tenant, attributes, data, sealed)
+                SELECT key, (SELECT hub_now()), (SELECT week_of(hub_now())), ordinal, tenant, label, data, sealed
+                 FROM unnest($3::uuid[], $4::int[], $5::text[], $6::text[], $7::bytea[], $13::bytea[])
+                     e (key, ordinal, tenant, label, data, sealed)
                  WHERE (SELECT writes IS NULL FROM missed)
                    AND (SELECT true FROM event_inbox
                         WHERE week = week_of(hub_now()) - 7 AND week >= recent_weeks_begin() AND key = e.key) IS NULL
                    AND (SELECT true FROM erased_keys WHERE key = e.key) IS NULL
                  ON CONFLICT DO NOTHING RETURNING ordinal),
-             matched AS (
-                 SELECT lane, array_agg(ordinal + 1 ORDER BY ordinal) AS places
+             counted AS (
+                INSERT INTO usage_deltas (tenant, is_withheld, stored, bytes, unmatched, duplicates, dropped, jobs)
+                SELECT tenant, is_withheld, count(bytes) FILTER (WHERE is_new), coalesce(sum(bytes) FILTER (WHERE is_new), 0),
+                       count(bytes) FILTER (WHERE is_new AND jobs = 0), count(bytes) FILTER (WHERE NOT (is_new OR is_dropped)),
+                       count(bytes) FILTER (WHERE is_dropped), coalesce(sum(jobs) FILTER (WHERE is_new), 0)
+                FROM (SELECT *, (place::int - 1) IN (TABLE stored) AS is_new
+                      FROM unnest($11::text[], $14::bool[], $15::bool[], $16::int[], $17::int[])
+                           WITH ORDINALITY e (tenant, is_withheld, is_dropped, bytes, jobs, place)
+                      WHERE (SELECT writes IS NULL FROM missed) OFFSET 0) e
+                GROUP BY tenant, is_withheld),
+            matched AS (
+                SELECT lane, array_agg(ordinal + 1 ORDER BY ordinal) AS places
                  FROM unnest($8::bigint[], $9::int[]) m (lane, ordinal)
                  WHERE (ordinal IN (TABLE stored)) IS TRUE GROUP BY lane ORDER BY lane), ",
             append_jobs!("(SELECT hub_now())"),
@@ -106,14 +158,14 @@ macro_rules! append_events {
 
 const APPEND_EVENTS: &str = append_events!("");
 
-/// `$13` and `$14` pair each lane with an event on which its filters failed, and `$15` has the text of each lane's
+/// `$18` and `$19` pair each lane with an event on which its filters failed, and `$20` has the text of each lane's
 /// last error. A duplicate is not counted again. Nothing reads this part, so it runs last, after the tails are locked.
 const APPEND_AND_COUNT_ERRORS: &str = append_events!(
     ", errors AS (
          INSERT INTO filter_errors AS f (lane, hour, count, last_error, last_at)
          SELECT lane, date_trunc('hour', hub_now()), count(*) FILTER (WHERE is_new), max(error), now()
          FROM (SELECT *, ordinal IN (TABLE stored) AS is_new
-               FROM unnest($13::bigint[], $14::int[], $15::text[]) e (lane, ordinal, error)) e
+               FROM unnest($18::bigint[], $19::int[], $20::text[]) e (lane, ordinal, error)) e
          GROUP BY lane HAVING bool_or(is_new) ORDER BY lane
          ON CONFLICT (lane, hour) DO UPDATE
          SET count = f.count + excluded.count, last_error = excluded.last_error, last_at = excluded.last_at)"
@@ -165,8 +217,6 @@ impl Store {
 
         let errors = self.filter_errors(batch);
 
-        let mut tenants = column(batch, |row| row.event.tenant().as_str());
-        tenants.dedup();
         let is_kept_in_memory = lanes.len() <= JOBS_IN_MEMORY;
 
         let mut db = self.connect_cached(cached).await?;
@@ -177,13 +227,18 @@ impl Store {
                 .bind(column(&rows, |(_, row)| row.key))
                 .bind(column(&rows, |(ordinal, _)| *ordinal))
                 .bind(column(&rows, |(_, row)| row.event.tenant().as_str()))
-                .bind(column(&rows, |(_, row)| row.event.attributes_json()))
-                .bind(column(&rows, |(_, row)| row.event.data().map(|data| &data[..])))
+                .bind(column(&rows, |(_, row)| row.sealed.label.as_str()))
+                .bind(column(&rows, |(_, row)| row.sealed.data.as_deref()))
                 .bind(lanes)
                 .bind(ordinals)
                 .bind(revision)
-                .bind(tenants)
-                .bind(WRITES_AT_ONCE as i64);
+                .bind(column(batch, |row| row.event.tenant().as_str()))
+                .bind(WRITES_AT_ONCE as i64)
+                .bind(column(&rows, |(_, row)| &row.sealed.head[..]))
+                .bind(column(batch, |row| row.is_withheld))
+                .bind(column(batch, |row| row.is_dropped))
+                .bind(column(batch, |row| row.counted_bytes()))
+                .bind(column(batch, |row| row.lanes.len() as i32));
         if !errors.is_empty() {
             query = query.bind(column(&errors, |(lane, ..)| *lane)).bind(column(&errors, |(_, at, _)| *at));
             query = query.bind(column(&errors, |(.., text)| text.as_deref()));
@@ -204,10 +259,10 @@ impl Store {
         }
         let appended = |(lane, tail, generation, wanted, week): Tail| {
             let events = by_lane.remove(&lane).unwrap_or_default();
-            let job = |(sequence, Incoming { event, key, .. }): (i64, &Incoming)| {
+            let job = |(sequence, Incoming { event, key, subject, .. }): (i64, &Incoming)| {
                 let row =
                     JobRow { sequence, week, event_at: now, event_key: *key, size: event.size() as i32 };
-                Job::new(row, Some(event.clone()))
+                Job::new(row, Some(event.clone()), *subject)
             };
             let jobs = (tail - events.len() as i64 + 1..).zip(events).map(job).collect();
             Appended { watermark: Watermark { lane, tail, generation }, needs_dispatch: wanted, jobs }
@@ -237,6 +292,7 @@ pub(in crate::store) async fn append_stored(
     if events.is_empty() {
         return Ok(Vec::new());
     }
+    count_jobs(tx, lane, "made", events.len() as i64).await?;
     let tails: Vec<Tail> = sqlx::query_as(APPEND_STORED)
         .bind(column(events, |stored| stored.place.key))
         .bind(column(events, |stored| stored.size as i32))

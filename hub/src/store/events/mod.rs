@@ -8,4 +8,5 @@ pub mod inbox;
 pub mod offsets;
 pub mod records;
 pub mod rejected;
+pub(super) mod sealed;
 pub mod search;

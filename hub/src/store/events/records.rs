@@ -3,16 +3,18 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::TryStreamExt;
 use ring::digest;
+use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Postgres, QueryBuilder};
 use uuid::Uuid;
 
 use crate::{
     event::{kafka::Record, key_of},
-    store::{Bulk, Error, Result, Store, column},
+    store::{Bulk, Entry, Error, Result, Store, column},
+    tenant::vault::Vault,
 };
 
 /// How much of a value a list shows.
-pub const PREVIEW_BYTES: i32 = 16 * 1024;
+pub const PREVIEW_BYTES: usize = 16 * 1024;
 
 const LABELLED_AT_ONCE: i64 = 100;
 
@@ -45,30 +47,80 @@ impl Table {
     }
 }
 
+/// The columns of a [`RecordRow`] that has only the beginning of its value. `$3` is [`PREVIEW_BYTES`].
+macro_rules! preview_columns {
+    () => {
+        r#"id, fingerprint, topic, partition, "offset", sealed, key, headers,
+           substr(value, 1, $3) AS value, length(value) AS value_bytes"#
+    };
+}
+pub(super) use preview_columns;
+
+const WHOLE_COLUMNS: &str =
+    r#"id, fingerprint, topic, partition, "offset", sealed, key, headers, value, sealed_value"#;
+
+/// A row that an earlier release stored has `key`, `headers` and `value`. Any other is sealed.
 #[derive(sqlx::FromRow)]
 pub(in crate::store) struct RecordRow {
+    pub id: i64,
+    fingerprint: Vec<u8>,
     topic: String,
     partition: i32,
     offset: i64,
     key: Option<Vec<u8>>,
-    headers: String,
+    headers: Option<String>,
     value: Option<Vec<u8>>,
+    #[sqlx(default)]
+    value_bytes: Option<i32>,
+    sealed: Option<Vec<u8>>,
+    #[sqlx(default)]
+    sealed_value: Option<Vec<u8>>,
 }
 
-impl TryFrom<RecordRow> for Record {
-    type Error = Error;
+/// The plaintext of the column `sealed`. Its bytes are in base64.
+#[derive(Serialize, Deserialize)]
+struct Preview {
+    key: Option<String>,
+    headers: String,
+    value: Option<String>,
+    value_bytes: Option<i32>,
+}
 
-    fn try_from(RecordRow { topic, partition, offset, key, headers, value }: RecordRow) -> Result<Self> {
+pub(super) fn seal_part(vault: &Vault, part: &str, fingerprint: &[u8], plain: &[u8]) -> Vec<u8> {
+    vault.seal_content(&["record", part, &hex::encode(fingerprint)], plain)
+}
+
+pub(super) fn open_part(vault: &Vault, part: &str, fingerprint: &[u8], sealed: &[u8]) -> Result<Vec<u8>> {
+    vault.open_content(&["record", part, &hex::encode(fingerprint)], sealed).ok_or_else(corrupt)
+}
+
+fn corrupt() -> Error {
+    Error::Corrupt("a record".into())
+}
+
+fn from_base64(text: Option<String>) -> Result<Option<Vec<u8>>> {
+    text.map(|text| BASE64_STANDARD.decode(text).map_err(|_| corrupt())).transpose()
+}
+
+impl RecordRow {
+    /// Also returns the whole value's length, if only its beginning was read.
+    pub fn open(mut self, vault: &Vault) -> Result<(Record, Option<i32>)> {
+        if let Some(sealed) = &self.sealed {
+            let json = open_part(vault, "preview", &self.fingerprint, sealed)?;
+            let Preview { key, headers, value, value_bytes } =
+                serde_json::from_slice(&json).map_err(|_| corrupt())?;
+            (self.key, self.headers, self.value_bytes) = (from_base64(key)?, Some(headers), value_bytes);
+            self.value = match &self.sealed_value {
+                Some(sealed) => Some(open_part(vault, "value", &self.fingerprint, sealed)?),
+                None => from_base64(value)?,
+            };
+        }
+
+        let Self { topic, partition, offset, key, headers, value, value_bytes, .. } = self;
+        let headers = decode_headers(&headers.unwrap_or_default())?;
         let (key, value) = (key.map(Into::into), value.map(Into::into));
-        Ok(Self { topic, partition, offset, key, headers: decode_headers(&headers)?, value })
+        Ok((Record { topic, partition, offset, key, headers, value }, value_bytes))
     }
-}
-
-#[derive(sqlx::FromRow)]
-struct Unlabelled {
-    id: i64,
-    #[sqlx(flatten, try_from = "RecordRow")]
-    record: Record,
 }
 
 /// The migration that adds these columns says what each means.
@@ -81,8 +133,29 @@ pub(in crate::store) struct ErasureLabels {
 /// A record to be stored, and what its table keeps beside it.
 pub(in crate::store) struct NewRecord<'a, T> {
     record: &'a Record,
+    pub fingerprint: Vec<u8>,
     labels: ErasureLabels,
     pub more: &'a T,
+}
+
+impl<T> NewRecord<'_, T> {
+    fn sealed_preview(&self, vault: &Vault) -> Vec<u8> {
+        let Record { key, value, .. } = self.record;
+        let preview = Preview {
+            key: key.as_ref().map(|key| BASE64_STANDARD.encode(key)),
+            headers: encode_headers(self.record),
+            value: value
+                .as_ref()
+                .map(|value| BASE64_STANDARD.encode(&value[..value.len().min(PREVIEW_BYTES)])),
+            value_bytes: value.as_ref().map(|value| value.len() as i32),
+        };
+        seal_part(vault, "preview", &self.fingerprint, &serde_json::to_vec(&preview).expect("plain data"))
+    }
+
+    fn sealed_value(&self, vault: &Vault) -> Option<Vec<u8>> {
+        let value = self.record.value.as_ref().filter(|value| value.len() > PREVIEW_BYTES)?;
+        Some(seal_part(vault, "value", &self.fingerprint, value))
+    }
 }
 
 impl<'a, T> Bulk<'a, NewRecord<'a, T>> {
@@ -105,11 +178,8 @@ fn encode_headers(record: &Record) -> String {
 }
 
 fn decode_headers(json: &str) -> Result<Vec<(String, Option<Vec<u8>>)>> {
-    let corrupt = || Error::Corrupt("a record's headers".into());
     let pairs: Vec<(String, Option<String>)> = serde_json::from_str(json).map_err(|_| corrupt())?;
-    let decode =
-        |value: Option<String>| value.map(|v| BASE64_STANDARD.decode(v).map_err(|_| corrupt())).transpose();
-    pairs.into_iter().map(|(name, value)| Ok((name, decode(value)?))).collect()
+    pairs.into_iter().map(|(name, value)| Ok((name, from_base64(value)?))).collect()
 }
 
 /// Identifies a record that is read twice. It covers the content, since a recreated topic reuses offsets.
@@ -142,7 +212,12 @@ impl Store {
         &self,
         records: &'a [(&'a Record, T)],
     ) -> Vec<NewRecord<'a, T>> {
-        column(records, |(record, more)| NewRecord { record, labels: self.labels_of(record), more })
+        column(records, |(record, more)| NewRecord {
+            record,
+            fingerprint: fingerprint(record),
+            labels: self.labels_of(record),
+            more,
+        })
     }
 
     /// Starts an insert with the columns that both tables have.
@@ -151,21 +226,37 @@ impl Store {
         rows: &'a [NewRecord<'a, T>],
     ) -> Bulk<'a, NewRecord<'a, T>> {
         Bulk::with("given", rows)
-            .column("fingerprint", |row| fingerprint(row.record))
+            .column("fingerprint", |row| &row.fingerprint[..])
             .column("topic", |row| row.record.topic.as_str())
             .column("partition", |row| row.record.partition)
             .column("offset", |row| row.record.offset)
-            .column("key", |row| row.record.key.as_deref())
-            .column("headers", |row| self.charset.fit(&encode_headers(row.record)).into_owned())
-            .column("value", |row| row.record.value.as_deref())
+            .column("sealed", |row| row.sealed_preview(self.vault()))
+            .column("sealed_value", |row| row.sealed_value(self.vault()))
             .column("owner", |row| row.labels.owner.as_deref())
             .column("subject_hash", |row| row.labels.subject_hash)
             .column("event_key", |row| row.labels.event_key)
     }
 
+    pub async fn whole_record(&self, table: Table, id: i64) -> Result<Option<Record>> {
+        let query = sqlx::query_as(AssertSqlSafe(format!(
+            "SELECT {WHOLE_COLUMNS} FROM {} WHERE id = $1",
+            table.name()
+        )));
+        let row: Option<RecordRow> = query.bind(id).fetch_optional(&mut *self.connect().await?).await?;
+        row.map(|row| Ok(row.open(self.vault())?.0)).transpose()
+    }
+
     /// Returns whether there was such a record.
-    pub async fn erase_record(&self, table: Table, id: i64) -> Result<bool> {
-        Ok(self.execute(sqlx::query(table.erase_where("id = $1")).bind(id)).await? > 0)
+    pub async fn erase_record(&self, actor: &str, table: Table, id: i64) -> Result<bool> {
+        let action = match table {
+            Table::Rejected => "rejected.deleted",
+            Table::DeadLetters => "dead_letter.deleted",
+        };
+        self.execute_audited(
+            sqlx::query(table.erase_where("id = $1")).bind(id),
+            Entry::new(actor, action, id),
+        )
+        .await
     }
 
     /// Labels some of the records that an earlier release stored. Returns whether there may be more.
@@ -180,13 +271,13 @@ impl Store {
     pub(in crate::store) async fn label_older_records_in(&self, tx: &mut PgConnection) -> Result<bool> {
         for table in Table::BOTH.map(Table::name) {
             let read = AssertSqlSafe(format!(
-                r#"SELECT id, topic, partition, "offset", key, headers, value FROM {table}
-                   WHERE NOT is_labelled ORDER BY id LIMIT {LABELLED_AT_ONCE} FOR UPDATE"#
+                "SELECT {WHOLE_COLUMNS} FROM {table} WHERE NOT is_labelled ORDER BY id LIMIT {LABELLED_AT_ONCE} FOR UPDATE"
             ));
             // A record may be large, so they are read one at a time.
+            let label =
+                async |row: RecordRow| Ok::<_, Error>((row.id, self.labels_of(&row.open(self.vault())?.0)));
             let rows = sqlx::query_as(read).fetch(&mut *tx);
-            let labelled: Vec<_> =
-                rows.map_ok(|Unlabelled { id, record }| (id, self.labels_of(&record))).try_collect().await?;
+            let labelled: Vec<_> = rows.err_into().and_then(label).try_collect().await?;
             if labelled.is_empty() {
                 continue;
             }

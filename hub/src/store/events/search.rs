@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use sqlx::{Connection, Executor};
 use uuid::Uuid;
 
-use super::arrivals::{IN_INDEX_ORDER, Place, Row, Stored};
+use super::{
+    arrivals::{Place, Row, Stored},
+    sealed::{EventRow, subject_and_label},
+};
 use crate::{
     event::{Event, key_range},
     store::{Result, Store, history::status::DeliveryStatus},
@@ -26,7 +28,7 @@ pub enum Lookup<'a> {
 macro_rules! newest_first {
     ($which:literal) => {
         concat!(
-            "SELECT received_at, ordinal, key, attributes, coalesce(octet_length(data), 0) AS data_bytes FROM event_inbox
+            "SELECT received_at, ordinal, key, attributes, sealed, octet_length(data) AS data_bytes FROM event_inbox
              WHERE week BETWEEN week_of($6) AND week_of($3) AND (received_at < $3 OR (ordinal, key) < ($4, $5)) AND ",
             $which,
             " ORDER BY received_at DESC, ordinal DESC, key DESC LIMIT $2"
@@ -37,20 +39,26 @@ macro_rules! newest_first {
 const ALL: &str = newest_first!("tenant = $1 AND received_at BETWEEN $6 AND $3");
 const WITH_ID: &str =
     newest_first!("key BETWEEN $7 AND $8 AND (tenant = $1 AND received_at BETWEEN $6 AND $3) IS TRUE");
-/// The index takes no account of spaces around a subject.
-const WITH_SUBJECT: &str = newest_first!(
-    "subject_key(tenant, subject_of(attributes)) = subject_key($1, btrim($7)) AND received_at BETWEEN $6 AND $3
-     AND (tenant = $1 AND attributes::json ->> 'subject' = $7) IS TRUE"
+/// `$7` has the subject and its label. The index takes no account of spaces around a subject.
+const WITH_SUBJECT: &str = concat!(
+    "SELECT e.* FROM unnest($7::text[]) wanted, LATERAL (",
+    newest_first!(
+        "subject_key(tenant, subject_of(attributes)) = subject_key($1, btrim(wanted)) AND received_at BETWEEN $6 AND $3
+         AND (tenant = $1 AND subject_or_label(attributes) = wanted) IS TRUE"
+    ),
+    ") e ORDER BY received_at DESC, ordinal DESC, key DESC LIMIT $2"
 );
 
 const ONE: &str = "
-    SELECT attributes, data FROM event_inbox WHERE key = $2 AND week = week_of($3)
+    SELECT attributes, sealed, data FROM event_inbox WHERE key = $2 AND week = week_of($3)
       AND (tenant = $1 AND received_at = $3 AND NOT is_erased(attributes)) IS TRUE";
 
 const DELIVERIES: &str = "
     SELECT s.id AS subscription, j.sequence, job_status.status
-    FROM subscriptions s, jobs_of_event(s.lane, $3, $2) j, job_status(s.lane, j.sequence)
-    WHERE s.tenant = $1 AND s.status <> 'deleted' ORDER BY s.lane, j.sequence";
+    FROM (SELECT id, lane FROM subscriptions WHERE tenant = $1 AND status <> 'deleted'
+          UNION ALL SELECT id, lane FROM subscriptions WHERE tenant = $1 AND status = 'deleted' AND last_tail > 0) s,
+         jobs_of_event(s.lane, $3, $2) j, job_status(s.lane, j.sequence)
+    ORDER BY s.lane, j.sequence";
 
 /// Where an event went, and how that ended.
 #[derive(serde::Serialize, utoipa::ToSchema, sqlx::FromRow)]
@@ -70,24 +78,23 @@ impl Store {
         lookup: Lookup<'_>,
         (since, before): (DateTime<Utc>, Place),
         limit: usize,
-    ) -> Result<Vec<(Stored, Arc<Event>)>> {
+    ) -> Result<Vec<(Stored, Event)>> {
         let within = |sql: &'static str| {
             let query = sqlx::query_as(sql).bind(tenant.as_str()).bind(limit as i64);
             query.bind(before.received_at).bind(before.ordinal).bind(before.key).bind(since)
         };
         let query = match lookup {
             Lookup::Id(id) => within(WITH_ID).bind(key_range(tenant, id).0).bind(key_range(tenant, id).1),
-            Lookup::Subject(subject) => within(WITH_SUBJECT).bind(subject),
+            Lookup::Subject(subject) => {
+                within(WITH_SUBJECT).bind(subject_and_label(self.vault(), tenant, subject))
+            }
             Lookup::Everything => within(ALL),
         };
-        let mut db = self.connect().await?;
-        let mut tx = db.begin().await?;
-        if !matches!(lookup, Lookup::Id(_)) {
-            tx.execute(IN_INDEX_ORDER).await?;
-        }
-        let rows: Vec<Row> = query.fetch_all(&mut *tx).await?;
-        tx.commit().await?;
-        rows.into_iter().map(|row| row.open(tenant)).collect()
+        let rows: Vec<Row> = match lookup {
+            Lookup::Id(_) => query.fetch_all(&mut *self.connect().await?).await?,
+            Lookup::Subject(_) | Lookup::Everything => self.fetch_in_index_order(query).await?,
+        };
+        rows.into_iter().map(|row| row.open(self.vault(), tenant)).collect()
     }
 
     /// `None` also if it has been erased.
@@ -98,13 +105,11 @@ impl Store {
         at: DateTime<Utc>,
     ) -> Result<Option<Arc<Event>>> {
         let query = sqlx::query_as(ONE).bind(tenant.as_str()).bind(key).bind(at);
-        let row: Option<(String, Option<Vec<u8>>)> =
-            query.fetch_optional(&mut *self.connect().await?).await?;
-        row.map(|(attributes, data)| crate::store::lanes::jobs::stored_event(tenant, attributes, data))
-            .transpose()
+        let row: Option<EventRow> = query.fetch_optional(&mut *self.connect().await?).await?;
+        row.map(|row| row.open(self.vault(), tenant, key)).transpose()
     }
 
-    /// In each of the tenant's subscriptions.
+    /// In each of the tenant's subscriptions, also those that have been deleted.
     pub async fn deliveries_of(
         &self,
         tenant: &TenantId,

@@ -7,7 +7,7 @@ use sqlx::types::Json;
 
 use super::counts::Counts;
 use crate::{
-    store::{BreakerState, Result, Store},
+    store::{BreakerState, Result, Store, lanes::attempt::whole_error},
     subscription::{LaneId, keyword},
 };
 
@@ -37,6 +37,7 @@ pub struct Health {
     pub failing_since: Option<DateTime<Utc>>,
     pub last_error_at: Option<DateTime<Utc>>,
     pub last_error: Option<String>,
+    sealed_error: Option<Vec<u8>>,
     pub is_announced: bool,
     pub filter_errors: i64,
     pub last_filter_error: Option<String>,
@@ -58,7 +59,7 @@ const HEALTH: &str = "
         backlog, (extract(epoch FROM hub_now() - oldest_at) * 1000)::bigint AS oldest_age_ms,
         (SELECT count(*) FROM outstanding_of($1)) AS outstanding,
         breaker, reset_generation, CASE WHEN owner IS NULL THEN lapses ELSE claimed_lapses END AS lapses,
-        last_success_at, failing_since, last_error_at, last_error, announced_at IS NOT NULL AS is_announced,
+        last_success_at, failing_since, last_error_at, last_error, sealed_error, announced_at IS NOT NULL AS is_announced,
         (SELECT coalesce(sum(count), 0)::bigint FROM filter_errors WHERE lane = $1 AND hour >= since) AS filter_errors,
         (SELECT last_error FROM filter_errors WHERE lane = $1 ORDER BY hour DESC LIMIT 1) AS last_filter_error,
         counts.*
@@ -88,7 +89,13 @@ impl Store {
     ) -> Result<Option<Health>> {
         let query = sqlx::query_as(HEALTH).bind(lane).bind(window.as_secs_f64());
         let query = query.bind(forbidden.map(|text| self.charset.fit(text)));
-        Ok(query.fetch_optional(&mut *self.connect().await?).await?)
+        let health: Option<Health> = query.fetch_optional(&mut *self.connect().await?).await?;
+
+        let owner = ["last error", &lane.0.to_string()];
+        Ok(health.map(|health| Health {
+            last_error: whole_error(self.vault(), &owner, health.last_error, health.sealed_error.as_deref()),
+            ..health
+        }))
     }
 
     /// Jobs that are not yet settled, over all subscriptions.

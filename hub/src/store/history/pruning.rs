@@ -7,9 +7,11 @@ use crate::{
     subscription::LaneId,
 };
 
-/// The tables with rows by lane, beside the two logs and those that the deletion itself clears.
-const TABLES: [&str; 6] =
-    ["delivery_retries", "delivery_failures", "delivery_counts", "filter_errors", "lane_weeks", "replays"];
+/// The tables with rows by lane that a deleted subscription no longer needs, beside those that the deletion clears.
+const TABLES: [&str; 4] = ["delivery_retries", "delivery_counts", "filter_errors", "replays"];
+
+/// With the two logs, these are its history. That leaves with its weeks, unless the subscription has no `last_tail`.
+const HISTORY: [&str; 3] = ["delivery_failures", "lane_weeks", "past_editions"];
 
 const NOT_PRUNED: &str = "
     SELECT lane FROM subscriptions WHERE revision > $1 AND status = 'deleted' ORDER BY revision LIMIT 500";
@@ -28,6 +30,12 @@ pub(in crate::store) async fn prune_lanes(tx: &mut PgConnection, lanes: &[LaneId
     for table in TABLES {
         let query = sqlx::query(delete_chunk(table, "lane = ANY ($1)")).bind(lanes);
         deleted += query.execute(&mut *tx).await?.rows_affected();
+    }
+    for table in HISTORY {
+        let forgotten =
+            "lane = ANY (array(SELECT lane FROM subscriptions WHERE lane = ANY ($1) AND last_tail IS NULL))";
+        deleted +=
+            sqlx::query(delete_chunk(table, forgotten)).bind(lanes).execute(&mut *tx).await?.rows_affected();
     }
     Ok(deleted)
 }

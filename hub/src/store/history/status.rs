@@ -8,7 +8,8 @@ keyword!(DeliveryStatus {
     Delivered = "delivered",
     Skipped = "skipped",
     Failed = "failed",
-    Expired = "expired"
+    Expired = "expired",
+    Cancelled = "cancelled"
 });
 
 impl DeliveryStatus {

@@ -12,9 +12,12 @@ use uuid::Uuid;
 
 use crate::{
     event::Event,
-    store::{Error, Result, Store, column},
+    store::{
+        Result, Store, column,
+        events::sealed::{EventRow, keyed_subject},
+    },
     subscription::{LaneId, Ordering, Subscription},
-    tenant::TenantId,
+    tenant::{TenantId, vault::Vault},
 };
 
 /// A row of `delivery_jobs`.
@@ -40,17 +43,13 @@ pub struct Job {
     pub is_early: bool,
     /// An earlier job of its subject has a row in `delivery_retries`.
     pub blocked: bool,
-    /// The subject's hash, for when the event has been dropped. The jobs parked behind this one depend on it.
-    pub known_subject: Option<i64>,
+    /// A keyed hash of its event's subject. An owed job has it even once its event is gone.
+    pub subject: Option<i64>,
 }
 
 impl Job {
-    pub fn new(row: JobRow, event: Option<Arc<Event>>) -> Self {
-        Self { row, event, spent: 0, tried: false, is_early: false, blocked: false, known_subject: None }
-    }
-
-    pub fn subject(&self) -> Option<i64> {
-        self.known_subject.or_else(|| self.event.as_ref()?.subject_hash())
+    pub fn new(row: JobRow, event: Option<Arc<Event>>, subject: Option<i64>) -> Self {
+        Self { row, event, spent: 0, tried: false, is_early: false, blocked: false, subject }
     }
 }
 
@@ -91,7 +90,7 @@ pub struct RetryPage {
 }
 
 const EVENTS: &str = "
-    SELECT j.place, e.attributes, e.data
+    SELECT j.place, e.attributes, e.sealed, e.data
     FROM unnest($1::text[], $2::uuid[], $3::timestamptz[]) WITH ORDINALITY j (tenant, key, at, place), event_of(j.key, j.at) e
     WHERE e.tenant = j.tenant AND NOT is_erased(e.attributes)";
 
@@ -112,6 +111,13 @@ const OWED_OF_SUBJECTS: &str = "
     LATERAL (SELECT sequence, week, event_at, event_key, size, subject, spent, tried, due IS NULL AS is_parked
              FROM delivery_retries WHERE lane = $1 AND subject = s ORDER BY sequence LIMIT $3) r
     ORDER BY subject, sequence";
+
+#[derive(sqlx::FromRow)]
+struct PlacedEvent {
+    place: i64,
+    #[sqlx(flatten)]
+    row: EventRow,
+}
 
 #[derive(Clone, sqlx::FromRow)]
 struct OwedRow {
@@ -152,9 +158,9 @@ impl Store {
             rows.truncate(count);
             largest = largest.max(size);
         }
-        let mut jobs = with_events(&mut db, tenant, &column(&rows, |row| row.job)).await?;
+        let mut jobs = with_events(&mut db, self.vault(), tenant, &column(&rows, |row| row.job)).await?;
         for (job, row) in jobs.iter_mut().zip(&rows) {
-            job.known_subject = row.subject;
+            job.subject = row.subject.or(job.subject);
             job.spent = row.spent as u32;
             job.tried = row.tried;
             job.is_early = row.is_early;
@@ -196,39 +202,35 @@ async fn parked_behind(
 
 pub(in crate::store) async fn with_events(
     db: &mut PgConnection,
+    vault: &Vault,
     tenant: &TenantId,
     rows: &[JobRow],
 ) -> Result<Vec<Job>> {
-    with_events_of_each(db, &column(rows, |row| (tenant, *row))).await
+    with_events_of_each(db, vault, &column(rows, |row| (tenant, *row))).await
 }
 
 /// A job gets its event only if that belongs to the tenant beside it.
 pub(in crate::store) async fn with_events_of_each(
     db: &mut PgConnection,
+    vault: &Vault,
     rows: &[(&TenantId, JobRow)],
 ) -> Result<Vec<Job>> {
     if rows.is_empty() {
         return Ok(Vec::new());
     }
-    let events: Vec<(i64, String, Option<Vec<u8>>)> = sqlx::query_as(EVENTS)
+    let events: Vec<PlacedEvent> = sqlx::query_as(EVENTS)
         .bind(column(rows, |(tenant, _)| tenant.as_str()))
         .bind(column(rows, |(_, job)| job.event_key))
         .bind(column(rows, |(_, job)| job.event_at))
         .fetch_all(db)
         .await?;
-    let mut jobs = column(rows, |(_, row)| Job::new(*row, None));
-    for (place, attributes, data) in events {
-        let index = place as usize - 1;
-        jobs[index].event = Some(stored_event(rows[index].0, attributes, data)?);
+    let mut jobs = column(rows, |(_, row)| Job::new(*row, None, None));
+    for PlacedEvent { place, row } in events {
+        let (job, (tenant, _)) = (&mut jobs[place as usize - 1], rows[place as usize - 1]);
+        let event = row.open(vault, tenant, job.row.event_key)?;
+        job.subject = event.subject_hash().map(|unkeyed| keyed_subject(vault, unkeyed));
+        job.event = Some(event);
+        tokio::task::consume_budget().await;
     }
     Ok(jobs)
-}
-
-pub(in crate::store) fn stored_event(
-    tenant: &TenantId,
-    attributes: String,
-    data: Option<Vec<u8>>,
-) -> Result<Arc<Event>> {
-    let event = Event::from_stored(tenant.clone(), &attributes, data.map(Into::into));
-    event.map(Arc::new).map_err(|error| Error::Corrupt(format!("an event's attributes: {error}")))
 }

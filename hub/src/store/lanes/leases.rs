@@ -27,6 +27,8 @@ pub struct Claim {
     pub is_healthy: bool,
     /// Whether its last owner left a hold on the whole lane.
     pub is_held: bool,
+    /// See [`Store::key_subjects`].
+    pub has_unkeyed_subjects: bool,
 }
 
 /// Where the lane's last owner left off.
@@ -115,7 +117,9 @@ const CLAIM: &str = "
     RETURNING l.lane, l.epoch, l.cursor, l.done_retry_generation, l.lapses, l.breaker, l.short_ids_through,
         (SELECT tenant FROM subscriptions WHERE lane = l.lane) AS tenant,
         l.recent_attempts LIKE '%-' AS is_failing, l.recent_attempts LIKE '%+' AS is_healthy, l.hold IS NOT NULL AS is_held,
-        extract(epoch FROM l.wait_until - now())::float8 AS wait_seconds, l.wait_generation";
+        extract(epoch FROM l.wait_until - now())::float8 AS wait_seconds, l.wait_generation,
+        (SELECT true FROM delivery_retries WHERE lane = l.lane AND NOT is_keyed AND subject IS NOT NULL
+         ORDER BY sequence LIMIT 1) IS NOT NULL AS has_unkeyed_subjects";
 
 /// `ready` keeps a lane in the full sweep. It stays set if a job came, or the generation rose, in the meantime.
 const RELEASE: &str = "

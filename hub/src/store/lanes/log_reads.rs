@@ -91,7 +91,7 @@ impl Store {
         }
 
         let rows = column(&chosen, |(index, row)| (&reads[*index].tenant, *row));
-        let mut jobs = with_events_of_each(&mut db, &rows).await?;
+        let mut jobs = with_events_of_each(&mut db, self.vault(), &rows).await?;
         mark_blocked(&mut db, chosen.iter().map(|(index, _)| &reads[*index]).zip(&mut jobs)).await?;
         for ((index, _), job) in chosen.into_iter().zip(jobs) {
             pages[index].as_mut().expect("a job's lane has a page").jobs.push(job);
@@ -103,7 +103,7 @@ impl Store {
 /// Sets `blocked` on the jobs that must wait for an owed job of their subject.
 async fn mark_blocked(db: &mut PgConnection, jobs: impl Iterator<Item = (&LogRead, &mut Job)>) -> Result<()> {
     let ordered = jobs.filter(|(read, _)| read.ordering == Ordering::Subject);
-    let ordered = Vec::from_iter(ordered.filter_map(|(read, job)| Some((read.lane, job.subject()?, job))));
+    let ordered = Vec::from_iter(ordered.filter_map(|(read, job)| Some((read.lane, job.subject?, job))));
     if ordered.is_empty() {
         return Ok(());
     }

@@ -4,14 +4,16 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use sqlx::{Postgres, QueryBuilder, types::Json};
+use sqlx::{Postgres, QueryBuilder, postgres::types::PgRange, types::Json};
 
+use super::attempt::{Part, readable_part, to_be_sealed};
 use crate::{
     store::{
         Attempt, BreakerState, Bulk, CachedConnection, Fence, JobRow, Outcome, Progress, Result, Retry,
         Store, Write, postgres::text::Charset,
     },
     subscription::LaneId,
+    tenant::vault::Vault,
 };
 
 /// Ends a statement that [`Bulk`] begins. Each set of rows has the columns of its SQL type, in the same order.
@@ -60,7 +62,7 @@ impl Store {
     async fn try_record(&self, cached: &mut CachedConnection, writes: &[&Write]) -> Result<HashSet<Fence>> {
         let mut writes = writes.to_vec();
         writes.sort_by_key(|write| write.fence.lane);
-        let mut statement = statement(self.charset, &writes);
+        let mut statement = statement(self.charset, self.vault(), &writes);
 
         let mut db = self.connect_cached(cached).await?;
         // Postgres sends the row before it commits. Unlike `fetch_one`, `fetch_all` waits for the commit.
@@ -72,7 +74,7 @@ impl Store {
     }
 }
 
-fn statement(charset: Charset, writes: &[&Write]) -> QueryBuilder<Postgres> {
+fn statement(charset: Charset, vault: &Vault, writes: &[&Write]) -> QueryBuilder<Postgres> {
     let writes: Vec<(i32, &Write)> = (1..).zip(writes.iter().copied()).collect();
     let mut attempts = Vec::new();
     let mut changes = Vec::new();
@@ -93,6 +95,10 @@ fn statement(charset: Charset, writes: &[&Write]) -> QueryBuilder<Postgres> {
     let gave_up = |row: &&AttemptRow| matches!(row.outcome, Outcome::Failed | Outcome::Expired);
     let failures = Vec::from_iter(attempts.iter().filter(gave_up));
 
+    let seal = |row: &AttemptRow, part: Part, plain: Option<&[u8]>| {
+        Some(part.seal(vault, row.lane, row.job.sequence, plain?))
+    };
+
     Bulk::with("writes", &writes)
         .column("place", |(place, _)| *place)
         .column("lane", |(_, write)| write.fence.lane)
@@ -107,7 +113,13 @@ fn statement(charset: Charset, writes: &[&Write]) -> QueryBuilder<Postgres> {
         .column("duration_ms", |(_, write)| {
             with(write, &[Outcome::Delivered]).map(|attempt| i64::from(attempt.duration_ms)).sum::<i64>()
         })
-        .column("last_error", |(_, write)| Some(charset.fit(with(write, ERRORS).last()?.error.as_deref()?)))
+        .column("last_error", |(_, write)| Some(charset.fit(readable_part(last_error(write)?))))
+        .column("sealed_error", |(_, write)| {
+            Some(vault.seal_content(
+                &["last error", &write.fence.lane.0.to_string()],
+                to_be_sealed(last_error(write)?)?,
+            ))
+        })
         .column("has_hold", |(_, write)| has_hold(&write.progress))
         .column("marks", |(_, write)| marks(&write.progress))
         .column("wait_seconds", |(_, write)| Some(write.progress.wait.as_ref()?.length.as_secs_f64()))
@@ -126,9 +138,15 @@ fn statement(charset: Charset, writes: &[&Write]) -> QueryBuilder<Postgres> {
         .column("at", |row| row.attempt.at)
         .column("duration_ms", |row| row.attempt.duration_ms)
         .column("status_code", |row| row.attempt.status_code)
-        .column("error", |row| Some(charset.fit(row.attempt.error.as_deref()?)))
-        .column("response", |row| row.attempt.response.as_deref())
-        .column("log", |row| row.attempt.log.as_deref())
+        .column("error", |row| Some(charset.fit(readable_part(row.attempt.error.as_deref()?))))
+        .column("sealed_error", |row| seal(row, Part::Error, to_be_sealed(row.attempt.error.as_deref()?)))
+        .column("sealed_response", |row| seal(row, Part::Response, row.attempt.response.as_deref()))
+        .column("sealed_log", |row| seal(row, Part::Log, row.attempt.log.as_deref()))
+        .column("batch", |row| row.attempt.batch.clone().map(PgRange::from))
+        .column("edition", |row| row.attempt.edition)
+        .column("rules_revision", |row| row.attempt.rules_revision)
+        .column("clock", |row| row.attempt.clock)
+        .column("body_sha256", |row| row.attempt.body_sha256)
         .and("failures", &failures)
         .column("place", |row| row.place)
         .column("lane", |row| row.lane)
@@ -158,6 +176,10 @@ fn statement(charset: Charset, writes: &[&Write]) -> QueryBuilder<Postgres> {
 fn with<'a>(write: &'a Write, outcomes: &'a [Outcome]) -> impl Iterator<Item = &'a Attempt> {
     let attempts = write.progress.attempts.iter();
     attempts.filter(|(_, outcome, _)| outcomes.contains(outcome)).map(|(.., attempt)| attempt)
+}
+
+fn last_error(write: &Write) -> Option<&str> {
+    with(write, ERRORS).last()?.error.as_deref()
 }
 
 fn is_worth_storing(breaker: &&BreakerState) -> bool {

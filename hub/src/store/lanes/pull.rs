@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::jobs::with_events;
+use super::{attempt::Part, jobs::with_events};
 use crate::{
     store::{Job, JobRow, ReadLimit, Result, Store, Watermark, column},
     subscription::{LaneId, Subscription},
@@ -63,37 +63,6 @@ const POSITION: &str = "
     LEFT JOIN (SELECT sequence, hold FROM delivery_retries WHERE lane = $1 ORDER BY sequence LIMIT 1) b ON true
     WHERE lane = $1";
 
-/// Raises `answered_through` to `$2`, ends the blocks among the jobs after `$3` and through `$4`, and notes that
-/// the job `$5` blocks, with the hold `$6`. A pause does not block a job that a reader has had already.
-const NOTE_ANSWER: &str = "
-    WITH raised AS (
-        UPDATE lanes SET answered_through = greatest(answered_through, $2),
-            held_since = coalesce(held_since, CASE WHEN $6::text IS NOT NULL THEN hub_now() END)
-        WHERE lane = $1 RETURNING cursor),
-    ended AS (DELETE FROM delivery_retries WHERE lane = $1 AND sequence > $3 AND sequence <= $4 AND EXISTS (TABLE raised))
-    INSERT INTO delivery_retries (lane, sequence, event_at, event_key, week, size, spent, tried, hold)
-    SELECT $1, sequence, event_at, event_key, week, size, 0, false, $6 FROM jobs_of($1, $5, $5)
-    WHERE $5 > (SELECT cursor FROM raised)
-      AND ($6 IS NOT NULL OR $5 > (SELECT answered_through FROM lanes WHERE lane = $1))
-    ON CONFLICT (lane, sequence) DO UPDATE SET hold = excluded.hold";
-
-/// Nobody has got these jobs, so an acknowledgement must not count them as delivered.
-const SKIP_BLOCKED: &str = "
-    WITH locked AS (SELECT FROM lanes WHERE lane = $1 FOR UPDATE),
-    passed AS (
-        DELETE FROM delivery_retries WHERE lane = $1 AND sequence <= $2 AND EXISTS (TABLE locked)
-        RETURNING sequence, week)
-    INSERT INTO delivery_attempts (lane, sequence, week, at, duration_ms, outcome, error)
-    SELECT $1, sequence, week, now(), 0, 2, 'the reader went past it while it was blocked' FROM passed";
-
-/// Plugins run on every read, so a job that was skipped once may be handed out later.
-const NOTE_SKIPS: &str = "
-    WITH noted AS (
-        INSERT INTO delivery_attempts (lane, sequence, week, at, duration_ms, outcome, log)
-        SELECT $1, sequence, week, now(), 0, 2, log FROM unnest($2::bigint[], $3::date[], $5::bytea[]) s (sequence, week, log)
-        WHERE (SELECT true FROM attempts_of($1, s.sequence, s.sequence, '{2}') LIMIT 1) IS NULL)
-    SELECT forget_skips($1, $4)";
-
 /// How long the subscription lives unread, in seconds.
 pub(in crate::store) fn idle_seconds(document: &crate::subscription::Document) -> Option<f64> {
     Some(document.sink.as_pull()?.expires_after_idle?.0.as_secs_f64())
@@ -129,7 +98,7 @@ impl Store {
     }
 
     pub async fn with_events(&self, tenant: &TenantId, rows: &[JobRow]) -> Result<Vec<Job>> {
-        with_events(&mut *self.connect().await?, tenant, rows).await
+        with_events(&mut *self.connect().await?, self.vault(), tenant, rows).await
     }
 
     /// `None` if there is no such job, or retention has dropped it.
@@ -145,23 +114,30 @@ impl Store {
         skipped: &[(JobRow, String)],
         handed_out: &[i64],
     ) -> Result<()> {
-        let query = sqlx::query(NOTE_SKIPS).bind(lane).bind(column(skipped, |(job, _)| job.sequence));
-        let query = query.bind(column(skipped, |(job, _)| job.week)).bind(handed_out);
-        let logs = column(skipped, |(_, log)| Some(log.as_bytes()).filter(|log| !log.is_empty()));
-        self.execute(query.bind(logs)).await.map(drop)
+        let seal = |(job, log): &(JobRow, String)| {
+            (!log.is_empty()).then(|| Part::Log.seal(self.vault(), lane, job.sequence, log.as_bytes()))
+        };
+        let query = sqlx::query("SELECT note_skips($1, $2, $3, $4, $5)")
+            .bind(lane)
+            .bind(column(skipped, |(job, _)| job.sequence))
+            .bind(column(skipped, |(job, _)| job.week))
+            .bind(column(skipped, seal));
+        self.execute(query.bind(handed_out)).await.map(drop)
     }
 
     /// Call it before the reader has the answer.
     pub async fn note_answer(&self, lane: LaneId, answer: &Answer) -> Result<()> {
-        let query =
-            sqlx::query(NOTE_ANSWER).bind(lane).bind(answer.reach()).bind(answer.after).bind(answer.next);
+        let query = sqlx::query("SELECT note_answer($1, $2, $3, $4, $5)")
+            .bind(lane)
+            .bind(answer.after)
+            .bind(answer.next);
         let hold = answer.hold.as_deref().map(|text| self.charset.fit(text));
         self.execute(query.bind(answer.blocked_at).bind(hold)).await.map(drop)
     }
 
     /// Notes as skipped the jobs through this sequence that blocked a page.
     pub async fn skip_blocked(&self, lane: LaneId, through: i64) -> Result<()> {
-        self.execute(sqlx::query(SKIP_BLOCKED).bind(lane).bind(through)).await.map(drop)
+        self.execute(sqlx::query("SELECT skip_blocked($1, $2)").bind(lane).bind(through)).await.map(drop)
     }
 
     /// Returns the last acknowledged sequence, which never moves back.

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use crate::{
-    store::{Result, Store},
+    store::{Entry, Result, Store},
     subscription::LaneId,
     tenant::TenantId,
 };
@@ -100,12 +100,19 @@ impl Store {
     /// Returns `None` if too many are running. Starting one with the same `id` again changes nothing.
     pub async fn start_recovery(
         &self,
+        actor: &str,
         id: Uuid,
         tenant: Option<&TenantId>,
         (since, until): (DateTime<Utc>, Option<DateTime<Utc>>),
     ) -> Result<Option<Recovery>> {
         let start = sqlx::query(START).bind(id).bind(tenant.map(TenantId::as_str)).bind(since).bind(until);
-        self.execute(start.bind(MAX_RECOVERIES).bind(KEPT)).await?;
+        let entry = Entry::new(actor, "recovery.started", id)
+            .with_values(&serde_json::json!({"since": since, "until": until}));
+        self.execute_audited(
+            start.bind(MAX_RECOVERIES).bind(KEPT),
+            tenant.into_iter().fold(entry, Entry::about),
+        )
+        .await?;
         self.recovery(id).await
     }
 

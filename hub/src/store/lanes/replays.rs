@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::{
     event::Event,
     store::{
-        Result, Store,
+        Entry, Result, Store,
         events::{
             arrivals::{Place, Stored, walk},
             inbox::{Appended, append_stored},
@@ -163,7 +163,8 @@ impl Store {
     /// Returns `None` if the lane has too many. Starting one with the same `id` again changes nothing.
     pub async fn start_replay(
         &self,
-        lane: LaneId,
+        actor: &str,
+        of: &Subscription,
         id: Uuid,
         (since, until): (DateTime<Utc>, Option<DateTime<Utc>>),
         only_failed: bool,
@@ -171,10 +172,19 @@ impl Store {
     ) -> Result<Option<Replay>> {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
+        let lane = of.lane;
         let lock = sqlx::query("SELECT FROM subscriptions WHERE lane = $1 FOR UPDATE");
         lock.bind(lane).execute(&mut *tx).await?;
         let start = sqlx::query(START).bind(id).bind(lane).bind(since).bind(until).bind(only_failed);
-        start.bind(MAX_REPLAYS).bind(skip_owed).execute(&mut *tx).await?;
+        if start.bind(MAX_REPLAYS).bind(skip_owed).execute(&mut *tx).await?.rows_affected() > 0 {
+            let values =
+                serde_json::json!({"since": since, "until": until, "only": only_failed.then_some("failed")});
+            Entry::new(actor, "replay.started", of.id)
+                .shown_to(&of.tenant)
+                .with_values(&values)
+                .write(&mut tx)
+                .await?;
+        }
         let started = sqlx::query_as(select!("WHERE id = $1 AND lane = $2")).bind(id).bind(lane);
         let started = started.fetch_optional(&mut *tx).await?;
         tx.commit().await?;
@@ -194,10 +204,11 @@ impl Store {
         Ok(query.bind(lane).fetch_optional(&mut *self.connect().await?).await?)
     }
 
-    pub async fn cancel_replays(&self, lane: LaneId) -> Result<()> {
+    pub async fn cancel_replays(&self, actor: &str, of: &Subscription) -> Result<()> {
         let query =
             sqlx::query("UPDATE replays SET status = 'cancelled' WHERE lane = $1 AND status = 'running'");
-        self.execute(query.bind(lane)).await.map(drop)
+        let entry = Entry::new(actor, "replay.cancelled", of.id).shown_to(&of.tenant);
+        self.execute_audited(query.bind(of.lane), entry).await.map(drop)
     }
 
     /// Lanes that have a replay, each with its backlog.
@@ -225,15 +236,22 @@ impl Store {
 
         let limit = (chunk * 2).max(500);
         let mut events = Vec::new();
-        walk(&mut tx, &subscription.tenant, Some((replay.last, replay.until)), limit, |stored, event| {
-            events.push(Examined {
-                stored,
-                judged: judge(event),
-                is_erased: event.is_erased(),
-                jobs: Vec::new(),
-            });
-            ControlFlow::Continue(())
-        })
+        walk(
+            &mut tx,
+            self.vault(),
+            &subscription.tenant,
+            Some((replay.last, replay.until)),
+            limit,
+            |stored, event| {
+                events.push(Examined {
+                    stored,
+                    judged: judge(event),
+                    is_erased: event.is_erased(),
+                    jobs: Vec::new(),
+                });
+                ControlFlow::Continue(())
+            },
+        )
         .await?;
         find_jobs(&mut tx, lane, &mut events, &replay).await?;
 

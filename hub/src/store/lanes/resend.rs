@@ -5,7 +5,8 @@ use sqlx::{Connection, PgConnection};
 use super::jobs::with_events;
 use crate::{
     store::{
-        JobRow, Result, Store, Watermark,
+        Entry, JobRow, Result, Store, Watermark,
+        accounts::usage::count_jobs,
         history::{
             failures::end_outstanding,
             status::{DeliveryStatus, JobId},
@@ -28,11 +29,16 @@ const RELOAD: &str = "
 
 impl Store {
     /// Returns the watermark to announce, or `None` if the job or its event is gone.
-    pub async fn resend(&self, subscription: &Subscription, sequence: i64) -> Result<Option<Watermark>> {
+    pub async fn resend(
+        &self,
+        actor: &str,
+        subscription: &Subscription,
+        sequence: i64,
+    ) -> Result<Option<Watermark>> {
         let lane = subscription.lane;
         let Some(row) = self.job_at(lane, sequence).await? else { return Ok(None) };
         let mut db = self.connect().await?;
-        let job = with_events(&mut db, &subscription.tenant, &[row]).await?.pop();
+        let job = with_events(&mut db, self.vault(), &subscription.tenant, &[row]).await?.pop();
         let Some(job) = job.filter(|job| job.event.is_some()) else { return Ok(None) };
 
         let mut tx = db.begin().await?;
@@ -40,17 +46,22 @@ impl Store {
         lock_lanes(&mut tx, &[lane]).await?;
         let status = status_of(&mut tx, lane, sequence).await?;
         match status {
-            DeliveryStatus::Expired => return Ok(None),
-            DeliveryStatus::Failed | DeliveryStatus::Skipped => reopen(&mut tx, lane, &row).await?,
+            DeliveryStatus::Expired | DeliveryStatus::Cancelled => return Ok(None),
+            DeliveryStatus::Failed | DeliveryStatus::Skipped => {
+                count_jobs(&mut tx, lane, status.as_str(), -1).await?;
+                reopen(&mut tx, lane, &row).await?;
+            }
             DeliveryStatus::Pending | DeliveryStatus::Retrying | DeliveryStatus::Delivered => {}
         }
         if status != DeliveryStatus::Pending {
             let query =
                 sqlx::query(MAKE_DUE).bind(lane).bind(sequence).bind(row.event_at).bind(row.event_key);
-            let query = query.bind(row.week).bind(row.size).bind(job.subject());
+            let query = query.bind(row.week).bind(row.size).bind(job.subject);
             query.bind(status == DeliveryStatus::Delivered).execute(&mut *tx).await?;
         }
 
+        let entry = Entry::new(actor, "delivery.retried", subscription.id).shown_to(&subscription.tenant);
+        entry.with_values(&serde_json::json!({"sequence": sequence})).write(&mut tx).await?;
         let watermark = sqlx::query_as(RELOAD).bind(lane).fetch_optional(&mut *tx).await?;
         tx.commit().await?;
         Ok(watermark)

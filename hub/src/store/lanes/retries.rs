@@ -1,8 +1,10 @@
-//! Making a lane's owed jobs due before their time.
+//! Changing all of a lane's owed jobs: making them due before their time, and keying their subjects.
+
+use sqlx::Connection;
 
 use crate::{
-    store::{Fence, Result, Store},
-    subscription::Ordering,
+    store::{Fence, Result, Store, column, events::sealed::keyed_subject, postgres::locks::lock_lanes},
+    subscription::{LaneId, Ordering},
 };
 
 /// Brings forward a chunk of the jobs that wait after a refusal, and keeps their schedule. A job that fails after
@@ -34,7 +36,39 @@ const MAKE_DUE: &str = "
     finished AS (UPDATE lanes SET done_retry_generation = $5 WHERE lane = $1 AND epoch = $2 AND NOT EXISTS (TABLE chunk))
     SELECT max(sequence) FROM chunk";
 
+const UNKEYED: &str = "
+    SELECT sequence, subject FROM delivery_retries WHERE lane = $1 AND NOT is_keyed AND subject IS NOT NULL
+    ORDER BY sequence LIMIT 5000";
+
+const KEY_SUBJECTS: &str = "
+    UPDATE delivery_retries SET is_keyed = true, subject = ($3::bigint[])[array_position($2, sequence)]
+    WHERE ctid = ANY (array(
+        SELECT (SELECT ctid FROM delivery_retries WHERE lane = $1 AND sequence = s) FROM unnest($2::bigint[]) s))";
+
 impl Store {
+    /// A lane that has an owed job whose subject's hash is not keyed, as an earlier release stored it.
+    pub async fn lane_with_unkeyed_subjects(&self) -> Result<Option<LaneId>> {
+        let query = sqlx::query_scalar(
+            "SELECT lane FROM delivery_retries WHERE NOT is_keyed AND subject IS NOT NULL ORDER BY lane LIMIT 1",
+        );
+        Ok(query.fetch_optional(&mut *self.connect().await?).await?)
+    }
+
+    /// Keys some such hashes, and returns whether there may be more. Until all are keyed the lane must not send, or
+    /// new jobs would overtake the owed ones.
+    pub async fn key_subjects(&self, lane: LaneId) -> Result<bool> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        lock_lanes(&mut tx, &[lane]).await?;
+        let rows: Vec<(i64, i64)> = sqlx::query_as(UNKEYED).bind(lane).fetch_all(&mut *tx).await?;
+
+        let update = sqlx::query(KEY_SUBJECTS).bind(lane).bind(column(&rows, |(sequence, _)| *sequence));
+        let keyed = column(&rows, |(_, unkeyed)| keyed_subject(self.vault(), *unkeyed));
+        update.bind(keyed).execute(&mut *tx).await?;
+        tx.commit().await?;
+        Ok(!rows.is_empty())
+    }
+
     /// Makes a chunk of a lane's retries due. Returns where to go on, or `None` when `retry_generation` is done.
     pub async fn make_retries_due(
         &self,

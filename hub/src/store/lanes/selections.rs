@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::{
     store::{Result, Store},
-    subscription::{ExtensionName, LaneId, Selection, Selector, TenantStatus},
+    subscription::{ExtensionName, LaneId, Selection, Selector, TenantLimits, TenantStatus},
     tenant::TenantId,
 };
 
@@ -26,7 +26,7 @@ pub enum Selects {
     Unknown(Uuid),
     /// The write was to a tenant's own document or to the defaults, and to no subscription.
     Tenant {
-        visibility: Visibility,
+        rules: IngestRules,
         is_deleted: bool,
         /// The tenant's lanes up to this one went with an earlier deletion.
         last_deleted_lane: LaneId,
@@ -35,9 +35,10 @@ pub enum Selects {
 
 /// The rules that ingest applies, as one document states them.
 #[derive(Default, Deserialize)]
-pub struct Visibility {
+pub struct IngestRules {
     pub types: Option<Vec<Selector>>,
     pub withheld_attributes: Option<Vec<ExtensionName>>,
+    pub limits: Option<TenantLimits>,
 }
 
 /// A subscription as the drift report needs it.
@@ -62,7 +63,7 @@ impl From<IndexedRow> for Indexed {
             Some(id) => serde_json::from_str(&document).map_or(Selects::Unknown(id), Selects::These),
             // If the rules cannot be read, every event gets its jobs, and delivery applies the rules.
             None => Selects::Tenant {
-                visibility: serde_json::from_str(&document).unwrap_or_default(),
+                rules: serde_json::from_str(&document).unwrap_or_default(),
                 last_deleted_lane: lane,
                 is_deleted: status.parse().is_ok_and(TenantStatus::is_deleted),
             },

@@ -1,6 +1,6 @@
 //! The one order in which transactions lock rows, so that none can deadlock with another:
 //!
-//! 1. an erasure, and then its tenant;
+//! 1. an erasure or a tenant's progress in retention, then that tenant's lock on erasing, and then the tenant;
 //! 2. the subscriptions' counter, and then subscriptions;
 //! 3. a replay, and then its recovery;
 //! 4. events;

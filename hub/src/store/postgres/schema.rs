@@ -133,16 +133,16 @@ const GRANTED_ROLES: &str = "
     SELECT r.rolname::text FROM pg_proc p, aclexplode(p.proacl) a JOIN pg_roles r ON r.oid = a.grantee
     WHERE p.oid = 'create_week'::regproc AND a.grantee <> p.proowner";
 
-/// Makes the statements, with every name quoted by Postgres. Events and jobs can be added but not
-/// changed. A pull that hands out a job takes back an earlier note that it was skipped.
+/// Makes the statements, with every name quoted by Postgres. Events, jobs and the audit trail can be
+/// added to, but not changed. A pull that hands out a job takes back an earlier note that it was skipped.
 const GRANTS: &str = "
     SELECT format('GRANT USAGE ON SCHEMA %1$I TO %2$I;
                    GRANT EXECUTE ON FUNCTION create_week, drop_week, prune_logs,
-                       erase_events, erase_attempts, delete_events TO %2$I;', current_schema(), $1::text)
+                       erase_events, erase_attempts, delete_events, prune_audit, empty_audit TO %2$I;', current_schema(), $1::text)
         || string_agg(format('GRANT %s ON %I TO %I;',
                CASE WHEN relname IN ('schema_version', '_sqlx_migrations') THEN 'SELECT'
                     WHEN relname = 'delivery_attempts' THEN 'SELECT, INSERT, DELETE'
-                    WHEN relkind = 'p' THEN 'SELECT, INSERT'
+                    WHEN relkind = 'p' OR relname = 'audit' THEN 'SELECT, INSERT'
                     ELSE 'SELECT, INSERT, UPDATE, DELETE' END, relname, $1::text), '')
     FROM pg_class
     WHERE relnamespace = quote_ident(current_schema())::regnamespace AND relkind IN ('r', 'p')

@@ -15,14 +15,14 @@ use uuid::Uuid;
 use self::postgres::Postgres;
 use super::tables::Tables;
 use crate::{
-    config::{Env, Limits, read_with_database},
+    config::{Env, Keks, Limits, read_with_database},
     event::testing::event,
     store::{
         Attempt, BreakerState, CachedConnection, Claim, Fence, Job, LogRead, Outcome, Probe, Progress,
         ReadLimit, Retry, Store, Timing, Wait, Write, events::inbox::Incoming, postgres::schema,
     },
     subscription::{Document, LaneId, Ordering, Subscription},
-    tenant::{TenantId, vault::Vault},
+    tenant::{TenantId, vault::Key},
 };
 
 /// Delays are whole hours, so the seconds that the test takes change no answer.
@@ -61,13 +61,9 @@ impl Lane<'_> {
             let subject = ["", "hot", "hot", "a", "b"][self.random.usize(..5)];
             let id = format!("{} {}", self.fence.lane.0, self.tables.jobs.len() + id);
             let event = Arc::new(event(&[("id", &id), ("subject", subject)]));
-            Incoming {
-                key: event.key(),
-                event,
-                lanes: vec![self.fence.lane],
-                filter_errors: Vec::new(),
-                is_dropped: false,
-            }
+            let mut incoming = Incoming::new(self.store.vault(), event);
+            incoming.lanes.push(self.fence.lane);
+            incoming
         };
         let batch = Vec::from_iter((0..6).map(incoming));
         let committed =
@@ -95,7 +91,7 @@ impl Lane<'_> {
                 _ => continue,
             };
             progress.attempts.extend(outcome.map(|outcome| (job.row, outcome, Attempt::default())));
-            progress.retries.insert(job.row.sequence, (job.subject(), retry));
+            progress.retries.insert(job.row.sequence, (job.subject, retry));
         }
         let may_pass = |at: &i64| {
             tables.settled.contains_key(at)
@@ -246,7 +242,7 @@ fn hours(duration: Duration) -> u64 {
 
 fn describe(jobs: &[Job]) -> Vec<String> {
     let describe = |job @ Job { row, event, spent, tried, blocked, is_early, .. }: &Job| {
-        let (key, subject) = (event.as_ref().map(|event| event.key()), job.subject());
+        let (key, subject) = (event.as_ref().map(|event| event.key()), job.subject);
         format!(
             "{row:?} event={key:?} subject={subject:?} spent={spent} tried={tried} blocked={blocked} early={is_early}"
         )
@@ -273,9 +269,11 @@ async fn the_model_and_postgres_give_the_same_answers() {
     let mut db = PgConnection::connect(&postgres.dsn("postgres")).await.unwrap();
     sqlx::raw_sql(CLOCK).execute(&mut db).await.unwrap();
 
-    let (store, replica) = (Store::open(&database).await.unwrap(), Uuid::new_v4());
+    let keks = Keks { current: Key::new(&[0; 32]).unwrap(), previous: None };
+    let (store, replica) =
+        (Store::open(&database).await.unwrap().unlock(&keks).await.unwrap(), Uuid::new_v4());
     store.register_replica(replica, HOUR).await.unwrap();
-    let (vault, tenant) = (Vault::new(&[(1, vec![0; 32])].into()).unwrap(), TenantId::stored("a"));
+    let tenant = TenantId::stored("a");
     let mut seen = BTreeSet::new();
     for seed in 0..10 {
         println!("seed {seed}");
@@ -287,7 +285,7 @@ async fn the_model_and_postgres_give_the_same_answers() {
         };
         let secrets = crate::subscription::Secrets::new(document.sink.signature(), None).unwrap();
         let created =
-            store.create_subscription(&vault, &limits, &tenant, Uuid::new_v4(), (&document, &secrets)).await;
+            store.create_subscription("test", &limits, &tenant, Uuid::new_v4(), (&document, &secrets)).await;
         let subscription = created.unwrap().ok().unwrap();
         let lane = Lane {
             random: fastrand::Rng::with_seed(seed),

@@ -90,7 +90,8 @@ impl World<'_> {
             let subject = ["", "hot", "hot", "hot", "a", "b", "c"][self.random.usize(..7)];
             let (sequence, week) = (self.tables.jobs.len() as i64 + 1, self.tables.week);
             let row = JobRow { sequence, week, size: self.random.i32(500..5000), ..JobRow::default() };
-            self.tables.jobs.push(Job::new(row, Some(Arc::new(event(&[("subject", subject)])))));
+            let event = Arc::new(event(&[("subject", subject)]));
+            self.tables.jobs.push(Job::new(row, Some(event.clone()), event.subject_hash()));
         }
         self.tables.ready |= self.policy.active;
         let Some(owner) = &mut self.owner else { return };
@@ -137,7 +138,7 @@ impl World<'_> {
         assert!(!self.tables.settled.contains_key(&sequence), "job {sequence} was sent after it had settled");
         let must_precede = |earlier: &Job| match self.policy.delivery.ordering {
             Ordering::None => false,
-            Ordering::Subject => job.subject().is_some() && earlier.subject() == job.subject(),
+            Ordering::Subject => job.subject.is_some() && earlier.subject == job.subject,
             Ordering::All => true,
         };
         let is_owed = |at: &i64| !self.tables.settled.contains_key(at) && !self.tables.dropped.contains(at);

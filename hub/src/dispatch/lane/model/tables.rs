@@ -62,8 +62,9 @@ impl Tables {
 
     /// The job as a read finds it.
     fn load(&self, sequence: i64) -> Job {
-        let Job { row, event, .. } = self.job(sequence).clone();
-        Job::new(row, event.filter(|_| !self.dropped.contains(&sequence)))
+        let Job { row, event, subject, .. } = self.job(sequence).clone();
+        let is_kept = !self.dropped.contains(&sequence);
+        Job::new(row, event.filter(|_| is_kept), subject.filter(|_| is_kept))
     }
 
     fn first_owed(&self, subject: Option<i64>) -> Option<i64> {
@@ -167,7 +168,7 @@ impl Tables {
         let upto = jobs.get(count).map_or(end, |job| job.row.sequence - 1);
         jobs.truncate(count);
         for job in jobs.iter_mut().filter(|_| ordering == Ordering::Subject) {
-            job.blocked = self.first_owed(job.subject()).is_some_and(|first| first < job.row.sequence);
+            job.blocked = self.first_owed(job.subject).is_some_and(|first| first < job.row.sequence);
         }
         LogPage { upto, tail, generation: 0, jobs, largest }
     }
@@ -215,7 +216,7 @@ impl Tables {
             spent: self.retries[at].spent,
             tried: self.retries[at].tried,
             is_early: early.contains(at),
-            known_subject: self.retries[at].subject,
+            subject: self.retries[at].subject,
             ..self.load(*at)
         });
         RetryPage { jobs: jobs.collect(), next: rows.get(count).map(|(due, _)| *due - now), largest }

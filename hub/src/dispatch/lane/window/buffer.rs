@@ -162,7 +162,7 @@ impl Buffer {
         let Some(entry) = self.entries.get_mut(&sequence) else { return };
         entry.queue = match self.ordering {
             Ordering::None => None,
-            Ordering::Subject => entry.job.subject(),
+            Ordering::Subject => entry.job.subject,
             Ordering::All => Some(0),
         };
         match entry.queue {
@@ -264,7 +264,7 @@ impl Buffer {
             Disposition::Parked => row(None),
         };
         *has_row = true;
-        Some((job.subject(), row))
+        Some((job.subject, row))
     }
 
     /// Drops the job's event. The job keeps its place in its queue until it is removed.
@@ -277,7 +277,7 @@ impl Buffer {
             Stage::Recording { .. } => return,
         }
         self.ready.remove(&sequence);
-        job.known_subject = stays_owed.then(|| job.subject()).flatten();
+        job.subject = job.subject.filter(|_| stays_owed);
         job.event = None;
         self.bytes -= job.row.size as usize;
     }
@@ -335,7 +335,7 @@ mod tests {
         let (mut buffer, event) = (Buffer::default(), Arc::new(event(&[("subject", "a")])));
         for sequence in [1, 2] {
             let row = JobRow { sequence, size: 10, ..JobRow::default() };
-            buffer.add(Job::new(row, Some(event.clone())), false);
+            buffer.add(Job::new(row, Some(event.clone()), event.subject_hash()), false);
         }
         buffer.start();
         buffer.conclude(1, Disposition::RetryIn(Duration::ZERO));

@@ -2,15 +2,18 @@
 
 pub(in crate::store) mod deleted;
 pub mod overview;
+mod past;
 mod unserved;
 
+use serde_json::json;
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
 use crate::{
     store::{
-        Error, Result, Store, column,
+        Entry, Error, Result, Store, column,
         lanes::{
+            attempt::{readable_part, to_be_sealed},
             notify::{Reload, reload_lanes},
             subscriptions::next_revision,
         },
@@ -32,7 +35,7 @@ type Written = Result<std::result::Result<(), TenantRefusal>>;
 /// The defaults are the document of the tenant with no name.
 const STANDING: &str = "
     SELECT coalesce(t.status, 'active') AS status, coalesce(t.document, '{}') AS document, d.document AS defaults,
-           greatest(t.revision, d.revision) AS revision, coalesce(t.deletions, 0) AS deletions,
+           greatest(t.rules_revision, d.rules_revision) AS revision, coalesce(t.deletions, 0) AS deletions,
            $2 AND NOT EXISTS (SELECT FROM active_tenants WHERE tenant = $1) AS is_unlisted
     FROM tenants d LEFT JOIN tenants t ON t.tenant = $1 WHERE d.tenant = ''";
 
@@ -59,14 +62,19 @@ const LOCK: &str = "
     INSERT INTO tenants (tenant) VALUES ($1) ON CONFLICT (tenant) DO UPDATE SET tenant = $1
     RETURNING status, document, version";
 
+/// `$3` is a new revision if ingest must hear of the change, and `$4` says that it bears on what is sent.
 const SAVE: &str = "
+    WITH ended AS (
+        INSERT INTO past_rules (tenant, until_revision, document, digests)
+        SELECT tenant, $3, document, $6 FROM tenants WHERE tenant = $1 AND $4)
     UPDATE tenants SET document = $2, version = version + 1, revision = coalesce($3, revision),
+        rules_revision = CASE WHEN $4 THEN $3 ELSE rules_revision END, retention_seconds = $5,
         status = CASE WHEN status = 'deleted' THEN 'active' ELSE status END
     WHERE tenant = $1";
 
 /// For one tenant, or after a change of the defaults for all.
 const FORGET_TRANSFORM_ERRORS: &str = "
-    UPDATE tenants SET transform_error = NULL, transform_error_at = NULL WHERE tenant = ANY (array(
+    UPDATE tenants SET transform_error = NULL, sealed_error = NULL, transform_error_at = NULL WHERE tenant = ANY (array(
         SELECT tenant FROM tenants WHERE transform_error IS NOT NULL AND $1 IN ('', tenant) FOR UPDATE SKIP LOCKED))";
 
 /// The tenants that exist and have the same ASCII letters as `$1`.
@@ -87,7 +95,7 @@ const PIN: &str = "
 const BEGIN_DELETION: &str = "
     WITH erasure AS (INSERT INTO erasures (id, tenant, not_before) VALUES ($3, $1, now() + interval '3 seconds'))
     UPDATE tenants SET status = 'deleting', document = '{}', version = version + 1, revision = $2,
-        deletions = deletions + 1
+        rules_revision = $2, retention_seconds = NULL, deletions = deletions + 1
     WHERE tenant = $1";
 
 /// A plugin's message may quote what new rules withhold, or an erased event. A filter's error names its event.
@@ -96,9 +104,9 @@ const FORGET_ERRORS: &str = "
         UPDATE filter_errors SET last_error = regexp_replace(last_error, '^the event `.*?`: (?=the filter `)', '')
         WHERE ctid = ANY (array(SELECT ctid FROM filter_errors WHERE lane = ANY ($1) AND starts_with(last_error, 'the event `')
                                 FOR UPDATE SKIP LOCKED)))
-    UPDATE lanes SET last_error = without_plugin_message(last_error) WHERE lane = ANY (array(
+    UPDATE lanes SET last_error = without_plugin_message(last_error), sealed_error = NULL WHERE lane = ANY (array(
         SELECT lane FROM lanes WHERE lane = ANY ($1)
-          AND last_error <> without_plugin_message(last_error) ORDER BY lane FOR UPDATE))";
+          AND (sealed_error IS NOT NULL OR last_error <> without_plugin_message(last_error)) ORDER BY lane FOR UPDATE))";
 
 /// Nobody could read the tenant's temporary subscriptions, so their readers get some time to come back.
 const PUT_OFF_EXPIRY: &str = "
@@ -145,7 +153,18 @@ async fn lanes_under(db: &mut PgConnection, tenant: &TenantId) -> Result<Vec<Lan
     Ok(query.fetch_all(db).await?)
 }
 
-pub(in crate::store) async fn forget_plugin_messages(db: &mut PgConnection, tenant: &TenantId) -> Result<()> {
+/// Drops the errors and stored answers that may quote an event which has just been erased.
+pub(in crate::store) async fn forget_quotes(tx: &mut PgConnection, tenant: &TenantId) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE tenants SET transform_error = without_plugin_message(transform_error), sealed_error = NULL
+         WHERE tenant = $1 AND transform_error IS NOT NULL",
+    );
+    query.bind(tenant.as_str()).execute(&mut *tx).await?;
+    forget_plugin_messages(tx, tenant).await?;
+    super::idempotency::forget_events(tx, tenant).await
+}
+
+async fn forget_plugin_messages(db: &mut PgConnection, tenant: &TenantId) -> Result<()> {
     let lanes = lanes_under(db, tenant).await?;
     sqlx::query(FORGET_ERRORS).bind(lanes).execute(db).await?;
     Ok(())
@@ -197,10 +216,13 @@ impl Store {
     }
 
     /// Replaces the document, if it still has this version. A deleted tenant comes back.
-    pub async fn put_tenant(&self, tenant: &TenantId, rules: &Rules, version: i64) -> Written {
+    pub async fn put_tenant(&self, actor: &str, tenant: &TenantId, rules: &Rules, version: i64) -> Written {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
+        let create = sqlx::query("INSERT INTO tenants (tenant) VALUES ($1) ON CONFLICT DO NOTHING");
+        let had_no_row = create.bind(tenant.as_str()).execute(&mut *tx).await?.rows_affected() > 0;
         let old = lock(&mut tx, tenant).await?;
+        let is_new = had_no_row || old.status == TenantStatus::Deleted;
         if old.version != version {
             return Ok(Err(TenantRefusal::Outdated));
         } else if old.status == TenantStatus::Deleting {
@@ -210,10 +232,26 @@ impl Store {
         }
 
         let is_changed = !rules.acts_like(&old.rules) || old.status == TenantStatus::Deleted;
-        let revision = if is_changed { Some(next_revision(&mut tx).await?) } else { None };
+        let bears_on_ingest = is_changed || rules.limits != old.rules.limits;
+        let revision = if bears_on_ingest { Some(next_revision(&mut tx).await?) } else { None };
         if is_changed || *rules != old.rules {
-            let document = serde_json::to_string(rules).expect("string keys always serialize");
-            sqlx::query(SAVE).bind(tenant.as_str()).bind(document).bind(revision).execute(&mut *tx).await?;
+            sqlx::query(SAVE)
+                .bind(tenant.as_str())
+                .bind(serde_json::to_string(rules).expect("string keys always serialize"))
+                .bind(revision)
+                .bind(is_changed)
+                .bind(rules.retention.map(|retention| retention.seconds()))
+                .bind(Vec::from_iter(old.rules.transforms().iter().filter_map(|link| link.digest.clone())))
+                .execute(&mut *tx)
+                .await?;
+        }
+        if is_new || is_changed || *rules != old.rules {
+            let entry = match *tenant == TenantId::nobody() {
+                true => Entry::new(actor, "defaults.updated", "tenant-defaults"),
+                false if is_new => Entry::new(actor, "tenant.created", tenant).about(tenant),
+                false => Entry::new(actor, "tenant.updated", tenant).about(tenant),
+            };
+            entry.between(&old.rules, rules).write(&mut tx).await?;
         }
         if is_changed {
             sqlx::query(FORGET_TRANSFORM_ERRORS).bind(tenant.as_str()).execute(&mut *tx).await?;
@@ -228,7 +266,7 @@ impl Store {
         Ok(Ok(()))
     }
 
-    pub async fn suspend_tenant(&self, tenant: &TenantId, is_suspended: bool) -> Written {
+    pub async fn suspend_tenant(&self, actor: &str, tenant: &TenantId, is_suspended: bool) -> Written {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
         let Stated { status, .. } = lock(&mut tx, tenant).await?;
@@ -238,6 +276,9 @@ impl Store {
         } else if status != wanted {
             let query = sqlx::query("UPDATE tenants SET status = $2 WHERE tenant = $1");
             query.bind(tenant.as_str()).bind(wanted.as_str()).execute(&mut *tx).await?;
+            let action = if is_suspended { "tenant.suspended" } else { "tenant.resumed" };
+            let entry = Entry::new(actor, action, tenant).shown_to(tenant);
+            entry.between(&json!({"status": status}), &json!({"status": wanted})).write(&mut tx).await?;
             if is_suspended {
                 super::portals::end_portals_of(&mut tx, tenant).await?;
             } else {
@@ -250,7 +291,12 @@ impl Store {
     }
 
     /// Ends its keys and its deliveries, and starts an erasure of the rest.
-    pub async fn delete_tenant(&self, tenant: &TenantId, is_expected: impl Fn(i64) -> bool) -> Written {
+    pub async fn delete_tenant(
+        &self,
+        actor: &str,
+        tenant: &TenantId,
+        is_expected: impl Fn(i64) -> bool,
+    ) -> Written {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
         let Stated { status, version, .. } = lock(&mut tx, tenant).await?;
@@ -263,6 +309,7 @@ impl Store {
         let revision = next_revision(&mut tx).await?;
         let begin = sqlx::query(BEGIN_DELETION).bind(tenant.as_str()).bind(revision).bind(Uuid::now_v7());
         begin.execute(&mut *tx).await?;
+        Entry::new(actor, "tenant.deleted", tenant).about(tenant).write(&mut tx).await?;
         super::api_keys::delete_keys_of(&mut tx, tenant).await?;
         super::portals::end_portals_of(&mut tx, tenant).await?;
         reload_tenants(&mut tx, &[tenant.as_str()]).await?;
@@ -272,10 +319,14 @@ impl Store {
     pub async fn note_transform_error(&self, tenant: &TenantId, error: &str) -> Result<()> {
         let query = sqlx::query(
             // Under the defaults, a tenant that has no row may meet a transform.
-            "INSERT INTO tenants (tenant, transform_error, transform_error_at) VALUES ($1, $2, now())
-             ON CONFLICT (tenant) DO UPDATE SET transform_error = $2, transform_error_at = now()",
+            "INSERT INTO tenants (tenant, transform_error, sealed_error, transform_error_at) VALUES ($1, $2, $3, now())
+             ON CONFLICT (tenant) DO UPDATE SET transform_error = $2, sealed_error = $3, transform_error_at = now()",
         );
-        self.execute(query.bind(tenant.as_str()).bind(self.charset.fit(error))).await.map(drop)
+        let sealed = to_be_sealed(error)
+            .map(|whole| self.vault().seal_content(&["transform error", tenant.as_str()], whole));
+        self.execute(query.bind(tenant.as_str()).bind(self.charset.fit(readable_part(error))).bind(sealed))
+            .await
+            .map(drop)
     }
 
     /// Whether it has a document, subscriptions, events, plugins or keys, even revoked ones.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::Connection;
 
 use crate::{
-    store::{Result, Store},
+    store::{Result, Store, lanes::attempt::whole_error},
     subscription::{LaneId, Rules, TenantStatus},
     tenant::TenantId,
 };
@@ -27,7 +27,11 @@ pub struct OverviewRow {
     pub failing: i64,
     pub backlog: i64,
     pub oldest_age_ms: Option<i64>,
+    pub bytes_today: i64,
+    /// The most events that were stored in one second of the last minute.
+    pub peak: i64,
     pub transform_error: Option<String>,
+    sealed_error: Option<Vec<u8>>,
     pub transform_error_at: Option<DateTime<Utc>>,
 }
 
@@ -77,7 +81,10 @@ const BY_BACKLOG: &str = concat!(
 
 const OVERVIEWS: &str = concat!(
     "SELECT wanted AS tenant, coalesce(status, 'active') AS status, coalesce(document, '{}') AS document,
-            coalesce(version, 0) AS version, transform_error, transform_error_at, totals.*
+            coalesce(version, 0) AS version, transform_error, sealed_error, transform_error_at, totals.*,
+            bytes_today(wanted) AS bytes_today, (
+                SELECT coalesce(max(peak), 0) FROM usage
+                WHERE tenant = wanted AND day >= hub_now()::date - 1 AND second > now() - interval '1 minute') AS peak
      FROM unnest($1::text[]) WITH ORDINALITY w (wanted, place) LEFT JOIN LATERAL (
          SELECT * FROM tenants WHERE tenant = wanted OFFSET 0) t ON true, LATERAL (
          SELECT count(*) AS subscriptions, count(*) FILTER (WHERE is_failing) AS failing,
@@ -137,7 +144,10 @@ impl Store {
         let rows: Vec<OverviewRow> =
             sqlx::query_as(OVERVIEWS).bind(tenants).fetch_all(&mut *self.connect().await?).await?;
         let defaults = self.stated(&TenantId::nobody()).await?.rules;
-        let overview = |row: OverviewRow| {
+        let overview = |mut row: OverviewRow| {
+            let owner = ["transform error", &row.tenant];
+            row.transform_error =
+                whole_error(self.vault(), &owner, row.transform_error, row.sealed_error.as_deref());
             let status = super::parse_status(&row.tenant, &row.status)?;
             let rules = super::parse_rules(&row.tenant, &row.document)?;
             Ok(Overview { status, rules, defaults: defaults.clone(), row })

@@ -1,10 +1,11 @@
-//! Erasures: of a subject's events, of one event, or of a whole tenant.
+//! Erasures: of a subject's events, of one event, or of a whole tenant. `retention.rs` erases by age.
 //!
 //! An erasure goes on in short steps. Each is one transaction that also saves its position, so a crash loses
 //! nothing, and any replica can take the next step.
 
 mod events;
 mod records;
+pub mod retention;
 mod running;
 mod tenant;
 
@@ -12,11 +13,11 @@ use chrono::{DateTime, Utc};
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
-use self::running::Running;
+use self::running::{Running, lock_erasing};
 use crate::{
     event::key_of,
     store::{
-        Result, Store,
+        Entry, Error, Result, Store,
         lanes::notify::{Reload, reload_lanes},
     },
     tenant::TenantId,
@@ -43,11 +44,11 @@ pub struct Erasure {
 }
 
 const START: &str = "
-    INSERT INTO erasures (id, tenant, subject, event_key, unowned_key) SELECT $1, $2, $3, $4, $6
+    INSERT INTO erasures (id, tenant, sealed_subject, event_key, unowned_key) SELECT $1, $2, $3, $4, $6
     WHERE (SELECT count(*) FROM erasures WHERE tenant = $2 AND finished_at IS NULL) < $5 ON CONFLICT (id) DO NOTHING";
 
 const TAKE: &str = "
-    SELECT tenant, subject, event_key, erased, requested_at, events_at, unowned_key FROM erasures
+    SELECT tenant, subject, sealed_subject, event_key, erased, requested_at, events_at, unowned_key FROM erasures
     WHERE number = $1 AND finished_at IS NULL AND not_before <= now() FOR UPDATE SKIP LOCKED";
 
 /// `$4` makes it wait, so that it is not done before the lanes have reloaded.
@@ -55,15 +56,10 @@ const ADVANCE: &str = "
     UPDATE erasures SET erased = $2, events_at = $3, reloaded_at = CASE WHEN $4 THEN now() ELSE reloaded_at END
     WHERE number = $1";
 
-/// Also drops the message of the operator's transform, which may quote an erased event.
 const FINISH: &str = "
-    WITH finished AS (
-        UPDATE erasures SET subject = NULL, event_key = NULL, unowned_key = NULL, finished_at = hub_now(),
-            unowned_records = $2, unowned_rejected = $3, unowned_dead_letters = $4
-        WHERE number = $1 AND coalesce(reloaded_at < now() - interval '1 second', true) RETURNING tenant),
-    operators AS (
-        UPDATE tenants SET transform_error = without_plugin_message(transform_error) WHERE tenant = (TABLE finished))
-    SELECT FROM finished";
+    UPDATE erasures SET subject = NULL, sealed_subject = NULL, event_key = NULL, unowned_key = NULL, finished_at = hub_now(),
+        unowned_records = $2, unowned_rejected = $3, unowned_dead_letters = $4
+    WHERE number = $1 AND coalesce(reloaded_at < now() - interval '1 second', true)";
 
 macro_rules! select {
     ($rest:literal) => {
@@ -79,18 +75,24 @@ impl Store {
     /// Returns `None` if the tenant has too many. Starting one with the same `id` again changes nothing.
     pub async fn start_erasure(
         &self,
+        actor: &str,
         tenant: &TenantId,
         id: Uuid,
         target: &Target,
     ) -> Result<Option<Erasure>> {
         let (subject, [key, unowned_key]) = match target {
-            Target::Subject(subject) => (Some(subject), [None, None]),
+            Target::Subject(subject) => (
+                Some(self.vault().seal_content(&["erasure", tenant.as_str()], subject.as_bytes())),
+                [None, None],
+            ),
             Target::Event { source, id } => {
                 (None, [tenant.as_str(), ""].map(|owner| Some(key_of(owner, source, id))))
             }
         };
         let start = sqlx::query(START).bind(id).bind(tenant.as_str()).bind(subject).bind(key);
-        self.execute(start.bind(MAX_ERASURES).bind(unowned_key)).await?;
+        // The entry must not name what is erased.
+        let entry = Entry::new(actor, "erasure.started", id).about(tenant);
+        self.execute_audited(start.bind(MAX_ERASURES).bind(unowned_key), entry).await?;
         self.erasure(tenant, id).await
     }
 
@@ -128,6 +130,12 @@ impl Store {
         let mut tx = db.begin().await?;
         let taken: Option<Running> = sqlx::query_as(TAKE).bind(number).fetch_optional(&mut *tx).await?;
         let Some(mut erasure) = taken else { return Ok(false) };
+        lock_erasing(&mut tx, &erasure.tenant).await?;
+        if let Some(sealed) = &erasure.sealed_subject {
+            let subject = self.vault().open_content(&["erasure", &erasure.tenant], sealed);
+            let subject = subject.and_then(|subject| String::from_utf8(subject).ok());
+            erasure.subject = Some(subject.ok_or_else(|| Error::Corrupt("an erasure's subject".into()))?);
+        }
         erasure.is_fallback = fallback.is_some_and(|tenant| tenant.as_str() == erasure.tenant);
 
         let mut has_moved =
@@ -156,7 +164,7 @@ impl Store {
             );
         }
         // A record that repeats the source and id of an erased event is a copy too, whatever subject it has.
-        let mut keys = events::erase_chunk(tx, erasure).await?;
+        let mut keys = events::erase_chunk(tx, self, erasure).await?;
         let has_erased_events = !keys.is_empty();
         keys.extend([erasure.event_key, erasure.unowned_key].into_iter().flatten());
         let mut has_erased_records = self.erase_copies(tx, erasure, &keys).await?;
@@ -175,9 +183,8 @@ impl Store {
         let is_finished = finish.execute(&mut *tx).await?.rows_affected() > 0;
         let tenant = TenantId::stored(&erasure.tenant);
         if is_finished {
-            crate::store::access::tenants::forget_plugin_messages(tx, &tenant).await?;
+            crate::store::access::tenants::forget_quotes(tx, &tenant).await?;
         }
-        crate::store::access::idempotency::forget_events(tx, &tenant).await?;
         Ok(is_finished)
     }
 }

@@ -1,6 +1,7 @@
 //! Reading subscriptions. `write.rs` creates, changes and deletes them.
 
 mod row;
+mod trace;
 mod write;
 
 use uuid::Uuid;

@@ -23,6 +23,7 @@ pub struct Row {
     id: Uuid,
     tenant: String,
     pub revision: i64,
+    edition: i32,
     status: String,
     disabled_reason: Option<String>,
     document: String,
@@ -35,7 +36,7 @@ pub struct Row {
 macro_rules! select {
     ($from:literal) => {
         concat!(
-            "SELECT lane, id, tenant, revision, status, disabled_reason, document, secrets, created_at, updated_at FROM ",
+            "SELECT lane, id, tenant, revision, edition, status, disabled_reason, document, secrets, created_at, updated_at FROM ",
             $from
         )
     };
@@ -59,6 +60,7 @@ impl Row {
             document,
             secrets,
             revision: self.revision,
+            edition: self.edition,
             asks: Asks::default(),
             created_at: self.created_at,
             updated_at: self.updated_at,

@@ -6,7 +6,10 @@ use serde_json::json;
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
-use super::row::{Columns, Row, select};
+use super::{
+    row::{Columns, Row, select},
+    trace::Trace,
+};
 use crate::{
     config::Limits,
     store::{
@@ -14,8 +17,10 @@ use crate::{
         lanes::pull::idle_seconds,
         postgres::locks::{lock_lanes, lock_tails},
     },
-    subscription::{Asks, Digest, Document, LaneId, Link, PluginName, Secrets, Status, Subscription},
-    tenant::{TenantId, vault::Vault},
+    subscription::{
+        Asks, Digest, Document, LaneId, Link, PluginName, Secrets, Snapshot, Status, Subscription,
+    },
+    tenant::TenantId,
 };
 
 /// Why a write changed nothing.
@@ -42,6 +47,7 @@ struct SubscriptionWrite<'a> {
     idle_seconds: Option<f64>,
     plugins: Vec<&'a PluginName>,
     digests: Vec<Option<&'a Digest>>,
+    trace: Trace<'a>,
     most_subscriptions: Option<i64>,
     most_selector_bytes: Option<i64>,
     most_filter_cost: Option<i64>,
@@ -53,6 +59,7 @@ impl<'a> SubscriptionWrite<'a> {
         id: Uuid,
         document: &'a Document,
         columns: Columns,
+        trace: Trace<'a>,
         limits: Option<&Limits>,
     ) -> Self {
         let links: Vec<&Link> = document.chains().into_iter().flat_map(|(_, links)| links).collect();
@@ -62,6 +69,7 @@ impl<'a> SubscriptionWrite<'a> {
             tenant: tenant.as_str(),
             revision: None,
             columns,
+            trace,
             asks: Asks::default(),
             is_pushed: !document.sink.is_pull(),
             idle_seconds: idle_seconds(document),
@@ -96,7 +104,8 @@ const REWRITE: &str = "
         (document, secrets, filter_cost) = (SELECT document, secrets, filter_cost FROM jsonb_populate_record(s, $3))
     WHERE lane = $1 AND revision = $2 AND EXISTS (TABLE counter)";
 
-const DELETE: &str = "SELECT * FROM delete_subscription($1, $2, $3)";
+const DELETE: &str =
+    "SELECT * FROM delete_subscription($1, $2, $3, jsonb_populate_record(NULL::subscription_trace, $4))";
 
 pub(in crate::store) async fn next_revision(db: &mut PgConnection) -> Result<i64> {
     Ok(sqlx::query_scalar("SELECT next_revision()").fetch_one(db).await?)
@@ -105,14 +114,16 @@ pub(in crate::store) async fn next_revision(db: &mut PgConnection) -> Result<i64
 impl Store {
     pub async fn create_subscription(
         &self,
-        vault: &Vault,
+        actor: &str,
         limits: &Limits,
         tenant: &TenantId,
         id: Uuid,
         (document, secrets): (&Document, &Secrets),
     ) -> Result<std::result::Result<Subscription, Refusal>> {
-        let columns = Columns::seal(vault, tenant, id, document, secrets);
-        let write = SubscriptionWrite::new(tenant, id, document, columns, Some(limits));
+        let columns = Columns::seal(self.vault(), tenant, id, document, secrets);
+        let new = Snapshot { status: Status::Active, disabled_reason: None, document, secrets };
+        let trace = Trace::of_creation(actor, tenant, id, new);
+        let write = SubscriptionWrite::new(tenant, id, document, columns, trace, Some(limits));
         Ok(self.write_subscription(write).await?.map(|written| Subscription {
             lane: written.watermark.lane,
             id,
@@ -122,6 +133,7 @@ impl Store {
             document: document.clone(),
             secrets: secrets.clone(),
             revision: written.revision,
+            edition: 1,
             asks: Asks::default(),
             created_at: written.at,
             updated_at: written.at,
@@ -131,20 +143,24 @@ impl Store {
     /// Stores a changed subscription, and makes its lane reload it. `limits` is for a changed document.
     pub async fn save_subscription(
         &self,
-        vault: &Vault,
+        actor: &str,
         limits: Option<&Limits>,
+        old: &Subscription,
         changed: &mut Subscription,
     ) -> Result<std::result::Result<Watermark, Refusal>> {
         let Subscription { id, status, asks, revision, .. } = *changed;
         let Subscription { tenant, document, secrets, disabled_reason, .. } = &*changed;
-        let sealed = Columns::seal(vault, tenant, id, document, secrets);
+        let sealed = Columns::seal(self.vault(), tenant, id, document, secrets);
         let columns = Columns { status, disabled_reason: disabled_reason.clone(), ..sealed };
-        let write = SubscriptionWrite::new(tenant, id, document, columns, limits);
+        let trace = Trace::of_change(self.vault(), actor, old, changed);
+        let edition = old.edition + i32::from(trace.sealed_edition.is_some());
+        let write = SubscriptionWrite::new(tenant, id, document, columns, trace, limits);
         let written =
             self.write_subscription(SubscriptionWrite { revision: Some(revision), asks, ..write }).await?;
 
         Ok(written.map(|written| {
             changed.revision = written.revision;
+            changed.edition = edition;
             changed.updated_at = written.at;
             changed.asks = Asks::default();
             written.watermark
@@ -188,15 +204,32 @@ impl Store {
     /// its revision is no longer the one given.
     pub async fn delete_subscription(
         &self,
+        actor: &str,
         tenant: &TenantId,
         id: Uuid,
         revision: Option<i64>,
     ) -> Result<Option<Watermark>> {
-        let query = sqlx::query_as(DELETE).bind(tenant.as_str()).bind(id).bind(revision);
-        Ok(query.fetch_all(&mut *self.connect().await?).await?.pop())
+        // Each further round follows another write that has succeeded, and the caller's deadline ends them.
+        loop {
+            let old = match self.subscription(self.vault(), tenant, id).await {
+                Ok(None) => return Ok(None),
+                // One that this replica cannot read can still be deleted.
+                Err(Error::Corrupt(_)) => None,
+                old => old?,
+            };
+
+            let trace = Trace::of_deletion(self.vault(), actor, tenant, id, old.as_ref());
+            let query = sqlx::query_as(DELETE).bind(tenant.as_str()).bind(id);
+            let query = query.bind(revision.or(old.as_ref().map(|old| old.revision))).bind(Json(trace));
+            let deleted = query.fetch_all(&mut *self.connect().await?).await?.pop();
+            if deleted.is_some() || revision.is_some() {
+                return Ok(deleted);
+            }
+        }
     }
 }
 
+/// For a tenant's deletion, which has its own entry in the audit trail and keeps no history.
 /// The lanes and their tails are locked first, since one subscription after another would take them out of order.
 pub(in crate::store) async fn delete_subscriptions(
     tx: &mut PgConnection,
@@ -208,7 +241,8 @@ pub(in crate::store) async fn delete_subscriptions(
     lock_lanes(tx, &lanes).await?;
     lock_tails(tx, &lanes).await?;
 
-    let delete = sqlx::query("SELECT count(*) FROM unnest($2::uuid[]) id, delete_subscription($1, id, NULL)");
+    let delete =
+        sqlx::query("SELECT count(*) FROM unnest($2::uuid[]) id, delete_subscription($1, id, NULL, NULL)");
     delete.bind(tenant.as_str()).bind(column(subscriptions, |(id, _)| *id)).execute(tx).await?;
     Ok(())
 }

@@ -1,6 +1,6 @@
 -- Every write to a subscription locks the one counter of revisions. Each is therefore one call of a function, which
 -- holds that lock across no round trip.
-UPDATE schema_version SET version = 22, compatible_from = 22;
+UPDATE schema_version SET version = 24, compatible_from = 24;
 
 -- The nanoseconds that its filters may take for each event, beyond what ordinary ones do.
 ALTER TABLE subscriptions ADD filter_cost bigint NOT NULL DEFAULT 0;
@@ -29,6 +29,17 @@ BEGIN ATOMIC
     UPDATE subscription_counter SET value = value + 1 RETURNING value;
 END;
 
+-- What every change to a subscription leaves behind: its entry in the audit trail, and the edition that it ends, if any.
+CREATE TYPE subscription_trace AS (entry audit, sealed_edition bytea, digests text[], is_pull boolean);
+
+CREATE FUNCTION leave_trace(trace subscription_trace, old subscriptions, last_sequence bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO audit (actor, tenant, action, target, changes, is_private)
+    SELECT actor, tenant, action, target, changes, is_private FROM (SELECT (trace.entry).*) e WHERE actor IS NOT NULL;
+    INSERT INTO past_editions (lane, edition, sealed, digests, tail)
+    SELECT old.lane, old.edition, trace.sealed_edition, trace.digests, last_sequence WHERE trace.sealed_edition IS NOT NULL;
+END $$;
+
 CREATE TYPE subscription_write AS (
     id uuid, tenant text COLLATE "C",
     revision bigint, -- the one that it must still have, or NULL for a new subscription
@@ -36,7 +47,7 @@ CREATE TYPE subscription_write AS (
     has_had_batches boolean, is_pushed boolean,
     idle_seconds float8, -- how long it lives unread
     retry_all boolean, reset boolean, has_new_sink boolean,
-    plugins text[], digests text[],
+    plugins text[], digests text[], trace subscription_trace,
     most_subscriptions bigint, most_selector_bytes bigint, most_filter_cost bigint); -- NULL: no limit
 
 -- The uploads that a subscription's plugins stand for. They cannot be deleted until the commit.
@@ -58,7 +69,7 @@ BEGIN
         RETURN 'outdated';
     ELSIF old.lane IS NULL AND (SELECT status IN ('deleting', 'deleted') FROM tenants WHERE tenant = w.tenant) THEN
         RETURN 'tenant_deleted';
-    ELSIF old.lane IS NULL AND total.subscriptions >= w.most_subscriptions THEN
+    ELSIF old.lane IS NULL AND coalesce(total.subscriptions, 0) >= w.most_subscriptions THEN
         RETURN 'too_many';
     ELSIF more_bytes > 0 AND coalesce(total.selector_bytes, 0) + more_bytes > w.most_selector_bytes THEN
         RETURN 'selectors_too_large';
@@ -96,6 +107,7 @@ BEGIN
     ELSE
         of_lane := old.lane;
         UPDATE subscriptions SET revision = new_revision, updated_at = now(), status = w.status,
+            edition = edition + ((w.trace).sealed_edition IS NOT NULL)::int,
             disabled_reason = w.disabled_reason, document = w.document, secrets = w.secrets,
             selector_bytes = w.selector_bytes, filter_cost = w.filter_cost, has_had_batches = has_had_batches OR w.has_had_batches
         WHERE lane = of_lane;
@@ -122,30 +134,43 @@ BEGIN
     END IF;
 
     INSERT INTO plugin_pins (lane, owner, name, digest) SELECT of_lane, * FROM uploads_of(w) ON CONFLICT DO NOTHING;
+    PERFORM leave_trace(w.trace, old, new_tail);
 END $$;
 
 -- Returns what stops the lane, or no row if there is no such subscription with that revision. NULL is any revision.
-CREATE FUNCTION delete_subscription(of_tenant text, of_id uuid, of_revision bigint)
+-- Its history is kept if the trace has its last edition.
+CREATE FUNCTION delete_subscription(of_tenant text, of_id uuid, of_revision bigint, trace subscription_trace)
 RETURNS TABLE (lane bigint, tail bigint, generation bigint) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
-    of_lane bigint;
+    old          subscriptions;
+    last_cursor  bigint;
+    settled      bigint;
     new_revision bigint;
 BEGIN
     PERFORM FROM subscription_counter FOR UPDATE;
-    SELECT lane INTO of_lane FROM subscriptions
-    WHERE id = of_id AND tenant = of_tenant AND status <> 'deleted' AND revision = coalesce(of_revision, revision);
-    IF of_lane IS NULL THEN
+    SELECT * INTO old FROM subscriptions
+    WHERE id = of_id AND tenant = of_tenant AND status <> 'deleted' AND revision = coalesce(of_revision, revision) FOR UPDATE;
+    IF NOT FOUND THEN
         RETURN;
     END IF;
 
+    -- Counting a backlog can be slow, so it comes before the tail is locked, which ingest waits for.
+    SELECT cursor INTO last_cursor FROM lanes WHERE lane = old.lane FOR UPDATE;
+    SELECT t.tail - backlog INTO settled FROM tail_of(old.lane) t, backlog_of(old.lane);
+    DELETE FROM lanes WHERE lane = old.lane;
+    DELETE FROM lane_tails WHERE lane = old.lane RETURNING lane, tail, generation + 1 INTO lane, tail, generation;
+    PERFORM count_jobs(ARRAY[old.lane], '{cancelled}', ARRAY[tail - settled]);
+
     new_revision := next_revision();
     UPDATE subscriptions SET revision = new_revision, status = 'deleted', document = '', secrets = '',
-        disabled_reason = NULL, updated_at = now()
-    WHERE lane = of_lane;
-    DELETE FROM plugin_pins WHERE lane = of_lane;
-    DELETE FROM lanes WHERE lane = of_lane;
-    RETURN QUERY DELETE FROM lane_tails WHERE lane = of_lane RETURNING lane, tail, generation + 1;
+        disabled_reason = NULL, updated_at = now(),
+        last_tail = CASE WHEN trace.sealed_edition IS NOT NULL THEN tail END,
+        acknowledged = CASE WHEN trace.is_pull THEN last_cursor ELSE 0 END
+    WHERE lane = old.lane;
+    DELETE FROM plugin_pins WHERE lane = old.lane;
+    PERFORM leave_trace(trace, old, tail);
+    RETURN NEXT;
 END $$;
 
 -- A write to a subscription, as ingest's index reads it. A write to a tenant has no `id`, and its last deleted lane.
