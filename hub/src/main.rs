@@ -11,6 +11,7 @@ mod event;
 mod ingest;
 mod kafka;
 mod manifest;
+mod memory;
 mod net;
 mod ops;
 mod parts;

@@ -5,6 +5,7 @@ mod blocked;
 mod calls;
 mod cases;
 mod chart;
+mod crowd;
 mod distance;
 mod event;
 mod hosts;

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The chart's limit.
-const MEMORY_MIB: f64 = 512.0;
+pub const MEMORY_MIB: f64 = 512.0;
 
 impl Bench {
     pub async fn memory(&mut self) {
@@ -20,6 +20,7 @@ impl Bench {
             self.short_attributes(batches).await;
         }
         self.idle_connections().await;
+        self.everything_at_once().await;
 
         let rig = Rig::start(Plan::default()).await;
         let empty = format!("[{}]", vec!["{}"; self.sized(5_000_000)].join(","));

@@ -35,6 +35,8 @@ mod layout;
 mod lerian_auth;
 mod listen;
 mod manifests;
+#[cfg(target_os = "linux")]
+mod memory;
 mod message_ids;
 mod openapi;
 mod ordering;

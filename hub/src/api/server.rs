@@ -16,7 +16,7 @@ use super::{
     head_limits,
     read_limits::{LARGE_HEADS, Progress, Reader},
 };
-use crate::{ops::readiness::Readiness, service::Error};
+use crate::{memory, ops::readiness::Readiness, service::Error};
 
 /// Also how long an idle connection is kept: longer than a load balancer's usual minute.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
@@ -64,17 +64,21 @@ pub async fn serve(
             let progress = progress.clone();
             progress.head_was_read();
             request.extensions_mut().insert(ConnectInfo(peer));
-            let is_served =
-                !is_spare || matches!(request.uri().path().trim_end_matches('/'), "/healthz" | "/readyz");
-            let (response, readiness) = (is_served.then(|| routes().call(request)), readiness.clone());
+            let is_probe = || matches!(request.uri().path().trim_end_matches('/'), "/healthz" | "/readyz");
+            let refusal = if is_spare { Some(FULL) } else { memory::is_short().then_some(memory::SHORT) };
+            let response = match refusal.filter(|_| !is_probe()) {
+                None => Ok(routes().call(request)),
+                Some(refusal) => Err(refusal),
+            };
+            let readiness = readiness.clone();
             async move {
                 let mut response = match response {
-                    Some(response) => response.await?,
-                    None => Error::unavailable(FULL).into_response(),
+                    Ok(response) => response.await?,
+                    Err(refusal) => Error::unavailable(refusal).into_response(),
                 };
                 let had_large_head = progress.response_is_ready();
                 // While draining, this makes a client with a long-lived connection move to another replica.
-                if had_large_head || is_spare || readiness.is_draining() {
+                if had_large_head || refusal.is_some() || readiness.is_draining() {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 Ok::<_, Infallible>(response)
@@ -89,7 +93,7 @@ pub async fn serve(
             let mut writer = head_limits::Writer { socket: writer, refusal: None };
             let socket =
                 rt::TokioIo::new(tokio::io::join(Reader::new(reader, reading, large_heads), &mut writer));
-            let _ = connection.serve_connection(socket, service).await;
+            memory::unless_shed(connection.serve_connection(socket, service)).await;
             if let Some(status) = writer.refusal {
                 head_limits::explain(stream, status).await;
             }

@@ -26,6 +26,7 @@ use self::{check::Checker, schema::Compiler, snapshot::Producer};
 use crate::{
     config::{Config, SchemaValidation},
     event::Event,
+    memory::Step,
     plugin::Host,
     store::{self, Store, bounded, catalog::manifests::LiveEntry},
     subscription::{Selection, Standing},
@@ -104,6 +105,7 @@ impl Catalog {
             return check();
         }
         let _turn = Box::pin(self.checks.take(&acting::current(), Class::Prompt, 1)).await;
+        let _step = step_for_checks(due.iter().map(|(_, event, _)| event.size())).await;
         tokio::task::block_in_place(check)
     }
 
@@ -161,4 +163,9 @@ impl Catalog {
             .await
             .ok_or_else(|| store::Error::Corrupt("the catalog's schemas".into()))
     }
+}
+
+/// For checking events of these sizes one after another. Parsed JSON takes up to 24 times the memory of its text.
+pub async fn step_for_checks(sizes: impl Iterator<Item = usize>) -> Step {
+    Step::of(24 * sizes.max().unwrap_or_default()).await
 }

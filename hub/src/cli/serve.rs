@@ -16,10 +16,12 @@ use crate::{
     api::server,
     config::{Config, Env, REVISION, VERSION},
     dispatch::Threads,
+    memory,
     ops::{
         drain::{CLOSING_STAGE, Plan, stage, stop_signal},
         pool_gauge,
         readiness::Readiness,
+        shortages,
     },
     parts::Parts,
     store::{self, Store},
@@ -63,6 +65,7 @@ impl Hub {
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 
+        memory::watch(config.limits.memory_bytes).context("cannot start threads")?;
         let parts = make_parts(config.into(), &telemetry, None).await?;
         let service = &parts.config.service;
         let listener = TcpListener::bind(service.listen).await;
@@ -78,6 +81,7 @@ impl Hub {
         let (router, store) = (watch::Sender::new(workers.router()), watch::Sender::new(parts.store.clone()));
         pool_gauge::observe_pool(store.subscribe(), &parts.meter);
         readiness.observe(&parts.meter);
+        tokio::spawn(shortages::report(parts.conditions.clone(), parts.meter.clone()));
         tokio::spawn(server::serve(listener, router.subscribe(), readiness.clone(), service.max_connections));
 
         if let Some(address) = parts.config.telemetry.prometheus {

@@ -143,6 +143,8 @@ settings!(Limits {
     filter_time: Duration = "STREAMING_HUB_MAX_FILTER_TIME" or "4ms",
     /// Request bodies and pages of events that one replica holds at once, in bytes, shared fairly among tenants.
     request_bytes: usize = "STREAMING_HUB_HTTP_BUFFER_BYTES" or "67108864" if between(MIB, 1 << 40),
+    /// The [memory](memory.md) that a replica stays within, apart from its subscriptions, in bytes.
+    memory_bytes: usize = "STREAMING_HUB_MEMORY_LIMIT_BYTES" or "536870912" if between(320 * MIB, 1 << 44),
 });
 
 settings!(Dispatch {

@@ -20,4 +20,6 @@ pub enum IngestError {
     Costly(usize),
     #[error("the database is unavailable")]
     Unavailable,
+    #[error("{}", crate::memory::SHORT)]
+    ShortOfMemory,
 }

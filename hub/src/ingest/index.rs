@@ -55,6 +55,13 @@ pub struct Index {
     lanes: HashMap<LaneId, Arc<Selection>>,
     /// The subscriptions that this replica cannot parse, as when a later release wrote them.
     unreadable: BTreeMap<LaneId, Uuid>,
+    /// An estimate of the memory that the subscriptions take in a replica, here and elsewhere.
+    pub bytes: usize,
+}
+
+fn bytes_of(selection: &Selection) -> usize {
+    let text = serde_json::to_vec(&selection.filters).map_or(0, |json| json.len());
+    (3 << 10) + 512 * selection.types.len() + 16 * text
 }
 
 impl Selectors {
@@ -137,6 +144,7 @@ impl Index {
     fn file(&mut self, tenant: TenantId, lane: LaneId, selects: Selects) {
         let selectors = self.tenants.entry(tenant).or_default();
         if let Some(old) = self.lanes.remove(&lane) {
+            self.bytes -= bytes_of(&old);
             let required = old.required_attribute().map(hash);
             for selector in &old.types {
                 let by_name = selectors.by_name(selector.wildcard);
@@ -161,6 +169,7 @@ impl Index {
             let subscribers = selectors.by_name(selector.wildcard).entry(selector.name.clone()).or_default();
             subscribers.insert((required, lane, selector.major), (selection.clone(), cost));
         }
+        self.bytes += bytes_of(&selection);
         self.lanes.insert(lane, selection);
     }
 

@@ -6,6 +6,7 @@ use parking_lot::RwLock;
 
 use super::index::Index;
 use crate::{
+    memory,
     store::{self, Store, bounded, lanes::selections::Indexed},
     telemetry::Conditions,
 };
@@ -38,7 +39,12 @@ impl Loader {
 
     /// Applies writes that follow a revision which the index has had, and then any that follow those.
     pub async fn catch_up(&self, mut writes: Vec<Indexed>) -> store::Result<()> {
-        while !self.index.write().apply_page(writes) {
+        loop {
+            let is_current = self.index.write().apply_page(writes);
+            memory::allow_for_subscriptions(self.index.read().bytes);
+            if is_current {
+                break;
+            }
             let revision = self.index.read().revision;
             writes = bounded(self.store.written_since(revision)).await?;
         }

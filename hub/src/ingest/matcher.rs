@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     event::Event,
+    memory,
     plugin::{Host, Payer},
     store::events::inbox::Incoming,
     subscription::cesql::FilterInput,
@@ -54,6 +55,10 @@ impl Matcher {
     ) -> Result<Vec<Incoming>, IngestError> {
         let (mut selected, mut jobs, mut since) = (Vec::with_capacity(events.len()), 0, Instant::now());
         for (place, event) in events.iter().enumerate() {
+            // Each event gets a sealed copy and a list of lanes, which a batch's share of the budget does not count.
+            if place > 0 && memory::is_short() {
+                return Err(IngestError::ShortOfMemory);
+            }
             let Matches { lanes, filter_errors } = match self.select_cheaply(event)? {
                 Some(matches) => matches,
                 None if if_costly == IfCostly::Wait => Box::pin(self.select_in_turn(event.clone())).await?,

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{CONFLICT, EventOutcome, IfCostly, Ingest, IngestError, Transport};
 use crate::{
+    catalog::step_for_checks,
     config::Config,
     event::{
         Event, EventError,
@@ -55,6 +56,7 @@ pub(super) async fn store(
 ) -> Vec<Stop> {
     let (mut usable, mut rejected) = (Vec::new(), Vec::new());
     let catalog = parts.catalog.snapshot();
+    let step = step_for_checks(records.iter().map(Record::size)).await;
     for record in records {
         let checked = admit(&parts.config, record).map_err(|error| error.to_string()).and_then(|event| {
             catalog.check(&event).map_err(|violation| violation.to_string())?;
@@ -65,6 +67,8 @@ pub(super) async fn store(
             Err(reason) => rejected.push((record, reason)),
         }
     }
+
+    drop(step);
 
     let (mut backoff, mut stopped, mut remaining) =
         (Backoff::default(), StoppedPartitions::default(), vec![usable]);
@@ -80,7 +84,7 @@ pub(super) async fn store(
                     part.iter().zip(outcomes).filter(|(_, outcome)| *outcome == EventOutcome::Conflict);
                 rejected.extend(conflicts.map(|((record, _), _)| (*record, CONFLICT.to_owned())));
             }
-            Err(IngestError::Unavailable) => {
+            Err(IngestError::Unavailable | IngestError::ShortOfMemory) => {
                 remaining.push(part);
                 backoff.pause().await;
             }

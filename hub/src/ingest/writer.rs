@@ -20,6 +20,7 @@ use super::{
     submission::{EventOutcome, Submission, Written},
 };
 use crate::{
+    memory::Step,
     parts::Parts,
     store::{
         self, CachedConnection, CachedConnections, Store, bounded,
@@ -155,6 +156,9 @@ impl Writer {
         let started = Instant::now();
         let events = Vec::from_iter(batch.iter().flat_map(|one| &one.events));
         let revision = batch.iter().filter_map(|one| one.revision).min();
+        // The statement's arguments, and their copy in the connection's buffer.
+        let bytes = events.iter().map(|incoming| 2 * incoming.event.size() + 64 * incoming.lanes.len());
+        let _step = Step::of(bytes.sum()).await;
         let committed = match bounded(self.store.append(cached, &events, revision)).await {
             Ok(Ok(committed)) => committed,
             Ok(Err(missed)) => return Ok(Err(missed)),

@@ -5,3 +5,4 @@ pub mod drain;
 mod kafka_checks;
 pub mod pool_gauge;
 pub mod readiness;
+pub mod shortages;

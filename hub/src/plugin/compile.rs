@@ -13,7 +13,7 @@ use wasmparser::{Parser, Payload};
 use wasmtime::{Engine, Module, component::Component};
 
 use super::{code_cache, engine::compiler_config};
-use crate::{config::Plugins, manifest::one_line, store, time::duration::Span};
+use crate::{config::Plugins, manifest::one_line, memory, store, time::duration::Span};
 
 /// The hidden command that [`child`] implements.
 pub const COMMAND: &str = "compile-plugin";
@@ -133,6 +133,7 @@ async fn run_compiler(settings: &Plugins, wasm: &[u8]) -> Result<Vec<u8>, LoadEr
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(unable)?;
 
+    let _counted = memory::count_child(child.id());
     let finish = async {
         if let Some(mut input) = child.stdin.take() {
             // If the child has gone, its status says why.
@@ -141,7 +142,11 @@ async fn run_compiler(settings: &Plugins, wasm: &[u8]) -> Result<Vec<u8>, LoadEr
         child.wait_with_output().await
     };
     const ADVICE: &str = "build it in release mode, or make it smaller";
-    let Ok(output) = tokio::time::timeout(settings.compile_time, finish).await else {
+    let output = tokio::select! {
+        output = tokio::time::timeout(settings.compile_time, finish) => output,
+        () = memory::shortage() => return Err(LoadError::Internal(memory::SHORT.into())),
+    };
+    let Ok(output) = output else {
         return invalid(format!("it takes over {} to compile: {ADVICE}", Span(settings.compile_time)));
     };
     let output = output.map_err(unable)?;

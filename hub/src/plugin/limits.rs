@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use wasmtime::{ResourceLimiter, Trap, bail};
 
 use super::wit;
-use crate::{config::Plugins, manifest::one_line, time::duration::Span};
+use crate::{config::Plugins, manifest::one_line, memory::Step, time::duration::Span};
 
 pub const LOG_BYTES: usize = 4096;
 
@@ -23,6 +23,9 @@ pub struct CallState {
     logged: usize,
     memory: usize,
     memory_limit: usize,
+    step: Step,
+    /// It has waited for memory, and has not yet been given that time back.
+    pub has_waited: bool,
 }
 
 impl CallState {
@@ -35,6 +38,8 @@ impl CallState {
             logged: 0,
             memory: 0,
             memory_limit: settings.memory_bytes,
+            step: Step::default(),
+            has_waited: false,
         }
     }
 }
@@ -62,6 +67,8 @@ impl ResourceLimiter for CallState {
         if self.memory > self.memory_limit {
             bail!("it needed more than its {} bytes of memory", self.memory_limit);
         }
+        // Its output is copied out of that memory, and once more when it is parsed.
+        self.has_waited |= self.step.grow(3 * (desired - current));
         Ok(true)
     }
 

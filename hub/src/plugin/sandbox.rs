@@ -11,7 +11,7 @@ use opentelemetry::{
     metrics::{Counter, Histogram, Meter},
 };
 use wasmtime::{
-    Engine, Store,
+    Engine, Store, Trap, UpdateDeadline,
     component::{HasSelf, Linker},
 };
 
@@ -231,7 +231,14 @@ impl Sandbox {
         store.limiter(|state| state);
         store.set_hostcall_fuel(output_bytes);
         store.set_max_component_handles(1024);
-        store.set_epoch_deadline(ticks(settings.time));
+        let time = ticks(settings.time);
+        store.set_epoch_deadline(time);
+        store.epoch_deadline_callback(move |mut store| {
+            match std::mem::take(&mut store.data_mut().has_waited) {
+                true => Ok(UpdateDeadline::Continue(time)),
+                false => Err(Trap::Interrupt.into()),
+            }
+        });
         self.clock.keep_ticking();
         let outcome = store.set_fuel(settings.fuel).and_then(|()| run(&mut store));
 

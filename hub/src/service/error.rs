@@ -118,7 +118,9 @@ impl From<IngestError> for Error {
         match error {
             IngestError::Refused(_) => Self::unprocessable(error),
             IngestError::TooManyJobs => Self::too_large(error),
-            IngestError::Unmatchable(_) | IngestError::Costly(_) => Self::unavailable(error),
+            IngestError::Unmatchable(_) | IngestError::Costly(_) | IngestError::ShortOfMemory => {
+                Self::unavailable(error)
+            }
             IngestError::Unavailable => {
                 Self::unavailable("the database is unavailable; it is safe to send again")
             }

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     config::Config,
+    memory,
     tenant::{
         TenantId,
         share::{Budget, Class, Share},
@@ -89,7 +90,8 @@ impl RequestLimits {
 
 async fn reserve(budget: &Arc<Budget>, tenant: &TenantId, class: Class, bytes: usize) -> Result<Share> {
     let share = timeout(WAIT_FOR_MEMORY, budget.take(tenant, class, bytes.max(1))).await;
-    share.map_err(|_| Error::unavailable("too many large requests are under way"))
+    let share = share.map_err(|_| Error::unavailable("too many large requests are under way"))?;
+    if memory::is_short() { Err(Error::unavailable(memory::SHORT)) } else { Ok(share) }
 }
 
 fn take_one(budget: &Arc<Budget>, tenant: &TenantId, what: &str) -> Result<Share> {

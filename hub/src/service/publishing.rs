@@ -8,6 +8,7 @@ pub use crate::ingest::{CONFLICT, Receipt};
 use crate::{
     event::{self, Draft, EventError, json},
     ingest::Transport,
+    memory::Step,
     tenant::{
         acting,
         share::{Budget, Class},
@@ -66,18 +67,18 @@ impl Publishing {
     /// Stores all the events or none. They take the place of the body in its share of `memory`.
     pub async fn publish(&self, caller: Caller, published: Published, mut memory: Share) -> Result<Receipt> {
         caller.require(Scope::Producer)?;
-        let (mode, is_small, config) =
-            (published.mode, published.body.len() <= SMALL_BODY, self.config.clone());
+        let (mode, bytes, config) = (published.mode, published.body.len(), self.config.clone());
         let parse = move || {
             let events = parse(&config, &caller, published)?;
             memory.raise_to(events.iter().map(|event| event.size()).sum());
             Ok::<_, Error>((events, memory))
         };
-        let (events, memory) = if is_small {
+        let (events, memory) = if bytes <= SMALL_BODY {
             parse()?
         } else {
             let turn = Box::pin(self.parsers.take(&acting::current(), Class::Prompt, 1)).await;
-            let parsing = tokio::task::spawn_blocking(move || (parse(), turn).0);
+            let step = Step::of(2 * bytes).await;
+            let parsing = tokio::task::spawn_blocking(move || (parse(), turn, step).0);
             parsing.await.map_err(|_| Error::unavailable("the request could not be parsed"))??
         };
 

@@ -176,7 +176,9 @@ impl RejectedRecords {
             Ok(Ok(receipt)) => {
                 return Ok(store.forget_rejected(caller.actor(), id).await.map(|()| receipt)?);
             }
-            Ok(Err(error @ (IngestError::Unavailable | IngestError::Unmatchable(_)))) => {
+            Ok(Err(
+                error @ (IngestError::Unavailable | IngestError::Unmatchable(_) | IngestError::ShortOfMemory),
+            )) => {
                 return Err(error.into());
             }
             Ok(Err(error)) => error.to_string(),

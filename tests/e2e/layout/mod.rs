@@ -8,7 +8,7 @@ use hub_tests::repository;
 
 /// A folder may import only those after it. docs/architecture.md says what each holds.
 const FOLDERS: &str = "cli dev console api service periodic ops dispatch ingest parts catalog wakeups sink plugin \
-                       platform kafka store telemetry config manifest subscription event tenant net time";
+                       platform kafka store telemetry config manifest subscription event tenant net time memory";
 
 /// The first name of each path from the crate's root, with those of `crate::{a, b::c}`.
 fn imports(source: &str) -> Vec<String> {

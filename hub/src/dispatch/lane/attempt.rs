@@ -20,8 +20,9 @@ use super::{
 use crate::{
     dispatch::shared::Shared,
     event::Event,
+    memory,
     plugin::{Chain, Decision, HELD, LoadError, Payer, Processed, Visible},
-    sink::{self, Message, SendResult, Sink, message_id},
+    sink::{self, Message, SendResult, Sink, Slice, message_id},
     store::{Attempt, JobRow, Watermark, lanes::subscriptions::Asked},
     subscription::{Standing, Subscription},
     telemetry::EventSpan,
@@ -76,6 +77,16 @@ impl Pipeline {
             short_ids_through,
             document_bytes,
         }))
+    }
+
+    /// Answers for each message. While memory is short they are put off, even if they are on their way.
+    pub async fn send(&self, messages: &[Message]) -> Slice<SendResult> {
+        let results =
+            if memory::is_short() { None } else { memory::unless_shed(self.sink.send(messages)).await };
+        let put_off = || SendResult { is_postponed: true, ..SendResult::failed(memory::SHORT) };
+        let results = results.unwrap_or_else(|| Slice::from_elem(put_off(), messages.len()));
+        assert_eq!(results.len(), messages.len(), "a sink answers for each message");
+        results
     }
 
     /// Whether the operator lets it send. If not, its jobs wait.

@@ -126,8 +126,7 @@ impl Batch {
     async fn request(&mut self, part: Vec<Prepared>) -> Option<[Vec<Prepared>; 2]> {
         let (mut attempts, messages): (Vec<_>, Vec<_>) = part.into_iter().unzip();
         attempts.iter_mut().for_each(Running::restart_clock);
-        let results = self.pipeline.sink.send(&messages).await;
-        assert_eq!(results.len(), attempts.len(), "a sink answers for each message");
+        let results = self.pipeline.send(&messages).await;
         if attempts.len() > 1 && results[0].status_code.is_some_and(|code| HALVING_STATUSES.contains(&code)) {
             let mut first = Vec::from_iter(attempts.into_iter().zip(messages));
             let second = first.split_off(first.len() / 2);

@@ -50,6 +50,15 @@ impl Idleness {
         has_become_idle
     }
 
+    /// Whether it is idle, and has room among the idle lanes.
+    pub fn is_kept(&self) -> bool {
+        self.memory.is_some()
+    }
+
+    pub fn give_up_room(&mut self) {
+        self.memory = None;
+    }
+
     /// `None` while the lane has work. A lane that `is_stopped` may be better off on another replica.
     pub fn release_at(&self, shared: &Shared, is_stopped: bool) -> Option<Instant> {
         let longest = shared.parts.config.dispatch.keep_idle;

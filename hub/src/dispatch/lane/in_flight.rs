@@ -80,9 +80,8 @@ impl InFlight {
                 (slice.unzip(), pipeline.clone());
             pipeline.sink_calls.fetch_add(1, Relaxed);
             self.futures.push(Box::pin(async move {
-                let results = pipeline.sink.send(&messages).await;
+                let results = pipeline.send(&messages).await;
                 pipeline.sink_calls.fetch_sub(1, Relaxed);
-                assert_eq!(results.len(), attempts.len(), "a sink answers for each message");
                 let ended =
                     attempts.into_iter().zip(results).map(|(running, result)| running.answered(result));
                 Finished::Ended(ended.collect())

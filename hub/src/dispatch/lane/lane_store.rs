@@ -19,6 +19,7 @@ use crate::{
         queries::{Queries, Unreadable},
         shared::Shared,
     },
+    memory::{self, Step},
     store::{Claim, Fence, HUB, Idle, LogRead, Write, lanes::subscriptions::LaneSubscription},
     subscription::Subscription,
     tenant::TenantId,
@@ -99,6 +100,13 @@ impl LaneStore {
         let queries = self.queries.clone();
         Box::pin(async move {
             let (store, subscription) = (&shared.parts.store, &pipeline.subscription);
+            let _step = match &call {
+                StoreCall::ReadLog { limit, .. } | StoreCall::ReadRetries { limit, .. } => {
+                    memory::room().await;
+                    Step::of(limit.bytes).await
+                }
+                _ => Step::default(),
+            };
             match call {
                 StoreCall::Record(progress) => {
                     let is_recorded =

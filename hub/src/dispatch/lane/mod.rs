@@ -43,6 +43,7 @@ use self::{
 };
 use super::{metrics::Level, ownership::lease::Lease, queries::Unreadable, shared::Shared};
 use crate::{
+    memory,
     store::{Claim, Idle, Watermark, lanes::subscriptions::Asked},
     subscription::{Status, Subscription},
     wakeups::{HandOver, Mailbox},
@@ -224,6 +225,7 @@ impl Lane {
                 Some(()) = self.slots.turn_came() => {}
                 Some(()) = self.bytes.turn_came() => {}
                 () = self.mailbox.arrived.notified() => {}
+                () = memory::shortage(), if self.idleness.is_kept() => self.idleness.give_up_room(),
                 () = &mut timer, if deadline.is_some() => {}
             }
         }

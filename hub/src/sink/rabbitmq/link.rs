@@ -24,7 +24,7 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit, oneshot},
 };
 
-use crate::{sink::one_line, subscription::RabbitMq};
+use crate::{memory, sink::one_line, subscription::RabbitMq};
 
 const HEARTBEAT_SECONDS: u16 = 30;
 const FRAME_BYTES: u32 = 128 * 1024;
@@ -52,7 +52,7 @@ impl Link {
     ) -> lapin::Result<Self> {
         let (near, far) = socket_pair()?;
         let (alive, dropped) = oneshot::channel();
-        tokio::spawn(relay(far, broker, dropped));
+        tokio::spawn(memory::unless_shed(relay(far, broker, dropped)));
 
         let mut uri = AMQPUri { vhost: sink.vhost(), ..AMQPUri::default() };
         let (username, password) = sink.login();

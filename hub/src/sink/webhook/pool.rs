@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
+
+use crate::memory;
 
 /// A receiver may close a connection sooner. A request that meets that is sent again on a new one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(85);
@@ -49,16 +51,20 @@ impl<C> Idle<C> {
 }
 
 impl<C: Send + 'static> Pool<C> {
-    /// Starts a task that closes old connections for as long as the pool lives.
+    /// Starts a task that closes old connections, and all when memory is short, for as long as the pool lives.
     pub fn start(most: usize) -> Arc<Self> {
         let idle = Idle { last_number: 0, by_key: BTreeMap::new(), by_age: BTreeMap::new(), weight: 0 };
         let pool = Arc::new(Self { most, idle: Mutex::new(idle) });
         let alive = Arc::downgrade(&pool);
         tokio::spawn(async move {
+            let mut is_short = false;
             while let Some(pool) = alive.upgrade() {
-                let old = pool.idle.lock().remove_oldest_while(|_, old| old.since.elapsed() > IDLE_TIMEOUT);
+                let old = pool
+                    .idle
+                    .lock()
+                    .remove_oldest_while(|_, old| is_short || old.since.elapsed() > IDLE_TIMEOUT);
                 drop((old, pool));
-                sleep(CLOSE_EVERY).await;
+                is_short = timeout(CLOSE_EVERY, memory::shortage()).await.is_ok();
             }
         });
         pool

@@ -13,6 +13,7 @@ use moka::sync::Cache;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::pool::Key;
+use crate::memory;
 
 const MAX_GRANTS: u64 = 10_000;
 
@@ -45,12 +46,20 @@ pub struct Shared {
 
 pub type Fetched = Result<Arc<Token>, String>;
 
-/// They outlive a lane.
-pub struct Tokens(Cache<Key, Arc<Shared>>);
+/// They outlive a lane, unless memory is short.
+pub struct Tokens(Arc<Cache<Key, Arc<Shared>>>);
 
 impl Tokens {
     pub fn new() -> Self {
-        Self(Cache::builder().max_capacity(MAX_GRANTS).time_to_idle(LONGEST_LIFE).build())
+        let tokens = Arc::new(Cache::builder().max_capacity(MAX_GRANTS).time_to_idle(LONGEST_LIFE).build());
+        let alive = Arc::downgrade(&tokens);
+        tokio::spawn(async move {
+            while let ((), Some(tokens)) = (memory::shortage().await, alive.upgrade()) {
+                tokens.invalidate_all();
+                tokens.run_pending_tasks();
+            }
+        });
+        Self(tokens)
     }
 
     pub fn of_grant(&self, key: Key) -> Arc<Shared> {

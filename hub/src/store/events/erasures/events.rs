@@ -21,7 +21,7 @@ use crate::{
 
 /// A step looks for each of its events in each of the tenant's lanes. It makes about this many lookups.
 const LOOKUPS: usize = 2000;
-const MOST_EVENTS: usize = 200;
+const MOST_EVENTS: usize = 100;
 
 /// `$2` has the subject and its label. An erased event has neither, so it is not found again. The newest go first,
 /// since erasing a job that waits for a retry lets those behind it be sent.

@@ -25,9 +25,10 @@ use crate::{
     tenant::TenantId,
 };
 
-const EVENTS_IN_A_STEP: i64 = 500;
+/// Other tenants' commits wait while a step's log is written, so it is small.
+const EVENTS_IN_A_STEP: i64 = 64;
 /// A step takes fewer events if they have more jobs than this.
-const JOBS_IN_A_STEP: i64 = 2000;
+const JOBS_IN_A_STEP: i64 = 640;
 
 /// The moment before which the events of a tenant must go. NULL if it keeps them.
 macro_rules! cutoff_of {
