@@ -62,6 +62,37 @@ interface HubEvent<Data = unknown> {
   [extension: string]: unknown;
 }
 
+/** What `request` is told of the request that is about to be sent. */
+interface Delivery {
+  /** The `webhook-id`, which is the same on every retry. */
+  id: string;
+  /** In seconds since 1970, as the hub signs it. */
+  timestamp: number;
+  /** Byte for byte. Where text is wanted, as in `${timestamp}.${body}`, it is read as UTF-8. */
+  body: Uint8Array;
+}
+
+/** What `request` returns. */
+interface RequestChanges {
+  method?: "POST" | "PUT" | "PATCH" | "DELETE";
+  /** Appended to the URL's path, which it can never leave. It may have a query. */
+  path?: string;
+  /** One that is null or undefined is left out. */
+  headers?: Record<string, string | number | boolean | null | undefined>;
+}
+
+/** What `response` is told of the receiver's answer. */
+interface Answer {
+  status: number;
+  /** By lower-case name. */
+  headers: Record<string, string>;
+  /** The first 64 KiB, as text. */
+  body: string;
+}
+
+/** What `response` returns. `failed` gives up at once, and nothing leaves it to the hub. */
+type Verdict = "delivered" | "retry" | "failed" | undefined;
+
 interface Manifest {
   source: string;
   events: ManifestEntry[];

@@ -29,7 +29,11 @@
 //! |---|---|
 //! | [`export_match!`] | `fn(&Event, &Config) -> Result<bool>` |
 //! | [`export_transform!`] | `fn(Event, &Config) -> Result<Event>` |
+//! | [`export_request!`] | `fn(&Event, &Config, &Delivery) -> Result<Request>` |
+//! | [`export_response!`] | `fn(&Response, &Event, &Config) -> Result<Option<Verdict>>` |
 //! | [`export_validate!`] | `fn(&Manifest, Option<&Manifest>, &Config) -> Result<Vec<Finding>>` |
+//!
+//! [`export_about!`] describes the plugin to those who might use it.
 //!
 //! A crate may use each macro once. Build it as a `cdylib` for `wasm32-unknown-unknown`.
 //!
@@ -55,6 +59,7 @@ mod log;
 mod manifest;
 #[cfg(target_arch = "wasm32")]
 mod wasm;
+mod webhook;
 
 pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 pub use serde_json;
@@ -64,11 +69,12 @@ pub use decimal::{Decimal, ParseDecimalError, Rounding, TooManyDigits};
 pub use event::{Event, EventBuilder};
 pub use finding::{Finding, Severity};
 pub use manifest::{Entry, Manifest};
+pub use webhook::{Delivery, Method, Request, Response, Verdict, escape};
 
 /// What the macros expand to. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::export::{MatchFn, TransformFn, ValidateFn, is_match, is_transform, is_validate};
+    pub use crate::export::*;
     pub use crate::log::write_line;
     #[cfg(target_arch = "wasm32")]
     pub use crate::wasm::{bindings, calls};

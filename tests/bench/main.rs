@@ -87,6 +87,8 @@ enum Case {
     Plugins,
     /// A match and a transform in JavaScript on every delivery
     Scripts,
+    /// A request and a response script on every delivery
+    Hooks,
     /// A thousand different scripts in use
     ManyScripts,
     /// Beside 10,000 subscriptions that match nothing
@@ -226,6 +228,7 @@ impl Bench {
             Case::Latency => self.latency().await,
             Case::Plugins => self.plugins().await,
             Case::Scripts => self.scripts().await,
+            Case::Hooks => self.hooks().await,
             Case::ManyScripts => self.many_scripts().await,
             Case::Crowd => self.crowd().await,
             Case::Thousand => self.thousand().await,

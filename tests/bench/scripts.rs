@@ -56,6 +56,24 @@ impl Bench {
         self.against_one("scripts", &rig, &load, 0.6).await;
     }
 
+    pub async fn hooks(&mut self) {
+        const HOOKS: &str = "export const transform = (event) => { event.account = event.id; return event }
+            export const request = (event) => ({method: 'PUT', headers: {'X-Account': event.id}})
+            export const response = ({status}) => status === 409 ? 'delivered' : undefined";
+        let (load, link) = (self.load(1), json!({"plugin": "hooks"}));
+        let [transforms, hooks] = [rig_with_scripts().await, rig_with_scripts().await];
+        for (rig, more) in [
+            (&transforms, json!({"transform": [link, link]})),
+            (&hooks, json!({"request": link, "response": link})),
+        ] {
+            rig.hub.put_script("/v1/plugins/hooks", HOOKS).await.expect(200);
+            rig.subscribe(1, more, &load.sample.data).await;
+        }
+        let [transforms, hooks] =
+            self.take_turns(async || [transforms.run(&load).await, hooks.run(&load).await]).await;
+        self.report.share("hooks", &hooks, ("two transforms", &transforms), 1.0);
+    }
+
     pub async fn many_scripts(&mut self) {
         let (count, rig, mut slowest) = (self.sized(1000), rig_with_scripts().await, 0.0_f64);
         let load = self.load(1).spread("type", count);

@@ -240,3 +240,38 @@ subscriptions:
         assert!(status == 1 && printed.contains(why) && !printed.contains("whsec_"), "{printed}");
     }
 }
+
+#[tokio::test]
+async fn a_request_plugin_and_its_secret_are_applied_once_and_never_printed() {
+    let (project, _) = Project::new().await;
+    std::fs::write(project.dir.path().join("api.js"), plugins::example_script("scripts/rest-api.js"))
+        .unwrap();
+    let file = "plugins: {api: api.js}
+subscriptions:
+  - name: partner
+    types: ['*']
+    request: {plugin: api, config: {region: br}, secrets: {key: '${LEDGER_TOKEN}'}}
+    response: {plugin: api}
+    sink: {kind: webhook, url: 'http://127.0.0.1:9/v2'}
+";
+    let (status, printed) = project.apply(file, &[]).await;
+    assert!(status == 0 && printed.contains("request.plugin") && !printed.contains("hush"), "{printed}");
+    let exported = project.run(&project.hub.url, "", &["export"]).await.1;
+    assert!(exported.contains("region") && !exported.contains("hush"), "{exported}");
+    for same in [file, &exported] {
+        assert_eq!(project.apply(same, &["--dry-run"]).await.0, 0);
+    }
+    assert_contains(
+        project.apply(&file.replace("${LEDGER_TOKEN}", "another"), &[]).await.1,
+        "credentials differ",
+    );
+    assert_eq!(
+        project
+            .apply(&file.replace("region: br", "zone: 1").replace("    response: {plugin: api}\n", ""), &[])
+            .await
+            .0,
+        0
+    );
+    let saved = project.hub.get("/v1/subscriptions").await.expect(200)["items"][0].take();
+    assert_eq!((&saved["request"]["config"], &saved["response"]), (&json!({"zone": 1}), &Value::Null));
+}

@@ -53,7 +53,7 @@ async fn dev_shows_the_demo_keeps_its_data_and_leaves_no_process(user: Option<Us
     let mut first = dev(&program, &data, user.as_ref());
     let client = Client::new(&first.started("  URL").await, &first.printed("  API key").await);
     assert_contains(first.printed("signature verified").await, "transaction.posted");
-    assert_eq!(client.catalog().await, ["ledger transaction.posted@1"]);
+    assert_eq!(client.catalog().await, ["ledger transaction.posted@1", "ledger transaction.posted@2"]);
     let link = first.printed("  Console").await;
     let browser =
         reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build().unwrap();

@@ -18,6 +18,8 @@ mod costly_filters;
 mod distance;
 mod drain;
 mod drift;
+mod exchange;
+mod expiry;
 mod failover;
 mod fairness;
 mod faults;

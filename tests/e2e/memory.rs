@@ -41,7 +41,7 @@ async fn it_stays_within_its_limit_says_so_and_loses_nothing() {
 
     assert!(peak_mebibytes(&hub) < LIMIT_MIB, "{} MiB", peak_mebibytes(&hub));
     hub.process.printed("MEMORY_LIMIT_BYTES").await;
-    hub.publish([event(2)]).await;
+    hub.publish_until_accepted([event(2)]).await;
     // The request that was dropped was no attempt, or the job would have failed.
     for delivery in hub.settled(&subscription, "delivered", 2).await {
         assert_eq!(delivery["attempts"].as_array().unwrap().len(), 1);

@@ -10,6 +10,8 @@ async fn each_scaffold_passes_its_tests_builds_and_runs_outside_the_checkout() {
     for (hook, arguments, pointer, expected) in [
         ("match", &["--event", "event.json", "--config", r#"{"minimum": "1000.00"}"#][..], "", json!(true)),
         ("Transform", &["--event", "event.json"], "/summary", json!("2500.00 BRL")),
+        ("request", &["--event", "event.json"], "/path", json!("/accounts/acc-7")),
+        ("response", &["--event", "event.json", "--response", "response.json"], "", json!("retry")),
         ("validate", &["--manifest", "manifest.json"], "/0/severity", json!("warning")),
     ] {
         let dir = outside.path().join(format!("My {hook}"));

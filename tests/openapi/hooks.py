@@ -32,6 +32,10 @@ def before_call(context, case, kwargs):
         case.path_parameters["id"] = real
         if "sequence" in case.path_parameters and real == PUSH:
             case.path_parameters["sequence"] = 1
+    # Hardly any random document is good in every part, so some keep only their name and their policy.
+    if case.path == "/v1/subscriptions" and isinstance(case.body, dict) and real == PUSH:
+        kept = {name: case.body[name] for name in ("name", "delivery") if name in case.body}
+        case.body = kept | {"types": ["*"], "sink": {"kind": "webhook", "url": RECEIVER}}
     # Without its tenant, the key would get no further than 403.
     ends_tenant = case.method == "DELETE" or case.path.endswith("/suspend")
     if ends_tenant and (case.path_parameters or {}).get("tenant") == "default":

@@ -20,6 +20,11 @@ pub fn example(name: &str) -> PathBuf {
     of_repository("examples/plugins", name)
 }
 
+/// The text of a file in `examples`.
+pub fn example_script(path: &str) -> String {
+    std::fs::read_to_string(repository().join("examples").join(path)).unwrap()
+}
+
 /// A match and a transform that misbehave as the event's subject tells them to.
 pub fn misbehaving() -> PathBuf {
     of_repository("tests/plugins", "misbehave")

@@ -7,7 +7,7 @@ use axum::{
     Router,
     body::Body,
     extract::{DefaultBodyLimit, State},
-    http::{HeaderMap, StatusCode, Uri},
+    http::{HeaderMap, Method, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -43,6 +43,7 @@ pub fn refusing() -> String {
 
 #[derive(Clone, Debug)]
 pub struct Received {
+    pub method: Method,
     pub uri: Uri,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -152,9 +153,15 @@ impl Receiver {
     }
 }
 
-async fn receive(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+async fn receive(
+    State(shared): State<Arc<Shared>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let json = serde_json::from_slice(&body).unwrap_or_default();
-    let mut received = Received { uri, headers, body, json, accepted: false };
+    let mut received = Received { method, uri, headers, body, json, accepted: false };
     let answer = shared.behaviour.lock()(&received);
     received.accepted = matches!(answer, Answer::Status(200..300) | Answer::Hold);
     shared.received.lock().push(received);

@@ -69,7 +69,7 @@ fn complete(operation: &mut Value, path: &str, method: &str, scopes: &[Scope]) {
                 "id" if path.starts_with("/v1") || path.contains("/erasures/") => {
                     json!({"type": "string", "format": "uuid"})
                 }
-                "id" | "sequence" if !path.starts_with("/admin/keys") => {
+                "id" | "sequence" | "major" if !path.starts_with("/admin/keys") => {
                     json!({"type": "integer", "format": "int64", "minimum": 1})
                 }
                 _ => json!({"type": "string", "minLength": 1}),

@@ -3,7 +3,9 @@
 //! Postgres holds the catalog. Ingest reads only a [`Snapshot`] of it, which is replaced whole.
 
 mod check;
+mod converters;
 pub mod drift;
+mod examples;
 mod fetch;
 mod prepare;
 mod refresh;
@@ -15,6 +17,7 @@ mod validators;
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 pub use check::Violation;
+pub use examples::examples_of;
 pub use fetch::Poll;
 use opentelemetry::metrics::{Counter, Meter};
 use parking_lot::RwLock;
@@ -128,7 +131,12 @@ impl Catalog {
             let producer = match old.producers.get(&source).filter(|known| known.digest == digest) {
                 Some(known) => known.clone(),
                 // If it changes between the two queries, the old digest is kept, so the next sync reads it again.
-                None => self.load(digest, bounded(self.store.live_entries(&source)).await?).await?.into(),
+                None => {
+                    let mut producer =
+                        self.load(digest, bounded(self.store.live_entries(&source)).await?).await?;
+                    producer.add_converted(&source, &self.plugins.converters().await?.by_type);
+                    producer.into()
+                }
             };
             new.producers.insert(source, producer);
         }

@@ -1,19 +1,23 @@
-//! Fills in a manifest's `dataSchema`s, and tries every schema before any replica has to load it.
+//! Fills in a manifest's `dataSchema`s, and tries every schema and example before any replica has to load it.
 
 use std::collections::BTreeMap;
 
 use super::{
+    examples::examples_of,
     fetch::Fetched,
     schema::{Compiler, Fault},
 };
 use crate::{
-    manifest::{Entry, Finding, Manifest},
-    store::catalog::manifests::StoredManifest,
+    event::Event,
+    manifest::{Entry, Finding, Manifest, is_json},
+    store::catalog::manifests::{LiveEntry, StoredManifest},
+    tenant::TenantId,
 };
 
 /// The estimated memory of a manifest and of one entry, beside their names and schemas.
 const MANIFEST_WEIGHT: usize = 4096;
 const ENTRY_WEIGHT: usize = 1024;
+const EXAMPLE_BYTES: usize = 64 << 10;
 
 pub struct Prepared {
     pub manifest: Manifest,
@@ -21,6 +25,7 @@ pub struct Prepared {
     pub fetched: BTreeMap<String, String>,
     pub weight: usize,
     pub findings: Vec<Finding>,
+    pub broken_examples: Vec<Finding>,
 }
 
 /// An inline schema that cannot be used is an error. A `dataSchema` is only a URI, which need not lead
@@ -65,9 +70,41 @@ pub fn prepare(
     }
 
     fill(&mut manifest, &fetched);
-    let names = |entry: &Entry| ENTRY_WEIGHT + 5 * entry.event_key.len() + 2 * manifest.source.len();
+    let examples = |entry: &Entry| entry.examples.iter().map(|data| data.get().len()).sum::<usize>();
+    let names = |entry: &Entry| {
+        ENTRY_WEIGHT + examples(entry) + 5 * entry.event_key.len() + 2 * manifest.source.len()
+    };
     let weight = MANIFEST_WEIGHT + compiler.weight() + manifest.entries.iter().map(names).sum::<usize>();
-    Prepared { manifest, fetched, weight, findings }
+    // This compiles some schemas again, so it comes after they are weighed.
+    let broken_examples =
+        manifest.entries.iter().flat_map(|entry| check_examples(compiler, &manifest.source, entry)).collect();
+    Prepared { manifest, fetched, weight, findings, broken_examples }
+}
+
+fn check_examples(compiler: &Compiler, source: &str, entry: &Entry) -> Vec<Finding> {
+    if entry.examples.is_empty() {
+        return Vec::new();
+    }
+    let schema = entry.schema.as_ref().filter(|_| is_json(entry.content_type.as_deref()));
+    let (schema, live) = (schema.and_then(|text| compiler.compile(text).ok()), LiveEntry::new(source, entry));
+    let fault = |(at, example): (usize, Result<Event, _>)| {
+        let place = format!("{}/examples/{at}", entry.pointer);
+        match example {
+            Ok(event) if event.bytes() > EXAMPLE_BYTES => {
+                Some(Finding::error(place, format!("an example may be {EXAMPLE_BYTES} bytes at most")))
+            }
+            Ok(event) => {
+                let Fault { pointer, message } =
+                    schema.as_ref()?.check(event.data().map(|data| &data[..])).err()?;
+                Some(Finding::error(
+                    format!("{place}{pointer}"),
+                    format!("the example breaks its schema: {message}"),
+                ))
+            }
+            Err(why) => Some(Finding::error(place, format!("the example makes no event: {why}"))),
+        }
+    };
+    examples_of(&live, &TenantId::stored("example"), |_| true).enumerate().filter_map(fault).collect()
 }
 
 /// The last accepted manifest, as its validators saw it.

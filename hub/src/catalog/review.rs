@@ -107,13 +107,18 @@ impl Catalog {
         let prepared =
             Compiler::on_own_thread(move |compiler| prepare(compiler, manifest, &fetched, &known)).await;
         drop(turn);
-        let Some(Prepared { manifest, fetched, weight, findings }) = prepared else {
+        let Some(Prepared { manifest, fetched, weight, findings, broken_examples }) = prepared else {
             return Ok(Some(Verdict::refusal("schemas", "", "the schemas could not be compiled")));
         };
 
         let (manifest, mut findings) =
             (Arc::new(manifest), Vec::from_iter(Reported::all("schemas", findings)));
+        findings.extend(Reported::all("examples", broken_examples));
         findings.extend(self.run_validators(&manifest, previous.as_ref()).await?);
+        findings.extend(Reported::all(
+            "converters",
+            self.converter_warnings(&manifest, previous.as_deref()).await?,
+        ));
         let verdict = Verdict::of(findings);
         if verdict.outcome != Outcome::Accepted {
             return Ok(Some(verdict));

@@ -8,13 +8,11 @@ use std::{
 
 use super::check::{Checker, Violation};
 use crate::{
-    event::{Event, RESERVED_PREFIX},
+    event::{Event, RESERVED_PREFIX, TYPE_PREFIX},
     store::catalog::manifests::LiveEntry,
-    subscription::{Rules, Selector},
+    subscription::{Converters, Rules, Selector},
 };
 
-/// A Lerian event's type is this, then its source unless the producer is an older one, then its key.
-const TYPE_PREFIX: &str = "studio.lerian.";
 const TOPIC_PREFIX: &str = "lerian.streaming.";
 
 const MAX_WARNINGS: usize = 10;
@@ -31,6 +29,8 @@ pub struct Producer {
     names: BTreeMap<String, Vec<u32>>,
     /// What tenants can subscribe to.
     offers: Vec<Offer>,
+    /// The entries that have examples, without their schemas.
+    pub(super) with_examples: Vec<LiveEntry>,
     topics: BTreeSet<String>,
     /// The topics that its entries name outright, each with its form for the entry's major version.
     named_topics: BTreeSet<[String; 2]>,
@@ -46,13 +46,13 @@ struct Offer {
 }
 
 /// Each name that a selector could use for the entry.
-fn names_of(LiveEntry { source, event_key: key, .. }: &LiveEntry) -> [String; 3] {
-    [key.clone(), format!("{TYPE_PREFIX}{source}.{key}"), format!("{TYPE_PREFIX}{key}")]
+pub(super) fn names_of(source: &str, key: &str) -> [String; 3] {
+    [key.into(), format!("{TYPE_PREFIX}{source}.{key}"), format!("{TYPE_PREFIX}{key}")]
 }
 
 /// Whether a tenant under these rules may know of the entry.
 pub fn is_offered(entry: &LiveEntry, rules: &Rules) -> bool {
-    rules.allows_type(&names_of(entry), entry.major as u32)
+    rules.allows_type(&names_of(&entry.source, &entry.event_key), entry.major as u32)
 }
 
 impl Producer {
@@ -64,7 +64,9 @@ impl Producer {
     pub fn add(&mut self, entry: &LiveEntry, checker: Option<Checker>) {
         let (LiveEntry { source, event_key: key, .. }, major) = (entry, entry.major as u32);
         if !entry.is_system {
-            self.offer(Offer { names: names_of(entry), major, deprecated: entry.deprecated });
+            self.offer(Offer { names: names_of(source, key), major, deprecated: entry.deprecated });
+            let has_examples = !entry.examples.is_empty();
+            self.with_examples.extend(has_examples.then(|| LiveEntry { schema: None, ..entry.clone() }));
         }
         let version = if major > 1 { format!(".v{major}") } else { String::new() };
         let topics = match &entry.topic {
@@ -75,6 +77,17 @@ impl Producer {
         self.topics.extend(topics);
         if let Some(checker) = checker {
             self.checkers.entry(key.clone()).or_default().push((major, checker));
+        }
+    }
+
+    /// Also offers the lower majors that converters make of those which it declares.
+    pub fn add_converted<T>(&mut self, source: &str, converters: &Converters<T>) {
+        for Offer { names, major, deprecated } in self.offers.clone() {
+            for major in converters.majors_from(source, &names[0], major) {
+                if !self.names[&names[0]].contains(&major) {
+                    self.offer(Offer { names: names.clone(), major, deprecated });
+                }
+            }
         }
     }
 
@@ -95,17 +108,11 @@ pub struct Snapshot {
 impl Snapshot {
     /// An event of a source that has no schemas costs one look-up and no allocation.
     pub fn checker(&self, event: &Event) -> Option<&Checker> {
-        let source = event.source();
-        let checkers = &self.producers.get(source).filter(|producer| !producer.checkers.is_empty())?.checkers;
-        let (key, major) = (event.event_key(), event.major()?);
-        let short = event.kind().strip_prefix(TYPE_PREFIX);
-        let shorter = short.and_then(|rest| rest.strip_prefix(source)?.strip_prefix('.'));
-        let names = [key.as_deref(), shorter, short, Some(event.kind())].into_iter().flatten();
-        names
-            .filter_map(|name| checkers.get(name))
-            .flatten()
-            .find(|(of, _)| *of == major)
-            .map(|(_, found)| found)
+        let checkers =
+            &self.producers.get(event.source()).filter(|producer| !producer.checkers.is_empty())?.checkers;
+        let (major, mut all) =
+            (event.major()?, event.catalog_keys().filter_map(|key| checkers.get(&*key)).flatten());
+        all.find(|(of, _)| *of == major).map(|(_, found)| found)
     }
 
     /// Checks the event against its schema. It blocks, for longer the larger the event is.
@@ -137,6 +144,50 @@ impl Snapshot {
     fn of<'a>(&'a self, source: Option<&'a str>) -> impl Iterator<Item = &'a Producer> {
         let bound = source.map_or(Bound::Unbounded, Bound::Included);
         self.producers.range::<str, _>((bound, bound)).map(|(_, producer)| &**producer)
+    }
+
+    /// Whether this source can still give the event in this major.
+    pub fn offers(&self, event: &Event, major: u32) -> bool {
+        let Some(producer) = self.producers.get(event.source()) else { return false };
+        event
+            .catalog_keys()
+            .any(|key| producer.names.get(&*key).is_some_and(|majors| majors.contains(&major)))
+    }
+
+    /// An event key that a selector asks for in one major, and that is offered only in higher ones which no selector
+    /// takes. It comes with that major, and the lowest that is offered.
+    pub fn out_of_reach(
+        &self,
+        types: &[Selector],
+        source: Option<&str>,
+        rules: &Rules,
+    ) -> Option<(&str, u32, u32)> {
+        let is_taken = |offer: &Offer, major| {
+            types.iter().any(|selector| offer.names.iter().any(|name| selector.matches(name, Some(major))))
+        };
+        for (selector, wanted) in types.iter().filter_map(|selector| Some((selector, selector.major?))) {
+            for producer in
+                self.producers.iter().filter(|it| source.is_none_or(|source| it.0 == source)).map(|it| it.1)
+            {
+                if !producer.majors(selector).any(|major| major > wanted) {
+                    continue;
+                }
+                let is_named =
+                    |offer: &&Offer| offer.names.iter().any(|name| selector.matches(name, Some(wanted)));
+                let found =
+                    producer.offers.iter().filter(|offer| offer.major > wanted).filter(is_named).find(
+                        |offer| {
+                            let mut majors = producer.names[&offer.names[0]].iter();
+                            majors.all(|major| *major >= offer.major && !is_taken(offer, *major))
+                                && rules.allows_type(&offer.names, wanted)
+                        },
+                    );
+                if let Some(offer) = found {
+                    return Some((&offer.names[0], wanted, offer.major));
+                }
+            }
+        }
+        None
     }
 
     /// Whether a selector asks for something that no live entry offers. A bare `*` asks for nothing in

@@ -21,7 +21,7 @@ use crate::{
 const NO_CONFIG: &str = "{}";
 
 /// A producer gets a share of the plugin threads as a tenant does. No tenant's name has a line break.
-fn account(source: &str) -> TenantId {
+pub(super) fn account(source: &str) -> TenantId {
     TenantId::stored(&format!("\n{source}"))
 }
 
@@ -33,7 +33,7 @@ impl Catalog {
         new: NewValidator<'_>,
     ) -> Result<Option<Validator>, LoadError> {
         let tenant = account(new.source);
-        let module = self.plugins.examine(&tenant, new.file).await?;
+        let (module, _) = self.plugins.examine(&tenant, new.file).await?;
         let hooks = module.hooks();
         if !hooks.contains(&Hook::Validate) {
             return Err(LoadError::Invalid("it has no validate hook".into()));

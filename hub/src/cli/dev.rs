@@ -67,11 +67,11 @@ pub async fn run(with_demo: bool, data_dir: Option<PathBuf>) -> Result<()> {
     println!("Streaming Hub is running. Ctrl-C stops it.\n");
     println!("  Console   {url}/console/sign-in?key={key}");
     println!("  URL       {url}\n  Kafka     {brokers}\n  API key   {key}");
-    println!("  Producer  {producer}  (a key for any source's manifest and validators)");
+    println!("  Producer  {producer}  (a key for any source's manifest, validators and converters)");
     println!("  Postgres  {}\n  Data      {}\n", postgres.dsn("postgres"), dir.path.display());
     println!("  curl -H 'Authorization: Bearer {key}' {url}/v1/subscriptions\n");
 
-    let demo = demo::Demo::new(url, key)?;
+    let demo = demo::Demo::new(url, key, producer)?;
     demo.clear().await?;
     // A manifest that someone has pushed since stays.
     if with_demo && hub.parts.store.manifest(ledger::SOURCE).await?.is_none() {

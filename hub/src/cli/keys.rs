@@ -61,7 +61,7 @@ pub async fn run(command: Command) -> Result<()> {
             // It would work for the next tenant of that name.
             if let Some(tenant) = tenant.as_ref().filter(|_| scope.iter().any(|scope| !scope.is_operators()))
             {
-                let is_deleted = store.standing(tenant, false).await?.status.is_deleted();
+                let is_deleted = store.tenant_status(tenant).await?.is_deleted();
                 ensure!(
                     !is_deleted,
                     "the tenant {tenant} is deleted: PUT /admin/tenants/{tenant} makes it again"

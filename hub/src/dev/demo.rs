@@ -45,11 +45,18 @@ pub struct Demo {
     client: reqwest::Client,
     url: String,
     key: String,
+    /// For the ledger's converter.
+    producer_key: String,
 }
 
 impl Demo {
-    pub fn new(url: String, key: String) -> Result<Self> {
-        Ok(Self { client: reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?, url, key })
+    pub fn new(url: String, key: String, producer_key: String) -> Result<Self> {
+        Ok(Self {
+            client: reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?,
+            url,
+            key,
+            producer_key,
+        })
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
@@ -61,6 +68,14 @@ impl Demo {
         let (status, text) = (response.status(), response.text().await?);
         ensure!(status.is_success(), "{path} answered {status}: {text}");
         Ok(serde_json::from_str(&text).unwrap_or_default())
+    }
+
+    async fn upload(&self, key: &str, path: &str, script: &'static str) -> Result<()> {
+        let response =
+            self.client.put(format!("{}{path}", self.url)).bearer_auth(key).body(script).send().await?;
+        let (status, text) = (response.status(), response.text().await?);
+        ensure!(status.is_success(), "{path} answered {status}: {text}");
+        Ok(())
     }
 
     /// Deletes an earlier demo's subscriptions, whose receiver is gone.
@@ -87,20 +102,23 @@ impl Demo {
             ),
         ];
         let has = async |plugin| self.call(Method::GET, &format!("/v1/plugins/{plugin}"), None).await.is_ok();
-        if has("json-filter").await && has("redact").await {
+        let has_plugins = has("json-filter").await && has("redact").await;
+        if has_plugins {
             let plugins = json!({
                 "match": [{"plugin": "json-filter", "config": {"pointer": "/amount", "gte": "1000.00"}}],
                 "transform": [{"plugin": "redact", "config": {"mask": ["/description"], "remove": ["/source", "/destination"]}}],
             });
             let meaning = "those of 1000.00 or more (json-filter), with less detail (redact)";
             subscriptions.push(("large", meaning, plugins));
-            let upload = self.client.put(format!("{}/v1/plugins/demo-fee", self.url)).bearer_auth(&self.key);
-            upload
-                .body(SCRIPT)
-                .send()
-                .await?
-                .error_for_status()
-                .context("the hub did not take the demo's script")?;
+            self.upload(&self.key, "/v1/plugins/demo-fee", SCRIPT).await?;
+            self.upload(
+                &self.producer_key,
+                &format!("/v1/producers/{}/converters/transaction.posted/2", ledger::SOURCE),
+                ledger::CONVERTER,
+            )
+            .await?;
+            let newest = json!({"types": ["transaction.posted@2"], "filters": [{"suffix": {"number": "3"}}]});
+            subscriptions.push(("v2", "every tenth in version 2, which the ledger sends. Its converter makes version 1 for the others", newest));
             let script =
                 json!({"filters": [{"suffix": {"number": "2"}}], "transform": [{"plugin": "demo-fee"}]});
             subscriptions.push((
@@ -116,7 +134,9 @@ impl Demo {
         let mut keys = HashMap::new();
         for (path, meaning, mut document) in subscriptions {
             document["name"] = json!(format!("{NAME_PREFIX}{path}"));
-            document["types"] = json!(["transaction.posted@1"]);
+            if document["types"].is_null() {
+                document["types"] = json!(["transaction.posted@1"]);
+            }
             document["sink"] =
                 json!({"kind": "webhook", "url": format!("http://{}/{path}", listener.local_addr()?)});
             let created = self.call(Method::POST, "/v1/subscriptions", Some(document)).await?;
@@ -131,7 +151,7 @@ impl Demo {
             .with_state(Arc::new(Receiver { keys, refused: 0.into() }));
         // The receiver outlives the producer, to take what the hub sends while it drains.
         tokio::spawn(axum::serve(listener, receiver).into_future());
-        ledger::produce(brokers, tenant).await
+        ledger::produce(brokers, tenant, if has_plugins { 2 } else { 1 }).await
     }
 }
 

@@ -140,6 +140,13 @@ impl Event {
         serde_json::from_slice(&self.to_structured()).expect("a structured event is JSON")
     }
 
+    /// The member `data` of its structured form. Binary data has none.
+    pub fn data_as_json(&self) -> Option<Box<RawValue>> {
+        serde_json::from_slice::<std::collections::BTreeMap<String, Box<RawValue>>>(&self.to_structured())
+            .ok()?
+            .remove("data")
+    }
+
     /// The event as `application/cloudevents+json`.
     pub fn to_structured(&self) -> Vec<u8> {
         let mut body =

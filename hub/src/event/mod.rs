@@ -32,6 +32,8 @@ use crate::tenant::{TenantId, vault::hash_parts};
 /// Types with this prefix come from the hub itself.
 pub const RESERVED_PREFIX: &str = "hub.";
 
+/// A Lerian event's type is this, then its source unless the producer is an older one, then its key.
+pub const TYPE_PREFIX: &str = "studio.lerian.";
 /// What every event has, beside `specversion`.
 const REQUIRED: [&str; 3] = ["id", "source", "type"];
 
@@ -157,13 +159,17 @@ impl Event {
         }
         let mut attributes = Attributes::unpack(&self.attributes);
         names.iter().for_each(|name| attributes.remove(name.as_ref()));
-        Cow::Owned(Self {
+        Cow::Owned(self.with_attributes(&attributes))
+    }
+
+    fn with_attributes(&self, attributes: &Attributes) -> Self {
+        Self {
             tenant: self.tenant.clone(),
             attributes: attributes.pack(),
             data: self.data.clone(),
             form: self.form.clone(),
             conforms: OnceLock::new(),
-        })
+        }
     }
 
     /// The attributes as receivers get them.
@@ -211,6 +217,23 @@ impl Event {
     /// Lerian's short name for the type, `resourcetype.eventtype`. It has nothing to do with [`Self::key`].
     pub fn event_key(&self) -> Option<String> {
         Some([self.get("resourcetype")?, self.get("eventtype")?].join("."))
+    }
+
+    /// The keys that its entry may have in its source's manifest, the likeliest first.
+    pub fn catalog_keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let short = self.kind().strip_prefix(TYPE_PREFIX);
+        let shorter = short.and_then(|rest| rest.strip_prefix(self.source())?.strip_prefix('.'));
+        let types = [shorter, short, Some(self.kind())].into_iter().flatten().map(Cow::Borrowed);
+        self.event_key().map(Cow::Owned).into_iter().chain(types)
+    }
+
+    /// The same event, with the attributes that name this version of its data.
+    pub fn with_version(&self, schema_version: &str, data_schema: Option<&str>) -> Self {
+        let mut attributes = Attributes::unpack(&self.attributes);
+        attributes.set_unchecked("schemaversion", schema_version);
+        attributes.remove("dataschema");
+        data_schema.inspect(|uri| attributes.set_unchecked("dataschema", uri));
+        self.with_attributes(&attributes)
     }
 
     /// The major version of the data's schema. `None` if `schemaversion` is not a version.

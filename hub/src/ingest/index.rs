@@ -3,21 +3,21 @@
 use std::{
     borrow::Cow,
     cell::OnceCell,
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
-    time::Duration,
 };
 
 use smallvec::{SmallVec, smallvec};
 use uuid::Uuid;
 
+use super::candidates::{Candidates, Target};
 use crate::{
     event::{Event, RESERVED_PREFIX},
     store::lanes::selections::{Indexed, IngestRules, Selects, WRITES_AT_ONCE},
     subscription::{
-        FilterError, LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector, TenantLimits,
-        cesql::{Cost, FilterInput},
+        Converters, LaneId, MAX_SELECTOR_BYTES, Rules, Selection, Selector, TenantLimits, cesql::Cost,
     },
     tenant::TenantId,
 };
@@ -53,6 +53,7 @@ pub struct Index {
     /// For the tenants that state no rule of their own.
     defaults: IngestRules,
     lanes: HashMap<LaneId, Arc<Selection>>,
+    converters: Converters,
     /// The subscriptions that this replica cannot parse, as when a later release wrote them.
     unreadable: BTreeMap<LaneId, Uuid>,
     /// An estimate of the memory that the subscriptions take in a replica, here and elsewhere.
@@ -65,11 +66,21 @@ fn bytes_of(selection: &Selection) -> usize {
 }
 
 impl Selectors {
-    /// Whether the event may make a job at all.
-    fn takes(&self, event: &Event, defaults: &IngestRules) -> bool {
+    /// The majors in which the event may make a job, highest first. `None` is the event as it is.
+    fn forms_of(
+        &self,
+        event: &Event,
+        defaults: &IngestRules,
+        converters: &Converters,
+    ) -> SmallVec<[Option<u32>; 2]> {
+        if self.is_deleted || event.is_system() || event.is_erased() {
+            return SmallVec::new();
+        }
         let allowed = self.rules.types.as_ref().or(defaults.types.as_ref());
-        !(self.is_deleted || event.is_system() || event.is_erased())
-            && allowed.is_none_or(|types| Selector::any_allows(types, event))
+        let lower = converters.majors_of(event).into_iter().flat_map(|majors| majors.rev().skip(1).map(Some));
+        let is_allowed =
+            |major: &Option<u32>| allowed.is_none_or(|types| Selector::any_allows(types, event, *major));
+        [None].into_iter().chain(lower).filter(is_allowed).collect()
     }
 
     fn lanes(&self) -> BTreeSet<LaneId> {
@@ -92,8 +103,8 @@ impl Selectors {
 
 impl Index {
     /// Holds just one subscription, so that a replay or a preview selects exactly as ingest does.
-    pub fn with(tenant: &TenantId, selection: Selection, rules: &Rules) -> Self {
-        let mut index = Self::default();
+    pub fn with(tenant: &TenantId, selection: Selection, rules: &Rules, converters: Converters) -> Self {
+        let mut index = Self { converters, ..Self::default() };
         let rules = IngestRules {
             types: rules.types.clone(),
             withheld_attributes: rules.withheld_attributes.clone(),
@@ -136,6 +147,9 @@ impl Index {
                     }
                 }
             }
+            Selects::Converter { source, event_key, major, exists } => {
+                self.converters.set(&source, &event_key, major, exists.then_some(()))
+            }
             selects => self.file(tenant, lane, selects),
         }
     }
@@ -157,7 +171,7 @@ impl Index {
         selectors.unreadable -= usize::from(self.unreadable.remove(&lane).is_some());
         let selection = match selects {
             Selects::These(selection) => Arc::new(selection),
-            Selects::Nothing | Selects::Tenant { .. } => return,
+            Selects::Nothing | Selects::Tenant { .. } | Selects::Converter { .. } => return,
             Selects::Unknown(id) => {
                 selectors.unreadable += 1;
                 self.unreadable.insert(lane, id);
@@ -192,7 +206,7 @@ impl Index {
     pub fn withholds(&self, tenant: &TenantId, event: Option<&Event>) -> bool {
         let own = self.tenants.get(tenant).and_then(|selectors| selectors.rules.types.as_ref());
         let allows = |types: &Vec<Selector>| match event {
-            Some(event) => Selector::any_allows(types, event),
+            Some(event) => Selector::any_allows(types, event, None),
             None => types.iter().any(|it| it.wildcard && it.name.is_empty() && it.major.is_none()),
         };
         self.is_deleted(tenant)
@@ -210,6 +224,11 @@ impl Index {
         self.candidates(event).select().lanes
     }
 
+    /// For an index with one subscription: the lower major in which that would get the event.
+    pub fn converts_to(&self, event: &Event) -> Option<u32> {
+        self.candidates(event).found.first().and_then(|(target, ..)| target.major)
+    }
+
     /// The subscriptions that have the event's type, and require no attribute that it lacks.
     pub fn candidates<'a>(&'a self, event: &'a Event) -> Candidates<'a> {
         self.candidates_within(event, usize::MAX).expect("no search takes that many steps")
@@ -218,9 +237,12 @@ impl Index {
     /// `None` if finding them takes more than this many steps.
     pub fn candidates_within<'a>(&'a self, event: &'a Event, mut steps: usize) -> Option<Candidates<'a>> {
         let selectors = self.tenants.get(event.tenant());
-        let Some(selectors) = selectors.filter(|selectors| selectors.takes(event, &self.defaults)) else {
+        let forms =
+            selectors.map(|it| it.forms_of(event, &self.defaults, &self.converters)).unwrap_or_default();
+        let Some(selectors) = selectors.filter(|_| !forms.is_empty()) else {
             return Some(Candidates { event: Cow::Borrowed(event), found: Vec::new() });
         };
+        let major = event.major();
         let withheld =
             selectors.rules.withheld_attributes.as_ref().or(self.defaults.withheld_attributes.as_ref());
         let event = event.without(withheld.map_or(&[][..], Vec::as_slice));
@@ -229,7 +251,7 @@ impl Index {
         let everything = selectors.prefixes.get("").filter(|_| !event.kind().starts_with(RESERVED_PREFIX));
         let key = event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX));
         let names = [Some(event.kind()), key.as_deref()].into_iter().flatten();
-        let (major, hashes, no_hashes) = (event.major(), OnceCell::new(), BTreeSet::new());
+        let (hashes, no_hashes) = (OnceCell::new(), BTreeSet::new());
 
         let mut found = Vec::new();
         for subscribers in names.flat_map(|name| selectors.matching(name)).chain(everything) {
@@ -251,63 +273,17 @@ impl Index {
             steps = steps.checked_sub(ranges.len())?;
             for ((required, lane, wanted), (selection, cost)) in ranges.into_iter().flatten() {
                 steps = steps.checked_sub(1)?;
-                if (wanted.is_none() || *wanted == major)
+                if let Some(major) = forms.iter().find(|form| wanted.is_none() || *wanted == form.or(major))
                     && required.is_none_or(|hash| hashes.contains(&hash))
                 {
-                    found.push((*lane, selection, *cost));
+                    found.push((Target { lane: *lane, major: *major }, selection, *cost));
                 }
             }
         }
-        found.sort_by_key(|(lane, ..)| *lane);
-        found.dedup_by_key(|(lane, ..)| *lane);
+        // Of the majors that a lane's selectors take, the highest is kept.
+        found.sort_by_key(|(target, ..)| (target.lane, target.major.map(Reverse)));
+        found.dedup_by_key(|(target, ..)| target.lane);
         Some(Candidates { event, found })
-    }
-}
-
-/// What the filters made of one event.
-#[derive(Default)]
-pub struct Matches {
-    pub lanes: Vec<LaneId>,
-    pub filter_errors: Vec<(LaneId, FilterError)>,
-}
-
-impl Matches {
-    pub fn try_lane(&mut self, lane: LaneId, selection: &Selection, input: &FilterInput) {
-        let (is_admitted, error) = selection.admits(input);
-        self.lanes.extend(is_admitted.then_some(lane));
-        self.filter_errors.extend(error.map(|error| (lane, error)));
-    }
-}
-
-/// The subscriptions whose filters must run on one event.
-pub struct Candidates<'a> {
-    /// Without the attributes that are withheld from its tenant.
-    event: Cow<'a, Event>,
-    found: Vec<(LaneId, &'a Arc<Selection>, Cost)>,
-}
-
-impl Candidates<'_> {
-    /// Roughly the longest that [`Self::select`] can take.
-    pub fn cost(&self) -> Duration {
-        let Cost { fixed, per_byte } = self.found.iter().map(|(.., cost)| *cost).sum();
-        let lengths = self.event.attributes().iter().map(|(_, value)| value.len());
-        let longest = if per_byte > 0.0 { lengths.max().unwrap_or(0) } else { 0 };
-        Duration::from_nanos((fixed + per_byte * longest as f64) as u64)
-    }
-
-    pub fn select(&self) -> Matches {
-        let (input, mut matches) = (FilterInput::new(&self.event), Matches::default());
-        self.found.iter().for_each(|(lane, selection, _)| matches.try_lane(*lane, selection, &input));
-        matches
-    }
-
-    /// A copy that does not borrow the index, with the event that the filters must see if that is another.
-    pub fn into_owned(self) -> (Option<Event>, Vec<(LaneId, Arc<Selection>)>) {
-        let found = self.found.iter().map(|(lane, selection, _)| (*lane, Arc::clone(selection))).collect();
-        match self.event {
-            Cow::Owned(event) => (Some(event), found),
-            Cow::Borrowed(_) => (None, found),
-        }
     }
 }
 
@@ -393,7 +369,10 @@ mod tests {
             let event =
                 event(&["subject", "source", "region"].map(|name| (name, ["s", "x"][random.usize(..2)])));
             let admits = |lane: &LaneId| {
-                index.lanes.get(lane).is_some_and(|its| its.admits(&FilterInput::new(&event)).0)
+                index
+                    .lanes
+                    .get(lane)
+                    .is_some_and(|its| its.admits(&crate::subscription::cesql::FilterInput::new(&event)).0)
             };
             let expected = Vec::from_iter((0..20).map(LaneId).filter(admits));
             assert_eq!(index.select(&event), expected, "at revision {revision}");

@@ -11,8 +11,9 @@ use std::{
 use parking_lot::RwLock;
 
 use super::{
+    candidates::Matches,
     error::{IngestError, MAX_JOBS},
-    index::{Index, Matches},
+    index::Index,
 };
 use crate::{
     event::Event,
@@ -59,7 +60,7 @@ impl Matcher {
             if place > 0 && memory::is_short() {
                 return Err(IngestError::ShortOfMemory);
             }
-            let Matches { lanes, filter_errors } = match self.select_cheaply(event)? {
+            let Matches { lanes, converted, filter_errors } = match self.select_cheaply(event)? {
                 Some(matches) => matches,
                 None if if_costly == IfCostly::Wait => Box::pin(self.select_in_turn(event.clone())).await?,
                 None => return Err(IngestError::Costly(place)),
@@ -69,10 +70,13 @@ impl Matcher {
                 return Err(IngestError::TooManyJobs);
             }
             let mut incoming = Incoming::new(&self.vault, event.clone());
-            (incoming.lanes, incoming.filter_errors) = (lanes, filter_errors);
+            (incoming.lanes, incoming.converted, incoming.filter_errors) = (lanes, converted, filter_errors);
             (incoming.is_dropped, incoming.is_withheld) = {
                 let index = self.index.read();
-                (index.is_deleted(event.tenant()), index.withholds(event.tenant(), Some(event)))
+                (
+                    index.is_deleted(event.tenant()),
+                    incoming.lanes.is_empty() && index.withholds(event.tenant(), Some(event)),
+                )
             };
             selected.push(incoming);
 
@@ -150,7 +154,9 @@ mod tests {
         ] {
             let event = event(&[("subject", subject)]);
             let selection = from_value(json!({"types": ["*"], "filters": [{"not": {"sql": sql}}]})).unwrap();
-            let cost = Index::with(event.tenant(), selection, &Default::default()).candidates(&event).cost();
+            let cost = Index::with(event.tenant(), selection, &Default::default(), Default::default())
+                .candidates(&event)
+                .cost();
             assert_eq!(cost > COSTLY, is_costly, "{cost:?} for {sql:.60}");
         }
     }

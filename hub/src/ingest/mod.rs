@@ -7,6 +7,7 @@
 //!    batch's events and their jobs with one statement, `Store::append`.
 //! 4. Only after that commit does HTTP answer 202, or the consumer commit its offsets.
 
+mod candidates;
 pub mod consumer;
 pub mod dead_letters;
 mod error;

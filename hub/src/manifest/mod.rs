@@ -51,6 +51,8 @@ pub struct Entry {
     /// JSON text.
     pub schema: Option<String>,
     pub topic: Option<String>,
+    /// Each is data, as in a structured event.
+    pub examples: Vec<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -82,6 +84,7 @@ struct RawEntry {
     data_content_type: Option<String>,
     data_schema: Option<String>,
     schema: Option<Box<RawValue>>,
+    examples: Option<Vec<Box<RawValue>>>,
     topic: Option<String>,
 }
 
@@ -184,6 +187,7 @@ impl RawEntry {
             schema_uri: given(self.data_schema),
             schema: self.schema.map(|schema| schema.get().to_owned()),
             topic: given(self.topic).or_else(|| given(topic.clone())),
+            examples: self.examples.unwrap_or_default(),
             pointer,
             schema_version,
             major,

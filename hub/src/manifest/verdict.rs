@@ -51,8 +51,8 @@ impl Finding {
 pub struct Reported {
     #[serde(flatten)]
     pub finding: Finding,
-    /// `fetch`, `structure`, `source`, `schemas`, `operator:NAME`, `producer:NAME`, or `producer` for its
-    /// validator named `default`.
+    /// `fetch`, `structure`, `source`, `schemas`, `examples`, `converters`, `operator:NAME`,
+    /// `producer:NAME`, or `producer` for its validator named `default`.
     pub check: String,
 }
 

@@ -54,17 +54,23 @@ async fn round(parts: &Parts) -> store::Result<bool> {
 }
 
 async fn add_chunk(parts: &Parts, lane: LaneId, backlog: u64) -> store::Result<bool> {
-    let Parts { store, vault, wakeups, tenants, .. } = parts;
+    let Parts { store, vault, wakeups, tenants, plugins, .. } = parts;
     let Some(subscription) = store.readable_subscription(vault, lane).await? else { return Ok(false) };
     let chunk = chunk(&subscription.document);
     if backlog >= chunk {
         return Ok(false);
     }
     let standing = tenants.standing_now(&subscription.tenant).await?;
-    let index = Index::with(&subscription.tenant, subscription.document.selection(), &standing.rules);
+    let converters = plugins.converters().await?.by_type.outline();
+    let index =
+        Index::with(&subscription.tenant, subscription.document.selection(), &standing.rules, converters);
     let judge = |event: &Event| {
         let found = index.candidates(event).select();
-        Judged { matches: !found.lanes.is_empty(), has_filter_error: !found.filter_errors.is_empty() }
+        Judged {
+            matches: !found.lanes.is_empty(),
+            major: found.converted.first().map(|(_, major)| *major),
+            has_filter_error: !found.filter_errors.is_empty(),
+        }
     };
     let added = store.step_replay(&subscription, chunk as usize, judge).await?;
     Ok(added.map(|appended| wakeups.appended(appended, 0)).is_some())

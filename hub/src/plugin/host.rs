@@ -7,7 +7,9 @@ use moka::{future::Cache, policy::EvictionPolicy};
 use opentelemetry::metrics::Meter;
 
 use super::{
+    about::About,
     compile::LoadError,
+    converters::LatestConverters,
     hooks::Guest,
     javascript::JavaScript,
     sandbox::{Module, Sandbox},
@@ -15,8 +17,12 @@ use super::{
 };
 use crate::{
     config::Config,
-    store::{self, Store, bounded},
-    subscription::{Digest, Hook, PluginName, is_script},
+    event::Event,
+    store::{
+        self, Store, bounded,
+        catalog::converters::{Converter, ConverterSet},
+    },
+    subscription::{Digest, Hook, Link, PluginName, is_script},
     tenant::{TenantId, share::Budget},
 };
 
@@ -30,7 +36,7 @@ const REPORT_EVERY: Duration = Duration::from_secs(5);
 
 /// Where a plugin's file is stored.
 pub enum Location<'a> {
-    /// Among the tenants' and the operator's plugins.
+    /// Among the tenants' and the operator's plugins, and the converters.
     Plugins,
     /// As the validator of this source.
     Producer(&'a str),
@@ -54,6 +60,9 @@ pub struct Host {
     pub(super) growth: Arc<Budget>,
     /// The tenants for which a failure of the operator's transform has just been reported.
     pub(super) reported: Cache<TenantId, ()>,
+    /// The same for converters, by their revisions.
+    pub(super) reported_converters: Cache<i64, ()>,
+    pub(super) converters: Arc<LatestConverters>,
 }
 
 impl Host {
@@ -77,13 +86,37 @@ impl Host {
             files: tokio::sync::Semaphore::new(FILES).into(),
             growth: Budget::new(config.dispatch.buffer_bytes / 2),
             reported: Cache::builder().max_capacity(10_000).time_to_live(REPORT_EVERY).build(),
+            reported_converters: Cache::builder().max_capacity(10_000).time_to_live(REPORT_EVERY).build(),
+            converters: Arc::default(),
             store,
         })
     }
 
     /// Keeps the threads and the compiled modules, which are known by their content and so never stale.
     pub fn with_store(&self, store: Store) -> Self {
-        Self { store, ..self.clone() }
+        Self { store, converters: Arc::default(), ..self.clone() }
+    }
+
+    pub async fn converters(&self) -> store::Result<Arc<ConverterSet>> {
+        self.converters.read(&self.store).await
+    }
+
+    /// Tells a producer of its converter's failure, unless it has just been told of one.
+    pub(super) async fn report_converter(&self, converter: &Converter, event: &Event, error: &str) {
+        let report = async {
+            let Converter { source, event_key, major, .. } = converter;
+            tracing::warn!(
+                source,
+                event_key,
+                major,
+                id = event.id(),
+                "a producer's converter failed, so events wait"
+            );
+            let error = format!("{} failed: {error}", event.label());
+            let _ =
+                bounded(self.store.note_converter_error(converter.revision, event.tenant(), &error)).await;
+        };
+        self.reported_converters.get_with(converter.revision, report).await;
     }
 
     /// Runs [`Sandbox::call`] on a plugin thread, out of `tenant`'s share of their time.
@@ -102,11 +135,18 @@ impl Host {
     }
 
     /// Compiles an uploaded file and starts it once. An error says why it is not a plugin.
-    pub async fn examine(&self, tenant: &TenantId, file: &[u8]) -> Result<Arc<Module>, LoadError> {
+    pub async fn examine(
+        &self,
+        tenant: &TenantId,
+        file: &[u8],
+    ) -> Result<(Arc<Module>, Option<About>), LoadError> {
         let module = self.compile(tenant, &Digest::of(file), || async { Ok(file.to_vec()) }).await?;
-        let started = self.call(tenant, module.clone(), None, |guest| guest.check_types()).await;
-        started.map_err(|error| LoadError::Invalid(format!("it does not start as a plugin: {error}")))?;
-        Ok(module)
+        let started = self
+            .call(tenant, module.clone(), None, |guest| guest.check_types().and_then(|()| guest.about()))
+            .await;
+        let about =
+            started.map_err(|error| LoadError::Invalid(format!("it does not start as a plugin: {error}")))?;
+        Ok((module, about))
     }
 
     /// An error is the plugin's reason for refusing the config.
@@ -119,6 +159,22 @@ impl Host {
     ) -> Result<(), String> {
         let config = config.to_owned();
         self.call(tenant, module, None, move |guest| guest.check_config(hook, &config)).await
+    }
+
+    /// As [`Self::check_config`], with the link's secrets.
+    pub async fn check_link(
+        &self,
+        tenant: &TenantId,
+        module: Arc<Module>,
+        hook: Hook,
+        link: &Link,
+    ) -> Result<(), String> {
+        let link = link.clone();
+        let check = move |guest: &mut Guest| {
+            let config = guest.config_of(&link);
+            guest.check_config(hook, &config)
+        };
+        self.call(tenant, module, None, check).await
     }
 
     /// Loads a stored plugin. The caller must have checked that `tenant` may use it.

@@ -4,9 +4,9 @@ use chrono::{DateTime, Utc};
 use wasmtime::{ResourceLimiter, Trap, bail};
 
 use super::wit;
-use crate::{config::Plugins, manifest::one_line, memory::Step, time::duration::Span};
+use crate::{config::Plugins, manifest::one_line, memory::Step, subscription::Masks, time::duration::Span};
 
-pub const LOG_BYTES: usize = 4096;
+const LOG_BYTES: usize = 4096;
 
 /// A call that has written this much to its log is stopped.
 const LOG_FLOOD_BYTES: usize = 1 << 20;
@@ -20,6 +20,8 @@ pub struct CallState {
     /// The JavaScript engine's latest answer.
     pub reply: Option<Result<Vec<u8>, String>>,
     pub log: String,
+    /// For the secrets in the call's config.
+    pub masks: Masks,
     logged: usize,
     memory: usize,
     memory_limit: usize,
@@ -35,6 +37,7 @@ impl CallState {
             output_bytes,
             reply: None,
             log: String::new(),
+            masks: Masks::default(),
             logged: 0,
             memory: 0,
             memory_limit: settings.memory_bytes,
@@ -50,6 +53,7 @@ impl wit::log::Host for CallState {
     fn write(&mut self, line: String) -> wasmtime::Result<()> {
         self.logged += line.len() + 1;
         if let Some(room) = LOG_BYTES.checked_sub(self.log.len() + 1) {
+            let line = self.masks.hide_in(line);
             self.log.push_str(&line[..line.floor_char_boundary(room)]);
             self.log.push('\n');
         }
@@ -77,9 +81,18 @@ impl ResourceLimiter for CallState {
     }
 }
 
+/// Adds a call's log to its attempt's, as far as it fits. The log of a call that has failed is the one that matters.
+pub fn append_log(all: &mut String, log: &str, has_failed: bool) {
+    if has_failed && all.len() + log.len() > LOG_BYTES {
+        all.clear();
+    }
+    all.push_str(&log[..log.floor_char_boundary(LOG_BYTES.saturating_sub(all.len()))]);
+}
+
 /// Why a call failed, in one line for the plugin's owner.
-pub fn explain(error: &wasmtime::Error, settings: &Plugins, log: &str, output_bytes: usize) -> String {
-    let cause = error.root_cause().to_string();
+pub fn explain(error: &wasmtime::Error, settings: &Plugins, state: &CallState) -> String {
+    let CallState { log, masks, output_bytes, .. } = state;
+    let cause = masks.hide_in(error.root_cause().to_string());
     match error.downcast_ref::<Trap>() {
         Some(Trap::OutOfFuel) => format!("it used up its {} units of fuel", settings.fuel),
         Some(Trap::Interrupt) => format!("it ran past its time limit of {}", Span(settings.time)),

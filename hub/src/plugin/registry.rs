@@ -37,9 +37,10 @@ impl Host {
         name: &PluginName,
         wasm: &[u8],
     ) -> Result<Option<Upload>, LoadError> {
-        let hooks = self.examine(owner.unwrap_or(&TenantId::nobody()), wasm).await?.hooks();
+        let (module, about) = self.examine(owner.unwrap_or(&TenantId::nobody()), wasm).await?;
+        let about = about.map(|about| serde_json::to_string(&about).expect("string keys always serialize"));
         let limit = owner.map_or(u64::MAX, |_| self.sandbox.settings.per_tenant);
-        Ok(self.store.put_plugin(actor, owner, name, wasm, &hooks, limit).await?)
+        Ok(self.store.put_plugin(actor, owner, name, wasm, (&module.hooks(), about), limit).await?)
     }
 
     /// Stores every `NAME.wasm` and `NAME.js` in `dir` as the operator's, so that every replica has it from then on.
@@ -76,10 +77,9 @@ impl Host {
     ) -> Result<(), PinError> {
         let kept = old.map(Document::chains).unwrap_or_default();
         let all_old = Vec::from_iter(kept.iter().flat_map(|(_, links)| *links));
-        let chains = [(Hook::Match, &mut document.r#match), (Hook::Transform, &mut document.transform)];
-        for ((hook, links), (_, kept)) in chains.into_iter().zip(kept) {
+        for ((hook, links), (_, kept)) in document.chains_mut().into_iter().zip(kept) {
             for (index, link) in links.iter_mut().enumerate().filter(|(_, link)| !kept.contains(link)) {
-                let place = format!("{hook}[{index}]");
+                let place = hook.place(index);
                 let mut earlier = kept.get(index).into_iter().chain(all_old.iter().copied());
                 let earlier = earlier.find(|old| old.plugin == link.plugin).filter(|_| link.digest.is_none());
                 let upload = match earlier {
@@ -127,7 +127,7 @@ impl Host {
             Err(LoadError::Invalid(why)) => return Err(invalid("script", why)),
             Err(error) => return Err(PinError::Load(error)),
         };
-        let checked = self.check_config(tenant, module.clone(), hook, link.config()).await;
+        let checked = self.check_link(tenant, module.clone(), hook, link).await;
         checked.map(|()| module).map_err(|why| invalid("config", why))
     }
 
@@ -173,7 +173,7 @@ impl Host {
             return Err(PinError::at(place, "plugin", problem));
         }
         let module = self.module(payer, &upload.digest, Location::Plugins).await.map_err(PinError::Load)?;
-        let checked = self.check_config(payer, module, hook, link.config()).await;
+        let checked = self.check_link(payer, module, hook, link).await;
         checked.map_err(|why| PinError::at(place, "config", why))?;
         Ok(upload.digest)
     }

@@ -243,8 +243,8 @@ impl Sandbox {
         let outcome = store.set_fuel(settings.fuel).and_then(|()| run(&mut store));
 
         let fuel = settings.fuel - store.get_fuel().unwrap_or_default();
-        let log = store.into_data().log;
-        let result = outcome.map_err(|error| explain(&error, settings, &log, output_bytes));
-        Call { result, log, fuel }
+        let state = store.into_data();
+        let result = outcome.map_err(|error| explain(&error, settings, &state));
+        Call { result, log: state.log, fuel }
     }
 }

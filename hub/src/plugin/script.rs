@@ -3,22 +3,23 @@
 //! The engine turns a script into bytecode, which is only ever kept in memory. Each call loads that into a fresh
 //! instance, unless the script has a snapshot: see `snapshots.rs`.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use wasmtime::{Result, Store, bail, format_err};
 
 use super::{
     javascript::{JavaScript, Request, Started},
     limits::CallState,
     snapshots::Candidate,
+    webhook::{Outgoing, ReceiverAnswer, Ruling},
     wit,
 };
 use crate::{
     event::{Event, json},
     manifest::{Finding, Manifest, Severity},
-    subscription::Hook,
+    subscription::{Hook, RequestChanges, from_json},
 };
 
 /// In `PLUGIN_DIR`.
@@ -58,8 +59,8 @@ impl Script {
         functions.retain(|name| name == CHECK_CONFIG || Hook::ALL.iter().any(|hook| hook.as_str() == name));
         let script = Self { engine, bytecode, functions, candidate: Candidate::if_costly(fuel) };
         Some(script).filter(|script| !script.hooks().is_empty()).ok_or(
-            "it exports no hook: write `export function match(event, config) {…}`, or `transform` or \
-             `validate`, and send the file as it is, as `curl --data-binary @FILE` does",
+            "it exports no hook: write `export function match(event, config) {…}`, or `transform`, \
+             `request`, `response` or `validate`, and send the file as it is, as `curl --data-binary @FILE` does",
         )
     }
 
@@ -73,20 +74,31 @@ impl Script {
 }
 
 impl Running<'_> {
-    fn call(&mut self, name: &str, arguments: &[&[u8]], last_member_at: Option<usize>) -> Result<Vec<u8>> {
+    fn call(&mut self, name: &str, request: Request) -> Result<Vec<u8>> {
         let bytecode = if self.is_loaded { &[][..] } else { &self.script.bytecode };
         let rewrites = name == Hook::Transform.as_str();
-        self.instance.call(self.store, &Request { bytecode, name, arguments, last_member_at, rewrites })
+        self.instance.call(self.store, &Request { bytecode, name, rewrites, ..request })
+    }
+
+    fn call_with(&mut self, name: &str, arguments: &[&[u8]]) -> Result<Vec<u8>> {
+        self.call(name, Request { arguments, ..Request::default() })
     }
 
     fn call_with_event(&mut self, hook: Hook, event: &Event, config: &str) -> Result<Vec<u8>> {
-        let (json, data_at) = event.to_structured_as_stored();
-        self.call(hook.as_str(), &[&json, config.as_bytes()], data_at)
+        let (json, last_member_at) = event.to_structured_as_stored();
+        self.call(
+            hook.as_str(),
+            Request { arguments: &[&json, config.as_bytes()], last_member_at, ..Request::default() },
+        )
+    }
+
+    pub fn about(&mut self) -> Result<Vec<u8>> {
+        self.call_with("about", &[b"null"])
     }
 
     pub fn check_config(&mut self, config: &str) -> Result<()> {
         if self.script.exports(CHECK_CONFIG)
-            && self.call(CHECK_CONFIG, &[config.as_bytes()], None)? == b"false"
+            && self.call_with(CHECK_CONFIG, &[config.as_bytes()])? == b"false"
         {
             bail!("`{CHECK_CONFIG}` returned false");
         }
@@ -113,6 +125,56 @@ impl Running<'_> {
         new.map_err(|error| format_err!("its output was refused: {error}"))
     }
 
+    pub fn request(&mut self, event: &Event, config: &str, outgoing: &Outgoing) -> Result<RequestChanges> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Returned {
+            method: Option<String>,
+            path: Option<String>,
+            headers: Option<BTreeMap<String, Value>>,
+        }
+
+        let (json, last_member_at) = event.to_structured_as_stored();
+        let arguments = &[&json, config.as_bytes(), &serde_json::to_vec(outgoing)?];
+        let request = Request { arguments, last_member_at, body: Some(&outgoing.body), ..Request::default() };
+        let Returned { method, path, headers } = match self.call(Hook::Request.as_str(), request)? {
+            result if result == b"null" => return Ok(RequestChanges::default()),
+            result if result.starts_with(b"{") => {
+                from_json(&result).map_err(|why| format_err!("its output was refused: {why}"))?
+            }
+            other => bail!("`request` must return {{method, path, headers}}, and returned {}", kind(&other)),
+        };
+        let as_text = |(name, value)| match value {
+            Value::Null => None,
+            Value::String(text) => Some(Ok((name, text))),
+            Value::Number(_) | Value::Bool(_) => Some(Ok((name, value.to_string()))),
+            _ => {
+                Some(Err(format_err!("headers.{name}: must be text; bytes have `toHex()` and `toBase64()`")))
+            }
+        };
+        Ok(RequestChanges {
+            method,
+            path,
+            headers: headers.into_iter().flatten().filter_map(as_text).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn response(
+        &mut self,
+        answer: &ReceiverAnswer,
+        event: &Event,
+        config: &str,
+    ) -> Result<Option<Ruling>> {
+        let (answer, (event, _)) = (serde_json::to_vec(answer)?, event.to_structured_as_stored());
+        let result = self.call_with(Hook::Response.as_str(), &[&answer, &event, config.as_bytes()])?;
+        serde_json::from_slice(&result).map_err(|_| {
+            format_err!(
+                r#"`response` must return "delivered", "retry", "failed" or nothing, and returned {}"#,
+                kind(&result)
+            )
+        })
+    }
+
     pub fn validate(&mut self, new: &Manifest, old: Option<&Manifest>, config: &str) -> Result<Vec<Finding>> {
         #[derive(Deserialize)]
         struct Found {
@@ -123,7 +185,7 @@ impl Running<'_> {
 
         let (new, old) = (manifest_json(new), old.map_or("null".into(), manifest_json));
         let result =
-            self.call(Hook::Validate.as_str(), &[new.as_bytes(), old.as_bytes(), config.as_bytes()], None)?;
+            self.call_with(Hook::Validate.as_str(), &[new.as_bytes(), old.as_bytes(), config.as_bytes()])?;
         let found: Vec<Found> = serde_json::from_slice(&result).map_err(|error| {
             format_err!("`validate` must return a list of {{severity, pointer, message}}: {error}")
         })?;

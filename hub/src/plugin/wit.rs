@@ -6,6 +6,7 @@ pub use self::{
     exports::streaming_hub::plugin::*,
     streaming_hub::plugin::{log, types},
 };
+use super::webhook::{Outgoing, ReceiverAnswer, Ruling};
 use crate::{
     event::{Draft, Event, EventError},
     manifest::{Entry, Finding, Manifest},
@@ -38,6 +39,29 @@ pub fn finish_transformed(draft: Draft, original: &Event, max_data: usize) -> Re
     match FIXED.into_iter().find(|name| draft.attributes.get(name) != original.get(name)) {
         Some(name) => Err(EventError::invalid(name, "may not be changed by a transform")),
         None => draft.finish(None, max_data),
+    }
+}
+
+impl From<&Outgoing> for request::Delivery {
+    fn from(Outgoing { id, timestamp, body }: &Outgoing) -> Self {
+        Self { id: id.clone(), timestamp: *timestamp as u64, body: body.to_vec() }
+    }
+}
+
+impl From<&ReceiverAnswer> for response::Answer {
+    fn from(answer: &ReceiverAnswer) -> Self {
+        let ReceiverAnswer { status, headers, body } = answer.clone();
+        Self { status, headers: headers.into_iter().collect(), body }
+    }
+}
+
+impl From<response::Verdict> for Ruling {
+    fn from(verdict: response::Verdict) -> Self {
+        match verdict {
+            response::Verdict::Delivered => Self::Delivered,
+            response::Verdict::Retry => Self::Retry,
+            response::Verdict::Failed => Self::Failed,
+        }
     }
 }
 

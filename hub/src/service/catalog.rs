@@ -2,7 +2,11 @@
 
 use super::{Opaque, prelude::*};
 pub use crate::catalog::drift::Drift;
-use crate::{catalog::is_offered, store::catalog::manifests::LiveEntry};
+use crate::{
+    catalog::{examples_of, is_offered},
+    plugin::{Provenance, Visible},
+    store::catalog::manifests::LiveEntry,
+};
 
 #[derive(Serialize, ToSchema)]
 pub struct CatalogEntry {
@@ -17,6 +21,12 @@ pub struct CatalogEntry {
     /// The JSON Schema of its data. Null if the operator transforms this tenant's events.
     #[schema(value_type = Option<Value>)]
     pub schema: Option<Box<RawValue>>,
+    /// Its data, as this tenant would get it.
+    #[schema(value_type = Vec<Value>)]
+    pub examples: Vec<Box<RawValue>>,
+    /// The same, as whole events.
+    #[serde(skip)]
+    pub example_events: Vec<Visible>,
 }
 
 impl From<LiveEntry> for CatalogEntry {
@@ -30,6 +40,8 @@ impl From<LiveEntry> for CatalogEntry {
             deprecated: entry.deprecated,
             data_content_type: entry.content_type,
             schema: entry.schema.and_then(|text| RawValue::from_string(text).ok()),
+            examples: Vec::new(),
+            example_events: Vec::new(),
         }
     }
 }
@@ -40,11 +52,12 @@ pub type CatalogCursor = Opaque<(String, String, i64)>;
 pub struct CatalogReads {
     store: Store,
     catalog: Arc<Catalog>,
+    plugins: Arc<Host>,
 }
 
 impl CatalogReads {
-    pub fn new(Parts { store, catalog, .. }: Parts) -> Self {
-        Self { store, catalog }
+    pub fn new(Parts { store, catalog, plugins, .. }: Parts) -> Self {
+        Self { store, catalog, plugins }
     }
 
     pub async fn list(
@@ -53,7 +66,7 @@ impl CatalogReads {
         source: Option<&str>,
         page: Paging<CatalogCursor>,
     ) -> Result<Page<CatalogEntry>> {
-        caller.require_reader()?;
+        let (tenant, standing) = (caller.require_reader()?, caller.standing());
         let cursor = |row: &LiveEntry| Opaque((row.source.clone(), row.event_key.clone(), row.major));
         let (mut after, mut rows) = (page.cursor.unwrap_or_default(), Vec::new());
         // The page is filled, so that its cursor never names an entry that is withheld.
@@ -67,7 +80,27 @@ impl CatalogReads {
         if !caller.standing().rules.transforms().is_empty() {
             rows.iter_mut().for_each(|entry| entry.schema = None);
         }
-        Ok(Page::of(rows, page.limit, cursor, CatalogEntry::from))
+        let Page { items: rows, next_cursor } = Page::of(rows, page.limit, cursor, |row| row);
+        let (rules, payer) =
+            (Chain::new(standing.clone(), None), Payer { tenant: tenant.clone(), lane: None });
+        let (occasion, mut items) =
+            (Occasion { provenance: Provenance::Example, ..Occasion::at(Utc::now()) }, Vec::new());
+        for row in rows {
+            let examples =
+                Vec::from_iter(examples_of(&row, tenant, |event| standing.rules.allows(event)).flatten());
+            let mut entry = CatalogEntry::from(row);
+            for example in examples {
+                // One on which the operator's transform fails is not shown.
+                if let Decision::Send(event) =
+                    self.plugins.process(&rules, &payer, example.into(), occasion).await?.decision
+                {
+                    entry.examples.extend(event.data_as_json());
+                    entry.example_events.push(event);
+                }
+            }
+            items.push(entry);
+        }
+        Ok(Page { items, next_cursor })
     }
 
     /// The subscription's types that are deprecated, or that the catalog does not offer this tenant.

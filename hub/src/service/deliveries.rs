@@ -5,7 +5,7 @@ use std::{
     num::NonZeroUsize,
 };
 
-use super::{CloudEvent, access::admitted, meant::Meant, prelude::*};
+use super::{CloudEvent, access::admitted, meant::Meant, prelude::*, request_line::show_request};
 pub use crate::{
     sink::Body,
     store::{
@@ -17,11 +17,11 @@ pub use crate::{
         },
     },
 };
-use crate::{sink::body_with_hash, subscription::Sink};
+use crate::{sink::body_with_hash, store::JobRow};
 
 #[derive(Default, Serialize, ToSchema)]
 pub struct Payload {
-    /// Before the subscription's own plugins. Null if it is gone, or the operator's rules keep it from the tenant.
+    /// In the job's major, before the subscription's own plugins. Null if it is gone, or the operator's rules keep it from the tenant.
     #[schema(value_type = Option<CloudEvent>)]
     pub event: Option<Box<RawValue>>,
     /// What the subscription's transforms make of it now, if it has any.
@@ -73,15 +73,13 @@ impl Deliveries {
         let (mut items, next) =
             self.store.deliveries((of, caller.standing()), &filter, before, page.limit).await?;
 
-        let mut urls = HashMap::new();
+        let mut editions = HashMap::new();
         for attempt in items.iter_mut().flat_map(|delivery| &mut delivery.attempts) {
             let Some(edition) = attempt.edition else { continue };
-            if let Entry::Vacant(unknown) = urls.entry(edition) {
-                unknown.insert(
-                    self.store.edition(of, edition).await?.and_then(|document| url_of(caller, document.sink)),
-                );
+            if let Entry::Vacant(unknown) = editions.entry(edition) {
+                unknown.insert(self.store.edition(of, edition).await?.map(|document| document.sink));
             }
-            attempt.url = urls[&edition].clone();
+            editions[&edition].iter().for_each(|sink| show_request(caller, sink, attempt));
         }
         Ok(Page { items, next_cursor: next.map(|sequence| sequence.to_string()) })
     }
@@ -97,20 +95,25 @@ impl Deliveries {
         self.get(caller, of, sequence).await?;
         let (event, standing, share) = self.load(caller, of, sequence).await?;
         let (mut payload, payer) = (Payload::default(), Payer { tenant: of.tenant.clone(), lane: None });
-        let Some(event) = event else { return Ok((payload, share)) };
+        let Some((job, event)) = event else { return Ok((payload, share)) };
 
-        let (rules, now) = (Chain::new(standing.clone(), None), Utc::now());
+        let (rules, occasion) = (Chain::new(standing.clone(), None), Occasion::of_job(&job, Utc::now()));
         if let Decision::Send(visible) =
-            self.plugins.process(&rules, &payer, event.clone(), now).await?.decision
+            self.plugins.process(&rules, &payer, event.clone(), occasion).await?.decision
         {
             payload.event = Some(visible.to_raw());
         }
         if payload.event.is_some() && !of.document.transform.is_empty() {
             let chain = Chain::new(standing.clone(), Some(&of.document));
-            match self.plugins.process(&chain, &payer, event, now).await.map(|processed| processed.decision) {
+            match self
+                .plugins
+                .process(&chain, &payer, event, occasion)
+                .await
+                .map(|processed| processed.decision)
+            {
                 Ok(Decision::Send(sent)) => payload.transformed = Some(sent.to_raw()),
                 Ok(Decision::Fail(error)) => payload.error = Some(error),
-                Ok(Decision::Skip | Decision::Hold) => {}
+                Ok(Decision::Skip | Decision::Hold(_)) => {}
                 Err(error) => payload.error = Some(Error::from(error).detail),
             }
         }
@@ -128,8 +131,8 @@ impl Deliveries {
         let DeliveryView { attempts, status, .. } = self.get(caller, of, sequence).await?;
         let (event, standing, share) = self.load(caller, of, sequence).await?;
         let gone = |why| Error::new(StatusCode::GONE, why);
-        let event = event.filter(|event| standing.rules.allows(event));
-        let event = event.ok_or_else(|| {
+        let event = event.filter(|(job, event)| standing.rules.allows_as(event, job.major()));
+        let (job, event) = event.ok_or_else(|| {
             gone("the event is past retention, erased, or withheld by the operator's rules")
         })?;
         if of.document.sink.is_pull() {
@@ -172,15 +175,14 @@ impl Deliveries {
         let rules = self.store.rules_at(&of.tenant, attempt.rules_revision.unwrap_or_default()).await?;
         let chain = Chain::new(Arc::new(Standing { rules, ..Standing::default() }), Some(&document));
         let payer = Payer { tenant: of.tenant.clone(), lane: None };
-        let body = match self
-            .plugins
-            .process(&chain, &payer, event, attempt.clock.unwrap_or(attempt.at))
-            .await?
-            .decision
-        {
+        let occasion = Occasion {
+            converters_revision: attempt.converters_revision,
+            ..Occasion::of_job(&job, attempt.clock.unwrap_or(attempt.at))
+        };
+        let body = match self.plugins.process(&chain, &payer, event, occasion).await?.decision {
             Decision::Send(event) => body_with_hash(&document.sink, &event, hash),
             Decision::Fail(error) => return Err(cannot(&store::without_plugin_message(error))),
-            Decision::Skip | Decision::Hold => None,
+            Decision::Skip | Decision::Hold(_) => None,
         };
         Ok((
             body.ok_or_else(|| cannot("the plugins now give others, as under another script engine"))?,
@@ -188,19 +190,19 @@ impl Deliveries {
         ))
     }
 
-    /// A job's event unless it is gone, the tenant's standing, and memory for the event and what is made of it.
+    /// A job with its event unless that is gone, the tenant's standing, and memory for the event and what is made of it.
     async fn load(
         &self,
         caller: &Caller,
         of: &History,
         sequence: i64,
-    ) -> Result<(Option<Arc<Event>>, Arc<Standing>, Share)> {
+    ) -> Result<(Option<(JobRow, Arc<Event>)>, Arc<Standing>, Share)> {
         let share = self.limits.reserve_page(&of.tenant, 2 * self.data_bytes).await?;
         // The rules may have changed while it waited for memory.
         let standing = admitted(&self.tenants, &of.tenant, caller.scope()).await?;
         let row = self.store.job_at(of.lane, sequence).await?;
         let job = self.store.with_events(&of.tenant, row.as_slice()).await?.pop();
-        Ok((job.and_then(|job| job.event), standing, share))
+        Ok((job.and_then(|job| Some((job.row, job.event?))), standing, share))
     }
 
     /// Makes a waiting job due, or gives a settled one another attempt.
@@ -213,7 +215,10 @@ impl Deliveries {
             return Err(Error::conflict(detail));
         }
         let gone = || Error::conflict("its event is past the retention horizon, erased or withheld");
-        if status == DeliveryStatus::Expired || event_id.is_none() {
+        let job = self.store.job_at(of.lane, sequence).await?;
+        if let Some(why) = job.and_then(|job| of.document.delivery.expiry(job.made_at())) {
+            return Err(Error::conflict(format!("{why}: a replay makes a new job")));
+        } else if status == DeliveryStatus::Expired || event_id.is_none() {
             return Err(gone());
         }
         let watermark = self.store.resend(caller.actor(), of, sequence).await?.ok_or_else(gone)?;
@@ -224,16 +229,4 @@ impl Deliveries {
 
 fn nothing_sent(status: DeliveryStatus) -> Error {
     Error::new(StatusCode::NOT_FOUND, format!("nothing reached the sink: the delivery is {status}"))
-}
-
-/// A webhook's URL, as far as the caller may see it. `sink` is without its credentials.
-fn url_of(caller: &Caller, mut sink: Sink) -> Option<String> {
-    if caller.scope() == Scope::Read {
-        sink.take_query_values();
-    }
-    match sink {
-        Sink::Webhook(webhook) if webhook.secret_url => Some(webhook.url.origin().ascii_serialization()),
-        Sink::Webhook(webhook) => Some(webhook.url.into()),
-        _ => None,
-    }
 }

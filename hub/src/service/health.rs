@@ -1,6 +1,6 @@
 //! How a subscription is doing.
 
-use super::{ReplayView, prelude::*};
+use super::{ReplayView, prelude::*, reach::Reach};
 pub use crate::store::history::{counts::Bucket, health::HealthState};
 use crate::{
     store::{history::counts::Counts, without_plugin_message},
@@ -78,11 +78,13 @@ pub struct HealthReports {
     store: Store,
     vault: Arc<Vault>,
     tenants: Arc<Tenants>,
+    reach: Reach,
 }
 
 impl HealthReports {
-    pub fn new(Parts { config, store, vault, tenants, .. }: Parts) -> Self {
-        Self { config, store, vault, tenants }
+    pub fn new(parts: Parts) -> Self {
+        let (reach, Parts { config, store, vault, tenants, .. }) = (Reach::new(parts.clone()), parts);
+        Self { config, store, vault, tenants, reach }
     }
 
     /// Outcomes over time. `shape` is the hours in one bucket, and the number of buckets.
@@ -151,7 +153,12 @@ impl HealthReports {
         let replay = store.current_replay(subscription.lane).await?.map(ReplayView::from);
         let forbidden = standing.hold_on(&subscription.document.sink);
         let health = store.health(subscription.lane, config.health.window, forbidden.as_deref()).await?;
-        let health = health.ok_or_else(|| Error::not_found("subscription"))?;
+        let mut health = health.ok_or_else(|| Error::not_found("subscription"))?;
+        if health.state != HealthState::Failing
+            && let Some(miss) = self.reach.miss(subscription, standing).await?
+        {
+            (health.state, health.state_reason) = (HealthState::Degraded, Some(miss));
+        }
 
         let Counts { delivered, skipped, failed, errors, duration_ms } = health.counts;
         let ratio = |part: i64, whole: i64| (whole > 0).then(|| part as f64 / whole as f64);

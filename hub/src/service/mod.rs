@@ -7,6 +7,7 @@ mod access;
 mod accounts;
 mod caller;
 mod catalog;
+mod converters;
 mod dead_letters;
 mod deliveries;
 mod drafts;
@@ -30,21 +31,24 @@ mod publishing;
 mod pull;
 mod quotas;
 mod rates;
+mod reach;
 mod recoveries;
 mod rejected;
 mod replays;
 mod replica;
+mod request_line;
 mod search;
+mod selectors;
 mod subscriptions;
 mod tenants;
 
 use std::sync::Arc;
 
 pub use self::{
-    access::*, accounts::*, caller::*, catalog::*, dead_letters::*, deliveries::*, erasures::*, error::*,
-    health::*, idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*, plugins::*, portals::*,
-    preview::*, producers::*, publishing::*, pull::*, recoveries::*, rejected::*, replays::*, replica::*,
-    search::*, subscriptions::*, tenants::*,
+    access::*, accounts::*, caller::*, catalog::*, converters::*, dead_letters::*, deliveries::*,
+    erasures::*, error::*, health::*, idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*,
+    plugins::*, portals::*, preview::*, producers::*, publishing::*, pull::*, recoveries::*, rejected::*,
+    replays::*, replica::*, search::*, subscriptions::*, tenants::*,
 };
 use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
 
@@ -55,6 +59,7 @@ pub struct Services {
     pub access: Arc<Access>,
     pub accounts: Accounts,
     pub catalog: CatalogReads,
+    pub converters: ConverterUploads,
     pub dead_letters: DeadLetters,
     pub deliveries: Deliveries,
     pub erasures: Erasures,
@@ -87,6 +92,7 @@ impl Services {
             config: parts.config.clone(),
             accounts: Accounts::new(parts.clone()),
             catalog: CatalogReads::new(parts.clone()),
+            converters: ConverterUploads::new(parts.clone(), ingest.clone()),
             dead_letters: DeadLetters::new(parts.clone()),
             deliveries: Deliveries::new(parts.clone(), limits.clone()),
             erasures: Erasures::new(parts.clone()),

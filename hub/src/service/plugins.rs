@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::{
+    plugin::About,
     store::catalog::plugins::{Removal, UPLOADS_PER_PLUGIN, Upload},
     subscription::{Digest, Hook, Link, PluginName},
 };
@@ -16,11 +17,13 @@ pub struct PluginView {
     pub language: &'static str,
     /// `tenant` or `operator`.
     pub owner: &'static str,
+    /// What it says of itself.
+    pub about: Option<About>,
     pub uploaded_at: DateTime<Utc>,
 }
 
 impl From<Upload> for PluginView {
-    fn from(Upload { owner, name, digest, hooks, is_script, uploaded_at }: Upload) -> Self {
+    fn from(Upload { owner, name, digest, hooks, is_script, about, uploaded_at }: Upload) -> Self {
         let owner = if owner.is_empty() { "operator" } else { "tenant" };
         Self {
             name,
@@ -28,6 +31,7 @@ impl From<Upload> for PluginView {
             hooks,
             language: if is_script { "javascript" } else { "wasm" },
             owner,
+            about: about.and_then(|json| serde_json::from_str(&json).ok()),
             uploaded_at,
         }
     }
@@ -96,7 +100,7 @@ impl PluginUploads {
     ) -> Result<()> {
         name.parse::<PluginName>().map_err(|why| Error::invalid("name", why))?;
         let tenant = caller.require_tenant()?;
-        let module = self.host.examine(tenant, file).await?;
+        let (module, _) = self.host.examine(tenant, file).await?;
         let Some((hook, config)) = used else { return Ok(()) };
         if !module.hooks().contains(&hook) {
             return Err(Error::invalid("hook", format!("`{name}` has no {hook} hook")));

@@ -17,7 +17,7 @@ pub(crate) use crate::{
     ingest::Ingest,
     parts::Parts,
     platform::tenants::Tenants,
-    plugin::{Chain, Decision, Host, Payer, Processed},
+    plugin::{Chain, Decision, Host, Occasion, Payer, Processed},
     store::{self, Store, bounded},
     subscription::{Document, Standing, Status, Subscription, keyword},
     tenant::{TenantId, access::Scope, share::Share, vault::Vault},

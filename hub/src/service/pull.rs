@@ -5,7 +5,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{CloudEvent, Subscriptions, access::admitted, parameter, prelude::*};
 use crate::{
-    plugin::{HELD, LoadError},
+    plugin::LoadError,
     store::{
         JobRow, ReadLimit, Watermark,
         lanes::pull::{Answer, Position},
@@ -54,7 +54,7 @@ pub struct PullPage {
     /// Why the page could not go on.
     #[serde(skip_serializing_if = "Option::is_none")]
     blocked: Option<Blocked>,
-    /// How many of the jobs examined are past the retention horizon, or erased.
+    /// How many of the jobs examined are past `expires_after` or the retention horizon, or erased.
     #[serde(skip_serializing_if = "Option::is_none")]
     expired: Option<i64>,
     /// The last job that was read for it.
@@ -110,7 +110,7 @@ struct Bookmark<'a> {
 }
 
 impl PullPage {
-    /// Moves `next` over jobs that retention has dropped, and counts them.
+    /// Moves `next` over jobs that have expired, and counts them.
     fn pass_expired(&mut self, through: i64) {
         if through > self.next {
             *self.expired.get_or_insert(0) += through - self.next;
@@ -169,7 +169,8 @@ impl PullReads {
                     Some(&subscription.document),
                 );
                 jobs = self.next_jobs(&subscription, &chain, page.next, tail, limit as usize).await?;
-                share = self.limits.reserve_page(tenant, memory_for(&jobs, &chain, tail)).await?;
+                share =
+                    self.limits.reserve_page(tenant, memory_for(&jobs, &subscription, &chain, tail)).await?;
             }
             // The rules may have changed while it waited, for a job or for memory.
             let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
@@ -278,8 +279,8 @@ impl PullReads {
         tail: i64,
         limit: usize,
     ) -> Result<Vec<JobRow>> {
-        // Plugins may skip most jobs, so more are read than the page can take.
-        let jobs = if chain.may_skip() { limit.max(100) } else { limit };
+        // Most jobs may be skipped or too old, so more are read than the page can take.
+        let jobs = if may_pass_over(of, chain) { limit.max(100) } else { limit };
         Ok(self.store.pull_jobs(of.lane, after, tail, ReadLimit { jobs, bytes: PAGE_BYTES }).await?)
     }
 
@@ -301,7 +302,8 @@ impl PullReads {
         // No rows means that retention has just dropped them. The next request counts them as expired.
         while !rows.is_empty() {
             let jobs = store.with_events(&subscription.tenant, &std::mem::take(&mut rows)).await?;
-            let (mut skipped, mut handed_out) = (Vec::new(), Vec::new());
+            let (mut skipped, mut handed_out, mut too_old, mut why_too_old) =
+                (Vec::new(), Vec::new(), Vec::new(), None);
             for job in jobs {
                 let sequence = job.row.sequence;
                 page.last_job = Some(job.row);
@@ -309,8 +311,17 @@ impl PullReads {
                     page.pass_expired(sequence);
                     continue;
                 };
+                if let Some(why) = subscription.document.delivery.expiry(job.row.made_at()) {
+                    page.pass_expired(sequence);
+                    too_old.push(sequence);
+                    why_too_old = Some(why);
+                    continue;
+                }
                 page.pass_expired(sequence - 1);
-                let processed = self.plugins.process(&chain, &payer, event.clone(), now).await;
+                let processed = self
+                    .plugins
+                    .process(&chain, &payer, event.clone(), Occasion::of_job(&job.row, now))
+                    .await;
                 let (decision, log) = match processed {
                     Ok(Processed { decision, log, .. }) => (decision, log),
                     Err(error @ LoadError::Store(_)) => return Err(error.into()),
@@ -327,11 +338,8 @@ impl PullReads {
                         skipped.push((job.row, log));
                         page.next = sequence;
                     }
-                    Decision::Fail(error) => {
+                    Decision::Fail(error) | Decision::Hold(error) => {
                         page.blocked = Some(Blocked::by_plugin(sequence, &event, error, log))
-                    }
-                    Decision::Hold => {
-                        page.blocked = Some(Blocked::by_plugin(sequence, &event, HELD.into(), log))
                     }
                     Decision::Send(event) => {
                         let event = event.to_raw();
@@ -347,6 +355,10 @@ impl PullReads {
                 if is_over {
                     break;
                 }
+            }
+            if let Some(why) = why_too_old {
+                store.expire_in_lane(subscription.lane, &too_old, &why).await?;
+                is_over |= Instant::now() > deadline;
             }
             // A job can have been noted as skipped only under a plugin or a rule, now or before a change.
             if chain.may_skip() || chain.has_plugins() || has_changed {
@@ -367,11 +379,15 @@ fn check_of(job: Option<JobRow>) -> String {
     format!("{:016x}", check.unwrap_or(0))
 }
 
+fn may_pass_over(of: &Subscription, chain: &Chain) -> bool {
+    chain.may_skip() || of.document.delivery.expires_after.is_some()
+}
+
 /// The memory for a page that begins with these jobs: their events, and those again as JSON. If transforms may
 /// enlarge them, or skipped jobs may make way for others, the page's size cannot be known.
-fn memory_for(jobs: &[JobRow], chain: &Chain, tail: i64) -> usize {
-    let are_all = !chain.may_skip() || jobs.last().is_some_and(|job| job.sequence == tail);
-    match are_all && !chain.has_transforms() {
+fn memory_for(jobs: &[JobRow], of: &Subscription, chain: &Chain, tail: i64) -> usize {
+    let are_all = !may_pass_over(of, chain) || jobs.last().is_some_and(|job| job.sequence == tail);
+    match are_all && !chain.has_transforms() && jobs.iter().all(|job| job.major.is_none()) {
         true => PAGE_BYTES.min(jobs.iter().map(|job| 2 * job.size as usize).sum()),
         false => PAGE_BYTES,
     }

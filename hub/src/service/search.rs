@@ -7,7 +7,6 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use super::{CloudEvent, access::admitted, meant::Meant, parameter, prelude::*};
 pub use crate::store::events::search::EventDelivery;
 use crate::{
-    plugin::HELD,
     store::events::{
         arrivals::{Place, Stored},
         search::Lookup,
@@ -129,7 +128,7 @@ impl Search {
         let now = Utc::now();
         for (at, (job, Stored { place, .. })) in jobs.into_iter().zip(&stored).enumerate() {
             let Some(event) = job.event else { continue };
-            match self.plugins.process(&chain, &payer, event, now).await?.decision {
+            match self.plugins.process(&chain, &payer, event, Occasion::at(now)).await?.decision {
                 Decision::Send(event) => {
                     let (received_at, event) = (place.received_at, event.to_raw());
                     bytes += event.get().len();
@@ -140,7 +139,7 @@ impl Search {
                         deliveries: None,
                     });
                 }
-                Decision::Skip | Decision::Fail(_) | Decision::Hold => *held.get_or_insert(0) += 1,
+                Decision::Skip | Decision::Fail(_) | Decision::Hold(_) => *held.get_or_insert(0) += 1,
             }
             if at + 1 < stored.len() && (bytes > PAGE_BYTES || started.elapsed() > PAGE_TIME) {
                 next = Some(*place);
@@ -207,13 +206,13 @@ impl Search {
         let (chain, payer) = (Chain::new(standing, None), Payer { tenant: tenant.clone(), lane: None });
         let event = match self
             .plugins
-            .process(&chain, &payer, event.ok_or_else(missing)?, Utc::now())
+            .process(&chain, &payer, event.ok_or_else(missing)?, Occasion::at(Utc::now()))
             .await?
             .decision
         {
             Decision::Send(event) => event.to_raw(),
             Decision::Skip => return Err(missing()),
-            Decision::Fail(_) | Decision::Hold => return Err(Error::unavailable(HELD)),
+            Decision::Fail(why) | Decision::Hold(why) => return Err(Error::unavailable(why)),
         };
         let deliveries = Some(self.store.deliveries_of(tenant, key, received_at).await?);
         Ok((StoredEvent { r#ref: reference(received_at, key), received_at, event, deliveries }, share))

@@ -163,6 +163,7 @@ impl Subscriptions {
 
     /// Checks the filters and the sink's address, and pins the plugins to their digests. `old` is what the document replaces.
     async fn check(&self, caller: &Caller, document: &mut Document, old: Option<&Document>) -> Result<()> {
+        document.keep_secrets(old)?;
         Filter::check_new(&document.filters, old.map_or(&[], |old| &old.filters))?;
         caller.standing().rules.check_hosts(&document.sink, old.map(|old| &old.sink))?;
         sink::check(&self.outbound, &document.sink, old.map(|old| &old.sink)).await?;

@@ -6,7 +6,11 @@ use super::{
     message::{BodyHash, hash_body},
     sqs,
 };
-use crate::{event::json::STRUCTURED, plugin::Visible, subscription::Sink};
+use crate::{
+    event::json::STRUCTURED,
+    plugin::Visible,
+    subscription::{Format, Sink},
+};
 
 pub struct Body {
     pub content_type: Option<String>,
@@ -28,4 +32,12 @@ pub fn body_with_hash(sink: &Sink, event: &Visible, wanted: BodyHash) -> Option<
     let structured =
         Body { content_type: Some(content_type.unwrap_or(STRUCTURED).into()), bytes: structured.into() };
     [structured, data].into_iter().find(|body| hash_body(&body.bytes) == wanted)
+}
+
+/// What a webhook with this format first sends for one event.
+pub fn webhook_body(format: Format, event: &Visible) -> Bytes {
+    match format.for_event(event) {
+        Format::Structured | Format::Batch => event.to_structured().into(),
+        Format::Binary | Format::Data => event.data().cloned().unwrap_or_default(),
+    }
 }

@@ -8,7 +8,10 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::headers::Header;
-use crate::{plugin::Visible, store::Attempt};
+use crate::{
+    plugin::{Exchange, ExchangeTrace, Visible},
+    store::Attempt,
+};
 
 /// How much of a response is read from any sink.
 pub const READ_BYTES: usize = 64 * 1024;
@@ -46,6 +49,20 @@ pub struct Message {
     pub event: Visible,
     /// W3C trace context to pass on.
     pub trace: Vec<Header>,
+    /// A webhook's `request` and `response` plugins, if it has any.
+    pub exchange: Option<Box<Exchange>>,
+}
+
+impl Message {
+    /// Adds what its `request` and `response` plugins did to the attempt's history.
+    pub fn note_in(&self, attempt: &mut Attempt) {
+        if let Some(ExchangeTrace { log, request }) = self.exchange.as_deref().map(Exchange::take_trace) {
+            attempt.request = request;
+            if !log.is_empty() {
+                attempt.log.get_or_insert_default().extend(log.bytes());
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +77,8 @@ pub enum SendStatus {
     Gone,
     /// This sink can never take this event. That says nothing about the others.
     Unfit,
+    /// The `request` plugin failed, and nothing was sent. That says nothing about the sink.
+    Unshaped,
 }
 
 #[derive(Clone)]

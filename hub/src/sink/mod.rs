@@ -30,7 +30,7 @@ use self::{
 };
 pub use self::{
     aws::{AwsTrust, Trust},
-    body::{Body, body_with_hash},
+    body::{Body, body_with_hash, webhook_body},
     message::{Message, SendResult, SendStatus, Sink, Slice, message_id},
     webhook::Signer,
 };

@@ -12,7 +12,7 @@ use self::postgres::bulk::{Bulk, CHUNK, column, delete_chunk};
 pub use self::{
     accounts::audit::{COMMAND, Entry, HUB},
     lanes::{
-        attempt::{Attempt, Outcome, without_plugin_message},
+        attempt::{Attempt, Outcome, readable_part, without_plugin_message},
         jobs::{Job, JobRow, ReadLimit, RetryPage, goes_alone},
         leases::{Busy, Checkpoint, Claim, Idle, Replica},
         log_reads::{LogPage, LogRead},

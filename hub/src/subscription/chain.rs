@@ -1,19 +1,21 @@
 //! The plugins that a subscription names.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::keyword;
+use super::{input::never_stored, keyword};
 
 pub const MAX_CHAIN: usize = 8;
 
-keyword!(Hook { Match = "match", Transform = "transform", Validate = "validate" });
+pub type PluginSecrets = BTreeMap<String, String>;
 
-/// One step of a `match` or `transform` chain.
+keyword!(Hook { Match = "match", Transform = "transform", Request = "request", Response = "response", Validate = "validate" });
+
+/// One step of a `match` or `transform` chain, or a webhook's `request` or `response`.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = PluginLink)]
 #[serde(deny_unknown_fields, expecting = "an object")]
@@ -26,12 +28,33 @@ pub struct Link {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Value>)]
     pub config: Option<Box<RawValue>>,
+    /// They reach the plugin as members of its config, and are never returned. A save that leaves them out keeps
+    /// them, unless `plugin` changes. `{}` removes them.
+    #[serde(default, skip_serializing_if = "never_stored")]
+    #[schema(write_only, value_type = Option<BTreeMap<String, String>>)]
+    pub secrets: Option<PluginSecrets>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(read_only, required = false)]
+    pub secret_names: Vec<String>,
     /// Only in a tenant's rules: lets a script leave data that is no JSON object or list as it is.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pass_other_data: bool,
 }
 
+impl Hook {
+    /// Whether a subscription has a list of such plugins, and not just one.
+    pub fn is_chain(self) -> bool {
+        matches!(self, Self::Match | Self::Transform)
+    }
+
+    /// The field of a document that holds this hook's plugin at `index`.
+    pub fn place(self, index: usize) -> String {
+        if self.is_chain() { format!("{self}[{index}]") } else { self.to_string() }
+    }
+}
+
 impl Link {
+    /// Without its secrets.
     pub fn config(&self) -> &str {
         self.config.as_ref().map_or("{}", |config| config.get())
     }
@@ -39,8 +62,8 @@ impl Link {
 
 impl PartialEq for Link {
     fn eq(&self, other: &Self) -> bool {
-        (&self.plugin, &self.digest, self.config(), self.pass_other_data)
-            == (&other.plugin, &other.digest, other.config(), other.pass_other_data)
+        (&self.plugin, &self.digest, self.config(), &self.secrets, self.pass_other_data)
+            == (&other.plugin, &other.digest, other.config(), &other.secrets, other.pass_other_data)
     }
 }
 

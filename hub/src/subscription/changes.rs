@@ -6,10 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use utoipa::ToSchema;
 
-use super::{Credentials, Document, Members, Secrets, Status};
-
-/// Stands for the value of a secret.
-const SECRET: &str = "[secret]";
+use super::{Credentials, Document, Members, Rules, SECRET, Secrets, SecretsByPlace, Status};
 
 /// A secret shows `[secret]` in place of each value.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -82,6 +79,7 @@ impl<'a> Snapshot<'a> {
         };
 
         let mut secrets = Credentials::from_iter(credentials.map(|(name, value)| (field(&name), value)));
+        secrets.extend(by_field(document.plugin_secrets()));
         secrets.insert("secret".into(), raw(self.secrets).get().into());
         (Shown { status: self.status, disabled_reason: self.disabled_reason, document }, secrets)
     }
@@ -91,18 +89,34 @@ impl<'a> Snapshot<'a> {
         let [(old, old_secrets), (new, new_secrets)] =
             [old, new].map(|snapshot| snapshot.map(Self::split).unzip());
         let [old_secrets, new_secrets] = [old_secrets, new_secrets].map(Option::unwrap_or_default);
-        let mut changes = differences(&old, &new);
-
-        for field in BTreeSet::from_iter(old_secrets.keys().chain(new_secrets.keys())) {
-            let (old, new) = (old_secrets.get(field), new_secrets.get(field));
-            // A URL may have changed both in what is shown of it and in what is not.
-            if old != new && !changes.iter().any(|change| change.field == *field) {
-                let [old, new] = [old, new].map(|value| raw(&value.map(|_| SECRET)));
-                changes.push(FieldChange { field: field.clone(), old, new });
-            }
-        }
-        changes
+        with_secrets(differences(&old, &new), &old_secrets, &new_secrets)
     }
+}
+
+impl Rules {
+    pub fn differences(&self, new: &Self) -> Vec<FieldChange> {
+        let [old_secrets, new_secrets] = [self, new].map(|rules| by_field(rules.plugin_secrets()));
+        with_secrets(differences(self, new), &old_secrets, &new_secrets)
+    }
+}
+
+fn by_field(secrets: SecretsByPlace) -> Credentials {
+    let of_entry = |(place, secrets): (String, Credentials)| {
+        secrets.into_iter().map(move |(name, value)| (format!("{place}.secrets.{name}"), value))
+    };
+    secrets.into_iter().flat_map(of_entry).collect()
+}
+
+fn with_secrets(mut changes: Vec<FieldChange>, old: &Credentials, new: &Credentials) -> Vec<FieldChange> {
+    for field in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+        let (old, new) = (old.get(field), new.get(field));
+        // A URL may have changed both in what is shown of it and in what is not.
+        if old != new && !changes.iter().any(|change| change.field == *field) {
+            let [old, new] = [old, new].map(|value| raw(&value.map(|_| SECRET)));
+            changes.push(FieldChange { field: field.clone(), old, new });
+        }
+    }
+    changes
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -12,6 +13,7 @@ pub const MAX_TIMEOUT: Span = Span::seconds(50);
 const MAX_IN_FLIGHT: u64 = 1024;
 const MAX_RATE: u64 = 1_000_000;
 const MAX_RETRIES: usize = 100;
+const LIFETIMES: [Span; 2] = [Span::seconds(1), Span::seconds(365 * 86_400)];
 const MAX_DELAY: Span = Span::seconds(7 * 86_400);
 
 keyword!(Ordering { None = "none", Subject = "subject", All = "all" });
@@ -30,6 +32,9 @@ pub struct Delivery {
     pub timeout: Span,
     /// The delay before each retry. After the last, the job is `failed`.
     pub retry_schedule: Vec<Span>,
+    /// A job that is this old is `expired`, and is not sent. A replay makes new jobs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_after: Option<Span>,
 }
 
 impl Default for Delivery {
@@ -41,11 +46,23 @@ impl Default for Delivery {
             rate_limit: None,
             timeout: Span::seconds(15),
             retry_schedule: schedule.map(Span::seconds).to_vec(),
+            expires_after: None,
         }
     }
 }
 
 impl Delivery {
+    /// How long a job that was made at `made_at` may still be sent. `None` is for ever.
+    pub fn time_left(&self, made_at: DateTime<Utc>, now: DateTime<Utc>) -> Option<Duration> {
+        self.expires_after.map(|Span(life)| (made_at + life - now).to_std().unwrap_or_default())
+    }
+
+    /// Why such a job may no longer be sent, if so.
+    pub fn expiry(&self, made_at: DateTime<Utc>) -> Option<String> {
+        let life = self.expires_after.filter(|Span(life)| made_at + *life <= Utc::now())?;
+        Some(format!("it is older than `expires_after`, which is {life}"))
+    }
+
     pub(super) fn check(&self) -> Result<(), InputError> {
         let (field, problem) = if !(1..=MAX_IN_FLIGHT).contains(&self.max_in_flight) {
             ("max_in_flight", format!("must be from 1 to {MAX_IN_FLIGHT}"))
@@ -57,6 +74,8 @@ impl Delivery {
             || self.retry_schedule.iter().any(|d| *d > MAX_DELAY)
         {
             ("retry_schedule", format!("may have {MAX_RETRIES} delays at most, of {MAX_DELAY} at most"))
+        } else if self.expires_after.is_some_and(|life| life < LIFETIMES[0] || life > LIFETIMES[1]) {
+            ("expires_after", format!("must be from {} to {}, or null for never", LIFETIMES[0], LIFETIMES[1]))
         } else {
             return Ok(());
         };

@@ -112,6 +112,11 @@ pub fn nested<T: DeserializeOwned, E: serde::de::Error>(value: serde_json::Value
 /// The members of an object. They stay raw, so their numbers never pass through a float.
 pub type Members = std::collections::BTreeMap<String, Box<serde_json::value::RawValue>>;
 
+/// Unlike `skip_serializing`, this leaves the field in the OpenAPI document.
+pub fn never_stored<T>(_: &T) -> bool {
+    true
+}
+
 const MAX_NAME_BYTES: usize = 256;
 
 /// Trims it, and takes an empty text for none.

@@ -4,11 +4,13 @@ mod allowance;
 pub mod cesql;
 mod chain;
 mod changes;
+mod conversion;
 mod delivery;
 mod filter;
 mod input;
 mod patch;
 mod patterns;
+mod plugin_secrets;
 mod rules;
 mod secrets;
 mod selector;
@@ -20,13 +22,16 @@ pub use allowance::{Retention, TenantLimits};
 pub use chain::{Digest, Hook, Link, MAX_CHAIN, PluginName, is_script};
 pub use changes::{FieldChange, Snapshot, differences};
 use chrono::{DateTime, Utc};
+pub use conversion::Converters;
 pub use delivery::{Delivery, MAX_TIMEOUT, Ordering};
 pub use filter::{Filter, FilterError};
-use input::clean_text;
 pub(crate) use input::keyword;
 pub use input::{InputError, Members, clean_name, from_json, too_deep};
+use input::{clean_text, never_stored};
 pub use patch::{dropped_credentials, patch_warnings};
 pub use patterns::ExtensionName;
+pub use plugin_secrets::{Masks, SECRET, SecretsByPlace};
+use plugin_secrets::{keep_secrets, restore_secrets, secrets_of};
 pub use rules::{Rules, Standing, TenantStatus};
 pub use secrets::{Secrets, ed25519_key, standard_key};
 pub use selector::{MAX_SELECTOR_BYTES, Selector};
@@ -64,6 +69,12 @@ pub struct Document {
     pub r#match: Vec<Link>,
     #[serde(default)]
     pub transform: Vec<Link>,
+    /// Chooses a webhook's method, path and headers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Link>,
+    /// Decides what a webhook's answer means.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub response: Option<Link>,
     pub sink: Sink,
     #[serde(default)]
     pub delivery: Delivery,
@@ -71,11 +82,6 @@ pub struct Document {
     #[serde(default, skip_serializing_if = "never_stored")]
     #[schema(write_only)]
     pub secret: Option<String>,
-}
-
-/// Unlike `skip_serializing`, this leaves the field in the OpenAPI document.
-fn never_stored<T>(_: &T) -> bool {
-    true
 }
 
 /// The part of a document that ingest reads.
@@ -158,11 +164,20 @@ impl Document {
         for (hook, links) in document.chains() {
             if let Some(at) = links.iter().position(|link| link.pass_other_data) {
                 let problem = "is only for the operator's own `transform`";
-                return Err(InputError::invalid(format!("{hook}[{at}].pass_other_data"), problem));
+                return Err(InputError::invalid(format!("{}.pass_other_data", hook.place(at)), problem));
             }
         }
         document.sink.clean()?;
         document.delivery.check()?;
+        if let Some((hook, _)) =
+            document.chains().iter().find(|(hook, links)| !hook.is_chain() && !links.is_empty())
+            && (document.sink.kind() != Kind::Webhook || document.sink.batch().is_some())
+        {
+            return Err(InputError::invalid(
+                hook.as_str(),
+                "is only for a webhook whose format is not `batch`",
+            ));
+        }
         if document.sink.is_pull() && document.delivery.rate_limit.is_some() {
             let problem = "does not apply to a pull sink, whose reader sets the pace";
             return Err(InputError::invalid("delivery.rate_limit", problem));
@@ -170,14 +185,46 @@ impl Document {
         Ok(document)
     }
 
-    pub fn chains(&self) -> [(Hook, &[Link]); 2] {
-        [(Hook::Match, &self.r#match), (Hook::Transform, &self.transform)]
+    /// In the order in which they run.
+    pub fn chains(&self) -> [(Hook, &[Link]); 4] {
+        [
+            (Hook::Match, &self.r#match),
+            (Hook::Transform, &self.transform),
+            (Hook::Request, self.request.as_slice()),
+            (Hook::Response, self.response.as_slice()),
+        ]
     }
 
-    /// What decides the bytes that are sent, and where they go, without credentials.
+    pub fn chains_mut(&mut self) -> [(Hook, &mut [Link]); 4] {
+        [
+            (Hook::Match, &mut self.r#match),
+            (Hook::Transform, &mut self.transform),
+            (Hook::Request, self.request.as_mut_slice()),
+            (Hook::Response, self.response.as_mut_slice()),
+        ]
+    }
+
+    /// Gives the entries that state no `secrets` those that they had in `old`, and checks them all.
+    pub fn keep_secrets(&mut self, old: Option<&Self>) -> Result<(), InputError> {
+        let old = old.map(Self::chains).unwrap_or_default();
+        self.chains_mut()
+            .into_iter()
+            .zip(old)
+            .try_for_each(|((hook, links), (_, old))| keep_secrets(hook, links, old))
+    }
+
+    pub fn plugin_secrets(&self) -> SecretsByPlace {
+        secrets_of(self.chains())
+    }
+
+    pub fn restore_plugin_secrets(&mut self, secrets: SecretsByPlace) {
+        restore_secrets(self.chains_mut(), secrets);
+    }
+
+    /// What decides the bytes that are sent, and where they go, without the sink's credentials.
     pub fn into_edition(mut self) -> Self {
         self.sink.take_credentials();
-        Self { r#match: Vec::new(), filters: Vec::new(), ..self }
+        Self { r#match: Vec::new(), filters: Vec::new(), request: None, response: None, ..self }
     }
 
     pub fn selection(&self) -> Selection {

@@ -26,6 +26,15 @@ impl Document {
                 continue;
             }
             match members.remove(&name) {
+                // An entry that names its plugin is a whole one, as in a chain. Any other changes the members that it has.
+                Some(old) if ["request", "response"].contains(&&*name) && change.get().starts_with('{') => {
+                    let mut entry: Members = serde_json::from_str(change.get()).map_err(broken)?;
+                    if !entry.contains_key("plugin") {
+                        let old: Members = serde_json::from_str(old.get()).map_err(broken)?;
+                        entry = old.into_iter().chain(entry).collect();
+                    }
+                    members.insert(name, to_raw_value(&entry).map_err(broken)?);
+                }
                 Some(old) if old.get().starts_with('{') && change.get().starts_with('{') => {
                     let mut value: Value = serde_json::from_str(old.get()).map_err(broken)?;
                     let mut change: Value =

@@ -8,9 +8,10 @@ use url::Url;
 use utoipa::ToSchema;
 
 use super::{
-    InputError, Link, MAX_CHAIN, Members, Retention, Selector, Sink, TenantLimits, Tls, clean_name,
-    from_json, keyword,
+    Hook, InputError, Link, MAX_CHAIN, Members, Retention, SecretsByPlace, Selector, Sink, TenantLimits, Tls,
+    clean_name, from_json, keyword,
     patterns::{ExtensionName, HostPattern, UrlPrefix},
+    plugin_secrets::{keep_secrets, restore_secrets, secrets_of},
 };
 use crate::event::{Event, RESERVED_PREFIX};
 
@@ -123,7 +124,7 @@ impl Rules {
                 rule,
                 "is a rule now, and this document leaves it out: repeat it, remove it with null, or use PATCH",
             )),
-            None => Self::from_members(given),
+            None => self.followed_by(given),
         }
     }
 
@@ -140,7 +141,7 @@ impl Rules {
                 });
             members.insert(name, merged.unwrap_or(change));
         }
-        Self::from_members(members)
+        self.followed_by(members)
     }
 
     fn members(&self) -> Members {
@@ -148,7 +149,7 @@ impl Rules {
         serde_json::from_str(&json).expect("a document is an object")
     }
 
-    fn from_members(mut members: Members) -> Result<Self, InputError> {
+    fn followed_by(&self, mut members: Members) -> Result<Self, InputError> {
         members.retain(|name, _| !READ_ONLY.contains(&name.as_str()));
         let json = serde_json::to_vec(&members).expect("string keys always serialize");
         let mut rules: Self = from_json(&json)?;
@@ -166,6 +167,7 @@ impl Rules {
                 return Err(InputError::invalid(field, format!("may have {most} entries at most")));
             }
         }
+        keep_secrets(Hook::Transform, rules.transform.as_deref_mut().unwrap_or_default(), self.transforms())?;
         Ok(rules)
     }
 
@@ -185,6 +187,14 @@ impl Rules {
 
     pub fn transforms(&self) -> &[Link] {
         self.transform.as_deref().unwrap_or_default()
+    }
+
+    pub fn plugin_secrets(&self) -> SecretsByPlace {
+        secrets_of([(Hook::Transform, self.transforms())])
+    }
+
+    pub fn restore_plugin_secrets(&mut self, secrets: SecretsByPlace) {
+        restore_secrets(self.transform.as_deref_mut().map(|links| (Hook::Transform, links)), secrets);
     }
 
     pub fn withheld(&self) -> &[ExtensionName] {
@@ -215,7 +225,12 @@ impl Rules {
 
     /// Whether the tenant may know of this event.
     pub fn allows(&self, event: &Event) -> bool {
-        self.types.as_ref().is_none_or(|types| Selector::any_allows(types, event))
+        self.allows_as(event, None)
+    }
+
+    /// As [`Self::allows`], once the event has been converted to this major, if one is given.
+    pub fn allows_as(&self, event: &Event, major: Option<u32>) -> bool {
+        self.types.as_ref().is_none_or(|types| Selector::any_allows(types, event, major))
     }
 
     pub fn presents_certificate_to(&self, url: &Url) -> bool {
@@ -238,9 +253,10 @@ impl Rules {
 }
 
 impl Selector {
-    /// As a tenant's `types`: the hub's own events always pass.
-    pub fn any_allows(types: &[Self], event: &Event) -> bool {
-        let (key, major) = (event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX)), event.major());
+    /// As a tenant's `types`: the hub's own events always pass. `major` is one that the event is converted to.
+    pub fn any_allows(types: &[Self], event: &Event, major: Option<u32>) -> bool {
+        let (key, major) =
+            (event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX)), major.or(event.major()));
         let allows = |name| types.iter().any(|selector| selector.matches(name, major));
         event.kind().starts_with(RESERVED_PREFIX)
             || allows(event.kind())

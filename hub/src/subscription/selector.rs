@@ -26,11 +26,13 @@ impl Selector {
 
     /// Whether it matches the event's type or its key.
     pub fn selects(&self, event: &Event) -> bool {
+        self.selects_as(event, event.major())
+    }
+
+    /// As [`Self::selects`], if the event had this major.
+    pub fn selects_as(&self, event: &Event, major: Option<u32>) -> bool {
         let key = event.event_key().filter(|key| !key.starts_with(RESERVED_PREFIX));
-        [Some(event.kind()), key.as_deref()]
-            .into_iter()
-            .flatten()
-            .any(|name| self.matches(name, event.major()))
+        [Some(event.kind()), key.as_deref()].into_iter().flatten().any(|name| self.matches(name, major))
     }
 }
 

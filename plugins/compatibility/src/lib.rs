@@ -54,3 +54,4 @@ fn removal(old: &Entry, before: &Catalog<'_>, after: &Catalog<'_>) -> Option<Fin
 }
 
 streaming_hub_sdk::export_validate!(check);
+streaming_hub_sdk::export_about!("Refuses a manifest that would break subscribers.");

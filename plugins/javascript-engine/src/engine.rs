@@ -3,7 +3,7 @@
 use std::{cell::RefCell, mem::forget};
 
 use rquickjs::{
-    Coerced, Context, Error, Function, Module, Runtime, WriteOptions, function::Rest, promise::MaybePromise,
+    Coerced, Context, Error, Module, Runtime, WriteOptions, function::Rest, promise::MaybePromise,
 };
 
 use crate::{Ctx, Json, Object, Value, globals, read::Reader, write::Writer};
@@ -29,12 +29,15 @@ pub struct Engine {
     rejected: &'static RefCell<Vec<(Value, Value)>>,
 }
 
+#[derive(Default)]
 pub struct Call<'a> {
     /// Empty if the script is loaded already.
     pub bytecode: &'a [u8],
     pub name: &'a str,
     /// Valid JSON.
     pub arguments: &'a [&'static str],
+    /// Becomes the member `body` of the last argument.
+    pub body: Option<&'static [u8]>,
     /// In milliseconds since 1970.
     pub now: f64,
     /// Where the comma before the first argument's last member is, if that is known. It spares a scan.
@@ -98,11 +101,13 @@ impl Engine {
         })
     }
 
+    /// An export that is no function is its own result.
     pub fn call(&self, call: &Call) -> Result<String, String> {
         self.run(|| {
             let first = Json::unchecked(call.arguments[0]);
             globals::begin(call.now, first.raw());
-            let function: Function = self.exports(call.bytecode)?.get(call.name)?;
+            let export: Value = self.exports(call.bytecode)?.get(call.name)?;
+            let Some(function) = export.as_function() else { return Writer::json(self.reader, export, None) };
 
             self.reader.keep_origins(call.rewrites);
             let mut arguments = vec![match call.last_member_at {
@@ -113,6 +118,9 @@ impl Engine {
                 arguments.push(self.reader.value(Json::unchecked(text))?);
             }
 
+            if let Some((body, last)) = call.body.zip(arguments.last().and_then(Value::as_object)) {
+                last.set("body", globals::readable_bytes(&self.ctx, body)?)?;
+            }
             let result: Value = function.call::<_, MaybePromise>((Rest(arguments.clone()),))?.finish()?;
             // The instance is thrown away next, which is quicker than freeing each value.
             forget((arguments, result.clone()));

@@ -71,16 +71,25 @@ unsafe extern "C" fn load(input: *const u8, length: usize, now: f64) {
     hub::reply(names.as_deref().map(str::as_bytes).map_err(String::as_str));
 }
 
-/// Takes bytecode, which is empty after `load`, a function's name and its arguments. Answers with its result.
+/// Takes bytecode, which is empty after `load`, a function's name, a body if it `has_body`, and the function's
+/// arguments. Answers with its result.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn call(input: *const u8, length: usize, now: f64, last_member_at: usize, rewrites: bool) {
+unsafe extern "C" fn call(
+    input: *const u8,
+    length: usize,
+    now: f64,
+    last_member_at: usize,
+    rewrites: bool,
+    has_body: bool,
+) {
     let mut parts = unsafe { parts(input, length) };
     let bytecode = parts.next().unwrap_or_default();
     let name = unsafe { text(parts.next()) };
+    let body = if has_body { parts.next() } else { None };
     let arguments = Vec::from_iter(parts.map(|part| unsafe { text(Some(part)) }));
     let last_member_at = Some(last_member_at).filter(|at| *at > 0);
 
-    let call = Call { bytecode, name, arguments: &arguments, now, last_member_at, rewrites };
+    let call = Call { bytecode, name, arguments: &arguments, body, now, last_member_at, rewrites };
     let result = ENGINE.with(|engine| engine.call(&call));
     hub::reply(result.as_deref().map(str::as_bytes).map_err(String::as_str));
 }

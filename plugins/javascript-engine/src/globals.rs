@@ -5,6 +5,7 @@ use std::cell::Cell;
 use rquickjs::{
     Coerced, Function, Module, Result, TypedArray,
     function::{Opt, Rest},
+    object::Property,
 };
 
 use crate::{Ctx, Object, Value, hub, read::Reader, write::Writer};
@@ -133,6 +134,14 @@ fn may_round(json: Text) -> Result<bool> {
         _ => false,
     };
     Ok(json.as_bytes().split(|byte| matches!(byte, b':' | b',' | b'[')).any(is_risky))
+}
+
+/// Bytes whose text is what they say in UTF-8, and not a list of numbers.
+pub fn readable_bytes(ctx: &Ctx, contents: &'static [u8]) -> Result<Bytes> {
+    let bytes = Bytes::new_copy(ctx.clone(), contents)?;
+    let to_text = Function::new(ctx.clone(), || String::from_utf8_lossy(contents).into_owned())?;
+    bytes.as_object().prop("toString", Property::from(to_text).writable().configurable())?;
+    Ok(bytes)
 }
 
 fn encode(ctx: Ctx, text: Text) -> Result<Bytes> {

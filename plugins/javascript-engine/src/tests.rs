@@ -12,9 +12,8 @@ fn run(body: &str, json: &str) -> Result<String, String> {
         bytecode: &bytecode,
         name: "f",
         arguments: &arguments,
-        now: 0.0,
-        last_member_at: None,
         rewrites: true,
+        ..Call::default()
     })
 }
 

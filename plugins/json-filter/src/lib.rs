@@ -35,3 +35,7 @@ fn is_another_format(event: &Event, error: &Error) -> bool {
 }
 
 streaming_hub_sdk::export_match!(matches);
+streaming_hub_sdk::export_about!(
+    "Lets an event through by conditions on its data.",
+    r#"{"all": [{"pointer": "/amount", "gte": "1000.00"}, {"pointer": "/assetCode", "in": ["BRL", "USD"]}]}"#,
+);

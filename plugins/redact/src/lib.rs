@@ -23,3 +23,7 @@ fn redact(mut event: Event, rules: &Rules) -> Result<Event> {
 }
 
 streaming_hub_sdk::export_transform!(redact);
+streaming_hub_sdk::export_about!(
+    "Removes, masks or keeps fields of the data.",
+    r#"{"remove": ["/description"], "mask": ["/metadata/payerDocument"]}"#,
+);

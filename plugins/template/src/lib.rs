@@ -20,3 +20,7 @@ fn reshape(mut event: Event, template: &Template) -> Result<Event> {
 }
 
 streaming_hub_sdk::export_transform!(reshape);
+streaming_hub_sdk::export_about!(
+    "Replaces the data with the body that another API wants.",
+    r#"{"json": {"text": "{{/amount}} {{/assetCode}} from {{source}}"}}"#,
+);

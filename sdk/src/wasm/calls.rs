@@ -3,9 +3,14 @@
 use serde::de::DeserializeOwned;
 
 use super::bindings::matcher::streaming_hub::plugin::types::Event as WitEvent;
+use super::bindings::requester::exports::streaming_hub::plugin::request as wit_request;
+use super::bindings::responder::exports::streaming_hub::plugin::response as wit_response;
 use super::bindings::validator::exports::streaming_hub::plugin::validate as wit;
-use crate::export::{MatchFn, TransformFn, ValidateFn};
-use crate::{Entry, Event, Finding, Manifest, Result, Severity, parse_config};
+use crate::export::{MatchFn, RequestFn, ResponseFn, TransformFn, ValidateFn};
+use crate::{
+    Delivery, Entry, Event, Finding, Manifest, Method, Request, Response, Result, Severity, Verdict,
+    parse_config,
+};
 
 /// `match.check-config`.
 pub fn check_match<C: DeserializeOwned>(_: MatchFn<C>, config: &str) -> Result<(), String> {
@@ -14,6 +19,16 @@ pub fn check_match<C: DeserializeOwned>(_: MatchFn<C>, config: &str) -> Result<(
 
 /// `transform.check-config`.
 pub fn check_transform<C: DeserializeOwned>(_: TransformFn<C>, config: &str) -> Result<(), String> {
+    call(config, |_: &C| Ok(()))
+}
+
+/// `request.check-config`.
+pub fn check_request<C: DeserializeOwned>(_: RequestFn<C>, config: &str) -> Result<(), String> {
+    call(config, |_: &C| Ok(()))
+}
+
+/// `response.check-config`.
+pub fn check_response<C: DeserializeOwned>(_: ResponseFn<C>, config: &str) -> Result<(), String> {
     call(config, |_: &C| Ok(()))
 }
 
@@ -35,6 +50,46 @@ pub fn transform<C: DeserializeOwned>(
 ) -> Result<WitEvent, String> {
     let Event { attributes, data } = call(config, |config| hook(lift_event(event), config))?;
     Ok(WitEvent { attributes, data })
+}
+
+/// `request.request`.
+pub fn request<C: DeserializeOwned>(
+    hook: RequestFn<C>,
+    event: WitEvent,
+    config: &str,
+    wit_request::Delivery { id, timestamp, body }: wit_request::Delivery,
+) -> Result<wit_request::Changes, String> {
+    let delivery = Delivery { id, timestamp, body };
+    let Request { method, path, headers } =
+        call(config, |config| hook(&lift_event(event), config, &delivery))?;
+    let method = match method {
+        Method::Post => "POST",
+        Method::Put => "PUT",
+        Method::Patch => "PATCH",
+        Method::Delete => "DELETE",
+    };
+    Ok(wit_request::Changes { method: Some(method.into()), path: Some(path), headers })
+}
+
+/// `response.response`.
+pub fn response<C: DeserializeOwned>(
+    hook: ResponseFn<C>,
+    wit_response::Answer { status, headers, body }: wit_response::Answer,
+    event: WitEvent,
+    config: &str,
+) -> Result<Option<wit_response::Verdict>, String> {
+    let verdict =
+        call(config, |config| hook(&Response { status, headers, body }, &lift_event(event), config))?;
+    Ok(verdict.map(|verdict| match verdict {
+        Verdict::Delivered => wit_response::Verdict::Delivered,
+        Verdict::Retry => wit_response::Verdict::Retry,
+        Verdict::Failed => wit_response::Verdict::Failed,
+    }))
+}
+
+/// `about.about`.
+pub fn about(description: &str, example: &str) -> String {
+    format!(r#"{{"description": {}, "example": {example}}}"#, serde_json::Value::from(description))
 }
 
 /// `validate.validate`.

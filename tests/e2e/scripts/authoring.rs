@@ -10,6 +10,8 @@ async fn each_scaffold_passes_its_test_on_node_and_runs_in_the_sandbox() {
     for (hook, arguments, pointer, expected) in [
         ("match", &["--event", "event.json", "--config", r#"{"minimum": "1000.00"}"#][..], "", json!(true)),
         ("transform", &["--event", "event.json"], "/summary", json!("2500.00 BRL")),
+        ("request", &["--event", "event.json"], "/path", json!("/accounts/acc-7")),
+        ("response", &["--event", "event.json", "--response", "response.json"], "", json!("retry")),
         ("validate", &["--manifest", "manifest.json"], "/0/message", json!("describe balance.changed")),
     ] {
         let (dir, mut new, mut test) =

@@ -72,7 +72,8 @@ impl Call {
 fn values(subscription: &Subscription, sequence: i64, reference: &Value) -> BTreeMap<&'static str, String> {
     let id = subscription.path.rsplit('/').next().unwrap();
     let (sequence, reference) = (sequence.to_string(), reference.as_str().unwrap());
-    let names = [("name", "redact"), ("source", "ledger"), ("tenant", "acme")];
+    let names =
+        [("name", "redact"), ("source", "ledger"), ("tenant", "acme"), ("event_key", "a.b"), ("major", "2")];
     names
         .into_iter()
         .chain([("id", id), ("sequence", &sequence), ("ref", reference)])

@@ -2,11 +2,13 @@
 
 mod audit;
 mod confinement;
+mod converters;
 mod erasure;
 mod evidence;
 mod keys;
 mod lifecycle;
 mod limits;
+mod plugin_secrets;
 mod retention;
 mod rules;
 mod sealed;

@@ -16,9 +16,13 @@ pub struct CheckedSubscription {
     selection: Selection,
     r#match: Vec<Link>,
     transform: Vec<Link>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<Link>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    response: Option<Link>,
     sink: SinkView,
     delivery: Delivery,
-    /// Whether a patch would change a header's value or another credential.
+    /// Whether a patch would change a header's value, a plugin's secret or another credential.
     credentials_differ: bool,
     /// Whether a patch has a `secret` other than the one that signs now. Only a rotation changes that.
     secret_differs: bool,
@@ -32,7 +36,7 @@ struct GivenSecret {
 }
 
 fn checked(app: &Services, caller: &Caller, document: Document) -> CheckedSubscription {
-    let (selection, Document { name, r#match, transform, sink, delivery, .. }) =
+    let (selection, Document { name, r#match, transform, request, response, sink, delivery, .. }) =
         (document.selection(), document);
     let sink = sink_view(app, caller, sink);
     CheckedSubscription {
@@ -40,6 +44,8 @@ fn checked(app: &Services, caller: &Caller, document: Document) -> CheckedSubscr
         selection,
         r#match,
         transform,
+        request,
+        response,
         sink,
         delivery,
         credentials_differ: false,
@@ -72,7 +78,8 @@ pub async fn check_patch(app: App, Owned(caller, of): Owned, request: Request) -
     let patch = body::read_json(&app, request, DOCUMENT).await?;
     let (old, new) =
         (&of.document, app.subscriptions.check_patch(&caller, &of, &patch.bytes).await?.document);
-    let credentials_differ = old.sink.clone().take_credentials() != new.sink.clone().take_credentials();
+    let credentials_differ = old.sink.clone().take_credentials() != new.sink.clone().take_credentials()
+        || old.plugin_secrets() != new.plugin_secrets();
     let dropped = dropped_credentials(&patch.bytes, &old.sink, &new.sink);
     let secret_differs =
         patch.object::<GivenSecret>()?.secret.is_some_and(|given| !of.secrets.is_current(&given));

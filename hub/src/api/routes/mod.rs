@@ -3,6 +3,7 @@
 
 mod accounts;
 mod checks;
+mod converters;
 mod deliveries;
 mod events;
 mod operator;
@@ -74,6 +75,8 @@ fn producer() -> Routes {
     Routes::default()
         .routes(routes!(events::publish))
         .routes(routes!(producers::get_manifest, producers::push_manifest))
+        .routes(routes!(converters::list_converters))
+        .routes(routes!(converters::get_converter, converters::put_converter, converters::delete_converter))
         .routes(routes!(validators::list_validators))
         .routes(routes!(validators::get_validator, validators::put_validator, validators::delete_validator))
         .routes(routes!(

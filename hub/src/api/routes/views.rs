@@ -21,6 +21,10 @@ pub struct SubscriptionView {
     pub selection: Selection,
     pub r#match: Vec<Link>,
     pub transform: Vec<Link>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Link>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response: Option<Link>,
     pub sink: SinkView,
     pub delivery: Delivery,
     /// Only when the subscription is created and when its secret is rotated. Never for `ed25519`.
@@ -93,7 +97,7 @@ pub fn sink_view(app: &Services, caller: &Caller, mut sink: Sink) -> SinkView {
 /// Without the signing secret, and without the sink's credentials.
 pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> SubscriptionView {
     let (selection, version) = (subscription.document.selection(), subscription.version());
-    let Document { name, r#match, transform, sink, delivery, .. } = subscription.document;
+    let Document { name, r#match, transform, request, response, sink, delivery, .. } = subscription.document;
     let public_key = subscription.secrets.public_key().filter(|_| sink.signature() == Signature::Ed25519);
     SubscriptionView {
         id: subscription.id,
@@ -103,6 +107,8 @@ pub fn view(app: &Services, caller: &Caller, subscription: Subscription) -> Subs
         selection,
         r#match,
         transform,
+        request,
+        response,
         sink: sink_view(app, caller, sink),
         delivery,
         secret: None,

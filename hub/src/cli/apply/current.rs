@@ -10,7 +10,10 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 use yaml_rust2::Yaml;
 
-use super::yaml::{self, member_mut};
+use super::{
+    links::{self, HOOKS},
+    yaml::{self, member_mut},
+};
 use crate::{
     cli::remote::{CallError, Remote},
     subscription::{Link, Sink, Status},
@@ -20,7 +23,8 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(90);
 const TRIES: u32 = 4;
 
-const DOCUMENT: [&str; 8] = ["name", "types", "source", "filters", "match", "transform", "sink", "delivery"];
+const DOCUMENT: [&str; 10] =
+    ["name", "types", "source", "filters", "match", "transform", "request", "response", "sink", "delivery"];
 
 pub struct Current {
     /// What each plugin's name stands for.
@@ -43,6 +47,8 @@ pub struct Existing {
     pub sink: ShownSink,
     pub r#match: Vec<Link>,
     pub transform: Vec<Link>,
+    pub request: Option<Link>,
+    pub response: Option<Link>,
     /// See [`document_of`].
     #[serde(skip, default = "nothing")]
     pub document: Yaml,
@@ -69,6 +75,11 @@ struct Page {
 impl Existing {
     fn read(json: &RawValue) -> Result<Self> {
         Ok(Self { document: document_of(json), ..serde_json::from_str(json.get())? })
+    }
+
+    /// In the order of [`HOOKS`].
+    pub fn chains(&self) -> [&[Link]; 4] {
+        [&self.r#match, &self.transform, self.request.as_slice(), self.response.as_slice()]
     }
 
     pub fn label(&self) -> String {
@@ -101,6 +112,11 @@ pub fn document_of(json: &RawValue) -> Yaml {
         DOCUMENT.into_iter().filter(|name| !whole[*name].is_null() && whole[*name] != Yaml::Array(Vec::new()))
     {
         yaml::set(&mut document, name, whole[name].clone());
+    }
+    for hook in HOOKS {
+        links::of_mut(&mut document, hook)
+            .iter_mut()
+            .for_each(|link| drop(yaml::remove(link, "secret_names")));
     }
     if let Some(sink) = member_mut(&mut document, "sink") {
         Sink::READ_ONLY.iter().for_each(|name| drop(yaml::remove(sink, name)));

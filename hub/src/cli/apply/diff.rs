@@ -12,6 +12,8 @@ pub fn patch(field: &str, current: &Yaml, mut wanted: Yaml) -> Yaml {
         let is_given =
             field == "headers" && members(&wanted).any(|(given, _)| given.trim().eq_ignore_ascii_case(name));
         match member_mut(&mut wanted, name) {
+            // The hub replaces such an entry whole.
+            Some(_) if field.is_empty() && ["request", "response"].contains(&name) => {}
             Some(member) => *member = patch(name, value, member.clone()),
             None if !is_given => yaml::set(&mut wanted, name, Yaml::Null),
             None => {}
@@ -38,7 +40,7 @@ pub fn lines(before: &Yaml, after: &Yaml) -> Vec<String> {
 fn fields(path: &str, value: &Yaml) -> Vec<(String, String)> {
     match value {
         Yaml::Null => Vec::new(),
-        Yaml::Hash(object) if !object.is_empty() && !path.ends_with("].config") => members(value)
+        Yaml::Hash(object) if !object.is_empty() && !path.ends_with(".config") => members(value)
             .flat_map(|(name, member)| fields(format!("{path}.{name}").trim_start_matches('.'), member))
             .collect(),
         Yaml::Array(links) if ["match", "transform"].contains(&path) => {

@@ -3,6 +3,7 @@
 mod current;
 mod diff;
 mod file;
+mod links;
 mod plan;
 mod yaml;
 

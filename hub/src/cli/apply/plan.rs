@@ -14,14 +14,13 @@ use super::{
     current::{Current, Existing, call, document_of},
     diff,
     file::{Entry, Wanted},
-    yaml::{self, items, member_mut},
+    links::{self, HOOKS},
+    yaml::{self, member_mut},
 };
 use crate::{
     cli::remote::{Remote, printable},
     subscription::{Digest, Status},
 };
-
-const HOOKS: [&str; 2] = ["match", "transform"];
 
 /// A longer config does not fit in a URL, and is checked when its subscription is saved.
 const MAX_QUERY_BYTES: usize = 60_000;
@@ -131,7 +130,7 @@ impl Planner<'_> {
             if let Some(Yaml::Hash(headers)) = headers {
                 headers.retain(|_, value| !value.is_null());
             }
-            let (after, _) = self.check("/subscriptions/check", &document).await?;
+            let (after, _) = self.check("/subscriptions/check", &document, None).await?;
             let action = Action::Create {
                 document: yaml::to_json(&document)?,
                 has_secret: document["secret"].as_str().is_some(),
@@ -154,7 +153,8 @@ impl Planner<'_> {
         }
         let mut patch = diff::patch("", &existing.document, document);
         keep_spelling_of_configs(&mut patch, &existing);
-        let (after, checked) = self.check(&format!("/subscriptions/{}/check", existing.id), &patch).await?;
+        let (after, checked) =
+            self.check(&format!("/subscriptions/{}/check", existing.id), &patch, Some(&existing)).await?;
         ensure!(
             !checked.secret_differs,
             "secret: is not the one that signs now. To change it, use POST /v1/subscriptions/{}/rotate-secret",
@@ -173,8 +173,8 @@ impl Planner<'_> {
     /// A file that has a plugin means that one, also where an entry has used the operator's of the same name.
     fn pin_own_plugins(&self, document: &mut Yaml) {
         for hook in HOOKS {
-            for link in member_mut(document, hook).and_then(Yaml::as_mut_vec).into_iter().flatten() {
-                let name = link["plugin"].as_str().unwrap_or_default().trim().to_ascii_lowercase();
+            for link in links::of_mut(document, hook) {
+                let name = links::plugin_of(link);
                 if let Some(digest) = self.digests.get(&name).filter(|_| link["digest"].as_str().is_none()) {
                     yaml::set(link, "digest", yaml::text(digest));
                 }
@@ -184,30 +184,39 @@ impl Planner<'_> {
 
     /// Returns the document as it would be saved. The hub cannot look up a pending plugin, so its links are
     /// checked against its file, and are put back afterwards.
-    async fn check(&self, path: &str, document: &Yaml) -> Result<(Yaml, Checked)> {
+    async fn check(
+        &self,
+        path: &str,
+        document: &Yaml,
+        existing: Option<&Existing>,
+    ) -> Result<(Yaml, Checked)> {
         let (mut sent, mut held_back) = (document.clone(), Vec::new());
         for hook in HOOKS {
-            for (at, link) in items(&document[hook]).iter().enumerate().rev() {
-                let name = link["plugin"].as_str().unwrap_or_default().trim().to_ascii_lowercase();
+            for (at, link) in links::of(document, hook).iter().enumerate().rev() {
+                let name = links::plugin_of(link);
                 let digest = link["digest"].as_str().map(|digest| digest.parse::<Digest>().ok());
                 let is_meant = |file: &&Bytes| digest.is_none_or(|digest| digest == Some(Digest::of(file)));
                 let Some(file) = self.pending.get(&name).filter(is_meant) else {
                     continue;
                 };
                 let mut pinned = serde_json::from_str::<crate::subscription::Link>(&yaml::to_json(link)?)
-                    .with_context(|| format!("{hook}[{at}]"))?;
+                    .with_context(|| hook.place(at))?;
                 let query = url::form_urlencoded::Serializer::new(String::new())
-                    .extend_pairs([("hook", hook), ("config", pinned.config())])
+                    .extend_pairs([("hook", hook.as_str()), ("config", pinned.config())])
                     .finish();
-                if query.len() <= MAX_QUERY_BYTES {
-                    self.check_plugin(&name, &query).await.with_context(|| format!("{hook}[{at}]"))?;
+                // A secret must not be in a URL, so a config that has one is checked when its subscription is saved.
+                let mut stored = existing.into_iter().flat_map(|existing| existing.chains()).flatten();
+                let has_secrets = pinned.secrets.is_some()
+                    || stored.any(|old| old.plugin == pinned.plugin && !old.secret_names.is_empty());
+                if query.len() <= MAX_QUERY_BYTES && !has_secrets {
+                    self.check_plugin(&name, &query).await.with_context(|| hook.place(at))?;
                 }
                 pinned.digest = Some(Digest::of(file));
                 held_back.push((hook, at, yaml::from_json(&serde_json::value::to_raw_value(&pinned)?)));
-                member_mut(&mut sent, hook).and_then(Yaml::as_mut_vec).map(|links| links.remove(at));
+                links::edit(&mut sent, hook, |links| drop(links.remove(at)));
             }
             ensure!(
-                items(&document[hook]).len() <= crate::subscription::MAX_CHAIN,
+                links::of(document, hook).len() <= crate::subscription::MAX_CHAIN,
                 "{hook}: has too many plugins"
             );
         }
@@ -215,9 +224,7 @@ impl Planner<'_> {
         let (_, json): (_, Box<RawValue>) = call(self.remote, request.body(yaml::to_json(&sent)?)).await?;
         let mut after = document_of(&json);
         for (hook, at, link) in held_back.into_iter().rev() {
-            let mut links = items(&after[hook]).to_vec();
-            links.insert(at, link);
-            yaml::set(&mut after, hook, Yaml::Array(links));
+            links::edit(&mut after, hook, |links| links.insert(at, link));
         }
         Ok((after, serde_json::from_str(json.get())?))
     }
@@ -248,8 +255,8 @@ fn warn_of_what_stays(existing: &Existing, patch: &Yaml, dropped: &[String]) {
 
 /// The hub keeps a config's text. One that says the same is sent as it is stored, so that it is no change.
 fn keep_spelling_of_configs(patch: &mut Yaml, existing: &Existing) {
-    for (hook, stored) in HOOKS.into_iter().zip([&existing.r#match, &existing.transform]) {
-        let links = member_mut(patch, hook).and_then(Yaml::as_mut_vec).into_iter().flatten();
+    for (hook, stored) in HOOKS.into_iter().zip(existing.chains()) {
+        let links = links::of_mut(patch, hook).iter_mut();
         for (link, config) in
             links.zip(stored).filter_map(|(link, stored)| Some((link, stored.config.as_ref()?)))
         {

@@ -18,7 +18,7 @@ pub enum Command {
     /// Scaffold a plugin with a test, in Rust or in JavaScript
     New {
         dir: PathBuf,
-        /// match, transform or validate
+        /// match, transform, request, response or validate
         #[arg(long)]
         hook: Hook,
         #[arg(long, default_value = "rust", ignore_case = true)]

@@ -28,7 +28,8 @@ pub fn scaffold(dir: &Path, hook: Hook, language: Language) -> Result<()> {
     let (event, manifest) = (("event", scaffold!("event.json")), ("manifest", scaffold!("manifest.json")));
     let ((sample, content), options) = match hook {
         Hook::Match => (event, r#" --config '{"minimum": "1000.00"}'"#),
-        Hook::Transform => (event, ""),
+        Hook::Transform | Hook::Request => (event, ""),
+        Hook::Response => (event, " --response response.json"),
         Hook::Validate => (manifest, ""),
     };
     let (write_code, code, test, file): (fn(_, _) -> _, _, _, _) = match language {
@@ -38,6 +39,9 @@ pub fn scaffold(dir: &Path, hook: Hook, language: Language) -> Result<()> {
     let write = || {
         fs::create_dir_all(dir.join("sdk"))?;
         fs::write(dir.join(format!("{sample}.json")), content)?;
+        if hook == Hook::Response {
+            fs::write(dir.join("response.json"), scaffold!("response.json"))?;
+        }
         write_code(dir, hook)
     };
     write().with_context(|| format!("cannot write to {}", dir.display()))?;
@@ -51,6 +55,8 @@ fn write_crate(dir: &Path, hook: Hook) -> io::Result<()> {
     let source = match hook {
         Hook::Match => scaffold!("match.rs"),
         Hook::Transform => scaffold!("transform.rs"),
+        Hook::Request => scaffold!("request.rs"),
+        Hook::Response => scaffold!("response.rs"),
         Hook::Validate => scaffold!("validate.rs"),
     };
     let name = crate_name(&dir.canonicalize()?.file_name().unwrap_or_default().to_string_lossy());
@@ -67,6 +73,8 @@ fn write_script(dir: &Path, hook: Hook) -> io::Result<()> {
     let (source, test) = match hook {
         Hook::Match => (scaffold!("js/match.js"), scaffold!("js/match.test.js")),
         Hook::Transform => (scaffold!("js/transform.js"), scaffold!("js/transform.test.js")),
+        Hook::Request => (scaffold!("js/request.js"), scaffold!("js/request.test.js")),
+        Hook::Response => (scaffold!("js/response.js"), scaffold!("js/response.test.js")),
         Hook::Validate => (scaffold!("js/validate.js"), scaffold!("js/validate.test.js")),
     };
     [

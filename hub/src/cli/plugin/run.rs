@@ -17,17 +17,20 @@ use crate::{
     config::{Env, Limits, Plugins},
     event::Event,
     manifest::{Finding, Manifest},
-    plugin::{Call, Module, Sandbox},
-    subscription::{Hook, is_script},
+    plugin::{Call, Module, Outgoing, ReceiverAnswer, Ruling, Sandbox},
+    subscription::{Hook, Shape, Webhook, from_json, is_script},
 };
 
 #[derive(Args)]
 pub struct RunArgs {
     /// The plugin's .wasm, or its script
     file: PathBuf,
-    /// A structured CloudEvent, for match and transform; - is standard input
+    /// A structured CloudEvent, for any hook but validate; - is standard input
     #[arg(long, value_name = "FILE", required_unless_present = "manifest", conflicts_with = "manifest")]
     event: Option<PathBuf>,
+    /// A receiver's answer, for response: {"status": 200, "headers": {}, "body": ""}
+    #[arg(long, value_name = "FILE", requires = "event")]
+    response: Option<PathBuf>,
     /// A manifest, for validate
     #[arg(long, value_name = "FILE")]
     manifest: Option<PathBuf>,
@@ -37,7 +40,7 @@ pub struct RunArgs {
     /// The plugin's config
     #[arg(long, value_name = "JSON", default_value = "{}")]
     config: String,
-    /// Which hook to call, for a plugin that has both match and transform [default: match]
+    /// Which hook to call, for a plugin that has several [default: the first of match, transform and request]
     #[arg(long)]
     hook: Option<Hook>,
 }
@@ -45,12 +48,16 @@ pub struct RunArgs {
 enum HookInput {
     Match(Event),
     Transform(Event),
+    Request(Event, Box<Webhook>, Outgoing),
+    Response(ReceiverAnswer, Event),
     Validate(Manifest, Option<Manifest>),
 }
 
 enum HookOutput {
     Matches(bool),
     Event(Event),
+    Request(Box<Shape>),
+    Ruling(Option<Ruling>),
     Findings(Vec<Finding>),
 }
 
@@ -70,6 +77,19 @@ struct RunReport {
     error: Option<String>,
 }
 
+impl HookInput {
+    /// As if the event were sent whole to a webhook with no headers of its own.
+    fn for_request(event: Event) -> Self {
+        let webhook = from_json(br#"{"url": "https://example.com"}"#).expect("the webhook is valid");
+        let body = event.to_structured().into();
+        Self::Request(
+            event,
+            webhook,
+            Outgoing { id: "msg_run".into(), timestamp: Utc::now().timestamp(), body },
+        )
+    }
+}
+
 impl RunArgs {
     async fn prepare(self) -> Result<LoadedPlugin> {
         let mut env = Env::of_process();
@@ -78,6 +98,8 @@ impl RunArgs {
         let (plugins, limits) = env.finish(settings)?;
         serde_json::from_str::<&RawValue>(&self.config).context("--config is not JSON")?;
         let mut event = self.event.map(|path| read_event(&path, limits.data_bytes)).transpose()?;
+        let mut answer = self.response.as_deref().map(read_answer).transpose()?;
+        let wanted = self.hook.or(answer.is_some().then_some(Hook::Response));
         let mut manifest = self.manifest.as_deref().map(read_manifest).transpose()?;
         let mut previous = self.previous.as_deref().map(read_manifest).transpose()?;
         let sandbox = Sandbox::new(&plugins, limits.data_bytes, 1, &NoopMeterProvider::new().meter(""))?;
@@ -90,11 +112,13 @@ impl RunArgs {
         let module = module.with_context(|| self.file.display().to_string())?;
         let hooks = module.hooks();
         // The first hook that was asked for and whose input was given.
-        let mut wanted = hooks.iter().filter(|hook| self.hook.is_none_or(|wanted| wanted == **hook));
+        let mut wanted = hooks.iter().filter(|hook| wanted.is_none_or(|wanted| wanted == **hook));
         let found = wanted.find_map(|hook| {
             let input = match hook {
                 Hook::Match => HookInput::Match(event.take()?),
                 Hook::Transform => HookInput::Transform(event.take()?),
+                Hook::Request => HookInput::for_request(event.take()?),
+                Hook::Response => HookInput::Response(answer.take()?, event.take()?),
                 Hook::Validate => HookInput::Validate(manifest.take()?, previous.take()),
             };
             Some((*hook, input))
@@ -102,7 +126,7 @@ impl RunArgs {
         let (hook, input) = found.with_context(|| {
             let hooks = hooks.iter().map(Hook::to_string).collect::<Vec<_>>().join(", ");
             format!(
-                "this plugin has only: {hooks}. Match and transform take --event, and validate --manifest"
+                "this plugin has only: {hooks}. Validate takes --manifest, the others --event, and response --response too"
             )
         })?;
         Ok(LoadedPlugin { sandbox, module, hook, input, config: self.config })
@@ -117,6 +141,13 @@ impl RunArgs {
         let json = match &result {
             Ok(HookOutput::Matches(matches)) => Some(to_raw_value(matches)?),
             Ok(HookOutput::Event(event)) => Some(event.to_raw()),
+            Ok(HookOutput::Request(shape)) => {
+                let Shape { method, path, headers, .. } = &**shape;
+                Some(to_raw_value(
+                    &serde_json::json!({"method": method.as_str(), "path": path, "headers": headers}),
+                )?)
+            }
+            Ok(HookOutput::Ruling(ruling)) => Some(to_raw_value(ruling)?),
             Ok(HookOutput::Findings(findings)) => Some(to_raw_value(findings)?),
             Err(_) => None,
         };
@@ -170,11 +201,22 @@ impl LoadedPlugin {
         self.sandbox.call(&self.module, Some(self.hook), Utc::now(), |guest| match &self.input {
             HookInput::Match(event) => guest.matches(event, config).map(HookOutput::Matches),
             HookInput::Transform(event) => guest.transform(event, config).map(HookOutput::Event),
+            HookInput::Request(event, webhook, outgoing) => {
+                guest.request(webhook, event, config, outgoing).map(|shape| HookOutput::Request(shape.into()))
+            }
+            HookInput::Response(answer, event) => {
+                guest.response(answer, event, config).map(HookOutput::Ruling)
+            }
             HookInput::Validate(new, previous) => {
                 guest.validate(new, previous.as_ref(), config).map(HookOutput::Findings)
             }
         })
     }
+}
+
+fn read_answer(path: &Path) -> Result<ReceiverAnswer> {
+    let answer: ReceiverAnswer = from_json(&read_file(path)?).with_context(|| path.display().to_string())?;
+    Ok(answer.normalized())
 }
 
 fn read_manifest(path: &Path) -> Result<Manifest> {

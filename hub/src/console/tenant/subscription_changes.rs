@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::deliveries;
-use crate::{console::prelude::*, subscription::Link};
+use crate::console::prelude::*;
 
 pub async fn pause(app: App, Owned(caller, subscription): Owned) -> Result<Done> {
     Ok(Done::at(path(&app.subscriptions.change(&caller, subscription.id, Change::Pause).await?)))
@@ -28,7 +28,7 @@ pub async fn ping(app: App, Owned(caller, subscription): Owned) -> Result<Done> 
 /// The document's plugins that have been uploaded again since it was saved.
 pub async fn newer_plugins(app: &Services, caller: &Caller, document: &Document) -> Result<BTreeSet<String>> {
     let mut newer = BTreeSet::new();
-    for link in document.r#match.iter().chain(&document.transform) {
+    for link in document.chains().into_iter().flat_map(|(_, links)| links) {
         if app.plugins.has_newer_version(caller, link).await? {
             newer.insert(link.plugin.to_string());
         }
@@ -37,11 +37,9 @@ pub async fn newer_plugins(app: &Services, caller: &Caller, document: &Document)
 }
 
 pub async fn update_plugins(app: App, Owned(caller, subscription): Owned) -> Result<Done> {
-    let unpinned =
-        |links: &[Link]| Vec::from_iter(links.iter().map(|link| Link { digest: None, ..link.clone() }));
-    let chains = subscription.document.chains().map(|(hook, links)| (hook.as_str(), unpinned(links)));
-    let patch =
-        serde_json::to_vec(&std::collections::BTreeMap::from(chains)).expect("string keys always serialize");
+    let mut document = subscription.document.clone();
+    document.chains_mut().into_iter().flat_map(|(_, links)| links).for_each(|link| link.digest = None);
+    let patch = serde_json::to_vec(&document).expect("string keys always serialize");
     let unchanged = IfMatch(Some(etag(subscription.version())));
     app.subscriptions.change_if(&caller, subscription.id, Change::Patch(&patch), &unchanged).await?;
     Ok(Done::at(path(&subscription)))

@@ -21,17 +21,17 @@ use crate::{
     dispatch::shared::Shared,
     event::Event,
     memory,
-    plugin::{Chain, Decision, HELD, LoadError, Payer, Processed, Visible},
-    sink::{self, Message, SendResult, Sink, Slice, message_id},
-    store::{Attempt, JobRow, Watermark, lanes::subscriptions::Asked},
+    plugin::{Chain, Decision, Exchange, LoadError, Occasion, Payer, Processed, Visible},
+    sink::{self, Message, SendResult, SendStatus, Sink, Slice, message_id},
+    store::{Attempt, Job, JobRow, Watermark, lanes::subscriptions::Asked},
     subscription::{Standing, Subscription},
     telemetry::EventSpan,
     tenant::share::Share,
     time::Backoff,
 };
 
-/// When the operator's transform fails, the job waits for a tenth of its age, within these bounds. A change of
-/// the rules ends the wait.
+/// When the operator's transform or a converter fails, the job waits for a tenth of its age, within these bounds.
+/// A change of the rules or of a converter ends the wait.
 const SHORTEST_HOLD: Duration = Duration::from_secs(5);
 const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
@@ -117,22 +117,29 @@ pub struct Ended {
     pub attempt: Attempt,
 }
 
-impl Ended {
-    pub fn expired(pipeline: Arc<Pipeline>, ticket: Ticket) -> Self {
-        let error = Some("the event is past the retention horizon, or was erased".into());
-        let attempt = Attempt { at: Utc::now(), error, ..Attempt::default() };
-        Self { pipeline, ticket, verdict: Verdict::Expired, attempt }
-    }
-}
-
 impl Running {
-    pub fn new(pipeline: Arc<Pipeline>, ticket: Ticket, job: JobRow, event: &Event) -> Self {
+    /// Returns the job's event too. A job that has expired ends at once.
+    pub fn start(
+        pipeline: &Arc<Pipeline>,
+        ticket: Ticket,
+        job: Job,
+    ) -> Result<(Self, Arc<Event>), Box<Ended>> {
+        let error = match (job.event, pipeline.subscription.document.delivery.expiry(job.row.made_at())) {
+            (Some(event), None) => return Ok((Self::new(pipeline.clone(), ticket, job.row, &event), event)),
+            (Some(_), expiry) => expiry,
+            (None, _) => Some("the event is past the retention horizon, or was erased".into()),
+        };
+        let attempt = Attempt { at: Utc::now(), error, ..Attempt::default() };
+        Err(Ended { pipeline: pipeline.clone(), ticket, verdict: Verdict::Expired, attempt }.into())
+    }
+
+    fn new(pipeline: Arc<Pipeline>, ticket: Ticket, job: JobRow, event: &Event) -> Self {
         let (started, at) = (Instant::now(), Utc::now());
         let attempt = Attempt {
             at,
             edition: Some(pipeline.subscription.edition),
             rules_revision: Some(pipeline.standing.revision),
-            clock: pipeline.chain.has_plugins().then_some(at),
+            clock: (pipeline.chain.has_plugins() || job.major.is_some()).then_some(at),
             ..Attempt::default()
         };
         let span = pipeline.shared.parts.tracer.span("deliver", SpanKind::Client, event, || {
@@ -140,6 +147,18 @@ impl Running {
             [KeyValue::new("subscription", id), KeyValue::new("sequence", job.sequence)]
         });
         Self { pipeline, ticket, job, attempt, started, span, _growth: None }
+    }
+
+    /// What to send, if no plugin has to run or be loaded.
+    pub fn untouched(&self, event: &Arc<Event>) -> Option<Visible> {
+        let chain = &self.pipeline.chain;
+        chain.untouched(event, Occasion::of_job(&self.job, self.attempt.at)).filter(|_| !chain.has_exchange())
+    }
+
+    /// Whether the job has expired while it waited for its turn. If so, the attempt says why.
+    pub fn has_expired(&mut self) -> bool {
+        self.attempt.error = self.pipeline.subscription.document.delivery.expiry(self.job.made_at());
+        self.attempt.error.is_some()
     }
 
     /// Runs the plugins and, if they leave something to send, waits for the rate limit.
@@ -158,19 +177,24 @@ impl Running {
             Ok(outgoing)
         });
         match outgoing.await.filter(|_| !withdrawn.is_cancelled()).unwrap_or(Err(Verdict::Withdrawn)) {
-            Ok(outgoing) => Ok(self.with_message(&event, outgoing)),
+            Ok((outgoing, exchange)) => Ok(self.with_message(&event, outgoing, exchange)),
             Err(verdict) => Err(self.end(verdict)),
         }
     }
 
     /// Returns what to send, or why there is nothing to send.
-    async fn run_plugins(&mut self, event: &Arc<Event>) -> Result<Visible, Verdict> {
+    async fn run_plugins(&mut self, event: &Arc<Event>) -> Result<(Visible, Option<Box<Exchange>>), Verdict> {
         let Pipeline { shared, chain, subscription: Subscription { id, tenant, lane, .. }, .. } =
             &*self.pipeline;
         let (payer, mut backoff) = (Payer { tenant: tenant.clone(), lane: Some(*lane) }, Backoff::default());
-        let Processed { decision, log, _growth, .. } = loop {
-            match shared.parts.plugins.process(chain, &payer, event.clone(), self.attempt.at).await {
-                Ok(processed) => break processed,
+        let (plugins, occasion) = (&shared.parts.plugins, Occasion::of_job(&self.job, self.attempt.at));
+        let run = async || {
+            let exchange = plugins.exchange(chain, &payer, occasion.now).await?;
+            Ok((plugins.process(chain, &payer, event.clone(), occasion).await?, exchange))
+        };
+        let (Processed { decision, log, converters_revision, _growth, .. }, exchange) = loop {
+            match run().await {
+                Ok(done) => break done,
                 // An outage of the hub's own database is waited out, and costs the job no retry.
                 Err(LoadError::Store(_)) => backoff.pause().await,
                 Err(error) => {
@@ -184,15 +208,16 @@ impl Running {
             }
         };
         (self.attempt.log, self._growth) = (Some(log.into_bytes()).filter(|log| !log.is_empty()), _growth);
-        match decision {
-            Decision::Send(outgoing) => Ok(outgoing),
-            Decision::Skip => Err(Verdict::Skipped),
-            Decision::Hold => {
-                self.attempt.error = Some(format!("{}: {HELD}", event.label()));
+        self.attempt.converters_revision = converters_revision;
+        match (decision, exchange) {
+            (Decision::Send(outgoing), Ok(exchange)) => Ok((outgoing, exchange)),
+            (Decision::Skip, _) => Err(Verdict::Skipped),
+            (Decision::Hold(why), _) => {
+                self.attempt.error = Some(format!("{}: {why}", event.label()));
                 let age = (Utc::now() - self.job.event_at).to_std().unwrap_or_default();
                 Err(Verdict::Held((age / 10).clamp(SHORTEST_HOLD, LONGEST_HOLD)))
             }
-            Decision::Fail(error) => {
+            (Decision::Fail(error), _) | (Decision::Send(_), Err(error)) => {
                 self.attempt.error = Some(error);
                 Err(Verdict::PluginFailed)
             }
@@ -200,7 +225,7 @@ impl Running {
     }
 
     /// `outgoing` is what the transforms made of `event`.
-    pub fn with_message(self, event: &Event, outgoing: Visible) -> Prepared {
+    pub fn with_message(self, event: &Event, outgoing: Visible, exchange: Option<Box<Exchange>>) -> Prepared {
         let key = (self.job.sequence > self.pipeline.short_ids_through).then_some(self.job.event_key);
         let id = message_id(self.pipeline.subscription.id, self.job.sequence, key);
         let mut trace = self.span.headers(event);
@@ -210,7 +235,7 @@ impl Running {
         let is_withheld =
             |(name, _): &(&str, String)| withheld.iter().any(|withheld| withheld.as_ref() == *name);
         trace.truncate(trace.iter().position(is_withheld).unwrap_or(trace.len()));
-        (self, Message { id, event: outgoing, trace })
+        (self, Message { id, event: outgoing, trace, exchange })
     }
 
     /// Leaves the time so far, which was spent waiting, out of the attempt's duration.
@@ -223,10 +248,15 @@ impl Running {
         self.attempt.batch = Some(sequences);
     }
 
-    pub fn answered(mut self, result: SendResult) -> Ended {
+    pub fn answered(mut self, message: &Message, result: SendResult) -> Ended {
         let is_postponed = result.is_postponed;
-        let status = result.note_in(&mut self.attempt);
-        self.end(if is_postponed { Verdict::Postponed } else { Verdict::Sink(status) })
+        message.note_in(&mut self.attempt);
+        let verdict = match result.note_in(&mut self.attempt) {
+            _ if is_postponed => Verdict::Postponed,
+            SendStatus::Unshaped => Verdict::PluginFailed,
+            status => Verdict::Sink(status),
+        };
+        self.end(verdict)
     }
 
     pub fn end(self, verdict: Verdict) -> Ended {

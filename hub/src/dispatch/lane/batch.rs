@@ -71,13 +71,15 @@ impl Batch {
         // The size of the body with the ready messages, less its opening bracket.
         let mut bytes = 0;
         for (ticket, job) in jobs {
-            let Some(event) = job.event else {
-                self.end(Ended::expired(self.pipeline.clone(), ticket));
-                continue;
+            let (running, event) = match Running::start(&self.pipeline, ticket, job) {
+                Ok(started) => started,
+                Err(ended) => {
+                    self.end(*ended);
+                    continue;
+                }
             };
-            let running = Running::new(self.pipeline.clone(), ticket, job.row, &event);
-            let prepared = if let Some(outgoing) = self.pipeline.chain.untouched(&event) {
-                Ok(running.with_message(&event, outgoing))
+            let prepared = if let Some(outgoing) = running.untouched(&event) {
+                Ok(running.with_message(&event, outgoing, None))
             } else {
                 let mut preparing = pin!(running.prepare(event, None, self.withdrawn.clone()));
                 match timeout(WAIT_FOR_PLUGINS, &mut preparing).await {
@@ -115,6 +117,8 @@ impl Batch {
                 unsent.append(&mut part);
             }
             unsent.into_iter().for_each(|(running, _)| self.end(running.end(Verdict::Withdrawn)));
+            let expired = Vec::from_iter(part.extract_if(.., |(running, _)| running.has_expired()));
+            expired.into_iter().for_each(|(running, _)| self.end(running.end(Verdict::Expired)));
             if !part.is_empty() {
                 // The first half is taken first, to keep the order.
                 parts.extend(self.request(part).await.into_iter().flatten().rev());
@@ -145,7 +149,7 @@ impl Batch {
                 running.share_response(span.clone());
             }
             running.ticket.shares_request = at > 0;
-            self.end(running.answered(result));
+            self.end(running.answered(&messages[at], result));
         }
         None
     }

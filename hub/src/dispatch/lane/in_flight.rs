@@ -40,10 +40,12 @@ pub struct InFlight {
 
 impl InFlight {
     pub fn start(&mut self, pipeline: &Arc<Pipeline>, ticket: Ticket, job: Job, permit: Option<Permit>) {
-        let Some(event) = job.event else { return self.end_unsent(Ended::expired(pipeline.clone(), ticket)) };
-        let running = Running::new(pipeline.clone(), ticket, job.row, &event);
-        if let Some(outgoing) = pipeline.chain.untouched(&event).filter(|_| permit.is_none()) {
-            self.prepared.push_back(running.with_message(&event, outgoing));
+        let (running, event) = match Running::start(pipeline, ticket, job) {
+            Ok(started) => started,
+            Err(ended) => return self.end_unsent(*ended),
+        };
+        if let Some(outgoing) = running.untouched(&event).filter(|_| permit.is_none()) {
+            self.prepared.push_back(running.with_message(&event, outgoing, None));
         } else {
             let withdrawn = self.withdrawal.get_or_insert_default().clone();
             let finished = |prepared: Result<_, _>| {
@@ -74,6 +76,14 @@ impl InFlight {
         let (largest, max_in_flight) =
             (pipeline.sink.largest_slice(), pipeline.subscription.document.delivery.max_in_flight);
         let most_calls = (max_in_flight as usize).div_ceil(largest.min(MESSAGES_PER_CALL));
+        if pipeline.subscription.document.delivery.expires_after.is_some() {
+            for (mut running, message) in std::mem::take(&mut self.prepared) {
+                match running.has_expired() {
+                    true => self.end_unsent(running.end(Verdict::Expired)),
+                    false => self.prepared.push_back((running, message)),
+                }
+            }
+        }
         while self.has_prepared() && pipeline.sink_calls.load(Relaxed) < most_calls {
             let slice = self.prepared.drain(..largest.min(self.prepared.len()));
             let ((attempts, messages), pipeline): ((Slice<_>, Slice<_>), _) =
@@ -82,8 +92,11 @@ impl InFlight {
             self.futures.push(Box::pin(async move {
                 let results = pipeline.send(&messages).await;
                 pipeline.sink_calls.fetch_sub(1, Relaxed);
-                let ended =
-                    attempts.into_iter().zip(results).map(|(running, result)| running.answered(result));
+                let ended = attempts
+                    .into_iter()
+                    .zip(&messages)
+                    .zip(results)
+                    .map(|((running, sent), result)| running.answered(sent, result));
                 Finished::Ended(ended.collect())
             }));
         }

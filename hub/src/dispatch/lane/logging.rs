@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::retry::Verdict;
 use crate::{
-    store::{Attempt, Outcome},
+    store::{Attempt, Outcome, readable_part},
     subscription::{LaneId, Subscription},
     tenant::TenantId,
 };
@@ -63,7 +63,7 @@ pub fn cause(verdict: Verdict, attempt: &Attempt) -> Option<&str> {
     match verdict {
         Verdict::PluginFailed => Some("a plugin failed"),
         Verdict::DELIVERED => None,
-        _ => attempt.error.as_deref(),
+        _ => attempt.error.as_deref().map(readable_part),
     }
 }
 

@@ -13,13 +13,13 @@ pub enum Verdict {
     Skipped,
     /// A plugin failed, and nothing was sent. That says nothing about the sink.
     PluginFailed,
-    /// Retention dropped the event, or it was erased.
+    /// Retention dropped the event, it was erased, or the job is past `expires_after`.
     Expired,
     /// The lane called it off before it was sent. It does not count as an attempt.
     Withdrawn,
     /// The hub could not load a plugin, or make sure of the sink. It does not count as an attempt, and the lane waits a while.
     Postponed,
-    /// The operator's transform failed. It does not count as an attempt, and the job waits for this long.
+    /// The operator's transform or a converter failed. It does not count as an attempt, and the job waits for this long.
     Held(Duration),
 }
 
@@ -58,7 +58,7 @@ pub fn decide(verdict: Verdict, schedule: &[Span], spent: u32, free: bool, jitte
     let at_least = match verdict {
         Verdict::DELIVERED => return Next::Settle(Outcome::Delivered),
         Verdict::Skipped => return Next::Settle(Outcome::Skipped),
-        Verdict::PluginFailed => Duration::ZERO,
+        Verdict::PluginFailed | Verdict::Sink(SendStatus::Unshaped) => Duration::ZERO,
         Verdict::Expired => return Next::Settle(Outcome::Expired),
         Verdict::Sink(SendStatus::Unfit) => return Next::Settle(Outcome::Failed),
         // After a 410, the job waits for the subscription to be resumed.

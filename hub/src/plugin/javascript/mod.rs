@@ -26,12 +26,15 @@ pub struct JavaScript {
 }
 
 /// A call to one of a script's functions.
+#[derive(Default)]
 pub struct Request<'a> {
     /// Empty if the script is in the instance's memory already.
     pub bytecode: &'a [u8],
     pub name: &'a str,
     /// The engine trusts each to be JSON.
     pub arguments: &'a [&'a [u8]],
+    /// Becomes the member `body` of the last argument.
+    pub body: Option<&'a [u8]>,
     /// Where the comma before the first argument's last member is, so that the engine need not scan that member.
     pub last_member_at: Option<usize>,
     /// The result is a new version of the first argument, and keeps the text of whatever has not changed.
@@ -98,10 +101,20 @@ impl Started<'_> {
 
     /// Returns the function's result, as JSON.
     pub fn call(&self, store: &mut Store<CallState>, request: &Request) -> Result<Vec<u8>> {
-        let (at, length) =
-            self.write(store, &[&[request.bytecode, request.name.as_bytes()], request.arguments].concat())?;
+        let (at, length) = self.write(
+            store,
+            &[&[request.bytecode, request.name.as_bytes()], request.body.as_slice(), request.arguments]
+                .concat(),
+        )?;
         let last_member_at = request.last_member_at.unwrap_or_default() as u32;
-        let input = (at, length, now(store), last_member_at, u32::from(request.rewrites));
+        let input = (
+            at,
+            length,
+            now(store),
+            last_member_at,
+            u32::from(request.rewrites),
+            u32::from(request.body.is_some()),
+        );
         self.function::<_, ()>(store, &self.engine.call)?.call(&mut *store, input)?;
         reply(store)
     }

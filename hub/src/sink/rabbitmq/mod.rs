@@ -93,7 +93,7 @@ impl Exchange {
         message: &Message,
         body: &[u8],
     ) -> lapin::Result<Confirmation> {
-        let Message { id, event, trace } = message;
+        let Message { id, event, trace, .. } = message;
         let mut headers = FieldTable::default();
         for (name, value) in super::headers::trace(trace) {
             headers.insert(name.into(), AMQPValue::LongString(value.into()));

@@ -20,7 +20,7 @@ impl Service for Queue {
     const MAX_BYTES: usize = 1 << 20;
     type Entry = SendMessageBatchRequestEntryBuilder;
 
-    fn entry(&self, Message { id, event, trace }: &Message) -> (Self::Entry, usize) {
+    fn entry(&self, Message { id, event, trace, .. }: &Message) -> (Self::Entry, usize) {
         let body = body_of(event);
         let mut bytes = body.len();
         let mut entry = Self::Entry::default().message_body(body);

@@ -84,6 +84,11 @@ pub(super) enum NoResponse {
 }
 
 impl Target {
+    /// What the request line has for a URL of this origin.
+    pub fn uri_of<'a>(&self, url: &'a Url) -> &'a str {
+        if self.uri.scheme().is_some() { url.as_str() } else { &url[Position::BeforePath..] }
+    }
+
     /// A POST to it.
     pub fn request(
         &self,

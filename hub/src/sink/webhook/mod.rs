@@ -4,6 +4,7 @@ mod capture;
 mod client;
 mod connection;
 mod connector;
+mod hidden;
 mod identity;
 mod names;
 mod oauth2;
@@ -15,7 +16,6 @@ mod tokens;
 
 use std::{borrow::Cow, sync::Arc};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{
@@ -24,30 +24,28 @@ use http::{
 };
 use ring::digest::{Context, SHA256};
 use tokio::time::{Instant, timeout_at};
-use url::Position;
 
 pub use self::{client::Client, signing::Signer};
 use self::{
     client::{AGENT, Answer, NoResponse, Reuse, Target},
+    hidden::{Secrets, SinkSecrets},
     oauth2::Grant,
     tokens::Token,
 };
 use super::{
-    Message, SendResult, Sink, Slice,
+    Message, SendResult, SendStatus, Sink, Slice,
     message::{BodyHash, hash_body},
 };
 use crate::{
     event::json::{BATCH, STRUCTURED},
-    subscription::{self, Format, Rules, Subscription},
+    plugin::{Outgoing, ReceiverAnswer},
+    subscription::{self, Format, Rules, Shape, Subscription},
     time::duration::Span,
 };
 
 /// Servers commonly allow 100 headers and 8 KiB, and the proxies on the way add some of their own.
 const MANY_HEADERS: usize = 64;
 const MANY_HEADER_BYTES: usize = 4096;
-
-/// A word of a secret URL or of a header's value is taken out of responses if it is this long.
-const SECRET_WORD_BYTES: usize = 8;
 
 /// The hash of each message's bytes in the last request that was put on a connection.
 type Sent = Slice<BodyHash>;
@@ -62,10 +60,9 @@ pub struct Endpoint {
     content_type: Option<HeaderValue>,
     signer: Signer,
     grant: Option<Arc<Grant>>,
-    /// Finds the parts of a secret URL, or of any other's query, which a receiver may quote in its response.
-    secret_parts: Option<AhoCorasick>,
-    /// Finds the long words in the values of the subscription's own headers.
-    header_words: Option<AhoCorasick>,
+    secrets: SinkSecrets,
+    /// Only if it has a `request` plugin, whose changes are checked against it.
+    settings: Option<Arc<subscription::Webhook>>,
     timeout: Span,
 }
 
@@ -111,19 +108,16 @@ impl Endpoint {
         let grant = |settings| {
             Grant::new(&client, subscription, settings, has_certificate, target(&settings.token_url))
         };
-        let signed = sink.signing.iter().flat_map(|signing| signing.headers.keys());
-        let twins = Vec::from_iter(signed.clone().map(|name| signing::twin_of(name)));
-        let names = Vec::from_iter(sink.headers.keys().chain(signed).chain(&twins).map(String::as_str));
         Self {
             target: target(&sink.url),
             grant: sink.oauth2.as_deref().map(grant).map(Arc::new),
             headers,
-            spellings: spelling::extensions_for(&names),
+            spellings: spelling::extensions_for(&own_names(sink)),
             format: sink.format,
             content_type: sink.content_type.as_ref().and_then(|kind| kind.parse().ok()),
             signer: Signer::new(sink.signature, sink.signing.as_deref(), &subscription.secrets),
-            secret_parts: secret_parts(sink),
-            header_words: header_words(sink),
+            secrets: SinkSecrets::of(sink),
+            settings: subscription.document.request.is_some().then(|| sink.clone().into()),
             timeout: subscription.document.delivery.timeout,
             client,
         }
@@ -146,6 +140,10 @@ impl Endpoint {
                 Err(why) => return SendResult::failed(format!("no OAuth2 token: {why}")),
             };
             let result = self.post(messages, Some(&token), deadline, sent).await;
+            // A `response` plugin may have settled it.
+            if matches!(result.status, SendStatus::Accepted | SendStatus::Unfit) {
+                return result;
+            }
             if matches!(result.status_code, Some(401 | 403)) {
                 grant.refuse(&token);
             }
@@ -164,23 +162,38 @@ impl Endpoint {
         deadline: Instant,
         sent: &mut Sent,
     ) -> SendResult {
-        let format = match self.format {
-            Format::Binary if !messages[0].event.fits_binary_mode() => Format::Structured,
-            format => format,
+        let Message { event, exchange, .. } = &messages[0];
+        let judge = exchange.as_deref().and_then(|exchange| Some((exchange, exchange.judge()?)));
+        let secrets = Secrets {
+            sink: &self.secrets,
+            token: token.map(Token::text),
+            plugins: exchange.as_ref().map(|exchange| &exchange.masks).filter(|masks| !masks.is_empty()),
         };
-        let answer = match timeout_at(deadline, self.exchange(messages, format, token, sent)).await {
-            Ok(Ok(answer)) => answer,
-            Ok(Err(result)) => return result,
+        let format = self.format.for_event(event);
+        let (result, answer) = match timeout_at(deadline, self.exchange(messages, format, token, sent)).await
+        {
+            Ok(Ok(answer)) => {
+                let (result, answer, connection) =
+                    response::read(answer, deadline, self.timeout, &secrets, judge.is_some()).await;
+                let _ = timeout_at(deadline, self.client.release(&self.target, connection)).await;
+                (result, answer)
+            }
+            // Of an answer that is not valid HTTP, only the status is known.
+            Ok(Err(result)) => {
+                let answer = result.status_code.map(|status| ReceiverAnswer::new(status, [], String::new()));
+                (result, answer)
+            }
             Err(_) => return SendResult::failed(format!("timed out: no response within {}", self.timeout)),
         };
-        let secrets = response::Secrets {
-            url_parts: self.secret_parts.as_ref(),
-            header_words: self.header_words.as_ref(),
-            token: token.map(Token::text),
-        };
-        let (result, connection) = response::read(answer, deadline, self.timeout, secrets).await;
-        let _ = timeout_at(deadline, self.client.release(&self.target, connection)).await;
-        result
+        let Some(((exchange, plugin), answer)) = judge.zip(answer) else { return result };
+        // The plugin may repeat what the receiver quoted.
+        let hide = |text: String| String::from_utf8_lossy(&secrets.hide_in(text.into())).into_owned();
+        let ruling = Box::pin(exchange.response(answer, event)).await;
+        exchange.edit_log(hide);
+        match ruling.map_err(hide).transpose() {
+            Some(ruling) => response::overruled(result, &plugin, ruling),
+            None => result,
+        }
     }
 
     /// A server that refuses an event's `ce-` headers for their size would do so on every retry, so it gets
@@ -195,9 +208,21 @@ impl Endpoint {
     ) -> Result<Answer, SendResult> {
         let mut reuse = Reuse::IdleConnection;
         loop {
-            let request = self.request(messages, format, token);
-            let (request, hashes) =
-                request.map_err(|error| SendResult::unfit(format!("HTTP cannot carry it: {error}")))?;
+            let now = chrono::Utc::now();
+            let unfit = |error| SendResult::unfit(format!("HTTP cannot carry it: {error}"));
+            let (mut request, hashes) = self.request(messages, format, token, now).map_err(unfit)?;
+            if let (Some(settings), Message { id, event, exchange: Some(exchange), .. }) =
+                (&self.settings, &messages[0])
+            {
+                let outgoing =
+                    Outgoing { id: id.clone(), timestamp: now.timestamp(), body: request.body().clone() };
+                let shape = Box::pin(exchange.request(settings, event, outgoing)).await;
+                let unshaped =
+                    |error| SendResult { status: SendStatus::Unshaped, ..SendResult::failed(error) };
+                if let Some(shape) = shape.map_err(unshaped)? {
+                    self.reshape(&mut request, shape, settings).map_err(unfit)?;
+                }
+            }
             let may_not_fit = format == Format::Binary && has_large_attributes(request.headers());
             let connection =
                 self.client.connection_to(&self.target, reuse).await.map_err(SendResult::failed)?;
@@ -225,6 +250,7 @@ impl Endpoint {
         messages: &[Message],
         format: Format,
         token: Option<&Token>,
+        now: chrono::DateTime<chrono::Utc>,
     ) -> Result<(Request<Bytes>, Sent), http::Error> {
         let (id, Message { event, trace, .. }) = (request_id(messages), &messages[0]);
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 8);
@@ -256,7 +282,7 @@ impl Endpoint {
 
         // The events of a batch have types and traces of their own.
         let (kind, trace) = if format == Format::Batch { ("", &[][..]) } else { (event.kind(), &trace[..]) };
-        let signed = self.signer.headers(&id, kind, &body, chrono::Utc::now());
+        let signed = self.signer.headers(&id, kind, &body, now);
         let trace = super::headers::trace(trace);
         for (name, value) in [("webhook-id", id)].into_iter().chain(trace) {
             headers.try_insert(HeaderName::from_static(name), value.try_into()?)?;
@@ -271,9 +297,38 @@ impl Endpoint {
         Ok((self.target.request(headers, &self.spellings, body)?, hashes))
     }
 
+    fn reshape(
+        &self,
+        request: &mut Request<Bytes>,
+        Shape { method, url, headers, .. }: Shape,
+        settings: &subscription::Webhook,
+    ) -> Result<(), http::Error> {
+        *request.method_mut() = method;
+        *request.uri_mut() = self.target.uri_of(&url).parse()?;
+        for (name, value) in &headers {
+            let name = HeaderName::try_from(name)?;
+            // The header of a second signature is there only during a rotation, so its name was not refused.
+            if [USER_AGENT, ACCEPT].contains(&name) || !request.headers().contains_key(&name) {
+                request.headers_mut().try_insert(name, value.try_into()?)?;
+            }
+        }
+        if !headers.is_empty() {
+            let names = Vec::from_iter(headers.into_keys().chain(own_names(settings)));
+            *request.extensions_mut() = Extensions::clone(&spelling::extensions_for(&names));
+        }
+        Ok(())
+    }
+
     fn content_type_or(&self, usual: &'static str) -> HeaderValue {
         self.content_type.clone().unwrap_or(HeaderValue::from_static(usual))
     }
+}
+
+/// The names of the headers that the subscription itself adds.
+fn own_names(sink: &subscription::Webhook) -> Vec<String> {
+    let signed = sink.signing.iter().flat_map(|signing| signing.headers.keys());
+    let twins = signed.clone().map(|name| signing::twin_of(name));
+    sink.headers.keys().chain(signed).cloned().chain(twins).collect()
 }
 
 /// Names the set of jobs in a request. A job that goes alone has its own id.
@@ -313,40 +368,4 @@ fn has_large_attributes(headers: &HeaderMap) -> bool {
     let (count, bytes) = attributes
         .fold((0, 0), |(count, bytes), (name, value)| (count + 1, bytes + name.as_str().len() + value.len()));
     count > MANY_HEADERS || bytes > MANY_HEADER_BYTES
-}
-
-/// The whole of what is secret comes first, and then its long words, which a quote has however it is escaped.
-fn secret_parts(sink: &subscription::Webhook) -> Option<AhoCorasick> {
-    let url = &sink.url;
-    let whole = match sink.secret_url {
-        true => vec![&url[Position::BeforePath..], url.path()],
-        false => Vec::from_iter(url.query().filter(|query| query.len() > 2)),
-    };
-    let words = whole.first()?.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
-    let words = Vec::from_iter(words.filter(|word| word.len() >= SECRET_WORD_BYTES));
-    // A receiver may quote one value of the query, as it was sent or as it read it.
-    let sent = url
-        .query()
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-        .map(|part| part.split_once('=').map_or(part, |(_, value)| value));
-    let read = Vec::from_iter(url.query_pairs().map(|(_, value)| value));
-    let values =
-        sent.chain(read.iter().map(|value| &**value)).filter(|value| value.len() >= SECRET_WORD_BYTES);
-    matcher_of(whole.into_iter().filter(|text| text.len() > 1).chain(words).chain(values).collect())
-}
-
-fn header_words(sink: &subscription::Webhook) -> Option<AhoCorasick> {
-    let words = sink.headers.values().flat_map(|value| value.split(' '));
-    matcher_of(words.filter(|word| word.len() >= SECRET_WORD_BYTES).collect())
-}
-
-/// The kind of matcher is the smallest, since there may be one for each of thousands of subscriptions.
-fn matcher_of(words: Vec<&str>) -> Option<AhoCorasick> {
-    let mut matcher = AhoCorasick::builder();
-    matcher
-        .kind(Some(AhoCorasickKind::ContiguousNFA))
-        .prefilter(false)
-        .match_kind(MatchKind::LeftmostLongest);
-    (!words.is_empty()).then(|| matcher.build(words).expect("a sink is too small to exceed its limits"))
 }

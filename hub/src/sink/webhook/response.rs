@@ -2,14 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use aho_corasick::AhoCorasick;
 use http::{HeaderValue, StatusCode, header::RETRY_AFTER};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::time::{Instant, timeout_at};
 
-use super::{client::Answer, connection::Connection};
+use super::{client::Answer, connection::Connection, hidden::Secrets};
 use crate::{
+    plugin::{ReceiverAnswer, Ruling},
     sink::{READ_BYTES, SendResult, SendStatus, root_cause},
     time::duration::Span,
 };
@@ -18,40 +18,19 @@ const KEPT_BYTES: usize = 1024;
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-/// What a receiver may quote in its response, and the history may not show.
-pub struct Secrets<'a> {
-    pub url_parts: Option<&'a AhoCorasick>,
-    pub header_words: Option<&'a AhoCorasick>,
-    pub token: Option<&'a str>,
-}
-
-impl Secrets<'_> {
-    fn is_empty(&self) -> bool {
-        self.url_parts.is_none() && self.header_words.is_none() && self.token.is_none()
-    }
-
-    fn hide_in(&self, mut body: Vec<u8>) -> Vec<u8> {
-        if let Some(token) = self.token {
-            body = String::from_utf8_lossy(&body).replace(token, "[secret]").into();
-        }
-        for words in [self.header_words, self.url_parts].into_iter().flatten() {
-            body = words.replace_all_bytes(&body, &vec!["[secret]"; words.patterns_len()]);
-        }
-        body
-    }
-}
-
 /// The body is read to show its owner, and to free the connection. `timeout` is what led to `deadline`.
+/// If the response `is_judged` by a plugin, it is also returned as that gets it.
 pub async fn read(
     (response, mut connection): Answer,
     deadline: Instant,
     timeout: Span,
-    secrets: Secrets<'_>,
-) -> (SendResult, Connection) {
+    secrets: &Secrets<'_>,
+    is_judged: bool,
+) -> (SendResult, Option<ReceiverAnswer>, Connection) {
     let (status, retry_after) = (response.status(), response.headers().get(RETRY_AFTER).cloned());
-    let (mut body, mut kept, mut read) = (response.into_body(), Vec::new(), 0);
+    let ((head, mut body), mut kept, mut read) = (response.into_parts(), Vec::new(), 0);
     // The cut comes after the secrets are hidden, or it could leave the first part of one.
-    let room = if secrets.is_empty() { KEPT_BYTES } else { READ_BYTES };
+    let room = if secrets.is_empty() && !is_judged { KEPT_BYTES } else { READ_BYTES };
     let unfinished = loop {
         if body.is_end_stream() {
             break None;
@@ -72,10 +51,15 @@ pub async fn read(
             Err(_) => break Some(format!("the response body did not end within {timeout}")),
         }
     };
+    let answer = is_judged.then(|| {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let headers = head.headers.iter().map(|(name, value)| (name.to_string(), text(value.as_bytes())));
+        ReceiverAnswer::new(status.as_u16(), headers, text(&kept))
+    });
     let mut kept = secrets.hide_in(kept);
     kept.truncate(KEPT_BYTES);
     kept.shrink_to(KEPT_BYTES);
-    (SendResult { response: kept, ..result_of(status, retry_after, unfinished) }, connection)
+    (SendResult { response: kept, ..result_of(status, retry_after, unfinished) }, answer, connection)
 }
 
 /// The status decides. `flaw` is what was wrong with the rest of the response.
@@ -96,6 +80,25 @@ pub fn result_of(status: StatusCode, header: Option<HeaderValue>, flaw: Option<S
     let refusal = refusal.map(|note| format!("the receiver answered {status}{note}"));
     let error = [refusal, flaw].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
     SendResult { status: meaning, status_code: Some(status.as_u16()), error, ..SendResult::accepted() }
+}
+
+/// What `result` becomes when the `response` plugin of this name has ruled on it, or has failed.
+pub fn overruled(result: SendResult, plugin: &str, ruling: Result<Ruling, String>) -> SendResult {
+    let again = match result.status {
+        status @ (SendStatus::Refused { .. } | SendStatus::Throttled(_)) => status,
+        _ => SendStatus::Refused { retry_after: None },
+    };
+    let code = result.status_code.unwrap_or_default();
+    let said = |ruling| {
+        Some(format!("the receiver answered {code}, and the response plugin `{plugin}` said {ruling}"))
+    };
+    let (status, error) = match ruling {
+        Ok(Ruling::Delivered) => (SendStatus::Accepted, None),
+        Ok(Ruling::Retry) => (again, said("to retry")),
+        Ok(Ruling::Failed) => (SendStatus::Unfit, said("to give up")),
+        Err(error) => (again, Some(error)),
+    };
+    SendResult { status, error, ..result }
 }
 
 fn retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {

@@ -1,4 +1,5 @@
-//! What a body was made from, beside its event: an edition of its subscription, and the operator's rules of the time.
+//! What a body was made from, beside its event: an edition of its subscription, and the operator's rules and the
+//! converters of the time.
 //!
 //! No body is stored. Plugins are pure functions, so the hub makes it again, and the attempt's hash proves it the same.
 
@@ -30,13 +31,15 @@ impl From<&Subscription> for History {
 impl History {
     /// For its row in `past_editions`.
     pub(in crate::store) fn seal(&self, vault: &Vault) -> Vec<u8> {
-        let json = serde_json::to_vec(&self.document).expect("string keys always serialize");
+        let json = serde_json::to_vec(&(&self.document, self.document.plugin_secrets()))
+            .expect("string keys always serialize");
         vault.seal_content(&["edition", &format!("{} {}", self.lane.0, self.edition)], &json)
     }
 }
 
 /// An attempt is in its job's week, and no job is later than the rules or the edition that sent it.
-const UNUSED: [(&str, &str); 2] = [
+const UNUSED: [(&str, &str); 3] = [
+ ("converters", "ended_at < least(hub_now() - interval '1 day', (SELECT min(week) FROM lane_weeks))"),
     (
         "past_editions",
         "ended_at < hub_now() - interval '1 day'
@@ -88,8 +91,11 @@ impl Store {
             query.bind(lane).bind(edition).fetch_optional(&mut *self.connect().await?).await?;
         let open = |sealed: Vec<u8>| {
             let json = self.vault().open_content(&["edition", &format!("{} {edition}", lane.0)], &sealed);
-            let document = json.and_then(|json| serde_json::from_slice(&json).ok());
-            document.ok_or_else(|| Error::Corrupt("an earlier document of a subscription".into()))
+            let stored = json.and_then(|json| serde_json::from_slice(&json).ok());
+            let (mut document, secrets): (Document, _) =
+                stored.ok_or_else(|| Error::Corrupt("an earlier document of a subscription".into()))?;
+            document.restore_plugin_secrets(secrets);
+            Ok(document)
         };
         sealed.map(open).transpose()
     }
@@ -101,6 +107,7 @@ impl Store {
             deleted += self.execute(sqlx::query(delete_chunk(table, is_unused))).await?;
         }
         prune_past_plugins(&mut *self.connect().await?).await?;
+        self.prune_converter_files().await?;
         Ok(deleted > 0)
     }
 }

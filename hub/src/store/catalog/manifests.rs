@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use ring::digest;
-use sqlx::{Connection, Executor};
+use serde_json::value::RawValue;
+use sqlx::{Connection, Executor, types::Json};
 
+use super::converters::{LOCK_CATALOG, restamp};
 use crate::{
-    manifest::Manifest,
+    manifest::{Entry, Manifest},
     store::{Bulk, Error, Result, Store},
 };
 
@@ -38,7 +40,7 @@ pub enum Saving {
     Full,
 }
 
-#[derive(Default, sqlx::FromRow)]
+#[derive(Clone, Default, sqlx::FromRow)]
 pub struct LiveEntry {
     pub source: String,
     pub event_key: String,
@@ -50,13 +52,36 @@ pub struct LiveEntry {
     pub content_type: Option<String>,
     pub topic: Option<String>,
     pub schema: Option<String>,
+    pub data_schema: Option<String>,
+    /// Each is data, as JSON.
+    pub examples: Json<Vec<Box<RawValue>>>,
+}
+
+impl LiveEntry {
+    pub fn new(source: &str, entry: &Entry) -> Self {
+        let entry = entry.clone();
+        Self {
+            source: source.into(),
+            event_key: entry.event_key,
+            major: entry.major.into(),
+            schema_version: entry.schema_version,
+            is_system: entry.is_system,
+            deprecated: entry.deprecated,
+            description: entry.description,
+            content_type: entry.content_type,
+            topic: entry.topic,
+            schema: entry.schema,
+            data_schema: entry.schema_uri,
+            examples: Json(entry.examples),
+        }
+    }
 }
 
 macro_rules! entries {
     ($rest:literal) => {
         concat!(
             "SELECT source, event_key, major, schema_version, is_system, deprecated, description, content_type,
-                    topic, schema FROM catalog_entries ",
+                    topic, schema, data_schema, examples::json FROM catalog_entries ",
             $rest
         )
     };
@@ -73,8 +98,10 @@ impl Store {
         Ok(Some(StoredManifest { digest, document, fetched, poll }))
     }
 
+    /// Each changes when its source's manifest or converters do.
     pub async fn manifest_digests(&self) -> Result<Vec<(String, Vec<u8>)>> {
-        let query = sqlx::query_as("SELECT source, digest FROM manifests ORDER BY source");
+        let query = sqlx::query_as("SELECT source, digest || int8send((SELECT coalesce(max(revision), 0) FROM converters WHERE source = m.source AND ended_at IS NULL))
+             FROM manifests m ORDER BY source");
         Ok(query.fetch_all(&mut *self.connect().await?).await?)
     }
 
@@ -103,12 +130,13 @@ impl Store {
         let Accepted { manifest: Manifest { source, entries, json }, weight, poll, replaces, .. } = accepted;
         let fetched = serde_json::to_string(accepted.fetched).expect("strings always serialize");
         let mut digest = digest::Context::new(&digest::SHA256);
-        [json, &fetched].into_iter().for_each(|part| digest.update(part.as_bytes()));
+        // An entry that was stored with fewer columns must not pass for unchanged, so their names count too.
+        [json, &fetched, "data_schema examples"].into_iter().for_each(|part| digest.update(part.as_bytes()));
         let digest = digest.finish().as_ref().to_vec();
 
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        tx.execute("SELECT pg_advisory_xact_lock(hashtext('streaming-hub catalog'))").await?;
+        tx.execute(LOCK_CATALOG).await?;
         let last =
             sqlx::query_as("SELECT digest, poll, weight FROM manifests WHERE source = $1").bind(source);
         let last: Option<(Vec<u8>, Option<String>, i64)> = last.fetch_optional(&mut *tx).await?;
@@ -155,8 +183,13 @@ impl Store {
             .column("content_type", |entry| entry.content_type.as_deref())
             .column("topic", |entry| entry.topic.as_deref())
             .column("schema", |entry| entry.schema.as_deref())
+            .column("data_schema", |entry| entry.schema_uri.as_deref())
+            .column("examples", |entry| {
+                serde_json::to_string(&entry.examples).expect("JSON always serializes")
+            })
             .insert_into("catalog_entries");
         insert.build().execute(&mut *tx).await?;
+        restamp(&mut tx, source).await?;
         tx.commit().await?;
         Ok(Saving::Done)
     }

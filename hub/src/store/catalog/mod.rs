@@ -1,5 +1,6 @@
-//! Manifests, validators and plugins.
+//! Manifests, validators, converters and plugins.
 
+pub mod converters;
 pub mod manifests;
 pub mod plugins;
 pub mod polls;

@@ -24,6 +24,8 @@ pub struct Upload {
     pub digest: Digest,
     pub hooks: Vec<String>,
     pub is_script: bool,
+    /// JSON.
+    pub about: Option<String>,
     pub uploaded_at: DateTime<Utc>,
 }
 
@@ -46,7 +48,7 @@ impl Store {
         owner: Option<&TenantId>,
         name: &PluginName,
         wasm: &[u8],
-        hooks: &[Hook],
+        (hooks, about): (&[Hook], Option<String>),
         limit: u64,
     ) -> Result<Option<Upload>> {
         let mut db = self.connect().await?;
@@ -60,14 +62,14 @@ impl Store {
         );
         let old: Option<Digest> = latest.bind(key(owner)).bind(name).fetch_optional(&mut *tx).await?;
         let upload = sqlx::query_as(
-            "INSERT INTO plugins (owner, name, digest, hooks, wasm, is_script, uploaded_at)
-             VALUES ($1, $2, $3, $4, $5, $6, clock_timestamp())
-             ON CONFLICT (owner, name, digest) DO UPDATE SET uploaded_at = excluded.uploaded_at
-             RETURNING owner, name, digest, hooks, is_script, uploaded_at",
+            "INSERT INTO plugins (owner, name, digest, hooks, wasm, is_script, about, uploaded_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, clock_timestamp())
+             ON CONFLICT (owner, name, digest) DO UPDATE SET uploaded_at = excluded.uploaded_at, hooks = excluded.hooks, about = excluded.about
+             RETURNING owner, name, digest, hooks, is_script, about, uploaded_at",
         );
         let upload =
             upload.bind(key(owner)).bind(name).bind(Digest::of(wasm)).bind(column(hooks, Hook::to_string));
-        let upload: Upload = upload.bind(wasm).bind(is_script(wasm)).fetch_one(&mut *tx).await?;
+        let upload: Upload = upload.bind(wasm).bind(is_script(wasm)).bind(about).fetch_one(&mut *tx).await?;
         let prune = sqlx::query(
             "DELETE FROM plugins WHERE owner = $1 AND name = $2 AND digest IN (
                  SELECT digest FROM plugins p WHERE owner = $1 AND name = $2 AND NOT EXISTS (
@@ -95,7 +97,7 @@ impl Store {
         digest: Option<&Digest>,
     ) -> Result<Option<Upload>> {
         let query = sqlx::query_as(
-            "SELECT owner, name, digest, hooks, is_script, uploaded_at FROM plugins
+            "SELECT owner, name, digest, hooks, is_script, about, uploaded_at FROM plugins
              WHERE owner IN ($1, '') AND name = $2 AND digest = coalesce($3, digest)
              ORDER BY owner DESC, uploaded_at DESC LIMIT 1",
         );
@@ -111,27 +113,30 @@ impl Store {
         limit: i64,
     ) -> Result<Vec<Upload>> {
         let query = sqlx::query_as(
-            "SELECT DISTINCT ON (name) owner, name, digest, hooks, is_script, uploaded_at FROM plugins
+            "SELECT DISTINCT ON (name) owner, name, digest, hooks, is_script, about, uploaded_at FROM plugins
              WHERE owner IN ($1, '') AND name > coalesce($2, '') ORDER BY name, owner DESC, uploaded_at DESC LIMIT $3",
         );
         Ok(query.bind(key(tenant)).bind(after).bind(limit).fetch_all(&mut *self.connect().await?).await?)
     }
 
-    /// For a digest that [`Self::find_plugin`] once returned to its user.
+    /// For a digest that [`Self::find_plugin`] once returned to its user, or that a converter has.
     pub async fn plugin_file(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
         let query = sqlx::query_scalar(
-            "SELECT wasm FROM plugins WHERE digest = $1 UNION ALL SELECT wasm FROM past_plugins WHERE digest = $1 LIMIT 1",
+            "SELECT wasm FROM plugins WHERE digest = $1 UNION ALL SELECT wasm FROM past_plugins WHERE digest = $1
+             UNION ALL SELECT wasm FROM converter_files WHERE digest = $1 LIMIT 1",
         );
         Ok(query.bind(digest).fetch_optional(&mut *self.connect().await?).await?)
     }
 
-    /// By a subscription, a tenant's rules or a producer. A validator that is no WebAssembly is a script.
+    /// By a subscription, a tenant's rules or a producer. A producer's file that is no WebAssembly is a script.
     pub async fn are_scripts_in_use(&self) -> Result<bool> {
         let query = sqlx::query_scalar(
             r"SELECT EXISTS (SELECT FROM plugins p WHERE is_script AND EXISTS (
                   SELECT FROM plugin_pins WHERE (owner, name, digest) = (p.owner, p.name, p.digest)
                   UNION ALL SELECT FROM tenant_pins WHERE (owner, name, digest) = (p.owner, p.name, p.digest)))
-              OR EXISTS (SELECT FROM producer_validators WHERE substr(wasm, 1, 4) <> '\x0061736d')",
+              OR EXISTS (SELECT FROM producer_validators WHERE substr(wasm, 1, 4) <> '\x0061736d')
+               OR EXISTS (SELECT FROM converters JOIN converter_files USING (digest)
+                          WHERE ended_at IS NULL AND substr(wasm, 1, 4) <> '\x0061736d')",
         );
         Ok(query.fetch_one(&mut *self.connect().await?).await?)
     }

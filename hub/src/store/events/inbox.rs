@@ -6,7 +6,7 @@ use std::{
 };
 
 use chrono::{DateTime, NaiveDate, Utc};
-use sqlx::PgConnection;
+use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
 use super::{
@@ -30,6 +30,8 @@ pub struct Incoming {
     pub event: Arc<Event>,
     pub key: Uuid,
     pub lanes: Vec<LaneId>,
+    /// Those of the lanes that get it in a lower major, in order.
+    pub converted: Vec<(LaneId, u32)>,
     pub filter_errors: Vec<(LaneId, FilterError)>,
     /// Its tenant has been deleted, so it is not stored.
     pub is_dropped: bool,
@@ -49,6 +51,7 @@ impl Incoming {
             event,
             key,
             lanes: Vec::new(),
+            converted: Vec::new(),
             filter_errors: Vec::new(),
             is_dropped: false,
             is_withheld: false,
@@ -61,6 +64,13 @@ impl Incoming {
             + self.sealed.size()
             + size_of_val(&self.lanes[..])
             + size_of_val(&self.filter_errors[..])
+    }
+
+    fn major_for(&self, lane: LaneId) -> Option<i64> {
+        self.converted
+            .binary_search_by_key(&lane, |(lane, _)| *lane)
+            .ok()
+            .map(|at| self.converted[at].1.into())
     }
 
     /// `None` for one of the hub's own events, which its tenant did not send.
@@ -93,7 +103,7 @@ pub struct Appended {
 /// events in the arrays of keys (`$1`) and sizes (`$2`). The tails are locked in the order of `matched` and
 /// until the commit, so sequences have no gaps. A deleted subscription has no tail, and gets no jobs.
 macro_rules! append_jobs {
-    ($event_at:literal) => {
+    ($times_and_major:literal) => {
         concat!(
             "moved AS MATERIALIZED (
                  SELECT *, tail - cardinality(places) AS old_tail
@@ -102,9 +112,9 @@ macro_rules! append_jobs {
                  INSERT INTO lane_weeks (lane, first_sequence, week)
                  SELECT lane, old_tail + 1, week FROM moved WHERE old_week IS DISTINCT FROM week),
              jobs AS (
-                 INSERT INTO delivery_jobs (lane, sequence, event_key, size, week, event_at)
+                 INSERT INTO delivery_jobs (lane, sequence, event_key, size, week, event_at, replayed_at, major)
                  SELECT lane, old_tail + n, ($1::uuid[])[place], ($2::int[])[place], week, ",
-            $event_at,
+            $times_and_major,
             " FROM moved, unnest(places) WITH ORDINALITY p (place, n))"
         )
     };
@@ -113,7 +123,8 @@ macro_rules! append_jobs {
 /// `$3` to `$7` are the distinct events, `$8` and `$9` pair each lane with an event that it matched, and `$10`
 /// is the revision of the index that matched them. Nothing is stored if a later write bears on the tenants in
 /// `$11`, and `$12` is how many writes to look at. An event that is stored already, or was erased, gets no jobs.
-/// `$13` has the distinct events' heads. `$11` and `$14` to `$17` have what the usage needs of every event.
+/// `$13` has the distinct events' heads. `$11` and `$14` to `$17` have what the usage needs of every event. `$18` has
+/// the major of each job that is to be converted, under its lane and its event's place.
 ///
 /// Batches cannot deadlock, because each inserts its events in key order and then locks its tails in lane
 /// order. `IS TRUE` keeps the subquery from becoming a join, so every insert is done before a tail is locked.
@@ -147,7 +158,7 @@ macro_rules! append_events {
                 SELECT lane, array_agg(ordinal + 1 ORDER BY ordinal) AS places
                  FROM unnest($8::bigint[], $9::int[]) m (lane, ordinal)
                  WHERE (ordinal IN (TABLE stored)) IS TRUE GROUP BY lane ORDER BY lane), ",
-            append_jobs!("(SELECT hub_now())"),
+            append_jobs!("(SELECT hub_now()), NULL, CASE WHEN $18::jsonb IS NOT NULL THEN ($18 ->> (lane || ' ' || place))::bigint END"),
             $more,
             " SELECT hub_now(), array(SELECT (lane, id, tenant, revision, document, status) FROM unnest(writes)),
                      array(TABLE stored), array(SELECT (lane, tail, generation, wanted, week) FROM moved)
@@ -158,14 +169,14 @@ macro_rules! append_events {
 
 const APPEND_EVENTS: &str = append_events!("");
 
-/// `$18` and `$19` pair each lane with an event on which its filters failed, and `$20` has the text of each lane's
+/// `$19` and `$20` pair each lane with an event on which its filters failed, and `$21` has the text of each lane's
 /// last error. A duplicate is not counted again. Nothing reads this part, so it runs last, after the tails are locked.
 const APPEND_AND_COUNT_ERRORS: &str = append_events!(
     ", errors AS (
          INSERT INTO filter_errors AS f (lane, hour, count, last_error, last_at)
          SELECT lane, date_trunc('hour', hub_now()), count(*) FILTER (WHERE is_new), max(error), now()
          FROM (SELECT *, ordinal IN (TABLE stored) AS is_new
-               FROM unnest($18::bigint[], $19::int[], $20::text[]) e (lane, ordinal, error)) e
+               FROM unnest($19::bigint[], $20::int[], $21::text[]) e (lane, ordinal, error)) e
          GROUP BY lane HAVING bool_or(is_new) ORDER BY lane
          ON CONFLICT (lane, hour) DO UPDATE
          SET count = f.count + excluded.count, last_error = excluded.last_error, last_at = excluded.last_at)"
@@ -173,7 +184,7 @@ const APPEND_AND_COUNT_ERRORS: &str = append_events!(
 
 const APPEND_STORED: &str = concat!(
     "WITH matched AS (SELECT $4::bigint AS lane, array(SELECT generate_subscripts($1::uuid[], 1)) AS places), ",
-    append_jobs!("($3::timestamptz[])[place]"),
+    append_jobs!("($3::timestamptz[])[place], (SELECT hub_now()), ($5::bigint[])[place]"),
     " SELECT lane, tail, generation, wanted, week FROM moved"
 );
 
@@ -215,6 +226,9 @@ impl Store {
         let matches = (0..).zip(batch).flat_map(|(at, row)| row.lanes.iter().map(move |lane| (*lane, at)));
         let (lanes, ordinals): (Vec<LaneId>, Vec<i32>) = matches.unzip();
 
+        let majors = HashMap::<_, _>::from_iter((1..).zip(batch).flat_map(|(place, row)| {
+            row.converted.iter().map(move |(lane, major)| (format!("{} {place}", lane.0), major))
+        }));
         let errors = self.filter_errors(batch);
 
         let is_kept_in_memory = lanes.len() <= JOBS_IN_MEMORY;
@@ -238,7 +252,8 @@ impl Store {
                 .bind(column(batch, |row| row.is_withheld))
                 .bind(column(batch, |row| row.is_dropped))
                 .bind(column(batch, |row| row.counted_bytes()))
-                .bind(column(batch, |row| row.lanes.len() as i32));
+                .bind(column(batch, |row| row.lanes.len() as i32))
+                .bind(Some(Json(&majors)).filter(|_| !majors.is_empty()));
         if !errors.is_empty() {
             query = query.bind(column(&errors, |(lane, ..)| *lane)).bind(column(&errors, |(_, at, _)| *at));
             query = query.bind(column(&errors, |(.., text)| text.as_deref()));
@@ -259,9 +274,16 @@ impl Store {
         }
         let appended = |(lane, tail, generation, wanted, week): Tail| {
             let events = by_lane.remove(&lane).unwrap_or_default();
-            let job = |(sequence, Incoming { event, key, subject, .. }): (i64, &Incoming)| {
-                let row =
-                    JobRow { sequence, week, event_at: now, event_key: *key, size: event.size() as i32 };
+            let job = |(sequence, incoming @ Incoming { event, key, subject, .. }): (i64, &Incoming)| {
+                let row = JobRow {
+                    sequence,
+                    week,
+                    event_at: now,
+                    event_key: *key,
+                    size: event.size() as i32,
+                    replayed_at: None,
+                    major: incoming.major_for(lane),
+                };
                 Job::new(row, Some(event.clone()), *subject)
             };
             let jobs = (tail - events.len() as i64 + 1..).zip(events).map(job).collect();
@@ -283,21 +305,22 @@ impl Store {
     }
 }
 
-/// Gives a lane jobs for events that are stored already, in this order.
+/// Gives a lane jobs for events that are stored already, in this order. Each may have a major to be converted to.
 pub(in crate::store) async fn append_stored(
     tx: &mut PgConnection,
     lane: LaneId,
-    events: &[Stored],
+    events: &[(Stored, Option<u32>)],
 ) -> Result<Vec<Appended>> {
     if events.is_empty() {
         return Ok(Vec::new());
     }
     count_jobs(tx, lane, "made", events.len() as i64).await?;
     let tails: Vec<Tail> = sqlx::query_as(APPEND_STORED)
-        .bind(column(events, |stored| stored.place.key))
-        .bind(column(events, |stored| stored.size as i32))
-        .bind(column(events, |stored| stored.place.received_at))
+        .bind(column(events, |(stored, _)| stored.place.key))
+        .bind(column(events, |(stored, _)| stored.size as i32))
+        .bind(column(events, |(stored, _)| stored.place.received_at))
         .bind(lane)
+        .bind(column(events, |(_, major)| major.map(i64::from)))
         .fetch_all(tx)
         .await?;
     Ok(column(&tails, |&(lane, tail, generation, wanted, _)| Appended {

@@ -137,13 +137,13 @@ const OF_SUBJECT: &str = by_time!(
 );
 
 const DETAILS: &str = "
-    SELECT s AS sequence, status, j.event_at, j.event_key, e.tenant IS NOT NULL AS has_event,
+    SELECT s AS sequence, status, j.event_at, j.event_key, j.major, e.tenant IS NOT NULL AS has_event,
            coalesce(e.attributes, '') AS attributes, e.sealed,
         (SELECT due FROM delivery_retries WHERE lane = $1 AND sequence = s AND status <> 'cancelled') AS next_attempt_at,
         CASE WHEN status = 'failed' THEN (
             SELECT max(sequence) FROM jobs_of_event($1, j.event_at, j.event_key) WHERE sequence + 0 > s) END AS replayed_as
     FROM unnest($2::bigint[]) WITH ORDINALITY wanted (s, place) CROSS JOIN job_status($1, s)
-    LEFT JOIN LATERAL (SELECT event_at, event_key FROM jobs_of($1, s, s) LIMIT 1) j ON true
+    LEFT JOIN LATERAL (SELECT event_at, event_key, major FROM jobs_of($1, s, s) LIMIT 1) j ON true
     LEFT JOIN event_of(j.event_key, j.event_at) e ON true
     ORDER BY place";
 
@@ -159,6 +159,7 @@ struct Details {
     status: DeliveryStatus,
     event_at: Option<DateTime<Utc>>,
     event_key: Option<Uuid>,
+    major: Option<i64>,
     has_event: bool,
     #[sqlx(flatten)]
     event: EventRow,
@@ -190,7 +191,8 @@ impl Store {
             let Details { sequence, status, event_at, next_attempt_at, replayed_as, .. } = job;
             let open = |key| job.event.open_head(self.vault(), &of.tenant, key).map(|head| head.event);
             let mut event = job.event_key.filter(|_| job.has_event).map(open).transpose()?;
-            let is_withheld = event.take_if(|event| !standing.rules.allows(event)).is_some();
+            let major = job.major.map(|major| major as u32);
+            let is_withheld = event.take_if(|event| !standing.rules.allows_as(event, major)).is_some();
 
             let mut attempts = Vec::new();
             for row in job.attempts {
@@ -201,6 +203,7 @@ impl Store {
                 } else if !was_delivered && attempt.rules_revision != Some(standing.revision) {
                     // The tenant may never have had these bytes, and today's rules may withhold some of them.
                     attempt.is_withheld = attempt.body_sha256.take().is_some();
+                    attempt.request = None;
                 }
                 attempts.push(attempt);
             }

@@ -1,13 +1,13 @@
-//! Ends the jobs whose events are going, by an erasure or by retention.
+//! Ends the jobs whose events are going, by an erasure or by retention, and those that a pull finds too old.
 
-use sqlx::PgConnection;
+use sqlx::{Connection, PgConnection};
 
 use super::{
     failures::{add_expired, end_outstanding},
     status::{DeliveryStatus, JobId},
 };
 use crate::{
-    store::{Result, column, postgres::locks::lock_lanes},
+    store::{Result, Store, column, postgres::locks::lock_lanes},
     subscription::LaneId,
 };
 
@@ -77,6 +77,15 @@ pub(in crate::store) async fn expire(
     let lanes = lanes_of(&to_be_sent);
     sqlx::query(FENCE).bind(&lanes).execute(tx).await?;
     Ok(Expired { jobs: open.len() as u64, lanes })
+}
+
+impl Store {
+    pub async fn expire_in_lane(&self, lane: LaneId, sequences: &[i64], reason: &str) -> Result<()> {
+        let mut db = self.connect().await?;
+        let mut tx = db.begin().await?;
+        expire(&mut tx, &column(sequences, |&sequence| JobId { lane, sequence }), Some(reason)).await?;
+        Ok(tx.commit().await?)
+    }
 }
 
 async fn unfinished(tx: &mut PgConnection, jobs: &[JobId]) -> Result<Vec<Unfinished>> {

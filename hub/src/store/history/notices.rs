@@ -85,7 +85,7 @@ const NOTE_LOSSES: &str = "
     INSERT INTO notices (lane, state, reason)
     SELECT lane, state, reason || ': ' || jobs FROM due, LATERAL (VALUES
         ('gave_up', gave_up, 'jobs that ran out of retries, or that the sink can never take'),
-        ('expired', expired, 'jobs whose events were dropped before they were delivered')) n (state, jobs, reason)
+        ('expired', expired, 'jobs that were too old, or whose events were dropped, before they were delivered')) n (state, jobs, reason)
     WHERE jobs > 0";
 
 const TO_DISABLE: &str = "

@@ -45,6 +45,17 @@ pub struct Attempt {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[sqlx(skip)]
     pub url: Option<String>,
+    /// Only if a `request` plugin ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[sqlx(skip)]
+    pub method: Option<String>,
+    /// The method and the path that a `request` plugin chose, with a space between them.
+    #[serde(skip)]
+    #[sqlx(skip)]
+    pub request: Option<String>,
+    /// That of its converters, if any ran.
+    #[serde(skip)]
+    pub converters_revision: Option<i64>,
     /// It had a hash, which its tenant may no longer have.
     #[serde(skip)]
     #[sqlx(skip)]
@@ -64,7 +75,7 @@ pub struct Attempt {
 impl Attempt {
     /// Leaves out all that may quote the event, or let it be guessed.
     pub fn hide_event(&mut self) {
-        (self.response, self.log, self.body_sha256) = (None, None, None);
+        (self.response, self.log, self.body_sha256, self.request) = (None, None, None, None);
         self.error = self.error.take().map(without_plugin_message);
     }
 }
@@ -75,11 +86,12 @@ pub(in crate::store) enum Part {
     Error,
     Response,
     Log,
+    Request,
 }
 
 impl Part {
     fn owner(self, lane: LaneId, sequence: i64) -> String {
-        format!("{} {sequence} {}", lane.0, ["error", "response", "log"][self as usize])
+        format!("{} {sequence} {}", lane.0, ["error", "response", "log", "request"][self as usize])
     }
 
     pub fn seal(self, vault: &Vault, lane: LaneId, sequence: i64, plain: &[u8]) -> Vec<u8> {
@@ -98,6 +110,7 @@ pub(in crate::store) struct AttemptRow {
     sealed_error: Option<Vec<u8>>,
     sealed_response: Option<Vec<u8>>,
     sealed_log: Option<Vec<u8>>,
+    sealed_request: Option<Vec<u8>>,
 }
 
 impl AttemptRow {
@@ -113,13 +126,15 @@ impl AttemptRow {
             error: error.or(self.attempt.error),
             response: open(Part::Response, self.sealed_response)?.or(self.attempt.response),
             log: open(Part::Log, self.sealed_log)?.or(self.attempt.log),
+            request: open(Part::Request, self.sealed_request)?
+                .and_then(|bytes| String::from_utf8(bytes).ok()),
             ..self.attempt
         })
     }
 }
 
 /// The part of an error that cannot quote an event. It ends where a plugin's own words begin.
-pub(in crate::store) fn readable_part(error: &str) -> &str {
+pub fn readable_part(error: &str) -> &str {
     const FAILED: &str = "` failed";
     &error[..error.find(FAILED).map_or(error.len(), |at| at + FAILED.len())]
 }

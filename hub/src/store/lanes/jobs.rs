@@ -28,6 +28,20 @@ pub struct JobRow {
     pub event_at: DateTime<Utc>,
     pub event_key: Uuid,
     pub size: i32,
+    /// When it was made, if a replay made it.
+    pub replayed_at: Option<DateTime<Utc>>,
+    /// The major version that it is for, if that is below its event's.
+    pub major: Option<i64>,
+}
+
+impl JobRow {
+    pub fn made_at(&self) -> DateTime<Utc> {
+        self.replayed_at.unwrap_or(self.event_at)
+    }
+
+    pub fn major(&self) -> Option<u32> {
+        self.major.map(|major| major as u32)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -95,20 +109,23 @@ const EVENTS: &str = "
     WHERE e.tenant = j.tenant AND NOT is_erased(e.attributes)";
 
 const OWED_BY_DUE: &str = "
-    SELECT sequence, week, event_at, event_key, size, subject, spent, tried, (scheduled_at > now()) IS TRUE AS is_early,
+    SELECT sequence, week, event_at, event_key, size, replayed_at, major, subject, spent, tried,
+           (scheduled_at > now()) IS TRUE AS is_early,
            extract(epoch FROM due - now())::float8 AS wait
     FROM delivery_retries WHERE lane = $1 AND due IS NOT NULL AND sequence <> ALL ($2)
     ORDER BY due, sequence LIMIT $3";
 
 const OWED_IN_ORDER: &str = "
-    SELECT sequence, week, event_at, event_key, size, subject, spent, tried, (scheduled_at > now()) IS TRUE AS is_early,
+    SELECT sequence, week, event_at, event_key, size, replayed_at, major, subject, spent, tried,
+           (scheduled_at > now()) IS TRUE AS is_early,
            coalesce(extract(epoch FROM due - now())::float8, 0) AS wait
     FROM delivery_retries WHERE lane = $1 AND sequence <> ALL ($2) ORDER BY sequence LIMIT least($3, 1)";
 
 /// The first `$3` owed jobs of each subject.
 const OWED_OF_SUBJECTS: &str = "
     SELECT r.*, 0::float8 AS wait FROM unnest($2::bigint[]) s,
-    LATERAL (SELECT sequence, week, event_at, event_key, size, subject, spent, tried, due IS NULL AS is_parked
+    LATERAL (SELECT sequence, week, event_at, event_key, size, replayed_at, major, subject, spent, tried,
+           due IS NULL AS is_parked
              FROM delivery_retries WHERE lane = $1 AND subject = s ORDER BY sequence LIMIT $3) r
     ORDER BY subject, sequence";
 

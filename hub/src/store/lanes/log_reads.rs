@@ -50,10 +50,12 @@ const LOGS: &str = "
     SELECT place, tail, generation, array(
         SELECT sequence FROM job_facts(r.lane, r.after + 1, r.last)
     ), array(
-        SELECT (sequence, week, event_at, event_key, size) FROM jobs_of(r.lane, r.after + 1, r.last) ORDER BY sequence)
+        SELECT (sequence, week, event_at, event_key, size, replayed_at, major)
+        FROM jobs_of(r.lane, r.after + 1, r.last) ORDER BY sequence)
     FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) WITH ORDINALITY r (lane, after, last, place), tail_of(r.lane)";
 
-type LogRow = (i64, i64, i64, Vec<i64>, Vec<(i64, NaiveDate, DateTime<Utc>, Uuid, i32)>);
+type LogRow = (i64, i64, i64, Vec<i64>, Vec<JobColumns>);
+type JobColumns = (i64, NaiveDate, DateTime<Utc>, Uuid, i32, Option<DateTime<Utc>>, Option<i64>);
 
 const FIRST_OWED_BY_SUBJECT: &str = "
     SELECT l, s, r.sequence FROM unnest($1::bigint[], $2::bigint[]) u (l, s),
@@ -76,13 +78,17 @@ impl Store {
         for (place, tail, generation, done, rows) in logs {
             let (index, done) = (place as usize - 1, HashSet::<i64>::from_iter(done));
             let rows = rows.into_iter().filter(|(sequence, ..)| !done.contains(sequence));
-            let rows = Vec::from_iter(rows.map(|(sequence, week, event_at, event_key, size)| JobRow {
-                sequence,
-                week,
-                event_at,
-                event_key,
-                size,
-            }));
+            let rows = Vec::from_iter(rows.map(
+                |(sequence, week, event_at, event_key, size, replayed_at, major)| JobRow {
+                    sequence,
+                    week,
+                    event_at,
+                    event_key,
+                    size,
+                    replayed_at,
+                    major,
+                },
+            ));
             let (count, largest) = reads[index].limit.fit(rows.iter().map(|job| job.size));
             let upto =
                 rows.get(count).map_or(tail.min(reads[index].last()), |left_out| left_out.sequence - 1);

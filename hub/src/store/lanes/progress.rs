@@ -147,6 +147,10 @@ fn statement(charset: Charset, vault: &Vault, writes: &[&Write]) -> QueryBuilder
         .column("rules_revision", |row| row.attempt.rules_revision)
         .column("clock", |row| row.attempt.clock)
         .column("body_sha256", |row| row.attempt.body_sha256)
+        .column("sealed_request", |row| {
+            seal(row, Part::Request, row.attempt.request.as_deref().map(str::as_bytes))
+        })
+        .column("converters_revision", |row| row.attempt.converters_revision)
         .and("failures", &failures)
         .column("place", |row| row.place)
         .column("lane", |row| row.lane)
@@ -170,6 +174,8 @@ fn statement(charset: Charset, vault: &Vault, writes: &[&Write]) -> QueryBuilder
         .column("not_before_seconds", |row| Some(row.retry?.timing.not_before?.as_secs_f64()))
         .column("was_early", |row| Some(row.retry?.timing.was_early))
         .column("was_answered", |row| Some(row.retry?.timing.was_answered))
+        .column("replayed_at", |row| row.retry?.job.replayed_at)
+        .column("major", |row| row.retry?.job.major)
         .close(RECORD)
 }
 

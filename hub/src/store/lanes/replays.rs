@@ -51,6 +51,8 @@ pub struct Replay {
 #[derive(Clone, Copy)]
 pub struct Judged {
     pub matches: bool,
+    /// The lower major in which it matches.
+    pub major: Option<u32>,
     pub has_filter_error: bool,
 }
 
@@ -270,7 +272,10 @@ impl Store {
         }
 
         // This comes last, because it locks the tail, which ingest waits for.
-        let queued = events.iter().filter(|event| event.is_queued_by(&replay)).map(|event| event.stored);
+        let queued = events
+            .iter()
+            .filter(|event| event.is_queued_by(&replay))
+            .map(|event| (event.stored, event.judged.major));
         let queued = Vec::from_iter(queued);
         let appended = append_stored(&mut tx, lane, &queued).await?;
         tx.commit().await?;

@@ -19,8 +19,9 @@ use crate::{
 /// A job that waits for a retry becomes due, and the extra attempt costs no step of its schedule. A settled
 /// job gets a new retry with its whole schedule spent, which allows one attempt. A parked job stays parked.
 const MAKE_DUE: &str = "
-    INSERT INTO delivery_retries AS r (lane, sequence, event_at, event_key, week, size, subject, was_delivered, due, spent, tried)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now(), 1000000, true)
+    INSERT INTO delivery_retries AS r (
+        lane, sequence, event_at, event_key, week, size, subject, was_delivered, replayed_at, major, due, spent, tried)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, now(), 1000000, true)
     ON CONFLICT (lane, sequence) DO UPDATE SET due = now(), scheduled_at = NULL, spent = greatest(r.spent - 1, 0)
     WHERE r.due IS NOT NULL AND greatest(r.due, r.scheduled_at) > now()";
 
@@ -57,7 +58,8 @@ impl Store {
             let query =
                 sqlx::query(MAKE_DUE).bind(lane).bind(sequence).bind(row.event_at).bind(row.event_key);
             let query = query.bind(row.week).bind(row.size).bind(job.subject);
-            query.bind(status == DeliveryStatus::Delivered).execute(&mut *tx).await?;
+            let query = query.bind(status == DeliveryStatus::Delivered);
+            query.bind(row.replayed_at).bind(row.major).execute(&mut *tx).await?;
         }
 
         let entry = Entry::new(actor, "delivery.retried", subscription.id).shown_to(&subscription.tenant);

@@ -31,6 +31,13 @@ pub enum Selects {
         /// The tenant's lanes up to this one went with an earlier deletion.
         last_deleted_lane: LaneId,
     },
+    /// The write was to a converter.
+    Converter {
+        source: String,
+        event_key: String,
+        major: u32,
+        exists: bool,
+    },
 }
 
 /// The rules that ingest applies, as one document states them.
@@ -61,6 +68,12 @@ impl From<IndexedRow> for Indexed {
         let selects = match id {
             Some(_) if document.is_empty() => Selects::Nothing,
             Some(id) => serde_json::from_str(&document).map_or(Selects::Unknown(id), Selects::These),
+            None if status == "converter" => match serde_json::from_str(&document) {
+                Ok((source, event_key, major, exists)) => {
+                    Selects::Converter { source, event_key, major, exists }
+                }
+                Err(_) => Selects::Nothing,
+            },
             // If the rules cannot be read, every event gets its jobs, and delivery applies the rules.
             None => Selects::Tenant {
                 rules: serde_json::from_str(&document).unwrap_or_default(),
@@ -81,7 +94,7 @@ pub struct TypesAndSource {
 }
 
 impl Store {
-    /// The next writes to subscriptions and tenants after `revision`, in order.
+    /// The next writes to subscriptions, tenants and converters after `revision`, in order.
     pub async fn written_since(&self, revision: i64) -> Result<Vec<Indexed>> {
         let query =
             sqlx::query_as("SELECT * FROM written_since($1, $2)").bind(revision).bind(WRITES_AT_ONCE as i64);

@@ -154,6 +154,14 @@ impl Sink {
 
     /// Refuses a new login or certificate that cannot work. One that a move has left without its secret may stay.
     pub fn check_change(&self, old: Option<&Self>, now: DateTime<Utc>) -> Result<(), InputError> {
+        if let Self::Webhook(new) = self
+            && new.has_placeholder()
+            && !matches!(old, Some(Self::Webhook(old)) if old.url == new.url)
+        {
+            let problem =
+                "is no template, so `{{…}}` would be sent as it stands: a `request` plugin can add a path";
+            return Err(InputError::invalid("sink.url", problem));
+        }
         match (self.login(), old.and_then(Self::login)) {
             (Some((field, false)), old) if old.is_none_or(|old| old.0 != field) => {
                 Err(InputError::invalid(field, "is required"))

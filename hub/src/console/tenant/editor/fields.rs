@@ -91,6 +91,7 @@ pub const DELIVERY: &[Group] = &[group!("", Always;
     "max_in_flight", "Sends at once", Number, "32", "";
     "rate_limit", "Sends a second", Number, "", "Empty means no limit.";
     "retry_schedule", "Retry after", Durations, "", "One delay for each retry. After the last, the delivery has failed.";
+    "expires_after", "Give up on an event after", Duration, "", "Such as `5m`, for a one-time code. Empty means never.";
 )];
 
 const WEBHOOK: &[Group] = &[

@@ -8,7 +8,7 @@ use super::breaker::{Breaker, Failure};
 use crate::{
     dispatch::lane::retry::Verdict,
     sink::SendStatus::{Accepted, Gone, Refused, Throttled},
-    store::{Attempt, Checkpoint, Job, Timing, Wait},
+    store::{Attempt, Checkpoint, Job, Timing, Wait, without_plugin_message},
     subscription::{BatchLimits, Delivery},
 };
 
@@ -156,7 +156,7 @@ impl SendGate {
             .map(|length| Wait {
                 length,
                 reset_generation: self.policy.reset_generation,
-                reason: attempt.error.clone(),
+                reason: attempt.error.clone().map(without_plugin_message),
             })
             .inspect(|wait| self.wait = Some((now + wait.length, wait.reset_generation)));
 

@@ -173,8 +173,14 @@ impl Window {
         if effect.stops_lane {
             self.reads.rewind(&mut self.buffer);
         }
+        // No wait outlasts `expires_after`, or the job would hold up those behind it for nothing.
+        let made_at = self.buffer.job_mut(ticket.sequence).map(|job| job.row.made_at());
+        let time_left =
+            made_at.and_then(|made_at| self.gate.policy().delivery.time_left(made_at, attempt.at));
+        let retry_in =
+            |delay: Duration| Disposition::RetryIn(time_left.map_or(delay, |left| left.min(delay)));
         if let Some(delay) = verdict.uncounted() {
-            self.conclude(ticket.sequence, Disposition::RetryIn(delay), now);
+            self.conclude(ticket.sequence, retry_in(delay), now);
             self.writes.add_hold(ticket.sequence, attempt.error);
             return None;
         }
@@ -187,7 +193,7 @@ impl Window {
                 Next::Settle(outcome) => (outcome, Disposition::Settled),
                 Next::Retry { delay, spent } => {
                     job.spent = spent;
-                    (Outcome::Retry, Disposition::RetryIn(delay))
+                    (Outcome::Retry, retry_in(delay))
                 }
             };
         self.writes.add_attempt(job.row, outcome, attempt);

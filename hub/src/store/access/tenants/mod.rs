@@ -3,12 +3,14 @@
 pub(in crate::store) mod deleted;
 pub mod overview;
 mod past;
+mod sealed;
 mod unserved;
 
 use serde_json::json;
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
+use self::sealed::{open_rules, seal_secrets};
 use crate::{
     store::{
         Entry, Error, Result, Store, column,
@@ -19,7 +21,7 @@ use crate::{
         },
     },
     subscription::{LaneId, Link, Rules, Standing, TenantStatus},
-    tenant::TenantId,
+    tenant::{TenantId, vault::Vault},
 };
 
 /// Why a write changed nothing.
@@ -35,6 +37,7 @@ type Written = Result<std::result::Result<(), TenantRefusal>>;
 /// The defaults are the document of the tenant with no name.
 const STANDING: &str = "
     SELECT coalesce(t.status, 'active') AS status, coalesce(t.document, '{}') AS document, d.document AS defaults,
+           t.secrets, d.secrets AS default_secrets,
            greatest(t.rules_revision, d.rules_revision) AS revision, coalesce(t.deletions, 0) AS deletions,
            $2 AND NOT EXISTS (SELECT FROM active_tenants WHERE tenant = $1) AS is_unlisted
     FROM tenants d LEFT JOIN tenants t ON t.tenant = $1 WHERE d.tenant = ''";
@@ -44,6 +47,8 @@ struct StandingRow {
     status: String,
     document: String,
     defaults: String,
+    secrets: Option<Vec<u8>>,
+    default_secrets: Option<Vec<u8>>,
     revision: i64,
     deletions: i32,
     is_unlisted: bool,
@@ -60,14 +65,14 @@ pub struct Stated {
 /// The update changes nothing. It makes the statement lock and return a row that exists already.
 const LOCK: &str = "
     INSERT INTO tenants (tenant) VALUES ($1) ON CONFLICT (tenant) DO UPDATE SET tenant = $1
-    RETURNING status, document, version";
+    RETURNING status, document, secrets, version";
 
 /// `$3` is a new revision if ingest must hear of the change, and `$4` says that it bears on what is sent.
 const SAVE: &str = "
     WITH ended AS (
-        INSERT INTO past_rules (tenant, until_revision, document, digests)
-        SELECT tenant, $3, document, $6 FROM tenants WHERE tenant = $1 AND $4)
-    UPDATE tenants SET document = $2, version = version + 1, revision = coalesce($3, revision),
+        INSERT INTO past_rules (tenant, until_revision, document, secrets, digests)
+        SELECT tenant, $3, document, secrets, $6 FROM tenants WHERE tenant = $1 AND $4)
+    UPDATE tenants SET document = $2, secrets = $7, version = version + 1, revision = coalesce($3, revision),
         rules_revision = CASE WHEN $4 THEN $3 ELSE rules_revision END, retention_seconds = $5,
         status = CASE WHEN status = 'deleted' THEN 'active' ELSE status END
     WHERE tenant = $1";
@@ -94,7 +99,7 @@ const PIN: &str = "
 /// The erasure waits for the requests and batches that began before the deletion.
 const BEGIN_DELETION: &str = "
     WITH erasure AS (INSERT INTO erasures (id, tenant, not_before) VALUES ($3, $1, now() + interval '3 seconds'))
-    UPDATE tenants SET status = 'deleting', document = '{}', version = version + 1, revision = $2,
+    UPDATE tenants SET status = 'deleting', document = '{}', secrets = NULL, version = version + 1, revision = $2,
         rules_revision = $2, retention_seconds = NULL, deletions = deletions + 1
     WHERE tenant = $1";
 
@@ -114,21 +119,27 @@ const PUT_OFF_EXPIRY: &str = "
         SELECT lane FROM lanes WHERE lane = ANY (array(SELECT lane FROM subscriptions WHERE tenant = $1 AND status <> 'deleted'))
           AND expires_at < now() + interval '1 hour' ORDER BY lane FOR UPDATE))";
 
-fn parse_rules(tenant: &str, document: &str) -> Result<Rules> {
-    serde_json::from_str(document).map_err(|_| Error::Corrupt(format!("the rules of the tenant {tenant}")))
-}
-
 fn parse_status(tenant: &str, status: &str) -> Result<TenantStatus> {
     status.parse().map_err(|_| Error::Corrupt(format!("the status of the tenant {tenant}")))
 }
 
-fn parse(tenant: &TenantId, (status, document, version): (String, String, i64)) -> Result<Stated> {
+type StatedRow = (String, String, Option<Vec<u8>>, i64);
+
+fn parse(
+    vault: &Vault,
+    tenant: &TenantId,
+    (status, document, secrets, version): StatedRow,
+) -> Result<Stated> {
     let tenant = tenant.as_str();
-    Ok(Stated { status: parse_status(tenant, &status)?, rules: parse_rules(tenant, &document)?, version })
+    Ok(Stated {
+        status: parse_status(tenant, &status)?,
+        rules: open_rules(vault, tenant, &document, secrets)?,
+        version,
+    })
 }
 
-async fn lock(tx: &mut PgConnection, tenant: &TenantId) -> Result<Stated> {
-    parse(tenant, sqlx::query_as(LOCK).bind(tenant.as_str()).fetch_one(tx).await?)
+async fn lock(tx: &mut PgConnection, vault: &Vault, tenant: &TenantId) -> Result<Stated> {
+    parse(vault, tenant, sqlx::query_as(LOCK).bind(tenant.as_str()).fetch_one(tx).await?)
 }
 
 /// Returns false if one of the plugins has just been deleted.
@@ -160,6 +171,7 @@ pub(in crate::store) async fn forget_quotes(tx: &mut PgConnection, tenant: &Tena
          WHERE tenant = $1 AND transform_error IS NOT NULL",
     );
     query.bind(tenant.as_str()).execute(&mut *tx).await?;
+    crate::store::catalog::converters::forget_errors_of(tx, tenant).await?;
     forget_plugin_messages(tx, tenant).await?;
     super::idempotency::forget_events(tx, tenant).await
 }
@@ -182,18 +194,39 @@ impl Store {
     /// With `must_be_listed`, Tenant Manager's list counts too.
     pub async fn standing(&self, tenant: &TenantId, must_be_listed: bool) -> Result<Standing> {
         let query = sqlx::query_as(STANDING).bind(tenant.as_str()).bind(must_be_listed);
-        let StandingRow { status, document, defaults, revision, deletions, is_unlisted } =
-            query.fetch_one(&mut *self.connect().await?).await?;
+        let StandingRow {
+            status,
+            document,
+            defaults,
+            secrets,
+            default_secrets,
+            revision,
+            deletions,
+            is_unlisted,
+        } = query.fetch_one(&mut *self.connect().await?).await?;
         let name = tenant.as_str();
-        let rules = parse_rules(name, &document)?.over(parse_rules(name, &defaults)?);
+        let rules = open_rules(self.vault(), name, &document, secrets)?.over(open_rules(
+            self.vault(),
+            "",
+            &defaults,
+            default_secrets,
+        )?);
         Ok(Standing { status: parse_status(name, &status)?, is_unlisted, rules, revision, deletions })
+    }
+
+    /// Unlike [`Self::stated`], this needs no KEK.
+    pub async fn tenant_status(&self, tenant: &TenantId) -> Result<TenantStatus> {
+        let query = sqlx::query_scalar("SELECT status FROM tenants WHERE tenant = $1").bind(tenant.as_str());
+        let status: Option<String> = query.fetch_optional(&mut *self.connect().await?).await?;
+        status.map_or(Ok(TenantStatus::Active), |status| parse_status(tenant.as_str(), &status))
     }
 
     /// [`TenantId::nobody`] has the defaults.
     pub async fn stated(&self, tenant: &TenantId) -> Result<Stated> {
-        let query = sqlx::query_as("SELECT status, document, version FROM tenants WHERE tenant = $1");
+        let query =
+            sqlx::query_as("SELECT status, document, secrets, version FROM tenants WHERE tenant = $1");
         let row = query.bind(tenant.as_str()).fetch_optional(&mut *self.connect().await?).await?;
-        row.map_or(Ok(Stated::default()), |row| parse(tenant, row))
+        row.map_or(Ok(Stated::default()), |row| parse(self.vault(), tenant, row))
     }
 
     /// If this tenant does not exist, one that does and whose name differs from it only in case.
@@ -221,7 +254,7 @@ impl Store {
         let mut tx = db.begin().await?;
         let create = sqlx::query("INSERT INTO tenants (tenant) VALUES ($1) ON CONFLICT DO NOTHING");
         let had_no_row = create.bind(tenant.as_str()).execute(&mut *tx).await?.rows_affected() > 0;
-        let old = lock(&mut tx, tenant).await?;
+        let old = lock(&mut tx, self.vault(), tenant).await?;
         let is_new = had_no_row || old.status == TenantStatus::Deleted;
         if old.version != version {
             return Ok(Err(TenantRefusal::Outdated));
@@ -242,6 +275,7 @@ impl Store {
                 .bind(is_changed)
                 .bind(rules.retention.map(|retention| retention.seconds()))
                 .bind(Vec::from_iter(old.rules.transforms().iter().filter_map(|link| link.digest.clone())))
+                .bind(seal_secrets(self.vault(), tenant.as_str(), rules))
                 .execute(&mut *tx)
                 .await?;
         }
@@ -251,7 +285,7 @@ impl Store {
                 false if is_new => Entry::new(actor, "tenant.created", tenant).about(tenant),
                 false => Entry::new(actor, "tenant.updated", tenant).about(tenant),
             };
-            entry.between(&old.rules, rules).write(&mut tx).await?;
+            entry.with_changes(&old.rules.differences(rules)).write(&mut tx).await?;
         }
         if is_changed {
             sqlx::query(FORGET_TRANSFORM_ERRORS).bind(tenant.as_str()).execute(&mut *tx).await?;
@@ -269,7 +303,7 @@ impl Store {
     pub async fn suspend_tenant(&self, actor: &str, tenant: &TenantId, is_suspended: bool) -> Written {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        let Stated { status, .. } = lock(&mut tx, tenant).await?;
+        let Stated { status, .. } = lock(&mut tx, self.vault(), tenant).await?;
         let wanted = if is_suspended { TenantStatus::Suspended } else { TenantStatus::Active };
         if status.is_deleted() {
             return Ok(Err(TenantRefusal::Deleted));
@@ -299,7 +333,7 @@ impl Store {
     ) -> Written {
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;
-        let Stated { status, version, .. } = lock(&mut tx, tenant).await?;
+        let Stated { status, version, .. } = lock(&mut tx, self.vault(), tenant).await?;
         if status.is_deleted() {
             return Ok(Ok(()));
         } else if !is_expected(version) {

@@ -149,7 +149,7 @@ impl Store {
             row.transform_error =
                 whole_error(self.vault(), &owner, row.transform_error, row.sealed_error.as_deref());
             let status = super::parse_status(&row.tenant, &row.status)?;
-            let rules = super::parse_rules(&row.tenant, &row.document)?;
+            let rules = super::sealed::parse_rules(&row.tenant, &row.document)?;
             Ok(Overview { status, rules, defaults: defaults.clone(), row })
         };
         rows.into_iter().map(overview).collect()

@@ -35,6 +35,7 @@ const FINISH: &str = "
     WITH erased AS (DELETE FROM erasures WHERE tenant = $1),
     recovered AS (DELETE FROM recoveries WHERE tenant = $1),
     ruled AS (DELETE FROM past_rules WHERE tenant = $1),
+    quoted AS (UPDATE converters SET last_error = NULL, sealed_error = NULL, error_tenant = NULL WHERE error_tenant = $1),
          retained AS (DELETE FROM retention_progress WHERE tenant = $1),
          uploads AS (DELETE FROM plugins WHERE owner = $1),
     emptied AS (DELETE FROM subscriptions WHERE tenant = $1 AND status = 'deleted' RETURNING lane)

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use crate::{
     store::{Error, Result},
-    subscription::{Asks, Credentials, Document, LaneId, Secrets, Status, Subscription},
+    subscription::{Asks, Credentials, Document, LaneId, Secrets, SecretsByPlace, Status, Subscription},
     tenant::{TenantId, vault::Vault},
 };
 
@@ -15,6 +15,8 @@ use crate::{
 struct Confidential {
     secrets: Secrets,
     credentials: Credentials,
+    #[serde(default, skip_serializing_if = "SecretsByPlace::is_empty")]
+    plugins: SecretsByPlace,
 }
 
 #[derive(sqlx::FromRow)]
@@ -47,10 +49,11 @@ impl Row {
     pub fn open(self, vault: &Vault) -> Result<Subscription> {
         let corrupt = |part| Error::Corrupt(format!("the {part} of subscription {}", self.id));
         let plain = vault.open(&[&self.tenant, &self.id.to_string()], &self.secrets);
-        let Confidential { secrets, credentials } =
+        let Confidential { secrets, credentials, plugins } =
             plain.and_then(|plain| serde_json::from_slice(&plain).ok()).ok_or_else(|| corrupt("secrets"))?;
         let mut document: Document = serde_json::from_str(&self.document).map_err(|_| corrupt("document"))?;
         document.sink.restore_credentials(credentials);
+        document.restore_plugin_secrets(plugins);
         Ok(Subscription {
             status: Status::try_from(self.status).map_err(|_| corrupt("status"))?,
             lane: self.lane,
@@ -82,7 +85,7 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// Moves the sink's credentials out of the document, and seals them with the signing secrets.
+    /// Moves the sink's credentials out of the document, and seals them with the signing secrets and the plugins'.
     pub fn seal(vault: &Vault, tenant: &TenantId, id: Uuid, document: &Document, secrets: &Secrets) -> Self {
         fn json(value: &impl Serialize) -> String {
             serde_json::to_string(value).expect("string keys always serialize")
@@ -90,7 +93,8 @@ impl Columns {
         let mut document = document.clone();
         let mut credentials = document.sink.take_credentials();
         credentials.extend(document.sink.take_query_values());
-        let plain = Confidential { secrets: secrets.clone(), credentials };
+        let plain =
+            Confidential { secrets: secrets.clone(), credentials, plugins: document.plugin_secrets() };
         let sealed = vault.seal(&[tenant.as_str(), &id.to_string()], json(&plain).as_bytes());
         Self {
             secrets: format!("\\x{}", hex::encode(sealed)),

@@ -2,6 +2,7 @@
 
 mod headers;
 mod oauth2;
+mod shape;
 mod signing;
 
 use std::collections::BTreeMap;
@@ -13,11 +14,12 @@ use utoipa::ToSchema;
 
 pub use self::{
     oauth2::{ClientAuth, OAuth2},
+    shape::{RequestChanges, Shape, below},
     signing::{Algorithm, Encoding, Piece, Placeholder, Signing, has, pieces},
 };
 use super::Tls;
 use crate::{
-    event::json::essence,
+    event::{Event, json::essence},
     subscription::{Credentials, InputError, clean_name, keyword},
 };
 
@@ -75,6 +77,13 @@ pub struct BatchLimits {
     pub max_bytes: u64,
 }
 
+impl Format {
+    /// An event whose attributes cannot be headers goes whole in the body.
+    pub fn for_event(self, event: &Event) -> Self {
+        if self == Self::Binary && !event.fits_binary_mode() { Self::Structured } else { self }
+    }
+}
+
 impl Default for BatchLimits {
     fn default() -> Self {
         Self { max_events: 100, max_bytes: 1 << 20 }
@@ -95,6 +104,13 @@ impl BatchLimits {
 impl Webhook {
     pub fn has_client_certificate(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.client_cert.is_some())
+    }
+
+    /// Whether the URL has something like `{{subject}}`, which would be sent as it stands. A path has it escaped.
+    pub(super) fn has_placeholder(&self) -> bool {
+        let url = percent_encoding::percent_decode_str(self.url.path()).decode_utf8_lossy()
+            + self.url.query().unwrap_or_default();
+        url.split_once("{{").is_some_and(|(_, rest)| rest.contains("}}"))
     }
 
     /// A secret URL leaves its origin behind.

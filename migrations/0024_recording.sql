@@ -1,6 +1,6 @@
 -- Recording outcomes is one call of a function. It takes one round trip and holds no lock across one, and each of
 -- its statements still sees what the ones before it waited for.
-UPDATE schema_version SET version = 23, compatible_from = 23;
+UPDATE schema_version SET version = 24, compatible_from = 24;
 
 -- Call these three with the jobs' lanes locked.
 
@@ -56,7 +56,8 @@ CREATE TYPE lane_write AS (
 CREATE TYPE job_attempt AS (
     place integer, lane bigint, sequence bigint, week date, outcome smallint, at timestamptz, duration_ms integer,
     status_code smallint, error text, sealed_error bytea, sealed_response bytea, sealed_log bytea, batch int8range,
-    edition integer, rules_revision bigint, clock timestamptz, body_sha256 bytea);
+    edition integer, rules_revision bigint, clock timestamptz, body_sha256 bytea, sealed_request bytea,
+    converters_revision bigint);
 
 CREATE TYPE job_failure AS (place integer, lane bigint, sequence bigint, expired boolean, event_at timestamptz, event_key uuid);
 
@@ -64,7 +65,7 @@ CREATE TYPE job_failure AS (place integer, lane bigint, sequence bigint, expired
 CREATE TYPE retry_change AS (
     place integer, lane bigint, sequence bigint, subject bigint, week date, event_at timestamptz, event_key uuid,
     size integer, spent integer, tried boolean, hold text, due_seconds float8, not_before_seconds float8,
-    was_early boolean, was_answered boolean);
+    was_early boolean, was_answered boolean, replayed_at timestamptz, major bigint);
 
 CREATE FUNCTION change_retries(changes retry_change[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -73,8 +74,8 @@ BEGIN
         FROM unnest(changes) c WHERE c.week IS NULL));
 
     INSERT INTO delivery_retries (
-        lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold, was_answered, not_before, due)
-    SELECT lane, sequence, event_at, event_key, week, size, subject, spent, tried, hold, was_answered,
+        lane, sequence, event_at, event_key, week, size, replayed_at, major, subject, spent, tried, hold, was_answered, not_before, due)
+    SELECT lane, sequence, event_at, event_key, week, size, replayed_at, major, subject, spent, tried, hold, was_answered,
         now() + make_interval(secs => not_before_seconds),
         greatest(now() + make_interval(secs => due_seconds), CASE WHEN was_early THEN (
             SELECT scheduled_at FROM delivery_retries WHERE lane = c.lane AND sequence = c.sequence) END)
@@ -141,9 +142,9 @@ BEGIN
     WITH attempted AS (
         INSERT INTO delivery_attempts (
             lane, sequence, week, outcome, at, duration_ms, status_code, error, sealed_error, sealed_response, sealed_log,
-            batch, edition, rules_revision, clock, body_sha256)
+            batch, edition, rules_revision, clock, body_sha256, sealed_request, converters_revision)
         SELECT lane, sequence, week, outcome, at, duration_ms, status_code, error, sealed_error, sealed_response, sealed_log,
-               batch, edition, rules_revision, clock, body_sha256
+               batch, edition, rules_revision, clock, body_sha256, sealed_request, converters_revision
         FROM unnest(attempts)),
     counted AS (
         INSERT INTO count_deltas (lanes, delivered, skipped, failed, errors, duration_ms)

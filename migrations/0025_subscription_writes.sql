@@ -1,6 +1,6 @@
 -- Every write to a subscription locks the one counter of revisions. Each is therefore one call of a function, which
 -- holds that lock across no round trip.
-UPDATE schema_version SET version = 24, compatible_from = 24;
+UPDATE schema_version SET version = 25, compatible_from = 25;
 
 -- The nanoseconds that its filters may take for each event, beyond what ordinary ones do.
 ALTER TABLE subscriptions ADD filter_cost bigint NOT NULL DEFAULT 0;
@@ -174,6 +174,7 @@ BEGIN
 END $$;
 
 -- A write to a subscription, as ingest's index reads it. A write to a tenant has no `id`, and its last deleted lane.
+-- A write to a converter has the status `converter`, and bears on every tenant.
 CREATE TYPE indexed_write AS (lane bigint, id uuid, tenant text, revision bigint, document text, status text);
 
 CREATE FUNCTION written_since(after bigint, most bigint) RETURNS SETOF indexed_write LANGUAGE sql STABLE
@@ -181,6 +182,9 @@ BEGIN ATOMIC
     (SELECT lane, id, tenant, revision, document, status FROM subscriptions WHERE revision > after ORDER BY revision LIMIT most)
     UNION ALL
     (SELECT last_deleted_lane, NULL, tenant, revision, document, status FROM tenants WHERE revision > after ORDER BY revision LIMIT most)
+    UNION ALL
+    (SELECT 0, NULL, '', revision, json_build_array(source, event_key, major, digest IS NOT NULL)::text, 'converter'
+     FROM converters WHERE revision > after ORDER BY revision LIMIT most)
     ORDER BY revision LIMIT most;
 END;
 

@@ -1,7 +1,7 @@
 -- A plan for a log names every partition that it may read, and Postgres keeps that plan in each connection and
 -- locks all those partitions each time that it runs. So the frequent reads go through the functions here. Each
 -- has one part for the recent weeks, and calls an `older_` function only if it needs an earlier week.
-UPDATE schema_version SET version = 20, compatible_from = 20;
+UPDATE schema_version SET version = 21, compatible_from = 21;
 
 -- The first recent week. It is declared immutable so that the planner takes its value, and leaves the earlier
 -- partitions out of the plan. A plan that outlives the week is still right, since its two parts have one value.
@@ -23,11 +23,11 @@ BEGIN
 END $$;
 
 CREATE FUNCTION older_jobs(of_lane bigint, low bigint, high bigint, first date, last date)
-RETURNS TABLE (sequence bigint, week date, event_at timestamptz, event_key uuid, size integer)
+RETURNS TABLE (sequence bigint, week date, event_at timestamptz, event_key uuid, size integer, replayed_at timestamptz, major bigint)
 LANGUAGE plpgsql STABLE ROWS 1 AS $$
 BEGIN
     IF last > '-infinity' THEN
-        RETURN QUERY EXECUTE 'SELECT sequence, week, event_at, event_key, size
+        RETURN QUERY EXECUTE 'SELECT sequence, week, event_at, event_key, size, replayed_at, major
             FROM delivery_jobs WHERE lane = $1 AND sequence BETWEEN $2 AND $3 AND week BETWEEN $4 AND $5'
             USING of_lane, low, high, first, last;
     END IF;
@@ -52,10 +52,10 @@ END;
 
 -- A lane's jobs from `low` through `high`, in no order.
 CREATE FUNCTION jobs_of(of_lane bigint, low bigint, high bigint)
-RETURNS TABLE (sequence bigint, week date, event_at timestamptz, event_key uuid, size integer) LANGUAGE sql STABLE
+RETURNS TABLE (sequence bigint, week date, event_at timestamptz, event_key uuid, size integer, replayed_at timestamptz, major bigint) LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT found.* FROM lane_week(of_lane, low) first, lane_week(of_lane, high) last, LATERAL (
-        SELECT sequence, week, event_at, event_key, size FROM delivery_jobs
+        SELECT sequence, week, event_at, event_key, size, replayed_at, major FROM delivery_jobs
         WHERE lane = of_lane AND sequence BETWEEN low AND high AND week >= recent_weeks_begin() AND week BETWEEN first AND last
         UNION ALL
         SELECT * FROM older_jobs(of_lane, low, high, first, least(last, recent_weeks_begin() - 7))

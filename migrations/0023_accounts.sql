@@ -1,5 +1,5 @@
 -- What the hub answers for: how much each tenant used, who changed what, and what each body was made from.
-UPDATE schema_version SET version = 22, compatible_from = 22;
+UPDATE schema_version SET version = 23, compatible_from = 23;
 
 -- A tenant's counts for one day in UTC. The operator reads the sum of a day's two rows.
 CREATE TABLE usage (
@@ -184,6 +184,7 @@ CREATE TABLE past_rules (
     tenant         text COLLATE "C" NOT NULL,
     until_revision bigint NOT NULL,
     document       text NOT NULL,
+    secrets        bytea,
     digests        text[] NOT NULL, -- of its transforms
     ended_at       timestamptz NOT NULL DEFAULT hub_now(),
     PRIMARY KEY (tenant, until_revision)

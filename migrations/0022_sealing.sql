@@ -1,6 +1,6 @@
 -- Whatever may quote an event is stored compressed and sealed, in the columns that are added here. The rows that
 -- earlier releases stored stay as they are, with those columns NULL.
-UPDATE schema_version SET version = 21, compatible_from = 21;
+UPDATE schema_version SET version = 22, compatible_from = 22;
 
 -- `sealed` has the event's attributes, and its data if that is small. Larger data is sealed by itself, in `data`.
 -- Beside it, `attributes` has only a label: a keyed hash of the subject, or nothing if there is no subject.
@@ -123,7 +123,8 @@ BEGIN
 
         EXECUTE 'UPDATE delivery_attempts SET response = NULL, log = NULL, error = without_plugin_message(error),
                 sealed_error = NULL, sealed_response = NULL, sealed_log = NULL, batch = NULL,
-                edition = NULL, rules_revision = NULL, clock = NULL, body_sha256 = NULL
+                edition = NULL, rules_revision = NULL, clock = NULL, body_sha256 = NULL,
+                     sealed_request = NULL, converters_revision = NULL
             WHERE week = $1 AND ctid = ANY (array(SELECT a.ctid FROM ' || rows || '))'
         USING part.week, part.lanes, part.sequences, part.batched;
     END LOOP;

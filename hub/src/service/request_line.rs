@@ -1,0 +1,28 @@
+//! A webhook's method and URL, as far as a caller may see them.
+
+use super::prelude::*;
+use crate::{
+    store::Attempt,
+    subscription::{Sink, below},
+};
+
+/// `path` is what a `request` plugin appended. Of a secret URL, only the origin is shown.
+pub fn shown_url(caller: &Caller, sink: &Sink, path: &str) -> Option<String> {
+    let Sink::Webhook(webhook) = sink else { return None };
+    if webhook.secret_url {
+        return Some(webhook.url.origin().ascii_serialization());
+    }
+    let mut webhook = webhook.clone();
+    webhook.url = below(&webhook.url, path).unwrap_or(webhook.url);
+    if caller.scope() == Scope::Read {
+        webhook.take_query_values();
+    }
+    Some(webhook.url.into())
+}
+
+/// Fills in the attempt's `method` and `url`. `sink` is the one that it used.
+pub fn show_request(caller: &Caller, sink: &Sink, attempt: &mut Attempt) {
+    let (method, path) = attempt.request.as_deref().and_then(|request| request.split_once(' ')).unzip();
+    (attempt.method, attempt.url) =
+        (method.map(Into::into), shown_url(caller, sink, path.unwrap_or_default()));
+}
