@@ -1,19 +1,56 @@
 // Sends the forms without leaving the page, so that a refusal loses nothing that was typed and a reload
-// repeats nothing. It also hides the parts of a form that do not apply, and keeps a changing part fresh.
+// repeats nothing. It also hides the parts of a form that do not apply, and keeps changing parts fresh.
 
 /** @typedef {{control?: string | null, message: string}} Fault */
-/** @typedef {{location?: string, title?: string, html?: string, faults?: Fault[]}} Answer */
+/** @typedef {{location?: string, title?: string, html?: string, notice?: string, faults?: Fault[]}} Reply */
 
 const REFRESH_MS = 2000;
 const NO_ANSWER = "The hub did not answer. It is safe to try again: this will be done only once";
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 
+/**
+ * What each form held when it was drawn.
+ * @type {Map<HTMLFormElement, string>}
+ */
+const drawnForms = new Map(Array.from(document.forms).filter(isChange).map((form) => [form, contentOf(form)]));
+/**
+ * The form that was last held back because another had typing in it.
+ * @type {HTMLFormElement | null}
+ */
+let heldBack = null;
+
+/** @param {HTMLFormElement} form */
+function isChange(form) {
+  return form.hasAttribute("data-change");
+}
+
+/** @param {HTMLFormElement} form */
+function contentOf(form) {
+  return JSON.stringify(Array.from(new FormData(form), ([name, value]) => [name, value instanceof File ? value.name : value]));
+}
+
+function formsWithTyping() {
+  return Array.from(drawnForms).flatMap(([form, drawn]) => (form.isConnected && contentOf(form) !== drawn ? [form] : []));
+}
+
+addEventListener("beforeunload", (event) => {
+  if (formsWithTyping().length > 0) event.preventDefault();
+});
+
 document.addEventListener("submit", async (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
-  if (!form.hasAttribute("data-change")) return;
+  if (!isChange(form)) return;
   event.preventDefault();
   if (form.ariaBusy === "true") return;
+  const isPreview = event.submitter?.hasAttribute("formaction");
+  const other = formsWithTyping().find((typed) => typed !== form);
+  if (other && !isPreview && heldBack !== form) {
+    heldBack = form;
+    clearFaults(form);
+    const name = (other.closest(".card") ?? other).querySelector("h2")?.textContent ?? "another form";
+    return showFaults(form, [{ message: `What you typed in “${name}” is not saved. Save it first, or press again to drop it` }]);
+  }
   form.ariaBusy = "true";
   const answer = await send(form, event.submitter);
   clearFaults(form);
@@ -26,7 +63,7 @@ document.addEventListener("submit", async (event) => {
 /**
  * @param {HTMLFormElement} form
  * @param {HTMLElement | null} button
- * @returns {Promise<Answer>}
+ * @returns {Promise<Reply>}
  */
 async function send(form, button) {
   const action = button?.getAttribute("formaction") ?? form.getAttribute("action") ?? "";
@@ -35,7 +72,7 @@ async function send(form, button) {
   try {
     const body = form.enctype === "multipart/form-data" ? data : texts();
     const response = await fetch(action, { method: "POST", body, headers: { Accept: "application/json" } });
-    /** @type {Answer} */
+    /** @type {Reply} */
     const answer = await response.json();
     if (response.ok || answer.faults) return answer;
   } catch {
@@ -47,22 +84,48 @@ async function send(form, button) {
 /**
  * The form's page is replaced in the history, so going back does not return to it.
  * @param {URL} url
- * @param {Answer} answer
+ * @param {Reply} answer
  */
-function arrive(url, { title, html }) {
-  history.replaceState(null, "", url);
+function arrive(url, { title, html, notice }) {
+  drawnForms.clear();
+  history.replaceState({ notice }, "", url);
   if (!html) return location.reload();
   document.title = document.title.replace(/^.* · /, () => `${title} · `);
   main.innerHTML = html;
   main.focus();
 }
 
+if (history.state?.notice) {
+  main.prepend(Object.assign(element("p", "notice good", history.state.notice), { role: "status" }));
+  history.replaceState(null, "");
+  history.scrollRestoration = "manual";
+  addEventListener("load", () => setTimeout(() => (history.scrollRestoration = "auto")));
+}
+
 /** @param {string} html */
 function showPreview(html) {
   const pane = /** @type {HTMLElement} */ (document.querySelector("[data-preview]"));
   pane.innerHTML = html;
+  pane.setAttribute("data-fresh", "");
+  pane.removeAttribute("data-stale");
   pane.focus();
 }
+
+document.addEventListener("input", ({ target }) => {
+  heldBack = null;
+  const pane = /** @type {Element} */ (target).closest(".editor")?.querySelector("[data-fresh]");
+  pane?.removeAttribute("data-fresh");
+  pane?.setAttribute("data-stale", "");
+  pane?.prepend(element("p", "notice warn stale", "The form has changed since this preview."));
+});
+
+document.addEventListener("click", ({ target }) => {
+  const button = /** @type {Element} */ (target).closest("[data-copy]");
+  if (!button) return;
+  button.parentElement?.querySelector("input")?.select();
+  // A frame on another site may not use `navigator.clipboard`.
+  button.textContent = document.execCommand("copy") ? "Copied" : "Copy it with the keyboard";
+});
 
 /** @param {HTMLFormElement} form */
 function clearFaults(form) {
@@ -82,10 +145,14 @@ function showFaults(form, faults) {
     const control = form.querySelector(`label [name="${CSS.escape(name ?? "")}"]`);
     const label = control?.closest("label");
     const sentence = message.replace(/^.(?=[a-z]* )/, (first) => first.toUpperCase()).replace(/\.?$/, ".");
-    list.append(element("p", "", label ? `${label.querySelector("span")?.textContent}: ${message}` : sentence));
+    // A fault of a group of boxes belongs to none of them.
+    const group = control?.closest(".choices");
+    const title = group ? group.closest(".card")?.querySelector("legend, summary") : label?.querySelector("span");
+    list.append(element("p", "", title ? `${title.textContent}: ${message}` : sentence));
     if (!control || !label) continue;
     control.setAttribute("aria-invalid", "true");
-    label.append(element("strong", "fault", sentence));
+    if (group) group.before(element("strong", "fault", sentence));
+    else label.append(element("strong", "fault", sentence));
     label.closest("[data-on-fault]")?.removeAttribute("hidden");
     label.closest("details")?.setAttribute("open", "");
   }
@@ -114,9 +181,22 @@ function showWhatApplies() {
     for (const part of form.querySelectorAll("[data-when]")) {
       const value = data.get(part.getAttribute("data-when") ?? "");
       const wanted = part.getAttribute("data-is");
-      // A row that has a plugin stays, also when the one before it is emptied.
-      const hasPlugin = part.querySelector(":scope > label > select[name$='.plugin'] option:checked:not([value=''])");
-      part.toggleAttribute("hidden", !hasPlugin && (wanted === null ? !value : value !== wanted));
+      // A row that is in use stays, also when the one before it is emptied.
+      const isInUse = part.querySelector(":scope[data-row] > label > select option:checked:not([value=''])");
+      part.toggleAttribute("hidden", !isInUse && (wanted === null ? !value : value !== wanted));
+    }
+    const ticked = data.getAll("type");
+    const takesAny = ticked.length === 0 || ticked.includes("*") || data.get("types");
+    for (const field of form.querySelectorAll("[data-types]")) {
+      /** @type {string[]} */
+      const types = JSON.parse(field.getAttribute("data-types") ?? "");
+      const isChosen = field.matches(":checked, :has(:checked)");
+      field.toggleAttribute("hidden", !takesAny && !isChosen && !types.some((type) => ticked.includes(type)));
+    }
+    for (const about of form.querySelectorAll("small[data-about]")) {
+      const plugin = about.parentElement?.querySelector("option:checked");
+      about.textContent = plugin?.getAttribute("data-about") ?? "";
+      about.closest("[data-row]")?.querySelector("textarea")?.setAttribute("placeholder", plugin?.getAttribute("data-example") ?? "{}");
     }
   }
 }
@@ -125,14 +205,23 @@ document.addEventListener("change", showWhatApplies);
 addEventListener("pageshow", showWhatApplies);
 showWhatApplies();
 
+/**
+ * What each changing part said when it was drawn, by its name.
+ * @type {Map<string | null, string | null>}
+ */
+const drawnParts = new Map(Array.from(document.querySelectorAll("[data-live]"), (part) => [part.getAttribute("data-live"), part.textContent]));
+
 async function refresh() {
-  const part = document.querySelector("#live[data-changing]");
-  if (part && !document.hidden) {
-    const page = await fetch(location.href).then((response) => response.text(), () => "");
-    const fresh = new DOMParser().parseFromString(page, "text/html").querySelector("#live");
-    const isSame = fresh?.textContent === part.textContent && fresh.hasAttribute("data-changing");
-    if (fresh && !isSame && !part.querySelector("[aria-busy]")) {
+  if (document.querySelector("[data-changing]") && !document.hidden) {
+    const text = await fetch(location.href).then((response) => response.text(), () => "");
+    for (const fresh of new DOMParser().parseFromString(text, "text/html").querySelectorAll("[data-live]")) {
+      const name = fresh.getAttribute("data-live");
+      const part = document.querySelector(`[data-live="${name}"]`);
+      if (!part || part.querySelector("[aria-busy]")) continue;
+      part.toggleAttribute("data-changing", fresh.hasAttribute("data-changing"));
+      if (fresh.textContent === drawnParts.get(name)) continue;
       const focused = part.contains(document.activeElement) ? document.activeElement?.textContent : null;
+      drawnParts.set(name, fresh.textContent);
       part.replaceWith(fresh);
       const controls = /** @type {NodeListOf<HTMLElement>} */ (fresh.querySelectorAll("a, button"));
       Array.from(controls).find((control) => control.textContent === focused)?.focus();

@@ -27,7 +27,14 @@ FLAGS = [
     "--disable-sync",
     "--disable-quic",
 ]
-PATIENCE = 90
+# The ordinary words in a table that lie on two lines.
+BROKEN_WORDS = """() => [...document.querySelectorAll("th, td, td *")].flatMap(cell => [...cell.childNodes]).flatMap(node =>
+    [...(node.data ?? "").matchAll(/(?<!\\S)[A-Za-z]{2,20}(?!\\S)/g)].filter(word => {
+        const range = new Range();
+        range.setStart(node, word.index), range.setEnd(node, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+    }).map(word => word[0]))"""
+PATIENCE = int(os.environ.get("HUB_TEST_PATIENCE", "90"))
 expect.set_options(timeout=PATIENCE * 1000)
 
 
@@ -98,7 +105,7 @@ class User:
     """Works a page, or a frame in one, by keyboard."""
 
     def __init__(self, page):
-        self.page = page
+        self.page, self.times_asked = page, 0
 
     def open(self, path):
         self.page.goto(f"{HUB}/console/{path}")
@@ -108,7 +115,11 @@ class User:
         self.fill("API key", f" {key} ")
         self.press("Sign in")
 
+    def unfold(self):
+        self.page.locator(".fold").evaluate_all("all => all.forEach(fold => fold.open = true)")
+
     def field(self, label):
+        self.unfold()
         labels = self.page.locator("label:visible").filter(
             has=self.page.get_by_text(label, exact=True)
         )
@@ -150,7 +161,7 @@ class User:
 
     def faults(self):
         """Each message that stands at a control that can be seen, by its label."""
-        labels = self.page.locator("label:visible:has([aria-invalid])").all()
+        labels = self.page.locator("label:visible:has(.fault)").all()
         return {
             label.locator("span").inner_text(): label.locator(".fault").inner_text()
             for label in labels
@@ -177,7 +188,9 @@ class User:
                 name,
                 look,
             )
-            if look != "light":
+            if look == "light":
+                assert not (broken := page.evaluate(BROKEN_WORDS)), (name, broken)
+            else:
                 options = {"preload": False, "resultTypes": ["violations"]} | (
                     {"runOnly": ["color-contrast"]} if look == "dark" else {}
                 )
@@ -194,7 +207,7 @@ class User:
 
 @contextmanager
 def browse():
-    """A browser that blocks third-party cookies. A dialog, an exception or a breach of the policy fails the walk."""
+    """A browser that blocks third-party cookies. An alert, an exception or a breach of the policy fails the walk."""
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as profile:
         (Path(profile) / "Default").mkdir()
         (Path(profile) / "Default/Preferences").write_text(
@@ -205,12 +218,21 @@ def browse():
         )
         context.set_default_timeout(PATIENCE * 1000)
         page, complaints = context.pages[0], []
-        page.on("dialog", lambda dialog: complaints.append(dialog.message))
+        user = User(page)
+
+        def answer(dialog):
+            if dialog.type == "beforeunload":
+                user.times_asked += 1
+            else:
+                complaints.append(dialog.message)
+            dialog.accept()
+
+        page.on("dialog", answer)
         page.on("pageerror", complaints.append)
         is_breach = lambda text: "Content Security Policy" in text and "frame-ancestors" not in text
         page.on("console", lambda line: is_breach(line.text) and complaints.append(line.text))
         try:
-            yield User(page)
+            yield user
         except Exception:
             print(page.url, page.locator("body").inner_text())
             raise

@@ -44,7 +44,8 @@ def names_every_mistake(user):
     user.page.locator("[name='delivery.timeout']").evaluate("control => control.value = '9'")
     user.press("Create")
     faults = user.faults()
-    assert set(faults) == {"Types", "Queue", "Region", "Access key id", "Timeout"}, faults
+    assert set(faults) == {"Queue", "Region", "Access key id", "Timeout"}, faults
+    user.sees("Which events: choose at least one")
     assert faults["Access key id"] == "Is required with “Secret access key”."
     assert {label: user.field(label).input_value() for label in typed} == typed
 
@@ -165,6 +166,19 @@ def warns_and_keeps_the_typing(user):
     assert api("GET", "/v1/subscriptions")["items"][0]["sink"]["header_names"] == ["x-kept"]
 
 
+def shows_the_secret_of_a_queue_that_becomes_a_webhook(user):
+    queue = {"kind": "rabbitmq", "url": "amqp://u:p@127.0.0.1:9", "exchange": "events"}
+    path = (
+        "subscriptions/"
+        + api("POST", "/v1/subscriptions", {"types": ["none"], "sink": queue})["id"]
+    )
+    user.open(f"{path}/edit")
+    user.field("Webhook").check()
+    user.fill("URL", "https://127.0.0.1:9")
+    user.press("Save")
+    assert user.field("Signing secret").input_value().startswith("whsec_")
+
+
 def tries_a_script_and_offers_its_update(user):
     user.press("Plugins")
     user.press("Write a script")
@@ -179,11 +193,18 @@ def tries_a_script_and_offers_its_update(user):
     user.press("Preview")
     user.sees("1 of these 1 recent events would be sent")
     user.sees("tried")
+    user.fill("Script", ANY + "; export const request = () => { throw Error('the new hook') }")
+    user.sees("The form has changed since this preview")
+    user.press("Preview")
+    user.sees("the new hook")
+    user.sees("0 of these 1")
+    user.fill("Script", script)
     user.inspect("script")
     assert [plugin["name"] for plugin in api("GET", "/v1/plugins")["items"]] == ["any"]
     user.press("Save")
 
     using = {"types": ["*"], "transform": [{"plugin": "mine"}], "sink": {"kind": "pull"}}
+    using["match"] = [{"plugin": "any"}]
     path = "subscriptions/" + api("POST", "/v1/subscriptions", using)["id"]
     publish(2)
     user.open(f"{path}/deliveries/1")
@@ -200,12 +221,16 @@ def tries_a_script_and_offers_its_update(user):
     user.press("Save")
     user.open(path)
     user.sees("There is a newer version of mine")
+    other = api("GET", "/v1/plugins/any")["digest"]
+    api("PUT", "/v1/plugins/any", ANY + "\n\n")
     user.press("Update")
+    assert api("GET", f"/v1/{path}")["match"][0]["digest"] == other
     assert (
         api("GET", f"/v1/{path}")["transform"][0]["digest"]
         == api("GET", "/v1/plugins/mine")["digest"]
     )
-    assert "newer version" not in user.text()
+    user.sees("There is a newer version of any")
+    api("PATCH", f"/v1/{path}", {"match": []})
 
     user.press("Plugins")
     user.press("Delete")
@@ -222,4 +247,5 @@ with browse() as user:
     names_every_mistake(user)
     has_every_sink_field(user)
     warns_and_keeps_the_typing(user)
+    shows_the_secret_of_a_queue_that_becomes_a_webhook(user)
     tries_a_script_and_offers_its_update(user)

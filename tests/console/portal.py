@@ -2,7 +2,7 @@
 
 import sys
 
-from browser import HUB, Receiver, User, api, browse, expect, publish
+from browser import HUB, Receiver, User, api, browse, expect, publish, until
 
 # One server: as the platform's site, as another site, and as a third party on the hub's own site.
 PLATFORM, STRANGER, THIRD_PARTY = sys.argv[1:]
@@ -34,7 +34,7 @@ with browse() as user:
     api("PUT", "/admin/tenants/acme", {})
     ledger = api("POST", "/admin/keys", {"tenant": "acme", "scopes": ["producer"]})["key"]
 
-    url = link()
+    url = link(actor="owner-17")
     merchant = embed(page, url)
     expect(merchant.page.locator(".top")).to_have_text(
         "Acme <Pay>SubscriptionsEventsCatalogPlugins"
@@ -46,13 +46,18 @@ with browse() as user:
     merchant.press("Create")
     merchant.press("Go to the subscription")
     publish(1, ledger)
+    actors = [entry["actor"] for entry in api("GET", "/admin/audit?tenant=acme")["items"]]
+    assert f"portal:{url.split('/')[-2]}:owner-17" in actors
     base, subscription = merchant.page.url.split("/subscriptions/")
     for operators in ("status", "tenants", "sign-in"):
         embed(page, f"{base}/{operators}").sees("there is no such page")
     # The frame can be loaded again, but the link is spent for everyone else.
     embed(page, url).sees(receiver.url)
     page.goto(url)
-    user.sees("this link has been used")
+    user.sees("This link has been used")
+    assert user.page.locator("main a").count() == 0
+    page.goto(f"{base}/subscriptions")
+    user.sees("Your browser did not keep this page's cookie")
 
     for framed, site in [
         (link(), STRANGER),
@@ -73,6 +78,8 @@ with browse() as user:
         ), path
         for name in ("New subscription", "Edit", "Delete", "Rotate secret", "Write a script"):
             assert reader.control(name).count() == 0, (path, name)
+    reader.page.goto(f"{own}/subscriptions/new")
+    reader.sees("This view is read-only")
     pause = "path => fetch(path, {method: 'POST'}).then(response => response.status)"
     assert reader.page.evaluate(pause, f"subscriptions/{subscription}/pause") == 403
     assert (
@@ -84,9 +91,12 @@ with browse() as user:
 
     page.goto(link())
     user.inspect("portal")
-    for action in ("suspend", "resume"):
+    for action, says in [
+        ("suspend", "This account is suspended"),
+        ("resume", "This visit has ended"),
+    ]:
         api("POST", f"/admin/tenants/acme/{action}")
-    embed(page, f"{base}/subscriptions").sees("has run out")
+        until(lambda says=says: says in embed(page, f"{base}/subscriptions").text())
     merchant = embed(page, link())
     api("DELETE", "/admin/tenants/acme")
     merchant.press("Events")

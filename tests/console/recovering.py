@@ -1,5 +1,6 @@
 """Each action is done once, and what the pages say afterwards is so."""
 
+import re
 import sys
 from urllib.request import urlopen
 
@@ -57,12 +58,18 @@ def does_each_thing_once(user):
 
     receiver.status = 500
     user.open(f"subscriptions/{made['id']}/deliveries/1")
-    user.press("Retry now")
+    user.press("Send it again")
     expect(user.page.locator(".attempt")).to_have_count(2)
     expect(user.page.locator("header .badge")).to_have_text("delivered")
     health = api("GET", f"/v1/subscriptions/{made['id']}/health")
     assert (health["failed"], health["outstanding"]) == (0, 0), health
     api("DELETE", f"/v1/subscriptions/{made['id']}")
+    user.press("Events")
+    user.press("e0")
+    expect(user.page.locator("tbody .badge")).to_have_text(["deleted", "delivered"])
+    user.press("#1")
+    user.sees("has been deleted")
+    user.sees("What was sent")
 
 
 def sends_all_that_was_missed(user):
@@ -108,17 +115,27 @@ def sends_all_that_was_missed(user):
         == 0
     )
 
+    user.press("Pause")
+    user.open(f"{path}/deliveries/12")
+    user.press("Retry now")
+    user.sees("It waits, because the subscription is paused")
     receiver.status = 204
-    user.page.reload()
+    user.open(path)
+    user.press("Ping")
+    user.press("Back to the subscription")
     user.sees("8 failed and 2 waiting")
     impatiently(user, "Send all that it missed")
     user.sees("Nothing is outstanding")
     api("POST", f"/v1/{path}/recover")
-    assert sorted(receiver.taken()) == sorted(f"e{number}" for number in range(1, 13))
+    taken = [name for name in receiver.taken() if len(name) < 4]
+    assert sorted(taken) == sorted(f"e{number}" for number in range(1, 13))
     user.press("See the deliveries")
     user.sees("Outstanding failures0")
     assert "Send all" not in user.text()
     expect(user.page.get_by_role("link", name="Replayed as")).to_have_count(8)
+    user.press("#1")
+    user.press("Retry now")
+    assert "the receiver would get it twice" in user.faults()["Send it all the same"]
 
     # A failure that was replayed in vain, and then delivered by hand, is not sent again.
     api("PATCH", f"/v1/{path}", {"delivery": {"retry_schedule": []}})
@@ -137,17 +154,30 @@ def sends_all_that_was_missed(user):
     assert replay()["queued"] == 0
 
 
+def counts_what_a_replay_has_left(user):
+    batch = [
+        {"specversion": "1.0", "id": f"n{n}", "source": "s", "type": "many"} for n in range(300)
+    ]
+    since = api("GET", "/v1/stored-events?id=e13")["items"][0]["received_at"]
+    for event in batch:
+        api("POST", "/v1/events", event)
+    sink = {"kind": "webhook", "url": Receiver().url}
+    document = {"types": ["*"], "sink": sink, "delivery": {"rate_limit": 1}}
+    path = "subscriptions/" + api("POST", "/v1/subscriptions", document)["id"]
+    api("POST", f"/v1/{path}/replay", {"since": since})
+    user.open(f"{path}/replay")
+    user.sees(re.compile(r"\b[23]\d\d still to send"))
+    api("DELETE", f"/v1/{path}")
+
+
 with browse() as user:
     user.sign_in()
     does_each_thing_once(user)
     sends_all_that_was_missed(user)
+    counts_what_a_replay_has_left(user)
     urlopen(STOP_POSTGRES, b"").close()
-    user.open("status")
-    until(
-        lambda: (
-            user.page.locator("tr", has_text="postgres").locator(".badge.bad").count()
-            or not user.page.reload()
-        )
-    )
+    until(lambda: user.open("subscriptions") or "See the hub's status" in user.text())
+    user.press("See the hub's status")
+    expect(user.page.locator("tr", has_text="postgres").locator(".badge.bad")).to_be_visible()
     user.sees("Deliveries waitingunknown")
     user.inspect("status-down")

@@ -18,14 +18,14 @@ def create(user):
     user.inspect("catalog")
     user.page.locator("tr", has_text="transaction.posted@1").get_by_text("Subscribe").click()
 
-    expect(user.field("Only from this source")).to_have_value("ledger")
+    expect(user.field("Only from this source")).to_have_value("")
+    user.fill("Only from this source", "ledger")
     user.fill("Name", MARKUP)
     user.fill("Filter", "subject LIKE 'br-%' AND")
     user.field("Send only if").select_option("json-filter")
     user.fill("Its config, in JSON", '{"pointer": "/amount", "gte": "1000.00"}')
     user.fill("URL", RECEIVER)
     user.fill("Headers", "X-Token: header-secret")
-    user.page.get_by_text("Ordering, limits and retries").press("Enter")
     user.fill("Retry after", "")
     user.press("Preview")
     assert "At character 24" in user.faults()["Filter"]
@@ -105,11 +105,27 @@ def manage(user):
     user.inspect("tenants")
     user.fill("Tenant", "a/b c")
     user.press("Open or create")
-    user.fill("Its document, in JSON", '{"types": ["bad*"]}')
+    types = "It gets only these types"
+    for label, text in {
+        types: "a, bad*",
+        "Bytes a day": "1 GB",
+        "Erase its events after": "7",
+    }.items():
+        user.fill(label, text)
     user.press("Save the rules")
-    assert "types[0]" in user.faults()["Its document, in JSON"]
-    user.fill("Its document, in JSON", '{"types": ["transaction.*"]}')
+    assert set(user.faults()) == {types, "Bytes a day", "Erase its events after"}
+    assert user.faults()[types].startswith("bad* ")
+    for label, text in {
+        types: "transaction.*",
+        "Bytes a day": "1000",
+        "Erase its events after": "",
+    }.items():
+        user.fill(label, text)
+    user.press("Make a key")
+    user.sees("What you typed in “Rules and limits” is not saved")
     user.press("Save the rules")
+    user.sees("The rules are saved.")
+    assert api("GET", "/admin/tenants/a%2Fb%20c")["limits"] == {"bytes_per_day": 1000}
     assert api("GET", "/admin/tenants/a%2Fb%20c")["types"] == ["transaction.*"]
     user.press("Make a key")
     assert api("GET", "/v1/subscriptions", key=user.field("Key").input_value())["items"] == []
@@ -117,16 +133,19 @@ def manage(user):
     user.fill("Every event of this subject", "customer")
     user.tick("I know that this cannot be undone")
     user.press("Erase")
-    user.reload_until("\ndone\n")
+    user.sees("nothing matched")
     user.inspect("tenant")
     user.press("Revoke")
     user.press("Revoke it")
     user.sees("revoked")
     user.press("Suspend")
+    user.press("Suspend it")
     user.sees("suspended")
     user.press("Delete")
     user.press("Delete it")
-    user.sees("Make it again")
+    expect(user.page.locator("h1 .badge")).to_have_text("deleted")
+    user.press("Make it again")
+    expect(user.page.locator("h1 .badge")).to_have_text("active")
 
 
 def operate(user):
@@ -155,10 +174,15 @@ def operate(user):
     user.press("Rejected")
     user.press("Take them all in")
     user.sees("2 taken in, 1 still rejected")
+    user.press("Back to the list")
+    user.page.locator("main summary").press("Enter")
+    user.press("Delete")
+    user.press("Delete it")
+    user.sees("No rejected record")
 
 
 with browse() as user:
-    user.page.goto(f"{HUB}/console")
+    user.page.goto(HUB)
     user.inspect("sign-in")
     user.sign_in()
     for part in (create, mend, search, manage, operate):

@@ -47,6 +47,7 @@ pub use redis::Redis;
 pub use relay::{Link, Relay};
 pub use scram::Account;
 pub use serde_json::{Value, json};
+pub use server::free_port;
 pub use tls::Authority;
 pub use tools::{node_tool, python_tool};
 pub use wait::{eventually, patience, patiently, patiently_until, until};

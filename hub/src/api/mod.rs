@@ -1,5 +1,6 @@
 //! The HTTP API. A handler in `routes` parses its request, calls a service and writes the response.
 
+pub mod asyncapi;
 mod audit;
 pub mod body;
 mod declared;
@@ -16,7 +17,7 @@ mod reference;
 mod routes;
 pub mod server;
 
-pub use extract::{NewId, Owned};
+pub use extract::{NewId, Owned, Past};
 pub use query::Params;
 pub use reference::prose;
 pub use routes::router;

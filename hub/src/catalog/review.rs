@@ -157,7 +157,7 @@ impl Catalog {
         stored: Option<&StoredManifest>,
         origin: Origin<'_>,
     ) -> Result<Option<String>> {
-        let retire = "if that one is gone for good, the operator can DELETE it under /admin/producers";
+        let retire = "if that one is gone for good, the operator can retire it from the catalog";
         let poll = match origin {
             Origin::DryRun => return Ok(None),
             Origin::Push(_) => return Ok(self.owning_poll(stored).map(|_| format!("`{source}` is polled"))),

@@ -244,6 +244,11 @@ impl Snapshot {
             return lacking.take(1).map(|_| warning.clone()).collect();
         }
         let warning = |selector: &Selector| {
+            if let Some(source) = source.filter(|_| !self.lacks(selector, None)) {
+                return format!(
+                    "`{selector}` comes from another source than `{source}`, so none will arrive"
+                );
+            }
             let near = self.suggestion(selector, source);
             format!("`{selector}` is not in the catalog; the nearest is `{near}`")
         };
@@ -315,7 +320,8 @@ mod tests {
             ("balances.*", None, Some("balance.*")),
             ("*@7", None, Some("*@2")),
             ("studio.lerian.ledger.balance.change", None, Some("studio.lerian.ledger.balance.changed")),
-            ("balance.changed", Some("cards"), Some("card.issued")),
+            // It comes from another source, and the warning names the one that was asked for.
+            ("balance.changed", Some("cards"), Some("cards")),
             ("*", Some("Ledger"), Some("ledger")),
         ] {
             let warnings = catalog().unknown(&[selector.parse().unwrap()], source);

@@ -46,7 +46,7 @@ impl Workers {
         let mut jobs = start_jobs(parts, &ingest).await?;
         jobs.spawn(writer);
         follow_tenant_manager(&mut jobs, parts).await?;
-        let gate = Gate::new(Services::new(parts, &ingest, readiness))?;
+        let gate = Gate::new(Services::new(parts, &ingest, readiness)?)?;
         let (limits, conditions) = (gate.services.limits.clone(), parts.conditions.clone());
         jobs.spawn(async move { limits.rates.stay_connected(&conditions).await });
         let consumers = start_consumers(parts, &ingest, readiness)?;

@@ -89,7 +89,7 @@ impl Tenancy {
 }
 
 settings!(Portal {
-    /// The origin at which users reach the hub, for portal links. Unset, a link is a path.
+    /// The origin at which users reach the hub, for portal links and OIDC. Unset, a link is a path.
     public_url: Option<Origin> = "STREAMING_HUB_PUBLIC_URL" or "",
     /// Comma-separated origins that may show the portal in a frame, such as `https://app.example.com`.
     frame_ancestors: Vec<Origin> = "STREAMING_HUB_PORTAL_FRAME_ANCESTORS" or "",

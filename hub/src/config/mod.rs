@@ -11,6 +11,7 @@ mod kafka;
 mod kafka_login;
 mod kek;
 mod lerian;
+mod oidc;
 mod platform;
 pub mod proxies;
 mod telemetry;
@@ -31,6 +32,7 @@ pub use kafka::{Kafka, Start, TopicRule, named_topics};
 use kafka::{any_matches, is_never_read};
 pub use kafka_login::KafkaLogin;
 pub use kek::Keks;
+pub use oidc::Oidc;
 pub use platform::{Platform, TenantManager};
 pub use telemetry::{Export, TelemetryConfig};
 pub use values::{Pem, Setting};
@@ -52,6 +54,7 @@ pub struct Config {
     pub health: Health,
     pub requests: Requests,
     pub portal: Portal,
+    pub oidc: Oidc,
     pub sinks: Sinks,
     /// The operator's client certificate for webhooks.
     pub sink_tls: Option<crate::subscription::Tls>,
@@ -108,13 +111,16 @@ impl Config {
         }
         let platform = Platform::read(env, &service, &tenancy, &mut warnings);
         let sinks = Sinks::read(env);
+        let (portal, oidc) = (Portal::read(env), Oidc::read(env));
+        oidc.check(env, &portal, service.environment == Environment::Production);
         Some(Self {
             dead_letters: DeadLetters::read(env),
             producers: Producers::read(env),
             dispatch: Dispatch::read(env),
             health: Health::read(env),
             requests: Requests::read(env),
-            portal: Portal::read(env),
+            portal,
+            oidc,
             sink_tls: sinks.own_tls(env, &mut warnings),
             sinks,
             plugins: Plugins::read(env),

@@ -191,6 +191,7 @@ const REFERENCE: &[(&str, &[[&str; 3]])] = &[
     ("Health and auto-disable", Health::REFERENCE),
     ("Pull and idempotency", Requests::REFERENCE),
     ("Portal", Portal::REFERENCE),
+    ("Signing in with OIDC", Oidc::REFERENCE),
     ("Sinks", Sinks::REFERENCE),
     ("AWS", AwsSettings::REFERENCE),
     ("Plugins", Plugins::REFERENCE),

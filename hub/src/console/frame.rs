@@ -5,6 +5,7 @@ use http::{HeaderName, HeaderValue, Method};
 use maud::DOCTYPE;
 
 use super::{
+    operator::status::STATUS,
     portal,
     prelude::*,
     sign_in,
@@ -26,23 +27,27 @@ pub async fn frame(app: App, uri: OriginalUri, mut request: Request, next: Next)
     let (site, path, mut principal) = (Site::of(&uri), request.uri().path().to_owned(), None);
     let is_change = request.method() == Method::POST;
     let is_by_script = request.headers().get(header::ACCEPT).is_some_and(|kind| kind == "application/json");
-    let is_entrance = path == if site == Site::Console { sign_in::PATH } else { portal::OPEN };
+    let is_entrance = if site == Site::Console {
+        [sign_in::PATH, sign_in::OIDC].contains(&&*path)
+    } else {
+        path == portal::OPEN
+    };
     let serve = async {
         if !request.method().is_safe() && !is_same_origin(request.headers()) {
-            return Err(Error::forbidden("this request did not come from the hub's own pages"));
+            return Err(Error::forbidden("this request did not come from the hub's own pages").into());
         }
-        if let Some(token) = site.token(request.headers()) {
-            principal = site.holder(&app, &token, &path).await?;
-        }
-        match principal.clone() {
-            Some(principal) => _ = request.extensions_mut().insert(SignedIn(principal)),
-            None if is_entrance => {}
-            None if site != Site::Console => return Err(portal::ended()),
-            None if is_change && path != "/sign-out" => return Err(sign_in::ended()),
-            None => return Ok(sign_in::ask(&uri, is_change).into_response()),
+        match site.holder(&app, site.token(request.headers()).as_deref(), &path).await? {
+            Ok(holder) => _ = request.extensions_mut().insert(SignedIn(principal.insert(holder).clone())),
+            Err(_) if is_entrance => {}
+            Err(closed) if site != Site::Console => return Err(portal::closed(closed)),
+            Err(_) if is_change && path != "/sign-out" => return Err(sign_in::ended().into()),
+            Err(_) => return Ok(sign_in::ask(&uri, is_change).into_response()),
         }
         let response = next.run(request).await;
-        Ok(if is_change && !is_by_script {
+        if response.status() == StatusCode::FORBIDDEN && is_read_only(site, principal.as_deref()) {
+            return Err(portal::read_only());
+        }
+        Ok::<_, Refusal>(if is_change && !is_by_script {
             Done::for_browser(response, &site.base()).await
         } else {
             response
@@ -55,7 +60,7 @@ pub async fn frame(app: App, uri: OriginalUri, mut request: Request, next: Next)
             response = (status, Json(refusal)).into_response();
             None
         }
-        Some(refusal) => Some(refusal.page()),
+        Some(refusal) => Some(refusal.page(way_out(site, &path, status, principal.as_deref()))),
         None => extensions.remove::<HtmlPage>(),
     };
     if let Some(page) = page {
@@ -71,6 +76,24 @@ pub async fn frame(app: App, uri: OriginalUri, mut request: Request, next: Next)
         .headers_mut()
         .extend(SECURITY_HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
+}
+
+fn is_read_only(site: Site, principal: Option<&Principal>) -> bool {
+    site != Site::Console && principal.is_some_and(|principal| principal.scopes == [Scope::Read])
+}
+
+/// What an error page offers. It is never a link to the same error.
+fn way_out(site: Site, path: &str, status: StatusCode, principal: Option<&Principal>) -> Markup {
+    // While Postgres is away, nobody is known.
+    let may_be_operator =
+        site == Site::Console && principal.is_none_or(|principal| principal.scopes.contains(&Scope::Admin));
+    html! {
+        @if status.is_server_error() {
+            p { "Try again in a minute. " @if may_be_operator && path != STATUS { a href=(STATUS[1..]) { "See the hub's status" } } }
+        } @else if principal.map_or(site == Site::Console, |it| sections(it).next().is_some_and(|(first, _)| *first != path[1..])) {
+            p { a href="./" { "Back to the first page" } }
+        }
+    }
 }
 
 /// Browsers set these headers themselves, and a page cannot. A request with neither is refused.
@@ -126,11 +149,13 @@ impl Frame<'_> {
         html! {
             nav aria-label="Sections" {
                 @for (section, name) in sections(principal) {
-                    a href=(section) aria-current=[self.path[1..].starts_with(section).then_some("page")] { (name) }
+                    a href=(section) aria-current=[(self.path.split('/').nth(1) == Some(section)).then_some("page")] { (name) }
                 }
             }
+            @if is_read_only(self.site, Some(principal)) { span.account { (badge("read-only")) } }
             @if self.site == Site::Console {
                 form.account method="post" action="sign-out" {
+                    @if let Some(person) = principal.actor.strip_prefix("user:") { span { (person) } }
                     @if let TenantClaim::One(tenant) = &principal.tenants { span.quiet title="Your tenant" { (tenant) } }
                     button { "Sign out" }
                 }

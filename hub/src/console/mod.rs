@@ -19,6 +19,7 @@ use axum::{
     Router,
     extract::DefaultBodyLimit,
     middleware::{from_fn, from_fn_with_state},
+    response::Redirect,
     routing::{any, get, post},
 };
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -58,11 +59,15 @@ pub fn router(gate: &Arc<Gate>) -> Router {
     };
     let console = Routes::new()
         .route(sign_in::PATH, get(sign_in::show).post(sign_in::submit))
+        .route(sign_in::OIDC, get(sign_in::with_oidc))
+        // It must open also while the gate refuses everything.
+        .route(operator::status::STATUS, get(operator::status::status))
         .route("/sign-out", post(sign_in::sign_out))
         .merge(guarded(&[Admin], operator::admin()))
         .merge(guarded(&[Manage, Admin], operator::overview()))
         .merge(guarded(&[Manage], operator::manage()));
     Routes::new()
+        .route("/", get(async || Redirect::to("/console")))
         .nest("/console", site(console))
         .nest("/portal/{portal}", site(Routes::new().route(portal::OPEN, get(portal::open))))
         .with_state(gate.services.clone())

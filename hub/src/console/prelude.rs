@@ -9,15 +9,15 @@ pub use maud::{Markup, html};
 pub use serde_json::{Value, json};
 
 pub(super) use super::ui::{
-    change::{Done, action, change},
-    chart::{self, Range},
+    change::{Done, action, change, insist},
+    chart::{Chart, Range},
     form::{Form, labelled},
     labels::*,
     page::HtmlPage,
     widgets::*,
 };
 pub use crate::{
-    api::{App, NewId, Owned, Params},
+    api::{App, NewId, Owned, Params, Past},
     service::*,
     subscription::{Document, Hook, Kind, MAX_CHAIN, Sink, Status, Subscription},
     tenant::{TenantId, access::Scope},

@@ -41,18 +41,25 @@ impl Site {
     }
 
     pub fn token(self, headers: &HeaderMap) -> Option<String> {
-        let lines = headers.get_all(header::COOKIE).into_iter().filter_map(|line| line.to_str().ok());
-        let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
-        cookies.find(|cookie| cookie.name() == self.cookie_name()).map(|cookie| cookie.value().to_owned())
+        cookie_named(self.cookie_name(), headers)
     }
 
-    /// Who holds the token. `path` is the page that they ask for.
-    pub async fn holder(self, app: &Services, token: &str, path: &str) -> Result<Option<Arc<Principal>>> {
-        match self {
-            Self::Console if path == STATUS => app.access.token_holder_in_outage(token).await,
-            Self::Console => app.access.token_holder(token).await,
-            Self::Portal(id) => app.portals.holder(id, token).await,
-        }
+    /// Who holds the token, or why nobody does. `path` is the page that they ask for.
+    pub async fn holder(
+        self,
+        app: &Services,
+        token: Option<&str>,
+        path: &str,
+    ) -> Result<Result<Arc<Principal>, PortalClosed>> {
+        let holder = match (self, token) {
+            (Self::Portal(id), _) => return app.portals.holder(id, token).await,
+            (Self::Console, None) => None,
+            (Self::Console, Some(token)) if path == STATUS => {
+                app.access.token_holder_in_outage(token).await?
+            }
+            (Self::Console, Some(token)) => app.access.token_holder(token).await?,
+        };
+        Ok(holder.ok_or(PortalClosed::Ended))
     }
 
     pub fn content_security_policy(self, app: &Services) -> String {
@@ -64,4 +71,10 @@ impl Site {
              form-action 'self'; base-uri 'self'; frame-ancestors {ancestors}"
         )
     }
+}
+
+pub fn cookie_named(name: &str, headers: &HeaderMap) -> Option<String> {
+    let lines = headers.get_all(header::COOKIE).into_iter().filter_map(|line| line.to_str().ok());
+    let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
+    cookies.find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
 }

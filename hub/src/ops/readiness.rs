@@ -43,7 +43,10 @@ type Probe = Result<(Duration, u32), String>;
 
 pub struct Readiness {
     config: Arc<Config>,
+    pub started: Instant,
     postgres: Mutex<Probe>,
+    /// When the probe under way began.
+    probing_since: Mutex<Option<Instant>>,
     pub kafka: Consumers,
     draining: AtomicBool,
     /// What the workers report about things that the hub can do without for a while.
@@ -56,6 +59,8 @@ impl Readiness {
     pub fn new(config: Arc<Config>, conditions: Conditions) -> Arc<Self> {
         Arc::new(Self {
             config,
+            started: Instant::now(),
+            probing_since: Mutex::default(),
             postgres: Mutex::new(Err("not probed yet".into())),
             kafka: Consumers::default(),
             draining: false.into(),
@@ -75,6 +80,7 @@ impl Readiness {
     /// Takes the witness of the last probe, and returns that for the next.
     pub async fn probe(&self, store: &Store, witness: Option<Witness>) -> Option<Witness> {
         let started = Instant::now();
+        *self.probing_since.lock() = Some(started);
         let witness = match witness {
             Some(witness) => Some(witness),
             None => timeout(POOL_TIMEOUT, store.witness()).await.ok().and_then(Result::ok),
@@ -96,6 +102,7 @@ impl Readiness {
             None => (self.probe_directly(store).await, None),
         };
         *self.postgres.lock() = weeks.map(|weeks| (started.elapsed(), weeks));
+        *self.probing_since.lock() = None;
         witness
     }
 
@@ -156,7 +163,9 @@ impl Readiness {
     pub fn report(&self) -> Report {
         let Config { service, partitions, .. } = &*self.config;
         let probe = self.postgres.lock().clone();
-        let mut checks = BTreeMap::from([("postgres", postgres(&probe, service.degraded_latency))]);
+        let silence =
+            self.probing_since.lock().map(|since| since.elapsed()).filter(|silence| *silence > POOL_TIMEOUT);
+        let mut checks = BTreeMap::from([("postgres", postgres(&probe, silence, service.degraded_latency))]);
         if let Some((_, weeks)) = probe.ok().filter(|_| service.role.ingests()) {
             checks.insert("partitions", weeks_ahead(weeks, partitions.future_weeks));
         }
@@ -184,10 +193,12 @@ impl Readiness {
     }
 }
 
-fn postgres(probe: &Probe, slow: Duration) -> Check {
-    match probe {
-        Ok((took, _)) => degraded_if(*took > slow, format!("answered in {} ms", took.as_millis())),
-        Err(cause) => check(Health::Down, cause),
+/// `silence` is how long the next probe has gone unanswered, if that is long.
+fn postgres(probe: &Probe, silence: Option<Duration>, slow: Duration) -> Check {
+    match (probe, silence) {
+        (Ok(_), Some(silence)) => degraded_if(true, format!("has not answered for {} s", silence.as_secs())),
+        (Ok((took, _)), None) => degraded_if(*took > slow, format!("answered in {} ms", took.as_millis())),
+        (Err(cause), _) => check(Health::Down, cause),
     }
 }
 

@@ -1,7 +1,8 @@
-//! Clients of Lerian's services: Access Manager and Tenant Manager.
+//! Clients of the company's services: Lerian's Access Manager and Tenant Manager, and an OpenID provider.
 
 pub mod auth;
 pub mod manager;
+pub mod oidc;
 pub mod tenants;
 pub mod tokens;
 

@@ -55,6 +55,8 @@ pub enum Provenance {
     Example,
     /// As an example, but the tenant made it. The operator's transforms do not run, or the tenant could try them out.
     Tenant,
+    /// The operator tries rules on it, and is the one to be told why they fail.
+    Rehearsal,
 }
 
 /// What decides a chain's result, beside the event.
@@ -287,6 +289,7 @@ impl Host {
             End::Done => Decision::Send(Visible(event)),
             End::Declined(at) => return Processed { declined_by: Some(at), ..Decision::Skip.into() },
             End::Failed(error) => Decision::Fail(error),
+            End::RuleFailed(error) if occasion.provenance == Provenance::Rehearsal => Decision::Hold(error),
             End::RuleFailed(error) => {
                 if is_reported {
                     Box::pin(self.report_rule(&event, error)).await;

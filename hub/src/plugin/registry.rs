@@ -71,36 +71,61 @@ impl Host {
     /// Gives each new or changed link its digest, and has its plugin check its config.
     pub async fn pin(
         &self,
-        (tenant, rules): (&TenantId, &Rules),
+        owner: (&TenantId, &Rules),
         document: &mut Document,
         old: Option<&Document>,
     ) -> Result<(), PinError> {
-        let kept = old.map(Document::chains).unwrap_or_default();
+        let faults = self.pin_each(owner, document, old).await.map_err(PinError::Load)?;
+        faults.into_iter().next().map_or(Ok(()), |first| Err(PinError::Input(first)))
+    }
+
+    /// As [`Self::pin`], but it goes on after a link that is refused, and returns every refusal.
+    pub async fn pin_each(
+        &self,
+        owner: (&TenantId, &Rules),
+        document: &mut Document,
+        old: Option<&Document>,
+    ) -> Result<Vec<InputError>, LoadError> {
+        let (kept, mut faults) = (old.map(Document::chains).unwrap_or_default(), Vec::new());
         let all_old = Vec::from_iter(kept.iter().flat_map(|(_, links)| *links));
         for ((hook, links), (_, kept)) in document.chains_mut().into_iter().zip(kept) {
             for (index, link) in links.iter_mut().enumerate().filter(|(_, link)| !kept.contains(link)) {
-                let place = hook.place(index);
                 let mut earlier = kept.get(index).into_iter().chain(all_old.iter().copied());
                 let earlier = earlier.find(|old| old.plugin == link.plugin).filter(|_| link.digest.is_none());
-                let upload = match earlier {
-                    Some(earlier) => self.newest_version(tenant, earlier).await?,
-                    None => None,
-                };
-                let upload = match upload {
-                    Some(upload) => upload,
-                    None => self.find(Some(tenant), link, &place).await?,
-                };
-                if upload.owner.is_empty() && !link.plugin.is_bundled() {
-                    // Another tenant's rules stop a new use, and leave alone a subscription that has it already.
-                    let is_applied = rules.transforms().iter().any(|rule| rule.plugin == link.plugin);
-                    if is_applied || (earlier.is_none() && self.store.is_in_rules(&link.plugin).await?) {
-                        return Err(PinError::at(&place, "plugin", RESERVED));
-                    }
+                match self.digest_for(owner, hook, (link, earlier), &hook.place(index)).await {
+                    Ok(digest) => link.digest = Some(digest),
+                    Err(PinError::Input(fault)) => faults.push(fault),
+                    Err(PinError::Load(error)) => return Err(error),
                 }
-                link.digest = Some(self.check_use(tenant, hook, link, upload, &place).await?);
             }
         }
-        Ok(())
+        Ok(faults)
+    }
+
+    /// `earlier` is a link to the same plugin that the subscription had.
+    async fn digest_for(
+        &self,
+        (tenant, rules): (&TenantId, &Rules),
+        hook: Hook,
+        (link, earlier): (&Link, Option<&Link>),
+        place: &str,
+    ) -> Result<Digest, PinError> {
+        let upload = match earlier {
+            Some(earlier) => self.newest_version(tenant, earlier).await?,
+            None => None,
+        };
+        let upload = match upload {
+            Some(upload) => upload,
+            None => self.find(Some(tenant), link, place).await?,
+        };
+        if upload.owner.is_empty() && !link.plugin.is_bundled() {
+            // Another tenant's rules stop a new use, and leave alone a subscription that has it already.
+            let is_applied = rules.transforms().iter().any(|rule| rule.plugin == link.plugin);
+            if is_applied || (earlier.is_none() && self.store.is_in_rules(&link.plugin).await?) {
+                return Err(PinError::at(place, "plugin", RESERVED));
+            }
+        }
+        self.check_use(tenant, hook, link, upload, place).await
     }
 
     /// The latest upload of a pinned link's plugin, by the same owner. A tenant's plugin may have the name of one of
@@ -146,16 +171,13 @@ impl Host {
     /// The upload that a link names, for a tenant or else for the operator. `place` is the link's field, for errors.
     async fn find(&self, tenant: Option<&TenantId>, link: &Link, place: &str) -> Result<Upload, PinError> {
         let Link { plugin, digest, .. } = link;
-        let list = if tenant.is_some() { "/v1/plugins" } else { "/admin/plugins" };
         self.store.find_plugin(tenant, plugin, digest.as_ref()).await?.ok_or_else(|| match digest {
             Some(_) => PinError::at(
                 place,
                 "digest",
                 format!("`{plugin}` has no such upload; leave this field out to take the latest"),
             ),
-            None => {
-                PinError::at(place, "plugin", format!("there is no plugin `{plugin}`; GET {list} lists them"))
-            }
+            None => PinError::at(place, "plugin", format!("there is no plugin `{plugin}`: upload it first")),
         })
     }
 

@@ -5,7 +5,11 @@ use moka::future::Cache;
 use super::prelude::*;
 pub use crate::store::access::api_keys::KEY_PREFIX;
 use crate::{
-    store::access::api_keys::{ApiKey, KeyHash, hash},
+    platform::oidc::Person,
+    store::access::{
+        api_keys::{ApiKey, KeyHash, hash},
+        sign_ins::SignIn,
+    },
     tenant::{
         access::{Principal, TenantClaim},
         vault::random,
@@ -60,14 +64,58 @@ impl Access {
                 "the console needs a key with the `tenant`, `read`, `admin` or `manage` scope",
             ));
         }
+        Ok((principal, self.start_session(SignIn { key: hash(key), person: None, groups: None }).await?))
+    }
+
+    /// As [`Self::sign_in`], for someone whom the OpenID provider has vouched for.
+    pub(super) async fn sign_in_person(
+        &self,
+        Person { subject, name, mut groups }: Person,
+    ) -> Result<(Arc<Principal>, String)> {
+        groups.retain(|group| self.config.oidc.grants.iter().any(|grant| grant.group == *group));
+        let refusal =
+            || Error::forbidden(format!("{name} is in none of the groups that may use this console"));
+        let principal = self.person(&name, &groups).ok_or_else(refusal)?;
+        let key = hash(&format!("person {subject}"));
+        Ok((principal, self.start_session(SignIn { key, person: Some(name), groups: Some(groups) }).await?))
+    }
+
+    async fn start_session(&self, holder: SignIn) -> Result<String> {
         let token = hex::encode(random::<32>());
-        bounded(self.store.sign_in(hash(&token), hash(key), SIGN_IN_LIFETIME)).await?;
-        Ok((principal, token))
+        bounded(self.store.sign_in(hash(&token), &holder, SIGN_IN_LIFETIME)).await?;
+        Ok(token)
+    }
+
+    /// Has what today's settings give these groups, which may be nothing.
+    fn person(&self, name: &str, groups: &[String]) -> Option<Arc<Principal>> {
+        let scopes = Some(self.config.oidc.scopes_of(groups)).filter(|scopes| !scopes.is_empty())?;
+        let tenants = match scopes.iter().all(|scope| scope.is_operators()) {
+            true => TenantClaim::Unstated,
+            false => TenantClaim::One(self.config.tenancy.tenant.clone()),
+        };
+        Some(Arc::new(Principal {
+            actor: format!("user:{name}"),
+            tenants,
+            scopes,
+            source: None,
+            from_api: false,
+        }))
+    }
+
+    /// An operator who may make a key for a tenant may also read what such a key would.
+    pub async fn as_reader_of(&self, operator: &Caller, tenant: &TenantId) -> Result<Caller> {
+        operator.require(Scope::Manage)?;
+        let (actor, tenants) = (operator.actor().into(), TenantClaim::One(tenant.clone()));
+        let reader = Principal { actor, tenants, scopes: vec![Scope::Read], source: None, from_api: true };
+        self.admit(reader.into(), &[Scope::Read]).await
     }
 
     pub async fn token_holder(&self, token: &str) -> Result<Option<Arc<Principal>>> {
-        let holder = match bounded(self.store.signed_in_key(hash(token))).await? {
-            Some(key) => self.look_up(key).await?,
+        let holder = match bounded(self.store.signed_in(hash(token))).await? {
+            Some(SignIn { person: Some(name), groups, .. }) => {
+                self.person(&name, &groups.unwrap_or_default())
+            }
+            Some(SignIn { key, .. }) => self.look_up(key).await?,
             None => None,
         };
         match holder.clone().filter(|holder| holder.scopes.contains(&Scope::Admin)) {

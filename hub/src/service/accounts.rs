@@ -40,7 +40,7 @@ impl Period {
 #[derive(Serialize, ToSchema)]
 pub struct AuditEntry {
     pub at: DateTime<Utc>,
-    /// `key:ID`, `user:NAME`, `client:ID` or `portal:ID`; or `command`, or `hub` for what it does by itself.
+    /// `key:ID`, `user:NAME`, `client:ID`, `portal:ID` or `portal:ID:ACTOR`; or `command`, or `hub` for what it does by itself.
     pub actor: String,
     /// Null for a change that is about no one tenant.
     pub tenant: Option<String>,

@@ -1,9 +1,9 @@
 //! Reading the catalog: what can be subscribed to, and where that differs from the broker.
 
 use super::{Opaque, prelude::*};
-pub use crate::catalog::drift::Drift;
+pub use crate::catalog::{DataField, drift::Drift};
 use crate::{
-    catalog::{examples_of, is_offered},
+    catalog::{examples_of, fields_of, is_offered},
     plugin::{Provenance, Visible},
     store::catalog::manifests::LiveEntry,
 };
@@ -29,6 +29,22 @@ pub struct CatalogEntry {
     pub example_events: Vec<Visible>,
 }
 
+impl CatalogEntry {
+    /// As a subscription's `types` names it.
+    pub fn selector(&self) -> String {
+        format!("{}@{}", self.event_key, self.major)
+    }
+
+    /// Those of its schema, or else of its examples.
+    pub fn fields(&self) -> Vec<DataField> {
+        let parse = |json: &RawValue| serde_json::from_str(json.get()).ok();
+        fields_of(
+            self.schema.as_deref().and_then(parse).as_ref(),
+            &Vec::from_iter(self.examples.iter().filter_map(|data| parse(data))),
+        )
+    }
+}
+
 impl From<LiveEntry> for CatalogEntry {
     fn from(entry: LiveEntry) -> Self {
         Self {
@@ -49,6 +65,13 @@ impl From<LiveEntry> for CatalogEntry {
 /// An entry's source, key and major.
 pub type CatalogCursor = Opaque<(String, String, i64)>;
 
+#[derive(Clone, Copy, Default)]
+pub struct CatalogFilter<'a> {
+    pub source: Option<&'a str>,
+    /// Part of a key, a source or a description, in any case.
+    pub text: Option<&'a str>,
+}
+
 pub struct CatalogReads {
     store: Store,
     catalog: Arc<Catalog>,
@@ -63,18 +86,25 @@ impl CatalogReads {
     pub async fn list(
         &self,
         caller: &Caller,
-        source: Option<&str>,
+        CatalogFilter { source, text }: CatalogFilter<'_>,
         page: Paging<CatalogCursor>,
     ) -> Result<Page<CatalogEntry>> {
         let (tenant, standing) = (caller.require_reader()?, caller.standing());
         let cursor = |row: &LiveEntry| Opaque((row.source.clone(), row.event_key.clone(), row.major));
         let (mut after, mut rows) = (page.cursor.unwrap_or_default(), Vec::new());
+        let wanted = text.unwrap_or_default().to_lowercase();
+        let has_text = |entry: &LiveEntry| {
+            let texts = [&entry.event_key, &entry.source].into_iter().chain(&entry.description);
+            texts.into_iter().any(|text| text.to_lowercase().contains(&wanted))
+        };
         // The page is filled, so that its cursor never names an entry that is withheld.
         while rows.len() as i64 <= page.limit {
             let read = self.store.offered_entries(source, &after.0, page.limit + 1).await?;
             let Some(last) = read.last() else { break };
             after = cursor(last);
-            rows.extend(read.into_iter().filter(|entry| is_offered(entry, &caller.standing().rules)));
+            rows.extend(
+                read.into_iter().filter(|entry| is_offered(entry, &standing.rules) && has_text(entry)),
+            );
         }
         // A schema describes the data as it came, with the fields that the operator's transform withholds.
         if !caller.standing().rules.transforms().is_empty() {
@@ -103,10 +133,18 @@ impl CatalogReads {
         Ok(Page { items, next_cursor })
     }
 
-    /// The subscription's types that are deprecated, or that the catalog does not offer this tenant.
-    pub async fn warnings(&self, caller: &Caller, of: &Subscription) -> Result<Vec<String>> {
-        caller.require_viewer(of)?;
-        Ok(self.catalog.warnings(of.document.selection(), caller.standing().clone()).await)
+    pub async fn get(&self, caller: &Caller, source: &str, key: &str, major: u32) -> Result<CatalogEntry> {
+        let before =
+            Paging { cursor: Some(Opaque((source.into(), key.into(), i64::from(major) - 1))), limit: 1 };
+        let next =
+            self.list(caller, CatalogFilter { source: Some(source), text: None }, before).await?.items.pop();
+        next.filter(|entry| entry.event_key == key && entry.major == i64::from(major))
+            .ok_or_else(|| Error::not_found("type of event"))
+    }
+
+    /// All of it, which `MAX_CATALOG_BYTES` bounds.
+    pub async fn all(&self, caller: &Caller) -> Result<Vec<CatalogEntry>> {
+        Ok(self.list(caller, CatalogFilter::default(), Paging::first(i64::from(i32::MAX))).await?.items)
     }
 
     pub async fn drift(&self, caller: &Caller) -> Result<Arc<Drift>> {

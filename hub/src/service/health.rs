@@ -30,6 +30,9 @@ pub struct HealthView {
     pub oldest_age_ms: Option<i64>,
     /// Failed jobs whose events `recover` would send again.
     pub outstanding: i64,
+    /// Some job waits for a retry.
+    #[serde(skip)]
+    pub has_retries: bool,
     /// The time that the next seven fields cover.
     pub window: Span,
     /// From 0 to 1: the attempts that succeeded. Null with no attempts.
@@ -103,6 +106,30 @@ impl HealthReports {
         self.of(subscription, caller.standing()).await
     }
 
+    /// Those of the caller's subscriptions that have this `state`.
+    pub(super) async fn in_state(
+        &self,
+        caller: &Caller,
+        all: Vec<Subscription>,
+        wanted: HealthState,
+    ) -> Result<Vec<Subscription>> {
+        let (standing, mut found) = (caller.standing(), Vec::new());
+        let lanes = Vec::from_iter(all.iter().map(|one| (one.lane, standing.hold_on(&one.document.sink))));
+        let states = self.store.states(&lanes).await?;
+        for one in all {
+            let state = match states.get(&one.lane) {
+                Some(HealthState::Idle | HealthState::Healthy)
+                    if self.reach.miss(&one, standing).await?.is_some() =>
+                {
+                    Some(HealthState::Degraded)
+                }
+                state => state.copied(),
+            };
+            found.extend((state == Some(wanted)).then_some(one));
+        }
+        Ok(found)
+    }
+
     /// The subscriptions of every tenant, or of one, newest first.
     pub async fn of_all(
         &self,
@@ -173,6 +200,7 @@ impl HealthReports {
             failing: health.is_announced,
             backlog: health.backlog,
             outstanding: health.outstanding,
+            has_retries: health.has_retries,
             oldest_age_ms: health.oldest_age_ms.map(|age| age.max(0)),
             window: Span(config.health.window),
             success_rate: ratio(delivered, delivered + errors),

@@ -37,8 +37,11 @@ mod rejected;
 mod replays;
 mod replica;
 mod request_line;
+mod samples;
 mod search;
 mod selectors;
+mod single_sign_on;
+mod subscription_lists;
 mod subscriptions;
 mod tenants;
 
@@ -48,7 +51,8 @@ pub use self::{
     access::*, accounts::*, caller::*, catalog::*, converters::*, dead_letters::*, deliveries::*,
     erasures::*, error::*, health::*, idempotency::*, if_match::*, keys::*, limits::*, page::*, ping::*,
     plugins::*, portals::*, preview::*, producers::*, publishing::*, pull::*, recoveries::*, rejected::*,
-    replays::*, replica::*, search::*, subscriptions::*, tenants::*,
+    replays::*, replica::*, samples::*, search::*, single_sign_on::*, subscription_lists::*,
+    subscriptions::*, tenants::*,
 };
 use crate::{config::Config, ingest::Ingest, ops::readiness::Readiness, parts::Parts};
 
@@ -63,7 +67,7 @@ pub struct Services {
     pub dead_letters: DeadLetters,
     pub deliveries: Deliveries,
     pub erasures: Erasures,
-    pub health: HealthReports,
+    pub health: Arc<HealthReports>,
     pub idempotency: Idempotency,
     pub keys: Keys,
     pub pings: Pings,
@@ -77,18 +81,22 @@ pub struct Services {
     pub rejected: RejectedRecords,
     pub replays: Replays,
     pub replica: ThisReplica,
+    pub samples: Samples,
     pub search: Search,
+    pub single_sign_on: SingleSignOn,
+    pub subscription_lists: SubscriptionLists,
     pub subscriptions: Arc<Subscriptions>,
     pub tenants: TenantAccounts,
 }
 
 impl Services {
-    pub fn new(parts: &Parts, ingest: &Ingest, readiness: &Arc<Readiness>) -> Self {
+    pub fn new(parts: &Parts, ingest: &Ingest, readiness: &Arc<Readiness>) -> reqwest::Result<Self> {
         let limits = Arc::new(RequestLimits::new(&parts.config));
         let subscriptions = Arc::new(Subscriptions::new(parts.clone()));
         let access = Arc::new(Access::new(parts.clone()));
+        let health = Arc::new(HealthReports::new(parts.clone()));
         let quotas = Arc::new(quotas::Quotas::new(parts.clone(), ingest.clone(), limits.clone()));
-        Self {
+        Ok(Self {
             config: parts.config.clone(),
             accounts: Accounts::new(parts.clone()),
             catalog: CatalogReads::new(parts.clone()),
@@ -96,7 +104,8 @@ impl Services {
             dead_letters: DeadLetters::new(parts.clone()),
             deliveries: Deliveries::new(parts.clone(), limits.clone()),
             erasures: Erasures::new(parts.clone()),
-            health: HealthReports::new(parts.clone()),
+            subscription_lists: SubscriptionLists::new(parts.clone(), health.clone()),
+            health,
             idempotency: Idempotency::new(parts.clone(), limits.clone()),
             keys: Keys::new(parts.clone(), access.clone()),
             pings: Pings::new(parts.clone(), subscriptions.clone(), limits.clone()),
@@ -110,11 +119,13 @@ impl Services {
             rejected: RejectedRecords::new(parts.clone(), ingest.clone()),
             replays: Replays::new(parts.clone(), subscriptions.clone(), quotas),
             replica: ThisReplica::new(parts.clone(), readiness.clone()),
+            samples: Samples::new(parts.clone()),
+            single_sign_on: SingleSignOn::new(parts.clone(), access.clone())?,
             search: Search::new(parts.clone(), limits.clone()),
             tenants: TenantAccounts::new(parts.clone(), access.clone(), ingest.clone()),
             access,
             subscriptions,
             limits,
-        }
+        })
     }
 }

@@ -55,10 +55,21 @@ impl PluginUploads {
         found.map(PluginView::from).ok_or_else(|| Error::not_found("plugin"))
     }
 
-    /// Whether the owner of a subscription's plugin has uploaded it again since it was pinned.
-    pub async fn has_newer_version(&self, caller: &Caller, link: &Link) -> Result<bool> {
+    /// The upload that the owner of a subscription's plugin has made since it was pinned, if any.
+    pub async fn newer_version(&self, caller: &Caller, link: &Link) -> Result<Option<Digest>> {
         let newest = self.host.newest_version(caller.require_reader()?, link).await?;
-        Ok(newest.is_some_and(|newest| Some(newest.digest) != link.digest))
+        Ok(newest.map(|newest| newest.digest).filter(|newest| Some(newest) != link.digest.as_ref()))
+    }
+
+    /// The operator's own, from which a tenant's rules choose.
+    pub async fn for_rules(&self, caller: &Caller, limit: i64) -> Result<Vec<PluginView>> {
+        caller.require(Scope::Manage)?;
+        Ok(self.store.plugins(None, None, limit).await?.into_iter().map(PluginView::from).collect())
+    }
+
+    /// The hooks of a file that is not stored.
+    pub async fn hooks_in(&self, caller: &Caller, file: &[u8]) -> Result<Vec<Hook>> {
+        Ok(self.host.examine(caller.require_tenant()?, file).await?.0.hooks())
     }
 
     /// A tenant may use the operator's scripts, but not read them.

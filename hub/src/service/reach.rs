@@ -51,7 +51,12 @@ impl Reach {
             return Ok(Some(reason(key, wanted, offered)));
         }
 
-        let (latest, converters) = (self.latest(&of.tenant).await?, self.plugins.converters().await?);
+        let (latest, lowest) =
+            (self.latest(&of.tenant).await?, types.iter().filter_map(|selector| selector.major).min());
+        if latest.iter().all(|(_, event)| event.major() <= lowest) {
+            return Ok(None);
+        }
+        let converters = self.plugins.converters().await?;
         let takes = |event: &Event, major| {
             types.iter().any(|selector| selector.selects_as(event, Some(major)))
                 && rules.allows_as(event, Some(major))

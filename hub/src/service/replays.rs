@@ -123,8 +123,7 @@ impl Replays {
         skip_owed: bool,
     ) -> Result<ReplayView> {
         let started = self.store.start_replay(caller.actor(), of, id, range, only_failed, skip_owed).await?;
-        let too_many =
-            format!("{MAX_REPLAYS} replays are under way: wait for one, or cancel them with DELETE");
+        let too_many = format!("{MAX_REPLAYS} replays are under way: wait for one, or cancel them");
         started.map(ReplayView::from).ok_or_else(|| Error::conflict(too_many))
     }
 
@@ -136,6 +135,12 @@ impl Replays {
             self.queue(caller, of, id, (since, None), true, true).await?;
         }
         self.subscriptions.change(caller, of.id, Change::Resume).await
+    }
+
+    /// How many events its replays of a range have yet to examine, up to `most`.
+    pub async fn events_left(&self, caller: &Caller, of: &Subscription, most: i64) -> Result<i64> {
+        caller.require_viewer(of)?;
+        Ok(self.store.events_to_replay(of, most).await?)
     }
 
     pub async fn cancel(&self, caller: &Caller, of: &Subscription) -> Result<()> {

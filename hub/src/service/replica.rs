@@ -25,8 +25,8 @@ impl ThisReplica {
     pub fn new(Parts { store, .. }: Parts, readiness: Arc<Readiness>) -> Self {
         Self {
             store,
+            started: readiness.started,
             readiness,
-            started: Instant::now(),
             schema_version: store::postgres::schema::known_version(),
         }
     }

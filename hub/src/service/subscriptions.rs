@@ -42,13 +42,6 @@ impl Subscriptions {
         found.ok_or_else(|| Error::not_found("subscription"))
     }
 
-    /// Newest first.
-    pub async fn list(&self, caller: &Caller, page: Paging<Uuid>) -> Result<Page<Subscription>> {
-        let tenant = caller.require_reader()?;
-        let rows = self.store.subscriptions(&self.vault, tenant, page.cursor, page.limit + 1).await?;
-        Ok(Page::of(rows, page.limit, |row| row.id, |row| row))
-    }
-
     pub async fn create(&self, caller: &Caller, id: Uuid, document: &[u8]) -> Result<Subscription> {
         let (Self { store, vault, .. }, tenant) = (self, caller.require_tenant()?);
         // An earlier request with the same idempotency key may have got this far.
@@ -69,6 +62,31 @@ impl Subscriptions {
         let secrets = Secrets::new(document.sink.signature(), document.secret.take().as_deref())?;
         self.check(caller, &mut document, None).await?;
         Ok((document, secrets))
+    }
+
+    /// Every fault in a document's plugins, and if `with_sink` in its sink. Saving it would stop at the first.
+    pub async fn faults(
+        &self,
+        caller: &Caller,
+        document: &Document,
+        old: Option<&Document>,
+        with_sink: bool,
+    ) -> Result<Vec<Error>> {
+        let (tenant, rules, old_sink) =
+            (caller.require_tenant()?, &caller.standing().rules, old.map(|old| &old.sink));
+        let (mut document, mut faults) = (document.clone(), Vec::new());
+        faults.extend(Filter::check_new(&document.filters, old.map_or(&[], |old| &old.filters)).err());
+        if with_sink {
+            faults.extend(match rules.check_hosts(&document.sink, old_sink) {
+                Ok(()) => sink::check(&self.outbound, &document.sink, old_sink).await.err(),
+                refusal => refusal.err(),
+            });
+        }
+        match document.keep_secrets(old) {
+            Ok(()) => faults.extend(self.plugins.pin_each((tenant, rules), &mut document, old).await?),
+            Err(fault) => faults.push(fault),
+        }
+        Ok(faults.into_iter().map(Error::from).collect())
     }
 
     /// The subscription as the patch would leave it. Nothing is saved.

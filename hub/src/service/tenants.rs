@@ -1,6 +1,7 @@
 //! Making, listing, suspending and deleting tenants.
 
 use super::{Access, IfMatch, Opaque, prelude::*};
+pub use crate::store::access::tenants::overview::TenantFilter;
 use crate::{
     store::access::tenants::{
         TenantRefusal,
@@ -37,7 +38,7 @@ pub struct TenantView {
     /// The last failure of `transform` since it was changed.
     pub transform_error: Option<String>,
     pub transform_error_at: Option<DateTime<Utc>>,
-    /// Only when it is deleted.
+    /// Only when it is deleted, or saved with a pointer or an attribute that fits no recent event or example.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub warnings: Vec<String>,
@@ -81,7 +82,7 @@ pub enum Revision<'a> {
 const SAVE_ATTEMPTS: usize = 20;
 
 pub const RULES_GO_TOO: &str =
-    "its rules go too: a tenant that is made again under this name has only those of /admin/tenant-defaults";
+    "its rules go too: a tenant that is made again under this name has only the tenant defaults";
 
 #[derive(Deserialize)]
 struct GivenStatus {
@@ -105,7 +106,7 @@ pub(super) fn require_served(Config { tenancy, .. }: &Config, tenant: &TenantId)
 
 pub(super) fn deleted() -> Error {
     Error::conflict(
-        "this tenant is deleted or being deleted: a PUT makes it again when its status is `deleted`",
+        "this tenant is deleted or being deleted: saving its rules makes it again once its status is `deleted`",
     )
 }
 
@@ -151,11 +152,13 @@ impl TenantAccounts {
         &self,
         caller: &Caller,
         order: TenantOrder,
+        filter: TenantFilter<'_>,
         page: Paging<TenantCursor>,
     ) -> Result<Page<TenantView>> {
         caller.require_any(&[Scope::Admin, Scope::Manage])?;
         let after = page.cursor.map(|Opaque(rank)| rank);
-        let ranks = self.store.rank_tenants(order == TenantOrder::Backlog, after, page.limit + 1).await?;
+        let ranks =
+            self.store.rank_tenants(order == TenantOrder::Backlog, filter, after, page.limit + 1).await?;
         let Page { items, next_cursor } =
             Page::of(ranks, page.limit, |rank| Opaque(rank.clone()), |rank| rank.tenant);
         let overviews = self.store.overviews(&Vec::from_iter(items.iter().map(String::as_str))).await?;
@@ -172,7 +175,7 @@ impl TenantAccounts {
         caller.require(Scope::Manage)?;
         if tenant.as_str() == "*" {
             let problem =
-                "`*` stands for every tenant, and cannot name one: /admin/tenant-defaults has rules for all";
+                "`*` stands for every tenant, and cannot name one: the tenant defaults are the rules for all";
             return Err(Error::invalid("tenant", problem));
         }
         require_served(&self.config, tenant)?;
@@ -181,6 +184,14 @@ impl TenantAccounts {
         }
         self.save(caller, tenant, revision, if_match).await?;
         self.changed(caller, tenant).await
+    }
+
+    /// The rules that would hold for the tenant after this patch. Nothing is saved.
+    pub async fn rules_after(&self, caller: &Caller, tenant: &TenantId, patch: &[u8]) -> Result<Rules> {
+        let (defaults, old) = (self.defaults(caller).await?.0, self.store.stated(tenant).await?.rules);
+        let mut rules = old.patched(patch)?;
+        self.plugins.pin_rules(&mut rules, &old).await?;
+        Ok(rules.over(defaults))
     }
 
     /// The rules of every tenant that does not state its own, and their version.

@@ -67,7 +67,7 @@ impl Delivery {
         let (field, problem) = if !(1..=MAX_IN_FLIGHT).contains(&self.max_in_flight) {
             ("max_in_flight", format!("must be from 1 to {MAX_IN_FLIGHT}"))
         } else if self.rate_limit.is_some_and(|rate| !(1..=MAX_RATE).contains(&rate)) {
-            ("rate_limit", format!("must be from 1 to {MAX_RATE} a second, or null for no limit"))
+            ("rate_limit", format!("must be from 1 to {MAX_RATE} a second, or not set for no limit"))
         } else if self.timeout.0 < Duration::from_millis(1) || self.timeout > MAX_TIMEOUT {
             ("timeout", format!("must be from 1ms to {MAX_TIMEOUT}"))
         } else if self.retry_schedule.len() > MAX_RETRIES
@@ -75,7 +75,10 @@ impl Delivery {
         {
             ("retry_schedule", format!("may have {MAX_RETRIES} delays at most, of {MAX_DELAY} at most"))
         } else if self.expires_after.is_some_and(|life| life < LIFETIMES[0] || life > LIFETIMES[1]) {
-            ("expires_after", format!("must be from {} to {}, or null for never", LIFETIMES[0], LIFETIMES[1]))
+            (
+                "expires_after",
+                format!("must be from {} to {}, or not set for never", LIFETIMES[0], LIFETIMES[1]),
+            )
         } else {
             return Ok(());
         };

@@ -1,5 +1,7 @@
 //! Sets the scene for each walk through Chromium in `tests/console`.
 
+use std::process::Command;
+
 use axum::{
     Router,
     http::{HeaderMap, StatusCode},
@@ -103,4 +105,76 @@ async fn the_portal_works_in_a_frame_on_the_platforms_site_alone() {
     let other = setup.start().await;
     let hub = setup.with("PUBLIC_URL", format!("{}/", other.url)).start().await;
     walk(&hub, "portal.py", &[&platform, &stranger, &third_party]).await;
+}
+
+async fn declare(hub: &Hub, source: &str, (resource, event): (&str, &str), schema: Value, example: Value) {
+    let entry = json!({
+        "resourceType": resource, "eventType": event, "schemaVersion": "1.0.0", "schema": schema, "examples": [example],
+    });
+    let manifest =
+        json!({"version": "1.0.0", "publisher": {"source": source}, "topic": TOPIC, "events": [entry]});
+    hub.producer(source).await.put(&format!("/v1/producers/{source}/manifest"), &manifest).await.expect(200);
+}
+
+fn node(script: &str, argument: &str) -> Command {
+    let mut command = Command::new("node");
+    command.arg(repository().join("tests/console").join(script)).arg(argument);
+    command
+}
+
+#[tokio::test]
+async fn a_merchant_gets_a_first_event_from_the_catalog_alone() {
+    let (hub, dir) = (Setup::new().await.multi_tenant().with_javascript().start().await, scratch());
+    for name in ["json-filter", "redact", "template"] {
+        hub.put_wasm(&format!("/admin/plugins/{name}"), &bundled(name)).await.expect(200);
+    }
+    let schema = json!({"required": ["amount"], "properties": {"amount": {"type": "string", "description": "What was paid"}}});
+    declare(&hub, "ledger", ("transaction", "posted"), schema, json!({"amount": "25.00", "pin": 1})).await;
+    declare(&hub, "cards", ("card", "charged"), json!({}), json!({"amount": "30.00", "last4": "0001"})).await;
+    let script = dir.path().join("mine.js");
+    std::fs::write(&script, "export const transform = (event) => event").unwrap();
+    walk(&hub, "merchant.py", &[script.to_str().unwrap()]).await;
+}
+
+#[tokio::test]
+async fn asyncapis_own_parser_accepts_the_catalog() {
+    let (hub, dir) = (Hub::start().await, scratch());
+    let tree = json!({
+        "$schema": "https://json-schema.org/draft/2020-12/schema", "$id": "urn:tree", "type": "object",
+        "$defs": {"leg": {"properties": {"id": {"type": "string"}, "legs": {"type": "array", "items": {"$ref": "#/$defs/leg"}}}}},
+        "properties": {"first": {"$ref": "#/$defs/leg"}, "pair": {"prefixItems": [{"type": "string"}], "items": false}},
+    });
+    declare(
+        &hub,
+        "ledger",
+        ("transaction", "posted"),
+        tree,
+        json!({"first": {"legs": [{"id": "a"}]}, "pair": ["x"]}),
+    )
+    .await;
+    let old = json!({"$schema": "http://json-schema.org/draft-04/schema#", "type": "number", "minimum": 0, "exclusiveMinimum": true});
+    declare(&hub, "cards", ("card", "charged"), old, json!(1.5)).await;
+    let file = dir.path().join("asyncapi.json");
+    std::fs::write(&file, hub.get("/v1/catalog/asyncapi").await.text).unwrap();
+    let names =
+        run(node("asyncapi.js", file.to_str().unwrap())).await.unwrap_or_else(|report| panic!("{report}"));
+    assert_eq!(names.trim(), "card.charged@1 transaction.posted@1");
+}
+
+#[tokio::test]
+async fn staff_sign_in_with_their_companys_provider() {
+    let address = format!("127.0.0.1:{}", free_port());
+    let provider = Process::start(node("provider.js", &format!("http://{address}/console/sign-in/oidc")));
+    let setup = Setup::new()
+        .await
+        .multi_tenant()
+        .with("HTTP_LISTEN_ADDR", &address)
+        .with("PUBLIC_URL", format!("http://{address}"));
+    let setup = setup.with("OIDC_ISSUER", provider.printed("issuer ").await).with("OIDC_CLIENT_ID", "hub");
+    let setup = setup
+        .with("OIDC_CLIENT_SECRET", "a secret: with + and %")
+        .with("OIDC_SCOPES", "sre=admin, platform=admin+manage");
+    let hub = setup.start().await;
+    walk(&hub, "staff.py", &[]).await;
+    assert!(!hub.process.output().contains("code="));
 }

@@ -197,7 +197,7 @@ async fn a_withheld_field_or_type_reaches_the_tenant_by_no_route() {
     manage
         .put("/admin/tenants/other", &json!({"transform": [{"plugin": "nothing"}]}))
         .await
-        .problem(422, "/admin/plugins");
+        .problem(422, "upload it first");
     assert_eq!(
         platform
             .put("acme", json!({"types": ["transaction.*"], "transform": null, "withheld_attributes": null}))

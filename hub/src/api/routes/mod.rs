@@ -48,6 +48,7 @@ fn reader() -> Routes {
         .routes(routes!(search::list_stored_events))
         .routes(routes!(search::get_stored_event))
         .routes(routes!(producers::list_catalog))
+        .routes(routes!(producers::get_asyncapi))
         .routes(routes!(subscriptions::get_aws_trust))
         .nest("/v1/plugins", plugin_reads())
 }

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::{
-    api::problem::Problem,
+    api::{asyncapi, problem::Problem},
     manifest::{Finding, MAX_MANIFEST_BYTES, Reported},
 };
 
@@ -112,5 +112,14 @@ struct CatalogQuery {
 )]
 pub async fn list_catalog(app: App, caller: Caller, params: Params) -> Reply<Page<CatalogEntry>> {
     let CatalogQuery { source } = params.query()?;
-    app.catalog.list(&caller, source.as_deref(), params.page()?).await.map(Json)
+    app.catalog
+        .list(&caller, CatalogFilter { source: source.as_deref(), text: None }, params.page()?)
+        .await
+        .map(Json)
+}
+
+/// Get the catalog as an AsyncAPI 3 document
+#[utoipa::path(get, path = "/v1/catalog/asyncapi", responses((status = 200, body = Object)))]
+pub async fn get_asyncapi(app: App, caller: Caller) -> Result<Response> {
+    asyncapi::of_catalog(&app, &caller).await.map(|document| Json(document).into_response())
 }

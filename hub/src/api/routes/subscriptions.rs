@@ -33,19 +33,22 @@ pub async fn create_subscription(
 ) -> Result<impl IntoResponse> {
     let document = body::read_json(&app, request, DOCUMENT).await?;
     let created = app.subscriptions.create(&caller, id, &document.bytes).await?;
-    let warnings = app.catalog.warnings(&caller, &created).await?;
+    let warnings = app.samples.warnings(&caller, &created).await?;
     let secret = created.secrets.to_show().map(Into::into);
     let view = SubscriptionView { secret, warnings, ..view(&app, &caller, created) };
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/subscriptions/{id}"))], view))
 }
 
 /// List subscriptions, newest first
+///
+/// With `state` or `q`, a page before the last may be short.
 #[utoipa::path(
-    get, path = "/v1/subscriptions", params(Paging),
+    get, path = "/v1/subscriptions", params(Paging, SubscriptionFilter),
     responses((status = 200, body = Page<SubscriptionView>)),
 )]
 pub async fn list_subscriptions(app: App, caller: Caller, params: Params) -> Reply<Page<SubscriptionView>> {
-    let Page { items, next_cursor } = app.subscriptions.list(&caller, params.page()?).await?;
+    let Page { items, next_cursor } =
+        app.subscription_lists.list(&caller, &params.query()?, params.page()?).await?;
     Ok(Json(Page { items: items.into_iter().map(|item| view(&app, &caller, item)).collect(), next_cursor }))
 }
 
@@ -81,7 +84,7 @@ pub async fn patch_subscription(
     let shown =
         serde_json::json!(SubscriptionView { secret, r#match, transform, ..view(&app, &caller, before) });
     let mut warnings = patch_warnings(&patch.bytes, &shown, &old_sink, &saved.document.sink);
-    warnings.extend(app.catalog.warnings(&caller, &saved).await?);
+    warnings.extend(app.samples.warnings(&caller, &saved).await?);
     Ok(SubscriptionView { warnings, ..view(&app, &caller, saved) })
 }
 

@@ -16,6 +16,21 @@ fn tagged(tenant: TenantView) -> impl IntoResponse {
     ([(header::ETAG, etag(tenant.version))], Json(tenant))
 }
 
+async fn revise(
+    app: &Services,
+    caller: &Caller,
+    tenant: &TenantId,
+    revision: Revision<'_>,
+    if_match: &IfMatch,
+) -> Result<TenantView> {
+    let saved = app.tenants.revise(caller, tenant, revision, if_match).await?;
+    // It has been saved, whether or not the warnings can be had.
+    Ok(TenantView {
+        warnings: app.samples.rule_warnings(caller, tenant, &saved.effective).await.unwrap_or_default(),
+        ..saved
+    })
+}
+
 /// Make a tenant, or replace its document
 ///
 /// It is refused if it leaves out a rule that the tenant has: `null` removes one. Its rules take effect within 5 s,
@@ -32,7 +47,7 @@ pub async fn put_tenant(
     request: Request,
 ) -> Result<impl IntoResponse> {
     let document = body::read_json(&app, request, DOCUMENT).await?;
-    app.tenants.revise(&caller, &named(&params)?, Revision::Put(&document.bytes), &if_match).await.map(tagged)
+    revise(&app, &caller, &named(&params)?, Revision::Put(&document.bytes), &if_match).await.map(tagged)
 }
 
 /// Change a tenant's document
@@ -50,7 +65,7 @@ pub async fn patch_tenant(
     request: Request,
 ) -> Result<impl IntoResponse> {
     let patch = body::read_json(&app, request, DOCUMENT).await?;
-    app.tenants.revise(&caller, &named(&params)?, Revision::Patch(&patch.bytes), &if_match).await.map(tagged)
+    revise(&app, &caller, &named(&params)?, Revision::Patch(&patch.bytes), &if_match).await.map(tagged)
 }
 
 fn tagged_rules((rules, version): (Rules, i64)) -> impl IntoResponse {
@@ -123,7 +138,7 @@ struct SortQuery {
 )]
 pub async fn list_tenants(app: App, caller: Caller, params: Params) -> Reply<Page<TenantView>> {
     let order = params.query::<SortQuery>()?.sort.unwrap_or_default();
-    app.tenants.list(&caller, order, params.page()?).await.map(Json)
+    app.tenants.list(&caller, order, TenantFilter::default(), params.page()?).await.map(Json)
 }
 
 /// Suspend a tenant

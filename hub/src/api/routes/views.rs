@@ -36,7 +36,8 @@ pub struct SubscriptionView {
     /// While an earlier secret still signs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_secret_expires_at: Option<DateTime<Utc>>,
-    /// Only when it is saved: types that are deprecated or not in the catalog, and what a patch ignored or dropped.
+    /// Only when it is saved: types that are deprecated or not in the catalog, pointers and attributes that fit no
+    /// recent event or example, and what a patch ignored or dropped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub warnings: Vec<String>,

@@ -6,7 +6,7 @@ const DEAD_LETTERS: &str = "dead-letters";
 const REJECTED: &str = "rejected";
 
 /// `path` is the record's own.
-fn record(path: &str, record: &RecordView) -> Markup {
+fn record(caller: &Caller, path: &str, record: &RecordView) -> Markup {
     html! {
         details {
             summary { code { (record.topic) } " partition " (record.partition) ", offset " (record.offset) }
@@ -16,6 +16,7 @@ fn record(path: &str, record: &RecordView) -> Markup {
                 (payload(value.as_bytes()))
                 p { a href={ (path) "/value" } { "Download the whole value" } }
             }
+            @if caller.principal().scopes.contains(&Scope::Manage) { a.button href={ (path) "/delete" } { "Delete" } }
         }
     }
 }
@@ -36,10 +37,9 @@ pub async fn dead_letters(app: App, caller: Caller, mut params: Params) -> Resul
     let body = html! {
         header {
             h1 { "Dead letters" }
-            form.inline action=(DEAD_LETTERS) {
+            (filter_bar(DEAD_LETTERS, html! {
                 (form.text("tenant", "Tenant", "", "")) (form.text("topic", "Topic", "", "")) (form.text("error_class", "Error class", "", ""))
-                button { "Filter" }
-            }
+            }))
         }
         @for letter in &page.items {
             article.card {
@@ -53,11 +53,11 @@ pub async fn dead_letters(app: App, caller: Caller, mut params: Params) -> Resul
                         @if let Some(value) = value { " · " (name) " " (value) }
                     }
                 }
-                (record(&format!("{DEAD_LETTERS}/{}", letter.id), &letter.record))
+                (record(&caller, &format!("{DEAD_LETTERS}/{}", letter.id), &letter.record))
             }
         }
         @if page.items.is_empty() {
-            (empty("No dead letters", html! { "What producers could not publish shows up here. The hub never redelivers it: ask the producer to send it again." }))
+            (no_rows(DEAD_LETTERS, &form, empty("No dead letters", html! { "What producers could not publish shows up here. The hub never redelivers it: ask the producer to send it again." })))
         }
         (pager(DEAD_LETTERS, &form, page.next_cursor.as_deref()))
     };
@@ -73,7 +73,7 @@ pub async fn rejected(app: App, caller: Caller, mut params: Params) -> Result<Ht
     let body = html! {
         header {
             h1 { "Rejected records" }
-            form.inline action=(REJECTED) { (form.text("reason", "Reason contains", "", "")) button { "Filter" } }
+            (filter_bar(REJECTED, form.text("reason", "Reason contains", "", "")))
             @if !page.items.is_empty() { (take_in_all(&caller, &form, all)) }
         }
         @for rejected in &page.items {
@@ -83,11 +83,11 @@ pub async fn rejected(app: App, caller: Caller, mut params: Params) -> Result<Ht
                     p { strong { (prose(&rejected.reason)) } small { (time(rejected.received_at)) } }
                     (change(&caller, &format!("{path}/reingest"), html! { (form.hidden("reason")) button { "Take it in again" } }))
                 }
-                (record(&path, &rejected.record))
+                (record(&caller, &path, &rejected.record))
             }
         }
         @if page.items.is_empty() {
-            (empty("No rejected record", html! { "A Kafka record that is no usable event is kept here, to be taken in once the cause is mended." }))
+            (no_rows(REJECTED, &form, empty("No rejected record", html! { "A Kafka record that is no usable event is kept here, to be taken in once the cause is mended." })))
         }
         (pager(REJECTED, &form, page.next_cursor.as_deref()))
     };
@@ -138,4 +138,38 @@ pub async fn dead_letter_value(app: App, caller: Caller, params: Params) -> Resu
 
 fn download(value: Vec<u8>) -> impl IntoResponse {
     ([(header::CONTENT_DISPOSITION, "attachment")], value)
+}
+
+/// A record's path in the console, from the one that it has in the API.
+pub fn console_path(path: &str) -> String {
+    path.trim_start_matches("/admin/").replace("dlq", DEAD_LETTERS)
+}
+
+pub async fn ask_to_delete(caller: Caller, params: Params, uri: http::Uri) -> Result<HtmlPage> {
+    let (id, list) = (
+        params.path::<i64>("id", "record")?,
+        if uri.path().contains(REJECTED) { REJECTED } else { DEAD_LETTERS },
+    );
+    let controls = confirmation("It cannot be brought back.", "Delete it", &after_deleting(&caller, list));
+    let body = html! {
+        h1 { "Delete this record?" }
+        @if caller.principal().scopes.contains(&Scope::Admin) { p { a href={ (list) "/" (id) "/value" } { "Download its value" } } }
+        (change(&caller, &format!("{list}/{id}/delete"), controls))
+    };
+    Ok(HtmlPage::new("Delete", body))
+}
+
+/// Deleting a record and listing them take different scopes.
+fn after_deleting(caller: &Caller, list: &str) -> String {
+    if caller.principal().scopes.contains(&Scope::Admin) { list.into() } else { TENANTS.into() }
+}
+
+pub async fn delete_rejected(app: App, caller: Caller, params: Params) -> Result<Done> {
+    app.rejected.delete(&caller, params.path("id", "rejected record")?).await?;
+    Ok(Done::at(after_deleting(&caller, REJECTED)).saying("The record is deleted."))
+}
+
+pub async fn delete_dead_letter(app: App, caller: Caller, params: Params) -> Result<Done> {
+    app.dead_letters.delete(&caller, params.path("id", "dead letter")?).await?;
+    Ok(Done::at(after_deleting(&caller, DEAD_LETTERS)).saying("The dead letter is deleted."))
 }

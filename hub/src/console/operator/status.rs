@@ -1,10 +1,13 @@
 //! For operators: readiness and lag, producers, and drift.
 
-use crate::{config::VERSION, console::prelude::*};
+use axum::Extension;
+
+use crate::{api::gate::SignedIn, config::VERSION, console::prelude::*};
 
 pub const STATUS: &str = "/status";
 
-pub async fn status(app: App, caller: Caller) -> Result<HtmlPage> {
+pub async fn status(app: App, Extension(SignedIn(principal)): Extension<SignedIn>) -> Result<HtmlPage> {
+    let caller = app.access.admit(principal, &[Scope::Admin]).await?;
     let lag = app.replica.lag(&caller).await?;
     let (report, pool, config) = (app.replica.readiness(), app.replica.pool(), &app.config);
     let checks = report.checks.iter().map(|(name, check)| {
@@ -31,13 +34,19 @@ pub async fn status(app: App, caller: Caller) -> Result<HtmlPage> {
             (table(["Topic", "Records behind"], lag.topics.iter().map(|(topic, lag)| [html! { code { (topic) } }, html! { (lag) }])))
         }
     };
-    Ok(HtmlPage::new("Status", body))
+    Ok(HtmlPage::new("Status", live("status", true, body)))
 }
 
 pub async fn producers(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
-    let page = app.producers.list(&caller, paging(&mut params)?).await?;
+    let form = Form::of_query(&mut params, &["q"])?;
+    // A search looks through one page.
+    let limit = if form.has_any() { 1000 } else { PAGE_ROWS };
+    let mut page = app.producers.list(&caller, Paging { limit, ..params.page()? }).await?;
+    page.items.retain(|it| {
+        form.finds([it.source.as_deref(), it.url.as_deref(), Some(it.status.as_str())].into_iter().flatten())
+    });
     let body = html! {
-        h1 { "Producers" }
+        header { h1 { "Producers" } (filter_bar("producers", form.text("q", "Source, URL or state", "", ""))) }
         @for producer in &page.items {
             section.card {
                 h2 { (producer.source.as_deref().or(producer.url.as_deref()).unwrap_or_default()) " " (badge(producer.status.as_str())) }
@@ -58,9 +67,9 @@ pub async fn producers(app: App, caller: Caller, mut params: Params) -> Result<H
             }
         }
         @if page.items.is_empty() {
-            (empty("No producer has a manifest", prose("List their URLs in `STREAMING_HUB_MANIFEST_SOURCES`, or have them push to `/v1/producers/{source}/manifest`.")))
+            (no_rows("producers", &form, empty("No producer has a manifest", prose("List their URLs in `STREAMING_HUB_MANIFEST_SOURCES`, or give each a `producer` key to push its own with."))))
         }
-        (pager("producers", &Form::default(), page.next_cursor.as_deref()))
+        (pager("producers", &form, page.next_cursor.as_deref()))
     };
     Ok(HtmlPage::new("Producers", body))
 }

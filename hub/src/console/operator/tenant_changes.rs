@@ -1,7 +1,6 @@
 //! For operators with the `manage` scope: what can be done to a tenant.
 
-use super::tenants::{named, path_of, rules_form};
-use crate::console::{prelude::*, tenant::editor::outdated};
+use crate::console::prelude::*;
 
 fn back_to(tenant: &TenantId) -> Done {
     Done::at(path_of(tenant.as_str()))
@@ -19,27 +18,24 @@ pub async fn create(app: App, caller: Caller, form: Form) -> Result<Done> {
     Ok(back_to(&tenant))
 }
 
-pub async fn save_rules(app: App, caller: Caller, params: Params, form: Form) -> Result<Done> {
+pub async fn ask_to_suspend(caller: Caller, params: Params) -> Result<HtmlPage> {
     let tenant = named(&params)?;
-    let current = app.tenants.get(&caller, &tenant).await?;
-    if rules_form(&current).get("rules") == form.get("rules") && !current.status.is_deleted() {
-        return Ok(back_to(&tenant));
-    }
-    let seen = IfMatch(Some(form.get("seen").into()));
-    match app.tenants.revise(&caller, &tenant, Revision::Put(form.get("rules").as_bytes()), &seen).await {
-        Err(error) if error.status == StatusCode::PRECONDITION_FAILED => Err(outdated("tenant")),
-        saved => saved.map(|_| back_to(&tenant)).map_err(|error| error.at("rules")),
-    }
+    let (here, effect) = (
+        path_of(tenant.as_str()),
+        "Its keys and its portals stop working, and its deliveries wait until it is resumed. Its events are still stored.",
+    );
+    let form = change(&caller, &format!("{here}/suspend"), confirmation(effect, "Suspend it", &here));
+    Ok(HtmlPage::new("Suspend", html! { h1 { "Suspend the tenant " (tenant) "?" } (form) }))
 }
 
 pub async fn suspend(app: App, caller: Caller, params: Params) -> Result<Done> {
     let tenant = named(&params)?;
-    app.tenants.suspend(&caller, &tenant, true).await.map(|_| back_to(&tenant))
+    app.tenants.suspend(&caller, &tenant, true).await.map(|_| back_to(&tenant).saying("Suspended."))
 }
 
 pub async fn resume(app: App, caller: Caller, params: Params) -> Result<Done> {
     let tenant = named(&params)?;
-    app.tenants.suspend(&caller, &tenant, false).await.map(|_| back_to(&tenant))
+    app.tenants.suspend(&caller, &tenant, false).await.map(|_| back_to(&tenant).saying("Resumed."))
 }
 
 pub async fn ask_to_delete(caller: Caller, params: Params) -> Result<HtmlPage> {
@@ -58,47 +54,16 @@ pub async fn delete(app: App, caller: Caller, params: Params) -> Result<Done> {
     app.tenants.delete(&caller, &tenant, &IfMatch::default()).await.map(|_| back_to(&tenant))
 }
 
-pub async fn create_key(app: App, caller: Caller, params: Params, form: Form) -> Result<Done> {
-    let (tenant, name, expires) =
-        (named(&params)?, form.given("name").map(String::from), form.duration("expires")?);
-    let scopes = vec![form.get("scopes").into()];
-    let request = KeyRequest { scopes, tenant: tenant.to_string(), source: None, name, expires };
-    let CreatedKey { key, .. } = app.keys.create(&caller, request).await?;
+pub async fn open_portal(app: App, caller: Caller, params: Params, form: Form) -> Result<Done> {
+    let (tenant, read_only) = (named(&params)?, form.given("may_change").is_none());
+    let request = PortalRequest { expires: None, read_only, actor: Some(caller.actor().into()) };
+    let PortalLink { url, expires_at, .. } = app.portals.create(&caller, &tenant, request).await?;
     let body = html! {
-        h1 { "A new key for " (tenant) }
+        h1 { "The portal of " (tenant) }
         section.card {
-            (labelled("Key", html! { input.secret readonly value=(key); }, "Copy it now: it is not shown again."))
-            a.button.primary href=(path_of(tenant.as_str())) { "Back to the tenant" }
+            p { "The link works once, within ten minutes. The portal then lasts until " (time(expires_at)) "." }
+            div.actions { a.button.primary href=(url) { "Go in" } a.button href=(path_of(tenant.as_str())) { "Back to the tenant" } }
         }
     };
-    Ok(back_to(&tenant).showing(HtmlPage::new("A new key", body)))
-}
-
-pub async fn ask_to_revoke(caller: Caller, params: Params) -> Result<HtmlPage> {
-    let (here, id) = (path_of(named(&params)?.as_str()), params.path::<String>("id", "key")?);
-    if !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-        return Err(Error::not_found("key"));
-    }
-    let controls = confirmation("It stops working within 5 s. Deliveries go on.", "Revoke it", &here);
-    let form = change(&caller, &format!("{here}/keys/{id}/revoke"), controls);
-    Ok(HtmlPage::new("Revoke", html! { h1 { "Revoke the key " (id) "?" } (form) }))
-}
-
-pub async fn revoke_key(app: App, caller: Caller, params: Params) -> Result<Done> {
-    app.keys.revoke(&caller, &params.path::<String>("id", "key")?).await?;
-    Ok(back_to(&named(&params)?))
-}
-
-pub async fn erase(
-    app: App,
-    caller: Caller,
-    params: Params,
-    NewId(erasure): NewId,
-    form: Form,
-) -> Result<Done> {
-    form.given("confirmed").ok_or_else(|| Error::invalid("confirmed", "must be ticked"))?;
-    let (tenant, [subject, source, id]) =
-        (named(&params)?, ["subject", "source", "id"].map(|name| form.given_exactly(name)));
-    app.erasures.start(&caller, &tenant, erasure, ErasureRequest { subject, source, id }).await?;
-    Ok(back_to(&tenant))
+    Ok(back_to(&tenant).showing(HtmlPage::new("Portal", body)))
 }

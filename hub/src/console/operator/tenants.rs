@@ -1,25 +1,13 @@
-//! For operators: how the tenants are doing, and each one's rules, keys and erasures.
+//! For operators: how the tenants are doing, and each one's page.
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-
-use crate::{
-    console::prelude::*,
-    event::indent,
-    subscription::{Rules, TenantStatus},
-};
-
-pub const PATH: &str = "tenants";
-
-pub fn path_of(tenant: &str) -> String {
-    format!("{PATH}/{}", utf8_percent_encode(tenant, NON_ALPHANUMERIC))
-}
-
-pub fn named(params: &Params) -> Result<TenantId> {
-    params.path("tenant", "tenant")
-}
+use super::{accounts, erasures, keys, rules};
+use crate::{console::prelude::*, subscription::TenantStatus};
 
 pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
-    let page = app.tenants.list(&caller, TenantOrder::Backlog, paging(&mut params)?).await?;
+    let form = Form::of_query(&mut params, &["q", "state"])?;
+    let filter = TenantFilter { text: form.given("q"), state: form.given("state") };
+    let states = ["failing"].into_iter().chain(TenantStatus::ALL.iter().map(|status| status.as_str()));
+    let page = app.tenants.list(&caller, TenantOrder::Backlog, filter, paging(&mut params)?).await?;
     let rows = page.items.iter().map(|view| {
         [
             html! { a.name href=(path_of(&view.tenant)) { (view.tenant) } small { (view.name.as_deref().unwrap_or_default()) } },
@@ -30,22 +18,16 @@ pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
             html! { (age(view.oldest_age_ms)) },
         ]
     });
-    let controls = html! { div.inline { (Form::default().text("tenant", "Tenant", "acme", "")) button { "Open or create" } } };
+    let controls = html! { div.inline { (Form::default().text("tenant", "Tenant", "acme", "")) button { "Open or create" } a.button href=(rules::DEFAULTS) { "Defaults" } } };
     let body = html! {
-        header { h1 { "Tenants" } @if caller.scope() == Scope::Manage { (change(&caller, PATH, controls)) } }
+        header { h1 { "Tenants" } @if caller.scope() == Scope::Manage { (change(&caller, TENANTS, controls)) } }
         p.quiet { "The largest backlog comes first, and then the most failing subscriptions." }
-        (table(["Tenant", "Status", "Subscriptions", "Failing", "Backlog", "Oldest waiting"], rows))
-        (pager(PATH, &Form::default(), page.next_cursor.as_deref()))
+        (filter_bar(TENANTS, html! { (form.text("q", "Id or name", "", "")) (form.one_of("state", "State", states)) }))
+        @if page.items.is_empty() { (no_rows(TENANTS, &form, empty("No tenants yet", html! { "One shows here once it has rules, a key or a subscription." }))) }
+        @else { (table(["Tenant", "Status", "Subscriptions", "Failing", "Backlog", "Oldest waiting"], rows)) }
+        (pager(TENANTS, &form, page.next_cursor.as_deref()))
     };
     Ok(HtmlPage::new("Tenants", body))
-}
-
-/// The rules as the form shows them.
-pub fn rules_form(view: &TenantView) -> Form {
-    let rules = serde_json::to_string(&Rules { name: view.name.clone(), ..view.document.clone() })
-        .ok()
-        .and_then(|rules| indent(&rules));
-    Form::of(&[("rules", rules.as_deref()), ("seen", Some(&etag(view.version)))])
 }
 
 pub async fn show(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {
@@ -60,20 +42,14 @@ pub async fn show(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
             html! { (one.health.waiting_reason.as_deref().or(one.health.last_error.as_deref()).unwrap_or_default()) },
         ]
     }));
-    let (form, may_manage) = (rules_form(&view), caller.scope() == Scope::Manage);
-    let (at, is_live) = (|tail| format!("{here}/{tail}"), !view.status.is_deleted());
-    let rules = html! {
-        (form.hidden("seen"))
-        (form.lines("rules", "Its document, in JSON", "", "A rule that it does not state comes from the defaults, and `null` removes one. A change takes effect within 5 s."))
-        button.primary { @if is_live { "Save the rules" } @else { "Make it again" } }
-    };
-    let body = html! {
-        nav.trail aria-label="Breadcrumb" { a href=(PATH) { "Tenants" } }
+    let (may_manage, is_live) = (caller.scope() == Scope::Manage, !view.status.is_deleted());
+    let at = |tail| format!("{here}/{tail}");
+    let standing = html! {
         header {
-            h1 { (tenant) " " (badge(view.status)) }
+            h1 { (tenant) " " (badge(view.status)) @if view.over_limit { " " span.badge.warn { "over a limit" } } }
             @if may_manage && is_live {
                 div.actions {
-                    @if view.status == TenantStatus::Active { (action(&caller, &at("suspend"), "Suspend")) }
+                    @if view.status == TenantStatus::Active { a.button href=(at("suspend")) { "Suspend" } }
                     @else { (action(&caller, &at("resume"), "Resume")) }
                     a.button href=(at("delete")) { "Delete" }
                 }
@@ -84,71 +60,28 @@ pub async fn show(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
             (stat("Subscriptions", view.subscriptions)) (stat("Failing", view.failing))
             (stat("Backlog", view.backlog)) (stat("Oldest waiting", age(view.oldest_age_ms)))
         }
+    };
+    let portal = html! {
+        div.card {
+            h2 { "Its portal" }
+            (Form::default().tick("may_change", "Let me change things there. The audit trail names me"))
+            button { "Open its portal" }
+        }
+    };
+    let body = html! {
+        nav.trail aria-label="Breadcrumb" { a href=(TENANTS) { "Tenants" } }
+        (live("standing", view.status == TenantStatus::Deleting, standing))
+        (warnings(&app.samples.rule_warnings(&caller, &tenant, &view.effective).await?))
         @if !failing.is_empty() { h2 { "Its newest failing subscriptions" } (table(["Subscription", "Hosts", "Backlog", "Last error"], failing)) }
-        section.card {
-            h2 { "Rules" }
-            @if may_manage { (change(&caller, &at("rules"), rules)) } @else { (payload(form.get("rules").as_bytes())) }
-        }
+        (accounts::usage(&app, &caller, &tenant).await?)
+        (rules::section(&app, &caller, &view).await?)
         @if may_manage && is_live {
-            (keys(&app, &caller, &tenant, &mut params).await?)
-            (erasures(&app, &caller, &tenant).await?)
+            (keys::section(&app, &caller, &tenant, &mut params).await?)
+            @if view.status == TenantStatus::Active { (change(&caller, &at("portal"), portal)) }
+            (accounts::latest_events(&app, &caller, &tenant).await?)
+            (erasures::section(&app, &caller, &tenant).await?)
         }
+        (accounts::latest_changes(&app, &caller, &tenant).await?)
     };
     Ok(HtmlPage::new(tenant.as_str(), body))
-}
-
-async fn keys(app: &Services, caller: &Caller, tenant: &TenantId, params: &mut Params) -> Result<Markup> {
-    let (page, here) =
-        (app.keys.list(caller, Some(tenant), paging(params)?).await?, path_of(tenant.as_str()));
-    let rows = page.items.iter().map(|key| {
-        [
-            html! { (key.name.as_deref().unwrap_or_default()) small { (key.id) } },
-            html! { (key.scopes.join(", ")) },
-            time(key.created_at),
-            key.expires_at.map_or(html! { "never" }, time),
-            html! { @if key.revoked_at.is_some() { (badge("revoked")) } @else { a.button href={ (here) "/keys/" (key.id) "/revoke" } { "Revoke" } } },
-        ]
-    });
-    let form = Form::default();
-    let controls = html! {
-        div.inline {
-            (form.text("name", "Key's name", "", ""))
-            (form.choice("scopes", "It may", &[("tenant", "Subscribe"), ("read", "Only read"), ("producer", "Publish")]))
-            (form.text("expires", "Expires after", "never", ""))
-            button { "Make a key" }
-        }
-    };
-    Ok(html! {
-        section.card {
-            h2 { "Keys" }
-            @if !page.items.is_empty() { (table(["Key", "Scopes", "Made", "Expires", ""], rows)) }
-            (pager(&here, &form, page.next_cursor.as_deref()))
-            (change(caller, &format!("{here}/keys"), controls))
-        }
-    })
-}
-
-async fn erasures(app: &Services, caller: &Caller, tenant: &TenantId) -> Result<Markup> {
-    let (latest, form) =
-        (app.erasures.list(caller, tenant, Paging::first(PAGE_ROWS)).await?.items, Form::default());
-    let rows = latest.iter().map(|one| [time(one.requested_at), badge(one.status), html! {
-        (one.erased)
-        @if one.unowned_records > 0 { small { (one.unowned_records) " records that name no tenant fit it too, and were kept: " (one.unowned.join(", ")) } }
-    }]);
-    let list = html! { @if !latest.is_empty() { (table(["Asked for", "Status", "Events erased"], rows)) } };
-    let controls = html! {
-        div.row {
-            (form.text("subject", "Every event of this subject", "", ""))
-            (form.text("source", "Or one event: its source", "", "")) (form.text("id", "And its id", "", ""))
-        }
-        (form.tick("confirmed", "I know that this cannot be undone"))
-        button.danger { "Erase" }
-    };
-    Ok(html! {
-        section.card {
-            h2 { "Latest erasures" }
-            (live(latest.iter().any(|one| one.status == ErasureStatus::Running), list))
-            (change(caller, &format!("{}/erasures", path_of(tenant.as_str())), controls))
-        }
-    })
 }

@@ -12,8 +12,7 @@ pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &m
     let statuses = DeliveryStatus::ALL
         .iter()
         .filter(|status| **status != DeliveryStatus::Cancelled)
-        .map(|status| (status.as_str(), status.as_str()));
-    let choices = Vec::from_iter([("", "any")].into_iter().chain(statuses));
+        .map(|status| status.as_str());
     let row = |delivery: &DeliveryView| {
         let last = delivery.attempts.last();
         [
@@ -24,26 +23,22 @@ pub async fn list(app: &Services, caller: &Caller, of: &Subscription, params: &m
             html! { @if let Some(last) = last { (last.error.clone().or(last.status_code.map(|code| code.to_string())).unwrap_or_default()) } },
         ]
     };
+    let rows = html! {
+        @if page.items.is_empty() {
+            (no_rows(&here, &form, empty("Nothing has been sent yet", html! { "New events show up here. A replay sends earlier ones." })))
+        } @else {
+            (table(["Delivery", "Status", "Event", "Last attempt", "Result"], page.items.iter().map(row)))
+        }
+        (pager(&here, &form, page.next_cursor.as_deref()))
+    };
     Ok(html! {
         section #deliveries {
             header {
                 h2 { "Deliveries" }
-                form.inline action={ (here) "#deliveries" } {
-                    (form.choice("status", "Status", &choices))
-                    (form.text("event_id", "Event id", "", ""))
-                    button { "Filter" }
-                }
+                (filter_bar(&format!("{here}#deliveries"), html! { (form.one_of("status", "Status", statuses)) (form.text("event_id", "Event id", "", "")) }))
             }
-            @if !page.items.is_empty() {
-                (table(["Delivery", "Status", "Event", "Last attempt", "Result"], page.items.iter().map(row)))
-            } @else if status.is_some() || event_id.is_some() {
-                (empty("No delivery matches", html! { a href=(here) { "Show them all" } }))
-            } @else {
-                (empty("Nothing has been sent yet", html! {
-                    "New events that match show up when you " a href=(here) { "reload" } ". A replay sends earlier ones."
-                }))
-            }
-            (pager(&here, &form, page.next_cursor.as_deref()))
+            // Someone who has just subscribed waits for the first.
+            (live("deliveries", page.items.is_empty() && !form.has_any(), rows))
         }
     })
 }
@@ -53,7 +48,7 @@ fn replay_link(here: &str, delivery: &DeliveryView) -> Markup {
 }
 
 pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
-    let is_accepted = attempt.status_code.map_or(attempt.error.is_none(), |code| (200..300).contains(&code));
+    let is_accepted = attempt.error.is_none();
     html! {
         article.card.attempt {
             p {
@@ -63,7 +58,7 @@ pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
                     @if let Some(code) = attempt.status_code { " · HTTP " (code) }
                 }
             }
-            @if let Some(url) = &attempt.url { p.quiet { "To " (url) } }
+            @if let Some(url) = &attempt.url { p.quiet { (attempt.method.as_deref().unwrap_or("To")) " " (url) } }
             @if let Some(error) = &attempt.error { p { strong { (error) } } }
             @if let Some(response) = &attempt.response { h3 { "Response" } (payload(response)) }
             @if let Some(log) = &attempt.log { h3 { "Plugin log" } (payload(log)) }
@@ -71,10 +66,38 @@ pub fn attempt(attempt: &Attempt, was_skipped: bool) -> Markup {
     }
 }
 
-pub async fn show(app: App, Owned(caller, subscription): Owned, params: Params) -> Result<HtmlPage> {
-    let history = History::from(&subscription);
+/// Why a job that is due does not go.
+fn wait(health: &HealthView) -> Option<Markup> {
+    Some(match (health.status, &health.waiting_reason) {
+        (Status::Paused | Status::Disabled, _) => {
+            html! { "the subscription is " (health.status) ". It goes when that is resumed." }
+        }
+        (_, Some(reason)) => {
+            html! { (prose(reason)) @if let Some(until) = health.waiting_until { ", until " (time(until)) } "." }
+        }
+        _ if health.breaker == Breaker::Open => {
+            html! { "the receiver has been failing, so the hub tries one event now and then. A good ping lets them all go." }
+        }
+        _ => return None,
+    })
+}
+
+/// The subscription may have been deleted.
+pub async fn show(app: App, Past(caller, history): Past, params: Params) -> Result<HtmlPage> {
+    let id = params.subscription()?;
+    let subscription = app
+        .subscriptions
+        .get(&caller, id)
+        .await
+        .map(Some)
+        .or_else(|error| (error.status == StatusCode::NOT_FOUND).then_some(None).ok_or(error))?;
     let delivery = app.deliveries.get(&caller, &history, params.path("sequence", "delivery")?).await?;
-    let (sequence, here, sink) = (delivery.sequence, path(&subscription), &subscription.document.sink);
+    let (sequence, here, sink) = (delivery.sequence, format!("{SUBSCRIPTIONS}/{id}"), &history.document.sink);
+    let is_waiting = delivery.next_attempt_at.is_some() || delivery.status == DeliveryStatus::Pending;
+    let wait = match subscription.as_ref().filter(|_| is_waiting && !sink.is_pull()) {
+        Some(subscription) => wait(&app.health.get(&caller, subscription).await?),
+        None => None,
+    };
     let (shown, share) = app.deliveries.payload(&caller, &history, sequence).await?;
     // Waiting for memory while holding some could wait for ever.
     drop(share);
@@ -87,25 +110,31 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, params: Params) 
         header {
             p {
                 (badge(delivery.status)) " " (delivery.event_type.as_deref().unwrap_or_default())
-                @if let Some(next) = delivery.next_attempt_at { span.quiet { " · next attempt " (time(next)) } }
+                @if let Some(next) = delivery.next_attempt_at { span.quiet { @if next > chrono::Utc::now() { " · next attempt " (time(next)) } @else { " · an attempt is due" } } }
                 (replay_link(&here, &delivery))
             }
-            @if !sink.is_pull() && delivery.status != DeliveryStatus::Expired {
-                (action(&caller, &format!("{here}/deliveries/{sequence}/retry"), "Retry now"))
+            @if subscription.is_some() && !sink.is_pull() && delivery.status != DeliveryStatus::Expired {
+                (change(&caller, &format!("{here}/deliveries/{sequence}/retry"), html! {
+                    (insist("again", "Send it all the same"))
+                    button { @if delivery.status == DeliveryStatus::Delivered { "Send it again" } @else { "Retry now" } }
+                }))
             }
         }
+        @if let Some(why) = wait { p.notice.warn { "It waits, because " (why) } }
         h2 { "Attempts, newest first" }
         @for (age, one) in delivery.attempts.iter().rev().enumerate() {
             (attempt(one, age == 0 && delivery.status == DeliveryStatus::Skipped))
         }
         @if delivery.attempts.is_empty() {
-            (empty("No attempts", html! { @if sink.is_pull() { "Its reader pulls it." } @else { "It waits its turn." } }))
+            (empty("No attempts", html! { @if sink.is_pull() { "Its reader pulls it." } @else if is_waiting { "It waits its turn." } }))
         }
     };
-    let is_due = delivery.next_attempt_at.is_some_and(|next| next <= chrono::Utc::now());
     let body = html! {
-        (heading(&subscription, &title))
-        (live(is_due && subscription.status == Status::Active, attempts))
+        @match &subscription {
+            Some(subscription) => (heading(subscription, &title)),
+            None => { h1 { (title) } p.notice.plain { "Its subscription, to " (sink.label()) ", has been deleted." } }
+        }
+        (live("attempts", is_waiting, attempts))
         div.pair {
             section {
                 h2 { "The event" }
@@ -139,7 +168,23 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, params: Params) 
     Ok(HtmlPage::new(title, body))
 }
 
-pub async fn retry(app: App, Owned(caller, subscription): Owned, params: Params) -> Result<Done> {
-    let delivery = app.deliveries.retry(&caller, &subscription, params.path("sequence", "delivery")?).await?;
-    Ok(Done::at(format!("{}/deliveries/{}", path(&subscription), delivery.sequence)))
+pub async fn retry(app: App, Owned(caller, subscription): Owned, params: Params, form: Form) -> Result<Done> {
+    let (history, sequence) = (History::from(&subscription), params.path("sequence", "delivery")?);
+    if let (Some(later), None) =
+        (app.deliveries.get(&caller, &history, sequence).await?.replayed_as, form.given("again"))
+    {
+        let state = match app.deliveries.get(&caller, &history, later).await?.status {
+            DeliveryStatus::Delivered => Some("has delivered"),
+            DeliveryStatus::Pending | DeliveryStatus::Retrying => Some("is about to send"),
+            _ => None,
+        };
+        if let Some(state) = state {
+            return Err(Error::conflict(format!(
+                "a replay {state} this event as #{later}, so the receiver would get it twice"
+            ))
+            .at("again"));
+        }
+    }
+    app.deliveries.retry(&caller, &subscription, sequence).await?;
+    Ok(Done::at(format!("{}/deliveries/{sequence}", path(&subscription))))
 }

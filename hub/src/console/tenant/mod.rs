@@ -25,6 +25,8 @@ pub fn reading() -> Routes {
         .route("/events", get(events::search))
         .route("/events/{ref}", get(events::show))
         .route("/catalog", get(catalog::list))
+        .route("/catalog/type", get(catalog::show))
+        .route("/catalog/asyncapi.json", get(catalog::as_asyncapi))
         .route("/plugins", get(plugins::list))
 }
 
@@ -44,6 +46,7 @@ pub fn changing() -> Routes {
         .route("/subscriptions/{id}/replay", post(replay::start))
         .route("/subscriptions/{id}/replay/cancel", post(replay::cancel))
         .route("/subscriptions/{id}/deliveries/{sequence}/retry", post(deliveries::retry))
+        .route("/catalog/test", post(catalog::send_test))
         .route("/plugins", post(plugins::upload))
         .route("/plugins/{name}/delete", get(plugins::ask_to_delete).post(plugins::delete))
         .route("/plugins/{name}/edit", get(scripts::edit))

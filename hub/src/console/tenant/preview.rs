@@ -11,9 +11,9 @@ pub async fn run(app: &Services, caller: &Caller, draft: &[u8]) -> Result<Done> 
     let (Preview { items }, _share) = app.previews.of_draft(caller, draft).await?;
     let body = html! {
         @if items.is_empty() {
-            (empty("No events are stored yet", html! { "Publish one, then preview again." }))
+            (empty("There is nothing to try it on", html! { "No event has come yet, and the catalog has no example of these types." }))
         } @else {
-            p role="status" { strong { (items.iter().filter(|trial| trial.matched).count()) } " of these " (items.len()) " recent events would be sent." }
+            p role="status" { strong { (items.iter().filter(|trial| trial.matched).count()) } " of these " (items.len()) @if items[0].example { " examples from the catalog" } @else { " recent events" } " would be sent." }
         }
         @for trial in &items {
             details.trial open[trial.error.is_some()] {
@@ -22,6 +22,9 @@ pub async fn run(app: &Services, caller: &Caller, draft: &[u8]) -> Result<Done> 
                     small { (trial.event_id) @if let Some(reason) = &trial.reason { ": " (prose(reason)) } }
                 }
                 @if let Some(error) = &trial.error { p { strong { (error) } } }
+                @if let Some(request) = &trial.request {
+                    pre tabindex="0" { (request.method) " " (request.url) @for (name, value) in &request.headers { "\n" (name) ": " (value) } }
+                }
                 @if let Some(event) = &trial.event { (payload(event.get().as_bytes())) } @else { p.quiet { "Nothing would be sent." } }
                 @if !trial.log.is_empty() { h3 { "Plugin log" } (payload(trial.log.as_bytes())) }
             }

@@ -7,6 +7,8 @@ use crate::{
     time::moment::Moment,
 };
 
+const MOST_COUNTED: i64 = 100_000;
+
 pub fn progress(replay: &ReplayView) -> Markup {
     html! {
         p { (badge(&replay.status)) " " @if replay.only.is_some() { "Failures" } @else { "Events" } " from " (time(replay.since)) " to " (time(replay.until)) }
@@ -24,8 +26,8 @@ pub fn progress(replay: &ReplayView) -> Markup {
 
 /// The one action that mends a failing subscription, if it has missed anything.
 pub fn offer_recovery(caller: &Caller, of: &Subscription, health: &HealthView) -> Markup {
-    let is_held_up =
-        health.backlog > 0 && (health.failing_since.is_some() || health.status == Status::Disabled);
+    let is_held_up = health.has_retries
+        || (health.backlog > 0 && (health.failing_since.is_some() || health.status == Status::Disabled));
     html! {
         @if health.outstanding > 0 || (is_held_up && !of.document.sink.is_pull()) {
             div.notice.warn.offer {
@@ -43,12 +45,20 @@ pub async fn show(app: App, Owned(caller, of): Owned) -> Result<HtmlPage> {
     let (health, here, mut form) = (app.health.get(&caller, &of).await?, path(&of), Form::default());
     let is_running = health.replay.as_ref().is_some_and(|replay| replay.status == "running");
     form.add("since", (Utc::now() - TimeDelta::days(1)).format(MINUTE));
+    // A replay queues only a few jobs ahead of the receiver.
+    let unqueued = match &health.replay {
+        Some(replay) if is_running && replay.only.is_some() => health.outstanding,
+        Some(_) if is_running => app.replays.events_left(&caller, &of, MOST_COUNTED).await?,
+        _ => 0,
+    };
     let state = html! {
         section.card {
             h2 { "Progress " (state(&health)) }
             @if let Some(replay) = &health.replay { (progress(replay)) }
             p role="status" {
-                @if is_running || health.backlog + health.outstanding > 0 { (health.backlog) " still to send, " (health.outstanding) " failed." }
+                @if unqueued >= MOST_COUNTED { "More than " (MOST_COUNTED) " events to go." }
+                @else if is_running { "Up to " (health.backlog + unqueued) " still to send." }
+                @else if health.backlog + health.outstanding > 0 { (health.backlog) " still to send, " (health.outstanding) " failed." }
                 @else if health.replay.as_ref().is_some_and(|replay| replay.unmatched > 0) { "All that still matches has been sent." }
                 @else { "Nothing is outstanding." }
             }
@@ -70,7 +80,7 @@ pub async fn show(app: App, Owned(caller, of): Owned) -> Result<HtmlPage> {
     };
     let body = html! {
         (heading(&of, "Replay"))
-        (live(is_running || health.backlog > 0, state))
+        (live("progress", is_running || health.backlog > 0, state))
         (change(&caller, &format!("{here}/replay"), controls))
     };
     Ok(HtmlPage::new("Replay", body))

@@ -1,6 +1,6 @@
 //! One subscription: its health, and what can be done to it.
 
-use super::{deliveries, replay, subscription_changes::newer_plugins};
+use super::{deliveries, replay, subscription_changes::offer_updates};
 use crate::console::prelude::*;
 
 pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Params) -> Result<HtmlPage> {
@@ -8,11 +8,11 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Para
     let health = app.health.get(&caller, &subscription).await?;
     let range = params.take::<Range>("range")?.unwrap_or_default();
     let buckets = app.health.buckets(&caller, &subscription, range.buckets()).await?;
-    let warnings = app.catalog.warnings(&caller, &subscription).await?;
+    let doubts = app.samples.warnings(&caller, &subscription).await?;
     let history = deliveries::list(&app, &caller, &subscription, &mut params).await?;
-    let newer = newer_plugins(&app, &caller, document).await?;
+    let is_replaying = health.replay.as_ref().is_some_and(|replay| replay.status == "running");
     let (at, period) = (|tail| format!("{here}/{tail}"), roughly(health.window.0));
-    let body = html! {
+    let standing = html! {
         nav.trail aria-label="Breadcrumb" { a href=(SUBSCRIPTIONS) { "Subscriptions" } }
         header {
             h1 { (name(&subscription)) " " (state(&health)) }
@@ -29,17 +29,11 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Para
             }
         }
         (trouble(&health))
-        @for warning in warnings.iter().chain(&health.warnings) { p.notice.warn { (prose(warning)) } }
-        @if let Some(replay) = health.replay.as_ref().filter(|replay| replay.status == "running") {
+        (warnings(doubts.iter().chain(&health.warnings)))
+        @if let Some(replay) = health.replay.as_ref().filter(|_| is_replaying) {
             section.card { (replay::progress(replay)) a href=(at("replay")) { "Follow the replay" } }
         }
         (replay::offer_recovery(&caller, &subscription, &health))
-        @if !newer.is_empty() {
-            div.notice.plain.offer {
-                p { "There is a newer version of " @for name in &newer { code { (name) } " " } }
-                (action(&caller, &at("update-plugins"), "Update"))
-            }
-        }
         dl.stats {
             (stat("Backlog", health.backlog))
             (stat("Oldest waiting", age(health.oldest_age_ms)))
@@ -48,6 +42,10 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Para
             (stat(&format!("Good attempts in {period}"), percent(health.success_rate)))
             (stat(&format!("Mean latency in {period}"), health.latency_ms.map_or("–".into(), |ms| format!("{ms:.0} ms"))))
         }
+    };
+    let body = html! {
+        (live("standing", is_replaying || (health.backlog > 0 && health.status == Status::Active), standing))
+        (offer_updates(&app, &caller, &subscription).await?)
         div.pair {
             section.card {
                 header {
@@ -56,7 +54,7 @@ pub async fn show(app: App, Owned(caller, subscription): Owned, mut params: Para
                         @for &other in Range::ALL { a href={ (here) "?range=" (other) } aria-current=[(other == range).then_some("true")] { (other) } }
                     }
                 }
-                (chart::figure(&buckets))
+                (live("chart", false, Chart::of_attempts(&buckets).figure()))
             }
             section.card { h2 { "Settings" } (settings(&subscription)) }
         }
@@ -96,7 +94,7 @@ fn settings(Subscription { id, document, secrets, .. }: &Subscription) -> Markup
     let Document { types, source, filters, sink, delivery, .. } = document;
     html! {
         dl.facts {
-            dt { "Sends to" } dd { (destination(sink)) }
+            dt { "Sends to" } dd { (sink.label()) }
             dt { "Types" } dd { @for selector in types { code { (selector) } " " } }
             @if let Some(source) = source { dt { "Source" } dd { code { (source) } } }
             @if !filters.is_empty() {

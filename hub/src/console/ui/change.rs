@@ -24,6 +24,11 @@ pub fn action(caller: &Caller, path: &str, label: &str) -> Markup {
     change(caller, path, html! { button { (label) } })
 }
 
+/// A box that shows once the form has been refused at it. Ticking it says to go on all the same.
+pub fn insist(name: &str, label: &str) -> Markup {
+    html! { div hidden data-on-fault { (Form::default().tick(name, label)) } }
+}
+
 /// Acts on what [`target`] put in the query.
 pub async fn check(caller: Caller, mut params: Params, mut request: Request, next: Next) -> Result<Response> {
     if let Some(meant) = params.take::<TenantId>("for")?.filter(|meant| caller.tenant() != Some(meant)) {
@@ -53,11 +58,17 @@ pub struct Done {
     title: Option<String>,
     /// Shown once, in place of that page. Without a `location`, it is a preview.
     html: Option<String>,
+    /// Said once, at the top of that page.
+    notice: Option<String>,
 }
 
 impl Done {
     pub fn at(location: impl Into<String>) -> Self {
         Self { location: Some(location.into()), ..Self::default() }
+    }
+
+    pub fn saying(self, notice: impl Into<String>) -> Self {
+        Self { notice: Some(notice.into()), ..self }
     }
 
     pub fn showing(self, HtmlPage { title, body }: HtmlPage) -> Self {
@@ -92,6 +103,8 @@ impl IntoResponse for Done {
 pub struct Refusal {
     #[serde(skip)]
     pub status: StatusCode,
+    #[serde(skip)]
+    title: Option<&'static str>,
     pub faults: Vec<Fault>,
 }
 
@@ -112,7 +125,7 @@ impl From<Error> for Fault {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self { status: error.status, faults: vec![error.into()] }
+        Self { status: error.status, title: None, faults: vec![error.into()] }
     }
 }
 
@@ -123,14 +136,35 @@ impl IntoResponse for Refusal {
 }
 
 impl Refusal {
-    pub fn page(&self) -> HtmlPage {
-        let title = self.status.canonical_reason().unwrap_or_default();
+    pub fn titled(status: StatusCode, title: &'static str, advice: &str) -> Self {
+        Self {
+            status,
+            title: Some(title),
+            faults: vec![Fault { control: None, message: format!("{title}. {advice}") }],
+        }
+    }
+
+    /// Refuses a form if it has any of these.
+    pub fn of_any(faults: Vec<Fault>) -> Result<(), Self> {
+        if faults.is_empty() {
+            Ok(())
+        } else {
+            Err(Self { status: StatusCode::UNPROCESSABLE_ENTITY, title: None, faults })
+        }
+    }
+
+    pub fn at(status: StatusCode, fault: Fault) -> Self {
+        Self { status, title: None, faults: vec![fault] }
+    }
+
+    pub fn page(&self, way_out: Markup) -> HtmlPage {
+        let title = self.title.or(self.status.canonical_reason()).unwrap_or_default();
         let body = html! {
             h1 { (title) }
             @for Fault { control, message } in &self.faults {
-                p.notice.bad role="alert" { @if let Some(control) = control { (control) ": " } (prose(message)) }
+                p.notice.bad role="alert" { @if let Some(control) = control { (control) ": " } (prose(message.trim_start_matches(&format!("{title}. ")))) }
             }
-            p { a href="./" { "Back to the first page" } }
+            (way_out)
         };
         HtmlPage::new(title, body)
     }

@@ -1,16 +1,16 @@
 //! A form's values, and the controls that show them.
 
-use std::sync::Arc;
+use std::{str::FromStr, sync::Arc};
 
 use axum::extract::{FromRequest, Request};
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 use maud::{Markup, html};
 
-use super::widgets::prose;
 use crate::{
     api::{
         Params,
         body::{self, BodyLimit},
+        prose,
     },
     service::{Error, Result, Services},
     subscription::MAX_DOCUMENT_BYTES,
@@ -79,6 +79,29 @@ impl Form {
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
         self.fields.iter().filter(move |(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn has_any(&self) -> bool {
+        self.fields.iter().any(|(_, value)| !value.trim().is_empty())
+    }
+
+    pub fn parsed<T: FromStr<Err: ToString>>(&self, name: &str) -> Result<Option<T>> {
+        self.given(name).map(|text| text.parse().map_err(|why| Error::invalid(name, why))).transpose()
+    }
+
+    /// Whether any of these texts has what is searched for, in any case.
+    pub fn finds<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> bool {
+        let wanted = self.get("q").to_lowercase();
+        wanted.is_empty() || texts.into_iter().any(|text| text.to_lowercase().contains(&wanted))
+    }
+
+    /// A choice among words, or of any.
+    pub fn one_of<'a>(&self, name: &str, label: &str, words: impl IntoIterator<Item = &'a str>) -> Markup {
+        self.choice(
+            name,
+            label,
+            &Vec::from_iter([("", "any")].into_iter().chain(words.into_iter().map(|word| (word, word)))),
+        )
     }
 
     pub fn duration(&self, name: &str) -> Result<Option<Span>> {
@@ -165,4 +188,31 @@ pub fn duration(text: &str) -> Result<Span, String> {
 
 pub fn labelled(label: &str, control: Markup, hint: &str) -> Markup {
     html! { label { span { (label) } (control) @if !hint.is_empty() { small { (prose(hint)) } } } }
+}
+
+/// Items are on lines of their own or between commas. A line in quotes is one item, whatever it holds.
+pub fn list(text: &str) -> Vec<String> {
+    let items = |line: &str| match serde_json::from_str::<String>(line) {
+        Ok(quoted) => vec![quoted],
+        Err(_) => line.split(',').map(|item| item.trim().to_owned()).collect(),
+    };
+    text.lines().flat_map(items).filter(|item| !item.is_empty()).collect()
+}
+
+pub fn show_list<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
+    let quoted = |item: &str| {
+        if item.contains([',', '"']) { serde_json::json!(item).to_string() } else { item.to_owned() }
+    };
+    Vec::from_iter(items.into_iter().map(quoted)).join("\n")
+}
+
+/// `Name: value` on each line.
+pub fn pairs(text: &str) -> Result<Vec<(&str, &str)>, String> {
+    let lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
+    let pair = |(at, line)| {
+        let (name, value) = str::split_once(line, ':')
+            .ok_or(format!("needs `Name: value` on each line, and line {} has no colon", at + 1))?;
+        Ok((name.trim(), value.trim()))
+    };
+    lines.map(pair).collect()
 }

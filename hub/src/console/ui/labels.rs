@@ -1,21 +1,35 @@
-//! How pages name a subscription, and link to it.
+//! How pages name a subscription or a tenant, and link to it.
 
 use maud::{Markup, html};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::widgets::badge;
 use crate::{
-    service::HealthView,
-    subscription::{Sink, Status, Subscription},
+    api::Params,
+    service::{HealthView, Result},
+    subscription::{Status, Subscription},
+    tenant::TenantId,
 };
 
 pub const SUBSCRIPTIONS: &str = "subscriptions";
+
+pub const TENANTS: &str = "tenants";
+
+pub fn path_of(tenant: &str) -> String {
+    format!("{TENANTS}/{}", utf8_percent_encode(tenant, NON_ALPHANUMERIC))
+}
+
+/// The tenant that the request's path names.
+pub fn named(params: &Params) -> Result<TenantId> {
+    params.path("tenant", "tenant")
+}
 
 pub fn path(subscription: &Subscription) -> String {
     format!("{SUBSCRIPTIONS}/{}", subscription.id)
 }
 
 pub fn name(subscription: &Subscription) -> String {
-    subscription.document.name.clone().unwrap_or_else(|| destination(&subscription.document.sink))
+    subscription.document.name.clone().unwrap_or_else(|| subscription.document.sink.label())
 }
 
 /// The heading of a page under a subscription.
@@ -23,21 +37,6 @@ pub fn heading(subscription: &Subscription, title: &str) -> Markup {
     html! {
         nav.trail aria-label="Breadcrumb" { a href=(SUBSCRIPTIONS) { "Subscriptions" } " / " a href=(path(subscription)) { (name(subscription)) } }
         h1 { (title) }
-    }
-}
-
-/// Without credentials, and without the values of a query.
-pub fn destination(sink: &Sink) -> String {
-    let mut sink = sink.clone();
-    sink.take_credentials();
-    sink.take_query_values();
-    match sink {
-        Sink::Webhook(webhook) => webhook.url.into(),
-        Sink::Pull(_) => "Pull API".into(),
-        Sink::Sqs(sqs) => sqs.queue_url,
-        Sink::EventBridge(bus) => format!("EventBridge: {}", bus.event_bus),
-        Sink::RabbitMq(broker) => format!("{} {}", broker.url, broker.exchange),
-        Sink::Kafka(kafka) => format!("Kafka: {} on {}", kafka.topic, kafka.broker_list()),
     }
 }
 

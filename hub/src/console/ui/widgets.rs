@@ -2,10 +2,10 @@
 
 use std::{fmt::Display, str::FromStr, time::Duration};
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, Datelike, Utc};
 use maud::{Markup, html};
 
-use super::form::Form;
+use super::form::{Form, labelled};
 pub use crate::api::prose;
 use crate::{
     api::Params,
@@ -38,7 +38,7 @@ pub fn badge(state: impl Display) -> Markup {
     let tone = match &*state {
         "healthy" | "delivered" | "ready" | "accepted" | "done" | "would be sent" | "active" => "good",
         "retrying" | "paused" | "waiting" | "degraded" | "warning" | "nearing" | "unknown" | "deprecated"
-        | "suspended" => "warn",
+        | "suspended" | "nothing matched" => "warn",
         "failing" | "failed" | "disabled" | "expired" | "down" | "refused" | "unreachable" | "error"
         | "passed" => "bad",
         _ => "plain",
@@ -52,7 +52,9 @@ pub fn word(value: &impl serde::Serialize) -> String {
 }
 
 pub fn time(at: DateTime<Utc>) -> Markup {
-    html! { time datetime=(at.to_rfc3339()) { (at.format("%b %-d, %H:%M:%S UTC")) } }
+    let format =
+        if at.year() == Utc::now().year() { "%b %-d, %H:%M:%S UTC" } else { "%b %-d, %Y, %H:%M:%S UTC" };
+    html! { time datetime=(at.to_rfc3339()) { (at.format(format)) } }
 }
 
 /// To its largest unit.
@@ -83,14 +85,41 @@ pub fn payload(bytes: &[u8]) -> Markup {
     }
 }
 
-/// The script draws this part again every two seconds, for as long as it is marked so.
-pub fn live(is_changing: bool, part: Markup) -> Markup {
-    html! { div #live data-changing[is_changing] { (part) } }
+/// The script draws this part again every two seconds, for as long as any part of the page is changing.
+pub fn live(name: &str, is_changing: bool, part: Markup) -> Markup {
+    html! { div data-live=(name) data-changing[is_changing] { (part) } }
+}
+
+/// A part of a form that most people do not need.
+pub fn fold(title: &str, is_open: bool, part: Markup) -> Markup {
+    html! { details.card.fold open[is_open] { summary { (title) } (part) } }
+}
+
+/// A value to take away, with a button that copies it.
+pub fn copyable(label: &str, value: &str, hint: &str) -> Markup {
+    html! { div.copy { (labelled(label, html! { input.secret readonly value=(value); }, hint)) button type="button" data-copy { "Copy" } } }
+}
+
+/// The form that narrows a list.
+pub fn filter_bar(path: &str, controls: Markup) -> Markup {
+    html! { form.inline.filters role="search" action=(path) { (controls) button { "Filter" } } }
+}
+
+/// What a list with no rows says: `otherwise`, unless it is filtered.
+pub fn no_rows(path: &str, filters: &Form, otherwise: Markup) -> Markup {
+    match filters.has_any() {
+        true => empty("Nothing fits this filter", html! { a href=(path) { "Show them all" } }),
+        false => otherwise,
+    }
+}
+
+pub fn warnings<'a>(all: impl IntoIterator<Item = &'a String>) -> Markup {
+    html! { @for warning in all { p.notice.warn { (prose(warning)) } } }
 }
 
 /// The controls of a form that cannot be undone. `back` is the way out.
 pub fn confirmation(effect: &str, label: &str, back: &str) -> Markup {
-    html! { div.card { p { (effect) } div.actions { button.danger { (label) } a.button href=(back) { "Keep it" } } } }
+    html! { div.card { p { (effect) } div.actions { button.danger { (label) } a.button href=(back) { "Cancel" } } } }
 }
 
 pub fn empty(title: &str, advice: Markup) -> Markup {
@@ -100,11 +129,13 @@ pub fn empty(title: &str, advice: Markup) -> Markup {
 /// On a phone each row becomes a card, so each cell carries its column's name.
 pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = [Markup; N]>) -> Markup {
     html! {
-        table {
-            thead { tr { @for column in columns { @if column.is_empty() { td {} } @else { th scope="col" { (column) } } } } }
-            tbody {
-                @for row in rows {
-                    tr { @for (column, cell) in columns.iter().zip(row) { td data-column=(column) { div { (cell) } } } }
+        div.scroll {
+            table {
+                thead { tr { @for column in columns { @if column.is_empty() { td {} } @else { th scope="col" { (column) } } } } }
+                tbody {
+                    @for row in rows {
+                        tr { @for (column, cell) in columns.iter().zip(row) { td data-column=(column) { div { (cell) } } } }
+                    }
                 }
             }
         }

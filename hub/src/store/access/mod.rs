@@ -4,6 +4,6 @@ pub mod api_keys;
 pub mod data_keys;
 pub mod idempotency;
 pub mod listed_tenants;
-pub(super) mod portals;
+pub mod portals;
 pub mod sign_ins;
 pub mod tenants;

@@ -1,13 +1,13 @@
 //! How a subscription is doing. Nothing here reads the jobs behind the cursor.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use chrono::{DateTime, Utc};
 use sqlx::types::Json;
 
 use super::counts::Counts;
 use crate::{
-    store::{BreakerState, Result, Store, lanes::attempt::whole_error},
+    store::{BreakerState, Result, Store, column, lanes::attempt::whole_error},
     subscription::{LaneId, keyword},
 };
 
@@ -29,6 +29,7 @@ pub struct Health {
     pub backlog: i64,
     pub oldest_age_ms: Option<i64>,
     pub outstanding: i64,
+    pub has_retries: bool,
     breaker: Option<Json<BreakerState>>,
     reset_generation: i64,
     /// How many leases in a row had lapsed when its present owner took it.
@@ -58,6 +59,7 @@ const HEALTH: &str = "
         CASE WHEN wait_until > now() AND wait_generation = reset_generation THEN wait_until END AS wait_until,
         backlog, (extract(epoch FROM hub_now() - oldest_at) * 1000)::bigint AS oldest_age_ms,
         (SELECT count(*) FROM outstanding_of($1)) AS outstanding,
+        (SELECT true FROM delivery_retries WHERE lane = $1 AND tried AND NOT was_delivered LIMIT 1) IS TRUE AS has_retries,
         breaker, reset_generation, CASE WHEN owner IS NULL THEN lapses ELSE claimed_lapses END AS lapses,
         last_success_at, failing_since, last_error_at, last_error, sealed_error, announced_at IS NOT NULL AS is_announced,
         (SELECT coalesce(sum(count), 0)::bigint FROM filter_errors WHERE lane = $1 AND hour >= since) AS filter_errors,
@@ -96,6 +98,20 @@ impl Store {
             last_error: whole_error(self.vault(), &owner, health.last_error, health.sealed_error.as_deref()),
             ..health
         }))
+    }
+
+    /// The state of each lane that still exists. Each comes with why the operator lets it send nothing, if so.
+    pub async fn states(&self, lanes: &[(LaneId, Option<String>)]) -> Result<HashMap<LaneId, HealthState>> {
+        let query = sqlx::query_as(
+            "SELECT lane, state FROM unnest($1::bigint[], $2::text[]) l (lane, forbidden), state_of(lane, forbidden)",
+        );
+        let forbidden = column(lanes, |(_, why)| why.as_deref().map(|text| self.charset.fit(text)));
+        let rows: Vec<(LaneId, String)> = query
+            .bind(column(lanes, |(lane, _)| *lane))
+            .bind(forbidden)
+            .fetch_all(&mut *self.connect().await?)
+            .await?;
+        Ok(rows.into_iter().map(|(lane, state)| (lane, state.parse().unwrap_or_default())).collect())
     }
 
     /// Jobs that are not yet settled, over all subscriptions.

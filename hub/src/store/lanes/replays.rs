@@ -206,6 +206,24 @@ impl Store {
         Ok(query.bind(lane).fetch_optional(&mut *self.connect().await?).await?)
     }
 
+    /// How many events the lane's running replays have yet to examine, up to `most`. One of failures alone counts none.
+    pub async fn events_to_replay(&self, of: &Subscription, most: i64) -> Result<i64> {
+        let query = sqlx::query_scalar(
+            "SELECT count(*) FROM (
+                 SELECT FROM replays r, LATERAL (
+                     SELECT FROM event_inbox WHERE tenant = $2 AND received_at BETWEEN r.last_at AND r.until
+                       AND week BETWEEN week_of(r.last_at) AND week_of(r.until)
+                       AND (received_at > r.last_at OR (ordinal, key) > (r.last_ordinal, r.last_key)) LIMIT $3) e
+                 WHERE lane = $1 AND status = 'running' AND NOT only_failed LIMIT $3) found",
+        );
+        Ok(query
+            .bind(of.lane)
+            .bind(of.tenant.as_str())
+            .bind(most)
+            .fetch_one(&mut *self.connect().await?)
+            .await?)
+    }
+
     pub async fn cancel_replays(&self, actor: &str, of: &Subscription) -> Result<()> {
         let query =
             sqlx::query("UPDATE replays SET status = 'cancelled' WHERE lane = $1 AND status = 'running'");

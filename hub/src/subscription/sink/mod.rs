@@ -248,6 +248,18 @@ impl Sink {
 }
 
 impl Sink {
+    /// Where it sends, without credentials and without the values of a query.
+    pub fn label(&self) -> String {
+        match self.without_secrets() {
+            Self::Webhook(webhook) => webhook.url.into(),
+            Self::Pull(_) => "Pull API".into(),
+            Self::Sqs(sqs) => sqs.queue_url,
+            Self::EventBridge(bus) => format!("EventBridge: {}", bus.event_bus),
+            Self::RabbitMq(broker) => format!("{} {}", broker.url, broker.exchange),
+            Self::Kafka(kafka) => format!("Kafka: {} on {}", kafka.topic, kafka.broker_list()),
+        }
+    }
+
     /// As it is stored beside its sealed parts.
     pub(super) fn without_secrets(&self) -> Self {
         let mut sink = self.clone();

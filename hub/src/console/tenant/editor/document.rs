@@ -3,16 +3,21 @@
 //! A form is saved as a patch of only the controls that differ from what it showed. So whatever a control
 //! cannot show exactly stays as it is until someone changes that control.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use std::collections::BTreeSet;
 
 use super::{
+    data,
     fields::{self, DELIVERY, Group, When},
-    values::list,
 };
-use crate::{console::prelude::*, event::indent, subscription::too_deep};
+use crate::{
+    console::{
+        prelude::*,
+        ui::{chain, form::list, patch::Patch},
+    },
+    subscription::too_deep,
+};
+
+pub const HOOKS: [Hook; 4] = [Hook::Match, Hook::Transform, Hook::Request, Hook::Response];
 
 pub fn kind(form: &Form) -> Kind {
     form.get("sink.kind").parse().unwrap_or_default()
@@ -40,12 +45,8 @@ pub fn show(document: Option<&Document>) -> Form {
         form.add("filters", format!("{:#}", json!(filters)));
     }
     for (hook, links) in document.chains() {
-        for (at, link) in links.iter().enumerate() {
-            let digest = link.digest.as_ref().map(ToString::to_string).unwrap_or_default();
-            form.add(&format!("{hook}[{at}].plugin"), format!("{}@{digest}", link.plugin));
-            let config = link.config.as_ref().and_then(|raw| indent(raw.get())).unwrap_or_default();
-            form.add(&format!("{hook}[{at}].config"), config);
-        }
+        let rest = data::show(&mut form, hook, links);
+        chain::show(&mut form, hook, rest);
     }
     let kind = document.sink.kind();
     show_groups(&mut form, kind.as_str(), fields::sink(kind).1, &without_secrets(&document.sink));
@@ -82,41 +83,11 @@ pub fn types(form: &Form) -> Vec<String> {
     all.filter(|selector| seen.insert(selector.clone())).collect()
 }
 
-/// Members are kept as text, so that a config's numbers reach its plugin as they were typed.
-#[derive(Default, Serialize)]
-pub struct Patch(BTreeMap<&'static str, Box<RawValue>>);
-
-impl Patch {
-    fn set(&mut self, member: &'static str, value: impl Serialize) {
-        self.0.insert(member, to_raw_value(&value).expect("string keys always serialize"));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn without_sink(mut self) -> Self {
-        self.0.remove("sink");
-        self
-    }
-
-    pub fn text(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("string keys always serialize")
-    }
-}
-
 /// A submitted form, and the document that it showed, if any. An error's field is a control's name.
 pub struct Edit<'a> {
     form: &'a Form,
     saved: Option<&'a Document>,
     shown: Form,
-}
-
-#[derive(Serialize)]
-struct FormLink<'a> {
-    plugin: &'a str,
-    digest: Option<&'a str>,
-    config: Option<Box<RawValue>>,
 }
 
 impl<'a> Edit<'a> {
@@ -142,7 +113,9 @@ impl<'a> Edit<'a> {
         if delivery != json!({}) {
             patch.set("delivery", delivery);
         }
-        if let Some(secret) = self.form.given("secret").filter(|_| kind == Kind::Webhook) {
+        if let Some(secret) =
+            self.form.given("secret").filter(|_| kind == Kind::Webhook && self.saved.is_none())
+        {
             patch.set("secret", secret);
         }
         Ok(patch)
@@ -155,21 +128,21 @@ impl<'a> Edit<'a> {
             patch.set(control, form.given(control));
         }
         if wanted.is_empty() {
-            return Err(Error::invalid("types", "needs at least one type, or `*` for all"));
+            return Err(Error::invalid("types", "choose at least one"));
         } else if BTreeSet::from_iter(&wanted) != BTreeSet::from_iter(&types(&self.shown)) {
             patch.set("types", wanted);
         }
         if self.has_changed("sql") || self.has_changed("filters") {
             patch.set("filters", self.filters()?);
         }
-        for hook in [Hook::Match, Hook::Transform] {
-            let controls = Vec::from_iter(
-                (0..MAX_CHAIN).map(|at| ["plugin", "config"].map(|part| format!("{hook}[{at}].{part}"))),
-            );
-            if controls.iter().flatten().any(|control| self.has_changed(control)) {
-                let links =
-                    controls.iter().filter_map(|[plugin, config]| self.link(plugin, config).transpose());
-                patch.set(hook.as_str(), links.collect::<Result<Vec<_>>>()?);
+        for hook in HOOKS {
+            if data::has_changed(form, &self.shown, hook) || chain::has_changed(form, &self.shown, hook) {
+                let entries =
+                    Vec::from_iter(data::read(form, hook)?.into_iter().chain(chain::read(form, hook)?));
+                match hook.is_chain() {
+                    true => patch.set(hook.as_str(), entries),
+                    false => patch.set(hook.as_str(), entries.first()),
+                }
             }
         }
         Ok(patch)
@@ -188,15 +161,6 @@ impl<'a> Edit<'a> {
             }
         }
         Ok(filters)
-    }
-
-    fn link(&self, plugin: &str, config: &str) -> Result<Option<FormLink<'a>>> {
-        let Some(chosen) = self.form.given(plugin) else { return Ok(None) };
-        let (plugin, digest) =
-            chosen.split_once('@').map_or((chosen, None), |(name, digest)| (name, Some(digest)));
-        let raw = self.form.given(config).map(|text| RawValue::from_string(text.into())).transpose();
-        let config = raw.map_err(|why| Error::invalid(config, format!("is not JSON: {why}")))?;
-        Ok(Some(FormLink { plugin, digest, config }))
     }
 
     /// The patch of the object `saved`, or with null all of a new one.

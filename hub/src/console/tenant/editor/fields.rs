@@ -96,12 +96,12 @@ pub const DELIVERY: &[Group] = &[group!("", Always;
 
 const WEBHOOK: &[Group] = &[
     group!("", Always;
-        "url", "URL", Text, "https://example.com/hook", "";
+        "url", "URL", Text, "https://example.com/hook", "Each event is posted to this address, as JSON.";
         "secret_url", "The URL is a secret: never show it again", Tick, "", "";
         "headers", "Headers", SecretPairs, "", "`Name: value` on each line.";
         "format", "Format", Choice(&[
-            ("structured", "The whole CloudEvent"), ("binary", "The data, with ce- headers"),
-            ("data", "The data alone"), ("batch", "A list of whole CloudEvents"),
+            ("structured", "The whole event"), ("binary", "The data, with ce- headers"),
+            ("data", "The data alone"), ("batch", "A list of whole events"),
         ]), "structured", "";
         "content_type", "Content type", Text, "", "Such as `application/json`, if the receiver parses only that.";
         "signature", "Signature", Choice(&[
@@ -137,7 +137,7 @@ const TLS: Group = group!("tls", Ticked("Connect with TLS");
 );
 
 const PULL: &[Group] = &[group!("", Always;
-    "expires_after_idle", "Delete it once unread for", Duration, "", "Such as `7d`. Empty means never. Your program reads it with `GET /v1/events`.";
+    "expires_after_idle", "Delete it once unread for", Duration, "", "Such as `7d`. Empty means never.";
 )];
 
 const AWS: Group = group!("", Always;

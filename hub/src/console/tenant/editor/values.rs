@@ -3,22 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::fields::Input;
-use crate::console::ui::form::duration;
-
-/// Items are on lines of their own or between commas. A line in quotes is one item, whatever it holds.
-pub fn list(text: &str) -> Vec<String> {
-    let items = |line: &str| match serde_json::from_str::<String>(line) {
-        Ok(quoted) => vec![quoted],
-        Err(_) => line.split(',').map(|item| item.trim().to_owned()).collect(),
-    };
-    text.lines().flat_map(items).filter(|item| !item.is_empty()).collect()
-}
-
-pub fn show_list<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
-    let quoted =
-        |item: &str| if item.contains([',', '"']) { json!(item).to_string() } else { item.to_owned() };
-    Vec::from_iter(items.into_iter().map(quoted)).join("\n")
-}
+use crate::console::ui::form::{self, duration, list, show_list};
 
 impl Input {
     pub fn show(self, value: &Value) -> String {
@@ -63,10 +48,9 @@ impl Input {
 fn pairs(text: &str, replaced: Option<&Map<String, Value>>) -> Result<Value, String> {
     let mut pairs =
         Map::from_iter(replaced.into_iter().flatten().map(|(name, _)| (name.clone(), Value::Null)));
-    for line in text.lines().filter(|line| !line.trim().is_empty()) {
-        let (name, value) = line.split_once(':').ok_or("needs `Name: value` on each line")?;
-        pairs.retain(|known, value| !(value.is_null() && known.eq_ignore_ascii_case(name.trim())));
-        pairs.insert(name.trim().into(), json!(Some(value.trim()).filter(|value| !value.is_empty())));
+    for (name, value) in form::pairs(text)? {
+        pairs.retain(|known, value| !(value.is_null() && known.eq_ignore_ascii_case(name)));
+        pairs.insert(name.into(), json!(Some(value).filter(|value| !value.is_empty())));
     }
     Ok(pairs.into())
 }

@@ -4,14 +4,20 @@
 use std::collections::BTreeMap;
 
 use super::{
+    data::Fields,
     document,
     fields::{self, DELIVERY, Field, Group, Input, When},
-    values::show_list,
 };
-use crate::console::{prelude::*, tenant::preview, ui::change::target};
+use crate::console::{
+    prelude::*,
+    tenant::preview,
+    ui::{chain, change::target, form::show_list},
+};
 
 /// The most types and plugins that the form lists. Other types can still be typed in.
 const OFFERED: i64 = 200;
+/// It stands first, apart from the rest of its sink.
+const URL: &str = "webhook.url";
 
 /// `saved` is `None` for a new subscription.
 pub async fn page(
@@ -20,11 +26,13 @@ pub async fn page(
     saved: Option<&Subscription>,
     mut form: Form,
 ) -> Result<HtmlPage> {
-    let entries = app.catalog.list(caller, None, Paging::first(OFFERED)).await?.items.into_iter();
-    let offered = BTreeMap::from_iter(
-        entries.map(|entry| (format!("{}@{}", entry.event_key, entry.major), entry.description)),
-    );
-    let chosen = document::types(&form);
+    let (mut offered, mut fields) = (BTreeMap::from([("*".to_owned(), None)]), Fields::default());
+    for entry in app.catalog.list(caller, CatalogFilter::default(), Paging::first(OFFERED)).await?.items {
+        fields.add(&entry.selector(), entry.fields());
+        offered.insert(entry.selector(), entry.description);
+    }
+    app.samples.fields(caller).await?.into_iter().for_each(|(selector, seen)| fields.add(&selector, seen));
+    let (chosen, has_catalog) = (document::types(&form), offered.len() > 1);
     form.set(
         "types",
         show_list(chosen.iter().filter(|selector| !offered.contains_key(*selector)).map(String::as_str)),
@@ -38,6 +46,27 @@ pub async fn page(
         sink: saved.map(|saved| &saved.document.sink),
         trust: app.subscriptions.aws_trust(caller).ok(),
     };
+    let typed = form.lines(
+        "types",
+        if has_catalog { "Other types" } else { "Types" },
+        "",
+        "One on each line, or between commas. `balance.*` is all that begin so.",
+    );
+    let narrowing = html! {
+        @if has_catalog { (typed) }
+        (form.text("source", "Only from this source", "", "The name of the system that sent it, as the catalog has it."))
+        (form.text("sql", "Filter", "subject LIKE 'br-%'", "SQL on what stands beside an event's data, such as `subject` or `time`."))
+        (form.lines("filters", "Filters in JSON", r#"[{"prefix": {"subject": "br-"}}]"#, "All must hold."))
+    };
+    let is_narrowed = ["source", "sql", "filters"]
+        .into_iter()
+        .chain(has_catalog.then_some("types"))
+        .any(|name| form.given(name).is_some());
+    let labels = ["Send only if", "Then change it with", "Shape the request with", "Judge the answer with"];
+    let chains = html! {
+        @for (hook, label) in document::HOOKS.into_iter().zip(labels) { (chain::view(&form, hook, label, &plugins, false)) }
+        p.quiet { "A plugin is a small program that picks events, or changes what is sent. " a href="plugins" { "Add one" } "." }
+    };
     let body = html! {
         @match saved {
             Some(saved) => (heading(saved, title)),
@@ -45,45 +74,38 @@ pub async fn page(
         }
         div.pair.editor {
             form data-change method="post" action=(target(caller, &action)) {
-                (form.hidden("seen")) (form.hidden("version"))
-                (form.text("name", "Name", "Large transfers", ""))
+                (form.hidden("seen")) (form.hidden("version")) (form.hidden("id"))
+                div data-when="sink.kind" data-is="webhook" {
+                    @for (control, field) in fields::sink(Kind::Webhook).1[0].controls("webhook").filter(|(control, _)| control == URL) {
+                        (editor.control(&control, field))
+                    }
+                }
                 fieldset.card {
                     legend { "Which events" }
                     div.choices {
                         @for (selector, description) in &offered {
                             label {
                                 input type="checkbox" name="type" value=(selector) checked[chosen.contains(selector)];
-                                span { code { (selector) } small { (description.as_deref().unwrap_or_default()) } }
+                                span { @if selector == "*" { "All events" } @else { code { (selector) } } small { (description.as_deref().unwrap_or_default()) } }
                             }
                         }
                     }
-                    (form.lines("types", if offered.is_empty() { "Types" } else { "Other types" }, "", "One on each line, or between commas. `balance.*` is all that begin so, and `*` is every type."))
-                    (form.text("source", "Only from this source", "", ""))
-                    (form.text("sql", "Filter", "subject LIKE 'br-%'", "CloudEvents SQL, on the attributes. To look at the data, use a match plugin."))
-                    details open[form.given("filters").is_some()] {
-                        summary { "More filters" }
-                        (form.lines("filters", "Filters in JSON", r#"[{"prefix": {"subject": "br-"}}]"#, "In any dialect. All must hold."))
-                    }
+                    @if !has_catalog { (typed) }
                 }
-                fieldset.card {
-                    legend { "Plugins" }
-                    @if plugins.is_empty() {
-                        p.quiet { "There are none yet. " a href="plugins" { "Add one" } " to filter on the data or to change it." }
-                    } @else {
-                        (editor.chain(Hook::Match, "Send only if", &plugins))
-                        (editor.chain(Hook::Transform, "Then change it with", &plugins))
-                    }
-                }
-                (editor.sinks())
-                details.card { summary { "Ordering, limits and retries" } div.row { (editor.groups("delivery", DELIVERY)) } }
-                div hidden data-on-fault { (form.tick("drop", "Save without them")) }
+                (fields.view(&form, &plugins))
+                (fold("Headers and signature, or a queue in place of a URL", document::kind(&form) != Kind::Webhook, editor.sinks()))
+                (fold("Other ways to pick events", is_narrowed, narrowing))
+                (fold("Plugins", document::HOOKS.iter().any(|hook| chain::is_used(&form, *hook)), chains))
+                (fold("Ordering, limits and retries", false, html! { div.row { (editor.groups("delivery", DELIVERY)) } }))
+                (form.text("name", "Name", "Large transfers", "Optional."))
+                (insist("drop", "Save without them"))
                 div.actions {
                     // First, so that Enter previews and never saves.
                     button formaction="subscriptions/preview" { "Preview" }
                     button.primary { @if saved.is_some() { "Save" } @else { "Create" } }
                 }
             }
-            (preview::pane("Preview runs these types, filters and plugins on recent events. It sends nothing."))
+            (preview::pane("Preview shows what you would get for recent events, or for the catalog's examples. It sends nothing."))
         }
     };
     Ok(HtmlPage::new(title, body))
@@ -97,28 +119,6 @@ struct Editor<'a> {
 }
 
 impl Editor<'_> {
-    fn chain(&self, hook: Hook, label: &str, plugins: &[PluginView]) -> Markup {
-        let (form, control) = (self.form, |at, part| format!("{hook}[{at}].{part}"));
-        let able = Vec::from_iter(plugins.iter().filter(|plugin| plugin.hooks.contains(&hook.to_string())));
-        html! {
-            @for at in 0..MAX_CHAIN {
-                @let chosen = form.get(&control(at, "plugin"));
-                @let (name, digest) = chosen.split_once('@').unwrap_or_default();
-                @let pinned = (!name.is_empty()).then(|| (chosen.to_owned(), format!("{name}, as saved")));
-                @let others = able.iter().filter(|plugin| plugin.name.to_string() != name || plugin.digest.to_string() != digest).map(|plugin| {
-                    let other = plugin.name.to_string();
-                    (other.clone(), if other == name { format!("{other}, the newer version") } else { other })
-                });
-                @let choices = Vec::from_iter([(String::new(), "No plugin".to_owned())].into_iter().chain(pinned).chain(others));
-                // A row shows once the one before it has a plugin.
-                div data-when=[(at > 0 && chosen.is_empty()).then(|| control(at - 1, "plugin"))] {
-                    (form.choice(&control(at, "plugin"), if at == 0 { label } else { "And" }, &Vec::from_iter(choices.iter().map(|(value, text)| (&**value, &**text)))))
-                    div data-when=(control(at, "plugin")) { (form.lines(&control(at, "config"), "Its config, in JSON", "{}", "")) }
-                }
-            }
-        }
-    }
-
     fn sinks(&self) -> Markup {
         let kinds = Vec::from_iter(
             Kind::ALL
@@ -126,7 +126,7 @@ impl Editor<'_> {
                 .filter(|kind| self.sink.is_none_or(|saved| saved.is_pull() == (**kind == Kind::Pull))),
         );
         html! {
-            fieldset.card {
+            fieldset {
                 legend { "Where to" }
                 div.kinds {
                     @for kind in &kinds {
@@ -136,7 +136,7 @@ impl Editor<'_> {
                 @for kind in kinds {
                     div data-when="sink.kind" data-is=(kind) {
                         (self.groups(kind.as_str(), fields::sink(*kind).1))
-                        @if *kind == Kind::Webhook && self.sink.is_none() {
+                        @if *kind == Kind::Webhook && self.sink.is_none_or(|saved| saved.kind() != *kind) {
                             (labelled("A signing secret of your own", password("secret", ""), "Leave it empty to have one made."))
                         }
                         @if let (Kind::Sqs | Kind::EventBridge, Some(trust)) = (kind, &self.trust) {
@@ -151,7 +151,7 @@ impl Editor<'_> {
     fn groups(&self, part: &str, groups: &[Group]) -> Markup {
         html! {
             @for group in groups {
-                @let controls = html! { @for (control, field) in group.controls(part) { (self.control(&control, field)) } };
+                @let controls = html! { @for (control, field) in group.controls(part).filter(|(control, _)| control != URL) { (self.control(&control, field)) } };
                 @match group.when {
                     When::Always => (controls),
                     When::Is(member, value) => div.group data-when={ (part) "." (member) } data-is=(value) { (controls) },

@@ -314,7 +314,7 @@ impl Store {
             let entry = Entry::new(actor, action, tenant).shown_to(tenant);
             entry.between(&json!({"status": status}), &json!({"status": wanted})).write(&mut tx).await?;
             if is_suspended {
-                super::portals::end_portals_of(&mut tx, tenant).await?;
+                super::portals::suspend_portals_of(&mut tx, tenant).await?;
             } else {
                 sqlx::query(PUT_OFF_EXPIRY).bind(tenant.as_str()).execute(&mut *tx).await?;
             }

@@ -43,6 +43,15 @@ pub struct Rank {
     pub tenant: String,
 }
 
+/// For a list by backlog. A tenant must fit both.
+#[derive(Clone, Copy, Default)]
+pub struct TenantFilter<'a> {
+    /// Part of its id or its name, in any case.
+    pub text: Option<&'a str>,
+    /// Its status, or `failing` for one that has such a subscription.
+    pub state: Option<&'a str>,
+}
+
 /// A row for each live subscription `s`.
 macro_rules! lanes {
     () => {
@@ -76,6 +85,11 @@ const BY_BACKLOG: &str = concat!(
     ") n WHERE tenant IS NOT NULL) rows
          GROUP BY tenant) totals
      WHERE (-backlog, -failing, tenant) > (-$3::bigint, -$4::bigint, $1)
+       AND ($5::text IS NULL OR strpos(lower(concat(tenant, ' ', (
+               SELECT substring(document FROM '^\\{\"name\":\"([^\"]*)') FROM tenants WHERE tenant = totals.tenant
+           )) COLLATE \"default\"), lower($5)) > 0)
+       AND CASE WHEN $6::text IS NULL THEN true WHEN $6 = 'failing' THEN failing > 0
+                ELSE $6 = coalesce((SELECT status FROM tenants WHERE tenant = totals.tenant), 'active') END
      ORDER BY backlog DESC, failing DESC, tenant LIMIT $2"
 );
 
@@ -123,12 +137,22 @@ impl Store {
     }
 
     /// The tenants after this one, by name or with the largest backlog first.
-    pub async fn rank_tenants(&self, by_backlog: bool, after: Option<Rank>, limit: i64) -> Result<Vec<Rank>> {
+    pub async fn rank_tenants(
+        &self,
+        by_backlog: bool,
+        filter: TenantFilter<'_>,
+        after: Option<Rank>,
+        limit: i64,
+    ) -> Result<Vec<Rank>> {
         let after = after.unwrap_or(Rank { backlog: i64::MAX, failing: 0, tenant: String::new() });
         let mut query =
             sqlx::query_as(if by_backlog { BY_BACKLOG } else { BY_NAME }).bind(after.tenant).bind(limit);
         if by_backlog {
-            query = query.bind(after.backlog).bind(after.failing);
+            query = query
+                .bind(after.backlog)
+                .bind(after.failing)
+                .bind(filter.text.map(|text| self.charset.fit(text)))
+                .bind(filter.state);
         }
         let mut db = self.connect().await?;
         let mut tx = db.begin().await?;

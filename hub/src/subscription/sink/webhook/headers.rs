@@ -31,7 +31,11 @@ pub fn clean(
                 format!("is set by the hub{instead}"),
             ));
         }
-        if HeaderValue::try_from(value.trim()).is_err() {
+        if !value.trim().is_ascii() {
+            return Err(refuse(
+                "may have only ASCII characters: leave out the accents, or percent-encode it",
+            ));
+        } else if HeaderValue::try_from(value.trim()).is_err() {
             return Err(refuse("may not contain a line break or another control character"));
         }
         if headers.keys().any(|earlier| earlier.eq_ignore_ascii_case(name.as_str())) {
