@@ -1,4 +1,4 @@
-# docker build --build-arg BUILD_REVISION="$(git rev-parse --short=12 HEAD)" -t streaming-hub:0.1.0 .
+# `make image` builds this, and `make check-image` runs it.
 
 # This image has the C compiler, make, and the OpenSSL and zlib headers that librdkafka needs.
 FROM rust:1.95-bookworm AS build
@@ -16,7 +16,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     cargo build --locked --release --bin streaming-hub \
     && rm -rf target/plugins \
     && make -o build -o setup-build plugins HUB=target/release/streaming-hub \
-    && install -D -m 0755 -t /out/usr/local/bin target/release/streaming-hub \
+    && install -D -s -m 0755 -t /out/usr/local/bin target/release/streaming-hub \
     && install -D -m 0644 -t /out/usr/share/streaming-hub/plugins target/plugins/*.wasm \
     && install -D -m 0644 -t /out/usr/share/doc/streaming-hub LICENSE
 

@@ -12,7 +12,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 
 .PHONY: dev test check suite-unit suite-e2e suite-chart suite-chaos test-programs test-guests test-plugins \
 	lint lint-text lint-js lint-hub lint-guests build plugins setup setup-servers setup-build setup-lint setup-wasm \
-	setup-node bench chaos upgrade record-release sdks dist check-install
+	setup-node bench chaos upgrade record-release sdks dist check-install image check-image deny
 
 # Runs the hub with its demo.
 dev: plugins
@@ -92,7 +92,7 @@ dist: setup-wasm
 	cargo build --locked --release
 	rm -rf target/dist
 	$(call build-plugins,$(PLUGINS),target/dist/$(DIST)/plugins)
-	install -D target/release/streaming-hub target/dist/$(DIST)/bin/streaming-hub
+	install -D -s target/release/streaming-hub target/dist/$(DIST)/bin/streaming-hub
 	cp LICENSE target/dist/$(DIST)
 	tar --create --gzip --file target/dist/$(DIST).tar.gz --directory target/dist --owner 0 --group 0 $(DIST)
 dist: HUB := target/release/streaming-hub
@@ -100,6 +100,25 @@ dist: HUB := target/release/streaming-hub
 # Runs the demo from the archive, and from each way to install the last commit with Cargo.
 check-install: dist
 	scripts/check-install
+
+IMAGE := streaming-hub:0.1.0
+IMAGE_TOOL = $(if $(shell command -v docker),docker,buildah)
+
+# Builds the Dockerfile with Docker if that is installed, or else with Buildah. IMAGE_TOOL chooses, and gets IMAGE_OPTIONS.
+image:
+	test $(IMAGE_TOOL) = docker || scripts/setup buildah
+	$(IMAGE_TOOL) build --build-arg BUILD_REVISION=$$(git rev-parse --short=12 HEAD) --tag $(IMAGE) $(IMAGE_OPTIONS) .
+
+# Migrates from the image that `make image` built, and delivers an event through a script. Linux only.
+check-image: setup-build
+	IMAGE=$(IMAGE) IMAGE_TOOL=$(IMAGE_TOOL) cargo test --locked --test e2e image:: -- --ignored
+
+# The licences and the sources of all crates.
+deny: setup-build
+	command -v cargo-deny >/dev/null || cargo install --locked cargo-deny
+	for manifest in Cargo.toml plugins/Cargo.toml; do \
+	    cargo-deny --locked --manifest-path $$manifest check --config deny.toml licenses sources || exit; \
+	done
 
 # Installs all that `make test` needs. The steps that may run apt form one chain, since apt runs alone.
 setup: setup-servers

@@ -26,6 +26,7 @@ mod faults;
 mod filters;
 mod http_ingest;
 mod idle;
+mod image;
 mod insight;
 mod kafka_access;
 mod kafka_ingest;

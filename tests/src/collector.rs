@@ -130,6 +130,7 @@ impl Collector {
         for metric in
             signals.metrics.iter().flat_map(|all| &all.scope_metrics).flat_map(|scope| &scope.metrics)
         {
+            assert!(!metric.description.is_empty(), "{} has no help text", metric.name);
             let points: Vec<_> = match metric.data.as_ref().unwrap() {
                 Data::Gauge(gauge) => gauge.data_points.iter().map(number).collect(),
                 Data::Sum(sum) => sum.data_points.iter().map(number).collect(),

@@ -4,15 +4,17 @@
 //! collector slows nothing.
 
 mod conditions;
+mod metrics;
 mod scrape;
 mod trace;
 
 use std::time::Duration;
 
 pub use conditions::Conditions;
+pub use metrics::seconds_histogram;
 use opentelemetry::{
     KeyValue,
-    metrics::{Histogram, Meter, MeterProvider, noop::NoopMeterProvider},
+    metrics::{Meter, MeterProvider, noop::NoopMeterProvider},
     trace::TracerProvider,
 };
 use opentelemetry_appender_tracing::layer::OpenTelemetryTracingBridge;
@@ -115,7 +117,8 @@ impl Telemetry {
             let provider = SdkTracerProvider::builder().with_batch_exporter(exporter!(SpanExporter, export));
             telemetry.traces = Some(provider.with_resource(resource.clone()).build());
         }
-        let mut provider = SdkMeterProvider::builder().with_resource(resource.clone());
+        let mut provider =
+            SdkMeterProvider::builder().with_resource(resource.clone()).with_view(metrics::describe);
         if let Some(export) = &settings.metrics {
             provider = provider.with_periodic_exporter(exporter!(MetricExporter, export));
         }
@@ -170,10 +173,4 @@ impl Telemetry {
             tokio::task::spawn_blocking(move || logs.map(|logs| logs.shutdown_with_timeout(within))),
         );
     }
-}
-
-pub fn seconds_histogram(meter: &Meter, name: &'static str) -> Histogram<f64> {
-    let bounds =
-        [0.0001, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0, 600.0];
-    meter.f64_histogram(name).with_unit("s").with_boundaries(bounds.to_vec()).build()
 }
