@@ -56,7 +56,9 @@ RETURNS TABLE (sequence bigint, week date, event_at timestamptz, event_key uuid,
 BEGIN ATOMIC
     SELECT found.* FROM lane_week(of_lane, low) first, lane_week(of_lane, high) last, LATERAL (
         SELECT sequence, week, event_at, event_key, size, replayed_at, major FROM delivery_jobs
-        WHERE lane = of_lane AND sequence BETWEEN low AND high AND week >= recent_weeks_begin() AND week BETWEEN first AND last
+        -- If it expected one row for the lane, Postgres 18 would read them all through the smaller index, which is by time.
+        WHERE lane = ANY (array(SELECT of_lane)) AND sequence BETWEEN low AND high
+          AND week >= recent_weeks_begin() AND week BETWEEN first AND last
         UNION ALL
         SELECT * FROM older_jobs(of_lane, low, high, first, least(last, recent_weeks_begin() - 7))
         WHERE first < recent_weeks_begin()) found;

@@ -47,3 +47,21 @@ async fn it_stays_within_its_limit_says_so_and_loses_nothing() {
         assert_eq!(delivery["attempts"].as_array().unwrap().len(), 1);
     }
 }
+
+#[tokio::test]
+async fn lanes_with_large_documents_take_turns() {
+    const LANES: usize = 400;
+    let (hub, receiver) = (
+        Setup::new().await.with("MEMORY_LIMIT_BYTES", LIMIT_MIB << 20).start().await,
+        Receiver::start().await,
+    );
+    hub.put_wasm("/admin/plugins/json-filter", &plugins::bundled("json-filter")).await.expect(200);
+    let filter =
+        json!({"plugin": "json-filter", "config": {"not": {"pointer": "/x", "eq": "a".repeat(240_000)}}});
+    for _ in 0..LANES {
+        hub.subscribe(&receiver.url, json!({"match": [filter]})).await;
+    }
+    hub.publish([event(1)]).await;
+    until("each has sent it", async || receiver.count() == LANES).await;
+    assert!(peak_mebibytes(&hub) < LIMIT_MIB);
+}

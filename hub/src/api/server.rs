@@ -65,7 +65,16 @@ pub async fn serve(
             progress.head_was_read();
             request.extensions_mut().insert(ConnectInfo(peer));
             let is_probe = || matches!(request.uri().path().trim_end_matches('/'), "/healthz" | "/readyz");
-            let refusal = if is_spare { Some(FULL) } else { memory::is_short().then_some(memory::SHORT) };
+            // These may remove what takes the memory.
+            let is_relief = || {
+                request.method() == http::Method::DELETE
+                    || ["/pause", "/suspend"].iter().any(|end| request.uri().path().ends_with(end))
+            };
+            let refusal = if is_spare {
+                Some(FULL)
+            } else {
+                (memory::is_short() && !is_relief()).then_some(memory::SHORT)
+            };
             let response = match refusal.filter(|_| !is_probe()) {
                 None => Ok(routes().call(request)),
                 Some(refusal) => Err(refusal),

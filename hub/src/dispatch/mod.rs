@@ -3,6 +3,8 @@
 //! [`ownership`] finds the lanes that have work, claims them and starts a task for each. That task is [`lane`].
 //! Lanes share the [`reader`] and the [`recorder`], which put many lanes' calls into one statement.
 
+mod documents;
+mod first_load;
 mod lane;
 mod metrics;
 mod ownership;
@@ -44,6 +46,7 @@ pub async fn run(parts: Parts, stop: CancellationToken, grace: Duration) {
     let shared = Arc::new(Shared {
         slots: Budget::new(settings.max_in_flight),
         bytes: Budget::new(settings.buffer_bytes),
+        documents: documents::Documents::new(),
         idle_bytes: Arc::new(Semaphore::new(settings.idle_bytes)),
         started: Instant::now(),
         metrics: Metrics::new(&parts.meter),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    lane::logging::LogLimit, metrics::Metrics, queries::Queries, reader::Reader, recorder::Recorder,
+    documents::Documents, lane::logging::LogLimit, metrics::Metrics, queries::Queries, reader::Reader,
+    recorder::Recorder,
 };
 use crate::{parts::Parts, tenant::share::Budget};
 
@@ -19,6 +20,7 @@ pub struct Shared {
     pub bytes: Arc<Budget>,
     /// The memory of the lanes that are kept while they are idle.
     pub idle_bytes: Arc<Semaphore>,
+    pub documents: Documents,
     /// All lanes count the times of their writes from this, so that the writes share transactions.
     pub started: Instant,
     pub metrics: Metrics,

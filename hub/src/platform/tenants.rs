@@ -17,7 +17,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(1);
 pub struct Tenants {
     store: Store,
     /// Without Tenant Manager, tenants are those that have credentials.
-    has_manager: bool,
+    pub has_manager: bool,
     known: Cache<TenantId, Arc<Standing>>,
 }
 
@@ -27,7 +27,7 @@ impl Tenants {
         Self { store, has_manager: config.platform.manager.is_some(), known }
     }
 
-    /// Asks Postgres, not the cache. A lane calls it again only when it is told that the tenant has changed.
+    /// Asks Postgres, not the cache.
     pub async fn standing_now(&self, tenant: &TenantId) -> store::Result<Arc<Standing>> {
         self.store.standing(tenant, self.has_manager).await.map(Arc::new)
     }

@@ -7,7 +7,7 @@ mod readers;
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -23,6 +23,9 @@ use crate::{
 /// What one mailbox may hold, and all of them together. Further jobs are read from Postgres instead.
 const MAILBOX_BYTES: usize = 4 << 20;
 const ALL_MAILBOXES_BYTES: usize = 16 << 20;
+
+/// How long jobs are kept for a lane that has not been claimed.
+const EARLY_FOR: Duration = Duration::from_secs(2);
 
 /// The memory of one commit's events and jobs. It is free again when no mailbox has any of them.
 type Held = Arc<OwnedSemaphorePermit>;
@@ -88,6 +91,16 @@ impl Mailbox {
         self.arrived.notify_one();
     }
 
+    /// For a lane that does not run yet.
+    pub async fn asked_to_hand_over(&self) -> HandOver {
+        loop {
+            if let Some(asked) = self.mail.lock().hand_over {
+                return asked;
+            }
+            self.arrived.notified().await;
+        }
+    }
+
     pub fn ask_to_hand_over(&self, successor: Option<Uuid>) {
         self.mail.lock().hand_over = Some(HandOver { successor });
         self.arrived.notify_one();
@@ -99,6 +112,8 @@ struct State {
     /// Of the lanes that run on this replica.
     mailboxes: HashMap<LaneId, Arc<Mailbox>>,
     unclaimed: HashSet<LaneId>,
+    /// The jobs of lanes that may be about to run here, and when the first of each came.
+    early: HashMap<LaneId, (Arc<Mailbox>, Instant)>,
     /// What the next `NOTIFY` will carry.
     outgoing: HashMap<LaneId, Watermark>,
     has_missed: bool,
@@ -153,6 +168,14 @@ impl Wakeups {
             mailbox.post_with_jobs(mark, jobs);
             return true;
         }
+        if self.dispatches && jobs.is_some() {
+            state
+                .early
+                .entry(mark.lane)
+                .or_insert_with(|| (Arc::default(), Instant::now()))
+                .0
+                .post_with_jobs(mark, jobs);
+        }
         if self.dispatches && state.unclaimed.insert(mark.lane) {
             self.claimable.notify_one();
         }
@@ -160,11 +183,19 @@ impl Wakeups {
     }
 
     pub fn open_mailbox(&self, lane: LaneId) -> Arc<Mailbox> {
-        self.state.lock().mailboxes.entry(lane).or_default().clone()
+        let mut state = self.state.lock();
+        let early = state.early.remove(&lane).map(|(mailbox, _)| mailbox);
+        state.mailboxes.entry(lane).or_insert_with(|| early.unwrap_or_default()).clone()
     }
 
     pub fn close_mailbox(&self, lane: LaneId) {
-        self.state.lock().mailboxes.remove(&lane);
+        let mut state = self.state.lock();
+        state.mailboxes.remove(&lane);
+        state.early.remove(&lane);
+    }
+
+    pub fn drop_stale_mail(&self) {
+        self.state.lock().early.retain(|_, (_, since)| since.elapsed() < EARLY_FOR);
     }
 
     /// Waits for lanes that have work and do not run here.

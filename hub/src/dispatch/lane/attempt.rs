@@ -41,6 +41,8 @@ pub struct Loaded {
     pub standing: Arc<Standing>,
     pub watermark: Watermark,
     pub asked: Asked,
+    /// See [`crate::store::lanes::subscriptions::LaneRow::is_clear`].
+    pub is_clear: bool,
 }
 
 /// One revision of a subscription, with its plugins and its sink. An attempt keeps the one that it began with.

@@ -1,7 +1,7 @@
 //! How long a lane with nothing to do keeps its owner.
 //!
 //! A job for a lane that is kept goes straight from ingest to the sink. One for a released lane first needs
-//! a claim, a load and two reads. A kept lane makes no query, so it costs only memory.
+//! a claim and a load. A kept lane makes no query, so it costs only memory.
 
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use futures_util::future::BoxFuture;
-use tokio::time::Instant;
+use tokio::time::{Duration, Instant, timeout};
 use uuid::Uuid;
 
 use super::{
@@ -20,14 +20,18 @@ use crate::{
         shared::Shared,
     },
     memory::{self, Step},
-    store::{Claim, Fence, HUB, Idle, LogRead, Write, lanes::subscriptions::LaneSubscription},
+    store::{self, Claim, Fence, HUB, Idle, LogRead, Write, lanes::subscriptions::LaneRow},
     subscription::Subscription,
     tenant::TenantId,
 };
 
+const WAIT_FOR_MEMORY: Duration = Duration::from_secs(1);
+
 pub enum Reply {
     /// The subscription was deleted, or another replica has the lane.
     Lost,
+    /// Memory stays short, perhaps because of the lanes that wait for it.
+    NoMemory,
     Unreadable(Unreadable),
     Loaded(Box<Loaded>),
     Done(StoreResult),
@@ -49,36 +53,40 @@ impl LaneStore {
         Self { shared, queries, fence: claim.fence, serial: 0, is_held: Arc::new(claim.is_held.into()) }
     }
 
-    /// Also notes in Postgres whether the operator lets the lane send.
-    pub fn load(&self) -> BoxFuture<'static, Reply> {
+    /// Also notes in Postgres whether the operator lets the lane send. `row` is given if it has been read already.
+    pub fn load(&self, row: Option<LaneRow>) -> BoxFuture<'static, Reply> {
         let (shared, fence, is_held) = (self.shared.clone(), self.fence, self.is_held.clone());
         let queries = self.queries.clone();
         Box::pin(async move {
-            let parts = &shared.parts;
-            let load = || parts.store.subscription_of(&parts.vault, fence.lane);
-            let LaneSubscription { subscription, watermark, asked } =
-                match queries.read("load a subscription", load).await {
-                    Ok(Some(loaded)) => loaded,
-                    Ok(None) => return Reply::Lost,
-                    Err(unreadable) => return Reply::Unreadable(unreadable),
-                };
-            // A change of the tenant's state raises the generation. Reading the state second cannot miss one.
-            let look_up = || parts.tenants.standing_now(&subscription.tenant);
-            let standing = match queries.read("look up a tenant", look_up).await {
-                Ok(standing) => standing,
-                Err(unreadable) => return Reply::Unreadable(unreadable),
+            let (parts, lanes) = (&shared.parts, [fence.lane]);
+            let load = || parts.store.load_lanes(&lanes, parts.tenants.has_manager);
+            let row = match row {
+                Some(row) => Some(row),
+                None => queries.retry("load a subscription", load).await.remove(&fence.lane),
+            };
+            let Some(row @ LaneRow { watermark, asked, is_clear, .. }) = row else { return Reply::Lost };
+            let (subscription, standing) = match row.open(&parts.vault) {
+                Ok(opened) => opened,
+                Err(store::Error::Corrupt(what)) => return Reply::Unreadable(Unreadable(what)),
+                Err(other) => return Reply::Unreadable(Unreadable(other.to_string())),
             };
             let hold = standing.hold_on(&subscription.document.sink);
             if is_held.swap(hold.is_some(), Relaxed) || hold.is_some() {
                 queries.hold_lane(fence, hold.as_deref()).await;
             }
-            Reply::Loaded(Box::new(Loaded { subscription, standing, watermark, asked }))
+            Reply::Loaded(Box::new(Loaded {
+                subscription,
+                standing: standing.into(),
+                watermark,
+                asked,
+                is_clear,
+            }))
         })
     }
 
     /// Disables the subscription unless it has changed since, and loads it either way.
     pub fn disable(&self, old: Subscription) -> BoxFuture<'static, Reply> {
-        let (shared, load) = (self.shared.clone(), self.load());
+        let (shared, load) = (self.shared.clone(), self.load(None));
         let mut subscription = old.clone();
         subscription.disable("the receiver answered 410 Gone");
         let queries = self.queries.clone();
@@ -102,7 +110,9 @@ impl LaneStore {
             let (store, subscription) = (&shared.parts.store, &pipeline.subscription);
             let _step = match &call {
                 StoreCall::ReadLog { limit, .. } | StoreCall::ReadRetries { limit, .. } => {
-                    memory::room().await;
+                    if memory::is_short() && timeout(WAIT_FOR_MEMORY, memory::room()).await.is_err() {
+                        return Reply::NoMemory;
+                    }
                     Step::of(limit.bytes).await
                 }
                 _ => Step::default(),

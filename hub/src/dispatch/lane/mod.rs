@@ -16,6 +16,7 @@ mod pace;
 mod quota;
 mod rate;
 pub(super) mod retry;
+mod start;
 mod window;
 
 use std::{sync::Arc, time::Duration};
@@ -24,11 +25,9 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, OptionFuture},
 };
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
 
+pub use self::start::Exit;
 use self::{
     attempt::{Ended, Pipeline},
     idle::Idleness,
@@ -39,9 +38,17 @@ use self::{
     quota::Quota,
     rate::RateLimiter,
     retry::Verdict,
+    start::{Start, start},
     window::{Policy, StoreCall, StoreResult, Window},
 };
-use super::{metrics::Level, ownership::lease::Lease, queries::Unreadable, shared::Shared};
+use super::{
+    documents::{Room, fits},
+    first_load::FirstLoad,
+    metrics::Level,
+    ownership::lease::Lease,
+    queries::Unreadable,
+    shared::Shared,
+};
 use crate::{
     memory,
     store::{Claim, Idle, Watermark, lanes::subscriptions::Asked},
@@ -63,20 +70,14 @@ const SUSPENDED_RECHECK: Duration = Duration::from_secs(300);
 /// A poisoned lane sends this many jobs one at a time, and is then claimed afresh.
 const PROBATION: u32 = 100;
 
-/// How a lane's run ended.
-#[derive(PartialEq)]
-pub enum Exit {
-    Normal,
-    /// This replica cannot read the lane's data, so it should not claim it again at once.
-    Unreadable,
-}
-
 struct Lane {
     shared: Arc<Shared>,
     lease: Arc<Lease>,
     mailbox: Arc<Mailbox>,
     window: Window,
     pipeline: Arc<Pipeline>,
+    /// Only for a large document.
+    room: Option<Room>,
     /// The generation at which the pipeline was loaded, and the highest known. While they differ, nothing is sent.
     generation: i64,
     latest_generation: i64,
@@ -100,33 +101,19 @@ struct Lane {
     log: LaneLog,
 }
 
-/// The lane keeps `loading` until it has read its subscription.
 pub async fn run(
     shared: Arc<Shared>,
     lease: Arc<Lease>,
     claim: Claim,
     mailbox: Arc<Mailbox>,
-    loading: Option<OwnedSemaphorePermit>,
+    first_load: Arc<FirstLoad>,
 ) -> Exit {
     let store = LaneStore::new(shared.clone(), &claim);
-    if claim.has_unkeyed_subjects {
-        Box::pin(store.key_subjects()).await;
-    }
-    let loaded = match store.load().await {
-        Reply::Loaded(loaded) => loaded,
-        Reply::Unreadable(unreadable) => {
-            store.leave_unreadable(&unreadable).await;
-            return Exit::Unreadable;
-        }
-        _ => return Exit::Normal,
-    };
-    drop(loading);
-    let Watermark { tail, generation, .. } = loaded.watermark;
-    let asked = loaded.asked;
-    let Some(pipeline) = Pipeline::new(shared.clone(), *loaded, claim.short_ids_through) else {
-        store.release(Idle { tail, generation, next_retry: None }).await;
-        return Exit::Normal;
-    };
+    let Start { pipeline, watermark: Watermark { tail, generation, .. }, asked, is_clear, room } =
+        match Box::pin(start(&shared, &store, &claim, &mailbox, first_load)).await {
+            Ok(start) => start,
+            Err(exit) => return exit,
+        };
     let Subscription { id, tenant, .. } = &pipeline.subscription;
     let is_poisoned = claim.lapses as u32 >= shared.parts.config.dispatch.poison_threshold;
     if is_poisoned {
@@ -139,6 +126,7 @@ pub async fn run(
         slots: Quota::new(shared.slots.share(tenant)),
         bytes: Quota::new(shared.bytes.share(tenant)),
         pipeline,
+        room,
         generation,
         latest_generation: generation,
         probation: is_poisoned.then_some(PROBATION),
@@ -156,6 +144,9 @@ pub async fn run(
         mailbox,
     };
     lane.apply_policy(asked);
+    if is_clear {
+        lane.window.start_clear();
+    }
     lane.run().await;
     if lane.unreadable.is_some() { Exit::Unreadable } else { Exit::Normal }
 }
@@ -169,6 +160,14 @@ impl Lane {
         let mut open_breakers = Level::new(&self.shared.metrics.open_breakers);
         loop {
             let now = Instant::now();
+            let is_attempting = self.window.buffer().in_flight() > 0;
+            let must_give_way = self
+                .room
+                .as_mut()
+                .is_some_and(|room| room.is_wanted(&self.shared.documents, is_attempting, now));
+            if must_give_way {
+                self.mailbox.mail.lock().hand_over.get_or_insert(HandOver { successor: None });
+            }
             let hand_over = self.read_mail(now);
             // An idle lane with no named successor is released instead, so that nobody need claim it.
             let has_work = |lane: &Self| lane.store_call.is_some() || !lane.window.is_idle(now);
@@ -201,7 +200,8 @@ impl Lane {
                 _ => {}
             }
 
-            let waits = [self.window.deadline(now), release_at];
+            let waits =
+                [self.window.deadline(now), release_at, self.room.as_ref().map(|room| room.turn_ends)];
             let has_rate_limit = self.pipeline.subscription.document.delivery.rate_limit.is_some();
             let recheck = if has_rate_limit { RATE_RECHECK } else { RECHECK };
             let deadline = waits.into_iter().flatten().chain(is_held_back.then(|| now + recheck)).min();
@@ -284,7 +284,7 @@ impl Lane {
             self.store_call = if let Some(pipeline) = self.gone.take() {
                 Some(self.store.disable(pipeline.subscription.clone()))
             } else if !self.is_current() && self.unreadable.is_none() {
-                Some(self.store.load())
+                Some(self.store.load(None))
             } else {
                 self.window.next_call(self.bytes.room(), now).map(|call| {
                     if let StoreCall::ReadLog { limit, .. } | StoreCall::ReadRetries { limit, .. } = &call {
@@ -309,6 +309,7 @@ impl Lane {
             self.in_flight.withdraw();
         }
         self.idleness.note_attempt();
+        self.room.iter_mut().for_each(|room| room.has_been_used = true);
         self.pace.note(outcome, duration_ms);
         self.shared.metrics.count_outcome(outcome);
         let limit = &self.shared.log_limit;
@@ -329,6 +330,7 @@ impl Lane {
         (self.store_call, self.reserved) = (None, 0);
         match reply {
             Reply::Lost => return false,
+            Reply::NoMemory => self.mailbox.ask_to_hand_over(None),
             // The attempts in flight finish and are recorded first.
             Reply::Unreadable(unreadable) => {
                 self.unreadable = Some(unreadable);
@@ -340,6 +342,10 @@ impl Lane {
                 let pipeline = Pipeline::new(self.shared.clone(), *loaded, self.pipeline.short_ids_through);
                 let Some(pipeline) = pipeline else { return false };
                 self.in_flight.withdraw();
+                if !fits(&self.room, pipeline.document_bytes) {
+                    // It gets its room when it is claimed afresh.
+                    self.mailbox.ask_to_hand_over(Some(self.lease.replica));
+                }
                 self.pipeline = pipeline;
                 self.generation = watermark.generation;
                 self.latest_generation = self.latest_generation.max(watermark.generation);

@@ -21,9 +21,11 @@ use super::{
 };
 use crate::{
     dispatch::{
+        first_load::FirstLoad,
         lane::{self, Exit},
         shared::Shared,
     },
+    memory,
     store::{self, Busy, Fence, bounded},
     subscription::LaneId,
     wakeups::Mailbox,
@@ -107,23 +109,18 @@ impl Owner {
         let batch = self.shared.parts.config.dispatch.claim_batch.min(MOST_LOADING) as u32;
         let mut is_failing = false;
         loop {
+            let may_claim = !self.to_claim.is_empty() && !memory::is_short();
             let result = tokio::select! {
                 Some(ended) = self.tasks.join_next_with_id() => {
                     self.ended(ended);
                     continue;
                 }
                 lanes = self.shared.parts.wakeups.unclaimed() => {
-                    for lane in lanes {
-                        if !self.elsewhere.contains(&lane) && !self.unreadable.contains_key(&lane) {
-                            self.to_claim.push_front(lane);
-                        }
-                    }
+                    self.woken(lanes);
                     continue;
                 }
                 _ = sweeps.tick() => self.sweep().await,
-                Ok(places) = self.loading.clone().acquire_many_owned(batch), if !self.to_claim.is_empty() => {
-                    self.claim(places).await
-                }
+                Ok(places) = self.loading.clone().acquire_many_owned(batch), if may_claim => self.claim(places).await,
             };
             if let Err(error) = &result {
                 self.to_claim.clear();
@@ -136,12 +133,24 @@ impl Owner {
         }
     }
 
+    fn woken(&mut self, lanes: HashSet<LaneId>) {
+        for lane in lanes {
+            if !self.elsewhere.contains(&lane) && !self.unreadable.contains_key(&lane) {
+                self.to_claim.push_front(lane);
+            } else if !self.running.contains_key(&lane) {
+                // That drops the jobs which were kept for it.
+                self.shared.parts.wakeups.close_mailbox(lane);
+            }
+        }
+    }
+
     /// Finds the work that wake-ups missed.
     async fn sweep(&mut self) -> store::Result<()> {
         let me = self.lease.replica;
         if self.shared.parts.wakeups.take_missed() {
             self.sweeper.make_next_full();
         }
+        self.shared.parts.wakeups.drop_stale_mail();
         let Sweep { others, busy, in_doubt, is_full } =
             bounded(self.sweeper.sweep(&self.shared.parts.store)).await?;
         let mut loads: HashMap<_, usize> = others.into_iter().map(|id| (id, 0)).collect();
@@ -213,21 +222,28 @@ impl Owner {
         if lanes.is_empty() {
             return Ok(());
         }
-        for claim in bounded(self.shared.parts.store.claim(self.lease.replica, &lanes)).await? {
+        let (claims, wakeups) = (
+            bounded(self.shared.parts.store.claim(self.lease.replica, &lanes)).await?,
+            &self.shared.parts.wakeups,
+        );
+        let claimed = Vec::from_iter(claims.iter().map(|claim| claim.fence.lane));
+        let mailboxes = Vec::from_iter(claimed.iter().map(|lane| wakeups.open_mailbox(*lane)));
+        let first_load = FirstLoad::new(claimed, places.split(claims.len()));
+        for (claim, mailbox) in claims.into_iter().zip(mailboxes) {
             let Fence { lane: id, epoch } = claim.fence;
-            let mailbox = self.shared.parts.wakeups.open_mailbox(id);
             let task = self.tasks.spawn(lane::run(
                 self.shared.clone(),
                 self.lease.clone(),
                 claim,
                 mailbox.clone(),
-                places.split(1),
+                first_load.clone(),
             ));
             self.lanes_of_tasks.insert(task.id(), id);
             self.running.insert(id, LaneTask { mailbox, task, epoch, since: Instant::now() });
         }
         for lane in lanes.into_iter().filter(|lane| !self.running.contains_key(lane)) {
             self.elsewhere.insert(lane);
+            wakeups.close_mailbox(lane);
             self.sweeper.look_again(lane);
         }
         Ok(())

@@ -8,12 +8,14 @@ use crate::{
 };
 
 /// Brings forward a chunk of the jobs that wait after a refusal, and keeps their schedule. A job that fails after
-/// each return waits twice as long the next time, or one that can never succeed would be sent without end.
+/// each return waits twice as long the next time, or one that can never succeed would be sent without end. One that
+/// could be a probe waits no longer than a probe does.
 const BRING_FORWARD: &str = "
     WITH fence AS (SELECT FROM lanes WHERE lane = $1 AND epoch = $2 FOR UPDATE)
     UPDATE delivery_retries SET not_before = NULL, returns = returns + 1, scheduled_at = greatest(scheduled_at, due),
         due = CASE WHEN due IS NOT NULL
-                   THEN least(due, greatest(now(), not_before + make_interval(secs => 2 ^ least(returns, 20) - 1))) END
+                   THEN least(due, greatest(now(), not_before + make_interval(
+            secs => least(2 ^ least(returns, 20) - 1, CASE WHEN NOT was_answered THEN 50 END)))) END
     WHERE ctid = ANY (array(
         SELECT ctid FROM delivery_retries WHERE lane = $1 AND not_before IS NOT NULL AND EXISTS (TABLE fence)
         ORDER BY was_answered, returns, not_before LIMIT $3))";

@@ -89,6 +89,11 @@ impl Window {
         }
     }
 
+    /// See [`Reads::start_clear`].
+    pub fn start_clear(&mut self) {
+        self.reads.start_clear();
+    }
+
     /// Starts no more attempts and no more reads.
     pub fn halt(&mut self) {
         self.gate.halt();

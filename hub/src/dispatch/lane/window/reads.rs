@@ -27,7 +27,7 @@ enum RetryRows {
 
 pub struct Reads {
     position: i64,
-    /// No owner has read a job after this one, so none of those can have been attempted.
+    /// No job after this one has been read by this owner, or has anything recorded of it.
     highest_read: i64,
     tail: i64,
     retry_rows: RetryRows,
@@ -53,6 +53,12 @@ impl Reads {
             is_stale: false,
             just_read_retries: false,
         }
+    }
+
+    /// For a lane that was just claimed, if no job is owed and nothing has happened to any after the cursor. It then has
+    /// no retries to read, and may take from ingest the jobs that came before the claim.
+    pub fn start_clear(&mut self) {
+        (self.highest_read, self.retry_rows) = (self.position, RetryRows::Absent);
     }
 
     pub fn position(&self) -> i64 {

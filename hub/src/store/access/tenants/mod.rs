@@ -35,23 +35,45 @@ pub enum TenantRefusal {
 type Written = Result<std::result::Result<(), TenantRefusal>>;
 
 /// The defaults are the document of the tenant with no name.
-const STANDING: &str = "
-    SELECT coalesce(t.status, 'active') AS status, coalesce(t.document, '{}') AS document, d.document AS defaults,
-           t.secrets, d.secrets AS default_secrets,
-           greatest(t.rules_revision, d.rules_revision) AS revision, coalesce(t.deletions, 0) AS deletions,
-           $2 AND NOT EXISTS (SELECT FROM active_tenants WHERE tenant = $1) AS is_unlisted
-    FROM tenants d LEFT JOIN tenants t ON t.tenant = $1 WHERE d.tenant = ''";
+/// Selects a [`StandingRow`] for a tenant. `$2` says whether it must be listed.
+macro_rules! standing {
+    ($tenant:literal) => {
+        concat!(
+            "SELECT coalesce(t.status, 'active') AS tenant_status, coalesce(t.document, '{}') AS rules, d.document AS defaults,
+                    t.secrets AS rule_secrets, d.secrets AS default_secrets,
+                    greatest(t.rules_revision, d.rules_revision) AS rules_revision, coalesce(t.deletions, 0) AS deletions,
+                    $2 AND NOT EXISTS (SELECT FROM active_tenants WHERE tenant = ", $tenant, ") AS is_unlisted
+             FROM tenants d LEFT JOIN tenants t ON t.tenant = ", $tenant, " WHERE d.tenant = ''"
+        )
+    };
+}
+pub(in crate::store) use standing;
 
 #[derive(sqlx::FromRow)]
-struct StandingRow {
-    status: String,
-    document: String,
+pub(in crate::store) struct StandingRow {
+    tenant_status: String,
+    rules: String,
     defaults: String,
-    secrets: Option<Vec<u8>>,
+    rule_secrets: Option<Vec<u8>>,
     default_secrets: Option<Vec<u8>>,
-    revision: i64,
+    rules_revision: i64,
     deletions: i32,
     is_unlisted: bool,
+}
+
+impl StandingRow {
+    pub fn open(self, vault: &Vault, tenant: &TenantId) -> Result<Standing> {
+        let Self { rules_revision: revision, deletions, is_unlisted, .. } = self;
+        let own = open_rules(vault, tenant.as_str(), &self.rules, self.rule_secrets)?;
+        let rules = own.over(open_rules(vault, "", &self.defaults, self.default_secrets)?);
+        Ok(Standing {
+            status: parse_status(tenant.as_str(), &self.tenant_status)?,
+            is_unlisted,
+            rules,
+            revision,
+            deletions,
+        })
+    }
 }
 
 /// A tenant's own document, or the defaults.
@@ -193,25 +215,9 @@ pub(in crate::store) async fn reload_tenants(tx: &mut PgConnection, tenants: &[&
 impl Store {
     /// With `must_be_listed`, Tenant Manager's list counts too.
     pub async fn standing(&self, tenant: &TenantId, must_be_listed: bool) -> Result<Standing> {
-        let query = sqlx::query_as(STANDING).bind(tenant.as_str()).bind(must_be_listed);
-        let StandingRow {
-            status,
-            document,
-            defaults,
-            secrets,
-            default_secrets,
-            revision,
-            deletions,
-            is_unlisted,
-        } = query.fetch_one(&mut *self.connect().await?).await?;
-        let name = tenant.as_str();
-        let rules = open_rules(self.vault(), name, &document, secrets)?.over(open_rules(
-            self.vault(),
-            "",
-            &defaults,
-            default_secrets,
-        )?);
-        Ok(Standing { status: parse_status(name, &status)?, is_unlisted, rules, revision, deletions })
+        let query =
+            sqlx::query_as::<_, StandingRow>(standing!("$1")).bind(tenant.as_str()).bind(must_be_listed);
+        query.fetch_one(&mut *self.connect().await?).await?.open(self.vault(), tenant)
     }
 
     /// Unlike [`Self::stated`], this needs no KEK.
