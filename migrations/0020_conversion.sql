@@ -30,6 +30,7 @@ CREATE TABLE converters (
     digest         text COLLATE "C" REFERENCES converter_files, -- NULL: this write deleted it
     schema_version text NOT NULL, -- with `data_schema`, what the hub sets on its output
     data_schema    text,
+    output_schema  text, -- the lower major's, against which the next upload is tried
     uploaded_at    timestamptz NOT NULL,
     ended_at       timestamptz, -- when the next write came
     last_error     text,
@@ -51,8 +52,9 @@ BEGIN
     UPDATE converters SET ended_at = hub_now(), last_error = NULL, sealed_error = NULL, error_tenant = NULL
     WHERE source = of_source AND event_key = of_key AND major = of_major AND ended_at IS NULL RETURNING * INTO old;
     SELECT * INTO below FROM catalog_entries WHERE source = of_source AND event_key = of_key AND major = of_major - 1;
-    INSERT INTO converters (revision, source, event_key, major, digest, uploaded_at, schema_version, data_schema)
+    INSERT INTO converters (revision, source, event_key, major, digest, uploaded_at, schema_version, data_schema, output_schema)
     VALUES (new_revision, of_source, of_key, of_major, new_digest, uploaded,
             coalesce(below.schema_version, old.schema_version, (of_major - 1) || '.0.0'),
-            CASE WHEN below.source IS NULL THEN old.data_schema ELSE below.data_schema END);
+            CASE WHEN below.source IS NULL THEN old.data_schema ELSE below.data_schema END,
+            CASE WHEN below.source IS NULL THEN old.output_schema ELSE below.schema END);
 END $$;

@@ -18,6 +18,7 @@ CREATE TABLE usage (
     failed      bigint NOT NULL DEFAULT 0,
     expired     bigint NOT NULL DEFAULT 0,
     cancelled   bigint NOT NULL DEFAULT 0,
+    other_bytes bigint NOT NULL DEFAULT 0, -- what else counts toward `bytes_per_day`; a deletion takes the day's off
     second      timestamptz NOT NULL DEFAULT date_trunc('second', now()) -- when `peak` was reached
 ) WITH (fillfactor = 70);
 
@@ -33,8 +34,9 @@ CREATE INDEX ON usage (day DESC, tenant);
 -- What counts toward `bytes_per_day`. A job and its attempt take about 300 bytes, with their indexes.
 CREATE FUNCTION bytes_today(of_tenant text) RETURNS bigint LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT coalesce(sum(bytes + 300 * jobs), 0)::bigint FROM (
-        SELECT tenant, day, bytes, jobs FROM usage UNION ALL SELECT tenant, day, bytes, jobs FROM usage_deltas) counts
+    SELECT coalesce(sum(bytes + other_bytes + 300 * jobs), 0)::bigint FROM (
+        SELECT tenant, day, bytes, other_bytes, jobs FROM usage
+        UNION ALL SELECT tenant, day, bytes, other_bytes, jobs FROM usage_deltas) counts
     WHERE tenant = of_tenant COLLATE "C" AND day = (hub_now() AT TIME ZONE 'UTC')::date;
 END;
 

@@ -211,10 +211,15 @@ showWhatApplies();
  */
 const drawnParts = new Map(Array.from(document.querySelectorAll("[data-live]"), (part) => [part.getAttribute("data-live"), part.textContent]));
 
+const outdated = Object.assign(element("p", "notice bad", "This page is out of date: the hub no longer answers for it."), { role: "alert" });
+
 async function refresh() {
   if (document.querySelector("[data-changing]") && !document.hidden) {
-    const text = await fetch(location.href).then((response) => response.text(), () => "");
-    for (const fresh of new DOMParser().parseFromString(text, "text/html").querySelectorAll("[data-live]")) {
+    const text = await fetch(location.href, { signal: AbortSignal.timeout(5 * REFRESH_MS) }).then((response) => response.text()).catch(() => "");
+    const parts = new DOMParser().parseFromString(text, "text/html").querySelectorAll("[data-live]");
+    if (parts.length > 0) outdated.remove();
+    else if (!outdated.isConnected) main.prepend(outdated);
+    for (const fresh of parts) {
       const name = fresh.getAttribute("data-live");
       const part = document.querySelector(`[data-live="${name}"]`);
       if (!part || part.querySelector("[aria-busy]")) continue;

@@ -40,6 +40,7 @@ def subscribes(user, receiver):
     user.tick("card.charged@1")
     expect(last4).to_be_visible()
     pin.check()
+    assert user.field("The field").select_option(label="any of tags") == ["/tags/*"]
     user.field("The field").select_option(label="amount")
     user.field("Test").select_option(label="is at least")
     user.fill("Value", "1.000,00")
@@ -148,7 +149,9 @@ def sets_the_rules(user):
         expect(user.page.locator("tbody tr")).to_have_count(rows)
     user.press("Defaults")
     user.fill("Events a second", "500")
+    user.fill("It gets only these types", "*, transactoin.posted")
     user.press("Save the defaults")
+    expect(user.page.locator(".notice.warn")).to_contain_text("transactoin.posted")
     for lifetime in ("400d", "1ms"):
         key = api(
             "POST", "/admin/keys", {"tenant": "default", "scopes": ["read"], "expires": lifetime}
@@ -179,6 +182,9 @@ def sets_the_rules(user):
     user.press("Go in")
     expect(user.page.locator(".top")).to_contain_text("read-only")
     user.sees("Ação")
+    api("POST", "/admin/tenants/default/suspend")
+    user.open("tenants/default/events")
+    user.sees("e2")
 
 
 with browse() as user:

@@ -100,4 +100,4 @@ with browse() as user:
     merchant = embed(page, link())
     api("DELETE", "/admin/tenants/acme")
     merchant.press("Events")
-    merchant.sees("has run out")
+    merchant.sees("This visit has ended")

@@ -68,11 +68,18 @@ impl Catalog {
         let manifest = tokio::task::block_in_place(|| stored.as_ref().and_then(parse_stored));
         drop(turn);
         if let Some(manifest) = manifest {
-            if let Some(Finding { message, .. }) = self.try_examples(&manifest, name, module).await {
+            let schema = self.schema_below(&manifest, name).await?;
+            let is_checked = schema.is_some();
+            if let Some(Finding { message, .. }) = self.try_examples(&manifest, name, module, schema).await {
                 return Err(LoadError::Invalid(message));
             } else if entry_of(&manifest, event_key, major).is_none() {
                 warnings.push(format!(
                     "the manifest does not declare `{event_key}@{major}`, so no example was tried"
+                ));
+            } else if !is_checked && entry_of(&manifest, event_key, major - 1).is_none() {
+                warnings.push(format!(
+                    "the manifest does not declare `{event_key}@{}`, so the output was not checked",
+                    major - 1
                 ));
             }
         }
@@ -82,12 +89,25 @@ impl Catalog {
         Ok(is_stored.then_some(warnings))
     }
 
+    /// What a converter's output must fit, also once the manifest has dropped that major.
+    async fn schema_below(
+        &self,
+        manifest: &Manifest,
+        name: ConverterName<'_>,
+    ) -> store::Result<Option<String>> {
+        match entry_of(manifest, name.event_key, name.major - 1) {
+            Some(below) => Ok(below.schema.clone().filter(|_| is_json(below.content_type.as_deref()))),
+            None => bounded(self.store.output_schema(name)).await,
+        }
+    }
+
     /// The first of the manifest's examples on which the converter fails, or makes what the lower major's schema refuses.
     async fn try_examples(
         &self,
         manifest: &Manifest,
         name: ConverterName<'_>,
         module: Arc<Module>,
+        schema: Option<String>,
     ) -> Option<Finding> {
         let ConverterName { source, event_key, major } = name;
         let entry = entry_of(manifest, event_key, major)?;
@@ -103,9 +123,7 @@ impl Catalog {
                 Err(why) => return Some(fault(outputs.len(), format!("fails: {why}"))),
             }
         }
-        let below = entry_of(manifest, event_key, major - 1)
-            .filter(|below| is_json(below.content_type.as_deref()))?;
-        let schema = below.schema.clone().filter(|_| !outputs.is_empty())?;
+        let schema = schema.filter(|_| !outputs.is_empty())?;
         let check = move |compiler: &Compiler| {
             let schema = compiler.compile(&schema).ok()?;
             let mut checked =
@@ -131,8 +149,9 @@ impl Catalog {
                     .plugins
                     .module(&account(source), &status.converter.digest, Location::Plugins)
                     .await?;
+                let name = ConverterName { source, event_key, major };
                 findings
-                    .extend(self.try_examples(new, ConverterName { source, event_key, major }, module).await);
+                    .extend(self.try_examples(new, name, module, self.schema_below(new, name).await?).await);
             }
         }
         if let Some(previous) = previous {

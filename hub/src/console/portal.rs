@@ -14,7 +14,7 @@ pub fn closed(why: PortalClosed) -> Refusal {
         PortalClosed::Ended => Refusal::titled(
             StatusCode::UNAUTHORIZED,
             "This visit has ended",
-            "Its time has run out. Copy anything that you have typed, then load the page that showed it again.",
+            "Copy anything that you have typed, then load the page that showed it again.",
         ),
         PortalClosed::Suspended => Refusal::titled(
             StatusCode::FORBIDDEN,

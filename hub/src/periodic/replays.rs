@@ -61,6 +61,11 @@ async fn add_chunk(parts: &Parts, lane: LaneId, backlog: u64) -> store::Result<b
         return Ok(false);
     }
     let standing = tenants.standing_now(&subscription.tenant).await?;
+    if let Some(most) = standing.rules.limits.and_then(|limits| limits.bytes_per_day)
+        && store.bytes_today(&[&subscription.tenant]).await?[0] >= most
+    {
+        return Ok(false);
+    }
     let converters = plugins.converters().await?.by_type.outline();
     let index =
         Index::with(&subscription.tenant, subscription.document.selection(), &standing.rules, converters);

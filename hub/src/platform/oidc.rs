@@ -190,7 +190,8 @@ impl Provider {
 fn name_in(claims: &[Value]) -> Option<&str> {
     let is_unverified = |all: &&Value| all["email_verified"] == false || all["email_verified"] == "false";
     let email = claims.iter().filter(|all| !is_unverified(all)).find_map(|all| all["email"].as_str());
-    email.or_else(|| claims.iter().find_map(|all| all["preferred_username"].as_str()))
+    let name = claims.iter().find_map(|all| all["preferred_username"].as_str());
+    email.or(name.filter(|name| !name.contains('@') || !claims.iter().any(|all| is_unverified(&all))))
 }
 
 async fn call(client: reqwest::Client, request: HttpRequest) -> io::Result<HttpResponse> {
@@ -200,4 +201,16 @@ async fn call(client: reqwest::Client, request: HttpRequest) -> io::Result<HttpR
     (*answer.status_mut(), *answer.headers_mut()) = (response.status(), response.headers().clone());
     *answer.body_mut() = read_body(response, MAX_ANSWER_BYTES).await.map_err(io::Error::other)?.into();
     Ok(answer)
+}
+
+#[test]
+fn an_unverified_address_names_nobody_also_as_a_user_name() {
+    let claims = |is_verified, name| {
+        [
+            serde_json::json!({"email": "a@example.com", "email_verified": is_verified, "preferred_username": name}),
+        ]
+    };
+    assert_eq!(name_in(&claims(true, "b")), Some("a@example.com"));
+    assert_eq!(name_in(&claims(false, "b")), Some("b"));
+    assert_eq!(name_in(&claims(false, "a@example.com")), None);
 }

@@ -12,7 +12,7 @@ use super::{
     threads::Threads,
     webhook::{Outgoing, ReceiverAnswer, Ruling},
 };
-use crate::subscription::{Hook, Link, Masks, Shape, Webhook};
+use crate::subscription::{Hook, Link, Masks, SECRET, SECRET_WORD_BYTES, Shape, Webhook};
 
 /// The two plugins of one attempt, loaded. An error of theirs is whole, for the subscription's owner.
 pub struct Exchange {
@@ -23,6 +23,8 @@ pub struct Exchange {
     plugins: Vec<(Hook, Arc<Link>, Arc<Module>)>,
     /// For their secrets, which they may put in a request and a receiver may quote.
     pub masks: Masks,
+    /// The words in the headers that a plugin with secrets has made.
+    header_words: Mutex<Vec<String>>,
     trace: Mutex<ExchangeTrace>,
 }
 
@@ -57,6 +59,7 @@ impl Host {
                 now,
                 masks: Masks::of(plugins.iter().map(|(_, link, _)| &**link)),
                 plugins,
+                header_words: Mutex::default(),
                 trace: Mutex::default(),
             })
         })))
@@ -87,7 +90,20 @@ impl Exchange {
         self.trace.lock().request = shape
             .as_ref()
             .map(|shape| format!("{} {}", shape.method, self.masks.hide_in(shape.path.clone())));
+        if let Some(shape) = shape.as_ref().filter(|_| !self.masks.is_empty()) {
+            let words = shape.headers.values().flat_map(|value| value.split(' '));
+            *self.header_words.lock() =
+                words.filter(|word| word.len() >= SECRET_WORD_BYTES).map(String::from).collect();
+        }
         Ok(shape)
+    }
+
+    /// Takes the plugins' secrets, and the headers that may have been made of them, out of a receiver's answer.
+    pub fn hide_in(&self, answer: String) -> String {
+        self.header_words
+            .lock()
+            .iter()
+            .fold(self.masks.hide_in(answer), |text, word| text.replace(word, SECRET))
     }
 
     /// `None` leaves it to the hub.

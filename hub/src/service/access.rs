@@ -41,7 +41,7 @@ impl Access {
     pub async fn admit(&self, principal: Arc<Principal>, scopes: &[Scope]) -> Result<Caller> {
         let mut caller = Caller::new(principal, scopes, &self.config.tenancy)?;
         if let Some(tenant) = caller.tenant() {
-            caller.standing = admitted(&self.tenants, tenant, caller.scope()).await?;
+            caller.standing = admitted(&self.tenants, tenant, &caller).await?;
         }
         Ok(caller)
     }
@@ -107,7 +107,13 @@ impl Access {
         operator.require(Scope::Manage)?;
         let (actor, tenants) = (operator.actor().into(), TenantClaim::One(tenant.clone()));
         let reader = Principal { actor, tenants, scopes: vec![Scope::Read], source: None, from_api: true };
-        self.admit(reader.into(), &[Scope::Read]).await
+        if !self.store.knows_tenant(tenant).await? {
+            return Err(Error::not_found("tenant"));
+        }
+        let mut reader = Caller::new(reader.into(), &[Scope::Read], &self.config.tenancy)?;
+        reader.is_operator = true;
+        reader.standing = admitted(&self.tenants, tenant, &reader).await?;
+        Ok(reader)
     }
 
     pub async fn token_holder(&self, token: &str) -> Result<Option<Arc<Principal>>> {
@@ -161,11 +167,13 @@ fn principal(key: ApiKey) -> Arc<Principal> {
 }
 
 /// The tenant's standing, if that lets it act under this scope.
-pub(super) async fn admitted(tenants: &Tenants, tenant: &TenantId, scope: Scope) -> Result<Arc<Standing>> {
+pub(super) async fn admitted(tenants: &Tenants, tenant: &TenantId, caller: &Caller) -> Result<Arc<Standing>> {
     match tenants.standing(tenant).await.map_err(|error| Error::from(&*error))? {
         standing if standing.status.is_deleted() => Err(Error::forbidden("this tenant has been deleted")),
         // A suspended tenant's events are still stored, so its producers are let in.
-        standing if standing.is_active() || scope == Scope::Producer => Ok(standing),
+        standing if standing.is_active() || caller.scope() == Scope::Producer || caller.is_operator => {
+            Ok(standing)
+        }
         _ => Err(Error::forbidden(
             "this tenant is suspended, or unknown to Tenant Manager; its events are kept",
         )),

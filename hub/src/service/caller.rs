@@ -21,6 +21,8 @@ pub struct Caller {
     tenant: Option<TenantId>,
     /// Its tenant's, when the call began.
     pub(super) standing: Arc<Standing>,
+    /// The operator reads as the tenant would, which a suspension does not stop.
+    pub(super) is_operator: bool,
 }
 
 fn lacks(scopes: &[Scope]) -> Error {
@@ -44,7 +46,7 @@ impl Caller {
             }
             _ => return Err(Error::forbidden("this route needs a credential that names one tenant")),
         };
-        Ok(Self { principal, scope, tenant, standing: Arc::default() })
+        Ok(Self { principal, scope, tenant, standing: Arc::default(), is_operator: false })
     }
 
     pub fn scope(&self) -> Scope {

@@ -5,7 +5,13 @@ use std::{
     num::NonZeroUsize,
 };
 
-use super::{CloudEvent, access::admitted, meant::Meant, prelude::*, request_line::show_request};
+use super::{
+    CloudEvent,
+    access::admitted,
+    meant::Meant,
+    prelude::*,
+    request_line::{show_request, shows_secret},
+};
 pub use crate::{
     sink::Body,
     store::{
@@ -111,7 +117,10 @@ impl Deliveries {
                 .await
                 .map(|processed| processed.decision)
             {
-                Ok(Decision::Send(sent)) => payload.transformed = Some(sent.to_raw()),
+                Ok(Decision::Send(sent)) => {
+                    payload.transformed =
+                        Some(sent.to_raw()).filter(|json| !shows_secret(caller, &of.document, json.get()))
+                }
                 Ok(Decision::Fail(error)) => payload.error = Some(error),
                 Ok(Decision::Skip | Decision::Hold(_)) => {}
                 Err(error) => payload.error = Some(Error::from(error).detail),
@@ -180,6 +189,11 @@ impl Deliveries {
             ..Occasion::of_job(&job, attempt.clock.unwrap_or(attempt.at))
         };
         let body = match self.plugins.process(&chain, &payer, event, occasion).await?.decision {
+            Decision::Send(event) if shows_secret(caller, &document, event.to_raw().get()) => {
+                return Err(Error::forbidden(
+                    "it has one of its plugins' secrets, which a `read` key may not see",
+                ));
+            }
             Decision::Send(event) => body_with_hash(&document.sink, &event, hash),
             Decision::Fail(error) => return Err(cannot(&store::without_plugin_message(error))),
             Decision::Skip | Decision::Hold(_) => None,
@@ -199,7 +213,7 @@ impl Deliveries {
     ) -> Result<(Option<(JobRow, Arc<Event>)>, Arc<Standing>, Share)> {
         let share = self.limits.reserve_page(&of.tenant, 2 * self.data_bytes).await?;
         // The rules may have changed while it waited for memory.
-        let standing = admitted(&self.tenants, &of.tenant, caller.scope()).await?;
+        let standing = admitted(&self.tenants, &of.tenant, caller).await?;
         let row = self.store.job_at(of.lane, sequence).await?;
         let job = self.store.with_events(&of.tenant, row.as_slice()).await?.pop();
         Ok((job.and_then(|job| Some((job.row, job.event?))), standing, share))

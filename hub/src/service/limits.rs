@@ -47,7 +47,7 @@ impl RequestLimits {
         let cost = Duration::from_micros(1_000_000 / u64::from(settings.pull_rate));
         Self {
             rates: Rates::new(config),
-            pull: Request { limit: "pull", cost, bucket: cost * settings.pull_burst },
+            pull: Request { limit: "pull", cost, bucket: cost * settings.pull_burst, ..Request::default() },
             pull_rate: settings.pull_rate,
             long_polls: Budget::new(LONG_POLLS),
             trials: Budget::new(TRIALS),

@@ -3,7 +3,11 @@
 use std::{collections::BTreeMap, ops::ControlFlow, time::Instant};
 
 use super::{
-    CloudEvent, Subscriptions, drafts::Draft, prelude::*, request_line::shown_url, selectors::Selectors,
+    CloudEvent, Subscriptions,
+    drafts::Draft,
+    prelude::*,
+    request_line::{shown_url, shows_secret},
+    selectors::Selectors,
 };
 use crate::{
     event::{is_extension, json},
@@ -75,7 +79,7 @@ pub struct Trial {
 #[derive(Serialize, ToSchema)]
 pub struct TrialRequest {
     pub method: String,
-    /// As an attempt would show it.
+    /// As an attempt would show it. A `read` key gets no path of the plugin's if that has secrets.
     pub url: String,
     /// Only the plugin's own. A `read` key gets no values if the plugin has secrets.
     pub headers: BTreeMap<String, String>,
@@ -161,7 +165,7 @@ impl Previews {
         let tenant = caller.require_reader()?;
         let share = self.limits.reserve_page(tenant, PREVIEW_BYTES).await?;
         // The rules may have changed while the body came, or while it waited for memory.
-        let standing = super::access::admitted(&self.tenants, tenant, caller.scope()).await?;
+        let standing = super::access::admitted(&self.tenants, tenant, caller).await?;
         let _under_way = self.limits.start_trial(tenant)?;
         let converters = self.plugins.converters().await?.by_type.outline();
         let selectors = Selectors { tenant, rules: &standing.rules, document: &document, converters };
@@ -210,8 +214,11 @@ impl Previews {
                 match (processed.decision, self.plugins.exchange(&chain, &payer, now).await?) {
                     (Decision::Send(sent), Ok(exchange)) => {
                         bytes += sent.size();
-                        (trial.matched, trial.outcome, trial.event) =
-                            (true, Outcome::Sent, Some(sent.to_raw()));
+                        (trial.matched, trial.outcome, trial.event) = (
+                            true,
+                            Outcome::Sent,
+                            Some(sent.to_raw()).filter(|json| !shows_secret(caller, &document, json.get())),
+                        );
                         if let Some(exchange) = exchange {
                             let tried = trial
                                 .try_exchange(caller, &document.sink, &exchange, &sent, answer.clone())
@@ -309,7 +316,12 @@ impl Trial {
         self.request =
             exchange.request(&webhook.clone().into(), event, outgoing).await?.map(|shape| TrialRequest {
                 method: shape.method.to_string(),
-                url: shown_url(caller, sink, &masks.hide_in(shape.path)).unwrap_or_default(),
+                url: shown_url(
+                    caller,
+                    sink,
+                    &if hides_values { String::new() } else { masks.hide_in(shape.path) },
+                )
+                .unwrap_or_default(),
                 headers: shape.headers.into_iter().map(shown).collect(),
             });
         if let Some(answer) = answer {

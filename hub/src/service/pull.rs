@@ -164,16 +164,14 @@ impl PullReads {
             let mut jobs = Vec::new();
             if has_jobs {
                 page.pass_expired(position.dropped);
-                let chain = Chain::new(
-                    admitted(&self.tenants, tenant, caller.scope()).await?,
-                    Some(&subscription.document),
-                );
+                let chain =
+                    Chain::new(admitted(&self.tenants, tenant, caller).await?, Some(&subscription.document));
                 jobs = self.next_jobs(&subscription, &chain, page.next, tail, limit as usize).await?;
                 share =
                     self.limits.reserve_page(tenant, memory_for(&jobs, &subscription, &chain, tail)).await?;
             }
             // The rules may have changed while it waited, for a job or for memory.
-            let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
+            let standing = admitted(&self.tenants, tenant, caller).await?;
             self.fill(&subscription, standing, &mut page, jobs, position.watermark, limit as usize).await?;
 
             let has_content = !page.items.is_empty() || page.blocked.is_some() || page.expired.is_some();

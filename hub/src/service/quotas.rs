@@ -71,10 +71,14 @@ impl Quotas {
             return Err(self.refuse("bytes_per_day", detail, (midnight - now).to_std().unwrap_or_default()));
         }
 
-        for (tenant, Demand { limits, events, .. }) in &demands {
+        // A request that one tenant's limit refuses must not spend another's, so all are asked first.
+        let trials = demands.iter().filter(|_| demands.len() > 1).map(|demand| (demand, true));
+        for ((tenant, Demand { limits, events, .. }), is_trial) in
+            Vec::from_iter(trials.chain(demands.iter().map(|demand| (demand, false))))
+        {
             let Some(rate) = limits.events_per_second else { continue };
             let cost = Duration::from_nanos(1_000_000_000 * u64::from(*events) / rate as u64);
-            let request = Request { limit: "events", cost, bucket: Duration::from_secs(1) };
+            let request = Request { limit: "events", cost, bucket: Duration::from_secs(1), rate, is_trial };
             if let Err(wait) = self.limits.rates.take(tenant, request).await {
                 let detail = format!("the tenant `{tenant}` may have {rate} events a second");
                 return Err(self.refuse("events_per_second", detail, wait));

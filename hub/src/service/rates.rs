@@ -24,15 +24,20 @@ const TAKE: &str = "
     local level = math.max((tonumber(redis.call('GET', KEYS[1])) or 0) - now, 0)
     local wait = math.min(level, level + ARGV[1] - ARGV[2])
     if wait > 0 then return wait end
+    if ARGV[3] == '1' then return 0 end
     redis.call('SET', KEYS[1], string.format('%.0f', now + level + ARGV[1]), 'PX', math.floor((level + ARGV[1]) / 1000) + 1)
     return 0";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Request {
     /// Which of a tenant's limits it is under.
     pub limit: &'static str,
     pub cost: Duration,
     pub bucket: Duration,
+    /// Each value of a limit has its own bucket, so what is owed under one is not owed under the next.
+    pub rate: i64,
+    /// It only asks, and takes nothing.
+    pub is_trial: bool,
 }
 
 impl Request {
@@ -40,6 +45,7 @@ impl Request {
     fn take_from(self, empty_at: &mut Instant, now: Instant) -> Result<(), Duration> {
         let level = empty_at.saturating_duration_since(now);
         match level.min((level + self.cost).saturating_sub(self.bucket)) {
+            Duration::ZERO if self.is_trial => {}
             Duration::ZERO => *empty_at = now + level + self.cost,
             wait => return Err(wait),
         }
@@ -48,7 +54,7 @@ impl Request {
 }
 
 pub struct Rates {
-    own: Mutex<HashMap<(&'static str, TenantId), Instant>>,
+    own: Mutex<HashMap<(&'static str, i64, TenantId), Instant>>,
     shared: Option<SharedRates>,
 }
 
@@ -78,7 +84,7 @@ impl Rates {
             let kept = own.len();
             own.reserve(kept + 16);
         }
-        request.take_from(own.entry((request.limit, tenant.clone())).or_insert(now), now)
+        request.take_from(own.entry((request.limit, request.rate, tenant.clone())).or_insert(now), now)
     }
 
     /// Keeps the connection to Redis, if there is one. Runs for ever.
@@ -110,9 +116,9 @@ impl SharedRates {
         tenant: &TenantId,
         request: Request,
     ) -> RedisResult<u64> {
-        let key = format!("{}:{}:{tenant}", self.prefix, request.limit);
+        let key = format!("{}:{}:{}:{tenant}", self.prefix, request.limit, request.rate);
         let micros = [request.cost, request.bucket].map(|time| time.as_micros() as u64);
-        self.script.key(key).arg(&micros[..]).invoke_async(connection).await
+        self.script.key(key).arg(&micros[..]).arg(u8::from(request.is_trial)).invoke_async(connection).await
     }
 
     /// Runs for ever, so that no request waits for a connection.
@@ -134,7 +140,7 @@ impl SharedRates {
         let mut connection = self.client.get_multiplexed_async_connection_with_config(&bounds).await?;
         loop {
             // The real script is the probe, since a ping would succeed even if scripts or writes are refused.
-            let probe = Request { limit: "pull", cost: Duration::ZERO, bucket: Duration::ZERO };
+            let probe = Request { limit: "pull", ..Request::default() };
             self.ask(&mut connection, &TenantId::nobody(), probe).await?;
             *self.connection.lock() = Some(connection.clone());
             conditions.note("redis", Ok("connected".into()));
@@ -149,7 +155,8 @@ fn over_any_time_no_more_gets_in_than_the_rate_and_a_bucket_or_one_batch() {
     let (bucket, mut now, mut empty_at, mut taken) = (Duration::from_secs(1), start, start, Duration::ZERO);
     for _ in 0..10_000 {
         let largest = if random.u8(..50) == 0 { 3000 } else { 200 };
-        let request = Request { limit: "", cost: Duration::from_millis(random.u64(1..largest)), bucket };
+        let request =
+            Request { cost: Duration::from_millis(random.u64(1..largest)), bucket, ..Request::default() };
         if let Err(wait) = request.take_from(&mut empty_at, now) {
             assert!(request.take_from(&mut empty_at, now + wait - Duration::from_millis(1)).is_err());
             now += wait;

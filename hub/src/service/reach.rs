@@ -43,7 +43,11 @@ impl Reach {
     /// Why the subscription misses some type, by the catalog or by its tenant's latest events.
     pub async fn miss(&self, of: &Subscription, standing: &Standing) -> Result<Option<String>> {
         let (Document { types, source, .. }, rules) = (&of.document, &standing.rules);
-        if types.iter().all(|selector| selector.major.is_none()) {
+        // The operator's rules may hold a tenant to a major too.
+        let majors = Vec::from_iter(
+            types.iter().chain(rules.types.iter().flatten()).filter_map(|selector| selector.major),
+        );
+        if majors.is_empty() {
             return Ok(None);
         }
         let catalog = self.catalog.snapshot();
@@ -51,8 +55,7 @@ impl Reach {
             return Ok(Some(reason(key, wanted, offered)));
         }
 
-        let (latest, lowest) =
-            (self.latest(&of.tenant).await?, types.iter().filter_map(|selector| selector.major).min());
+        let (latest, lowest) = (self.latest(&of.tenant).await?, majors.iter().copied().min());
         if latest.iter().all(|(_, event)| event.major() <= lowest) {
             return Ok(None);
         }
@@ -72,7 +75,7 @@ impl Reach {
             let Some(offered) = event.major().filter(|_| judged.insert((event.source(), name(event)))) else {
                 continue;
             };
-            let lower = types.iter().filter_map(|selector| selector.major).filter(|wanted| *wanted < offered);
+            let lower = majors.iter().copied().filter(|wanted| *wanted < offered);
             let Some(wanted) =
                 lower.filter(|wanted| takes(event, *wanted)).max().filter(|_| !is_taken(event))
             else {

@@ -132,6 +132,7 @@ impl Replays {
     pub async fn recover(&self, caller: &Caller, of: &Subscription, id: Uuid) -> Result<Subscription> {
         caller.require_owner(of)?;
         if let Some(since) = self.store.first_outstanding(of.lane).await? {
+            self.quotas.admit_replay(&of.tenant).await?;
             self.queue(caller, of, id, (since, None), true, true).await?;
         }
         self.subscriptions.change(caller, of.id, Change::Resume).await

@@ -1,9 +1,9 @@
-//! A webhook's method and URL, as far as a caller may see them.
+//! What a caller may see of a request: a webhook's method and URL, and a body that plugins made.
 
 use super::prelude::*;
 use crate::{
     store::Attempt,
-    subscription::{Sink, below},
+    subscription::{Masks, Sink, below},
 };
 
 /// `path` is what a `request` plugin appended. Of a secret URL, only the origin is shown.
@@ -25,4 +25,9 @@ pub fn show_request(caller: &Caller, sink: &Sink, attempt: &mut Attempt) {
     let (method, path) = attempt.request.as_deref().and_then(|request| request.split_once(' ')).unzip();
     (attempt.method, attempt.url) =
         (method.map(Into::into), shown_url(caller, sink, path.unwrap_or_default()));
+}
+
+/// Whether a transform has put one of its secrets in this text, and the caller may only read.
+pub fn shows_secret(caller: &Caller, document: &Document, text: &str) -> bool {
+    caller.scope() == Scope::Read && Masks::of(&document.transform).is_in(text)
 }

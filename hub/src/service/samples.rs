@@ -46,12 +46,15 @@ fn data_of(event: &Event) -> Option<Value> {
     serde_json::from_slice(event.data()?).ok()
 }
 
-/// Warns of each pointer that fits none of the events. With no event, nothing is known.
+/// Warns of each pointer that fits none of the events. With no event, only the usual mistake is known.
 fn unfit_pointers<'a>(pointers: Vec<(&str, String)>, events: impl Iterator<Item = &'a Event>) -> Vec<String> {
     let data = Vec::from_iter(events.filter_map(data_of));
     let fits = |pointer: &str| data.iter().any(|data| pointer_fits(data, pointer));
     let warning = |(plugin, pointer): (&str, String)| {
-        let meant = pointer.trim().strip_prefix("/data").filter(|rest| rest.starts_with('/') && fits(rest));
+        let meant = pointer
+            .trim()
+            .strip_prefix("/data")
+            .filter(|rest| rest.starts_with('/') && (data.is_empty() || fits(rest)));
         let advice =
             meant.map(|meant| format!(": a pointer begins inside the data, so write `{meant:.200}`"));
         format!(
@@ -61,7 +64,7 @@ fn unfit_pointers<'a>(pointers: Vec<(&str, String)>, events: impl Iterator<Item 
     };
     pointers
         .into_iter()
-        .filter(|(_, pointer)| !data.is_empty() && !fits(pointer))
+        .filter(|(_, pointer)| !fits(pointer) && (!data.is_empty() || pointer.starts_with("/data/")))
         .take(MAX_WARNINGS)
         .map(warning)
         .collect()
@@ -115,13 +118,16 @@ impl Samples {
             pointers_in(&[], rules.transforms()),
             BTreeSet::from_iter(rules.withheld().iter().map(AsRef::as_ref)),
         );
+        let types =
+            Selection { types: rules.types.clone().unwrap_or_default(), source: None, filters: Vec::new() };
+        let mut warnings = self.catalog.warnings(types, Arc::default()).await;
         if pointers.is_empty() && attributes.is_empty() {
-            return Ok(Vec::new());
+            return Ok(warnings);
         }
         let events = self.as_they_came(tenant, &|event| rules.allows(event)).await?;
         // An example has only made-up attributes.
         let stored = events.iter().filter(|(_, is_example)| !is_example).map(|(event, _)| &**event);
-        let mut warnings = unfit_attributes(attributes, "the withheld attributes", stored);
+        warnings.extend(unfit_attributes(attributes, "the withheld attributes", stored));
         warnings.extend(unfit_pointers(pointers, events.iter().map(|(event, _)| &**event)));
         Ok(warnings)
     }

@@ -114,7 +114,7 @@ impl Search {
     ) -> Result<(Found, Share)> {
         let tenant = caller.require_reader()?;
         let share = self.limits.reserve_page(tenant, PAGE_BYTES).await?;
-        let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
+        let standing = admitted(&self.tenants, tenant, caller).await?;
         let meant = Meant { store: &self.store, tenant, rules: &standing.rules };
         let filter = EventFilter {
             id: meant.id(filter.id.as_deref()).await?.map(Into::into),
@@ -202,7 +202,7 @@ impl Search {
         let (received_at, key) = parse_reference(text).ok_or_else(missing)?;
         let share = self.limits.reserve_page(tenant, PAGE_BYTES).await?;
         let event = self.store.event_at(tenant, key, received_at).await?.filter(|event| !event.is_system());
-        let standing = admitted(&self.tenants, tenant, caller.scope()).await?;
+        let standing = admitted(&self.tenants, tenant, caller).await?;
         let (chain, payer) = (Chain::new(standing, None), Payer { tenant: tenant.clone(), lane: None });
         let event = match self
             .plugins

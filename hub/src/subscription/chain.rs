@@ -29,8 +29,8 @@ pub struct Link {
     #[schema(value_type = Option<Value>)]
     pub config: Option<Box<RawValue>>,
     /// They reach the plugin as members of its config, and are never returned. A save that leaves them out keeps
-    /// them, unless `plugin` changes. `{}` removes them.
-    #[serde(default, skip_serializing_if = "never_stored")]
+    /// them, unless `plugin` changes. `null` or `{}` removes them.
+    #[serde(default, deserialize_with = "stated", skip_serializing_if = "never_stored")]
     #[schema(write_only, value_type = Option<BTreeMap<String, String>>)]
     pub secrets: Option<PluginSecrets>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -39,6 +39,10 @@ pub struct Link {
     /// Only in a tenant's rules: lets a script leave data that is no JSON object or list as it is.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pass_other_data: bool,
+}
+
+fn stated<'de, D: serde::Deserializer<'de>>(secrets: D) -> Result<Option<PluginSecrets>, D::Error> {
+    Ok(Some(Option::deserialize(secrets)?.unwrap_or_default()))
 }
 
 impl Hook {

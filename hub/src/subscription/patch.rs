@@ -117,6 +117,14 @@ pub fn patch_warnings(patch: &[u8], shown: &Value, old: &Sink, new: &Sink) -> Ve
     warnings
 }
 
+/// Unlike a sink's own credentials, a `request` plugin's secrets stay when the sink moves.
+pub fn moved_secrets(old: &Document, new: &Document) -> Option<String> {
+    let (Sink::Webhook(from), Sink::Webhook(to)) = (&old.sink, &new.sink) else { return None };
+    let secrets = |document: &Document| document.request.as_ref()?.secrets.clone();
+    (from.url.origin() != to.url.origin() && secrets(new).is_some() && secrets(new) == secrets(old))
+        .then(|| "the `request` plugin has kept its secrets, and now uses them at the new address".into())
+}
+
 /// The names of the headers and credentials that a patch drops without saying so, because it moves the sink.
 pub fn dropped_credentials(patch: &[u8], old: &Sink, new: &Sink) -> Vec<String> {
     let members: Members = from_json(patch).unwrap_or_default();

@@ -3,11 +3,14 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use url::Url;
 
 use super::{Hook, InputError, Link, Members, chain::PluginSecrets};
 
 /// Stands for the value of a secret.
 pub const SECRET: &str = "[secret]";
+/// A word of a secret URL or of a header's value is taken out of responses if it is this long.
+pub const SECRET_WORD_BYTES: usize = 8;
 const MAX_SECRETS: usize = 16;
 const MAX_SECRET_BYTES: usize = 8192;
 /// What JavaScript's `encodeURIComponent` escapes.
@@ -116,9 +119,21 @@ impl Masks {
         let mut forms = Vec::new();
         for secret in links.into_iter().flat_map(|link| &link.secrets).flat_map(BTreeMap::values) {
             let json = serde_json::to_string(secret).expect("text always serializes");
-            let escaped =
-                [json[1..json.len() - 1].to_owned(), utf8_percent_encode(secret, IN_URL).to_string()];
-            forms.extend(escaped.into_iter().filter(|form| form != secret).chain([secret.clone()]));
+            let mut url = Url::parse("https://example.com").expect("it is a URL");
+            url.set_path(secret);
+            url.set_query(Some(secret));
+            let in_path =
+                url.path().strip_prefix('/').filter(|path| path.len() >= secret.len() - 1).unwrap_or(secret);
+            let escaped = [
+                &json[1..json.len() - 1],
+                &utf8_percent_encode(secret, IN_URL).to_string(),
+                in_path,
+                url.query().unwrap_or(secret),
+            ]
+            .map(String::from);
+            forms.extend(
+                escaped.into_iter().filter(|form| form != secret && !form.is_empty()).chain([secret.clone()]),
+            );
         }
         // One secret may be a part of another.
         forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
@@ -127,6 +142,10 @@ impl Masks {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn is_in(&self, text: &str) -> bool {
+        self.0.iter().any(|form| text.contains(form))
     }
 
     pub fn hide_in(&self, text: String) -> String {

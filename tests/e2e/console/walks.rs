@@ -130,7 +130,14 @@ async fn a_merchant_gets_a_first_event_from_the_catalog_alone() {
     }
     let schema = json!({"required": ["amount"], "properties": {"amount": {"type": "string", "description": "What was paid"}}});
     declare(&hub, "ledger", ("transaction", "posted"), schema, json!({"amount": "25.00", "pin": 1})).await;
-    declare(&hub, "cards", ("card", "charged"), json!({}), json!({"amount": "30.00", "last4": "0001"})).await;
+    declare(
+        &hub,
+        "cards",
+        ("card", "charged"),
+        json!({}),
+        json!({"amount": "30.00", "last4": "0001", "tags": ["a"]}),
+    )
+    .await;
     let script = dir.path().join("mine.js");
     std::fs::write(&script, "export const transform = (event) => event").unwrap();
     walk(&hub, "merchant.py", &[script.to_str().unwrap()]).await;

@@ -111,6 +111,11 @@ async fn each_subscriber_gets_every_payment_once_in_its_own_shape() {
     // Dropping the old majors costs nobody anything, and what was sent can be shown under another converter.
     assert_eq!(ledger.declare(&[3]).await, json!([]));
     ledger.put(2, "export const transform = (event) => event").await.expect(200);
+    // The dropped major's schema still checks an upload.
+    ledger
+        .put(3, "export const transform = (event) => ({...event, data: {}})")
+        .await
+        .problem(422, "version 2");
     assert_eq!(merchant.sent(oldest, 3, "").await.1, receiver.requests()[2].body);
     assert_eq!(merchant.health(oldest).await["state"], "healthy");
     assert!(merchant.try_subscribe(&receiver.url, only("@1")).await.expect(201)["warnings"].is_null());

@@ -33,18 +33,38 @@ async fn replicas_share_the_rate_and_a_batch_larger_than_it_must_be_waited_out()
 
     // A producer of every tenant's events is told whose limit it is.
     let everyone = platform.hub.with_new_key(&["--scope", "producer", "--tenant", "*"]).await;
-    let mixed = ["other", "acme"].map(|tenant| with(event("mixed"), json!({"tenantid": tenant})));
-    Reply::to(everyone.batch(mixed)).await.problem(429, "`acme`");
+    let calm = platform.onboard("calm", json!({"limits": {"events_per_second": 1}})).await;
+    let of = |tenant, id| with(event(id), json!({"tenantid": tenant}));
+    for _ in 0..10 {
+        let mixed = (0..50).map(|id| of("calm", id)).chain([of("acme", 0)]);
+        Reply::to(everyone.batch(mixed)).await.problem(429, "`acme`");
+    }
     assert_eq!(platform.hub.setup.database.count("event_inbox").await, 3000);
     until("it shows", async || platform.tenant("acme").await["over_limit"] == true).await;
     assert_eq!(platform.tenant("other").await["over_limit"], false);
 
     platform
         .manage
-        .patch("/admin/tenants/acme", json!({"limits": {"events_per_second": null}}))
+        .patch("/admin/tenants/acme", json!({"limits": {"events_per_second": 1000}}))
         .await
         .expect(200);
     merchant.publish([event("more")]).await;
+    calm.publish([event(0)]).await;
+}
+
+#[tokio::test]
+async fn conflicts_count_toward_the_bytes_and_a_tenant_that_is_made_again_owes_nothing() {
+    let (platform, rules) =
+        (Platform::on(Setup::new().await).await, json!({"limits": {"bytes_per_day": 5000}}));
+    let merchant = platform.onboard("acme", rules.clone()).await;
+    merchant.publish([event(1)]).await;
+    Reply::to(merchant.batch([with(event(1), json!({"data": "x".repeat(6000)}))])).await;
+    assert_eq!(platform.tenant("acme").await["over_limit"], true);
+
+    platform.manage.delete("/admin/tenants/acme").await.expect(202);
+    until("it is deleted", async || platform.tenant("acme").await["status"] == "deleted").await;
+    platform.onboard("acme", rules).await;
+    assert_eq!(platform.tenant("acme").await["over_limit"], false);
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! The `secrets` of a plugin's entry, on a subscription and in the operator's rules.
 
+use axum::response::IntoResponse;
 use hub_tests::{plugins::*, *};
 use ring::hmac;
 
@@ -77,6 +78,37 @@ async fn a_pseudonyms_key_is_sealed_kept_and_shown_to_nobody() {
     {
         assert_lacks(&text, "zzsecret", place);
     }
+}
+
+#[tokio::test]
+async fn a_reader_meets_no_secret_in_a_body_or_in_what_a_receiver_quotes() {
+    let quote =
+        |got: &Received| Answer::Response(format!("{} {}", got.uri, got.header("x-key")).into_response());
+    let (platform, receiver) =
+        (Platform::on(Setup::new().await.with_javascript()).await, Receiver::that(quote).await);
+    let (merchant, reader) =
+        (platform.onboard("acme", json!({})).await, platform.key("acme", &["read"]).await);
+    let script = "export const transform = (event, {key}) => ({...event, data: {key}});
+                  export const request = (event, {key}) => ({path: `/${key}`, headers: {'x-key': [...hash('sha256', key)].join('')}})";
+    merchant.put_script("/v1/plugins/partner", script).await.expect(200);
+    let entry = json!({"plugin": "partner", "secrets": {"key": "zzsecret a/b+c"}});
+    let subscription =
+        merchant.subscribe(&receiver.url, json!({"transform": [entry], "request": entry})).await;
+    merchant.publish([taxed("1")]).await;
+
+    let attempt = &reader.settled(&subscription, "delivered", 1).await[0]["attempts"][0];
+    assert_eq!(attempt["response"], "/[secret] [secret]");
+    reader.get(&format!("{}/deliveries/1/sent", subscription.path)).await.problem(403, "secrets");
+    assert_eq!(merchant.sent(&subscription, 1, "").await.1, receiver.requests()[0].body);
+    let id = subscription.path.rsplit('/').next();
+    let preview = reader.post("/v1/subscriptions/preview", json!({"subscription": id})).await;
+    assert_eq!(preview.body["items"][0]["matched"], true);
+    assert_lacks(&preview.text, "secret a", "the preview");
+
+    let moved = merchant.patch(&subscription.path, json!({"sink": {"url": refusing()}})).await.expect(200);
+    assert_contains(&moved["warnings"][0], "kept its secrets");
+    let removed = merchant.patch(&subscription.path, json!({"request": {"secrets": null}})).await.expect(200);
+    assert!(removed["request"]["secret_names"].is_null());
 }
 
 #[tokio::test]

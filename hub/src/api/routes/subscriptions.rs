@@ -4,7 +4,7 @@ use super::{
     prelude::*,
     views::{SubscriptionView, view},
 };
-use crate::subscription::{Document, MAX_DOCUMENT_BYTES, patch_warnings};
+use crate::subscription::{Document, MAX_DOCUMENT_BYTES, moved_secrets, patch_warnings};
 
 pub const DOCUMENT: BodyLimit = BodyLimit { what: "a subscription's document", bytes: MAX_DOCUMENT_BYTES };
 const USUAL_OVERLAP: Span = Span::seconds(24 * 3600);
@@ -79,11 +79,13 @@ pub async fn patch_subscription(
     let (before, saved) =
         app.subscriptions.change_if(&caller, id, Change::Patch(&patch.bytes), &if_match).await?;
     let (old_sink, secret) = (before.document.sink.clone(), before.secrets.to_show().map(Into::into));
+    let moved_secrets = moved_secrets(&before.document, &saved.document);
     // The chains are left out, since a config may be JSON that no `Value` can hold.
     let (r#match, transform) = Default::default();
     let shown =
         serde_json::json!(SubscriptionView { secret, r#match, transform, ..view(&app, &caller, before) });
     let mut warnings = patch_warnings(&patch.bytes, &shown, &old_sink, &saved.document.sink);
+    warnings.extend(moved_secrets);
     warnings.extend(app.samples.warnings(&caller, &saved).await?);
     Ok(SubscriptionView { warnings, ..view(&app, &caller, saved) })
 }

@@ -244,6 +244,8 @@ pub async fn show_defaults(app: App, caller: Caller) -> Result<HtmlPage> {
     let body = html! {
         nav.trail aria-label="Breadcrumb" { a href=(TENANTS) { "Tenants" } }
         h1 { "Defaults" }
+        // They are tried on the examples, and on the events of the hub's own tenant.
+        (warnings(&app.samples.rule_warnings(&caller, &app.config.tenancy.tenant, &rules).await?))
         p { "Each of these holds for every tenant that does not state that rule itself." }
         (change(&caller, DEFAULTS, form))
     };

@@ -170,20 +170,28 @@ pub async fn show(app: App, Past(caller, history): Past, params: Params) -> Resu
 
 pub async fn retry(app: App, Owned(caller, subscription): Owned, params: Params, form: Form) -> Result<Done> {
     let (history, sequence) = (History::from(&subscription), params.path("sequence", "delivery")?);
-    if let (Some(later), None) =
-        (app.deliveries.get(&caller, &history, sequence).await?.replayed_as, form.given("again"))
-    {
-        let state = match app.deliveries.get(&caller, &history, later).await?.status {
-            DeliveryStatus::Delivered => Some("has delivered"),
-            DeliveryStatus::Pending | DeliveryStatus::Retrying => Some("is about to send"),
+    let danger = match app.deliveries.get(&caller, &history, sequence).await?.replayed_as {
+        Some(later) => match app.deliveries.get(&caller, &history, later).await?.status {
+            DeliveryStatus::Delivered => {
+                Some(format!("a replay has delivered this event as #{later}, so the receiver would"))
+            }
+            DeliveryStatus::Pending | DeliveryStatus::Retrying => {
+                Some(format!("a replay is about to send this event as #{later}, so the receiver would"))
+            }
             _ => None,
-        };
-        if let Some(state) = state {
-            return Err(Error::conflict(format!(
-                "a replay {state} this event as #{later}, so the receiver would get it twice"
-            ))
-            .at("again"));
+        },
+        None => {
+            let running = app
+                .health
+                .get(&caller, &subscription)
+                .await?
+                .replay
+                .filter(|replay| replay.status == "running");
+            running.map(|_| "a replay is under way. If it comes to this event, the receiver would".into())
         }
+    };
+    if let Some(danger) = danger.filter(|_| form.given("again").is_none()) {
+        return Err(Error::conflict(format!("{danger} get it twice")).at("again"));
     }
     app.deliveries.retry(&caller, &subscription, sequence).await?;
     Ok(Done::at(format!("{}/deliveries/{sequence}", path(&subscription))))

@@ -25,7 +25,7 @@ pub async fn run(app: &Services, caller: &Caller, draft: &[u8]) -> Result<Done> 
                 @if let Some(request) = &trial.request {
                     pre tabindex="0" { (request.method) " " (request.url) @for (name, value) in &request.headers { "\n" (name) ": " (value) } }
                 }
-                @if let Some(event) = &trial.event { (payload(event.get().as_bytes())) } @else { p.quiet { "Nothing would be sent." } }
+                @if let Some(event) = &trial.event { (payload(event.get().as_bytes())) } @else if !trial.matched { p.quiet { "Nothing would be sent." } }
                 @if !trial.log.is_empty() { h3 { "Plugin log" } (payload(trial.log.as_bytes())) }
             }
         }

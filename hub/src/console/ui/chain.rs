@@ -17,6 +17,7 @@ pub struct Entry<'a> {
     plugin: &'a str,
     digest: Option<&'a str>,
     config: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     secrets: Option<BTreeMap<&'a str, &'a str>>,
     pass_other_data: bool,
 }

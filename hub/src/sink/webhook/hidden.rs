@@ -3,10 +3,10 @@
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use url::Position;
 
-use crate::subscription::{self, Masks, SECRET};
-
-/// A word of a secret URL or of a header's value is taken out of responses if it is this long.
-const SECRET_WORD_BYTES: usize = 8;
+use crate::{
+    plugin::Exchange,
+    subscription::{self, SECRET, SECRET_WORD_BYTES},
+};
 
 /// The secrets of one webhook.
 pub struct SinkSecrets {
@@ -26,7 +26,7 @@ impl SinkSecrets {
 pub struct Secrets<'a> {
     pub sink: &'a SinkSecrets,
     pub token: Option<&'a str>,
-    pub plugins: Option<&'a Masks>,
+    pub plugins: Option<&'a Exchange>,
 }
 
 impl Secrets<'_> {
@@ -39,8 +39,8 @@ impl Secrets<'_> {
         if let Some(token) = self.token {
             body = String::from_utf8_lossy(&body).replace(token, SECRET).into();
         }
-        if let Some(masks) = self.plugins {
-            body = masks.hide_in(String::from_utf8_lossy(&body).into()).into();
+        if let Some(plugins) = self.plugins {
+            body = plugins.hide_in(String::from_utf8_lossy(&body).into()).into();
         }
         for words in [&self.sink.header_words, &self.sink.url_parts].into_iter().flatten() {
             body = words.replace_all_bytes(&body, &vec![SECRET; words.patterns_len()]);

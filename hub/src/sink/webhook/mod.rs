@@ -167,7 +167,7 @@ impl Endpoint {
         let secrets = Secrets {
             sink: &self.secrets,
             token: token.map(Token::text),
-            plugins: exchange.as_ref().map(|exchange| &exchange.masks).filter(|masks| !masks.is_empty()),
+            plugins: exchange.as_deref().filter(|exchange| !exchange.masks.is_empty()),
         };
         let format = self.format.for_event(event);
         let (result, answer) = match timeout_at(deadline, self.exchange(messages, format, token, sent)).await

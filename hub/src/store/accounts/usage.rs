@@ -63,7 +63,8 @@ const DELTAS_IN_A_FOLD: i64 = 5000;
 
 macro_rules! counts {
     () => {
-        "stored, bytes, unmatched, duplicates, rejected, dropped, jobs, delivered, skipped, failed, expired, cancelled"
+        "stored, bytes, unmatched, duplicates, rejected, dropped, jobs, delivered, skipped, failed, expired, cancelled,
+         other_bytes"
     };
 }
 
@@ -72,7 +73,8 @@ macro_rules! sums {
         "sum(stored)::bigint AS stored, sum(bytes)::bigint AS bytes, sum(unmatched)::bigint AS unmatched,
          sum(duplicates)::bigint AS duplicates, sum(rejected)::bigint AS rejected, sum(dropped)::bigint AS dropped,
          sum(jobs)::bigint AS jobs, sum(delivered)::bigint AS delivered, sum(skipped)::bigint AS skipped,
-         sum(failed)::bigint AS failed, sum(expired)::bigint AS expired, sum(cancelled)::bigint AS cancelled"
+         sum(failed)::bigint AS failed, sum(expired)::bigint AS expired, sum(cancelled)::bigint AS cancelled,
+         sum(other_bytes)::bigint AS other_bytes"
     };
 }
 
@@ -100,6 +102,7 @@ const FOLD: &str = concat!(
             jobs = u.jobs + excluded.jobs, delivered = u.delivered + excluded.delivered,
             skipped = u.skipped + excluded.skipped, failed = u.failed + excluded.failed,
             expired = u.expired + excluded.expired, cancelled = u.cancelled + excluded.cancelled,
+            other_bytes = u.other_bytes + excluded.other_bytes,
             (peak, second) = (
                 SELECT * FROM (VALUES (excluded.peak, excluded.second), (u.peak, u.second)) p (peak, second)
                 ORDER BY second > now() - interval '1 minute' DESC, peak DESC, second DESC LIMIT 1))
@@ -140,8 +143,12 @@ pub(in crate::store) async fn count_jobs(
     Ok(())
 }
 
-/// Leaves a deleted tenant's counts to the operator, so that a later tenant of that name does not read them.
+/// Leaves a deleted tenant's counts to the operator, so that a later tenant of that name neither reads them nor pays for them.
 pub(in crate::store) async fn withhold_all(tx: &mut PgConnection, tenant: &TenantId) -> Result<()> {
+    let forgive = sqlx::query(
+        "INSERT INTO usage_deltas (tenant, other_bytes) SELECT $1, -used FROM bytes_today($1) used WHERE used > 0",
+    );
+    forgive.bind(tenant.as_str()).execute(&mut *tx).await?;
     let deltas = sqlx::query("UPDATE usage_deltas SET is_withheld = true WHERE tenant = $1");
     deltas.bind(tenant.as_str()).execute(&mut *tx).await?;
     sqlx::query(WITHHOLD).bind(tenant.as_str()).execute(tx).await?;
@@ -149,21 +156,21 @@ pub(in crate::store) async fn withhold_all(tx: &mut PgConnection, tenant: &Tenan
 }
 
 impl Store {
-    /// Counts one record for each account, as rejected or else as dropped.
+    /// Counts one record of so many bytes for each account, as rejected or else as dropped.
     pub(in crate::store) async fn count_records(
         &self,
         db: &mut PgConnection,
-        accounts: &[&Account],
+        accounts: &[(&Account, usize)],
         are_rejected: bool,
     ) -> Result<()> {
         sqlx::query(
-            "INSERT INTO usage_deltas (tenant, is_withheld, rejected, dropped)
-             SELECT tenant, is_withheld, count(*) FILTER (WHERE $3), count(*) FILTER (WHERE NOT $3)
-             FROM unnest($1::text[], $2::bool[]) a (tenant, is_withheld) GROUP BY tenant, is_withheld",
+            "INSERT INTO usage_deltas (tenant, is_withheld, rejected, dropped, other_bytes)
+             SELECT tenant, is_withheld, count(*) FILTER (WHERE $3), count(*) FILTER (WHERE NOT $3), sum(bytes)
+             FROM unnest($1::text[], $2::bool[], $4::bigint[]) a (tenant, is_withheld, bytes) GROUP BY tenant, is_withheld",
         )
-        .bind(column(accounts, |account| self.charset.fit(account.tenant.as_str())))
-        .bind(column(accounts, |account| account.is_withheld))
-        .bind(are_rejected)
+        .bind(column(accounts, |(account, _)| self.charset.fit(account.tenant.as_str())))
+        .bind(column(accounts, |(account, _)| account.is_withheld))
+        .bind(are_rejected).bind(column(accounts, |(_, bytes)| *bytes as i64))
         .execute(db)
         .await?;
         Ok(())
@@ -172,7 +179,12 @@ impl Store {
     /// Counts a record for each of these deleted tenants.
     pub async fn count_dropped(&self, tenants: &[TenantId]) -> Result<()> {
         let accounts = column(tenants, |tenant| Account { tenant: tenant.clone(), is_withheld: true });
-        self.count_records(&mut *self.connect().await?, &Vec::from_iter(&accounts), false).await
+        self.count_records(
+            &mut *self.connect().await?,
+            &Vec::from_iter(accounts.iter().map(|account| (account, 0))),
+            false,
+        )
+        .await
     }
 
     /// Moves some deltas into the usage. Returns whether there may be more.

@@ -83,7 +83,7 @@ const RESTAMP: &str = "
         SELECT c.* FROM converters c
         JOIN catalog_entries e ON (e.source, e.event_key, e.major) = (c.source, c.event_key, c.major - 1)
         WHERE c.source = $1 AND ended_at IS NULL AND digest IS NOT NULL
-          AND (c.schema_version, c.data_schema) IS DISTINCT FROM (e.schema_version, e.data_schema)
+          AND (c.schema_version, c.data_schema, c.output_schema) IS DISTINCT FROM (e.schema_version, e.data_schema, e.schema)
         ORDER BY revision) outdated";
 
 /// After a new manifest, gives the source's converters the version and the schema that it states for their output.
@@ -125,6 +125,15 @@ impl Store {
                 whole_error(self.vault(), &owner, one.last_error.take(), one.sealed_error.as_deref());
         }
         Ok(all)
+    }
+
+    /// The schema that the lower major had when the manifest last declared it, if it had a converter then.
+    pub async fn output_schema(&self, name: ConverterName<'_>) -> Result<Option<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT max(output_schema) FROM converters WHERE source = $1 AND event_key = $2 AND major = $3 AND ended_at IS NULL",
+        );
+        let query = query.bind(name.source).bind(name.event_key).bind(i64::from(name.major));
+        Ok(query.fetch_one(&mut *self.connect().await?).await?)
     }
 
     /// With no file, deletes it. Returns false if there is none to delete, or if the source would have too many.

@@ -132,7 +132,7 @@ pub(in crate::store) struct ErasureLabels {
 
 /// A record to be stored, and what its table keeps beside it.
 pub(in crate::store) struct NewRecord<'a, T> {
-    record: &'a Record,
+    pub record: &'a Record,
     pub fingerprint: Vec<u8>,
     labels: ErasureLabels,
     pub more: &'a T,

@@ -96,7 +96,10 @@ impl Store {
         let mut tx = db.begin().await?;
         let added = insert.push(" RETURNING fingerprint").build_query_scalar().fetch_all(&mut *tx).await?;
         let mut added = HashSet::<Vec<u8>>::from_iter(added);
-        let accounts = rows.iter().filter(|row| added.remove(&row.fingerprint)).map(|row| &row.more.account);
+        let accounts = rows
+            .iter()
+            .filter(|row| added.remove(&row.fingerprint))
+            .map(|row| (&row.more.account, row.record.size()));
         self.count_records(&mut tx, &Vec::from_iter(accounts), true).await?;
         Ok(tx.commit().await?)
     }

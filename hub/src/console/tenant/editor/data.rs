@@ -194,13 +194,30 @@ impl Fields {
             };
             html! { @if is_used || is_offered { (fold(title, is_used, body)) } }
         };
+        let is_chosen = |pointer: &str| rows.iter().any(|[field, ..]| form.get(field) == pointer);
+        // A test is of one value, or of any in a list of values.
+        let testable = BTreeMap::from_iter(self.0.iter().filter_map(|(pointer, (field, of))| {
+            let has_fields = self.0.keys().any(|other| {
+                other.strip_prefix(pointer).is_some_and(|rest| rest.starts_with('/') && rest != "/*")
+            });
+            let (pointer, name) = match field.kinds.as_slice() {
+                _ if is_chosen(pointer) => (pointer.clone(), field.name()),
+                kinds if has_fields || kinds.contains(&"object") => return None,
+                kinds if kinds.contains(&"list") => (format!("{pointer}/*"), format!("{}[]", field.name())),
+                _ => (pointer.clone(), field.name()),
+            };
+            Some((
+                pointer,
+                (name.strip_suffix("[]").map_or(name.clone(), |list| format!("any of {list}")), of),
+            ))
+        }));
         let conditions = html! {
             @for (row, [field, test, value]) in rows.iter().enumerate() {
                 @let choice = html! {
                     select name=(field) {
                         option value="" { "No condition" }
-                        @for (pointer, (it, of)) in &self.0 {
-                            option value=(pointer) selected[form.get(field) == pointer] data-types=(types(of)) { (it.name()) }
+                        @for (pointer, (name, of)) in &testable {
+                            option value=(pointer) selected[form.get(field) == pointer] data-types=(types(of)) { (name) }
                         }
                     }
                 };

@@ -14,7 +14,7 @@ use crate::{
         prelude::*,
         ui::{chain, change::Refusal},
     },
-    subscription::dropped_credentials,
+    subscription::{dropped_credentials, moved_secrets},
     tenant::vault::hash_parts,
     time::duration::Span,
 };
@@ -106,7 +106,10 @@ pub async fn save(app: App, Owned(caller, saved): Owned, form: Form) -> Result<D
                 "It is a webhook now",
             ))
         }
-        Ok(_) => Ok(Done::at(path(&saved)).saying("Saved.")),
+        Ok((_, new)) => Ok(Done::at(path(&saved)).saying(
+            moved_secrets(old, &new.document)
+                .map_or("Saved.".into(), |warning| format!("Saved. But {warning}.")),
+        )),
         Err(error) if error.status == StatusCode::PRECONDITION_FAILED => Err(outdated("subscription").into()),
         Err(error) => Err(faults::refuse(&form, error)),
     }

@@ -75,7 +75,9 @@ pub fn below(base: &Url, suffix: &str) -> Result<Url, &'static str> {
     } else if path.contains("//") {
         return Err("may not have `//`: it is appended to the subscription's URL");
     } else if may_climb(path) {
-        return Err("may not have `.` or `..` as a segment, in any encoding");
+        return Err(
+            "may not have `.` or `..` as a segment, in any encoding, nor what decodes to `%uXXXX` or to overlong UTF-8",
+        );
     }
     let mut url = base.clone();
     if !path.is_empty() {
