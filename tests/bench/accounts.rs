@@ -17,6 +17,8 @@ use crate::{
 
 /// Three fifths of the 1,617 bytes that an event took when it was stored as it came.
 const MOST_BYTES: f64 = 970.0;
+/// Seven tenths of the 1,756 that it wrote then.
+const MOST_WAL: f64 = 1229.0;
 
 const BYTES_ON_DISK: &str = "
     SELECT sum(pg_total_relation_size(inhrelid))::float8 FROM pg_inherits WHERE inhparent = 'event_inbox'::regclass";
@@ -59,8 +61,20 @@ impl Bench {
         stream::iter(0..batches).map(publish).buffer_unordered(4).count().await;
 
         let events = (batches * 10) as f64;
-        let wal = format!("and {:.0} bytes of WAL", (rig.used().await.wal - before) / events);
-        self.report.at_most("size", rig.number(BYTES_ON_DISK).await / events, MOST_BYTES, "bytes", wal);
+        self.report.at_most(
+            "size: WAL",
+            (rig.used().await.wal - before) / events,
+            MOST_WAL,
+            "bytes",
+            String::new(),
+        );
+        self.report.at_most(
+            "size",
+            rig.number(BYTES_ON_DISK).await / events,
+            MOST_BYTES,
+            "bytes",
+            String::new(),
+        );
     }
 
     pub async fn usage(&mut self) {

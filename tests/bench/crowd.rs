@@ -14,6 +14,7 @@ use crate::{
     Bench,
     memory::MEMORY_MIB,
     rig::{Plan, Rig},
+    scripts::engine_dir,
 };
 
 const LASTS: Duration = Duration::from_secs(20);
@@ -68,8 +69,9 @@ async fn equip(tenant: &Client, stalling: &str) {
 
 impl Bench {
     pub async fn everything_at_once(&mut self) {
-        let (rig, listener) =
-            (Rig::start(Plan::default()).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let plan =
+            Plan { settings: vec![("PLUGIN_DIR", engine_dir().display().to_string())], ..Plan::default() };
+        let (rig, listener) = (Rig::start(plan).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
         let (stalling, mut tenants) = (format!("http://{}/", listener.local_addr().unwrap()), Vec::new());
         let of_type = |kind: &str, id: usize| {
             let mut event = event(format!("{kind}-{id}"));

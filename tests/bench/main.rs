@@ -77,6 +77,8 @@ enum Case {
     Split,
     /// 10,000 subscriptions to one type, each with an exact subject
     Exact,
+    /// Spread, exact, quiet and busy, with no warm-up
+    Cold,
     /// What one plugin call costs
     Calls,
     /// Kafka ingest from one partition
@@ -184,8 +186,8 @@ pub struct Bench {
     /// The build that it measures.
     program: PathBuf,
     report: Report,
-    /// By their size, in thousands.
-    populations: HashMap<usize, Rc<Population>>,
+    /// By the attribute that they differ in, and their size in thousands.
+    populations: HashMap<(&'static str, usize), Rc<Population>>,
 }
 
 impl Bench {
@@ -223,6 +225,7 @@ impl Bench {
             Case::Busy => self.busy("busy", false).await,
             Case::Split => self.busy("split", true).await,
             Case::Exact => self.exact().await,
+            Case::Cold => self.cold().await,
             Case::Calls => self.calls().await,
             Case::Kafka => self.kafka().await,
             Case::Latency => self.latency().await,
