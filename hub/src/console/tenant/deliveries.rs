@@ -129,12 +129,14 @@ pub async fn show(app: App, Past(caller, history): Past, params: Params) -> Resu
             (empty("No attempts", html! { @if sink.is_pull() { "Its reader pulls it." } @else if is_waiting { "It waits its turn." } }))
         }
     };
+    let is_soon =
+        delivery.next_attempt_at.is_none_or(|next| next < chrono::Utc::now() + chrono::TimeDelta::minutes(1));
     let body = html! {
         @match &subscription {
             Some(subscription) => (heading(subscription, &title)),
             None => { h1 { (title) } p.notice.plain { "Its subscription, to " (sink.label()) ", has been deleted." } }
         }
-        (live("attempts", is_waiting, attempts))
+        (live("attempts", is_waiting && is_soon, attempts))
         div.pair {
             section {
                 h2 { "The event" }
