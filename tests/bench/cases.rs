@@ -6,7 +6,7 @@ use hub_tests::json;
 
 use crate::{
     Bench,
-    event::Sample,
+    event::{Sample, recipient_name},
     kafka::Topic,
     load::Load,
     report::median,
@@ -61,6 +61,25 @@ impl Bench {
         let load = self.load(1);
         let rig = Rig::serving_with(Plan { topic: Some(Topic::start(1)), ..Plan::default() }, &load).await;
         self.against_one("kafka", &rig, &load, 1.0).await;
+    }
+
+    pub async fn apache(&mut self) {
+        let (load, topic) = (self.load(1), Some(Topic::on_apache(12).await));
+        let rig = Rig::serving_with(Plan { topic, ..Plan::default() }, &load).await;
+        self.against_one("apache", &rig, &load, 1.5).await;
+
+        let run = self.steady(&rig, &self.steady_load(300)).await;
+        self.report.at_most("apache: p99 at 300 a second", run.p99, 50.0, "ms", String::new());
+        self.report.costs("apache at 300 a second", &[run]);
+    }
+
+    pub async fn subjects(&mut self) {
+        let (usual, rig) = (self.load(1), Rig::start(Plan::default()).await);
+        let sample = usual.sample.clone().with("subject", recipient_name(0));
+        let load = Load { sample, subjects: Some(10_000), ..usual };
+        let document = json!({"types": ["transaction.posted"], "delivery": {"ordering": "subject"}});
+        rig.subscribe(1, document, &load.sample.data).await;
+        self.against_one("subjects", &rig, &load, 0.85).await;
     }
 
     pub async fn latency(&mut self) {

@@ -27,6 +27,8 @@ const RESEND_AFTER: Duration = Duration::from_millis(100);
 pub struct Load {
     pub sample: Sample,
     pub audience: Audience,
+    /// The events take turns among this many subjects. The sample must have a recipient's name as its own.
+    pub subjects: Option<usize>,
     pub events: usize,
     pub connections: usize,
     /// The time between events. With none, each connection sends as soon as it has its answer.
@@ -102,10 +104,11 @@ impl Posting {
     async fn send(self: Arc<Self>, mut wire: Wire, mut request: Vec<u8>) {
         let id = event::place_of_id(&request).unwrap();
         let subject = event::place_of_own_subject(&request);
-        let recipient = match self.load.audience {
-            Audience::OneOf(count) => Some((event::place_of_recipient(&request).unwrap(), count)),
-            Audience::Each(_) => None,
+        let names = match self.load.audience {
+            Audience::OneOf(count) => Some(count),
+            Audience::Each(_) => self.load.subjects,
         };
+        let recipient = names.map(|count| (event::place_of_recipient(&request).unwrap(), count));
         while let Some(index) = self.take() {
             let (number, at) = (self.first + index, self.load.turn(self.start, index).await);
             self.published.lock()[index] = at;

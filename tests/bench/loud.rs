@@ -122,7 +122,7 @@ impl Bench {
 
         let theirs =
             Load { sample: load.sample.clone().with("tenantid", "other"), events: 200, ..load.clone() };
-        rig.topic.as_ref().unwrap().produce(&theirs, FIRST_ASIDE, 0, || 0).await;
+        rig.topic.as_ref().unwrap().produce(&theirs, FIRST_ASIDE, 0..1, || 0).await;
         self.report.latency("like", &rig.run(&load).await, ("alone", &alone), 1000.0);
         self.report.note(format!("{saved} of the filters were saved"));
     }

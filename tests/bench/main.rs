@@ -22,6 +22,7 @@ mod receiver;
 mod report;
 mod restart;
 mod rig;
+mod routes;
 mod run;
 mod scripts;
 mod spread;
@@ -83,6 +84,10 @@ enum Case {
     Calls,
     /// Kafka ingest from one partition
     Kafka,
+    /// Apache Kafka with 12 partitions
+    Apache,
+    /// One subscription with the default ordering, and 10,000 subjects
+    Subjects,
     /// From publish to receipt, at 500 events a second
     Latency,
     /// json-filter and redact on every delivery
@@ -133,6 +138,8 @@ enum Case {
     Week,
     /// Finding one of 5,000,000 events, and what the index for that costs ingest
     Search,
+    /// Every route, page and command, on a small hub and on one with 5,000,000 events
+    Routes,
     /// Listing 10,000 tenants by backlog
     Watch,
     /// Beside an erasure of 60,000 events
@@ -228,6 +235,8 @@ impl Bench {
             Case::Cold => self.cold().await,
             Case::Calls => self.calls().await,
             Case::Kafka => self.kafka().await,
+            Case::Apache => self.apache().await,
+            Case::Subjects => self.subjects().await,
             Case::Latency => self.latency().await,
             Case::Plugins => self.plugins().await,
             Case::Scripts => self.scripts().await,
@@ -253,6 +262,7 @@ impl Bench {
             Case::Memory => self.memory().await,
             Case::Week => self.week().await,
             Case::Search => self.search().await,
+            Case::Routes => self.routes().await,
             Case::Watch => self.watch().await,
             Case::Erase => self.erase().await,
             Case::Size => self.size().await,

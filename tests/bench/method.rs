@@ -22,6 +22,7 @@ impl Bench {
         Load {
             sample: Sample::of_size(DATA_BYTES),
             audience: Audience::Each(0..subscriptions),
+            subjects: None,
             events: self.sized(if subscriptions == 1 { 40_000 } else { 80_000 / subscriptions }),
             connections: self.options.connections.into(),
             pace: None,

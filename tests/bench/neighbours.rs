@@ -70,7 +70,7 @@ impl Bench {
         let publish = async |first, events| {
             let load = Load { sample: sample.clone(), events, connections: 16, ..self.load(1) };
             match &rig.topic {
-                Some(topic) => topic.produce(&load, first, 1, served).await,
+                Some(topic) => topic.produce(&load, first, 1..2, served).await,
                 None => load.post(&rig.events_url(), &other.key, first).await,
             }
         };

@@ -51,8 +51,7 @@ impl Rig {
         assert_eq!(database.count("pg_class WHERE relpersistence = 'u'").await, 0, "a table is unlogged");
         let key = run(setup.command_of(&program, &["keys", "create", "--scope", "tenant,producer"])).await;
         if let Some(topic) = &topic {
-            // This broker does not answer a waiting fetch early when records come, as a real one does.
-            setup = setup.with_kafka(&topic.broker).with("KAFKA_OPTIONS", "fetch.wait.max.ms=5");
+            setup = topic.feed(setup);
         }
         for (name, value) in settings {
             setup = setup.with(name, value);
@@ -148,7 +147,11 @@ impl Rig {
     pub async fn publish(&self, load: &Load) -> Vec<Instant> {
         let first = self.published.replace(self.published.get() + load.events);
         match &self.topic {
-            Some(topic) => topic.produce(load, first, 0, || self.receiver.tally.lock().unique).await,
+            Some(topic) => {
+                topic
+                    .produce(load, first, topic.partitions.clone(), || self.receiver.tally.lock().unique)
+                    .await
+            }
             None => load.post(&self.events_url(), &self.hub.key, first).await,
         }
     }

@@ -38,7 +38,7 @@ pub fn engine_dir() -> PathBuf {
 }
 
 /// Returns when the hub has compiled its engine.
-async fn rig_with_scripts() -> Rig {
+pub async fn rig_with_scripts() -> Rig {
     let settings = vec![("PLUGIN_DIR", engine_dir().display().to_string()), ("MAX_PLUGINS", "100000".into())];
     let rig = Rig::start(Plan { settings, ..Plan::default() }).await;
     for (name, script) in [("large", MATCH), ("redact", TRANSFORM)] {
