@@ -1,6 +1,9 @@
 //! What the hub has now.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use http::{HeaderMap, Method, header::ETAG};
@@ -31,6 +34,9 @@ pub struct Current {
     pub plugins: BTreeMap<String, Plugin>,
     /// Oldest first.
     pub subscriptions: Vec<Existing>,
+    /// Places in `subscriptions`.
+    by_id: HashMap<Uuid, usize>,
+    by_name: HashMap<String, Vec<usize>>,
 }
 
 #[derive(Deserialize)]
@@ -160,18 +166,23 @@ impl Current {
             let plugin: Plugin = serde_json::from_str(json.get())?;
             plugins.insert(plugin.name.clone(), plugin);
         }
-        let subscriptions = list(remote, "/subscriptions").await?;
-        Ok(Self {
-            plugins,
-            subscriptions: subscriptions
-                .iter()
-                .rev()
-                .map(|json| Existing::read(json))
-                .collect::<Result<_>>()?,
-        })
+        let listed = list(remote, "/subscriptions").await?;
+        let subscriptions: Vec<_> =
+            listed.iter().rev().map(|json| Existing::read(json)).collect::<Result<_>>()?;
+
+        let (mut by_id, mut by_name) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        for (place, existing) in subscriptions.iter().enumerate() {
+            by_id.insert(existing.id, place);
+            existing.name.iter().for_each(|name| by_name.entry(name.clone()).or_default().push(place));
+        }
+        Ok(Self { plugins, subscriptions, by_id, by_name })
+    }
+
+    pub fn with_id(&self, id: Uuid) -> Option<&Existing> {
+        self.by_id.get(&id).map(|place| &self.subscriptions[*place])
     }
 
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Existing> {
-        self.subscriptions.iter().filter(move |existing| existing.name.as_deref() == Some(name))
+        self.by_name.get(name).into_iter().flatten().map(|place| &self.subscriptions[*place])
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::{Method, header::CONTENT_TYPE};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
@@ -24,6 +25,9 @@ use crate::{
 
 /// A longer config does not fit in a URL, and is checked when its subscription is saved.
 const MAX_QUERY_BYTES: usize = 60_000;
+
+/// How many entries the hub is asked to check at once.
+const CHECKS_AT_ONCE: usize = 8;
 
 pub struct Step {
     /// Such as `~ subscription ledger`.
@@ -77,13 +81,18 @@ pub async fn plan(remote: &Remote, wanted: Wanted, prune: bool) -> Result<Vec<St
         steps.push(Step { title, details: vec![Digest::of(file).to_string()], action });
     }
     let (entries, mut kept) = (wanted.subscriptions.unwrap_or_default(), BTreeSet::new());
-    for entry in &entries {
-        let step = async {
-            let existing = planner.find(entry, &entries)?;
-            ensure!(existing.is_none_or(|existing| kept.insert(existing.id)), "it is in the file twice");
-            planner.step(entry, existing).await
-        };
-        match step.await {
+    let mut uses = BTreeMap::<_, usize>::new();
+    entries.iter().for_each(|entry| *uses.entry(&entry.name).or_default() += 1);
+    let found = Vec::from_iter(entries.iter().map(|entry| {
+        let existing = planner.find(entry, uses[&entry.name])?;
+        ensure!(existing.is_none_or(|existing| kept.insert(existing.id)), "it is in the file twice");
+        Ok(existing)
+    }));
+    let mut planned = stream::iter(entries.iter().zip(found))
+        .map(async |(entry, existing)| (entry, async { planner.step(entry, existing?).await }.await))
+        .buffered(CHECKS_AT_ONCE);
+    while let Some((entry, step)) = planned.next().await {
+        match step {
             Ok(step) => steps.extend(step),
             Err(why) => faults.push(format!("subscription {}: {why:#}", entry.label)),
         }
@@ -100,15 +109,13 @@ pub async fn plan(remote: &Remote, wanted: Wanted, prune: bool) -> Result<Vec<St
 }
 
 impl Planner<'_> {
-    fn find(&self, entry: &Entry, all: &[Entry]) -> Result<Option<&Existing>> {
+    /// `namesakes` is how many entries of the file have its name.
+    fn find(&self, entry: &Entry, namesakes: usize) -> Result<Option<&Existing>> {
         if let Some(id) = entry.id {
-            let found = self.current.subscriptions.iter().find(|existing| existing.id == id);
+            let found = self.current.with_id(id);
             return found.map(Some).context("the hub has none with its `id`: leave that out to make one");
         }
-        ensure!(
-            all.iter().filter(|other| other.name == entry.name).count() == 1,
-            "another in the file has this name"
-        );
+        ensure!(namesakes == 1, "another in the file has this name");
         match Vec::from_iter(self.current.named(&entry.label))[..] {
             [] => Ok(None),
             [only] => Ok(Some(only)),
