@@ -37,6 +37,9 @@ pub async fn commands(program: &Path) -> Value {
     found
 }
 
+/// Defaults that the changelog says have changed. They bear only on speed.
+const RETUNED: [(&str, &str); 1] = [("STREAMING_HUB_DISPATCH_CLAIM_BATCH", "128")];
+
 /// Each variable on the settings page, with its default.
 fn settings(page: &str) -> BTreeMap<&str, &str> {
     let rows = page.lines().filter(|line| line.starts_with("| `"));
@@ -68,7 +71,9 @@ async fn every_setting_is_still_read_and_keeps_its_default() {
         let (recorded, mut setup) = (fixture.text("settings.md"), Setup::new().await);
         let (old, new) = (settings(&recorded), settings(&page));
         assert!(old.contains_key("STREAMING_HUB_ROLE"), "the settings page was not understood");
-        fixture.assert_none("the settings", &differences("", &json!(old), &json!(new)));
+        let mut kept = old.clone();
+        kept.extend(RETUNED);
+        fixture.assert_none("the settings", &differences("", &json!(kept), &json!(new)));
 
         for (name, default) in old {
             setup.env.entry(name.to_owned()).or_insert_with(|| default.to_owned());

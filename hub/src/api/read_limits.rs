@@ -12,8 +12,10 @@ use std::{
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
+    time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, ReadBuf},
     net::tcp::ReadHalf,
@@ -33,16 +35,23 @@ pub struct Progress {
     is_serving: AtomicBool,
     /// Read since the last response.
     head_bytes: AtomicUsize,
+    answered_at: Mutex<Option<Instant>>,
 }
 
+/// The time between a connection's last response and its next request. For its first request it is zero.
+#[derive(Clone, Copy, Default)]
+pub struct IdleFor(pub Duration);
+
 impl Progress {
-    pub fn head_was_read(&self) {
+    pub fn head_was_read(&self) -> IdleFor {
         self.is_serving.store(true, Relaxed);
+        IdleFor(self.answered_at.lock().map(|at| at.elapsed()).unwrap_or_default())
     }
 
     /// Returns whether the request's head was large.
     pub fn response_is_ready(&self) -> bool {
         self.is_serving.store(false, Relaxed);
+        *self.answered_at.lock() = Some(Instant::now());
         self.head_bytes.swap(0, Relaxed) > USUAL_HEAD_BYTES
     }
 }

@@ -62,7 +62,7 @@ pub async fn serve(
         let reading = progress.clone();
         let service = service_fn(move |mut request: Request<_>| {
             let progress = progress.clone();
-            progress.head_was_read();
+            request.extensions_mut().insert(progress.head_was_read());
             request.extensions_mut().insert(ConnectInfo(peer));
             let is_probe = || matches!(request.uri().path().trim_end_matches('/'), "/healthz" | "/readyz");
             // These may remove what takes the memory.

@@ -151,7 +151,7 @@ settings!(Dispatch {
     /// How many queries a replica runs at once for deliveries. It does not limit requests in flight.
     workers: usize = "STREAMING_HUB_DISPATCH_WORKERS" or "8" if between(1, 1000),
     /// How many subscriptions with waiting jobs a replica takes on in one query. Over 256 counts as 256.
-    claim_batch: usize = "STREAMING_HUB_DISPATCH_CLAIM_BATCH" or "16" if at_least(1),
+    claim_batch: usize = "STREAMING_HUB_DISPATCH_CLAIM_BATCH" or "128" if at_least(1),
     /// How often a replica looks for retries that are due and for work that it was not told of, in milliseconds.
     /// With thousands of subscriptions in use it looks for the latter less often: every 20 s at the least.
     sweep_ms: u64 = "STREAMING_HUB_DISPATCH_IDLE_INTERVAL_MS" or "250" if between(10, 60_000),

@@ -3,14 +3,15 @@
 //! 1. HTTP submits each request's events. For Kafka, `consumer` polls a batch, which `records` parses and submits.
 //! 2. `matcher` asks `index` which lanes each event is for. A lane is one subscription's queue, and a job is
 //!    one event in that queue. `loader` keeps the index up to date.
-//! 3. `schedule` joins the waiting submissions into batches, with tenants taking turns. `writer` stores each
-//!    batch's events and their jobs with one statement, `Store::append`.
+//! 3. `gathering` may hold a submission for a moment. `schedule` joins the waiting ones into batches, with tenants
+//!    taking turns. `writer` stores each batch's events and their jobs with one statement, `Store::append`.
 //! 4. Only after that commit does HTTP answer 202, or the consumer commit its offsets.
 
 mod candidates;
 pub mod consumer;
 pub mod dead_letters;
 mod error;
+mod gathering;
 mod index;
 mod loader;
 mod matcher;
@@ -25,6 +26,7 @@ use std::{
 };
 
 pub use error::IngestError;
+pub use gathering::UNHURRIED_AFTER;
 pub use index::Index;
 use opentelemetry::{KeyValue, metrics::Counter, trace::SpanKind};
 use parking_lot::Mutex;
@@ -96,7 +98,10 @@ impl Receipt {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Transport {
-    Http,
+    /// A request is unhurried if its connection had been idle for [`UNHURRIED_AFTER`].
+    Http {
+        is_unhurried: bool,
+    },
     Kafka,
     /// The hub's own notices.
     Hub,
@@ -149,7 +154,7 @@ impl Ingest {
             events.iter().zip(&outcomes).filter(|(_, outcome)| **outcome == EventOutcome::Conflict);
         let conflicts = Vec::from_iter(conflicts.map(|(event, _)| &**event));
         // A Kafka record is kept as it came, by whoever has it.
-        if transport == Transport::Http && !conflicts.is_empty() {
+        if matches!(transport, Transport::Http { .. }) && !conflicts.is_empty() {
             Box::pin(self.keep_conflicts(&conflicts)).await?;
         }
         let name = |event: &&Event| EventName { source: event.source().into(), id: event.id().into() };
@@ -196,7 +201,7 @@ impl Ingest {
         let spans: Vec<_> =
             traced.map(|event| self.tracer.span("ingest", SpanKind::Consumer, event, || [])).collect();
 
-        let outcomes = self.store_events(events, memory, if_costly).await;
+        let outcomes = self.store_events(events, transport, memory, if_costly).await;
         let error = outcomes.as_ref().err().map(ToString::to_string);
         spans.into_iter().for_each(|span| span.end(error.as_deref()));
         let mut outcomes = outcomes?;
@@ -235,6 +240,7 @@ impl Ingest {
     async fn store_events(
         &self,
         events: &[Arc<Event>],
+        transport: Transport,
         memory: &Option<Arc<Mutex<Share>>>,
         if_costly: IfCostly,
     ) -> Result<Vec<EventOutcome>, IngestError> {
@@ -243,8 +249,15 @@ impl Ingest {
                 memory.lock().raise_to(incoming.iter().map(Incoming::size).sum());
             }
             let (reply, answer) = oneshot::channel();
-            let submission =
-                Submission { events: incoming, revision, selected_in, reply, _memory: memory.clone() };
+            let is_unhurried = transport == Transport::Http { is_unhurried: true };
+            let submission = Submission {
+                events: incoming,
+                revision,
+                selected_in,
+                is_unhurried,
+                reply,
+                _memory: memory.clone(),
+            };
             self.queue.send(submission).map_err(|_| IngestError::Unavailable)?;
             answer.await.unwrap_or(Err(IngestError::Unavailable))
         };
@@ -270,7 +283,7 @@ impl Ingest {
 
     fn count(&self, transport: Transport, outcome: &'static str, events: usize) {
         let transport = match transport {
-            Transport::Http => "http",
+            Transport::Http { .. } => "http",
             Transport::Kafka => "kafka",
             Transport::Hub => "hub",
         };

@@ -1,6 +1,6 @@
 //! Decides which waiting submissions are written together, and when. It has no I/O and no clock.
 //!
-//! Tenants that have little waiting share a *light* batch: whatever arrived during the last one, with no timer. A
+//! Tenants that have little waiting share a *light* batch: whatever arrived during the last one. A
 //! tenant that has much waiting gets a *heavy* batch of its own, on another connection, so the others need not
 //! wait for it. A tenant is in one batch at a time, since two would only wait for each other's locks. Submissions
 //! of several tenants may wait for any of theirs, so they always count as heavy.

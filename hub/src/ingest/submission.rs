@@ -42,6 +42,8 @@ pub struct Submission {
     pub revision: Option<i64>,
     /// How long it took to select the lanes. The writer may have to do that again.
     pub selected_in: Duration,
+    /// It may wait a moment for others to share its commit.
+    pub is_unhurried: bool,
     pub reply: oneshot::Sender<Result<Written, IngestError>>,
     /// The events count against this until the writer is done with them, even if their sender has hung up.
     pub _memory: Option<Arc<Mutex<Share>>>,

@@ -14,6 +14,7 @@ use tokio::{
 
 use super::{
     error::IngestError,
+    gathering::Gathering,
     loader::Loader,
     matcher::{IfCostly, Matcher},
     schedule::Schedule,
@@ -64,14 +65,17 @@ impl Writer {
         let mut schedule = Schedule::new();
         let mut connections = CachedConnections::default();
         let mut batches = JoinSet::new();
-        let mut arrived = Vec::new();
+        let (mut gathering, mut arrived) = (Gathering::new(Instant::now()), None::<Submission>);
         loop {
-            arrived.extend(std::iter::from_fn(|| queue.try_recv().ok()));
-            for submission in arrived.drain(..) {
+            let now = Instant::now();
+            for submission in arrived.take().into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok())) {
+                let is_unhurried = submission.is_unhurried;
+                gathering.push(submission, is_unhurried, !batches.is_empty(), now);
+            }
+            for submission in gathering.take_due(now) {
                 schedule.push(submission.tenant(), submission.cost(), submission);
             }
 
-            let now = Instant::now();
             while let Some((number, batch)) = schedule.start(now) {
                 let (writer, mut cached) = (self.clone(), connections.take());
                 batches.spawn(async move {
@@ -81,11 +85,12 @@ impl Writer {
             }
 
             let gathers_until = schedule.gathers_until(now);
+            let wake_at = gathers_until.or(gathering.ends_at());
             let next_change = async {
                 tokio::select! {
                     Some(ended) = batches.join_next() => return Some(ended.expect("a batch is never cancelled")),
-                    Some(submission) = queue.recv(), if gathers_until.is_none() => arrived.push(submission),
-                    () = sleep_until(gathers_until.unwrap_or(now)), if gathers_until.is_some() => {}
+                    Some(submission) = queue.recv(), if gathers_until.is_none() => arrived = Some(submission),
+                    () = sleep_until(wake_at.unwrap_or(now)), if wake_at.is_some() => {}
                     else => std::future::pending().await,
                 }
                 None

@@ -1,5 +1,7 @@
 //! Publishing events over HTTP.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::HeaderMap;
 
@@ -7,7 +9,7 @@ use super::{limits::SMALL_BODY, prelude::*, quotas::Quotas};
 pub use crate::ingest::{CONFLICT, Receipt};
 use crate::{
     event::{self, Draft, EventError, json},
-    ingest::Transport,
+    ingest::{Transport, UNHURRIED_AFTER},
     memory::Step,
     tenant::{
         acting,
@@ -32,6 +34,8 @@ pub struct Published {
     pub mode: Mode,
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// How long its connection had been idle.
+    pub idle_for: Duration,
 }
 
 /// A CloudEvent in JSON. Any other member is an extension.
@@ -68,6 +72,7 @@ impl Publishing {
     pub async fn publish(&self, caller: Caller, published: Published, mut memory: Share) -> Result<Receipt> {
         caller.require(Scope::Producer)?;
         let (mode, bytes, config) = (published.mode, published.body.len(), self.config.clone());
+        let transport = Transport::Http { is_unhurried: published.idle_for >= UNHURRIED_AFTER };
         let parse = move || {
             let events = parse(&config, &caller, published)?;
             memory.raise_to(events.iter().map(|event| event.size()).sum());
@@ -84,7 +89,7 @@ impl Publishing {
 
         self.quotas.admit_events(&events).await?;
         self.catalog.check(&events).await.map_err(|(at, violation)| locate(mode, at, violation.into()))?;
-        Ok(self.ingest.submit(events, Transport::Http, Some(memory)).await?)
+        Ok(self.ingest.submit(events, transport, Some(memory)).await?)
     }
 }
 
@@ -97,7 +102,7 @@ fn locate(mode: Mode, at: usize, error: Error) -> Error {
 fn parse(
     config: &Config,
     caller: &Caller,
-    Published { mode, headers, body }: Published,
+    Published { mode, headers, body, .. }: Published,
 ) -> Result<Vec<Arc<Event>>> {
     let finish = |at, draft: Result<Draft, EventError>| {
         let admitted = draft.map_err(Error::from).and_then(|mut draft| {

@@ -3,7 +3,10 @@
 use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 
 use super::prelude::*;
-use crate::{api::problem::Problem, event::json};
+use crate::{
+    api::{problem::Problem, read_limits::IdleFor},
+    event::json,
+};
 
 const BATCH: BodyLimit = BodyLimit { what: "a batch", bytes: 16 << 20 };
 
@@ -39,7 +42,9 @@ pub async fn publish(app: App, caller: Caller, mut request: Request) -> Result<R
     let body::CountedBytes { bytes, share } = body::read(&app, &mut request, limit).await?;
     let headers = std::mem::take(request.headers_mut());
     let mode = mode_of(&kind, &headers)?;
-    let receipt = app.publishing.publish(caller, Published { mode, headers, body: bytes }, share).await?;
+    let IdleFor(idle_for) = request.extensions().get().copied().unwrap_or_default();
+    let receipt =
+        app.publishing.publish(caller, Published { mode, headers, body: bytes, idle_for }, share).await?;
     if receipt.conflicts == 0 {
         return Ok((StatusCode::ACCEPTED, Json(receipt)).into_response());
     }

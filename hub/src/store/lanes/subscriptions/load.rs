@@ -13,10 +13,12 @@ use crate::{
 };
 
 /// A change of a tenant's state raises its lanes' generations. The two are read at one moment, so none is missed.
+///
+/// No argument of `job_facts` may be a subquery, or Postgres would plan that function again at each call.
 const LOAD: &str = concat!(
     "SELECT s.*, tail, generation, retry_generation, reset_generation, standing.*,
             (SELECT true FROM delivery_retries WHERE lane = n ORDER BY sequence LIMIT 1) IS NULL
-            AND (SELECT true FROM job_facts(n, (SELECT cursor + 1 FROM lanes WHERE lane = n), tail) LIMIT 1) IS NULL AS is_clear
+            AND (SELECT true FROM lanes l, job_facts(n, l.cursor + 1, tail) WHERE l.lane = n LIMIT 1) IS NULL AS is_clear
      FROM unnest($1::bigint[]) n, tail_of(n), LATERAL (",
     select!("subscriptions WHERE lane = n AND status <> 'deleted' OFFSET 0"),
     ") s, LATERAL (",
