@@ -138,6 +138,8 @@ async fn dead_letters_are_stored_once_shown_to_the_operator_pruned_and_never_del
     ] {
         assert_eq!(hub.list(&format!("/admin/dlq?{query}")).await.len(), count, "{query}");
     }
+    let at = acme["received_at"].as_str().unwrap();
+    assert_eq!(hub.list(&format!("/admin/dlq?tenant=acme&since={at}&until={at}")).await[0], acme);
     hub.get("/admin/dlq?since=yesterday").await.problem(422, "RFC 3339");
     hub.tenant("default").await.get("/admin/dlq").await.problem(403, "admin");
 

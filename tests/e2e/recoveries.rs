@@ -82,5 +82,7 @@ async fn a_request_that_cannot_be_meant_is_refused() {
         platform.manage.post("/admin/recover", body).await.problem(status, cause);
     }
     platform.manage.get("/admin/recover/00000000-0000-0000-0000-000000000000").await.expect(404);
+    let paths = platform.hub.get("/openapi.json").await.expect(200)["paths"].take();
+    assert_eq!(paths["/admin/recover/{id}"]["get"]["parameters"][0]["schema"]["format"], "uuid");
     platform.hub.post("/admin/recover", json!({"since": "2020-01-01"})).await.expect(403);
 }

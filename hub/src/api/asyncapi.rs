@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use axum::response::Response;
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
+use super::body;
 use crate::{
     config::VERSION,
     event::json::STRUCTURED,
@@ -21,7 +23,7 @@ const LEFT_OUT: [&str; 8] =
     ["$schema", "$id", "id", "$anchor", "discriminator", "externalDocs", "examples", "default"];
 
 #[derive(Default, Serialize)]
-pub struct Document {
+struct Document {
     asyncapi: &'static str,
     info: Value,
     channels: BTreeMap<String, Value>,
@@ -47,9 +49,12 @@ struct Message {
     examples: Vec<BTreeMap<&'static str, Box<RawValue>>>,
 }
 
-pub async fn of_catalog(app: &Services, caller: &Caller) -> Result<Document> {
+pub async fn of_catalog(app: &Services, caller: &Caller) -> Result<Response> {
+    let tenant = caller.require_reader()?;
+    let share = app.limits.reserve_page(tenant, 0).await?;
+    let _turn = app.limits.start_whole_catalog(tenant).await?;
     let entries = app.catalog.all(caller).await?;
-    Ok(tokio::task::block_in_place(|| document(&app.config.portal.title, &entries)))
+    Ok(tokio::task::block_in_place(|| body::respond((document(&app.config.portal.title, &entries), share))))
 }
 
 fn document(title: &str, entries: &[CatalogEntry]) -> Document {

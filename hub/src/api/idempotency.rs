@@ -16,7 +16,11 @@ use super::{body, extract::NewId, gate::Gate};
 use crate::{
     event::MAX_ATTRIBUTE_BYTES,
     service::{Caller, Error, KeyUse, LONGEST_REQUEST, Result},
-    tenant::{TenantId, vault::hash_parts},
+    tenant::{
+        TenantId,
+        acting::{self, acting_for},
+        vault::hash_parts,
+    },
 };
 
 const HEADERS: [&str; 2] = ["Idempotency-Key", "X-Idempotency"];
@@ -106,7 +110,7 @@ async fn keyed(
     body::put_back(&mut request, body);
 
     // A task of its own finishes even if the client hangs up, so that its next try finds the response.
-    let carry_out = gate.requests.spawn(async move {
+    let carry_out = gate.requests.spawn(acting_for(acting::current(), async move {
         let response = tokio::select! {
             response = timeout(LONGEST_REQUEST, next.run(request)) => response,
             never = app.idempotency.renew(&hold) => match never {},
@@ -125,6 +129,6 @@ async fn keyed(
             false => app.idempotency.finish(&hold, stored).await,
         }
         Some(Response::from_parts(head, body.into()))
-    });
+    }));
     carry_out.await.ok().flatten().ok_or_else(|| Error::unavailable("the request failed"))
 }

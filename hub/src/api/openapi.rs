@@ -66,7 +66,7 @@ fn complete(operation: &mut Value, path: &str, method: &str, scopes: &[Scope]) {
     let mut parameters: Vec<Value> = segments
         .map(|name| {
             let schema = match name {
-                "id" if path.starts_with("/v1") || path.contains("/erasures/") => {
+                "id" if ["/v1/", "/erasures/", "/recover/"].iter().any(|part| path.contains(part)) => {
                     json!({"type": "string", "format": "uuid"})
                 }
                 "id" | "sequence" | "major" if !path.starts_with("/admin/keys") => {

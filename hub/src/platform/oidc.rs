@@ -110,8 +110,6 @@ impl Provider {
         code: &str,
         Pending { nonce, verifier, .. }: Pending,
     ) -> Result<Person, String> {
-        // The provider may have changed its keys.
-        self.discovered.invalidate_all();
         let metadata = self.metadata().await?;
         let (client, http) = (self.client(&metadata), |request| call(self.http.clone(), request));
         let exchange = client
@@ -126,6 +124,9 @@ impl Provider {
             _ => "its answer with the tokens has another shape".into(),
         })?;
         let token = tokens.id_token().ok_or("it gave no ID token")?;
+        // The provider may have changed its keys.
+        self.discovered.invalidate_all();
+        let client = self.client(&*self.metadata().await?);
         let verified = token.claims(&client.id_token_verifier(), &Nonce::new(nonce));
         let subject = verified
             .map_err(|why| one_line(&format!("its ID token is not valid: {why}")))?

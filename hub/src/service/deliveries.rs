@@ -12,6 +12,7 @@ use super::{
     prelude::*,
     request_line::{show_request, shows_secret},
 };
+use crate::subscription::Sink;
 pub use crate::{
     sink::Body,
     store::{
@@ -83,7 +84,11 @@ impl Deliveries {
         for attempt in items.iter_mut().flat_map(|delivery| &mut delivery.attempts) {
             let Some(edition) = attempt.edition else { continue };
             if let Entry::Vacant(unknown) = editions.entry(edition) {
-                unknown.insert(self.store.edition(of, edition).await?.map(|document| document.sink));
+                let sink =
+                    unknown.insert(self.store.edition(of, edition).await?.map(|document| document.sink));
+                if let (Some(Sink::Webhook(then)), Sink::Webhook(now)) = (sink, &of.document.sink) {
+                    then.secret_url |= now.secret_url;
+                }
             }
             editions[&edition].iter().for_each(|sink| show_request(caller, sink, attempt));
         }
@@ -118,8 +123,7 @@ impl Deliveries {
                 .map(|processed| processed.decision)
             {
                 Ok(Decision::Send(sent)) => {
-                    payload.transformed =
-                        Some(sent.to_raw()).filter(|json| !shows_secret(caller, &of.document, json.get()))
+                    payload.transformed = (!shows_secret(caller, &of.document, &sent)).then(|| sent.to_raw())
                 }
                 Ok(Decision::Fail(error)) => payload.error = Some(error),
                 Ok(Decision::Skip | Decision::Hold(_)) => {}
@@ -189,7 +193,7 @@ impl Deliveries {
             ..Occasion::of_job(&job, attempt.clock.unwrap_or(attempt.at))
         };
         let body = match self.plugins.process(&chain, &payer, event, occasion).await?.decision {
-            Decision::Send(event) if shows_secret(caller, &document, event.to_raw().get()) => {
+            Decision::Send(event) if shows_secret(caller, &document, &event) => {
                 return Err(Error::forbidden(
                     "it has one of its plugins' secrets, which a `read` key may not see",
                 ));

@@ -217,7 +217,7 @@ impl Previews {
                         (trial.matched, trial.outcome, trial.event) = (
                             true,
                             Outcome::Sent,
-                            Some(sent.to_raw()).filter(|json| !shows_secret(caller, &document, json.get())),
+                            (!shows_secret(caller, &document, &sent)).then(|| sent.to_raw()),
                         );
                         if let Some(exchange) = exchange {
                             let tried = trial
@@ -310,8 +310,8 @@ impl Trial {
         let Sink::Webhook(webhook) = sink else { return Ok(()) };
         let (body, masks) = (webhook_body(webhook.format, event), &exchange.masks);
         let outgoing = Outgoing { id: "msg_preview".into(), timestamp: Utc::now().timestamp(), body };
-        // A signature that is made now would be as good as a real one.
-        let hides_values = caller.scope() == Scope::Read && !masks.is_empty();
+        // A signature that is made now would be as good as a real one. An event is left out if it has a secret.
+        let hides_values = caller.scope() == Scope::Read && (!masks.is_empty() || self.event.is_none());
         let shown = |(name, value)| (name, if hides_values { SECRET.into() } else { masks.hide_in(value) });
         self.request =
             exchange.request(&webhook.clone().into(), event, outgoing).await?.map(|shape| TrialRequest {

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::{
+    event::Event,
     store::Attempt,
     subscription::{Masks, Sink, below},
 };
@@ -27,7 +28,9 @@ pub fn show_request(caller: &Caller, sink: &Sink, attempt: &mut Attempt) {
         (method.map(Into::into), shown_url(caller, sink, path.unwrap_or_default()));
 }
 
-/// Whether a transform has put one of its secrets in this text, and the caller may only read.
-pub fn shows_secret(caller: &Caller, document: &Document, text: &str) -> bool {
-    caller.scope() == Scope::Read && Masks::of(&document.transform).is_in(text)
+/// Whether a transform has put one of its secrets in this event, and the caller may only read.
+pub fn shows_secret(caller: &Caller, document: &Document, event: &Event) -> bool {
+    let masks = Masks::of(&document.transform);
+    let is_in_data = || event.data().is_some_and(|data| masks.is_in(&String::from_utf8_lossy(data)));
+    caller.scope() == Scope::Read && (masks.is_in(event.attributes_json()) || is_in_data())
 }

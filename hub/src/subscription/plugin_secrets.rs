@@ -110,7 +110,7 @@ pub fn restore_secrets<'a>(
     }
 }
 
-/// Takes secrets out of text: as they are, and as JSON or a URL would have them.
+/// Takes secrets out of text: as they are, and as JSON, a URL or a form would have them.
 #[derive(Default)]
 pub struct Masks(Vec<String>);
 
@@ -127,6 +127,7 @@ impl Masks {
             let escaped = [
                 &json[1..json.len() - 1],
                 &utf8_percent_encode(secret, IN_URL).to_string(),
+                &url::form_urlencoded::byte_serialize(secret.as_bytes()).collect::<String>(),
                 in_path,
                 url.query().unwrap_or(secret),
             ]

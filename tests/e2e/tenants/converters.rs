@@ -253,3 +253,23 @@ async fn examples_check_a_converter_and_reach_a_tenant_only_under_its_rules() {
     );
     merchant.post(&ping, json!({"example": "transaction.posted@7"})).await.problem(422, "no example");
 }
+
+#[tokio::test]
+async fn an_upload_retries_no_job_that_is_held_for_another_reason() {
+    let (ledger, receiver) = (Ledger::start().await, Receiver::start().await);
+    let database = &ledger.platform.hub.setup.database;
+    ledger
+        .platform
+        .hub
+        .put_script("/admin/plugins/fails", "export function transform() { throw 1 }")
+        .await
+        .expect(200);
+    let merchant = ledger.platform.onboard("acme", json!({"transform": [{"plugin": "fails"}]})).await;
+    merchant.subscribe(&receiver.url, json!({})).await;
+    merchant.publish([payment("held", 2)]).await;
+    until("the job is held", async || database.count("lanes WHERE held_since IS NOT NULL").await == 1).await;
+
+    let before = database.text("SELECT retry_generation FROM lane_tails").await;
+    ledger.ship(2).await;
+    assert_eq!(database.text("SELECT retry_generation FROM lane_tails").await, before);
+}

@@ -112,6 +112,50 @@ async fn a_reader_meets_no_secret_in_a_body_or_in_what_a_receiver_quotes() {
 }
 
 #[tokio::test]
+async fn a_reader_meets_no_secret_that_a_transform_put_in_a_form() {
+    let echo = Receiver::that(|got| Answer::Response(got.body.clone().into_response())).await;
+    let platform = Platform::on(Setup::new().await.with_javascript()).await;
+    let (merchant, reader) =
+        (platform.onboard("acme", json!({})).await, platform.key("acme", &["read"]).await);
+    let script = "export const transform = ({data, ...event}, {key}) => ({...event,
+        datacontenttype: 'application/x-www-form-urlencoded',
+        data_base64: new TextEncoder().encode(`key=${key.replace(' ', '+')}`).toBase64()})";
+    merchant.put_script("/v1/plugins/form", script).await.expect(200);
+    let transform = json!([{"plugin": "form", "secrets": {"key": "zzsecret a"}}]);
+    let subscription =
+        merchant.subscribe(&echo.url, json!({"sink": {"format": "data"}, "transform": transform})).await;
+    merchant.publish([taxed("1")]).await;
+
+    assert_eq!(
+        reader.settled(&subscription, "delivered", 1).await[0]["attempts"][0]["response"],
+        "key=[secret]"
+    );
+    assert_eq!(echo.requests()[0].body, "key=zzsecret+a");
+    let delivery = format!("{}/deliveries/1", subscription.path);
+    reader.get(&format!("{delivery}/sent")).await.problem(403, "secrets");
+    let preview = json!({"subscription": subscription.path.rsplit('/').next()});
+    for (client, is_shown) in [(&reader, false), (&merchant, true)] {
+        let payload = client.get(&format!("{delivery}/payload")).await.expect(200);
+        assert_eq!(payload["transformed"].is_object(), is_shown);
+        let trial = client.post("/v1/subscriptions/preview", preview.clone()).await.expect(200);
+        assert_eq!(trial["items"][0]["event"].is_object(), is_shown);
+    }
+
+    merchant
+        .patch(&subscription.path, json!({"sink": {"url": format!("{}/zzpath", echo.url)}}))
+        .await
+        .expect(200);
+    merchant.publish([taxed("2")]).await;
+    assert_contains(&reader.settled(&subscription, "delivered", 2).await[0], "zzpath");
+    merchant.patch(&subscription.path, json!({"sink": {"secret_url": true}})).await.expect(200);
+    assert_lacks(
+        &reader.get(&format!("{}/deliveries", subscription.path)).await.text,
+        "zzpath",
+        "the attempts",
+    );
+}
+
+#[tokio::test]
 async fn the_operators_rules_have_secrets_too() {
     let (platform, receiver) =
         (Platform::on(Setup::new().await.with_javascript()).await, Receiver::start().await);

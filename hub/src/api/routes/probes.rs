@@ -48,7 +48,7 @@ pub async fn runtime(app: App) -> Json<Value> {
 
 /// The build, in Prometheus' format
 ///
-/// Every other metric goes over OTLP.
+/// Every other metric goes over OTLP, or is served at `STREAMING_HUB_METRICS_LISTEN_ADDR`.
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
 pub async fn metrics() -> impl IntoResponse {
     let body = format!(

@@ -121,5 +121,5 @@ pub async fn list_catalog(app: App, caller: Caller, params: Params) -> Reply<Pag
 /// Get the catalog as an AsyncAPI 3 document
 #[utoipa::path(get, path = "/v1/catalog/asyncapi", responses((status = 200, body = Object)))]
 pub async fn get_asyncapi(app: App, caller: Caller) -> Result<Response> {
-    asyncapi::of_catalog(&app, &caller).await.map(|document| Json(document).into_response())
+    asyncapi::of_catalog(&app, &caller).await
 }

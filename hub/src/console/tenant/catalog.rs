@@ -1,7 +1,5 @@
 //! What can be subscribed to: each type's fields, and the request that a receiver gets for it.
 
-use axum::Json;
-
 use super::subscription_changes::send_ping;
 use crate::{
     api::asyncapi,
@@ -47,7 +45,7 @@ pub async fn list(app: App, caller: Caller, mut params: Params) -> Result<HtmlPa
 }
 
 pub async fn as_asyncapi(app: App, caller: Caller) -> Result<Response> {
-    asyncapi::of_catalog(&app, &caller).await.map(|document| Json(document).into_response())
+    asyncapi::of_catalog(&app, &caller).await
 }
 
 pub async fn show(app: App, caller: Caller, mut params: Params) -> Result<HtmlPage> {

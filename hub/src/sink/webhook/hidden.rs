@@ -5,7 +5,7 @@ use url::Position;
 
 use crate::{
     plugin::Exchange,
-    subscription::{self, SECRET, SECRET_WORD_BYTES},
+    subscription::{self, Link, Masks, SECRET, SECRET_WORD_BYTES},
 };
 
 /// The secrets of one webhook.
@@ -14,11 +14,17 @@ pub struct SinkSecrets {
     url_parts: Option<AhoCorasick>,
     /// Finds the long words in the values of the subscription's own headers.
     header_words: Option<AhoCorasick>,
+    /// A transform may have put its own in the body.
+    of_transforms: Masks,
 }
 
 impl SinkSecrets {
-    pub fn of(sink: &subscription::Webhook) -> Self {
-        Self { url_parts: secret_parts(sink), header_words: header_words(sink) }
+    pub fn of(sink: &subscription::Webhook, transforms: &[Link]) -> Self {
+        Self {
+            url_parts: secret_parts(sink),
+            header_words: header_words(sink),
+            of_transforms: Masks::of(transforms),
+        }
     }
 }
 
@@ -31,8 +37,12 @@ pub struct Secrets<'a> {
 
 impl Secrets<'_> {
     pub fn is_empty(&self) -> bool {
-        let SinkSecrets { url_parts, header_words } = self.sink;
-        url_parts.is_none() && header_words.is_none() && self.token.is_none() && self.plugins.is_none()
+        let SinkSecrets { url_parts, header_words, of_transforms } = self.sink;
+        url_parts.is_none()
+            && header_words.is_none()
+            && of_transforms.is_empty()
+            && self.token.is_none()
+            && self.plugins.is_none()
     }
 
     pub fn hide_in(&self, mut body: Vec<u8>) -> Vec<u8> {
@@ -41,6 +51,9 @@ impl Secrets<'_> {
         }
         if let Some(plugins) = self.plugins {
             body = plugins.hide_in(String::from_utf8_lossy(&body).into()).into();
+        }
+        if !self.sink.of_transforms.is_empty() {
+            body = self.sink.of_transforms.hide_in(String::from_utf8_lossy(&body).into()).into();
         }
         for words in [&self.sink.header_words, &self.sink.url_parts].into_iter().flatten() {
             body = words.replace_all_bytes(&body, &vec![SECRET; words.patterns_len()]);

@@ -116,7 +116,7 @@ impl Endpoint {
             format: sink.format,
             content_type: sink.content_type.as_ref().and_then(|kind| kind.parse().ok()),
             signer: Signer::new(sink.signature, sink.signing.as_deref(), &subscription.secrets),
-            secrets: SinkSecrets::of(sink),
+            secrets: SinkSecrets::of(sink, &subscription.document.transform),
             settings: subscription.document.request.is_some().then(|| sink.clone().into()),
             timeout: subscription.document.delivery.timeout,
             client,

@@ -166,7 +166,9 @@ impl Store {
         tx.commit().await?;
 
         // Should this be lost, the jobs that waited for the converter go when their hold ends.
-        let held = sqlx::query_scalar("SELECT lane FROM lanes WHERE held_since IS NOT NULL AND $1")
+        let held = sqlx::query_scalar(
+            "SELECT lane FROM lanes l WHERE held_since IS NOT NULL AND $1
+             AND EXISTS (SELECT FROM delivery_retries WHERE lane = l.lane AND hold IS NOT NULL AND major IS NOT NULL)")
             .bind(new.is_some());
         let held: Vec<LaneId> = held.fetch_all(&mut *db).await?;
         reload_lanes(&mut db, &held, Reload::AndRetryAll).await?;

@@ -69,7 +69,7 @@ impl Store {
             " FROM dead_letters
                WHERE id < $1 AND ($4::text IS NULL OR tenant = $4) AND ($5::text IS NULL OR $5 IN (topic, source_topic))
                  AND ($6::text IS NULL OR lower(error_class) = lower($6))
-                 AND ($7::timestamptz IS NULL OR received_at >= $7) AND ($8::timestamptz IS NULL OR received_at < $8)
+                 AND ($7::timestamptz IS NULL OR received_at >= $7) AND ($8::timestamptz IS NULL OR received_at <= $8)
                  AND ($9::bigint IS NULL OR subject_hash = $9)
                ORDER BY id DESC LIMIT $2",
         ));
