@@ -50,10 +50,7 @@ struct Message {
 }
 
 pub async fn of_catalog(app: &Services, caller: &Caller) -> Result<Response> {
-    let tenant = caller.require_reader()?;
-    let share = app.limits.reserve_page(tenant, 0).await?;
-    let _turn = app.limits.start_whole_catalog(tenant).await?;
-    let entries = app.catalog.all(caller).await?;
+    let (entries, share) = app.catalog.all(caller).await?;
     Ok(tokio::task::block_in_place(|| body::respond((document(&app.config.portal.title, &entries), share))))
 }
 

@@ -21,7 +21,7 @@ impl FirstLoad {
         Arc::new(Self { lanes, rows: OnceCell::new(), _places: places })
     }
 
-    /// The first lane to ask reads for all. After an error each gets `None`, and reads by itself.
+    /// The first lane to ask reads for all. A large one gets `None`, as all do after an error, and reads by itself.
     pub async fn take(&self, shared: &Shared, lane: LaneId) -> Option<LaneRow> {
         let load = || shared.parts.store.load_lanes(&self.lanes, shared.parts.tenants.has_manager);
         let rows =

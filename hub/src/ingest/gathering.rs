@@ -10,8 +10,8 @@ use tokio::time::Instant;
 /// The timer rounds up, so the longest wait is 5 ms.
 const WAIT: Duration = Duration::from_millis(4);
 
-/// A connection is unhurried if it was idle for this long before its request. The wait then costs a producer that
-/// sends one event after another a tenth of its rate at most.
+/// A connection is unhurried if it was idle for this long before its request. The wait then costs that connection a
+/// tenth of its rate at most.
 pub const UNHURRIED_AFTER: Duration = WAIT.saturating_mul(10);
 
 /// With submissions further apart than this, too few would come during the wait.
@@ -57,6 +57,10 @@ impl<T> Gathering<T> {
 
     pub fn take_due(&mut self, now: Instant) -> impl Iterator<Item = T> {
         let due = if self.ends_at <= now { self.held.len() } else { 0 };
+        // It has waited, and nobody came.
+        if due == 1 && self.last_arrival < self.ends_at {
+            self.has_company_until = now;
+        }
         self.held.drain(..due)
     }
 }
@@ -98,5 +102,19 @@ mod tests {
             assert_eq!(run(seed, 10, 0.0, true), (1.0, Duration::ZERO), "hurried producers; seed {seed}");
             assert_eq!(run(seed, 200, 1.0, true), (1.0, Duration::ZERO), "a light load; seed {seed}");
         }
+    }
+
+    #[test]
+    fn a_producer_that_goes_round_a_pool_waits_once_for_each_time_that_it_has_company() {
+        let mut now = Instant::now();
+        let (mut gathering, mut waits) = (Gathering::new(now), 0);
+        for number in 1..=3000 {
+            gathering.push((), true, number % 1000 == 0, now);
+            waits += usize::from(gathering.ends_at() > Some(now));
+            now = gathering.ends_at().unwrap();
+            assert_eq!(gathering.take_due(now).count(), 1);
+            now += 7 * TICK;
+        }
+        assert_eq!(waits, 3);
     }
 }

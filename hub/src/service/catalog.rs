@@ -76,11 +76,12 @@ pub struct CatalogReads {
     store: Store,
     catalog: Arc<Catalog>,
     plugins: Arc<Host>,
+    limits: Arc<RequestLimits>,
 }
 
 impl CatalogReads {
-    pub fn new(Parts { store, catalog, plugins, .. }: Parts) -> Self {
-        Self { store, catalog, plugins }
+    pub fn new(Parts { store, catalog, plugins, .. }: Parts, limits: Arc<RequestLimits>) -> Self {
+        Self { store, catalog, plugins, limits }
     }
 
     pub async fn list(
@@ -142,9 +143,14 @@ impl CatalogReads {
             .ok_or_else(|| Error::not_found("type of event"))
     }
 
-    /// All of it, which `MAX_CATALOG_BYTES` bounds.
-    pub async fn all(&self, caller: &Caller) -> Result<Vec<CatalogEntry>> {
-        Ok(self.list(caller, CatalogFilter::default(), Paging::first(i64::from(i32::MAX))).await?.items)
+    /// All of it, which `MAX_CATALOG_BYTES` bounds. The share is the memory for it and for one copy.
+    pub async fn all(&self, caller: &Caller) -> Result<(Vec<CatalogEntry>, Share)> {
+        let tenant = caller.require_reader()?;
+        let share = self.limits.reserve_page(tenant, 2 * self.store.catalog_bytes().await?).await?;
+        Ok((
+            self.list(caller, CatalogFilter::default(), Paging::first(i64::from(i32::MAX))).await?.items,
+            share,
+        ))
     }
 
     pub async fn drift(&self, caller: &Caller) -> Result<Arc<Drift>> {

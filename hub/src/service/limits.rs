@@ -23,8 +23,6 @@ use crate::{
 /// quarters at most.
 const LONG_POLLS: usize = 4000;
 const TRIALS: usize = 256;
-/// How many requests may hold the whole catalog at once.
-const WHOLE_CATALOGS: usize = 2;
 const WAIT_FOR_MEMORY: Duration = Duration::from_secs(10);
 
 /// An eighth of the memory for bodies is kept for those up to this size, so that they never wait for large ones.
@@ -36,7 +34,6 @@ pub struct RequestLimits {
     pull_rate: u32,
     long_polls: Arc<Budget>,
     trials: Arc<Budget>,
-    whole_catalogs: Arc<Budget>,
     small_bodies: Arc<Budget>,
     /// The bytes of the other requests, and of pages of events.
     pub bodies: Arc<Budget>,
@@ -54,7 +51,6 @@ impl RequestLimits {
             pull_rate: settings.pull_rate,
             long_polls: Budget::new(LONG_POLLS),
             trials: Budget::new(TRIALS),
-            whole_catalogs: Budget::new(WHOLE_CATALOGS),
             small_bodies: Budget::new(config.limits.request_bytes / 8),
             bodies: Budget::new(config.limits.request_bytes / 8 * 7),
             closing: CancellationToken::new(),
@@ -85,10 +81,6 @@ impl RequestLimits {
 
     pub fn start_long_poll(&self, tenant: &TenantId) -> Result<Share> {
         take_one(&self.long_polls, tenant, "long polls")
-    }
-
-    pub async fn start_whole_catalog(&self, tenant: &TenantId) -> Result<Share> {
-        reserve(&self.whole_catalogs, tenant, Class::Prompt, 1).await
     }
 
     pub fn start_trial(&self, tenant: &TenantId) -> Result<Share> {

@@ -99,7 +99,7 @@ impl Services {
         Ok(Self {
             config: parts.config.clone(),
             accounts: Accounts::new(parts.clone()),
-            catalog: CatalogReads::new(parts.clone()),
+            catalog: CatalogReads::new(parts.clone(), limits.clone()),
             converters: ConverterUploads::new(parts.clone(), ingest.clone()),
             dead_letters: DeadLetters::new(parts.clone()),
             deliveries: Deliveries::new(parts.clone(), limits.clone()),

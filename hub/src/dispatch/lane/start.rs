@@ -46,9 +46,11 @@ pub async fn start(
         store.key_subjects().await;
     }
     let (mut row, mut room) = (first_load.take(shared, claim.fence.lane).await, None);
-    drop(first_load);
+    let mut first_load = Some(first_load);
     loop {
-        let loaded = match store.load(row.take()).await {
+        let reply = store.load(row.take()).await;
+        drop(first_load.take());
+        let loaded = match reply {
             Reply::Loaded(loaded) => loaded,
             Reply::Unreadable(unreadable) => {
                 store.leave_unreadable(&unreadable).await;

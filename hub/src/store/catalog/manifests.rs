@@ -87,7 +87,14 @@ macro_rules! entries {
     };
 }
 
+const CATALOG_BYTES: &str = "SELECT coalesce(sum(weight), 0)::bigint FROM manifests";
+
 impl Store {
+    pub async fn catalog_bytes(&self) -> Result<usize> {
+        let bytes: i64 = sqlx::query_scalar(CATALOG_BYTES).fetch_one(&mut *self.connect().await?).await?;
+        Ok(bytes as usize)
+    }
+
     pub async fn manifest(&self, source: &str) -> Result<Option<StoredManifest>> {
         let query = sqlx::query_as("SELECT digest, document, fetched, poll FROM manifests WHERE source = $1");
         let row: Option<(_, _, String, _)> =
@@ -146,7 +153,7 @@ impl Store {
         } else if version == Some((&digest, *poll)) {
             return Ok(Saving::Done);
         }
-        let total = sqlx::query_scalar("SELECT coalesce(sum(weight), 0)::bigint FROM manifests");
+        let total = sqlx::query_scalar(CATALOG_BYTES);
         let (total, growth): (i64, _) =
             (total.fetch_one(&mut *tx).await?, weight - last.as_ref().map_or(0, |last| last.2));
         if growth > 0 && total + growth > catalog_bytes {

@@ -23,8 +23,13 @@ const LOAD: &str = concat!(
     select!("subscriptions WHERE lane = n AND status <> 'deleted' OFFSET 0"),
     ") s, LATERAL (",
     standing!("s.tenant"),
-    " OFFSET 0) standing"
+    " OFFSET 0) standing
+     WHERE cardinality($1) = 1 OR $3 >= octet_length(s.document) + octet_length(s.secrets) + octet_length(rules)
+         + octet_length(defaults) + coalesce(octet_length(rule_secrets), 0) + coalesce(octet_length(default_secrets), 0)"
 );
+
+/// The most that one lane's document, rules and secrets may take if it is loaded with others.
+const SHARED_LOAD_BYTES: i32 = 32 << 10;
 
 /// The generations that last asked a lane to make its retries due, and to close its breaker and end its wait.
 #[derive(Clone, Copy, sqlx::FromRow)]
@@ -57,13 +62,14 @@ impl LaneRow {
 }
 
 impl Store {
-    /// It leaves out a lane whose subscription has been deleted.
+    /// It leaves out a lane whose subscription has been deleted. Of several lanes, it also leaves out the large ones.
     pub async fn load_lanes(
         &self,
         lanes: &[LaneId],
         must_be_listed: bool,
     ) -> Result<HashMap<LaneId, LaneRow>> {
-        let query = sqlx::query_as::<_, LaneRow>(LOAD).bind(lanes).bind(must_be_listed);
+        let query =
+            sqlx::query_as::<_, LaneRow>(LOAD).bind(lanes).bind(must_be_listed).bind(SHARED_LOAD_BYTES);
         let rows = query.fetch_all(&mut *self.connect().await?).await?;
         Ok(rows.into_iter().map(|row| (row.watermark.lane, row)).collect())
     }
