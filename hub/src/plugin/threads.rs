@@ -43,52 +43,90 @@ struct Account<T> {
     inner: T,
 }
 
-type Lanes = HashMap<Option<LaneId>, Account<VecDeque<Task>>>;
+/// The tenants, or one tenant's lanes. The one that has used the least time goes next.
+struct Accounts<K, T> {
+    /// Those that have work.
+    open: HashMap<K, Account<T>>,
+    /// The most that any had used when it was given a thread. An account opens here, so being idle earns no credit.
+    level: Duration,
+    /// What closed accounts had used, while that is above the level. Otherwise two that make one long call at a
+    /// time would come back as new for ever, and keep the others waiting.
+    debts: HashMap<K, Duration>,
+}
+
+impl<K, T> Default for Accounts<K, T> {
+    fn default() -> Self {
+        Self { open: HashMap::new(), level: Duration::ZERO, debts: HashMap::new() }
+    }
+}
+
+impl<K: Hash + Eq + Clone, T: Default> Accounts<K, T> {
+    fn of(&mut self, key: K) -> &mut Account<T> {
+        self.open.entry(key).or_insert_with_key(|key| Account {
+            used: self.debts.remove(key).unwrap_or(self.level),
+            ..Account::default()
+        })
+    }
+
+    /// Gives a thread to the next of those that can use one.
+    fn start(&mut self, can_run: impl Fn(&Account<T>) -> bool) -> Option<(K, &mut T)> {
+        let (key, next) = self.open.iter_mut().filter(|(_, a)| can_run(a)).min_by_key(|(_, a)| a.used)?;
+        if next.used > self.level {
+            self.level = next.used;
+            self.debts.retain(|_, used| *used > self.level);
+        }
+        next.running += 1;
+        Some((key.clone(), &mut next.inner))
+    }
+
+    /// Takes a thread back.
+    fn end(&mut self, key: K, used: Duration, has_work: bool) {
+        let level = self.level;
+        let account = self.of(key.clone());
+        (account.running, account.used) = (account.running - 1, level.max(account.used + used));
+        if !has_work {
+            let used = account.used;
+            self.open.remove(&key);
+            self.debts.insert(key, used);
+        }
+        if self.open.is_empty() {
+            self.debts.clear();
+        }
+    }
+}
+
+type Lanes = Accounts<Option<LaneId>, VecDeque<Task>>;
 
 #[derive(Default)]
 struct Queues {
-    tenants: HashMap<TenantId, Account<Lanes>>,
-}
-
-/// A new account starts at the lowest time that any other has used, so being idle earns no credit.
-fn account<K: Hash + Eq, T: Default>(accounts: &mut HashMap<K, Account<T>>, key: K) -> &mut Account<T> {
-    let is_new = !accounts.contains_key(&key);
-    let used =
-        is_new.then(|| accounts.values().map(|account| account.used).min()).flatten().unwrap_or_default();
-    accounts.entry(key).or_insert_with(|| Account { used, ..Account::default() })
+    tenants: Accounts<TenantId, Lanes>,
 }
 
 impl Queues {
     /// Returns whether a thread might now have something to take.
     fn push(&mut self, payer: Payer, task: Task) -> bool {
-        let lane = account(&mut account(&mut self.tenants, payer.tenant).inner, payer.lane);
+        let lane = self.tenants.of(payer.tenant).inner.of(payer.lane);
         lane.inner.push_back(task);
         lane.running == 0 && lane.inner.len() == 1
     }
 
     /// Takes all the tasks of the lane that has had the least time. A lane runs on one thread at a time.
     fn take(&mut self, per_tenant: usize) -> Option<(Payer, VecDeque<Task>)> {
-        let has_work = |tenant: &Account<Lanes>| tenant.running < per_tenant.min(tenant.inner.len());
-        let (tenant, share) =
-            self.tenants.iter_mut().filter(|(_, t)| has_work(t)).min_by_key(|(_, t)| t.used)?;
-        let (lane, queue) =
-            share.inner.iter_mut().filter(|(_, l)| l.running == 0).min_by_key(|(_, l)| l.used)?;
-        (share.running, queue.running) = (share.running + 1, 1);
-        Some((Payer { tenant: tenant.clone(), lane: *lane }, std::mem::take(&mut queue.inner)))
+        let (tenant, lanes) =
+            self.tenants.start(|tenant| tenant.running < per_tenant.min(tenant.inner.open.len()))?;
+        let (lane, tasks) = lanes.start(|lane| lane.running == 0)?;
+        Some((Payer { tenant, lane }, std::mem::take(tasks)))
     }
 
     fn give_back(&mut self, payer: &Payer, mut unfinished: VecDeque<Task>, used: Duration) {
-        let share = account(&mut self.tenants, payer.tenant.clone());
-        let queue = account(&mut share.inner, payer.lane);
-        unfinished.append(&mut queue.inner);
-        (queue.inner, queue.running, queue.used) = (unfinished, 0, queue.used + used);
-        if queue.inner.is_empty() {
-            share.inner.remove(&payer.lane);
-        }
-        (share.running, share.used) = (share.running - 1, share.used + used);
-        if share.inner.is_empty() {
-            self.tenants.remove(&payer.tenant);
-        }
+        let lanes = &mut self.tenants.of(payer.tenant.clone()).inner;
+        let tasks = &mut lanes.of(payer.lane).inner;
+        unfinished.append(tasks);
+        *tasks = unfinished;
+        let lane_has_work = !tasks.is_empty();
+        lanes.end(payer.lane, used, lane_has_work);
+        let tenant_has_work = !lanes.open.is_empty();
+        self.tenants.end(payer.tenant.clone(), used, tenant_has_work);
     }
 }
 
@@ -151,7 +189,7 @@ fn work((queues, work_added): &(Mutex<Queues>, Condvar), per_tenant: usize) {
         guard = queues.lock();
         guard.give_back(&payer, tasks, started.elapsed());
         // This thread may choose another tenant, and leave work that a sleeping one could now take.
-        if guard.tenants.len() > 1 {
+        if guard.tenants.open.len() > 1 {
             work_added.notify_one();
         }
     }
@@ -188,6 +226,30 @@ mod tests {
         }
         for (used, fair) in used.into_iter().zip([10_000, 10_000, 20_000]) {
             assert!(used.abs_diff(fair) <= 1000, "{used} against {fair}");
+        }
+    }
+
+    /// Each payer has one call at a time, and brings the next only once another's has begun.
+    #[test]
+    fn those_that_leave_the_queue_between_calls_get_no_more_than_their_share() {
+        for seed in 0..40 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let tenant = |lane: usize| if seed % 2 == 0 { "one".into() } else { lane.to_string() };
+            let costs = [1000, 1000, random.u64(100..1000), random.u64(100..1000)];
+            let mut queues = Queues::default();
+            (0..4).for_each(|lane| push(&mut queues, &tenant(lane), lane as i64));
+            let (mut used, mut last) = ([0; 4], None::<usize>);
+            while used.iter().sum::<u64>() < 400_000 {
+                let (payer, _) = queues.take(1).unwrap();
+                let lane = payer.lane.unwrap().0 as usize;
+                last.replace(lane).inspect(|last| push(&mut queues, &tenant(*last), *last as i64));
+                used[lane] += costs[lane];
+                queues.give_back(&payer, VecDeque::new(), Duration::from_millis(costs[lane]));
+            }
+            let [spinner, other_spinner, ..] = used;
+            assert!(spinner.abs_diff(other_spinner) <= 2000, "seed {seed}: {used:?}");
+            assert!(used.iter().all(|used| *used >= 10_000), "seed {seed}: {used:?}");
+            assert!(queues.tenants.debts.len() < 4);
         }
     }
 }
