@@ -92,27 +92,30 @@ async fn nginx_gets_each_subscriptions_own_certificate_on_its_own_connections_an
     for ((tenant, path, tls, _), prefix) in expected.iter().flat_map(|case| [(case, ""), (case, "/close")]) {
         subscribe(tenant, format!("{}{prefix}/{path}", nginx.asking), tls).await;
     }
-    let demanded = subscribe(&acme, nginx.demanding.clone(), &first).await;
-    let bare = subscribe(&acme, nginx.demanding.clone(), &Value::Null).await;
-    let distrusting =
-        subscribe(&acme, nginx.asking.clone(), &json!({"ca_cert": issuer.read("ca.pem")})).await;
     for tenant in [&acme, &other] {
-        tenant.publish((0..4).map(event)).await;
+        tenant.publish((0..8).map(event)).await;
     }
-    acme.settled(&demanded, "delivered", 4).await;
-    assert_eq!(acme.settled(&bare, "failed", 4).await[0]["attempts"][0]["status_code"], 400);
-    assert_contains(&acme.settled(&distrusting, "failed", 4).await[0]["attempts"][0]["error"], "certificate");
-    until("all arrive", async || receiver.count() == 4 * 13).await;
+    until("all arrive", async || receiver.count() == 8 * 12).await;
 
     let mut on_connection = BTreeMap::<_, BTreeSet<_>>::new();
-    for got in receiver.requests().into_iter().filter(|got| got.uri.path() != "/") {
+    for got in receiver.requests() {
         let (.., name) = expected.iter().find(|(_, path, ..)| got.uri.path().ends_with(path)).unwrap();
         assert_eq!(got.header("x-client"), *name, "{}", got.uri);
         on_connection.entry(got.header("x-connection").to_owned()).or_default().insert(name);
     }
-    assert!(on_connection.values().all(|names| names.len() == 1) && on_connection.len() < 4 * 12);
+    assert!(on_connection.values().all(|names| names.len() == 1) && on_connection.len() < 8 * 12);
     let resumed = |got: &Received| got.header("x-resumed") == "r" && got.header("x-client") == "CN=first";
     assert!(receiver.requests().iter().any(resumed), "a certificate's own sessions are resumed");
+
+    // These come last, since sessions are kept by host, and nginx resumes none that began on its other port.
+    let demanded = subscribe(&acme, nginx.demanding.clone(), &first).await;
+    let bare = subscribe(&acme, nginx.demanding.clone(), &Value::Null).await;
+    let distrusting =
+        subscribe(&acme, nginx.asking.clone(), &json!({"ca_cert": issuer.read("ca.pem")})).await;
+    acme.publish([event(8)]).await;
+    acme.settled(&demanded, "delivered", 1).await;
+    assert_eq!(acme.settled(&bare, "failed", 1).await[0]["attempts"][0]["status_code"], 400);
+    assert_contains(&acme.settled(&distrusting, "failed", 1).await[0]["attempts"][0]["error"], "certificate");
     assert_hidden(&platform.hub, &acme, &[part_of(&first_key), part_of(&second_key), part_of(&own_key)])
         .await;
 }
