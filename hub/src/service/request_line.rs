@@ -30,7 +30,10 @@ pub fn show_request(caller: &Caller, sink: &Sink, attempt: &mut Attempt) {
 
 /// Whether a transform has put one of its secrets in this event, and the caller may only read.
 pub fn shows_secret(caller: &Caller, document: &Document, event: &Event) -> bool {
+    if caller.scope() != Scope::Read {
+        return false;
+    }
     let masks = Masks::of(&document.transform);
     let is_in_data = || event.data().is_some_and(|data| masks.is_in(&String::from_utf8_lossy(data)));
-    caller.scope() == Scope::Read && (masks.is_in(event.attributes_json()) || is_in_data())
+    masks.is_in(event.attributes_json()) || is_in_data()
 }

@@ -5,7 +5,7 @@
 mod readers;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -43,11 +43,16 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 pub struct Mail {
     pub tail: i64,
     pub generation: i64,
-    /// Committed jobs that ingest still had in memory.
-    jobs: Vec<Job>,
+    parcels: VecDeque<Parcel>,
     bytes: usize,
-    held: Vec<Held>,
     pub hand_over: Option<HandOver>,
+}
+
+/// The jobs that one commit made for a lane, with the events that ingest still had in memory.
+struct Parcel {
+    jobs: VecDeque<Job>,
+    bytes: usize,
+    held: Held,
 }
 
 /// Asks a lane to finish its sends and pass to `successor`, or else to any replica.
@@ -57,9 +62,18 @@ pub struct HandOver {
 }
 
 impl Mail {
-    pub fn take_jobs(&mut self) -> Vec<Job> {
-        (self.bytes, self.held) = (0, Vec::new());
-        std::mem::take(&mut self.jobs)
+    /// Gives `take` each commit's jobs in turn, until it leaves some. Those wait here, since an event that many lanes
+    /// wait for is counted once. They are dropped if that would leave too little room for the lanes that keep up.
+    pub fn offer_jobs(&mut self, mut take: impl FnMut(&mut VecDeque<Job>)) {
+        while let Some(Parcel { jobs, bytes, held }) = self.parcels.front_mut() {
+            take(jobs);
+            if !jobs.is_empty() && held.semaphore().available_permits() > ALL_MAILBOXES_BYTES / 2 {
+                return;
+            }
+            self.bytes -= *bytes;
+            self.parcels.pop_front();
+        }
+        self.parcels.shrink_to_fit();
     }
 }
 
@@ -81,11 +95,10 @@ impl Mailbox {
         }
         (mail.tail, mail.generation) = (mail.tail.max(mark.tail), mail.generation.max(mark.generation));
         if let Some((jobs, held)) = jobs {
-            let bytes = mail.bytes + jobs.iter().map(|job| job.row.size as usize).sum::<usize>();
-            if bytes <= MAILBOX_BYTES {
-                mail.bytes = bytes;
-                mail.jobs.extend(jobs);
-                mail.held.push(held);
+            let bytes = jobs.iter().map(|job| job.row.size as usize).sum();
+            if mail.bytes + bytes <= MAILBOX_BYTES {
+                mail.bytes += bytes;
+                mail.parcels.push_back(Parcel { jobs: jobs.into(), bytes, held });
             }
         }
         self.arrived.notify_one();
@@ -254,10 +267,19 @@ mod tests {
             wakeups.appended(vec![Appended { watermark, needs_dispatch: true, jobs }], 1 << 20);
             let mail = mailbox.mail.lock();
             assert_eq!(mail.tail, 1);
-            mail.jobs.len()
+            mail.parcels.len()
         };
         assert_eq!((0..100).map(LaneId).map(append).sum::<usize>(), 15);
-        wakeups.open_mailbox(LaneId(0)).mail.lock().take_jobs();
+        wakeups.open_mailbox(LaneId(0)).mail.lock().offer_jobs(VecDeque::clear);
         assert_eq!([100, 101].map(LaneId).map(append), [1, 0]);
+
+        // Lanes that take nothing keep less than half of it.
+        let keeps = |lane| {
+            let mailbox = wakeups.open_mailbox(lane);
+            let mut mail = mailbox.mail.lock();
+            mail.offer_jobs(|_| ());
+            mail.parcels.len()
+        };
+        assert_eq!((0..102).map(LaneId).map(keeps).sum::<usize>(), 7);
     }
 }

@@ -245,7 +245,8 @@ impl Lane {
         // The jobs stay in the mailbox until a read under way has ended, and a changed subscription is loaded.
         if self.reserved == 0 && self.is_current() {
             self.bytes.fill(|room| {
-                self.window.offer(mail.take_jobs(), room, now);
+                let most = self.window.bytes() + room;
+                mail.offer_jobs(|jobs| self.window.offer(jobs, most - self.window.bytes(), now));
                 self.window.bytes()
             });
         }

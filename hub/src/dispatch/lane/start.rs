@@ -45,11 +45,10 @@ pub async fn start(
     if claim.has_unkeyed_subjects {
         store.key_subjects().await;
     }
-    let (mut row, mut room) = (first_load.take(shared, claim.fence.lane).await, None);
-    let mut first_load = Some(first_load);
+    let mut reply = store.load(first_load.take(shared, claim.fence.lane).await).await;
+    drop(first_load);
+    let mut room = None;
     loop {
-        let reply = store.load(row.take()).await;
-        drop(first_load.take());
         let loaded = match reply {
             Reply::Loaded(loaded) => loaded,
             Reply::Unreadable(unreadable) => {
@@ -83,5 +82,6 @@ pub async fn start(
                 return Err(Exit::Normal);
             }
         }
+        reply = store.load(None).await;
     }
 }

@@ -137,7 +137,6 @@ impl Store {
             event_key: place.key,
             ..JobRow::default()
         };
-        with_events(&mut *self.connect().await?, self.vault(), tenant, &crate::store::column(stored, refer))
-            .await
+        with_events(&mut *self.connect().await?, self, tenant, &crate::store::column(stored, refer)).await
     }
 }

@@ -6,6 +6,7 @@ pub(super) mod duplicates;
 pub mod erasures;
 pub mod inbox;
 pub mod offsets;
+pub(super) mod opened;
 pub mod records;
 pub mod rejected;
 pub(super) mod sealed;

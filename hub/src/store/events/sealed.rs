@@ -58,6 +58,12 @@ impl SealedEvent {
     pub fn size(&self) -> usize {
         self.head.len() + self.data.as_ref().map_or(0, Vec::len)
     }
+
+    #[cfg(test)]
+    pub(in crate::store) fn to_row(&self) -> EventRow {
+        let (attributes, sealed, data) = (self.label.clone(), Some(self.head.clone()), self.data.clone());
+        EventRow { attributes, sealed, data, data_bytes: None, data_sha256: None }
+    }
 }
 
 /// Stands for a subject in the index. It is long enough that no two of a tenant's subjects have the same.
@@ -105,6 +111,11 @@ fn corrupt() -> Error {
 }
 
 impl EventRow {
+    /// The tag that authenticates its head, which no other sealing gives.
+    pub fn seal(&self) -> Option<[u8; 16]> {
+        self.sealed.as_ref()?.last_chunk().copied()
+    }
+
     pub fn open(self, vault: &Vault, tenant: &TenantId, key: Uuid) -> Result<Arc<Event>> {
         let Some(sealed) = &self.sealed else {
             return parse(tenant, self.attributes.as_bytes(), self.data.map(Into::into)).map(Arc::new);
@@ -200,10 +211,7 @@ mod tests {
             let data = length.map(|length| Bytes::from_iter((0..length).map(|_| random.u8(..16))));
             let attributes = r#"{"id":"1","source":"s","subject":"a \"b\"","type":"t"}"#;
             let event = Event::from_stored(tenant.clone(), attributes, data).unwrap();
-            let row = || {
-                let SealedEvent { label, head, data } = SealedEvent::new(&vault, &event, event.key());
-                EventRow { attributes: label, sealed: Some(head), data, data_bytes: None, data_sha256: None }
-            };
+            let row = || SealedEvent::new(&vault, &event, event.key()).to_row();
 
             let opened = row().open(&vault, &tenant, event.key()).unwrap();
             assert_eq!((opened.attributes_json(), opened.data()), (attributes, event.data()));

@@ -17,7 +17,7 @@ use crate::{
         events::sealed::{EventRow, keyed_subject},
     },
     subscription::{LaneId, Ordering, Subscription},
-    tenant::{TenantId, vault::Vault},
+    tenant::TenantId,
 };
 
 /// A row of `delivery_jobs`.
@@ -175,7 +175,7 @@ impl Store {
             rows.truncate(count);
             largest = largest.max(size);
         }
-        let mut jobs = with_events(&mut db, self.vault(), tenant, &column(&rows, |row| row.job)).await?;
+        let mut jobs = with_events(&mut db, self, tenant, &column(&rows, |row| row.job)).await?;
         for (job, row) in jobs.iter_mut().zip(&rows) {
             job.subject = row.subject.or(job.subject);
             job.spent = row.spent as u32;
@@ -219,17 +219,17 @@ async fn parked_behind(
 
 pub(in crate::store) async fn with_events(
     db: &mut PgConnection,
-    vault: &Vault,
+    store: &Store,
     tenant: &TenantId,
     rows: &[JobRow],
 ) -> Result<Vec<Job>> {
-    with_events_of_each(db, vault, &column(rows, |row| (tenant, *row))).await
+    with_events_of_each(db, store, &column(rows, |row| (tenant, *row))).await
 }
 
 /// A job gets its event only if that belongs to the tenant beside it.
 pub(in crate::store) async fn with_events_of_each(
     db: &mut PgConnection,
-    vault: &Vault,
+    store: &Store,
     rows: &[(&TenantId, JobRow)],
 ) -> Result<Vec<Job>> {
     if rows.is_empty() {
@@ -241,10 +241,11 @@ pub(in crate::store) async fn with_events_of_each(
         .bind(column(rows, |(_, job)| job.event_at))
         .fetch_all(db)
         .await?;
+    let vault = store.vault();
     let mut jobs = column(rows, |(_, row)| Job::new(*row, None, None));
     for PlacedEvent { place, row } in events {
         let (job, (tenant, _)) = (&mut jobs[place as usize - 1], rows[place as usize - 1]);
-        let event = row.open(vault, tenant, job.row.event_key)?;
+        let event = store.session.opened_events.open(row, vault, tenant, job.row.event_key)?;
         job.subject = event.subject_hash().map(|unkeyed| keyed_subject(vault, unkeyed));
         job.event = Some(event);
         tokio::task::consume_budget().await;

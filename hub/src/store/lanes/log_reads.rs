@@ -97,7 +97,7 @@ impl Store {
         }
 
         let rows = column(&chosen, |(index, row)| (&reads[*index].tenant, *row));
-        let mut jobs = with_events_of_each(&mut db, self.vault(), &rows).await?;
+        let mut jobs = with_events_of_each(&mut db, self, &rows).await?;
         mark_blocked(&mut db, chosen.iter().map(|(index, _)| &reads[*index]).zip(&mut jobs)).await?;
         for ((index, _), job) in chosen.into_iter().zip(jobs) {
             pages[index].as_mut().expect("a job's lane has a page").jobs.push(job);

@@ -98,7 +98,7 @@ impl Store {
     }
 
     pub async fn with_events(&self, tenant: &TenantId, rows: &[JobRow]) -> Result<Vec<Job>> {
-        with_events(&mut *self.connect().await?, self.vault(), tenant, rows).await
+        with_events(&mut *self.connect().await?, self, tenant, rows).await
     }
 
     /// `None` if there is no such job, or retention has dropped it.

@@ -39,7 +39,7 @@ impl Store {
         let lane = subscription.lane;
         let Some(row) = self.job_at(lane, sequence).await? else { return Ok(None) };
         let mut db = self.connect().await?;
-        let job = with_events(&mut db, self.vault(), &subscription.tenant, &[row]).await?.pop();
+        let job = with_events(&mut db, self, &subscription.tenant, &[row]).await?.pop();
         let Some(job) = job.filter(|job| job.event.is_some()) else { return Ok(None) };
 
         let mut tx = db.begin().await?;

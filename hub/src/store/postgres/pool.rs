@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     config::Database,
+    store::events::opened::OpenedEvents,
     store::{Error, Result},
     tenant::{
         acting,
@@ -72,6 +73,7 @@ pub(in crate::store) struct Session {
     replaced: CancellationToken,
     /// A write has failed for a fault of the disk, and no trial has succeeded since.
     pub cannot_write: AtomicBool,
+    pub opened_events: OpenedEvents,
 }
 
 impl Session {
@@ -103,6 +105,7 @@ impl Store {
             route: server.into(),
             replaced: CancellationToken::new(),
             cannot_write: false.into(),
+            opened_events: OpenedEvents::new(),
         });
         let checked = session.clone();
         let pool = PgPoolOptions::new()

@@ -5,7 +5,7 @@ mod against_postgres;
 mod tables;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -40,6 +40,8 @@ struct Started {
 
 struct Owner {
     window: Window,
+    /// The jobs from ingest that the window has not taken yet.
+    mail: VecDeque<Job>,
     call: Option<CallState>,
     /// Each is one job, or a batch.
     sends: Vec<Vec<Started>>,
@@ -96,9 +98,8 @@ impl World<'_> {
         self.tables.ready |= self.policy.active;
         let Some(owner) = &mut self.owner else { return };
         owner.window.raise_tail(self.tables.jobs.len() as i64);
-        if self.random.bool() && owner.call.is_none() {
-            let room = self.room.saturating_sub(owner.window.buffer().bytes());
-            owner.window.offer(self.tables.jobs[first..].to_vec(), room, self.now);
+        if self.random.u8(..4) > 0 {
+            owner.mail.extend(self.tables.jobs[first..].iter().cloned());
         }
     }
 
@@ -160,13 +161,24 @@ impl World<'_> {
                 tables.wake_at = Some(now);
                 let (tail, waits) = (tables.jobs.len() as i64, Vec::from_iter(tables.wait));
                 let window = Window::new(&tables.checkpoint(now), tail, self.random.u64(..), now, now);
-                Owner { window, call: None, sends: Vec::new(), must_reload: true, waits }
+                Owner {
+                    window,
+                    mail: VecDeque::new(),
+                    call: None,
+                    sends: Vec::new(),
+                    must_reload: true,
+                    waits,
+                }
             }
             None => return false,
         };
         if owner.must_reload && owner.call.is_none() {
             owner.window.set_policy(self.policy.clone());
             owner.must_reload = false;
+        }
+        if owner.call.is_none() {
+            let room = self.room.saturating_sub(owner.window.buffer().bytes());
+            owner.window.offer(&mut owner.mail, room, now);
         }
         while let Some((ticket, job)) =
             (!owner.must_reload).then(|| owner.window.start_attempt(now)).flatten()

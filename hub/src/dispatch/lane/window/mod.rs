@@ -13,7 +13,7 @@ mod gate;
 mod reads;
 mod writes;
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
@@ -133,8 +133,9 @@ impl Window {
         self.reads.raise_tail(tail);
     }
 
-    /// Takes what it can of the jobs that ingest has just committed. Do not call it during a read.
-    pub fn offer(&mut self, jobs: Vec<Job>, room: usize, now: Instant) {
+    /// Takes what it can of the jobs that ingest has committed, and leaves those that only lack room. Do not call it
+    /// during a read.
+    pub fn offer(&mut self, jobs: &mut VecDeque<Job>, room: usize, now: Instant) {
         self.reads.offer(&self.gate, &mut self.buffer, jobs, room, now);
     }
 

@@ -2,6 +2,8 @@
 //!
 //! Every job through [`Reads::position`] is in the buffer, is settled or has a retry row. The cursor relies on that.
 
+use std::collections::VecDeque;
+
 use tokio::time::Instant;
 
 use super::{buffer::Buffer, call::StoreCall, gate::SendGate};
@@ -130,23 +132,27 @@ impl Reads {
         &mut self,
         gate: &SendGate,
         buffer: &mut Buffer,
-        jobs: Vec<Job>,
+        jobs: &mut VecDeque<Job>,
         mut room: usize,
         now: Instant,
     ) {
         let may_be_blocked = buffer.ordering() != Ordering::None && self.retry_rows != RetryRows::Absent;
         if !self.is_allowed(gate, now) || gate.breaker().is_open() || may_be_blocked {
-            return;
+            return jobs.clear();
         }
-        for job in jobs {
+        while let Some(job) = jobs.pop_front() {
             let (sequence, size) = (job.row.sequence, job.row.size as usize);
-            let is_next = sequence == self.position + 1 && sequence > self.highest_read;
-            if is_next && size <= room && buffer.free_places(capacity(gate)) > 0 {
-                (self.position, self.highest_read, self.job_size) = (sequence, sequence, size);
-                self.raise_tail(sequence);
-                room -= size;
-                buffer.add(job, false);
+            if sequence != self.position + 1 || sequence <= self.highest_read {
+                continue;
             }
+            if size > room || buffer.free_places(capacity(gate)) == 0 {
+                return jobs.push_front(job);
+            }
+
+            (self.position, self.highest_read, self.job_size) = (sequence, sequence, size);
+            self.raise_tail(sequence);
+            room -= size;
+            buffer.add(job, false);
         }
     }
 
