@@ -46,7 +46,7 @@ impl Fixture {
 
     /// A copy of the release's database. The clock that chooses partitions and ages data is still stopped
     /// where the recording left it. What follows the real clock is put in the same state on any date:
-    /// retries are due, leases have run out, and sign-ins have not.
+    /// retries are due, and sign-ins have not run out.
     pub async fn restore(&self) -> Database {
         let (database, mut restore) = (Database::new().await, postgres_tool("pg_restore"));
         restore.args(["--no-owner", "--single-transaction", "--dbname", &database.dsn]);
@@ -55,7 +55,6 @@ impl Fixture {
         let timeless = "
             UPDATE delivery_retries SET due = '2020-01-01Z' WHERE due IS NOT NULL;
             UPDATE lanes SET wake_at = '2020-01-01Z' WHERE wake_at IS NOT NULL;
-            UPDATE replicas SET expires_at = '2020-01-01Z';
             UPDATE sign_ins SET expires_at = now() + interval '1 hour'";
         database.execute(timeless).await;
         database

@@ -29,6 +29,7 @@ pub struct Observation {
 pub fn setup(database: Database, receiver: &Receiver) -> Setup {
     Setup::on(database)
         .multi_tenant()
+        .with_javascript()
         .with_plain("ENV_NAME", "staging")
         .with_plain("MULTI_TENANT_URL", refusing())
         .with_plain("MULTI_TENANT_SERVICE_API_KEY", "manager-key")
@@ -49,6 +50,7 @@ pub async fn observe(fixture: &Fixture, program: &Path) -> Observation {
         .await;
     let setup = setup(database, &receiver);
     run(setup.command_of(program, &["migrate"])).await.unwrap();
+    setup.database.execute("UPDATE replicas SET lease_ends_at = '2020-01-01Z'").await;
 
     // This role sends nothing, so the database holds still while it is read.
     let reader = setup.clone().with("ROLE", "ingest").start_program(program, "").await;
@@ -59,8 +61,7 @@ pub async fn observe(fixture: &Fixture, program: &Path) -> Observation {
         let body = reply.text.replace(now, then).parse().ok().filter(|_| reply.status < 300);
         answers[name] = json!({"status": reply.status, "body": body.map(without_unsteady_fields)});
     }
-    let page = reader.request(reqwest::Method::GET, "/console/subscriptions");
-    let page = Reply::to(page.header("cookie", text(&scene["cookie"]))).await;
+    let page = Browser::new(&reader.url, text(&scene["cookie"])).get("/console/subscriptions").await;
     assert_contains(page.text, "replaying");
     drop(reader);
 

@@ -74,6 +74,7 @@ impl Scene {
         scene.second_tenant().await;
         scene.credentials().await;
         scene.tenant_rules().await;
+        scene.accounts().await;
         scene.crash().await;
         (setup.database, scene.notes)
     }
@@ -82,18 +83,51 @@ impl Scene {
         key(&self.hub.setup, &self.program, options).await
     }
 
-    /// A tenant with rules and an erasure, and a portal.
+    /// A tenant with rules that have changed, a retention, an erasure and a recovery, and a portal.
     async fn tenant_rules(&mut self) {
         let manage = self.hub.with_key(&self.key("manage").await);
-        let rules =
-            json!({"types": ["a.*"], "transform": [{"plugin": "redact", "config": {"remove": ["/a"]}}]});
+        manage.put("/admin/tenants/west", &json!({"types": ["b.*"]})).await.expect(200);
+        let transform = json!([{"plugin": "redact", "config": {"remove": ["/a"]}}]);
+        let rules = json!({"types": ["a.*"], "transform": transform, "retention": "1h"});
         manage.put("/admin/tenants/west", &rules).await.expect(200);
-        manage.post("/admin/tenants/west/erasures", json!({"subject": "nobody"})).await.expect(202);
+        let (west, database) =
+            (self.hub.with_key(&self.key("producer --tenant west").await), &self.hub.setup.database);
+        west.publish([about("outlived")]).await;
+        database.set_clock(&database.text("SELECT hub_now() + interval '2 hours'").await).await;
+        until("its retention has come", async || database.count("retention_progress").await == 1).await;
+        west.publish([about("erased")]).await;
+        manage.post("/admin/tenants/west/erasures", json!({"subject": "erased"})).await.expect(202);
         let erasures = "/admin/tenants/west/erasures?";
         until("the erasure is done", async || manage.list(erasures).await[0]["status"] == "done").await;
+        let recovery = json!({"since": "2026-01-01", "tenant": "west"});
+        let recovery = manage.post("/admin/recover", recovery).await.expect(202);
+        let recovery = format!("/admin/recover/{}", text(&recovery["id"]));
+        until("the recovery is done", async || manage.get(&recovery).await.body["status"] == "done").await;
+        self.ask("recovery", &manage.key, &recovery);
         manage.post("/admin/tenants/north/portal", json!({})).await.expect(201);
         self.ask("tenant", &manage.key, "/admin/tenants/west");
         self.ask("erasures", &manage.key, erasures);
+    }
+
+    /// A delivery whose script and edition are gone, a filter that failed, and the counts and the trail.
+    async fn accounts(&mut self) {
+        let north = self.north.clone();
+        let script = "export const transform = (event) => ({ ...event, data: Date.now() });";
+        north.put_script("/v1/plugins/mark", script).await.expect(200);
+        let marking = json!({"transform": [{"plugin": "mark"}], "filters": [{"sql": "ABS(rank) > 1"}]});
+        let marked = self.subscribe("marked", marking).await;
+        let ranked = |rank: &str| {
+            let mut event = of("marked", &format!("ranked-{rank}"));
+            event["rank"] = rank.into();
+            event
+        };
+        north.publish(["2", "high"].map(ranked)).await;
+        north.settled(&marked, "delivered", 1).await;
+        north.patch(&marked.path, json!({"transform": []})).await.expect(200);
+        north.delete("/v1/plugins/mark").await.expect(204);
+        self.ask("marked/sent", &north.key, &format!("{}/deliveries/1/sent", marked.path));
+        self.ask("usage", &north.key, "/v1/usage?since=2026-01-01");
+        self.ask("audit", &north.key, "/v1/audit?since=2026-01-01");
     }
 
     /// Notes a request for later readers to make.
@@ -159,6 +193,7 @@ impl Scene {
         kafka.produce([Record::ledger("from-kafka").with("ce-tenantid", "north")]).await;
         north.settled(&paused, "pending", 7).await;
 
+        north.pull(&pull, "").await.expect(200);
         north.post(&format!("{}/ack", pull.path), json!({"sequence": 2})).await.expect(200);
         let id = pull.path.rsplit('/').next().unwrap();
         self.ask("pull/events", &north.key, &format!("/v1/events?subscription={id}"));
@@ -180,8 +215,10 @@ impl Scene {
         let types = ["hub.subscription.failing", "hub.subscription.disabled"];
         let notices = self.paused("notices", json!({"types": types})).await;
 
-        let url = format!("{}/ordered?token=model-made", self.receiver.url);
-        let sink = json!({"url": url, "format": "binary", "signature": "lerian"});
+        // Its URL is sealed, so a later reader cannot point it at its own receiver. It is sent nothing.
+        self.subscribe("query", json!({"sink": {"url": format!("{}/?token=model-made", refusing())}})).await;
+
+        let sink = json!({"format": "binary", "signature": "lerian"});
         let delivery = json!({"ordering": "subject", "retry_schedule": ["24h"]});
         let ordered = self.subscribe("ordered", json!({"sink": sink, "delivery": delivery})).await;
         let stuck = ["bad-first", "parked-second", "parked-third"].map(|id| {
@@ -263,7 +300,7 @@ impl Scene {
             .await;
     }
 
-    /// A pushed manifest with its validators, a polled one, a rejected record and dead letters.
+    /// A pushed manifest with its validators and a converter, a polled one, a rejected record and dead letters.
     async fn producer(&mut self, plugins: &Path, kafka: &Kafka) {
         let ledger = self.hub.with_key(&self.key("producer --tenant north --source ledger").await);
         let (validator, manifest) = ("/v1/producers/ledger/validator", "/v1/producers/ledger/manifest");
@@ -274,6 +311,10 @@ impl Scene {
         self.ask("validators", &ledger.key, validators);
         let mut document = sample_manifest("current");
         ledger.put(manifest, &document).await.expect(200);
+        let converters = "/v1/producers/ledger/converters";
+        let converter = "export const transform = (event) => event;";
+        ledger.put_script(&format!("{converters}/transaction.posted/2"), converter).await.expect(200);
+        self.ask("converters", &ledger.key, converters);
         self.ask("validator", &ledger.key, validator);
         self.ask("manifest", &ledger.key, manifest);
         for name in ["a manifest that its validator takes", "a manifest that its validator refuses"] {
@@ -326,19 +367,16 @@ impl Scene {
         run(self.hub.setup.command_of(&self.program, &revoke)).await.unwrap();
         self.ask("a revoked key", &revoked, "/v1/subscriptions");
 
-        let browser = reqwest::Client::builder().no_proxy().tls_certs_only([]);
-        let browser = browser.redirect(reqwest::redirect::Policy::none()).build().unwrap();
-        let sign_in =
-            browser.post(format!("{}/console/sign-in", self.hub.url)).header("origin", &self.hub.url);
-        let reply = Reply::to(sign_in.body(format!("key={}", self.north.key))).await;
-        self.notes["cookie"] = reply.headers["set-cookie"].to_str().unwrap().split(';').next().into();
+        self.notes["cookie"] = Browser::signed_in(&self.north).await.cookie.into();
     }
 
-    /// Kills the replica while it holds leases, has a job in flight, and owes a notice of a disabled subscription.
+    /// Kills the replica while it holds leases, has a job in flight, has counts to fold, and owes a notice of a
+    /// disabled subscription.
     async fn crash(&mut self) {
         let (north, database) = (self.north.clone(), self.hub.setup.database.clone());
         self.subscribe("in-flight", json!({"delivery": {"timeout": "50s"}})).await;
         let disabled = self.paused("disabled", json!({})).await;
+        let _no_folding = database.lock("LOCK usage, delivery_counts IN EXCLUSIVE MODE").await;
         north.publish([of("in-flight", "held"), of("disabled", "gone")]).await;
         until("the job is in flight", async || self.receiver.ids().contains(&"held".into())).await;
 

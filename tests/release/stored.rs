@@ -41,8 +41,7 @@ async fn its_database_is_migrated_read_whole_and_delivered_with_the_same_bytes_a
                 && database.count("rejected_records WHERE NOT is_labelled").await == 0
         })
         .await;
-        let forgotten =
-            "event_inbox WHERE is_erased(attributes) AND key NOT IN (SELECT key FROM erased_keys)";
+        let forgotten = r#"event_inbox WHERE attributes LIKE '{"-erased":"true"%' AND key NOT IN (SELECT key FROM erased_keys)"#;
         assert_eq!(database.count(forgotten).await, 0);
         assert_eq!(database.count("tenants WHERE document LIKE '%[]%'").await, 0);
 

@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmark share. Every server here is started on loopback, and
 //! stops when it is dropped.
 
+mod browser;
 mod client;
 mod collector;
 mod database;
@@ -28,6 +29,7 @@ mod wait;
 
 use std::path::{Path, PathBuf};
 
+pub use browser::Browser;
 pub use client::{Client, Reply, Subscription, about, event};
 pub use collector::{Collector, labels};
 pub use database::{Backup, Cluster, Database, has_id};

@@ -66,7 +66,6 @@ const OPERATOR_PAGES: &[&str] = &[
 
 /// These come last, since they take things away or leave the hub with work.
 const ENDINGS: &[&str] = &[
-    "POST /admin/rejected/{id}/reingest",
     "DELETE /admin/dlq/{id}",
     "DELETE /admin/keys/{id}",
     "DELETE /v1/plugins/{name}",
@@ -116,6 +115,8 @@ pub async fn take(visitor: &mut Visitor<'_>, watched: &Subscription, receiver: &
     reject(visitor).await;
     visitor.call("DELETE /admin/rejected/{id}", Value::Null).await;
     reject(visitor).await;
+    // A conflict that is tried again is still one.
+    visitor.try_call("POST /admin/rejected/{id}/reingest", Value::Null).await.problem(422, "still rejected");
     for line in ENDINGS {
         visitor.call(line, Value::Null).await;
     }

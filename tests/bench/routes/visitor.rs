@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use hub_tests::{Client, Reply, Value, run};
+use hub_tests::{Browser, Client, Reply, Value, run};
 use reqwest::{Method, RequestBuilder};
 
 use crate::rig::{PROGRAM, Rig};
@@ -40,22 +40,22 @@ impl<'a> Visitor<'a> {
         *slowest = slowest.max(started.elapsed().as_secs_f64() * 1e3);
     }
 
-    async fn time(&mut self, name: &str, request: RequestBuilder) -> Value {
+    async fn time(&mut self, name: &str, request: RequestBuilder) -> Reply {
         let started = Instant::now();
         let reply = Reply::to(request).await;
         self.note(name, started);
-        // A conflict that is tried again is still one.
-        assert!(
-            reply.status < 300 || reply.text.contains("still rejected"),
-            "{name}: {} {}",
-            reply.status,
-            reply.text
-        );
+        reply
+    }
+
+    /// As [`Self::try_call`], for a call that must succeed.
+    pub async fn call(&mut self, line: &str, body: Value) -> Value {
+        let reply = self.try_call(line, body).await;
+        assert!(reply.status < 300, "{line}: {} {}", reply.status, reply.text);
         reply.body
     }
 
     /// `line` is a method and a path. A string is sent as a script, and any other body as JSON.
-    pub async fn call(&mut self, line: &str, body: Value) -> Value {
+    pub async fn try_call(&mut self, line: &str, body: Value) -> Reply {
         let (method, template) = line.split_once(' ').unwrap();
         let client = match template {
             path if path.starts_with("/admin") => &self.operator,
@@ -81,16 +81,11 @@ impl<'a> Visitor<'a> {
     }
 
     pub async fn open_pages(&mut self, as_operator: bool, pages: &[&str]) {
-        let client = if as_operator { self.operator.clone() } else { self.rig.hub.client.clone() };
-        let browser = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        let browser = browser.tls_certs_only([]).build().unwrap();
-        let sign_in = browser.post(format!("{}/console/sign-in", client.url)).header("origin", &client.url);
-        let signed_in = Reply::to(sign_in.body(format!("key={}", client.key))).await;
-        let (cookie, _) = signed_in.headers["set-cookie"].to_str().unwrap().split_once(';').unwrap();
-
+        let browser =
+            Browser::signed_in(if as_operator { &self.operator } else { &self.rig.hub.client }).await;
         for page in pages.iter().chain(pages) {
-            let request = browser.request(Method::GET, format!("{}/console/{}", client.url, self.fill(page)));
-            self.time(&format!("page {page}"), request.header("cookie", cookie)).await;
+            let request = browser.request(Method::GET, &format!("/console/{}", self.fill(page)));
+            self.time(&format!("page {page}"), request).await.expect(200);
         }
     }
 

@@ -5,51 +5,6 @@ mod walks;
 use hub_tests::*;
 use reqwest::Method;
 
-pub struct Browser {
-    url: String,
-    cookie: String,
-}
-
-impl Browser {
-    async fn send(&self, method: Method, path: &str, headers: &[(&str, &str)], form: &str) -> Reply {
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .redirect(reqwest::redirect::Policy::none());
-        let request = client
-            .build()
-            .unwrap()
-            .request(method, format!("{}{path}", self.url))
-            .header("cookie", &self.cookie);
-        Reply::to(
-            headers
-                .iter()
-                .fold(request, |request, (name, value)| request.header(*name, *value))
-                .body(form.to_owned()),
-        )
-        .await
-    }
-
-    pub async fn get(&self, path: &str) -> Reply {
-        self.send(Method::GET, path, &[], "").await
-    }
-
-    async fn post(&self, path: &str, form: &str) -> Reply {
-        self.send(Method::POST, path, &[("origin", &self.url)], form).await
-    }
-
-    pub async fn signed_in(client: &Client) -> Self {
-        let stranger = Self { url: client.url.clone(), cookie: "other=1".into() };
-        let reply =
-            stranger.post("/console/sign-in", &format!("key={}&next=//example.com/", client.key)).await;
-        assert_eq!(reply.headers["location"], "/console");
-        let (cookie, attributes) = reply.headers["set-cookie"].to_str().unwrap().split_once("; ").unwrap();
-        assert_eq!(attributes, "HttpOnly; SameSite=Lax; Path=/console");
-        assert!(!cookie.contains(&client.key));
-        Self { cookie: format!("other=1; {cookie}"), ..stranger }
-    }
-}
-
 #[tokio::test]
 async fn a_subscription_shows_its_state_and_its_wait() {
     let receiver = Receiver::that(|got| match got.id() {
@@ -105,7 +60,7 @@ async fn the_console_has_the_keys_permissions_refuses_other_sites_and_ends_with_
     assert_contains(changed.text, "has been sent before");
     assert_eq!(acme.list("/v1/subscriptions?").await.len(), 2);
 
-    let nobody = Browser { url: hub.url.clone(), cookie: String::new() };
+    let nobody = Browser::new(&hub.url, "");
     assert_eq!(
         nobody.get(&page).await.headers["location"],
         format!("/console/sign-in?next={}", page.replace('/', "%2F"))
@@ -131,8 +86,7 @@ async fn a_portals_link_works_once_and_for_a_time_and_is_audited() {
     manage.post("/admin/tenants/acme/portal", json!({"expires": "13h"})).await.problem(422, "12h");
     manage.post("/admin/tenants/acm/portal", json!({})).await.problem(404, "tenant");
     let link = async || manage.post("/admin/tenants/acme/portal", json!({})).await.expect(201);
-    let (first, late, nobody) =
-        (link().await, link().await, Browser { url: hub.url.clone(), cookie: String::new() });
+    let (first, late, nobody) = (link().await, link().await, Browser::new(&hub.url, ""));
     let (url, base) = (first["url"].as_str().unwrap(), format!("/portal/{}/", first["id"].as_str().unwrap()));
 
     nobody.send(Method::HEAD, url, &[], "").await.expect(303);
@@ -140,7 +94,7 @@ async fn a_portals_link_works_once_and_for_a_time_and_is_audited() {
     let (cookie, attributes) = opened.headers["set-cookie"].to_str().unwrap().split_once("; ").unwrap();
     assert_eq!(attributes, format!("HttpOnly; SameSite=None; Partitioned; Secure; Path={base}"));
     nobody.get(url).await.expect(401);
-    let merchant = Browser { url: hub.url.clone(), cookie: cookie.into() };
+    let merchant = Browser::new(&hub.url, cookie);
     let pause = format!("{}/pause", subscription.path.replace("/v1/", &base));
     merchant.send(Method::POST, &pause, &[("sec-fetch-site", "cross-site")], "").await.expect(403);
     assert_eq!(merchant.post(&pause, "").await.headers["location"], pause.trim_end_matches("/pause"));

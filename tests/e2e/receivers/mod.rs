@@ -25,7 +25,7 @@ fn script(name: &str) -> std::process::Command {
 /// Nothing that the tenant, the operator or a reader of the database can see has any of these.
 async fn assert_hidden(hub: &Hub, tenant: &Client, secrets: &[&str]) {
     let listed = tenant.list("/v1/subscriptions?").await;
-    let (mut seen, browser) = (json!(listed).to_string(), crate::console::Browser::signed_in(tenant).await);
+    let (mut seen, browser) = (json!(listed).to_string(), Browser::signed_in(tenant).await);
     for subscription in listed {
         let path = format!("/subscriptions/{}", subscription["id"].as_str().unwrap());
         for tail in ["/health", "/deliveries"] {

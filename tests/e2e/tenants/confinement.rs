@@ -7,7 +7,6 @@ use hub_tests::{plugins::*, *};
 use reqwest::Method;
 
 use super::{Platform, assert_lacks, dump, with};
-use crate::console::Browser;
 
 /// It is in `/internal` and its schema, in the extension `cpf`, in the operator's config, and in all of the event whose type is withheld.
 const MARKER: &str = "zzmarker";

@@ -5,7 +5,6 @@ use reqwest::Method;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Platform, assert_lacks, dump, with};
-use crate::console::Browser;
 
 #[tokio::test]
 async fn the_example_takes_a_merchant_through_its_whole_life() {

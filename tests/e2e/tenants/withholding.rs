@@ -4,7 +4,6 @@ use axum::response::IntoResponse;
 use hub_tests::*;
 
 use super::{Platform, assert_lacks, with};
-use crate::console::Browser;
 
 async fn with_script(name: &str, script: &str) -> Platform {
     let platform = Platform::on(Setup::new().await.with_javascript()).await;
