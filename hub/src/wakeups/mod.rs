@@ -24,6 +24,9 @@ use crate::{
 const MAILBOX_BYTES: usize = 4 << 20;
 const ALL_MAILBOXES_BYTES: usize = 16 << 20;
 
+/// Jobs wait for room in their lane only while more than this is free. It is for the lanes that keep up.
+const SPARE_BYTES: usize = ALL_MAILBOXES_BYTES / 2;
+
 /// How long jobs are kept for a lane that has not been claimed.
 const EARLY_FOR: Duration = Duration::from_secs(2);
 
@@ -62,12 +65,12 @@ pub struct HandOver {
 }
 
 impl Mail {
-    /// Gives `take` each commit's jobs in turn, until it leaves some. Those wait here, since an event that many lanes
-    /// wait for is counted once. They are dropped if that would leave too little room for the lanes that keep up.
+    /// Gives `take` each commit's jobs in turn, until it leaves some. Those are offered again next time. If the
+    /// mailboxes are too full for that, they are dropped, and the lane reads them from Postgres.
     pub fn offer_jobs(&mut self, mut take: impl FnMut(&mut VecDeque<Job>)) {
         while let Some(Parcel { jobs, bytes, held }) = self.parcels.front_mut() {
             take(jobs);
-            if !jobs.is_empty() && held.semaphore().available_permits() > ALL_MAILBOXES_BYTES / 2 {
+            if !jobs.is_empty() && held.semaphore().available_permits() > SPARE_BYTES {
                 return;
             }
             self.bytes -= *bytes;

@@ -46,7 +46,8 @@ pub struct Window {
     buffer: Buffer,
     reads: Reads,
     writes: Writes,
-    clogged_since: Option<Instant>,
+    /// Since when the buffer has been too full for a read, and the reads' position then.
+    clogged_since: Option<(Instant, i64)>,
     /// Reads take turns with writes, so that neither starves.
     just_recorded: bool,
     /// When the last write committed, and how many attempts were in flight then.
@@ -256,8 +257,12 @@ impl Window {
             && wants_to_read
             && !has_space
             && self.is_below_max_in_flight();
-        self.clogged_since = is_clogged.then(|| self.clogged_since.unwrap_or(now));
-        if self.clogged_since.is_some_and(|since| since + CLOGGED_FOR <= now) && !self.buffer.has_ready() {
+        // Jobs from ingest can keep the buffer full however fast it drains, so what it has taken counts too.
+        let since =
+            self.clogged_since.filter(|(_, position)| !self.reads.has_refilled_since(*position, &self.gate));
+        self.clogged_since = is_clogged.then(|| since.unwrap_or((now, self.reads.position())));
+        if self.clogged_since.is_some_and(|(since, _)| since + CLOGGED_FOR <= now) && !self.buffer.has_ready()
+        {
             self.clogged_since = None;
             self.unclog(now);
         }
@@ -335,7 +340,7 @@ impl Window {
 
     /// When the passing of time alone next gives the lane something to do.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        let unclog_at = self.clogged_since.map(|since| since + CLOGGED_FOR);
+        let unclog_at = self.clogged_since.map(|(since, _)| since + CLOGGED_FOR);
         let times = [self.write_due(), self.next_retry(now), self.gate.breaker().next_probe(), unclog_at];
         times.into_iter().flatten().filter(|time| *time > now).min()
     }
@@ -350,5 +355,59 @@ impl Window {
         let has_read_all = self.reads.is_allowed(&self.gate, now) && !self.wants_to_read(now);
         let is_recorded = self.buffer.is_empty() && self.writes.due().is_none() && !self.must_bring_forward;
         is_recorded && (self.gate.is_stopped(now) || has_read_all)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{event::testing::event, store::JobRow};
+
+    /// Has a lane with four subjects send 5,000 jobs from ingest, of which each round takes `round`. Returns how many
+    /// reads it made and how many jobs it parked, until the first of either.
+    fn reads_and_parked(round: Duration) -> (usize, usize) {
+        let (mut now, event) = (Instant::now(), Arc::new(event(&[])));
+        let saved = Checkpoint {
+            cursor: 0,
+            done_retry_generation: 0,
+            breaker: None,
+            wait_seconds: None,
+            wait_generation: None,
+        };
+        let mut window = Window::new(&saved, 5000, 1, now, now);
+        let mut policy = Policy { active: true, ..Policy::default() };
+        (policy.delivery.ordering, policy.delivery.max_in_flight) = (Ordering::Subject, 32);
+        window.set_policy(policy);
+        window.start_clear();
+        let row = |sequence| JobRow { sequence, size: 1000, ..JobRow::default() };
+        let mut jobs =
+            VecDeque::from_iter((1..=5000).map(|at| Job::new(row(at), Some(event.clone()), Some(at % 4))));
+
+        while !window.is_idle(now) {
+            window.offer(&mut jobs, 1 << 30, now);
+            let sent = Vec::from_iter(std::iter::from_fn(|| window.start_attempt(now)));
+            match window.next_call(1 << 30, now) {
+                Some(StoreCall::Record(write)) if !write.retries.is_empty() => {
+                    return (0, write.retries.len());
+                }
+                Some(StoreCall::Record(_)) => window.call_ended(StoreResult::Recorded, now),
+                Some(_) => return (1, 0),
+                None => {}
+            }
+            now += round;
+            for (ticket, _) in sent {
+                window.end_attempt(ticket, Verdict::DELIVERED, Attempt::default(), now);
+            }
+        }
+        assert!(jobs.is_empty());
+        (0, 0)
+    }
+
+    #[test]
+    fn a_burst_from_ingest_is_never_read_and_is_parked_only_if_it_drains_slowly() {
+        assert_eq!(reads_and_parked(Duration::from_millis(2)), (0, 0));
+        assert!(reads_and_parked(Duration::from_millis(100)).1 > 400);
     }
 }

@@ -127,6 +127,11 @@ impl Reads {
             && (room >= self.job_size || (room > 0 && buffer.bytes() == 0))
     }
 
+    /// Whether the buffer has taken, since this position, as many jobs as a read would wait to have space for.
+    pub fn has_refilled_since(&self, position: i64, gate: &SendGate) -> bool {
+        (self.position - position) * 2 >= capacity(gate) as i64
+    }
+
     /// Takes jobs straight from ingest, but only those that a read of the log would return unchanged.
     pub fn offer(
         &mut self,
