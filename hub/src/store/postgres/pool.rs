@@ -22,8 +22,7 @@ use super::{
 };
 use crate::{
     config::Database,
-    store::events::opened::OpenedEvents,
-    store::{Error, Result},
+    store::{Error, Result, events::opened::OpenedEvents},
     tenant::{
         acting,
         share::{Budget, Class},
