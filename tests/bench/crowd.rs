@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use hub_tests::{Client, Value, event, json};
+use hub_tests::{Client, Reply, Value, event, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -105,7 +105,11 @@ impl Bench {
 
         let crowd = async {
             for tenant in &tenants {
-                tenant.publish((0..200).flat_map(|id| [of_type("stalled", id), of_type("greedy", id)])).await;
+                let events = || (0..200).flat_map(|id| [of_type("stalled", id), of_type("greedy", id)]);
+                // The first tenants' jobs may already make memory short. A producer then sends again.
+                while !Reply::try_to(tenant.batch(events())).await.is_ok_and(|reply| reply.status == 202) {
+                    sleep(Duration::from_millis(100)).await;
+                }
             }
             let each = requests
                 .iter()
@@ -114,6 +118,7 @@ impl Bench {
         };
         let _ = timeout(LASTS, async { tokio::join!(stall(listener), crowd) }).await;
 
+        assert!(rig.number("SELECT count(*)::float8 FROM event_inbox").await > 0.0, "nothing was published");
         let peak = rig.peak_memory();
         let beside = format!("short of memory: {}", rig.hub.process.output().contains("MEMORY_LIMIT_BYTES"));
         self.report.at_most("memory: everything at once", peak, MEMORY_MIB, "MiB", beside);
