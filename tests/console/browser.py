@@ -138,13 +138,18 @@ class User:
         return by_role[0].or_(by_role[1]).first
 
     def press(self, name):
+        """The key comes up only afterwards: Chromium never confirms one that meets a frame's change of page."""
         control = self.control(name)
-        if control.evaluate("control => control.form?.hasAttribute('data-change')"):
-            control.press("Enter")
+        keyboard = control.page.keyboard
+        is_change = control.evaluate("control => control.form?.hasAttribute('data-change')")
+        control.focus()
+        if is_change:
+            keyboard.down("Enter")
             self.settle()
         else:
             with self.page.expect_navigation():
-                control.press("Enter")
+                keyboard.down("Enter")
+        keyboard.up("Enter")
 
     def settle(self):
         self.page.locator("[aria-busy]").wait_for(state="detached")
